@@ -34,7 +34,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     flags = parser.parse_intermixed_args(argv)
     if flags.local and " " in flags.local and not flags.local.endswith(".gguf"):  # --local "fix the bug"
         flags.prompt, flags.local = [flags.local, *flags.prompt], DEFAULT_LOCAL_MODEL
+    if flags.list_sessions:  # --list-sessions two words
+        flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None
+    flags.interactive = not flags.headless
     if flags.command is not None and flags.prompt:
         parser.error("give the prompt once, in quotes: either after -c or by itself")
     flags.prompt = flags.command or " ".join(flags.prompt)
@@ -127,6 +130,10 @@ def _parser() -> _Parser:
     add = parser.add_argument_group("print and exit").add_argument
     add("--list-tools", action="store_true", help="the model's tools")
     add("--list-models", action="store_true", help="the configured models, and those that their servers list")
+    add(
+        "--list-sessions", nargs="?", const="", metavar="QUERY", help="this folder's sessions, or those that hold QUERY"
+    )
+    add("--export", metavar="ID", help="that session as Markdown")
     add("--doctor", action="store_true", help="check the sandbox, config, provider and tools")
     add("--version", action="version", version=f"enkiball {__version__}")
     return parser

@@ -44,6 +44,10 @@ def _run(flags: argparse.Namespace, report: Report) -> int:
     from enki_tui.agent.options import Options
 
     options = Options(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Options)})
+    if flags.list_sessions is not None or flags.export is not None:
+        from enki_tui.headless.stored_sessions import export, list_sessions
+
+        return list_sessions(options, flags.list_sessions) if flags.export is None else export(options, flags.export)
     if flags.doctor or flags.list_tools or flags.list_models:
         from enki_tui.headless.inquiries import doctor, list_models, list_tools
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
 from enki_tui.agent.models import Models
+from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
-from enki_tui.core.entries import Carried, History, Image, Message, Prefix, TurnEnd, UserMessage
+from enki_tui.core.entries import Image, Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
@@ -18,11 +19,14 @@ from enki_tui.core.images import MAX_IMAGE_BYTES, BadImage, stored_image
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import well_formed
+from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.spending import Spending
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Rights, Sandbox
+from enki_tui.sandbox.scratch import Scratch
+from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
 
 AnyFeature = TypeVar("AnyFeature", bound=Feature)
@@ -31,6 +35,7 @@ AnyFeature = TypeVar("AnyFeature", bound=Feature)
 @dataclass
 class Agent:
     setup: Setup
+    sessions: Sessions
     session: Session
     models: Models
     model: ProviderModel
@@ -39,6 +44,23 @@ class Agent:
     features: list[Feature]
     resources: contextlib.ExitStack
     inbox: Inbox = field(default_factory=Inbox)
+    listener: Emit = lambda event: None  # Hears what happens between turns.
+    _floor: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def __post_init__(self) -> None:
+        self.resources.callback(lambda: self.session.close())
+        self._enter()
+
+    @property
+    def busy(self) -> bool:
+        return self._floor.locked()
+
+    @property
+    def record(self) -> Record:
+        return Record(self.session.path)
+
+    async def turns(self) -> list[PastTurn]:
+        return turns_of(await asyncio.to_thread(self.record.outline))
 
     @property
     def rights(self) -> Rights:
@@ -76,22 +98,45 @@ class Agent:
     async def run(self, listener: Emit) -> TurnEnd:
         """One turn. To interrupt it, cancel the task."""
         self.warm_up()
-        features = [_Opening(self), *self.features]
-        return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
+        async with self._floor:
+            features = [_Opening(self), *self.features]
+            return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
+
+    def aside(self) -> Turn:
+        """For looking at the conversation or adding a note, which is safe while a turn runs."""
+        return Turn(self.session, self.model, self.tools, self.features, self.inbox, self.listener)
+
+    @contextlib.asynccontextmanager
+    async def between_turns(self) -> AsyncIterator[Turn]:
+        """For changing the history or the session. A turn that is started meanwhile waits."""
+        if self.busy:
+            raise ConfigError("That has to wait until the running work is done. Esc interrupts it.")
+        async with self._floor:
+            self.session.recover()
+            yield self.aside()
+
+    async def switch_session(self, session: Session) -> None:
+        """Only between turns. The model, the grants and the tools stay."""
+        await self.leave_session()
+        self.session.close()
+        self.session = session
+        self.sandbox.use_scratch(Scratch(self.sandbox.scratch.folder.with_name(session.id)))
+        self._enter()
+
+    def _enter(self) -> None:
+        for feature in self.features:
+            feature.enter(self.session)
+
+    async def leave_session(self) -> None:
+        for feature in self.features:
+            await feature.leave()
 
     def warm_up(self) -> None:
         self.model.transport.warm_up()
 
-    def replace_history(self, messages: Sequence[Message], reason: str) -> None:
-        """Go on from these messages. The prefix, the facts and what the features name are carried over."""
-        conversation = self.session.conversation
-        carried: list[Carried] = [*filter(None, [conversation.prefix]), *conversation.told.values()]
-        carried += (entry for feature in self.features for entry in feature.survivors(conversation))
-        self.session.append(History((*carried, *messages), reason))
-        self.session.sync()
-
     async def close(self) -> None:
         with self.resources:
+            await self.leave_session()
             await self.models.aclose()
             if self.sandbox.scratch.folder.exists():
                 await asyncio.to_thread(self.sandbox.scratch.prune_others)

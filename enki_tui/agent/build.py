@@ -3,31 +3,38 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.models import Models
+from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
-from enki_tui.core.entries import Entry, Usage
+from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
 from enki_tui.core.ports import Approver
 from enki_tui.core.tool import Tool
+from enki_tui.features.checkpoints import Checkpoints, ShadowStore
+from enki_tui.features.compaction import Compaction
 from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.permissions import Gate
+from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
+from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
+from enki_tui.features.titles import Titles
 from enki_tui.features.written_calls import WrittenCalls
-from enki_tui.sandbox.policy import real
+from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
-from enki_tui.sessions.repository import SessionRepository
+from enki_tui.sessions.repository import SessionRepository, folder_key
 from enki_tui.sessions.session import Session
 from enki_tui.tools.grep import Grep
 from enki_tui.tools.list_dir import ListDir
@@ -38,6 +45,7 @@ from enki_tui.tools.write_file import Edit, WriteFile
 
 # Groups of tools that are off until named, so that the default request stays small.
 TOOLSETS: dict[str, Callable[[Setup], Sequence[Tool[Any]]]] = {}
+_TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
 
 def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
@@ -45,21 +53,22 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
     model = models.open(setup.endpoint())
     _check_models(setup, models, model.name)
     with contextlib.ExitStack() as resources:
-        sessions, scratch_root = setup.places.sessions, real(setup.places.cache) / "scratch"
+        root, cache = setup.places.sessions, real(setup.places.cache)
         if not setup.options.save_session:
-            unsaved = real(
+            cache = real(
                 resources.enter_context(tempfile.TemporaryDirectory(prefix="enkiball-", ignore_cleanup_errors=True))
             )
-            sessions, scratch_root = unsaved / "sessions", unsaved / "scratch"
-            rights.paths.private += (unsaved,)
-        session = _session(setup, SessionRepository(sessions, rights.paths.workspace))
+            root = cache / "sessions"
+            rights.paths.private += (cache,)
+        sessions = Sessions(root, rights.paths.workspace)
+        session = _session(setup, sessions)
         resources.callback(session.close)
         setup.warnings += session.warnings
-        sandbox = Sandbox(rights, Scratch(scratch_root / session.id))
+        sandbox = Sandbox(rights, Scratch(cache / "scratch" / session.id))
         approver = approver if setup.options.approval else None
-        features = _features(setup, sandbox, approver, models, session.conversation.entries)
+        features = _features(setup, sandbox, approver, models, sessions, cache)
         tools = _tools(setup, sandbox, features)
-        return Agent(setup, session, models, model, sandbox, tools, features, resources.pop_all())
+        return Agent(setup, sessions, session, models, model, sandbox, tools, features, resources.pop_all())
 
 
 def _check_models(setup: Setup, models: Models, name: str) -> None:
@@ -77,27 +86,47 @@ def _check_models(setup: Setup, models: Models, name: str) -> None:
 def available_tools(setup: Setup) -> dict[str, Tool[Any]]:
     """The tools that an agent would have. This needs no model and starts no session."""
     sandbox = Sandbox(setup.rights(), Scratch(setup.places.cache / "scratch/none"))
-    return _tools(setup, sandbox, _features(setup, sandbox, None, Models(setup), ()))
+    sessions = Sessions(setup.places.sessions, sandbox.rights.paths.workspace)
+    return _tools(setup, sandbox, _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache))
 
 
 def _features(
-    setup: Setup, sandbox: Sandbox, approver: Approver | None, models: Models, earlier: Sequence[Entry]
+    setup: Setup, sandbox: Sandbox, approver: Approver | None, models: Models, sessions: Sessions, cache: Path
 ) -> list[Feature]:
     """Outermost first."""
     return [
+        *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
         *_structured_output(setup),
-        Spending(models.price, earlier, setup.options.max_cost),
+        Spending(models.price, setup.options.max_cost),
         Continuation(),
         WrittenCalls(),
         Fallback(models.spare_for),
+        Compaction(setup.settings.auto_compact),
         Retry(),
         Surroundings(sandbox),
+        Pins(),
         Plan(),
+        Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
         Spill(),
         LoopGuard(),
         Gate(sandbox, approver),
+        Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),
     ]
+
+
+def _titles(setup: Setup, models: Models) -> list[Feature]:
+    options, wanted = setup.options, setup.settings.titles
+    if not options.save_session or not (options.interactive if wanted is None else wanted):
+        return []
+    return [Titles(lambda: models.of_role("fast"), 0 if options.interactive else _TITLE_SECONDS)]
+
+
+def _shadow_store(setup: Setup, policy: PathPolicy, cache: Path) -> ShadowStore | None:
+    nobody_could_revert = setup.options.headless and not setup.options.save_session
+    if nobody_could_revert or not setup.settings.checkpoints:
+        return None
+    return ShadowStore(cache / "checkpoints" / folder_key(policy.workspace), policy)
 
 
 def _structured_output(setup: Setup) -> list[Feature]:

@@ -44,6 +44,10 @@ class Models:
         endpoints = replace(endpoints, variables={**endpoints.variables, "MODEL_PROVIDER": ""})
         return self.open(endpoints.choose(State(active_provider=beside.provider), wanted))
 
+    def of_role(self, role: str) -> ProviderModel | None:
+        named = getattr(self._setup.settings.roles, role)
+        return self.open(self._setup.endpoints.choose(self._setup.state, role)) if named else None
+
     def spare_for(self, name: str) -> ProviderModel | None:
         model = self._open.get(name)
         wanted = model.endpoint.provider_settings.fallback_model if model else ""

@@ -1,10 +1,12 @@
 """What one run asks for, over and above the settings."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.config.settings import Mode, Risk
+from enki_tui.core.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Options:
     max_cost: float | None = None
     timeout: float | None = None
     headless: bool = False
+    interactive: bool = False  # A person is at the app.
     json_schema: Path | None = None
     images: Sequence[Path] = ()
 
@@ -37,3 +40,12 @@ class Options:
     sandbox_network: str | None = None
     sandbox_env: Sequence[str] = ()
     privileged: bool = False
+
+    def workspace(self) -> Path:
+        try:
+            folder = Path(os.path.realpath(os.path.expanduser(self.cwd or Path.cwd())))
+        except OSError:
+            raise ConfigError("The current folder no longer exists.") from None
+        if not os.path.isdir(folder):
+            raise ConfigError(f"--cwd {self.cwd}: there is no such folder.")
+        return folder

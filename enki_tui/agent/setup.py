@@ -109,12 +109,7 @@ class Setup:
 
     def _path_policy(self) -> PathPolicy:
         options, sandbox = self.options, self.settings.sandbox
-        try:
-            workspace = real(os.path.expanduser(options.cwd or Path.cwd()))
-        except OSError:
-            raise ConfigError("The current folder no longer exists.") from None
-        if not os.path.isdir(workspace):
-            raise ConfigError(f"--cwd {options.cwd}: there is no such folder.")
+        workspace = options.workspace()
         private = tuple(dict.fromkeys(map(real, self.places.private)))
         if not options.privileged and any(within(workspace, path) for path in private):
             raise ConfigError(f"{workspace} holds Enkiball's keys or sessions, so it cannot be the workspace.")

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 from enki_tui.agent.agent import Agent
+from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.registry import Command, Registry, chosen
+from enki_tui.commands.sessions import SESSION_COMMANDS
+from enki_tui.commands.undo import UNDO_COMMANDS
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
@@ -23,6 +26,9 @@ def builtin_commands() -> Registry:
     return Registry(
         [
             *MODEL_COMMANDS,
+            *CONTEXT_COMMANDS,
+            *SESSION_COMMANDS,
+            *UNDO_COMMANDS,
             Command("mode", "[auto|plan]", "Show or set the mode; plan is read-only", _mode),
             Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
             Command("grant", "[PATH [ro]|network|git]", "List the grants, or add one until you quit", _grant),

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from enki_tui.agent.agent import Agent
 from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.core.text import well_formed
 from enki_tui.core.views import Listing, Said, View
 
 Choice = TypeVar("Choice", bound=str)
@@ -22,12 +23,21 @@ def chosen(arguments: list[str], choices: tuple[Choice, ...], default: Choice) -
     raise ConfigError(f"Choose one of: {', '.join(choices)}.")
 
 
+def number(arguments: list[str], usage: str, default: int | None = None) -> int:
+    text = " ".join(arguments) or str(default)
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise ConfigError(f"Use {usage}, with a number from 1.")
+    return int(text)
+
+
 @dataclass(frozen=True)
 class Command:
     name: str
     arguments: str
     summary: str
     run: Callable[[Agent, list[str]], Awaitable[View]]
+    free_text: bool = False  # All that follows the name is one argument, quotes and all.
+    interruptible: bool = False
 
 
 class Registry:
@@ -41,8 +51,8 @@ class Registry:
         """A message may well start with a path, such as /etc/hosts."""
         return bool(re.match(r"/[A-Za-z][\w-]*(\s|$)", line))
 
-    def knows(self, line: str) -> bool:
-        return line.split()[0][1:].lower() in self._commands
+    def named_in(self, line: str) -> Command | None:
+        return self._commands.get(line.split()[0][1:].lower())
 
     async def run(self, agent: Agent, line: str) -> View:
         name, *rest = line[1:].split(maxsplit=1)
@@ -56,7 +66,7 @@ class Registry:
             )
             return Said(f"There is no command /{name}. {advice}", failed=True)
         try:
-            arguments = shlex.split("".join(rest))
+            arguments = [well_formed(text) for text in rest] if command.free_text else shlex.split("".join(rest))
         except ValueError as error:
             return Said(f"/{name}: {error}.", failed=True)
         try:

@@ -30,6 +30,10 @@ class Places:
         return self.folder / "sessions"
 
     @property
+    def exports(self) -> Path:
+        return self.folder / "exports"
+
+    @property
     def private(self) -> tuple[Path, ...]:
         """What holds keys and conversations. The files are named too, as each may be a link to elsewhere."""
         usual = Path.home() / ".config/enkiball"

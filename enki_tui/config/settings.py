@@ -99,6 +99,11 @@ class PermissionSettings(Section):
     allow: list[str] = []
 
 
+class AutoCompact(Section):
+    enabled: bool = True
+    threshold_ratio: float = Field(default=0.7, gt=0, le=1)
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -110,8 +115,10 @@ class Settings(Section):
     toolsets: list[str] = []
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
-    # Every file that 0.1.4 created has these two, so they must not draw a warning.
-    auto_compact: dict[str, Any] = {}
+    auto_compact: AutoCompact = Field(default_factory=AutoCompact)
+    checkpoints: bool = True
+    titles: bool | None = None  # Unset: in interactive use only.
+    # Every file that 0.1.4 created has this key, so it must not draw a warning.
     mcp: dict[str, Any] = {}
 
     @property

@@ -8,6 +8,7 @@ from enki_tui.core.entries import Entry, History, Message, Note, Notice, Prefix,
 class Conversation:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.turn_open = False
+        self.origin: History | None = None
         self._start_over()
         for entry in entries:
             self.apply(entry)
@@ -19,22 +20,24 @@ class Conversation:
         # Only ever appended to, and swapped for a new list otherwise: providers cache their encoding by its identity.
         self.messages: list[Message] = []
         self.told: dict[str, Notice] = {}
+        self.notes: dict[str, Note] = {}  # The latest of each owner.
         self.unanswered: list[ToolCall] = []
 
     def apply(self, entry: Entry) -> None:
         if isinstance(entry, History):
-            turn_open = self.turn_open
             self._start_over()
             for carried in entry.entries:
                 self.apply(carried)
-            self.turn_open = turn_open
+            self.origin, self.turn_open = entry, entry.in_turn
             return
         self.entries.append(entry)
         if isinstance(entry, Prefix):
             self.prefix = entry
         elif isinstance(entry, TurnEnd):
             self.turn_open = False
-        elif not isinstance(entry, Note):
+        elif isinstance(entry, Note):
+            self.notes[entry.owner] = entry
+        elif isinstance(entry, Message):
             self._add(entry)
 
     def _add(self, message: Message) -> None:

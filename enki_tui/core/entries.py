@@ -182,6 +182,16 @@ class Note(Stamped):
     type: Literal["note"] = "note"
 
 
+@dataclass(frozen=True, slots=True)
+class SideRequest(Stamped):
+    """What a request beside the conversation used."""
+
+    purpose: str
+    model: str
+    usage: Usage | None = None
+    type: Literal["side_request"] = "side_request"
+
+
 Message = UserMessage | Notice | Reply | ToolResult
 Carried = Message | Prefix | Note
 
@@ -192,7 +202,9 @@ class History(Stamped):
 
     entries: tuple[Carried, ...]
     reason: str
+    data: dict[str, Any] = field(default_factory=dict)  # What was done, for the user to see.
+    in_turn: bool = False
     type: Literal["history"] = "history"
 
 
-Entry = Carried | TurnEnd | History
+Entry = Carried | TurnEnd | History | SideRequest

@@ -59,7 +59,14 @@ class Retrying:
     type: Literal["retry"] = "retry"
 
 
-Event = Entry | TextDelta | ThinkingDelta | Discarded | Retrying | ToolStarted | ToolOutput | Alert
+@dataclass(frozen=True, slots=True)
+class Summarising:
+    """The model is writing a summary. A history entry follows, unless the work is interrupted."""
+
+    type: Literal["summarising"] = "summarising"
+
+
+Event = Entry | TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | ToolStarted | ToolOutput | Alert
 Emit = Callable[[Event], None]
 
 STOP_EXPLANATIONS = {

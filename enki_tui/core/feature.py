@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Carried, Reply
+from enki_tui.core.entries import Note, Reply
 from enki_tui.core.events import Event
-from enki_tui.core.ports import Request
+from enki_tui.core.ports import Log, Request
 from enki_tui.core.tool import CallContext, Outcome, Tool
 
 if TYPE_CHECKING:
@@ -21,6 +21,14 @@ CallTool = Callable[[CallContext], Awaitable[Outcome]]
 
 class Feature:
     """Override what you need. Of two features, the earlier in the agent's list wraps the later."""
+
+    wraps_side_requests = False  # Whether wrap_model also gets the requests for summaries and titles.
+
+    def enter(self, log: Log) -> None:
+        """The agent takes up this session, as its first or in place of another."""
+
+    async def leave(self) -> None:
+        """The session is about to close: end any work on it."""
 
     def tools(self) -> Sequence[Tool[Any]]:
         return ()
@@ -46,6 +54,10 @@ class Feature:
     def observe(self, event: Event) -> None:
         """An exception here is a warning."""
 
-    def survivors(self, conversation: Conversation) -> Sequence[Carried]:
-        """Entries to carry over when the history is replaced."""
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        """The notes to carry over when the history is replaced."""
+        return ()
+
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        """What the model must still know, word for word, once its messages have given way to a summary."""
         return ()

@@ -65,10 +65,8 @@ async def _ask_model(turn: Turn) -> Reply:
     ask: CallModel = complete
     for feature in reversed(turn.features):
         ask = partial(feature.wrap_model, turn, proceed=ask)
-    conversation = turn.log.conversation
-    tools = conversation.prefix.tools if conversation.prefix else ()
     try:
-        return await ask(Request(turn.model, conversation.system, tools, conversation.messages, turn.log.blobs))
+        return await ask(turn.request())
     except BaseException:
         if reply := turn.partial_reply():
             turn.record(reply)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import IO, Literal, Protocol, TypeVar
+from pathlib import Path
+from typing import IO, Any, Literal, Protocol, TypeVar
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Entry, Message, Reply, ToolSpec
@@ -24,9 +25,12 @@ class Log(Protocol):
     conversation: Conversation
 
     @property
+    def path(self) -> Path: ...
+
+    @property
     def blobs(self) -> Blobs: ...
 
-    def append(self, entry: AnyEntry) -> AnyEntry:
+    def append(self, entry: AnyEntry, parent: int | None = None) -> AnyEntry:
         """Write the entry, apply it to the conversation, and return it with its stamp."""
 
     def sync(self) -> None: ...
@@ -40,6 +44,24 @@ class Request:
     messages: Sequence[Message]
     blobs: Blobs | None  # Where the messages' images are.
     retries: int | None = None  # In place of the model's own number.
+    aside: bool = False  # Not part of the conversation.
+
+
+class ContextWindow(Protocol):
+    @property
+    def assumed(self) -> bool:
+        """Whether nothing at all is known of its size."""
+
+    async def settle(self) -> None:
+        """Find out the size now, where that would otherwise wait for the first reply."""
+
+    def overflowed(self, tokens: int | None, *, stated: bool) -> None:
+        """An error gave away the size, or let it be guessed. None withdraws a guess."""
+
+    def findings(self) -> dict[str, Any] | None:
+        """What the server has given away, in a form for `recall` in a later run."""
+
+    def recall(self, findings: dict[str, Any]) -> None: ...
 
 
 class Model(Protocol):
@@ -50,6 +72,13 @@ class Model(Protocol):
     @property
     def window(self) -> int:
         """The context window in tokens."""
+
+    @property
+    def context(self) -> ContextWindow: ...
+
+    @property
+    def output_limit(self) -> int | None:
+        """The tokens that each request asks to have left for its reply."""
 
     @property
     def max_retries(self) -> int: ...

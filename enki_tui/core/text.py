@@ -59,6 +59,16 @@ def tail(text: str, size: int) -> str:
     return text[-size:].encode(errors="replace")[-size:].decode(errors="ignore") if size > 0 else ""
 
 
+def ends(text: str, size: int) -> tuple[str, str]:
+    """The start and the end of `text`, in at most `size` bytes together. Whole lines, where that costs little."""
+    start, end = head(text, size // 2), tail(text, size // 2)
+    return start[: start.rfind("\n", len(start) // 2) + 1] or start, end[end.find("\n", 0, len(end) // 2) + 1 :]
+
+
+def without_middle(text: str, size: int) -> str:
+    return text if byte_size(text) <= size else " […] ".join(ends(text, max(size - 7, 0)))
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
@@ -84,6 +94,7 @@ def to_json(value: Any) -> bytes:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    fields = sorted(dataclasses.fields(value), key=lambda field: field.name != "type")
+    # A history's entries come last, so that a reader can learn the rest from the start of its line.
+    fields = sorted(dataclasses.fields(value), key=lambda field: (field.name != "type", field.name == "entries"))
     items = ((field, getattr(value, field.name)) for field in fields)
     return {field.name: item for field, item in items if item is not None and not (field.default == () == item)}

@@ -10,7 +10,7 @@ from enki_tui.core.entries import Part, Reply, Text, Thinking
 from enki_tui.core.events import Alert, Discarded, Emit, Event, TextDelta, ThinkingDelta
 from enki_tui.core.feature import Feature
 from enki_tui.core.inbox import Inbox
-from enki_tui.core.ports import AnyEntry, Log, Model
+from enki_tui.core.ports import AnyEntry, Log, Model, Request
 from enki_tui.core.text import joined
 from enki_tui.core.tool import Tool
 
@@ -27,8 +27,14 @@ class Turn:
     _unrecorded: list[TextDelta | ThinkingDelta] = field(default_factory=list)
     _failed_observers: set[str] = field(default_factory=set)
 
-    def record(self, entry: AnyEntry) -> AnyEntry:
-        stamped = self.log.append(entry)
+    def request(self) -> Request:
+        """The next request, as the conversation now stands."""
+        conversation = self.log.conversation
+        tools = conversation.prefix.tools if conversation.prefix else ()
+        return Request(self.model, conversation.system, tools, conversation.messages, self.log.blobs)
+
+    def record(self, entry: AnyEntry, parent: int | None = None) -> AnyEntry:
+        stamped = self.log.append(entry, parent)
         self.emit(stamped)
         return stamped
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from enki_tui.core.entries import UserMessage
+
 
 @dataclass(frozen=True, slots=True)
 class Said:
@@ -38,4 +40,47 @@ class OpenLogin:
     pass
 
 
-View = Said | Listing | Checkup | Quit | OpenLogin
+@dataclass(frozen=True, slots=True)
+class Gauge:
+    """A whole and the parts that fill it, with a mark at some point of it."""
+
+    title: str
+    whole: int
+    mark: int
+    parts: tuple[tuple[str, int], ...]
+    rows: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    title: str
+    text: str  # As `git diff` writes it.
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    key: str
+    label: str
+    command: str  # What choosing it runs.
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A choice for the user. Nothing has been done yet."""
+
+    title: str
+    rows: tuple[tuple[str, str], ...]
+    remark: str
+    options: tuple[Option, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Redraw:
+    """The session or its history is another now. `returned` are the user's messages to put back in the prompt."""
+
+    text: str
+    returned: tuple[UserMessage, ...] = ()
+
+
+Shown = Said | Listing | Checkup | Gauge | Patch
+View = Shown | Offer | Redraw | Quit | OpenLogin | None

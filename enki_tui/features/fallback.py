@@ -28,6 +28,8 @@ class _Breaker:
 
 
 class Fallback(Feature):
+    wraps_side_requests = True
+
     def __init__(self, spare_for: Callable[[str], Model | None], clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
         self._spare_for = spare_for

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Carried, Note, Notice
+from enki_tui.core.entries import Note
 from enki_tui.core.feature import Feature
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.tools.typed import Arguments, AsList, TypedTool
@@ -57,9 +57,10 @@ class Plan(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         return [PlanTool()]
 
-    def survivors(self, conversation: Conversation) -> Sequence[Carried]:
-        for entry in reversed(conversation.entries):
-            if isinstance(entry, Note) and entry.owner == _OWNER:
-                lines = (f"- [{step['status']}] {step['text']}" for step in entry.data["steps"])
-                return [entry, Notice("\n".join(["Your plan so far:", *lines]))]
-        return []
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        return [note] if (note := conversation.notes.get(_OWNER)) else []
+
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        steps = note.data["steps"] if (note := conversation.notes.get(_OWNER)) else []
+        lines = [f"- [{step['status']}] {step['text']}" for step in steps]
+        return ["\n".join(["Your plan so far:", *lines])] if lines else []

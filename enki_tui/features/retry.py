@@ -16,6 +16,8 @@ _LONGEST_ASKED_WAIT_SECONDS = 300
 
 
 class Retry(Feature):
+    wraps_side_requests = True
+
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         retries = request.model.max_retries if request.retries is None else request.retries
         for attempt in range(1, retries + 1):

@@ -1,16 +1,21 @@
 """Counts tokens and money, and ends a turn at the cost limit. An unknown price stays unknown; it is never zero."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
 
-from enki_tui.core.entries import Entry, Reply, Usage
+from pydantic import TypeAdapter, ValidationError
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Note, Reply, SideRequest, Usage
 from enki_tui.core.errors import Halt
 from enki_tui.core.events import Alert, Event
 from enki_tui.core.feature import CallModel, Feature
-from enki_tui.core.ports import Request
+from enki_tui.core.history import OF_THE_SESSION
+from enki_tui.core.ports import Log, Request
 from enki_tui.core.turn import Turn
 
+_TOTALS = f"{OF_THE_SESSION}spending"
 Price = Callable[[str, Usage], float | None]
 
 
@@ -26,42 +31,61 @@ class Tally:
 
 
 class Ledger:
-    """Replies are priced only when someone asks, since the price list is slow to load."""
+    """Requests are priced only when someone asks, since the price list is slow to load."""
 
-    def __init__(self, price: Price, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, price: Price, earlier: Mapping[str, Tally] | None = None) -> None:
         self._price = price
-        self._unpriced = [entry for entry in entries if isinstance(entry, Reply)]
+        self._earlier = dict(earlier or {})
+        self._unpriced: list[Reply | SideRequest] = []
         self._tallies: dict[str, Tally] = {}
         self._pricing = asyncio.Lock()
 
-    def add(self, reply: Reply) -> None:
-        self._unpriced.append(reply)
+    def add(self, event: Event) -> None:
+        if isinstance(event, Reply | SideRequest) and event.usage:
+            self._unpriced.append(event)
 
     async def by_model(self) -> dict[str, Tally]:
         async with self._pricing:
-            if replies := list(self._unpriced):
-                for model, tally in await asyncio.to_thread(self._priced, replies):
+            while (requests := list(self._unpriced)) or self._earlier:
+                for model, tally in await asyncio.to_thread(self._priced, requests):
                     self._tallies[model] = self._tallies.get(model, Tally()) + tally
-                del self._unpriced[: len(replies)]
+                del self._unpriced[: len(requests)]
+                self._earlier = {}
         return dict(self._tallies)
 
     async def total(self) -> Tally:
         return sum((await self.by_model()).values(), Tally())
 
-    def _priced(self, replies: list[Reply]) -> list[tuple[str, Tally]]:
-        return [(r.model, Tally(1, r.usage, self._price(r.model, r.usage))) for r in replies if r.usage]
+    def _priced(self, requests: list[Reply | SideRequest]) -> list[tuple[str, Tally]]:
+        new = [(r.model, Tally(1, r.usage, self._price(r.model, r.usage))) for r in requests if r.usage]
+        return [*((model, self._with_cost(model, tally)) for model, tally in self._earlier.items()), *new]
+
+    def _with_cost(self, model: str, tally: Tally) -> Tally:
+        """The user may have given a price since. Some prices rise with a request's size, so the mean one is priced."""
+        if tally.cost_usd is not None or not tally.requests:
+            return tally
+        cost = self._price(model, Usage(*(count // tally.requests for count in astuple(tally.usage)[:4])))
+        return replace(tally, cost_usd=None if cost is None else cost * tally.requests)
 
 
 class Spending(Feature):
-    def __init__(self, price: Price, earlier: Iterable[Entry], limit_usd: float | None) -> None:
-        self.session = Ledger(price, earlier)
+    def __init__(self, price: Price, limit_usd: float | None) -> None:
+        self.session = Ledger(price)
         self.this_run = Ledger(price)
+        self._price = price
         self._limit = limit_usd
 
+    def enter(self, log: Log) -> None:
+        self.session = Ledger(self._price, _totals_in(log.conversation))
+        for entry in log.conversation.entries:
+            self.session.add(entry)
+
     def observe(self, event: Event) -> None:
-        if isinstance(event, Reply):
-            self.session.add(event)
-            self.this_run.add(event)
+        self.session.add(event)
+        self.this_run.add(event)
+
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        return [Note(_TOTALS, {model: asdict(tally) for model, tally in (await self.session.by_model()).items()})]
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         if self._limit is not None:
@@ -71,3 +95,11 @@ class Spending(Feature):
             if spent is None or spent >= self._limit:
                 raise Halt("max_cost")
         return await proceed(request)
+
+
+def _totals_in(conversation: Conversation) -> Mapping[str, Tally]:
+    note = conversation.notes.get(_TOTALS)
+    try:
+        return TypeAdapter(dict[str, Tally]).validate_python(note.data) if note else {}
+    except ValidationError:
+        return {}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from jsonschema.exceptions import SchemaError
 from referencing.exceptions import Unresolvable
 
 from enki_tui.config.files import read_text
+from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Notice, Reply
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.events import Event
@@ -26,7 +28,8 @@ _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 class StructuredOutput(Feature):
     def __init__(self, schema: Any) -> None:
         self.value: Any = None
-        self._schema = schema
+        as_text = json.dumps(schema, ensure_ascii=False)
+        self._demand = f"This turn's final reply must be nothing but JSON that fits this schema:\n{as_text}"
         # With an empty registry, a $ref to an address is an error and not a download.
         self._validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
         self._final = FinalText()
@@ -47,9 +50,11 @@ class StructuredOutput(Feature):
         if isinstance(event, Reply):
             self._final.add(event)
 
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        return [self._demand]
+
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        schema = json.dumps(self._schema, ensure_ascii=False)
-        turn.inbox.put(Notice(f"This turn's final reply must be nothing but JSON that fits this schema:\n{schema}"))
+        turn.inbox.put(Notice(self._demand))
         for chances in reversed(range(_SECOND_CHANCES + 1)):
             await proceed()
             if not (fault := self._fault()):

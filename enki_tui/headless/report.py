@@ -1,12 +1,14 @@
 """Follows a turn's events, and tells of its progress and its result in the chosen format."""
 
+from dataclasses import replace
 from typing import Any
 
-from enki_tui.core.entries import Prefix, Reply, ToolCall, ToolResult, TurnEnd, Usage
+from enki_tui.core.entries import History, Prefix, Reply, SideRequest, ToolCall, ToolResult, TurnEnd, Usage
 from enki_tui.core.errors import Failure
 from enki_tui.core.events import STOP_EXPLANATIONS, Alert, Event, Retrying, ToolStarted
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.text import one_line
+from enki_tui.core.timeline import what_happened
 from enki_tui.headless import output
 
 
@@ -26,7 +28,7 @@ class Report:
 
     def hear(self, event: Event) -> None:
         if self.format == "stream-json" and not isinstance(event, Prefix):
-            output.print_json(event)
+            output.print_json(replace(event, entries=()) if isinstance(event, History) else event)
         match event:
             case Reply():
                 self._steps += 1
@@ -34,6 +36,10 @@ class Report:
                 self._thinking.append(event.thinking)
                 self._usage += event.usage or Usage()
                 self._waiting = {call.id: call for call in event.calls}
+            case SideRequest():
+                self._usage += event.usage or Usage()
+            case History() if self.format == "text":
+                output.print_aside(f"· {what_happened(event)}")
             case ToolStarted() if self.format == "text":
                 output.print_aside(f"· {one_line(event.name, 64)} {one_line(event.argument, 120)}".rstrip())
             case ToolResult():

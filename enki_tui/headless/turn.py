@@ -39,6 +39,7 @@ async def _run(agent: Agent, report: Report) -> int:
             asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
     with contextlib.suppress(asyncio.CancelledError):
         await turn
+    await agent.leave_session()  # A title's entries must come before the result.
     if agent.setup.options.save_session and agent.session.started:
         report.session_id = agent.session.id
     if report.format != "text" and (spent := await agent.spending.this_run.total()).requests:

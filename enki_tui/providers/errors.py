@@ -20,6 +20,11 @@ _OVERFLOW = (
     r"|range of input length|maximum prompt length|longer than the maximum model length|too many input tokens"
     r"|(prompt|input|message size)\b.{0,60}\bexceeds?\b.{0,40}\b(limit|length|tokens)"
 )
+_STATED_WINDOW = re.compile(
+    r"(?:maximum (?:context|prompt|model) length|context (?:size|length|window)|limit|tokens allowed|must be <=)"
+    r"(?: is| of)?(?: only)?:? \(?(\d[\d,]{2,11})(?![\d,]| \+)|> (\d{3,9})|(\d{3,9}) maximum|\[1, (\d{3,9})\]",
+    re.IGNORECASE,
+)
 # The first match wins.
 _WORDINGS: tuple[tuple[ErrorKind, str], ...] = (
     ("quota", r"quotaId\W+\w*PerDay|\blimit: 0\b"),
@@ -65,8 +70,8 @@ _ADVICE: dict[ErrorKind, str] = {
     "quota": "Add credit with the provider, or choose another model.",
     "rate_limit": "Wait a little and try again.",
     "overloaded": "The trouble is at the provider; try again shortly.",
-    "context_overflow": "The conversation no longer fits the model; start a new session.",
-    "content_filter": "Rephrase the request, or start a new session.",
+    "context_overflow": "Compaction cannot make it fit: choose a model with a larger window, or lower max_tokens.",
+    "content_filter": "In the app, /pure drops the text that it objects to and keeps the session.",
     "not_found": "Check the model's name and the provider's base_url.",
     "bad_request": "Check the model's settings in enki.json.",
     "network": "Check that the server is running and that base_url is right.",
@@ -81,6 +86,12 @@ class ProviderError(EnkiballError):
         self.retry_after: float | None = None
         self.status: int | None = None  # Set where the request was refused before any of its reply.
         self.said = ""  # The provider's own words, in full, with the field that it blames.
+
+    @property
+    def stated_window(self) -> int | None:
+        """The size of the context window, where the error gives it."""
+        match = _STATED_WINDOW.search(self.said)
+        return int(match[match.lastindex or 0].replace(",", "")) or None if match else None
 
     def without(self, secrets: Sequence[str]) -> "ProviderError":
         """A provider may quote the key that it refuses."""

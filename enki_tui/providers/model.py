@@ -13,6 +13,7 @@ from enki_tui.config.settings import ModelSettings
 from enki_tui.core.entries import Reply, ToolCall, Usage
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.ports import Request
+from enki_tui.core.sizes import BYTES_A_TOKEN
 from enki_tui.core.text import byte_size
 from enki_tui.providers.anthropic.reply import AnthropicAssembler
 from enki_tui.providers.anthropic.request import AnthropicEncoder
@@ -34,7 +35,6 @@ _PROTOCOLS: dict[str, tuple[type[Encoder], type[Assembler]]] = {
     "anthropic": (AnthropicEncoder, AnthropicAssembler),
 }
 _MOST_LESSONS_A_REQUEST = 6
-_BYTES_A_TOKEN = 4
 _SLOW_START_SECONDS = 600  # A local server may first load the model, then read the prompt on a CPU.
 _USUAL_START_SECONDS = 300
 
@@ -65,6 +65,10 @@ class ProviderModel:
         return self.context.tokens
 
     @property
+    def output_limit(self) -> int | None:
+        return self.settings.max_tokens
+
+    @property
     def settings(self) -> ModelSettings:
         return self.endpoint.model_settings.model_copy(update=self._tuning.settings)
 
@@ -82,9 +86,11 @@ class ProviderModel:
         for lesson in learnt:
             if lesson.lasting:
                 self._notebook.keep(self._quirks, lesson.quirks)
-            self._encoder, self._quirks = encoder, lesson.quirks
+            self._encoder, self._quirks = None if request.aside else encoder, lesson.quirks
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
             reply = replace(reply, usage=Usage(estimate, 0, _tokens_in(reply), estimated=True))
+        if request.aside:
+            return reply
         warnings = [lesson.warning for lesson in learnt] + await self.context.after_reply(estimate, reply.usage)
         for warning in dict.fromkeys(filter(None, (*warnings, *self._losses(encoder, reply)))):
             emit(Alert(warning))
@@ -97,14 +103,15 @@ class ProviderModel:
         """
         encoder = self._encoder
         if encoder is None or encoder.messages is not request.messages:
-            encoder = self._encoder = self._new_encoder(self._quirks, request)
+            encoder = self._new_encoder(self._quirks, request)
+            self._encoder = self._encoder if request.aside else encoder
         body = await encoder.body(request, self.settings)
         learnt: list[Lesson] = []
         first_guessed_at: ProviderError | None = None
         while True:
             try:
                 reply = await self._exchange(encoder, body, emit)
-                return reply, encoder, (len(body) - encoder.image_bytes) // _BYTES_A_TOKEN, learnt
+                return reply, encoder, (len(body) - encoder.image_bytes) // BYTES_A_TOKEN, learnt
             except ProviderError as error:
                 mended = await self._mended(error, encoder, request)
                 if mended is None or len(learnt) == _MOST_LESSONS_A_REQUEST:
@@ -176,4 +183,4 @@ class ProviderModel:
 
 def _tokens_in(reply: Reply) -> int:
     texts = (part.arguments if isinstance(part, ToolCall) else part.text for part in reply.parts)
-    return -(-sum(map(byte_size, texts)) // _BYTES_A_TOKEN)
+    return -(-sum(map(byte_size, texts)) // BYTES_A_TOKEN)

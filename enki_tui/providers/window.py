@@ -1,6 +1,7 @@
 """Learns how large a model's context window really is, and notices a server that quietly cuts the prompt."""
 
 import asyncio
+from typing import Any
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.core.entries import Usage
@@ -22,6 +23,10 @@ class Window:
         self._transport = transport
         self._served: Served | None = None
         self._listed: int | None = None
+        self._stated: int | None = None
+        self._guessed: int | None = None
+        self._earlier: int | None = None
+        self._settled = False
         self._learning: asyncio.Task[None] | None = None
         self._said: set[str] = set()
 
@@ -37,9 +42,14 @@ class Window:
     def learnt(self) -> bool:
         return self._learning is not None and self._learning.done()
 
+    @property
+    def assumed(self) -> bool:
+        return self.source == "assumed"
+
     def _best(self) -> tuple[int, str]:
         known = [(self._endpoint.model_settings.context_window, "configured")]
-        known.append((self._served.tokens if self._served else None, "as the server says"))
+        known.append((self._served.tokens, "as the server says") if self._served else (self._earlier, "as seen before"))
+        known += ((self._stated, "as an error said"), (self._guessed, "guessed from an error"))
         fallback = (self._listed, "from the catalogue") if self._listed else (ASSUMED_TOKENS, "assumed")
         return min(((tokens, source) for tokens, source in known if tokens), default=fallback)
 
@@ -47,6 +57,32 @@ class Window:
         """Called once a reply has begun: the first request is not delayed, and Ollama has loaded the model."""
         self._learning = self._learning or asyncio.create_task(self._learn())
         return self._learning
+
+    async def settle(self) -> None:
+        if self._learning:
+            await asyncio.shield(self._learning)
+        elif not self._settled:  # The first reply asks again, since only then has Ollama loaded the model.
+            await self._transport.ready()
+            await self._learn()
+            self._settled = True
+
+    def overflowed(self, tokens: int | None, *, stated: bool) -> None:
+        if stated:
+            self._stated = tokens
+        else:
+            self._guessed = tokens
+
+    def findings(self) -> dict[str, Any] | None:
+        tokens = self._stated or (self._served.tokens if self._served else None)
+        return {"tokens": tokens, "of": self._subject()} if tokens else None
+
+    def recall(self, findings: dict[str, Any]) -> None:
+        if findings.get("of") == self._subject() and isinstance(tokens := findings.get("tokens"), int):
+            self._earlier = tokens
+
+    def _subject(self) -> list[Any]:
+        """A finding no longer holds once the user has named another size."""
+        return [self._endpoint.name, self._endpoint.model_settings.context_window]
 
     async def _learn(self) -> None:
         self._served = await served_window(self._endpoint, self._transport)
@@ -62,7 +98,7 @@ class Window:
         """What the user should be told, each thing once."""
         await asyncio.shield(self.start_learning())
         name, warnings = self._endpoint.name, {}
-        if self.source == "assumed":
+        if self.assumed:
             warnings["assumed"] = (
                 f"The context window of {name} is not known, so {ASSUMED_TOKENS:,} tokens are assumed. "
                 "Set its context_window in enki.json."

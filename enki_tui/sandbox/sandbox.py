@@ -56,13 +56,17 @@ class Finished:
 class Sandbox:
     def __init__(self, rights: Rights, scratch: Scratch) -> None:
         self.rights = rights
-        self.scratch = scratch
-        if rights.sandboxed:
-            rights.paths.scratch = scratch.tmp
+        self.use_scratch(scratch)
         self.repository = Repository(rights.paths)
         self._since_ns = time.time_ns() - _CLOCK_TICK_NS
         self.probed: Probe | None = None
         self._made_by_commands: set[Path] = set()  # Nested repositories, which the model must be able to delete again.
+
+    def use_scratch(self, scratch: Scratch) -> None:
+        self.scratch = scratch
+        if self.rights.sandboxed:
+            self.rights.paths.scratch = scratch.tmp
+        vars(self).pop("_git_settings", None)  # Their file is in the scratch folder.
 
     @property
     def is_broken(self) -> bool:

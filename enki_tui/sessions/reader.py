@@ -1,4 +1,4 @@
-"""Reads a log from its end, only as far back as the next request needs."""
+"""Decodes a log's lines, and reads it from its end only as far back as the next request needs."""
 
 import codecs
 import json
@@ -37,12 +37,12 @@ def read_header(file: IO[bytes], path: Path) -> dict[str, Any]:
     return header
 
 
-def read_tail(file: IO[bytes]) -> Tail:
+def read_tail(file: IO[bytes], end: int | None = None) -> Tail:
     """The entries from the last history entry (or the start) to the end. Only such an entry ever branches."""
     tail = Tail()
     reported: list[Any] = []
-    for offset, line in _lines_backwards(file):
-        entry = _decode(line)
+    for offset, line in lines_backwards(file, end):
+        entry = decode(line)
         if entry is None:
             if offset not in reported and (offset or _json_object(line).get("type") != "session"):
                 tail.new_damage.insert(0, offset)
@@ -58,8 +58,8 @@ def read_tail(file: IO[bytes]) -> Tail:
     return tail
 
 
-def _lines_backwards(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    end = file.seek(0, 2)
+def lines_backwards(file: IO[bytes], end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    end = file.seek(0, 2) if end is None else end
     if not end:
         return
     with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as content:
@@ -70,7 +70,7 @@ def _lines_backwards(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
             end = start - 1
 
 
-def _decode(line: bytes) -> Stamped | None:
+def decode(line: bytes) -> Stamped | None:
     """The entry; only its stamp if a later release wrote it; None if it is damaged."""
     try:
         return _entry_adapter().validate_json(line)

@@ -1,49 +1,122 @@
-"""Finds, starts and resumes the sessions of one working folder."""
+"""Finds, starts, resumes, forks and deletes the sessions of one working folder."""
 
+import contextlib
 import hashlib
 import os
 import re
 import secrets
+import shutil
 from datetime import datetime
 from pathlib import Path
 
-from enki_tui.core.errors import ConfigError
-from enki_tui.sessions.reader import read_header
-from enki_tui.sessions.session import Session
-from enki_tui.sessions.storage import storage_errors
+from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.session import Session, header_line, lock
+from enki_tui.sessions.storage import make_private_folder, new_file, storage_errors
 
 
 class SessionRepository:
     """A session is in scope in the folder where it began and in the folders below that."""
 
     def __init__(self, root: Path, cwd: Path) -> None:
-        self._root = root
-        self._cwd = cwd
+        self.root = root
+        self.cwd = cwd
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return (self.cwd, *self.cwd.parents)
+
+    def shelf(self, folder: Path) -> Path:
+        return self.root / folder_key(folder)
 
     def new(self) -> Session:
-        session_id = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
-        return Session(self._shelf(self._cwd) / f"{session_id}.jsonl", self._cwd)
+        return Session(self._new_path(), self.cwd)
 
     def newest(self) -> Session | None:
         """The session of this very folder that was written to last."""
-        with storage_errors(self._root):
-            logs = [(log.stat(), log) for log in self._shelf(self._cwd).glob("*.jsonl")]
-        written = [(status.st_mtime_ns, log) for status, log in logs if status.st_size]
-        return Session.resume(max(written)[1], self._cwd) if written else None
+        with storage_errors(self.root):
+            files = [(file.stat(), file) for file in (*self.shelf(self.cwd).glob("*.jsonl"), *self.root.glob("*.json"))]
+        for _, file in sorted(((status.st_mtime_ns, file) for status, file in files if status.st_size), reverse=True):
+            if file.suffix == ".jsonl" or _folder_of(file) == self.cwd:
+                return self.resume(file.stem) if file.suffix == ".json" else Session.resume(file, self.cwd)
+        return None
 
-    def resume(self, session_id: str) -> Session:
-        if re.fullmatch(r"[\w-]{1,100}", session_id):
-            name = f"{session_id}.jsonl"
-            with storage_errors(self._root):
-                for folder in (self._cwd, *self._cwd.parents):
-                    if (log := self._shelf(folder) / name).is_file():
-                        return Session.resume(log, self._cwd)
-                for log in self._root.glob(f"*/{name}"):
-                    with log.open("rb") as file:
-                        home = read_header(file, log).get("cwd", "another folder")
-                    raise ConfigError(f"Session {session_id} belongs to {home}. Resume it from there, or with --cwd.")
+    def find(self, session_id: str) -> Record:
+        if re.fullmatch(r"[^/\0*?\[]{1,200}", session_id) and len(os.fsencode(session_id)) < 240:
+            with storage_errors(self.root):
+                for folder in self.folders:
+                    if (log := self.shelf(folder) / f"{session_id}.jsonl").is_file():
+                        return Record(log)
+                for file in (*self.root.glob(f"*/{session_id}.jsonl"), *self.root.glob(f"{session_id}.json")):
+                    record = record_of(file)
+                    home = record.header().get("cwd")
+                    if file.suffix == ".json" and (not home or Path(home) in self.folders):
+                        return record
+                    where = home or "another folder"
+                    raise ConfigError(f"Session {session_id} belongs to {where}. Resume it from there, or with --cwd.")
         raise ConfigError(f"There is no session {session_id!r}.")
 
-    def _shelf(self, folder: Path) -> Path:
-        label = re.sub(r"[^A-Za-z0-9_-]+", "-", folder.name)[:40].strip("-") or "folder"
-        return self._root / f"{label}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    def resume(self, session_id: str) -> Session:
+        return Session.resume(self._own_log(self.find(session_id)).path, self.cwd)
+
+    def fork(self, record: Record, last_entry: int, turn: int) -> Session:
+        """A session of its own, with a copy of the log up to that entry."""
+        record, path = self._own_log(record), self._new_path()
+        with new_file(path) as copy, record.path.open("rb") as original:
+            copy.write(header_line(path.stem, self.cwd, forked_from=record.id, at_turn=turn))
+            left = record.end_of(last_entry) - (len(original.readline()) if record.header() else 0)
+            while left > 0 and (chunk := original.read(min(left, 1 << 20))):
+                left -= copy.write(chunk)
+            _share_blobs(record.path.with_suffix(".blobs"), path.with_suffix(".blobs"))
+        return Session.resume(path, self.cwd)
+
+    def delete(self, record: Record) -> None:
+        if record.path.suffix == ".json":
+            raise ConfigError(f"Enkiball never changes a file of 0.1.4. To be rid of it, delete {record.path}.")
+        with storage_errors(record.path), record.path.open("rb") as log:
+            lock(log, record.id)
+            record.path.unlink()
+            shutil.rmtree(record.path.with_suffix(".blobs"), ignore_errors=True)
+
+    def _new_path(self) -> Path:
+        return self.shelf(self.cwd) / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}.jsonl"
+
+    def _own_log(self, record: Record) -> Record:
+        """A session of 0.1.4 goes on in a log of the same id, which from then on stands for it."""
+        if record.path.suffix == ".jsonl":
+            return record
+        from enki_tui.sessions.old_format import OldRecord
+
+        path = self.shelf(Path(record.header()["cwd"] or self.cwd)) / f"{record.id}.jsonl"
+        with new_file(path) as log:
+            log.write(OldRecord(record.path, BlobFolder(path.with_suffix(".blobs"))).as_log)
+        return Record(path)
+
+
+def folder_key(folder: Path) -> str:
+    label = re.sub(r"[^A-Za-z0-9_-]+", "-", folder.name)[:40].strip("-") or "folder"
+    return f"{label}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+
+
+def record_of(path: Path) -> Record:
+    if path.suffix == ".jsonl":
+        return Record(path)
+    from enki_tui.sessions.old_format import OldRecord
+
+    return OldRecord(path)
+
+
+def _folder_of(old_file: Path) -> Path | None:
+    with contextlib.suppress(EnkiballError):
+        return Path(record_of(old_file).header()["cwd"])
+    return None
+
+
+def _share_blobs(source: Path, target: Path) -> None:
+    for blob in source.glob("[0-9a-f]*"):
+        make_private_folder(target)
+        try:
+            os.link(blob, target / blob.name)
+        except OSError:  # Some file systems have no hard links.
+            shutil.copy2(blob, target)

@@ -7,6 +7,7 @@ import os
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, ToolResult, TurnEnd
@@ -57,8 +58,12 @@ class Session:
     def started(self) -> bool:
         return self._last_id > 0
 
-    def append(self, entry: AnyEntry) -> AnyEntry:
-        entry = replace(entry, id=self._last_id + 1, parent=self._last_id, time=_now())
+    @property
+    def last_id(self) -> int:
+        return self._last_id
+
+    def append(self, entry: AnyEntry, parent: int | None = None) -> AnyEntry:
+        entry = replace(entry, id=self._last_id + 1, parent=self._last_id if parent is None else parent, time=now())
         with storage_errors(self.path):
             self._write(self._file or self._open(), to_json(entry) + b"\n")
         self._last_id = entry.id
@@ -94,12 +99,10 @@ class Session:
         make_private_folder(self.path.parent)
         file = io.FileIO(self.path, "a+", opener=open_private)
         try:
-            # The kernel drops this lock when its holder dies, so none is ever stale.
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock(file, self.id)
+        except EnkiballError:
             file.close()
-            message = f"Session {self.id} is open in another Enkiball. Close that one, or start a new session."
-            raise EnkiballError("storage", message) from None
+            raise
         self._file = file
         return file
 
@@ -118,8 +121,7 @@ class Session:
     def _write(self, file: io.FileIO, line: bytes) -> None:
         size = file.seek(0, os.SEEK_END)
         if size == 0:
-            header = {"type": "session", "version": FORMAT_VERSION, "session_id": self.id, "cwd": str(self.cwd)}
-            line = to_json(header | {"time": _now()}) + b"\n" + line
+            line = header_line(self.id, self.cwd) + line
         elif self._torn:
             line = b"\n" + line
         try:
@@ -132,5 +134,19 @@ class Session:
         self._torn = False
 
 
-def _now() -> str:
+def lock(file: IO[bytes], session_id: str) -> None:
+    """The kernel drops this lock when its holder dies, so none is ever stale."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        message = f"Session {session_id} is open in another Enkiball. Close that one, or start a new session."
+        raise EnkiballError("storage", message) from None
+
+
+def header_line(session_id: str, cwd: Path, **more: object) -> bytes:
+    header = {"type": "session", "version": FORMAT_VERSION, "session_id": session_id, "cwd": str(cwd), "time": now()}
+    return to_json(header | more) + b"\n"
+
+
+def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

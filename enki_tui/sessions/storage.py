@@ -2,9 +2,11 @@
 
 import errno
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from enki_tui.core.errors import EnkiballError
 
@@ -19,6 +21,22 @@ def storage_errors(path: Path) -> Iterator[None]:
         else:
             advice = "Mend that, or run with --no-session."
         raise EnkiballError("storage", f"Cannot save the session in {path}: {error.strerror}. {advice}") from None
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[IO[bytes]]:
+    """A private file that appears whole or not at all."""
+    draft = path.with_name(f".{secrets.token_hex(8)}")  # Two calls of a step may store the same content at once.
+    with storage_errors(path):
+        make_private_folder(path.parent)
+        try:
+            with open(draft, "wb", opener=open_private) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def open_private(path: str, flags: int) -> int:

@@ -71,6 +71,29 @@ def replace_content(path: Path, content: bytes) -> None:
             return None
 
 
+def remove_file(path: Path) -> None:
+    with _folder(path.parent) as folder:
+        os.unlink(path.name, dir_fd=folder)
+
+
+def put_back(path: Path, content: bytes, *, link: bool, executable: bool, mode: int | None) -> None:
+    """Replace whatever file or link is there. `mode` is for a file that has to be made anew."""
+    with _folder(path.parent, create=True) as folder:
+        old: os.stat_result | None = None
+        with contextlib.suppress(FileNotFoundError):
+            old = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
+        if old and (link or not stat.S_ISREG(old.st_mode)):
+            (os.rmdir if stat.S_ISDIR(old.st_mode) else os.unlink)(path.name, dir_fd=folder)
+            old = None
+        if link:
+            return os.symlink(content, path.name, dir_fd=folder)
+        _swap_in(path.name, folder, content, old)
+        bits = stat.S_IMODE(os.stat(path.name, dir_fd=folder).st_mode) if old or mode is None else mode
+        if bool(bits & stat.S_IXUSR) != executable:
+            bits = bits | (bits & 0o444) >> 2 if executable else bits & ~0o111
+        return os.chmod(path.name, bits, dir_fd=folder)
+
+
 def _swap_in(name: str, folder: int, content: bytes, old: os.stat_result | None) -> None:
     draft = f".enkiball-{secrets.token_hex(4)}.tmp"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder)

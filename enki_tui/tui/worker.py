@@ -27,6 +27,7 @@ class TurnWorker:
     def __init__(self, agent: Agent, owner: Widget) -> None:
         self._agent = agent
         self._owner = owner
+        agent.listener = self._hear
         self._turn: asyncio.Task[TurnEnd] | None = None
         self._batch: list[Event] = []
         self._flush_timer: asyncio.TimerHandle | None = None

@@ -1,15 +1,19 @@
-"""After any replies, calls, cancellations and reloads, the next request is valid and extends the last."""
+"""After any replies, calls, cancellations, reloads, compactions, reverts, forks and model switches, the next request
+is valid, and extends the last unless the log says why not."""
 
 import asyncio
 import contextlib
+import json
+import os
 import random
-from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
-from enki_tui.core.entries import Reply, ToolResult, TurnEnd, UserMessage
-from tests.support.server import Say, call, error
+from enki_tui.commands.builtin import builtin_commands
+from enki_tui.core.entries import History, Notice, Prefix, Reply, ToolResult, TurnEnd, UserMessage
+from tests.support.server import Say, error
 
 TEXTS = ["plain", "", " \n", "中文 🙂", "lone \udce9 surrogate", "nul \0 and \u2028", '"quoted\\']
 
@@ -38,64 +42,143 @@ def random_reply(rng):
     return Say(rng.choice(TEXTS), calls, rng.choice(TEXTS), finish, then)
 
 
-async def one_turn(desk, agent, rng):
-    """Returns the size that the log had at some moment of the turn, and the number of requests made by then."""
-    events, moments = [], []
-    cancel_at = rng.choice([None, rng.randrange(25)])
+class Life:
+    def __init__(self, desk, seed):
+        self.desk, self.rng, self.model_rng = desk, random.Random(seed), random.Random(-seed)
+        self.breaks = 0  # Logged reasons for another prefix, so far.
+        self.breaks_at = {}  # For each request, by its place.
+        self.before_turns = []  # The messages before each turn on the line.
+        self.open()
+        desk.server.always(self.reply)
+        desk.server.side_reply = lambda request: self.model_rng.choice(
+            ["the gist", "", error(400, "no"), "on " * 9_000]
+        )
 
-    def listen(event):
-        events.append(event)
-        if isinstance(event, Reply) and event.calls:
-            moments.append((agent.session.path.stat().st_size, len(desk.server.requests)))
-        if len(events) == cancel_at:
-            asyncio.get_running_loop().call_later(rng.choice([0, 0.005]), turn.cancel)
-        if rng.random() < 0.01:
-            agent.send("steering")
+    def open(self, **options):
+        self.agent = self.desk.agent(max_steps=5, **options)
+        self.agent.listener = self.hear
 
-    agent.send(rng.choice(TEXTS) + "?")
-    turn = asyncio.create_task(agent.run(listen))
-    with contextlib.suppress(asyncio.CancelledError):
-        await turn
-    assert [event for event in events if isinstance(event, TurnEnd)] == events[-1:]
-    assert not events[-1].error or events[-1].error.kind != "internal", events[-1]
-    made = [made.id for event in events if isinstance(event, Reply) for made in event.calls]
-    assert made == [event.call_id for event in events if isinstance(event, ToolResult)]
-    await asyncio.sleep(0.02)  # A cancelled request may still be on its way into the server's list.
-    return rng.choice(moments) if moments else None
+    def reply(self, request):
+        self.breaks_at[len(self.desk.server.requests) - 1] = self.breaks
+        return random_reply(self.model_rng)
+
+    def hear(self, event):
+        if isinstance(event, History | Prefix):
+            self.breaks += 1
+
+    @property
+    def said(self):
+        """The messages but for notices, which a revert may add or leave."""
+        messages = (m for m in self.agent.session.conversation.messages if not isinstance(m, Notice))
+        return [replace(m, usage=None) if isinstance(m, Reply) else m for m in messages]
+
+    async def turn(self):
+        """Returns the log's size at some moment of the turn, and the requests and breaks made by then."""
+        agent, rng, events, moments = self.agent, self.rng, [], []
+        cancel_at = rng.choice([None, None, rng.randrange(25)])
+
+        def listen(event):
+            events.append(event)
+            self.hear(event)
+            if isinstance(event, Reply) and event.calls:
+                moments.append((agent.session.path.stat().st_size, len(self.desk.server.requests), self.breaks))
+            if len(events) == cancel_at:
+                asyncio.get_running_loop().call_later(rng.choice([0, 0.005]), turn.cancel)
+            if rng.random() < 0.01:
+                agent.send("steering")
+
+        self.before_turns.append(self.said)
+        agent.send(rng.choice(TEXTS) * rng.choice([1, 1, 200]) + "?")
+        turn = asyncio.create_task(agent.run(listen))
+        with contextlib.suppress(asyncio.CancelledError):
+            await turn
+        assert [event for event in events if isinstance(event, TurnEnd)] == events[-1:]
+        assert not events[-1].error or events[-1].error.kind not in ("internal", "context_overflow"), events[-1]
+        made = [made.id for event in events if isinstance(event, Reply) for made in event.calls]
+        assert made == [event.call_id for event in events if isinstance(event, ToolResult)]
+        if not any(isinstance(event, UserMessage) for event in events):
+            self.before_turns.pop()
+        await asyncio.sleep(0.02)  # A cancelled request may still be on its way into the server's list.
+        return rng.choice(moments) if moments else None
+
+    async def command(self, line):
+        view = await builtin_commands().run(self.agent, line)
+        assert not getattr(view, "failed", False), view
+
+    async def meet(self, fate, moment):
+        before, turn = self.said, self.rng.randrange(len(self.before_turns) or 1)
+        if fate == "mode":
+            self.agent.rights.mode = self.rng.choice(["auto", "plan"])
+        elif fate == "model":
+            await self.command(f"/model {self.rng.choice(['chat', 'responses', 'anthropic'])}/m")
+        elif fate in ("/compact", "/pure", "/pin a rule"):
+            await self.command(fate)
+        elif fate in ("revert", "redo") and self.before_turns:
+            await self.command(f"/revert {len(self.before_turns) - turn} {self.rng.choice(['files', 'chat'])}")
+            assert self.said == self.before_turns[turn]
+            if fate == "redo":
+                await self.command("/redo")
+                assert self.said == before
+            else:
+                del self.before_turns[turn:]
+        elif fate == "fork" and self.before_turns:
+            await self.command(f"/session fork {turn + 1}")
+            assert self.said == [*self.before_turns, before][turn + 1]
+            self.breaks += turn + 1 < len(self.before_turns)
+            del self.before_turns[turn + 1 :]
+        elif fate in ("reload", "kill"):
+            await self.reload(moment if fate == "kill" else None)
+            assert fate == "kill" or self.said == before
+
+    async def reload(self, moment):
+        await self.agent.close()
+        if moment:
+            # What a kill leaves: the log as it then was, and part of the next line.
+            with self.agent.session.path.open("r+b") as log:
+                log.truncate(moment[0] + self.rng.randrange(20))
+            del self.desk.server.requests[moment[1] :]
+            self.breaks = moment[2]
+        self.open(resume=self.agent.session.id)
 
 
-@pytest.mark.needs("bwrap")
-@pytest.mark.parametrize("seed", range(21))
+FATES = ["go on"] * 5 + [
+    "mode",
+    "model",
+    "reload",
+    "kill",
+    "revert",
+    "redo",
+    "fork",
+    "/compact",
+    "/pure",
+    "/pin a rule",
+]
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "21"))))
 def test_any_sequence(desk, seed):
-    rng, model_rng = random.Random(seed), random.Random(-seed)
-    desk.configure(model={"context_window": 16_000}, provider={"api": ["chat", "responses", "anthropic"][seed % 3]})
-    desk.server.always(lambda request: random_reply(model_rng))
+    windows = {"chat": 6_000, "responses": 8_000, "anthropic": 5_000}
+    providers = {
+        api: {"api": api, "base_url": desk.server.url, "max_retries": 0, "models": {"m": {"context_window": window}}}
+        for api, window in list(windows.items())[seed % 3 :] + list(windows.items())[: seed % 3]
+    }
+    desk.config.write_text(json.dumps({"providers": providers}))
+    desk.server.window = 8_000
 
-    async def life():
-        agent = desk.agent(max_steps=5)
-        for _ in range(12):
-            moment = await one_turn(desk, agent, rng)
-            fate = rng.choice(["go on", "go on", "mode", "reload", "kill"])
-            if fate == "mode":
-                agent.rights.mode = rng.choice(["auto", "plan"])
-            elif fate != "go on":
-                before = agent.session.conversation.messages
-                await agent.close()
-                if fate == "kill" and moment:
-                    # What a kill leaves: the log as it then was, and part of the next line.
-                    with agent.session.path.open("r+b") as log:
-                        log.truncate(moment[0] + rng.randrange(20))
-                    del desk.server.requests[moment[1] :]
-                agent = desk.agent(continue_newest=True, max_steps=5)
-                assert fate == "kill" or agent.session.conversation.messages == before
-        await agent.close()
-        return agent.session.conversation
+    async def live():
+        for _ in range(24):
+            moment = await life.turn()
+            await life.meet(life.rng.choice(FATES), moment)
+        assert len(await life.agent.turns()) == len(life.before_turns)
+        await life.agent.close()
 
-    conversation = asyncio.run(life())
-    assert len(desk.server.requests) > 5
-    assert all(later.extends(earlier) for earlier, later in pairwise(desk.server.requests))
-    kinds = Counter(map(type, conversation.messages))
-    assert kinds[ToolResult] == sum(len(m.calls) for m in conversation.messages if isinstance(m, Reply))
+    life = Life(desk, seed)
+    asyncio.run(live())
+    requests = list(enumerate(desk.server.requests))
+    unbroken = [(a, b) for (m, a), (n, b) in pairwise(requests) if life.breaks_at[m] == life.breaks_at[n]]
+    assert len(unbroken) > 10 and all(later.extends(earlier) for earlier, later in unbroken)
+    assert not any(b"This result was lost" in r.raw or b"result of an earlier" in r.raw for _, r in requests)
 
 
 def test_the_prompt_is_frozen_and_changes_arrive_as_messages(desk):
@@ -113,12 +196,3 @@ def test_a_new_prefix_is_logged_with_its_reason(desk):
     desk.turn(continue_newest=True, system_prompt="You are Eddie.", model="other")
     assert desk.events[0].reason == "system prompt, model"
     assert desk.server.requests[1].text.startswith("You are Eddie.")
-
-
-def test_replaced_history_keeps_the_prefix_the_facts_and_the_plan(desk):
-    desk.turn(call("plan", steps=["find the walrus"]), "a wordy answer", prompt="old question")
-    desk.turn(continue_newest=True, prepare=lambda agent: agent.replace_history([UserMessage("the gist")], "test"))
-    desk.turn(continue_newest=True)
-    first, _, replaced, resumed = desk.server.requests
-    assert replaced.messages[0] == first.messages[0] and resumed.extends(replaced)
-    assert "walrus" in replaced.text and "the gist" in replaced.text and "wordy" not in replaced.text

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from enki_tui.core.entries import Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.entries import History, Reply, ToolCall, ToolResult, UserMessage
 from enki_tui.providers.local.server import LocalServer
 from tests.support.terminal import eventually
 
@@ -25,7 +25,7 @@ def test_one_session_over_each_of_the_three_protocols(desk, gguf):
         desk.configure(provider={"api": api, "base_url": url, "api_key": key}, model=SHORT)
         agent, events = desk.agent(continue_newest=True, max_steps=1), []
         if not agent.session.started:
-            agent.replace_history(history, "test")
+            agent.session.append(History(tuple(history), "test"))
         agent.send("Say the code.")
         end = await agent.run(events.append)
         await agent.close()

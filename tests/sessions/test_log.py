@@ -110,8 +110,8 @@ def test_entries_of_a_later_release_are_passed_over_and_its_formats_refused(repo
 
 def test_a_resume_reads_back_only_to_the_last_history_entry(repository, monkeypatch):
     saved(repository, *map(str, range(500)), History((UserMessage("gist"),), "test"), "new")
-    decoded, decode = [], reader._decode
-    monkeypatch.setattr(reader, "_decode", lambda line: decoded.append(line) or decode(line))
+    decoded, decode = [], reader.decode
+    monkeypatch.setattr(reader, "decode", lambda line: decoded.append(line) or decode(line))
     assert reopened(repository) == (["gist", "new"], []) and len(decoded) == 3
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from enki_tui.agent.build import build_agent
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
-from enki_tui.core.entries import ToolResult
+from enki_tui.commands.builtin import builtin_commands
+from enki_tui.core.entries import History, ToolResult
 from enki_tui.core.events import Alert
 from tests.support.server import Say
 from tests.support.terminal import Terminal
@@ -83,6 +84,26 @@ class Desk:
             self.server.script(*replies)
         self.events.clear()
         return asyncio.run(run())
+
+    def command(self, line, **options):
+        """Run a slash command in the newest session, and return its view."""
+
+        async def run():
+            agent = self.agent(**{"continue_newest": "resume" not in options} | options)
+            agent.listener = self.events.append
+            try:
+                return await builtin_commands().run(agent, line)
+            finally:
+                await agent.close()
+
+        return asyncio.run(run())
+
+    def go_on(self, *replies, **options):
+        return self.turn(*replies, continue_newest=True, **options)
+
+    @property
+    def histories(self):
+        return [event for event in self.events if isinstance(event, History)]
 
     @property
     def results(self):

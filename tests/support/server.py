@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.protocols import FAULTS, anthropic_events, as_text, responses_events
 
+_SIDE_PROMPTS = (b"handover notes", b"a title of")
+
 
 @dataclass
 class Say:
@@ -71,6 +73,10 @@ class Received:
         latest = itertools.takewhile(lambda message: message["role"] != "assistant", reversed(self.messages))
         return [message["content"] for message in latest if message["role"] == "tool"][::-1]
 
+    @property
+    def tokens(self):
+        return len(self.raw) // 4
+
     def extends(self, earlier):
         ours, theirs = (r.raw.replace(b',"cache_control":{"type":"ephemeral"}', b"") for r in (self, earlier))
         return ours.startswith(theirs.removesuffix(b"]}"))
@@ -81,6 +87,10 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
+        self.side_requests = []  # For summaries and titles.
+        self.side_reply = lambda request: "A short summary"
+        self.window = None  # With one, a request's tokens are counted, and one that has too many is refused.
+        self.overflows = 0
         self.faults = []
         self.pages = {"/v1/models": {"data": [{"id": "m"}]}}
         self.hanging = threading.Event()
@@ -100,10 +110,17 @@ class Server(ThreadingHTTPServer):
             self.faults += FAULTS[request.protocol](request.body)
         except ValueError as fault:
             self.faults.append(repr(fault))
-        self.requests.append(request)
-        reply = next(self._replies)
+        if self.window and request.tokens > self.window:
+            self.overflows += 1
+            return self.overflow(request)
+        is_step = b'"tools":' in request.raw or not any(mark in request.raw for mark in _SIDE_PROMPTS)
+        (self.requests if is_step else self.side_requests).append(request)
+        reply = next(self._replies) if is_step else self.side_reply
         reply = reply(request) if callable(reply) else reply
         return Say(reply) if isinstance(reply, str) else reply
+
+    def overflow(self, request):
+        return error(400, f"This model's maximum context length is {self.window} tokens. You sent {request.tokens}.")
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose."""
@@ -136,7 +153,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(stream_of(*build(reply, len(self.server.requests)), done=False))
         events = list(_chunks(reply, len(self.server.requests)))
         if reply.then == "end":
-            usage = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 400}}
+            sent = request.tokens if self.server.window else 1000
+            usage = {"prompt_tokens": sent, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 400}}
             finish = delta(reply.finish or ("tool_calls" if reply.calls else "stop"))
             return self._send(stream_of(*events, finish, {"choices": [], "usage": usage}))
         self._send(stream_of(*events, done=False), promised_extra=1)

@@ -62,7 +62,8 @@ def test_replace_all_and_its_diff(desk):
     file = desk.write("a.txt", "".join(f"{n}\n" for n in range(20)) + "x x\n")
     result = desk.use("edit", path="a.txt", old_text="x", new_text="y", replace_all=True)
     assert file.read_text().endswith("y y\n") and "2 replacements" in result.text
-    assert result.display == {"summary": "+1 -1", "diff": "@@ -18,4 +18,4 @@\n 17\n 18\n 19\n-x x\n+y y"}
+    assert result.display["summary"] == "+1 -1" and result.display["written"] == ["a.txt"]
+    assert result.display["diff"] == "@@ -18,4 +18,4 @@\n 17\n 18\n 19\n-x x\n+y y"
 
 
 def test_writing_makes_folders_and_appends(desk):

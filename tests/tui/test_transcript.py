@@ -50,7 +50,7 @@ class Alone(App):
     def compose(self):
         yield self.transcript
         status = StatusLine()
-        status.status = Status("local/model", "plan", window=1_000, usage=Usage(400, 300, 20))
+        status.status = Status("local/model", "plan", window=1_000, used=400 + 20, usage=Usage(400, 300, 20))
         yield status
 
     def on_mount(self):

@@ -39,7 +39,8 @@ class Behind(Protocol):
 
 
 class ApprovalScreen(ModalScreen[None], inherit_bindings=False):
-    CSS_PATH = "approval.tcss"
+    CSS_PATH = "dialog.tcss"
+    DEFAULT_CLASSES = "dialog"
     AUTO_FOCUS = "#details"
     BINDINGS = [Binding("escape,ctrl+c", "interrupt", priority=True)]
 

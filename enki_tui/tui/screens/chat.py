@@ -1,22 +1,28 @@
 """The chat screen."""
 
+import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
+from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
 from enki_tui import __version__
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.builtin import builtin_commands
-from enki_tui.core.entries import Image, Reply
+from enki_tui.core.entries import Image, Reply, SideRequest, UserMessage
 from enki_tui.core.errors import failure_of
-from enki_tui.core.events import Alert, Event, Retrying
-from enki_tui.core.views import OpenLogin, Quit, Said, View
+from enki_tui.core.events import Alert, Event, Retrying, Summarising
+from enki_tui.core.timeline import on_the_line
+from enki_tui.core.views import Offer, OpenLogin, Quit, Redraw, Said, View
+from enki_tui.features.compaction import Compaction
+from enki_tui.tui.screens.offer import OfferScreen
 from enki_tui.tui.widgets.activity import ActivityLine
 from enki_tui.tui.widgets.prompt import Prompt
 from enki_tui.tui.widgets.status import Status, StatusLine
@@ -24,6 +30,7 @@ from enki_tui.tui.widgets.transcript import Transcript
 from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
 _SECOND_PRESS_SECONDS = 2
+_INTERRUPTIBLE = "interruptible"
 _KEYS = (
     ("Enter", "Send; during a turn, steer it"),
     ("Ctrl+J", "Break the line"),
@@ -34,6 +41,11 @@ _KEYS = (
     ("Ctrl+C", "Clear the prompt, then interrupt; twice quits"),
     ("Ctrl+D", "Quit"),
 )
+
+
+@dataclass
+class _Answered(Message):
+    view: View
 
 
 class ChatScreen(Screen[None], inherit_bindings=False):
@@ -72,11 +84,18 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.prompt.focus()
-        self.transcript.present(Said(f"Enkiball {__version__} in {self.agent.rights.paths.workspace}"))
-        self._show([*self.agent.session.conversation.entries, *map(Alert, dict.fromkeys(self.agent.setup.warnings))])
-        if self._images and not self._first_prompt.strip():
-            self.transcript.present(Said(f"Attached to your next message: {', '.join(i.name for i in self._images)}"))
+        self._draw_session()
+        self._show([*map(Alert, dict.fromkeys(self.agent.setup.warnings))])
+        if not self._first_prompt.strip():
+            self._tell_of_images()
         self.call_after_refresh(self._after_first_frame)
+
+    def _draw_session(self) -> None:
+        heading = Said(f"Enkiball {__version__} in {self.agent.rights.paths.workspace}")
+        self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
+        replies = (m for m in reversed(self.agent.session.conversation.messages) if isinstance(m, Reply) and m.usage)
+        self._last_reply = next(replies, None)
+        self.run_worker(self._update_cost(), group="cost", exclusive=True)
 
     def _after_first_frame(self) -> None:
         self.agent.warm_up()
@@ -97,12 +116,18 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     def _submit(self, text: str) -> None:
         self.transcript.follow()
         if self.commands.is_command(text):
-            self.run_worker(self._run_command(text.strip()))
+            self._start_command(text.strip())
         else:
             self.agent.send(text, self._images)
             self._images = []
             self.worker.start()
             self._refresh_lines()
+
+    def _start_command(self, line: str | None) -> None:
+        if line:
+            command = self.commands.named_in(line)
+            group = _INTERRUPTIBLE if command and command.interruptible else "commands"
+            self.run_worker(self._run_command(line), group=group)
 
     async def _run_command(self, line: str) -> None:
         view: View
@@ -110,17 +135,43 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             view = await self.commands.run(self.agent, line)
         except Exception as error:
             view = Said(failure_of(error).message, failed=True)
-        if isinstance(view, Quit):
-            self.app.exit()
-        elif isinstance(view, OpenLogin):
-            from enki_tui.tui.screens.login import LoginScreen
+        except asyncio.CancelledError:
+            view = Said("Interrupted. Nothing was changed.")
+        if not self.commands.named_in(line) and " " in line:
+            self.prompt.restore([line])  # It may have been a message, such as "/tmp is full".
+        if self.is_attached:
+            self.post_message(_Answered(view))  # So that it comes after the events that the command caused.
 
-            self.app.push_screen(LoginScreen(self.agent.setup), self._logged_in)
-        else:
-            self.transcript.present(view)
-            if not self.commands.knows(line) and " " in line:
-                self.prompt.restore([line])  # It may have been a message, such as "/tmp is full".
-            self._refresh_lines()
+    @on(_Answered)
+    def _present(self, message: _Answered) -> None:
+        match view := message.view:
+            case Quit():
+                self.app.exit()
+            case OpenLogin():
+                from enki_tui.tui.screens.login import LoginScreen
+
+                self.app.push_screen(LoginScreen(self.agent.setup), self._logged_in)
+            case Offer():
+                self.app.push_screen(OfferScreen(view), self._start_command)
+            case Redraw():
+                self._draw_session()
+                if view.text:
+                    self.transcript.present(Said(view.text))
+                self._give_back(view.returned)
+            case None:
+                pass
+            case _:
+                self.transcript.present(view)
+        self._refresh_lines()
+
+    def _give_back(self, messages: Sequence[UserMessage]) -> None:
+        self.prompt.restore([message.text for message in messages])
+        self._images += (image for message in messages for image in message.images)
+        self._tell_of_images()
+
+    def _tell_of_images(self) -> None:
+        if self._images:
+            self.transcript.present(Said(f"Attached to your next message: {', '.join(i.name for i in self._images)}"))
 
     def _logged_in(self, done: bool | None) -> None:
         if done:
@@ -142,7 +193,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             if isinstance(event, Reply) and event.usage:
                 self._last_reply = event
             self.activity.retry_at = time.monotonic() + event.seconds if isinstance(event, Retrying) else 0
-        if any(isinstance(event, Reply) for event in events):
+            self.activity.doing = "Summarising" if isinstance(event, Summarising) else "Working"
+        if any(isinstance(event, Reply | SideRequest) for event in events):
             self.run_worker(self._update_cost(), group="cost", exclusive=True)
         self._refresh_lines()
 
@@ -155,13 +207,12 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if message.completed and self.agent.inbox:
             self.worker.start()
         elif not self.worker.busy and (unsent := self.agent.inbox.take_back()):
-            self.prompt.restore([waiting.text for waiting in unsent])
-            self._images += (image for waiting in unsent for image in waiting.images)
+            self._give_back(unsent)
         self._refresh_lines()
 
     def _refresh_lines(self) -> None:
         agent, rights = self.agent, self.agent.rights
-        self.activity.busy = self.worker.busy
+        self.activity.busy = self.worker.busy or agent.busy
         self.activity.queued = tuple(waiting.text for waiting in agent.inbox.from_user())
         self.transcript.show_thinking = agent.setup.state.show_thinking
         self.status.status = Status(
@@ -171,6 +222,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             sandboxed=rights.sandboxed and not agent.sandbox.is_broken,
             network=rights.host_network and not rights.read_only,
             window=agent.model.window,
+            used=agent.feature(Compaction).used(agent.aside(), agent.model),
             usage=self._last_reply.usage if self._last_reply else None,
             cost_usd=self._cost_usd,
         )
@@ -191,6 +243,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.transcript.styles.margin = (0, 0, max(rows - below, 0), 0)
 
     def action_interrupt(self) -> None:
+        self.workers.cancel_group(self, _INTERRUPTIBLE)
         self.worker.interrupt()
 
     def action_cancel(self) -> None:
@@ -200,7 +253,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if time.monotonic() - self._cancel_pressed < _SECOND_PRESS_SECONDS:
             self.app.exit()
         self._cancel_pressed = time.monotonic()
-        self.worker.interrupt()
+        self.action_interrupt()
         self.activity.flash("Press Ctrl+C again to quit", _SECOND_PRESS_SECONDS)
 
     def action_end_of_input(self) -> None:

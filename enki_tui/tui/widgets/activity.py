@@ -24,6 +24,7 @@ class ActivityLine(Widget):
 
     busy = reactive(False, init=False)
     queued: reactive[tuple[str, ...]] = reactive(())
+    doing = reactive("Working")
     hint = reactive("")
     retry_at = reactive(0.0)  # On the monotonic clock.
 
@@ -53,4 +54,4 @@ class ActivityLine(Widget):
         queued = f" · queued: {one_line(' / '.join(self.queued), 200)}" if self.queued else ""
         if (wait := self.retry_at - time.monotonic()) > 0:
             return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), f" · Esc interrupts{queued}")
-        return Content.assemble(("Working", "$primary"), f" {elapsed} · Esc interrupts{queued}")
+        return Content.assemble((self.doing, "$primary"), f" {elapsed} · Esc interrupts{queued}")

@@ -12,7 +12,6 @@ from rich.text import Text
 
 from enki_tui.core.entries import Image, ToolCall, ToolResult
 from enki_tui.core.text import counted, one_line, plain
-from enki_tui.core.views import Checkup, Listing
 from enki_tui.tui.widgets.look import Look
 from enki_tui.tui.widgets.markdown_pieces import Piece
 
@@ -88,20 +87,16 @@ class RemarkBlock(Block):
 
 
 @dataclass(eq=False)
-class ViewBlock(Block):
-    view: Listing | Checkup
+class HistoryBlock(Block):
+    """A rule where the model's view was changed. It unfolds to the summary."""
+
+    text: str
+    summary: str = ""
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        grid = _grid(gap=2)
-        if isinstance(self.view, Listing):
-            for name, text in self.view.rows:
-                grid.add_row(Text(plain(name), look.accent), Text(plain(text)))
-            return Group(Text(plain(self.view.title), Style(bold=True)), grid)
-        for check in self.view.checks:
-            verdict = Text.assemble(("✓ ", look.good) if check.ok else ("✗ ", look.bad), check.name)
-            cure = (f"\n{plain(check.cure)}" if check.cure else "", look.caution)
-            grid.add_row(verdict, Text.assemble(plain(check.finding), cure))
-        return grid
+        rule = Text(f"── {self.text} {'─' * width}", look.faint)
+        rule.truncate(width, overflow="crop")
+        return Group(rule, Text(plain(self.summary), look.faint)) if expanded and self.summary else rule
 
 
 @dataclass(eq=False)
@@ -139,7 +134,7 @@ class ToolBlock(Block):
         if isinstance(steps := display.get("steps"), list):
             return [_step(step, look) for step in steps if isinstance(step, dict)]
         if diff := display.get("diff"):
-            lines = [Text(line, _diff_style(line, look)) for line in plain(str(diff)).split("\n")]
+            lines = [Text(line, diff_style(line, look)) for line in plain(str(diff)).split("\n")]
             if expanded:
                 return lines
             rest = len(lines) - _FOLDED_DIFF_LINES
@@ -162,7 +157,7 @@ def _step(step: dict[str, Any], look: Look) -> Text:
     return Text(f"{box} {one_line(str(step.get('text')), 500)}", style)
 
 
-def _diff_style(line: str, look: Look) -> Style:
+def diff_style(line: str, look: Look) -> Style:
     return {"+": look.good, "-": look.bad}.get(line[:1], look.faint)
 
 
@@ -172,14 +167,14 @@ def _clipped(text: Text, width: int) -> Text:
     return text
 
 
-def _grid(gap: int) -> Table:
-    grid = Table.grid(padding=(0, gap, 0, 0), expand=True)
-    grid.add_column(no_wrap=True)
-    grid.add_column(ratio=1, overflow="fold")
-    return grid
+def grid(gap: int) -> Table:
+    table = Table.grid(padding=(0, gap, 0, 0), expand=True)
+    table.add_column(no_wrap=True)
+    table.add_column(ratio=1, overflow="fold")
+    return table
 
 
 def _hanging(sign: Text, text: Text) -> Table:
-    grid = _grid(gap=1)
-    grid.add_row(sign, text)
-    return grid
+    table = grid(gap=1)
+    table.add_row(sign, text)
+    return table

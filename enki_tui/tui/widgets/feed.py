@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from enki_tui.core.entries import Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.entries import History, Reply, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
     STOP_EXPLANATIONS,
     Alert,
@@ -15,7 +15,16 @@ from enki_tui.core.events import (
     ToolOutput,
     ToolStarted,
 )
-from enki_tui.tui.widgets.blocks import Block, MarkdownBlock, RemarkBlock, ThinkingBlock, ToolBlock, UserBlock
+from enki_tui.core.timeline import what_happened
+from enki_tui.tui.widgets.blocks import (
+    Block,
+    HistoryBlock,
+    MarkdownBlock,
+    RemarkBlock,
+    ThinkingBlock,
+    ToolBlock,
+    UserBlock,
+)
 from enki_tui.tui.widgets.markdown_pieces import MarkdownPieces, Piece
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
@@ -55,6 +64,8 @@ class Feed:
                 self.add(RemarkBlock(f"↻ Retry {event.attempt} of {event.max_retries}. {event.message}.", "caution"))
             case Alert():
                 self.add(RemarkBlock(event.text, "caution"))
+            case History():
+                self.add(HistoryBlock(what_happened(event), str(event.data.get("summary", ""))))
             case TurnEnd():
                 self._end_reply()
                 if event.error:

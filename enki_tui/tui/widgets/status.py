@@ -21,6 +21,7 @@ class Status:
     sandboxed: bool = True
     network: bool = False
     window: int = 0
+    used: int = 0  # The tokens of the window that are filled.
     usage: Usage | None = None  # Of the last request.
     cost_usd: float | None = None  # Of the session; an unknown one is not shown.
 
@@ -48,8 +49,8 @@ class StatusLine(Widget):
             parts.append(Content("sandbox + network" if status.network else "sandbox"))
         else:
             parts.append(Content.styled("no sandbox", "$warning"))
-        if status.usage and status.window:
-            share = (status.usage.input_tokens + status.usage.output_tokens) / status.window
+        if status.used and status.window:
+            share = status.used / status.window
             filled = min(round(share * _GAUGE_CELLS), _GAUGE_CELLS)
             parts.append(Content.assemble(("━" * filled, "$primary"), "─" * (_GAUGE_CELLS - filled), f" {share:.0%}"))
         if status.usage and status.usage.cached_tokens and status.usage.input_tokens:

@@ -6,6 +6,7 @@ serve the scrollbar alone, so correcting one never moves the text.
 
 import time
 from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from textual import events
@@ -15,14 +16,17 @@ from textual.reactive import reactive
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
-from enki_tui.core.views import Checkup, Listing, Said
-from enki_tui.tui.widgets.blocks import Block, RemarkBlock, ThinkingBlock, ViewBlock
+from enki_tui.core.views import Shown
+from enki_tui.tui.widgets.blocks import Block, ThinkingBlock
 from enki_tui.tui.widgets.feed import Feed
 from enki_tui.tui.widgets.look import Look
+from enki_tui.tui.widgets.view_blocks import blocks_for
 
 Place = tuple[int, int]  # A block's index, and a line in it.
 _BLOCKS_CACHED = 400
+_ENTRIES_A_PAGE = 200
 _IDLE_SHARE = 3  # After a slow layout, rest so many times as long, to keep the keyboard quick.
 
 
@@ -49,6 +53,8 @@ class Transcript(ScrollView, can_focus=False):
         super().__init__()
         self._feed = Feed(self._forget)
         self._drawn: LRUCache[Block, list[Strip]] = LRUCache(_BLOCKS_CACHED)
+        self._earlier: Iterator[Entry] | None = None
+        self._heading: Shown | None = None
         self._heights: list[int] = []
         self._tops = [0]  # Sums of the heights, as far as they are still right.
         self._top: Place | None = None  # None while following the tail.
@@ -62,12 +68,34 @@ class Transcript(ScrollView, can_focus=False):
         self._feed.take(event)
         self._lay_out_soon()
 
-    def present(self, view: Said | Listing | Checkup) -> None:
-        if isinstance(view, Said):
-            self._feed.add(RemarkBlock(view.text, "bad" if view.failed else "faint"))
-        else:
-            self._feed.add(ViewBlock(view))
+    def present(self, view: Shown) -> None:
+        self._feed.blocks += blocks_for(view)
         self._lay_out_soon()
+
+    def start_over(self, newest_first: Iterable[Entry] = (), heading: Shown | None = None) -> None:
+        """Show these entries in place of all else. They are taken only as the view comes near them."""
+        self._feed, self._earlier, self._heading = Feed(self._forget), iter(newest_first), heading
+        self._heights, self._tops, self._top, self._rows = [], [0], None, []
+        self._drawn.clear()
+        self._load_earlier()
+        self._lay_out_soon()
+
+    def _load_earlier(self) -> None:
+        page: list[Entry] = []
+        for entry in self._earlier or ():
+            page.append(entry)
+            if len(page) >= _ENTRIES_A_PAGE and isinstance(entry, UserMessage | Reply):  # Not between call and result.
+                break
+        else:
+            self._earlier = None
+        feed = Feed(self._forget)
+        feed.blocks += blocks_for(self._heading) if self._heading and not self._earlier else []
+        for entry in reversed(page):
+            feed.take(entry)
+        self._feed.blocks[:0] = feed.blocks
+        self._heights[:0] = (block.guess_height() for block in feed.blocks)
+        self._tops = [0]
+        self._top = self._top and (self._top[0] + len(feed.blocks), self._top[1])
 
     def follow(self) -> None:
         self._top = None
@@ -148,6 +176,8 @@ class Transcript(ScrollView, can_focus=False):
             self._width = width
             self._drawn.clear()
         self._heights += (block.guess_height() for block in blocks[len(self._heights) :])
+        while self._earlier and (self._top[0] if self._top else len(blocks) - height) < height:
+            self._load_earlier()
         rows = self._rows_from(self._top, height + 1) if self._top else []
         if len(rows) <= height:
             self._top = None

@@ -1,0 +1,66 @@
+"""A log read as the user sees it: one line of turns, without those that were taken back."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from enki_tui.core.entries import Entry, History, TurnEnd, UserMessage
+from enki_tui.core.text import counted
+
+
+@dataclass
+class PastTurn:
+    opening: UserMessage
+    entries: list[Entry] = field(default_factory=list)  # From the opening message up to that of the next turn.
+    end: TurnEnd | None = None
+
+
+def on_the_line(newest_first: Iterable[Entry], *, across_resets: bool = False) -> Iterator[Entry]:
+    """The entries that the present descends from, newest first."""
+    resume_at: int | None = None
+    for entry in newest_first:
+        if resume_at is None or entry.id <= resume_at:
+            yield entry
+            branches = isinstance(entry, History) and not (across_resets and entry.reason == "reset")
+            resume_at = entry.parent if branches else None
+            if resume_at == 0:
+                return
+
+
+def turns_of(entries: Sequence[Entry]) -> list[PastTurn]:
+    """The turns on the line of a log's entries. A message that steered a turn belongs to it."""
+    turns: list[PastTurn] = []
+    for entry in reversed(list(on_the_line(reversed(entries)))):
+        if isinstance(entry, UserMessage) and (not turns or turns[-1].end):
+            turns.append(PastTurn(entry))
+        if turns:
+            turns[-1].entries.append(entry)
+            if isinstance(entry, TurnEnd):
+                turns[-1].end = turns[-1].end or entry
+    return turns
+
+
+def what_happened(history: History) -> str:
+    data = history.data
+
+    def number(key: str) -> int:
+        return value if isinstance(value := data.get(key), int) else 0
+
+    messages, turns = counted(number("messages"), "message"), counted(number("turns"), "turn")
+    said = {
+        "hide": f"Hid {counted(number('messages'), 'old tool result')}",
+        "shorten": f"Shortened {messages} that did not fit",
+        "summary": f"Summarised {messages}{' without a model' * bool(data.get('without_model'))}",
+        "pure": f"Dropped the text of {messages}",
+        "reset": "Cleared the conversation",
+        "revert": f"Took back {turns}",
+        "redo": "Brought back what was taken back",
+    }.get(history.reason, "Replaced the history")
+    return said + f": {number('before'):,} → {number('after'):,} tokens" * ("after" in data)
+
+
+def local_time(stamp: str) -> str:
+    try:
+        return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M}"
+    except (ValueError, OverflowError):
+        return ""

@@ -1,0 +1,94 @@
+"""Where a conversation may be cut, and how its messages are made smaller. Pure functions."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from enki_tui.core.entries import Message, Notice, Part, Reply, Text, Thinking, ToolCall, ToolResult, UserMessage
+from enki_tui.core.history import SUMMARY_OPENING
+from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, image_tokens, message_tokens, total_tokens
+from enki_tui.core.text import byte_size, ends, without_middle
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+_SHORTEST_HIDDEN_BYTES = 160  # A stub would save little on less.
+_SHORTEST_CUT_BYTES = 300
+_ROOM_FOR_MARK = 150
+
+
+def is_summary(message: Message) -> bool:
+    return isinstance(message, Notice) and message.text.startswith(SUMMARY_OPENING)
+
+
+def first_unseen(messages: Sequence[Message]) -> int:
+    """Index of the first message that the model has yet to see, or of the call that it answers."""
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if isinstance(message, Reply) or is_summary(message):
+            return index if isinstance(message, Reply) and message.calls else index + 1
+    return 0
+
+
+def tail_start(messages: Sequence[Message], tokens: int) -> int:
+    """Index of the first message of the longest tail within `tokens`. The unseen is in it, whatever its size."""
+    start = first_unseen(messages)
+    tokens -= total_tokens(messages[start:])
+    for index in reversed(range(start)):
+        tokens -= message_tokens(messages[index])
+        if tokens < 0 or is_summary(messages[index]):
+            break
+        if not isinstance(messages[index], ToolResult):  # A result cannot be sent without its call.
+            start = index
+    return start
+
+
+def hidden(message: Message) -> Message:
+    """An old message without its bulk: a result becomes a stub, and a reply loses its thinking."""
+    if isinstance(message, Reply):
+        return replace(message, parts=tuple(part for part in message.parts if not isinstance(part, Thinking)))
+    if isinstance(message, ToolResult) and (message.images or byte_size(message.text) > _SHORTEST_HIDDEN_BYTES):
+        outcome = "" if message.ok else f", {message.status}"
+        stub = f'[Old output hidden ({byte_size(message.text):,} bytes{outcome}); recall(id="{message.id}") shows it.]'
+        return replace(message, text=stub, images=(), display={})
+    return message
+
+
+def fitted(messages: Sequence[AnyMessage], tokens: int) -> list[AnyMessage]:
+    """The messages within about `tokens`: the largest lose their middles."""
+    cap = fair_share(map(message_tokens, messages), tokens)
+    return [_shortened(message, cap) if message_tokens(message) > cap else message for message in messages]
+
+
+def _shortened(message: Any, tokens: int) -> Any:
+    size = max(tokens * BYTES_A_TOKEN, _SHORTEST_CUT_BYTES)
+    if isinstance(message, Reply):
+        parts = [part for part in message.parts if not isinstance(part, Thinking)]
+        return replace(message, parts=tuple(_shortened_part(part, size // len(parts)) for part in parts))
+    if isinstance(message, UserMessage | ToolResult) and message.images:
+        count = min(tokens * 3 // 4 // max(map(image_tokens, message.images)), len(message.images))
+        size -= sum(map(image_tokens, message.images[:count])) * BYTES_A_TOKEN
+        if count < len(message.images):
+            mark = f'\n[Images left out for lack of room; recall(id="{message.id}") shows them.]'
+            message = replace(message, images=message.images[:count], text=message.text + mark)
+    if byte_size(message.text) <= max(size, _SHORTEST_CUT_BYTES):
+        return message
+    start, end = ends(message.text, max(size, _SHORTEST_CUT_BYTES) - _ROOM_FOR_MARK)
+    way_back = f'; recall(id="{message.id}", offset={byte_size(start)}) shows it' * bool(message.id)
+    return replace(message, text=f"{start}\n[… the middle is left out for lack of room{way_back} …]\n{end}")
+
+
+def _shortened_part(part: Part, size: int) -> Part:
+    size = max(size, _SHORTEST_CUT_BYTES)
+    if not isinstance(part, ToolCall):
+        return Text(without_middle(part.text, size))
+    if byte_size(part.arguments) <= size:
+        return part
+    values = {
+        key: (value, json.dumps(value, ensure_ascii=False)) for key, value in (part.parsed_or_none() or {}).items()
+    }
+    cap = fair_share((byte_size(text) for _, text in values.values()), size)
+    kept = {
+        key: value if byte_size(text) <= cap else without_middle(value if isinstance(value, str) else text, cap)
+        for key, (value, text) in values.items()
+    }
+    return replace(part, arguments=json.dumps(kept, ensure_ascii=False))

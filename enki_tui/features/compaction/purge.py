@@ -1,0 +1,62 @@
+"""Takes out the text that a content filter objects to. No provider says which it is, so the newest goes first."""
+
+from dataclasses import replace
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import History, Message, Notice, Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.history import replace_history
+from enki_tui.core.turn import Turn
+from enki_tui.features.compaction.cuts import is_summary
+from enki_tui.features.compaction.feature import reminders
+from enki_tui.features.compaction.summary import Summary
+
+_DROPPED = "[Dropped: the provider's content filter refused a request with this in it. Do not fetch it again.]"
+_ALL_DROPPED = (
+    "The provider's content filter refused this conversation, so all but the user's messages above was dropped. "
+    "Look at the workspace to see how far the work has come."
+)
+
+
+async def purge(turn: Turn, *, everything: bool) -> tuple[History, list[UserMessage]] | None:
+    """The new history, and the user's messages that left it. None if there is nothing to drop."""
+    conversation = turn.log.conversation
+    messages = conversation.messages
+    accepted = _accepted(messages)
+    unsent = [message for message in messages[accepted:] if isinstance(message, UserMessage)]
+    kept = [*messages[:accepted], *filter(None, map(_emptied, messages[accepted:]))]
+    if kept != messages and not (everything or _was_just_purged(conversation)):
+        data = {"messages": sum(_emptied(message) != message for message in messages[accepted:]), "all": False}
+        return await replace_history(turn, [*conversation.preamble, *kept], "pure", data), unsent
+    said = [message for message in messages[:accepted] if isinstance(message, UserMessage)]
+    if not (unsent or any(isinstance(message, Reply) or is_summary(message) for message in messages)):
+        return None
+    notice = Notice("\n\n".join([_ALL_DROPPED, *await reminders(turn)]))
+    data = {"messages": len(messages) - len(said), "all": True}
+    kept = [*conversation.told.values(), *said, notice]
+    return await replace_history(turn, kept, "pure", data, [Summary().note]), unsent
+
+
+def _accepted(messages: list[Message]) -> int:
+    """How many messages were in the last request that got a whole reply, with that reply unless it made calls."""
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if isinstance(message, Reply) and message.finish != "cut":
+            return index if message.calls else index + 1
+        if is_summary(message) or (isinstance(message, Notice) and message.text.startswith(_ALL_DROPPED)):
+            return index + 1
+    return 0
+
+
+def _emptied(message: Message) -> Message | None:
+    if isinstance(message, ToolResult):
+        return replace(message, text=_DROPPED, images=(), display={})
+    if isinstance(message, Reply) and message.calls:
+        calls = tuple(ToolCall(call.id, call.name, "{}") for call in message.calls)
+        return replace(message, parts=calls, usage=None)
+    return message if isinstance(message, Notice) and message.topic else None
+
+
+def _was_just_purged(conversation: Conversation) -> bool:
+    origin = conversation.origin
+    answered = (m for m in conversation.messages if isinstance(m, Reply) and m.finish != "cut")
+    return origin is not None and origin.reason == "pure" and not any(reply.id > origin.id for reply in answered)

@@ -1,0 +1,110 @@
+"""Writes the summary: by the model where that works, and by code where it does not."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Message, Note, Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.events import Alert, Summarising
+from enki_tui.core.history import SUMMARY
+from enki_tui.core.ports import Model
+from enki_tui.core.side_requests import Rambling, ask_aside
+from enki_tui.core.sizes import fair_share
+from enki_tui.core.text import byte_size, one_line, without_middle
+from enki_tui.core.turn import Turn
+from enki_tui.features.compaction.cuts import is_summary
+from enki_tui.providers.errors import ProviderError
+
+_BYTES_A_WORD = 10  # Generous, since models overshoot.
+_ITEM_BYTES = (200, 8_000)  # Of one message in the transcript.
+_LONGEST_FOCUS = 2_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    written: str = ""  # By a model.
+    steps: tuple[str, ...] = ()  # Listed by code: what happened after that was written.
+
+    @classmethod
+    def in_force(cls, conversation: Conversation) -> "Summary":
+        data = note.data if (note := conversation.notes.get(SUMMARY)) else {}
+        return cls(str(data.get("text", "")), tuple(map(str, data.get("steps", ()))))
+
+    @property
+    def text(self) -> str:
+        steps = "\n".join(["The last steps, each with its id for recall:", *self.steps]) if self.steps else ""
+        return "\n\n".join(filter(None, (self.written, steps)))
+
+    @property
+    def note(self) -> Note:
+        return Note(SUMMARY, {"text": self.written, "steps": list(self.steps)})
+
+
+async def summarise(
+    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, focus: str
+) -> tuple[Summary, bool]:
+    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it."""
+    earlier = Summary.in_force(turn.log.conversation)
+    old = [message for message in old if not is_summary(message)]
+    prompt = resources.files(__package__).joinpath("summary_prompt.md").read_text("utf-8")
+    notes = without_middle(earlier.text, transcript_size // 2)
+    material = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" * bool(notes)
+    material += (
+        f"<transcript>\n{_transcript(old, transcript_size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
+    )
+    material += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}" * bool(focus)
+    turn.emit(Summarising())
+    try:
+        written = await ask_aside(
+            turn, model, "summary", prompt.format(words=size // _BYTES_A_WORD), material, size * 2
+        )
+        if written:
+            return Summary(without_middle(written, size)), True
+        trouble = "The model wrote nothing"
+    except Rambling:
+        trouble = "The model wrote far too much"
+    except ProviderError as error:
+        trouble = error.what_happened
+    turn.emit(Alert(f"The summary was made without a model. {trouble}."))
+    return _without_a_model(earlier, old, size), False
+
+
+def _transcript(messages: Sequence[Message], size: int) -> str:
+    items = [item for message in messages for item in _items(message)]
+    shortest, longest = _ITEM_BYTES
+    cap = min(max(fair_share((min(byte_size(item), longest) for item in items), size), shortest), longest)
+    return "\n".join(_newest([without_middle(item, cap) for item in items], size + len(items)))
+
+
+def _items(message: Message) -> Iterator[str]:
+    if isinstance(message, Reply):
+        if text := message.text.strip():
+            yield f"[agent] {text}"
+        yield from (f"[agent calls {call.name}] {call.arguments}" for call in message.calls)
+    elif isinstance(message, ToolResult):
+        yield f"[result, {message.status}, id {message.id}] {message.text}"
+    else:
+        yield f"[{'user' if isinstance(message, UserMessage) else 'notice'}] {message.text}"
+
+
+def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Summary:
+    written = without_middle(earlier.written, size * 2 // 3)
+    steps, calls = list(earlier.steps), dict[str, ToolCall]()
+    for message in old:
+        if isinstance(message, ToolResult):
+            argument = calls[message.call_id].main_argument if message.call_id in calls else ""
+            steps.append(f"{message.id}: {one_line(f'{message.name} {argument}', 100)} → {message.status}")
+        elif message.text.strip():
+            speaker = {Reply: "you", UserMessage: "the user"}.get(type(message), "a notice")
+            steps.append(f"{message.id}: {speaker} said: {one_line(message.text, 300)}")
+        calls = {call.id: call for call in message.calls} if isinstance(message, Reply) else calls
+    return Summary(written, tuple(_newest(steps, size - byte_size(Summary(written, ("",)).text))))
+
+
+def _newest(lines: Sequence[str], size: int) -> Sequence[str]:
+    for index in reversed(range(len(lines))):
+        size -= byte_size(lines[index]) + 1
+        if size < 0:
+            return lines[index + 1 :]
+    return lines

@@ -1,0 +1,34 @@
+"""The user's words that must never leave the model's view. They are told as a fact, which every history keeps."""
+
+from collections.abc import Mapping, Sequence
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Note
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.feature import Feature
+from enki_tui.core.history import OF_THE_SESSION
+from enki_tui.core.sizes import text_tokens
+from enki_tui.core.turn import Turn
+
+_OWNER = f"{OF_THE_SESSION}pins"
+_TOPIC = "pins"
+_SHARE_OF_WINDOW = 5
+
+
+def pinned(conversation: Conversation) -> list[str]:
+    return list(map(str, note.data.get("texts", ()))) if (note := conversation.notes.get(_OWNER)) else []
+
+
+def set_pins(turn: Turn, texts: Sequence[str]) -> None:
+    size, most = sum(map(text_tokens, texts)), turn.model.window // _SHARE_OF_WINDOW
+    if size > max(most, sum(map(text_tokens, pinned(turn.log.conversation)))):
+        raise ConfigError(f"The pins would take about {size:,} tokens; a fifth of the window, {most:,}, is the most.")
+    turn.record(Note(_OWNER, {"texts": list(dict.fromkeys(texts))}))
+
+
+class Pins(Feature):
+    async def facts(self, turn: Turn) -> Mapping[str, str]:
+        if texts := pinned(turn.log.conversation):
+            quoted = (f"<pinned>\n{text}\n</pinned>" for text in texts)
+            return {_TOPIC: "\n".join(["The user pinned these words of theirs; they hold until unpinned:", *quoted])}
+        return {_TOPIC: "The user has unpinned all that was pinned."} if _TOPIC in turn.log.conversation.told else {}

@@ -1,0 +1,31 @@
+"""--list-sessions and --export. They need no model and no settings."""
+
+from enki_tui.agent.options import Options
+from enki_tui.agent.sessions import Sessions
+from enki_tui.config.places import Places
+from enki_tui.core.text import counted
+from enki_tui.core.timeline import local_time
+from enki_tui.headless import output
+from enki_tui.sessions.export import as_markdown
+
+
+def list_sessions(options: Options, query: str) -> int:
+    index = _sessions(options).index
+    listed = index.listing(query)
+    for trouble in index.unreadable.values():
+        output.print_aside(f"warning: {trouble}")
+    if listed:
+        fields = ((s.id, local_time(s.updated), counted(s.turns, "turn"), s.title, s.match) for s in listed)
+        output.print_text("\n".join("\t".join(line).rstrip() for line in fields))
+    else:
+        output.print_aside("No session here holds that." if query.strip() else "There is no session here.")
+    return 1 if output.lost_output else 0
+
+
+def export(options: Options, session_id: str) -> int:
+    output.print_text(as_markdown(_sessions(options).find(session_id)))
+    return 1 if output.lost_output else 0
+
+
+def _sessions(options: Options) -> Sessions:
+    return Sessions(Places.find(options.config).sessions, options.workspace())

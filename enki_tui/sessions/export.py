@@ -1,0 +1,82 @@
+"""A session as Markdown: all of it, whatever was compacted or cleared, but for the turns that were taken back."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from enki_tui.core.entries import Entry, History, Image, Note, Notice, Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.history import TITLE
+from enki_tui.core.text import one_line
+from enki_tui.core.timeline import local_time, on_the_line, what_happened
+from enki_tui.sessions.record import Record
+
+_MARKUP = re.compile(r"[<>&`*_\[\]\\|~#]|^[ \t]*[-+=\d]|^[ \t]", re.MULTILINE)
+_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
+
+
+def as_markdown(record: Record) -> str:
+    header, entries = record.header(), list(record.backwards())
+    titles = (entry.data.get("text") for entry in entries if isinstance(entry, Note) and entry.owner == TITLE)
+    blocks = [
+        f"# {_escaped(str(next(titles, record.id)))}",
+        f"Session {_escaped(record.id)} in {_escaped(header.get('cwd', ''))}, {local_time(header.get('time', ''))}",
+    ]
+    speaker = ""
+    for entry in reversed(list(on_the_line(entries, across_resets=True))):
+        if (heading := {UserMessage: "User", Reply: "Assistant"}.get(type(entry))) and heading != speaker:
+            blocks.append(f"## {(speaker := heading)}")
+        blocks += _blocks(entry)
+    return "\n\n".join(filter(None, blocks))
+
+
+def _blocks(entry: Entry) -> Iterator[str]:
+    match entry:
+        case UserMessage():
+            yield _fenced(entry.text) if _MARKUP.search(entry.text) else entry.text
+            yield from _named(entry.images)
+        case Reply():
+            if entry.thinking.strip():
+                yield _folded("Thinking", entry.thinking)
+            yield _closed(entry.text.strip("\n"))
+            for call in entry.calls:
+                parsed = call.parsed_or_none()
+                arguments = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, indent=2)
+                yield f"**{_escaped(call.name)}**\n\n{_fenced(arguments, 'json')}"
+        case ToolResult():
+            yield _folded("Result" if entry.ok else f"Result: {_escaped(entry.status)}", entry.text)
+            yield from _named(entry.images)
+        case Notice(topic=None):
+            yield _folded("Notice", entry.text)
+        case History():
+            yield f"*{what_happened(entry)}.*"
+            if summary := entry.data.get("summary"):
+                yield _folded("Summary", str(summary))
+        case TurnEnd() if entry.stop != "done":
+            yield f"*The turn ended: {_escaped(entry.error.message if entry.error else entry.stop)}*"
+
+
+def _named(images: Sequence[Image]) -> Iterator[str]:
+    return (f"*Image: {_escaped(image.name)}, {image.width}×{image.height}*" for image in images)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[<>&`*\[\]\\|~#]|\b_|_\b", r"\\\g<0>", one_line(text, 1_000))
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+
+
+def _folded(title: str, text: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{_fenced(text)}\n\n</details>"
+
+
+def _closed(markdown: str) -> str:
+    """A reply that was cut off inside a code block would swallow the rest of the page."""
+    opened = ""
+    for fence, rest in _FENCE.findall(markdown):
+        opened = (
+            ("" if fence.startswith(opened) and not rest.strip() else opened) if opened else fence * ("`" not in rest)
+        )
+    return f"{markdown}\n{opened}" if opened else markdown

@@ -1,0 +1,205 @@
+"""The SQLite index of the sessions. It holds nothing that the logs do not, and rebuilds itself if it is damaged."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from enki_tui.core.entries import Note, UserMessage
+from enki_tui.core.errors import EnkiballError
+from enki_tui.core.history import TITLE
+from enki_tui.core.text import one_line, well_formed
+from enki_tui.core.timeline import turns_of
+from enki_tui.sessions import passages, search
+from enki_tui.sessions.repository import SessionRepository, record_of
+from enki_tui.sessions.storage import open_private
+
+Result = TypeVar("Result")
+_FILE = "index-1.sqlite"  # Another schema gets another name, so that two releases can run side by side.
+_BUSY_SECONDS = 60
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS sessions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, shelf BLOB, name BLOB,
+    described TEXT, cwd TEXT, title TEXT, prompt TEXT, created TEXT, updated TEXT, turns INT, forked_from TEXT,
+    indexed TEXT, offset INT DEFAULT 0, seam BLOB, UNIQUE (shelf, name));
+CREATE TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, entry INT, start INT, label TEXT, text TEXT);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content='', tokenize='unicode61 remove_diacritics 2');
+"""
+_DESCRIPTION = "cwd, title, prompt, created, updated, turns, forked_from"
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    id: str
+    cwd: str
+    name: str  # The title, if it has one.
+    prompt: str  # The start of the first message.
+    created: str
+    updated: str
+    turns: int
+    forked_from: str
+    match: str = ""  # An excerpt, in the answer to a query.
+
+    @property
+    def title(self) -> str:
+        return self.name or self.prompt or "(empty)"
+
+
+@dataclass(slots=True)
+class _Known:
+    number: int
+    folder: Path
+    name: str
+    stamp: str
+    indexed: str | None
+    listed: Listed | None = None
+
+
+class Index:
+    """Every method blocks, and may be called from any thread."""
+
+    def __init__(self, repository: SessionRepository) -> None:
+        self._repository = repository
+        self._path = repository.root / _FILE
+        self.unreadable: dict[Path, str] = {}
+
+    def listing(self, query: str = "", stop: threading.Event | None = None) -> list[Listed]:
+        """The sessions in scope, the newest first; with a query, those that hold all its words."""
+
+        def work(db: sqlite3.Connection) -> list[Listed]:
+            scope = self._scope(db)
+            listed = {known.number: known.listed for known in scope if known.listed}
+            if not query.strip():
+                return list(listed.values())
+            self._catch_up(db, scope, stop)
+            names = {number: f"{item.id} {item.name}" for number, item in listed.items()}
+            found = search.sessions_with(db, query, names)
+            return [replace(item, match=found[number]) for number, item in listed.items() if number in found]
+
+        return self._with_database(work)
+
+    def search(self, query: str, log: Path, *, everywhere: bool, stop: threading.Event) -> list[tuple[str, search.Hit]]:
+        """The best passages of that log, or of all in scope, each with its session's id."""
+
+        def work(db: sqlite3.Connection) -> list[tuple[str, search.Hit]]:
+            scope = self._scope(db) if everywhere else self._rows(db, log.parent, [log.name])
+            self._catch_up(db, scope, stop)
+            ids = {known.number: known.name.rpartition(".")[0] for known in scope}
+            return [(ids[hit.session], hit) for hit in search.best_passages(db, query, list(ids))]
+
+        return self._with_database(work)
+
+    def catch_up(self, log: Path, stop: threading.Event) -> None:
+        self._with_database(lambda db: self._catch_up(db, self._rows(db, log.parent, [log.name]), stop))
+
+    def sweep(self) -> None:
+        """Leave no trace of the sessions whose logs are gone."""
+
+        def work(db: sqlite3.Connection) -> None:
+            self._scope(db)
+            db.execute("INSERT INTO words(words) VALUES ('optimize')")  # Until then, deleted words are only marked.
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        self._with_database(work)
+
+    def _with_database(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        for _ in range(2):
+            try:
+                with contextlib.suppress(FileExistsError):  # SQLite would make it readable by all.
+                    os.close(open_private(str(self._path), os.O_CREAT | os.O_EXCL))
+                return _run(str(self._path), work)
+            except (OSError, sqlite3.Error, UnicodeError) as error:
+                if not _is_damage(error):
+                    break
+                for suffix in ("", "-wal", "-shm"):
+                    with contextlib.suppress(OSError):
+                        os.unlink(f"{self._path}{suffix}")
+        return _run(":memory:", work)  # The folder is read-only or full: slower, but the same answer.
+
+    def _scope(self, db: sqlite3.Connection) -> list[_Known]:
+        repository = self._repository
+        own = [known for folder in repository.folders for known in self._shelf(db, repository.shelf(folder), ".jsonl")]
+        taken, folders = {known.name for known in own}, set(map(str, repository.folders))
+        old = [known for known in self._shelf(db, repository.root, ".json") if f"{known.name}l" not in taken]
+        scope = [*own, *(known for known in old if known.listed and known.listed.cwd in folders)]
+        return sorted(scope, key=lambda known: (known.listed.updated if known.listed else "", known.name), reverse=True)
+
+    def _shelf(self, db: sqlite3.Connection, folder: Path, suffix: str) -> list[_Known]:
+        names = [name for name in (os.listdir(folder) if folder.is_dir() else ()) if name.endswith(suffix)]
+        present = set(map(os.fsencode, names))
+        for number, name in db.execute("SELECT number, name FROM sessions WHERE shelf = ?", [_key(folder)]).fetchall():
+            if name not in present and not (folder / os.fsdecode(name)).exists():
+                with passages.transaction(db):
+                    passages.forget(db, number)
+                    db.execute("DELETE FROM sessions WHERE number = ?", [number])
+        return self._rows(db, folder, names, describe=True)
+
+    def _rows(self, db: sqlite3.Connection, folder: Path, names: Sequence[str], describe: bool = False) -> list[_Known]:
+        select = f"SELECT name, number, indexed, described, {_DESCRIPTION} FROM sessions WHERE shelf = ?"
+        rows = {os.fsdecode(row[0]): row[1:] for row in db.execute(select, [_key(folder)])}
+        found = []
+        for name in names:
+            try:
+                status = os.stat(f"{folder}/{name}")
+            except OSError:
+                continue
+            number, indexed, described, *description = rows.get(name) or (_enrol(db, folder, name), None, None)
+            known = _Known(number, folder, name, f"{status.st_size} {status.st_mtime_ns}", indexed)
+            if describe and described != known.stamp:
+                description = self._describe(db, known)
+            if describe and description and status.st_size:
+                known.listed = Listed(name.rpartition(".")[0], *description)
+            found.append(known)
+        return found
+
+    def _describe(self, db: sqlite3.Connection, known: _Known) -> list[object]:
+        record = record_of(known.folder / known.name)
+        try:
+            header, outline, last = record.header(), record.outline(), next(record.backwards(), None)
+        except EnkiballError as error:
+            self.unreadable[record.path] = str(error)
+            return []
+        titles = [entry.data.get("text") for entry in outline if isinstance(entry, Note) and entry.owner == TITLE]
+        prompt = next((entry.text for entry in outline if isinstance(entry, UserMessage)), "")
+        cwd, created, origin = (well_formed(str(header.get(key, ""))) for key in ("cwd", "time", "forked_from"))
+        title, updated = one_line(str(titles[-1]), 200) if titles else "", max(last.time if last else "", created)
+        description = [cwd, title, one_line(prompt, 80), created, updated, len(turns_of(outline)), origin]
+        update = f"UPDATE sessions SET (described, {_DESCRIPTION}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE number = ?"
+        db.execute(update, [known.stamp, *description, known.number])
+        return description
+
+    def _catch_up(self, db: sqlite3.Connection, scope: Sequence[_Known], stop: threading.Event | None) -> None:
+        for known in scope:
+            if known.indexed != known.stamp:
+                try:
+                    record = record_of(known.folder / known.name)
+                    passages.catch_up(db, known.number, record, known.stamp, stop or threading.Event())
+                except EnkiballError as error:
+                    self.unreadable[known.folder / known.name] = str(error)
+
+
+def _run(path: str, work: Callable[[sqlite3.Connection], Result]) -> Result:
+    with contextlib.closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'words'").fetchone():
+            db.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT")
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        return work(db)
+
+
+def _is_damage(error: Exception) -> bool:
+    outside = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+    return not isinstance(error, OSError) and getattr(error, "sqlite_errorcode", 0) & 0xFF not in outside
+
+
+def _enrol(db: sqlite3.Connection, folder: Path, name: str) -> int:
+    key = [_key(folder), os.fsencode(name)]
+    db.execute("INSERT OR IGNORE INTO sessions (shelf, name) VALUES (?, ?)", key)
+    return int(db.execute("SELECT number FROM sessions WHERE shelf = ? AND name = ?", key).fetchone()[0])
+
+
+def _key(folder: Path) -> bytes:
+    return os.fsencode(folder.name)

@@ -1,0 +1,100 @@
+"""The blocks that show what a command returned."""
+
+import re
+from dataclasses import dataclass
+
+from rich.console import Group, RenderableType
+from rich.style import Style
+from rich.text import Text
+
+from enki_tui.core.text import plain
+from enki_tui.core.views import Checkup, Gauge, Listing, Patch, Said, Shown
+from enki_tui.tui.widgets.blocks import Block, RemarkBlock, diff_style, grid
+from enki_tui.tui.widgets.look import Look
+
+_SHADES = "█▓▒"  # Neighbours differ in more than colour.
+_WIDEST_BAR = 72
+_PATCH_LINES_A_BLOCK = 100
+_FILE_HEADER = re.compile(r"(index \w+\.\.\w+|(---|\+\+\+) (\"?[ab]/|/dev/null))")
+
+
+def blocks_for(view: Shown) -> list[Block]:
+    if isinstance(view, Said):
+        return [RemarkBlock(view.text, "bad" if view.failed else "faint")]
+    if isinstance(view, Patch):
+        lines = _without_headers(plain(view.text.replace("\r\n", "\n")).rstrip("\n").split("\n"))
+        starts = range(0, len(lines), _PATCH_LINES_A_BLOCK)
+        pieces = (PatchBlock(lines[at : at + _PATCH_LINES_A_BLOCK], spaced=False) for at in starts)
+        return [ListingBlock(Listing(view.title, ())), *pieces]
+    if isinstance(view, Gauge):
+        return [GaugeBlock(view)]
+    return [ListingBlock(view) if isinstance(view, Listing) else CheckupBlock(view)]
+
+
+def _without_headers(lines: list[str]) -> list[str]:
+    kept, in_header = [], False
+    for line in lines:
+        in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
+        if not (in_header and _FILE_HEADER.match(line)):
+            kept.append(line)
+    return kept
+
+
+@dataclass(eq=False)
+class ListingBlock(Block):
+    view: Listing
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        table = grid(gap=2)
+        for name, text in self.view.rows:
+            table.add_row(Text(plain(name), look.accent), Text(plain(text)))
+        return Group(Text(plain(self.view.title), Style(bold=True)), table)
+
+
+@dataclass(eq=False)
+class CheckupBlock(Block):
+    view: Checkup
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        table = grid(gap=2)
+        for check in self.view.checks:
+            verdict = Text.assemble(("✓ ", look.good) if check.ok else ("✗ ", look.bad), check.name)
+            cure = (f"\n{plain(check.cure)}" if check.cure else "", look.caution)
+            table.add_row(verdict, Text.assemble(plain(check.finding), cure))
+        return table
+
+
+@dataclass(eq=False)
+class GaugeBlock(Block):
+    view: Gauge
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        view, cells = self.view, min(width, _WIDEST_BAR)
+        bar, table, filled = Text(), grid(gap=2), 0
+        for index, (name, size) in enumerate(view.parts):
+            shade, style = _SHADES[index % len(_SHADES)], (look.faint, look.accent, Style())[min(index // 2, 2)]
+            filled += size
+            bar.append(shade * (min(round(filled / view.whole * cells), cells) - len(bar)), style)
+            table.add_row(Text.assemble((shade, style), f" {plain(name)}"), Text(f"{size:,}"))
+        mark = min(round(view.mark / view.whole * cells), cells - 1)
+        bar.append("".join("│" if cell == mark else "·" for cell in range(len(bar), cells)), look.faint)
+        for name, text in view.rows:
+            table.add_row(Text(plain(name), look.accent), Text(plain(text)))
+        return Group(Text(plain(view.title), Style(bold=True)), bar, table)
+
+
+@dataclass(eq=False)
+class PatchBlock(Block):
+    lines: list[str]
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        def drawn(line: str) -> Text:
+            if line.startswith("diff --git "):
+                paths = line.removeprefix("diff --git ")
+                return Text(paths[: len(paths) // 2].replace("a/", "", 1), look.accent + Style(bold=True))
+            return Text(line[:1_000], diff_style(line, look))
+
+        return Group(*map(drawn, self.lines))
+
+    def guess_height(self) -> int:
+        return len(self.lines)
