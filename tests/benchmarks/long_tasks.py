@@ -97,6 +97,15 @@ def stored_session(desk, steps, result_bytes):
     return session
 
 
+def time_to_prompt(desk, flags):
+    started = time.perf_counter()
+    terminal = desk.open(*flags)
+    seconds = time.perf_counter() - started
+    terminal.press("C-d")
+    terminal.wait_for("[exit 0]")
+    return seconds
+
+
 def facts(desk):
     """A task of a hundred windows, with one fact in each step."""
     server, steps = desk.server, 100 * WINDOW * 4 // 3_000
@@ -137,7 +146,8 @@ def flat(desk):
             desk.run("-c", "go", *flags)
             starts.append(desk.server.times[0] - started)
             steps.append(statistics.median(b - a for a, b in itertools.pairwise(desk.server.times)))
-        opening = timed(partial(desk.open, *flags))
+        session.path.write_bytes(compacted)
+        opening = min(time_to_prompt(desk, flags) for _ in range(3))
         figures = f"{min(starts) * 1000:.0f} ms, {min(steps) * 1000:.2f} ms, {opening * 1000:.0f} ms"
         yield f"{name}: first request, a step, the app's prompt", figures
 
@@ -162,20 +172,19 @@ def search(desk):
 
 
 def listing(desk):
-    """--list-sessions with 1,000 sessions of 100 KB, beyond the time that it takes with one."""
+    """--list-sessions with 1,000 sessions of 100 KB, beyond the time that it takes in a folder with none."""
 
-    def best(*query):
-        return min(timed(lambda: desk.run("--list-sessions", *query)) for _ in range(RUNS))
+    def beyond_start_up(*query):
+        runs = [[timed(partial(desk.run, "--list-sessions", *f)) for f in (query, empty)] for _ in range(RUNS)]
+        return min(full for full, _ in runs) - min(bare for _, bare in runs)
 
-    stored_session(desk, 50, 2_000)
-    start_up = best()
-    for _ in range(999):
+    empty = ("--cwd", desk.outside)
+    for _ in range(1_000):
         stored_session(desk, 50, 2_000)
-    yield "start-up", f"{start_up * 1000:.0f} ms"
     yield "first listing, with no index", f"{timed(lambda: desk.run('--list-sessions')):.1f} s"
     yield "first query", f"{timed(lambda: desk.run('--list-sessions', 'x')):.1f} s"
     for name, query in (("no query", ()), ("a rare word", WORDS[-1:]), ("a word in every session", WORDS[30:31])):
-        yield name, f"{(best(*query) - start_up) * 1000:+.0f} ms"
+        yield name, f"{beyond_start_up(*query) * 1000:+.0f} ms"
 
 
 def checkpoints(desk):

@@ -144,6 +144,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
+        if len(raw) < int(self.headers["Content-Length"]):  # Cancelled while it was being sent.
+            return None
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.answer(request := Received(raw, headers, self.path, self.client_address[1]))
         if isinstance(reply, Raw):
