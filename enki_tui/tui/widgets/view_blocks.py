@@ -12,7 +12,6 @@ from enki_tui.core.views import Checkup, Gauge, Listing, Patch, Said, Shown
 from enki_tui.tui.widgets.blocks import Block, RemarkBlock, diff_style, grid
 from enki_tui.tui.widgets.look import Look
 
-_SHADES = "█▓▒"  # Neighbours differ in more than colour.
 _WIDEST_BAR = 72
 _PATCH_LINES_A_BLOCK = 100
 _FILE_HEADER = re.compile(r"(index \w+\.\.\w+|(---|\+\+\+) (\"?[ab]/|/dev/null))")
@@ -72,7 +71,7 @@ class GaugeBlock(Block):
         view, cells = self.view, min(width, _WIDEST_BAR)
         bar, table, filled = Text(), grid(gap=2), 0
         for index, (name, size) in enumerate(view.parts):
-            shade, style = _SHADES[index % len(_SHADES)], (look.faint, look.accent, Style())[min(index // 2, 2)]
+            shade, style = "■▪"[index % 2], (look.faint, look.accent, Style(), look.caution)[index // 2 % 4]
             filled += size
             bar.append(shade * (min(round(filled / view.whole * cells), cells) - len(bar)), style)
             table.add_row(Text.assemble((shade, style), f" {plain(name)}"), Text(f"{size:,}"))
