@@ -136,7 +136,8 @@ class Agent:
 
     async def close(self) -> None:
         with self.resources:
-            await self.leave_session()
+            async with self._floor:  # An undo runs to its end.
+                await self.leave_session()
             await self.models.aclose()
             if self.sandbox.scratch.folder.exists():
                 await asyncio.to_thread(self.sandbox.scratch.prune_others)

@@ -18,6 +18,8 @@ from enki_tui.features.checkpoints.feature import spans_in, written_in
 from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.undo import Span, Undo, plan_undo
 
+NO_CHECKPOINT = "Some changes have no checkpoint here: those were off or are pruned, or the turn ran in another folder."
+
 
 @dataclass
 class Rewind:
@@ -38,10 +40,9 @@ async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     rewind = await _planned(checkpoints, spans)
     rewind.turns = turns
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
-    written = await asyncio.to_thread(written_in, since)
-    rewind.undo.left_out = sorted(
-        {*rewind.undo.left_out, *(name for name in written if name not in rewind.undo.stored)}
-    )
+    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.stored, agent.rights.paths
+    unstored = (name for name in written if not paths.is_scratch(paths.resolve(name)))
+    rewind.undo.left_out = sorted({*rewind.undo.left_out, *unstored})
     return rewind
 
 
@@ -50,7 +51,8 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
     if files and rewind.undo.changes:
         data["files"], rewind.failures = await agent.feature(Checkpoints).undo(turn, rewind.undo)
     undo = rewind.undo
-    kept = [*undo.conflicts, *undo.left_out, *(rewind.failures if files else undo.changes)]
+    kept = [*undo.conflicts, *undo.left_out, *undo.lost, *undo.spared, *(rewind.failures if files else undo.changes)]
+    kept += ["any that commands changed"] * bool(rewind.trouble)
     told = f"The user took back later turns, but these files are not as they were: {head(', '.join(kept), 1_000)}"
     await _go_to(agent, turn, rewind.turns[0].opening.parent, "revert", data, [Notice(told)] * bool(kept))
 
@@ -60,35 +62,39 @@ async def reset(agent: Agent, turn: Turn) -> None:
     await branch_history(turn, 0, (), "reset", {})
 
 
-async def redo(agent: Agent, turn: Turn) -> Rewind:
-    """Undo the last revert or reset, with what it did to files."""
-    taken_back = await asyncio.to_thread(_last_taken_back, agent)
+async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
+    """Undo the last revert, reset, purge or manual compaction, with what it did to files."""
+    taken_back = await asyncio.to_thread(_last_taken_back, agent, only_files)
     if taken_back is None:
-        raise ConfigError("There is nothing to bring back. /redo works after /revert or /clear, until you send again.")
+        advice = " After a new message, /redo files still undoes what a revert did to files." * (not only_files)
+        raise ConfigError(f"There is nothing to bring back.{advice}")
     checkpoints = agent.feature(Checkpoints)
+    await checkpoints.settle(turn)
     rewind = await _planned(checkpoints, [span] if (span := taken_back.data.get("files")) else [])
     if rewind.undo.changes:
         _, rewind.failures = await checkpoints.undo(turn, rewind.undo)
-    await _go_to(agent, turn, taken_back.id - 1, "redo", {}, [])
+    if not only_files:
+        await _go_to(agent, turn, taken_back.id - 1, "redo", {}, [])
     return rewind
 
 
-def _last_taken_back(agent: Agent) -> History | None:
+def _last_taken_back(agent: Agent, with_files: bool) -> History | None:
     for entry in on_the_line(agent.record.backwards()):
-        if isinstance(entry, UserMessage):
+        if isinstance(entry, UserMessage) and not with_files:
             break
-        if isinstance(entry, History) and entry.reason in ("revert", "reset"):
+        if not isinstance(entry, History) or entry.in_turn or entry.reason == "redo":
+            continue
+        if "files" in entry.data or not with_files:
             return entry
     return None
 
 
 async def _planned(checkpoints: Checkpoints, spans: Sequence[Span]) -> Rewind:
-    off = f"Checkpoints are off: {checkpoints.off_because}." * bool(checkpoints.off_because)
     try:
-        undo = await plan_undo(checkpoints.store, spans) if checkpoints.store else Undo()
+        undo = await plan_undo(checkpoints.store, spans) if checkpoints.store else Undo(lost_spans=len(spans))
     except CheckpointError as error:
         return Rewind(trouble=f"The checkpoints cannot be used: {error}.")
-    return Rewind(undo=undo, trouble=off or "Some of the checkpoints are gone." * bool(undo.lost_spans))
+    return Rewind(undo=undo, trouble=NO_CHECKPOINT * bool(undo.lost_spans))
 
 
 async def _go_to(

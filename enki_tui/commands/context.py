@@ -42,7 +42,9 @@ async def _pure(agent: Agent, arguments: list[str]) -> View:
     async with agent.between_turns() as turn:
         purged = await purge(turn, everything=everything)
     if purged is None:
-        return Said("There is nothing to drop. If the filter objects to an earlier message of yours, use /revert.")
+        return Said(
+            "There is no refused text to drop. If a filter objects to an earlier message of yours, use /revert."
+        )
     history, returned = purged
     if history.data["all"]:
         what = "The model now sees only your earlier messages, the plan and the list of changed files."

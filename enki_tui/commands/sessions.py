@@ -14,7 +14,8 @@ from enki_tui.core.history import TITLE
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Listing, Offer, Option, Redraw, Said, View
-from enki_tui.sessions.export import as_markdown
+from enki_tui.sandbox.small_files import read_small
+from enki_tui.sessions.export import as_markdown, is_export_of
 from enki_tui.sessions.session import Session
 from enki_tui.sessions.storage import open_private
 
@@ -84,7 +85,7 @@ async def _export(agent: Agent, name: str) -> View:
 
 def _write_export(path: Path, markdown: str, session_id: str) -> None:
     try:
-        if path.exists() and not (path.is_file() and session_id.encode() in path.read_bytes()[:2_000]):
+        if path.exists() and not is_export_of(read_small(path), session_id):
             raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8", errors="replace", opener=open_private) as file:
@@ -102,7 +103,7 @@ async def _fork(agent: Agent, text: str) -> View:
         last = turns[place - 1].entries[-1].id
         await agent.switch_session(await asyncio.to_thread(agent.sessions.fork, agent.record, last, place))
         _name(agent, f"{title or one_line(turns[0].opening.text, 60)} (fork)")
-    return Redraw(f"This is a fork, from the end of turn {place}. The files are as they were a moment ago.")
+    return Redraw(f"This is a fork, from the end of turn {place}. The files are not changed.")
 
 
 async def _delete(agent: Agent, text: str) -> View:

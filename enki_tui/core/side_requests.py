@@ -18,7 +18,7 @@ class Rambling(Exception):
     """The reply went far past its limit, and was broken off."""
 
 
-async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: str, most_bytes: int) -> str:
+async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: str, most_bytes: int) -> Reply:
     async def complete(request: Request) -> Reply:
         streamed = {TextDelta: 0, ThinkingDelta: 0}
 
@@ -41,4 +41,4 @@ async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: s
     retries = min(model.max_retries, _MOST_RETRIES)
     reply = await ask(Request(model, system, (), [UserMessage(text)], None, retries, aside=True))
     turn.record(SideRequest(purpose, reply.model, reply.usage))
-    return reply.text.strip()
+    return reply

@@ -48,7 +48,7 @@ def what_happened(history: History) -> str:
 
     messages, turns = counted(number("messages"), "message"), counted(number("turns"), "turn")
     said = {
-        "hide": f"Hid {counted(number('messages'), 'old tool result')}",
+        "hide": f"Hid the bulk of {counted(number('messages'), 'old message')}",
         "shorten": f"Shortened {messages} that did not fit",
         "summary": f"Summarised {messages}{' without a model' * bool(data.get('without_model'))}",
         "pure": f"Dropped the text of {messages}",

@@ -1,6 +1,8 @@
 """Learns how large a model's context window really is, and notices a server that quietly cuts the prompt."""
 
 import asyncio
+import math
+import time
 from typing import Any
 
 from enki_tui.config.endpoints import Endpoint
@@ -10,6 +12,7 @@ from enki_tui.providers.discovery import Served, served_window
 from enki_tui.providers.transport import Transport
 
 ASSUMED_TOKENS = 32_000
+_HOUR = 3600
 _SMALLEST_BELIEVABLE_CUT = 1_000
 _OLLAMA_CURE = (
     "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more (or set num_ctx in a Modelfile); its /v1 endpoint cannot be "
@@ -73,12 +76,13 @@ class Window:
             self._guessed = tokens
 
     def findings(self) -> dict[str, Any] | None:
-        tokens = self._stated or (self._served.tokens if self._served else None)
-        return {"tokens": tokens, "of": self._subject()} if tokens else None
+        if self._stated:  # It lapses, since nothing would tell of a server that has been given a larger window.
+            return {"tokens": self._stated, "of": self._subject(), "until": (time.time() // _HOUR + 2) * _HOUR}
+        return {"tokens": self._served.tokens, "of": self._subject()} if self._served else None
 
     def recall(self, findings: dict[str, Any]) -> None:
-        if findings.get("of") == self._subject() and isinstance(tokens := findings.get("tokens"), int):
-            self._earlier = tokens
+        holds = findings.get("of") == self._subject() and findings.get("until", math.inf) > time.time()
+        self._earlier = tokens if holds and isinstance(tokens := findings.get("tokens"), int) else None
 
     def _subject(self) -> list[Any]:
         """A finding no longer holds once the user has named another size."""

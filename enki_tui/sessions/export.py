@@ -29,6 +29,10 @@ def as_markdown(record: Record) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def is_export_of(text: str, session_id: str) -> bool:
+    return bool(re.match(rf"# .*\n\nSession {re.escape(_escaped(session_id))} in ", text))
+
+
 def _blocks(entry: Entry) -> Iterator[str]:
     match entry:
         case UserMessage():

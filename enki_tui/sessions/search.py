@@ -13,7 +13,7 @@ from enki_tui.sessions.passages import SESSION_SHIFT, UNSPACED_RUN, ids_of, spac
 _CANDIDATES = 60
 _HITS_AN_ENTRY = 3
 _MOST_TERMS = 24
-_NEWEST_READ = 500  # Passages that are read for parts of words even when whole words were found.
+_NEWEST_READ = 2_000  # Passages that are read for parts of words even when whole words were found.
 _SHORTEST_PREFIX = 4
 _HOLDS = r"text LIKE ? ESCAPE '\'"
 _PASSAGE = "SELECT id, entry, start, label, text FROM passages"
@@ -40,15 +40,16 @@ class Query:
         quoted = re.findall(r'(?<!\S)"([^"]+)"(?!\S)|(\S+)', text)
         self.terms = list(dict.fromkeys(phrase or word for phrase, word in quoted))[:_MOST_TERMS]
         self.whole = self.terms[0] if len(self.terms) == 1 else text
+        self._alone = re.compile(rf"(?<!\w){re.escape(self.whole)}(?!\w)", re.IGNORECASE | re.ASCII)
         self.words = [term for term in self.terms if any(map(str.isalnum, term))]
         # Chinese is written without spaces, so its pairs of characters stand in for the words.
         runs = (run for term in self.words for run in UNSPACED_RUN.findall(term) if len(run) > 2)
         pairs = [run[at : at + 2] for run in runs for at in range(len(run) - 1)]
         self.parts = list(dict.fromkeys((*self.words, *pairs)))[: _MOST_TERMS * 2]
 
-    def closeness(self, text: str) -> tuple[bool, bool, int]:
-        lower = text.lower()
-        return self.whole in text, self.whole.lower() in lower, sum(term.lower() in lower for term in self.terms)
+    def closeness(self, text: str) -> tuple[bool, bool, bool]:
+        """Whether it holds the query in any letter case, as words of their own, and exactly. BM25 decides the rest."""
+        return self.whole.lower() in text.lower(), bool(self._alone.search(text)), self.whole in text
 
     def excerpt(self, text: str, width: int) -> tuple[int, str]:
         """The part of `text` around its best match, and the byte at which that starts."""
@@ -58,11 +59,11 @@ class Query:
         return byte_size(text[:start]), text[start : start + width]
 
     def _best_place(self, text: str, width: int) -> int:
-        if (at := text.find(self.whole)) >= 0:
-            return at
+        if alone := self._alone.search(text):
+            return alone.start()
         tokens = re.findall(r"[^\W_]+", self.whole)
-        for choices in ([self.whole], [*self.terms, *self.parts], tokens):
-            pattern = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
+        for choices, edge in (([self.whole], ""), (self.terms, r"\b"), ([*self.terms, *self.parts], ""), (tokens, "")):
+            pattern = "|".join(edge + re.escape(choice) for choice in sorted(choices, key=len, reverse=True))
             if found := [(m.start(), m[0].lower()) for m in re.finditer(pattern or "$^", text, re.IGNORECASE)][:200]:
                 near = (sum(map(len, {word for to, word in found if at <= to < at + width // 2})) for at, _ in found)
                 return max(zip(near, found, strict=True), key=lambda pair: pair[0])[1][0]
@@ -77,6 +78,7 @@ def best_passages(db: sqlite3.Connection, text: str, sessions: Sequence[int]) ->
     hits = scope.ranked(" AND ".join(map(_phrase, query.words)))
     if len(hits) == _CANDIDATES and not any(query.closeness(hit.text)[1] for hit in hits):
         hits += scope.holding([query.whole], among=_phrase(query.whole))
+        hits += scope.holding([f"{query.whole} "], among=_phrase(query.whole))  # Not as the start of a longer name.
     if not hits and len(query.parts) > 1:
         hits = scope.ranked(" OR ".join(map(_phrase, query.parts)))
     hits += scope.holding(query.terms, newest=_NEWEST_READ if hits else -1)

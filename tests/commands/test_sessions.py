@@ -38,7 +38,9 @@ def test_revert_crosses_a_compaction_and_redo_retraces_each_step(desk):
     desk.command("/redo")
     assert turns(desk) == ["one", "two"]
     desk.command("/redo")
-    assert turns(desk) == ["one", "two", "three"] and desk.command("/redo").failed
+    assert turns(desk) == ["one", "two", "three"]
+    desk.command("/redo")
+    assert "summary" not in dict(desk.command("/context").parts) and desk.command("/redo").failed
     desk.command("/revert")
     desk.go_on()
     assert desk.server.requests[-1].extends(desk.server.requests[1]) and desk.command("/redo").failed
@@ -184,6 +186,7 @@ def test_an_export_holds_all_and_keeps_text_as_text(desk):
 def test_export_overwrites_only_its_own_file(desk):
     session = three_turns(desk)
     desk.write("README.md", "mine")
+    assert desk.command(f"/session export {desk.logs[0]}").failed
     assert desk.command("/session export README.md").failed and (desk.project / "README.md").read_text() == "mine"
     assert not any(desk.command(f"/session export {path}").failed for path in ("", "", "my notes/a.md"))
     assert "answer two" in (desk.config.parent / f"exports/{session}.md").read_text()
@@ -195,7 +198,7 @@ class TestTitles:
         desk.result("-c", "go")
         assert not desk.server.side_requests
         desk.configure(titles=True, roles={"fast": "test/quick"})
-        desk.server.side_reply = lambda request: 'Title: "Walrus \x1b[31mcare"\nand more'
+        desk.server.side_reply = lambda request: 'Here is a **title:**\n"Walrus \x1b[31mcare"\nand more'
         desk.result("-c", "go")
         assert listed(desk)[0][3] == "Walrus care" and desk.server.side_requests[0].body["model"] == "quick"
 

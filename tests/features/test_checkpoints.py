@@ -51,6 +51,7 @@ def test_revert_and_redo_are_exact(desk, in_git, mess):
     desk.write("key").chmod(0o600)
     (desk.project / "link").symlink_to("a.txt")
     (desk.project / "empty").mkdir()
+    (desk.project / "dir").chmod(0o700)
     desk.git("init", "-q", "nested")
     if in_git:
         desk.repository()
@@ -74,12 +75,12 @@ def test_the_users_edits_between_turns_are_never_touched(desk):
     desk.go_on(call("write_file", path="ours", content="2"), call("write_file", path="both", content="2"))
     offer = desk.command("/revert 2")
     assert set(offer.rows) == {
-        ("restore", "ours"),
-        ("both changed, so kept", "both"),
-        ("both changed, so kept", "made"),
+        ("restored", "ours"),
+        ("kept, both changed", "both"),
+        ("kept, both changed", "made"),
     }
     assert "while a turn ran count as the turn's" in offer.remark and "Ignored files" in offer.remark
-    assert "changed them too: both, made" in desk.command(offer.options[0].command).text
+    assert "both changed: both, made" in desk.command(offer.options[0].command).text
     files = {path.name: path.read_text() for path in desk.project.iterdir()}
     assert files == {"ours": "0", "both": "2", "theirs": "mine", "made": "mine", "fresh": "mine"}
 
@@ -88,7 +89,7 @@ def test_redo_spares_an_edit_made_since(desk):
     sh(desk, "echo 1 > a; echo 1 > b")
     desk.command("/revert files")
     desk.write("a", "mine")
-    assert "changed them too: a" in desk.command("/redo").text
+    assert "both changed: a" in desk.command("/redo").text
     assert [(desk.project / name).read_text() for name in "ab"] == ["mine", "1\n"]
 
 
@@ -100,8 +101,8 @@ def test_a_file_that_only_came_into_view_is_not_deleted(desk, monkeypatch):
     desk.write("shrinks", "x" * 200)
     sh(desk, "echo > .gitignore; echo small > shrinks; seq 99 > grows; touch logs/new")
     rows = desk.command("/revert").rows
-    kept = {name for action, name in rows if action == "not stored, so kept"}
-    assert kept == {".env", "build/out", "logs/a.log", "grows", "shrinks"} and ("delete", "logs/new") in rows
+    kept = {name for action, name in rows if action == "kept, not stored"}
+    assert kept == {".env", "build/out", "logs/a.log", "grows", "shrinks"} and ("deleted", "logs/new") in rows
     desk.command("/revert files")
     assert all((desk.project / name).exists() for name in kept) and not (desk.project / "logs/new").exists()
 
@@ -118,8 +119,8 @@ def test_the_preview_names_what_a_tool_wrote_and_no_checkpoint_holds(desk):
     desk.write(".gitignore", ".env")
     writes = [("write_file", {"path": str(path), "content": "1"}) for path in (".env", "a", desk.outside / "b")]
     desk.turn(Say(calls=writes), dir_permissions=[str(desk.outside)])
-    kept = "not stored, so kept"
-    assert set(desk.command("/revert").rows) == {("delete", "a"), (kept, ".env"), (kept, str(desk.outside / "b"))}
+    kept = "kept, not stored"
+    assert set(desk.command("/revert").rows) == {("deleted", "a"), (kept, ".env"), (kept, str(desk.outside / "b"))}
 
 
 def test_keeping_the_files_tells_the_model(desk):
@@ -163,17 +164,20 @@ def test_a_huge_workspace_switches_them_off_with_one_notice(desk, monkeypatch):
         desk.write(name)
     desk.turn(call("run_command", command="rm a"), call("write_file", path="e", content="x"))
     assert len(desk.warnings) == 1 and "over 3 new files" in desk.warnings[0] and all(r.ok for r in desk.results)
-    assert "no checkpoint holds them: e" in desk.command("/revert").text
+    assert (
+        desk.command("/revert").rows == (("kept, not stored", "e"),) and "no checkpoint" in desk.command("/diff").text
+    )
 
 
 def test_they_can_be_switched_off(desk):
     desk.configure(checkpoints=False)
     sh(desk, "touch a")
-    assert desk.command("/diff").failed and "Checkpoints are off" in desk.command("/revert").text and not stores(desk)
+    assert desk.command("/diff").failed and "no checkpoint" in desk.command("/revert").remark and not stores(desk)
 
 
 def test_a_killed_turn_is_undone_but_for_what_the_user_did_after(desk):
     changed, mine = desk.write("changed", "0"), desk.write("mine", "0")
+    photos, dropped = desk.write(desk.outside / "photos/p.jpg").parent, desk.write("dropped")
     desk.server.script(call("run_command", command="echo 1 > changed; touch started; sleep 60"))
     process = desk.start("-c", "go")
     assert eventually((desk.project / "started").exists)
@@ -181,14 +185,17 @@ def test_a_killed_turn_is_undone_but_for_what_the_user_did_after(desk):
     process.wait()
     time.sleep(1.2)
     mine.write_text("my edit")
+    photos.rename(desk.project / "photos")
+    dropped.unlink()
     desk.command("/revert files")
-    assert (changed.read_text(), mine.read_text()) == ("0", "my edit") and not (desk.project / "started").exists()
+    assert (changed.read_text(), mine.read_text()) == ("0", "my edit")
+    assert set(state(desk.project)) == {"changed", "mine", "photos", "photos/p.jpg"}
 
 
 def test_an_interrupted_turn_ends_with_a_checkpoint(desk):
     assert desk.turn(call("run_command", command="touch a; sleep 60"), timeout=3).stop == "timeout"
     desk.write("later")
-    assert desk.command("/revert").rows == (("delete", "a"),)
+    assert desk.command("/revert").rows == (("deleted", "a"),)
 
 
 def test_diff_shows_the_sessions_net_changes(desk):
@@ -209,8 +216,8 @@ def test_the_ledger_names_what_commands_changed(desk):
     desk.configure(model={"context_window": 6_000})
     chatter = [Say("I wonder. " * 200, [("list_dir", {"depth": 1, "glob": f"{n}"})]) for n in range(20)]
     desk.go_on(call("run_command", command="touch now.txt"), *chatter)
-    assert "changed: earlier.txt, old.txt (gone), now.txt" in desk.server.requests[-1].text
-    assert ("delete", "now.txt") in desk.command("/revert").rows
+    assert "changed:\nearlier.txt\nold.txt (gone)\nnow.txt" in desk.server.requests[-1].text
+    assert ("deleted", "now.txt") in desk.command("/revert").rows
 
 
 def test_old_checkpoints_are_pruned_and_a_damaged_index_is_rebuilt(desk):
@@ -224,6 +231,44 @@ def test_old_checkpoints_are_pruned_and_a_damaged_index_is_rebuilt(desk):
     (store / "index").write_text("damaged" * 99)
     sh(desk, "echo 2 > a")
     assert not (store / "objects" / blob[:2] / blob[2:]).exists() and stores(desk) == [store]
-    assert "checkpoints are gone" in desk.command("/revert 2").remark
+    assert "no checkpoint" in desk.command("/revert 2").remark
     desk.command("/revert files")
     assert (desk.project / "a").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("move", ["mv data dataset", "mv .env config.env", "gzip big"])
+def test_the_only_copy_of_what_was_never_stored_is_not_deleted(desk, monkeypatch, move):
+    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 100)
+    for name, content in {".gitignore": "data/\n.env", "data/a": "a", ".env": "b", "big": "c" * 200}.items():
+        desk.write(name, content)
+    sh(desk, move)
+    after = state(desk.project)
+    assert [fate for fate, _ in desk.command("/revert").rows] == ["gone, never stored", "kept, may hold those"]
+    desk.command("/revert files")
+    assert state(desk.project) == after
+
+
+def test_a_commands_change_to_an_ignored_file_is_named_and_a_committed_one_is_undone(desk):
+    desk.repository()
+    for name, content in {".gitignore": ".env\n*.lock", ".env": "0", "a.lock": "0", "x/__pycache__/a": "0"}.items():
+        desk.write(name, content)
+    desk.git("add", "-f", "a.lock")
+    sh(desk, "echo 1 | tee .env a.lock new; rm -r x/__pycache__")
+    assert desk.command("/revert").rows == (("kept, not stored", ".env"), ("restored", "a.lock"), ("deleted", "new"))
+
+
+def test_a_turn_that_makes_too_many_files_is_still_undone_for_the_others(desk, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_NEW_FILES", 5)
+    kept = desk.write("kept")
+    sh(desk, "rm kept; touch {1..9}")
+    assert "not stored: 1, 2" in desk.command("/revert files").text and kept.exists()
+
+
+def test_an_offer_holds_only_for_the_turns_it_showed_and_the_files_can_come_back_later(desk):
+    sh(desk, "touch a")
+    stale = desk.command("/revert").options[0].command
+    sh(desk, "touch b")
+    desk.command(desk.command(stale).options[0].command)
+    desk.go_on()
+    assert desk.command("/redo").failed and set(state(desk.project)) == {"a"}
+    assert "Restored: b" in desk.command("/redo files").text

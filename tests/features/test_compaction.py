@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import time
 from itertools import pairwise
 
 import pytest
@@ -70,10 +71,16 @@ def test_text_that_is_dense_in_tokens_does_not_overflow(desk, filler):
 
 
 @pytest.mark.parametrize(
-    "summary", [error(400, "no"), error(400, "context length exceeded"), "", "and more " * 9_000, Say("a", then="drop")]
+    "summary",
+    [
+        *(error(400, "no"), error(400, "context length exceeded"), "", "and more " * 9_000, Say("a", then="drop")),
+        *("I can't.", Say("## Goal\n\nThe us", finish="length"), Say("Let me read on.", [("list_dir", {})])),
+    ],
 )
 def test_a_summary_is_made_without_the_model_and_keeps_the_last_good_one(desk, summary):
-    desk.server.side_reply = lambda request: summary if len(desk.server.side_requests) > 1 else "The walrus did it."
+    desk.server.side_reply = lambda request: (
+        summary if len(desk.server.side_requests) > 1 else "The walrus did it. " * 3
+    )
     assert desk.turn(*reads(desk, 40, "I wonder. " * 80), prompt=RULE).stop == "done"
     notice = notice_in(desk.server.requests[-1])
     assert "The walrus did it." in notice and re.search(r"\d+: read_file 3\d.txt → ok", notice)
@@ -265,6 +272,72 @@ def test_context_shows_what_fills_the_window_and_what_broke_the_prefix(desk):
     assert "Changed the model" in dict(desk.command("/context").rows)["prefix"]
 
 
+def rules(count):
+    return "".join(f"Rule {number}: do the thing numbered so.\n" for number in range(count))
+
+
+@pytest.mark.parametrize(("count", "kept"), [(130, 130), (400, 100)])
+def test_a_long_task_outlives_a_later_go_on(desk, count, kept):
+    for prompt in ("hello", rules(count)):
+        desk.go_on(prompt=prompt)
+    desk.go_on(*reads(desk, 20, "I wonder. " * 80), prompt="continue")
+    assert desk.server.requests[-1].text.count("Rule ") >= kept <= desk.server.side_requests[0].text.count("Rule ")
+
+
+def test_a_rule_that_was_given_again_is_the_last_word(desk):
+    for prompt in ("Use tabs.", "Use spaces.", "Use tabs.", "go on"):
+        desk.go_on(prompt=prompt)
+    desk.command("/compact")
+    desk.go_on()
+    assert re.findall(r"Use \w+", desk.server.requests[-1].text)[-1] == "Use tabs"
+
+
+@pytest.mark.parametrize("size", [17_000, 20_000, 90_000])
+def test_a_paste_costs_neither_the_first_message_nor_the_pins(desk, size):
+    desk.turn("an answer", prompt=rules(100))
+    desk.command(f"/pin {rules(100).replace('Rule', 'Pin')}")
+    assert desk.go_on(prompt="x" * size).stop == "done"
+    assert [desk.server.requests[-1].text.count(word) for word in ("Rule ", "Pin ")] == [100, 100]
+
+
+def test_a_first_message_that_was_cut_for_a_small_model_comes_back_whole(desk):
+    desk.turn("an answer", prompt=rules(1_000))
+    desk.configure(model={"context_window": 100_000})
+    desk.server.window = None
+    desk.command("/compact")
+    desk.go_on()
+    assert [request.text.count("Rule ") == 1_000 for request in desk.server.requests] == [False, True]
+
+
+def test_a_long_ledger_loses_whole_items_and_says_so(desk):
+    names = [f"package/some_module_number_{number}.py" for number in range(150)]
+    desk.turn(*(call("write_file", path=name, content="") for name in names))
+    desk.command("/compact")
+    desk.go_on()
+    left_out, *shown = (
+        notice_in(desk.server.requests[-1]).removesuffix("</sys-notice>").split("edited:\n")[1].split("\n")
+    )
+    assert shown == names[int(re.search(r"\d+", left_out)[0]) :]
+
+
+def test_one_bare_413_does_not_shrink_the_window(desk):
+    desk.configure(model={"context_window": 200_000})
+    desk.server.window = None
+    steps = reads(desk, 40)
+    assert (
+        desk.turn(*steps[:8], error(413, "Payload Too Large"), *steps[8:]).stop == "done" and len(desk.histories) == 1
+    )
+
+
+def test_a_stated_window_lapses(desk, monkeypatch):
+    desk.configure(model={"context_window": 200_000})
+    desk.turn(*reads(desk, 20))
+    desk.server.window, later = 200_000, time.time() + 3 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    desk.go_on(*reads(desk, 20))
+    assert not desk.histories
+
+
 class TestPure:
     @pytest.fixture(autouse=True)
     def content_filter(self, desk):
@@ -278,6 +351,10 @@ class TestPure:
         assert desk.go_on(prompt="try again").error.kind == "content_filter"
         assert [message.text for message in desk.command("/pure").returned] == ["try again"]
         assert desk.go_on().stop == "done" and "fact-0 " in desk.server.requests[-1].text
+
+    def test_it_drops_nothing_where_nothing_was_refused(self, desk):
+        desk.turn()
+        assert "no refused text" in desk.command("/pure").text and not desk.histories
 
     def test_a_second_time_it_leaves_only_the_users_words_and_the_ledger(self, desk):
         self.replies = iter([call("write_file", path="report.md", content="x"), *reads(desk, 1)])

@@ -10,6 +10,7 @@ from tests.support.server import Say, call
 from tests.support.terminal import eventually
 
 NOISE = [f"user id {number} was retried, and the request handler said so" for number in range(700)]
+NOISE += [f"this deployment's import of whatever, then {n}; retry_limit_seconds" for n in range(100)]
 FACTS = [
     "max_retry_count = 17",
     "see RequestHandlerFactory for it",
@@ -21,6 +22,8 @@ FACTS = [
     "Ärger im Büro",
     'she said "NEAR(" and 100%_done',
     "the walrus migrated north in spring",
+    "deploy port is 8431",
+    "the limit of retry_limit is 5",
 ]
 
 
@@ -47,6 +50,8 @@ def test_the_best_match_comes_first(recall):
         7: ["ärger", "buro"],
         8: ['"NEAR("', "100%_done", "%_"],
         9: ["when did the walrus go north?", '"migrated north"', "spring walrus"],
+        10: ["what is the deploy port"],
+        11: ["retry_limit"],
     }
     for place, wordings in queries.items():
         for query in wordings:

@@ -43,7 +43,7 @@ class Checkpoints(Feature):
         self.store = store
         self.off_because = "" if store else "they are switched off"
         self._rights = rights
-        self._used = False
+        self._used = self._turn_writes = False
         self._heartbeat: asyncio.Task[None] | None = None
 
     async def leave(self) -> None:
@@ -52,6 +52,7 @@ class Checkpoints(Feature):
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await self.settle(turn)
+        self._turn_writes = False
         try:
             await proceed()
         finally:
@@ -65,8 +66,12 @@ class Checkpoints(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         effects = context.effects
-        if self.store and not (self.off_because or self._heartbeat) and self._may_write(effects):
-            await self._open(context.turn, self.store)
+        if not self._turn_writes and self._may_write(effects):
+            if self.store and not self.off_because:
+                await self._open(context.turn, self.store)
+            if self.off_because:  # Or a later run would take the turn for one that changed nothing.
+                context.turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
+            self._turn_writes = True
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
             written = [well_formed(self._rights.paths.label(path)) for path in effects.writes]
@@ -105,7 +110,7 @@ class Checkpoints(Feature):
                 others = _latest([*others, *await self._names(span)])
         lists = {"Files that you wrote or edited": written}
         lists["Files that your commands changed"] = [name for name in others if name not in written]
-        return [f"{title}: {', '.join(map(self._marked, names))}" for title, names in lists.items() if names]
+        return ["\n".join([f"{title}:", *map(self._marked, names)]) for title, names in lists.items() if names]
 
     def _marked(self, name: str) -> str:
         paths = self._rights.paths
@@ -119,7 +124,7 @@ class Checkpoints(Feature):
 
     async def _open(self, turn: Turn, store: ShadowStore) -> None:
         try:
-            before = await store.snapshot(drop_ignored=True)
+            before = await store.snapshot(opening=True)
         except CheckpointError as error:
             self._switch_off(turn, error)
             return
@@ -135,7 +140,7 @@ class Checkpoints(Feature):
             if store.has(span["before"]):
                 names = await self._names(span := span | {"after": await store.snapshot()})
                 if killed_at is not None:
-                    span["spared"] = [name for name in names if _changed_at(store.policy.workspace / name) > killed_at]
+                    span["spared"] = [name for name in names if _placed_at(store.policy.workspace, name) > killed_at]
                 span["files"] = _latest(name for name in names if name not in span.get("spared", ()))
         except CheckpointError as error:
             self._switch_off(turn, error)
@@ -168,6 +173,14 @@ def _changed_files(conversation: Conversation) -> tuple[list[str], list[str]]:
 
 def _latest(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(reversed(list(names))))[:_MOST_NAMED][::-1]
+
+
+def _placed_at(workspace: Path, name: str) -> float:
+    """The latest time at which the file may have changed, come or gone. Moving a folder leaves its files' own times."""
+    path = workspace / name
+    if not os.path.lexists(path):
+        return next(filter(None, map(_changed_at, path.parents)))
+    return max(_changed_at(workspace / part) for part in [Path(name), *Path(name).parents[:-1]])
 
 
 def _changed_at(path: Path) -> float:

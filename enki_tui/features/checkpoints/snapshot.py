@@ -1,6 +1,7 @@
 """Brings the shadow index up to date with the workspace, and notes what that leaves out."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -30,6 +31,14 @@ class LeftOut:
     ignored: list[str]  # A folder's name ends with a slash.
     skipped: list[str]  # Too large, or unreadable.
     folders: list[str]  # With no stored file in them.
+    stamps: dict[str, str]  # The size and time of each file among the ignored and the skipped.
+
+    def lost_by(self, later: "LeftOut", stored_later: Collection[str]) -> list[str]:
+        """What is no longer there, although nothing holds its content. Caches and packages can be made again."""
+        folders = {f"{folder}/" for name in (*later.ignored, *stored_later) for folder in PurePosixPath(name).parents}
+        still = {*stored_later, *folders, *later.folders}
+        precious = (name for name in self._names if HEAVY_FOLDERS.isdisjoint(PurePosixPath(name).parts))
+        return sorted(name for name in precious if name not in still and not later.covers(name))
 
     def covers(self, name: str) -> bool:
         return name in self._names or any(f"{folder}/" in self._names for folder in PurePosixPath(name).parents)
@@ -49,9 +58,13 @@ class _Sorted:
 
 
 async def update_index(
-    git: ShadowGit, policy: PathPolicy, *, drop_ignored: bool, also: Collection[str]
+    git: ShadowGit, policy: PathPolicy, *, opening: bool, also: Collection[str]
 ) -> tuple[str, LeftOut]:
-    """The workspace's tree. `also` names files to store even if they are ignored."""
+    """The workspace's tree. `also` names files to store even if they are ignored.
+
+    Only the `opening` snapshot of a turn drops what has become ignored, or refuses too many new files: a later one
+    must still tell what became of the files that were stored.
+    """
     rules = _ignore_rules(git, policy)
 
     async def listed(*kinds: str) -> list[str]:
@@ -60,7 +73,10 @@ async def update_index(
     status = await git.names("diff-files", "-z", "--name-status", "--ignore-submodules")
     touched = dict(zip(status[1::2], status[::2], strict=True))
     gone = {name for name, letter in touched.items() if letter == "D"}
-    gone |= set(await listed("--cached", "--ignored") if drop_ignored else ())
+    if opening:
+        committed = await _committed_though_ignored(git, policy)
+        gone |= set(await listed("--cached", "--ignored")) - committed
+        also = {*also, *committed}
     await _remove(git, gone)
     stand_ins: list[str] = []
     # Git names a nested repository and stays out of it, unless the index has something from there.
@@ -69,18 +85,39 @@ async def update_index(
         stand_ins += nested
         await git.feed("update-index", "-z", "--index-info", items=(f"100644 {_EMPTY_BLOB}\t{n}" for n in nested))
         new = await listed("--others")
-    if len(new) > MAX_NEW_FILES:
-        raise CheckpointError(f"the workspace has over {MAX_NEW_FILES:,} new files that are not ignored")
-    files = await asyncio.to_thread(_sort_out, policy.workspace, {*new, *also, *touched.keys() - gone})
+    known, excess = {*also, *touched.keys() - gone}, f"{MAX_NEW_FILES:,}" * (len(new) > MAX_NEW_FILES)
+    files = await asyncio.to_thread(_sort_out, policy.workspace, known if excess else {*known, *new})
     if files.size > MAX_NEW_BYTES:
-        raise CheckpointError(f"the workspace has over {MAX_NEW_BYTES // 10**9} GB of new files that are not ignored")
+        excess, files = f"{MAX_NEW_BYTES // 10**9} GB of", await asyncio.to_thread(_sort_out, policy.workspace, known)
+    if excess and opening:
+        raise CheckpointError(f"the workspace has over {excess} new files that are not ignored")
+    files.skipped += set(new) - known if excess else ()
     await git.feed("update-index", "-z", "--add", "--remove", "--replace", "--stdin", items=files.stored)
     _keep_modes(git, files)
     await _remove(git, (name for name in files.skipped if name in touched))
     ignored, folders = await listed("--others", "--ignored", "--directory"), await listed("--others", "--directory")
     await _remove(git, stand_ins)
-    left_out = LeftOut(ignored, sorted(files.skipped), [name for name in folders if name.endswith("/")])
+    stamps = await asyncio.to_thread(_stamps, policy.workspace, [*ignored, *files.skipped])
+    left_out = LeftOut(ignored, sorted(files.skipped), [name for name in folders if name.endswith("/")], stamps)
     return (await git.run("write-tree")).decode().strip(), left_out
+
+
+async def _committed_though_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
+    theirs, listing = policy.workspace / ".git/index", b""
+    with contextlib.suppress(CheckpointError):  # It may be of a kind that needs the project's settings.
+        if theirs.is_file():
+            listing = await git.run("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", index=str(theirs))
+    paths = {name: real(policy.workspace / name) for name in os.fsdecode(listing).split("\0")[:-1]}
+    return {name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)}
+
+
+def _stamps(workspace: Path, names: Iterable[str]) -> dict[str, str]:
+    stamps = {}
+    for name in (name for name in names if not name.endswith("/")):
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{workspace}/{name}")
+            stamps[name] = f"{status.st_size} {status.st_mtime_ns}"
+    return stamps
 
 
 def private_modes(git: ShadowGit) -> dict[str, int]:
@@ -119,6 +156,10 @@ def _sort_out(workspace: Path, names: Iterable[str]) -> _Sorted:
                 files.modes[name] = stat.S_IMODE(status.st_mode)
         else:
             files.skipped.append(name)
+    for folder in {str(folder) for name in files.stored for folder in PurePosixPath(name).parents[:-1]}:
+        with contextlib.suppress(OSError):
+            if not (mode := os.lstat(workspace / folder).st_mode) & stat.S_IROTH:
+                files.modes[f"{folder}/"] = stat.S_IMODE(mode)
     return files
 
 

@@ -41,13 +41,13 @@ class ShadowStore:
         self.policy = policy
         self._folder = folder
 
-    async def snapshot(self, *, drop_ignored: bool = False, also: Collection[str] = ()) -> str:
+    async def snapshot(self, *, opening: bool = False, also: Collection[str] = ()) -> str:
         too_slow = self._folder / "too-slow"
         async with self.git.locked():
-            if _age(too_slow) < _DAY:
+            if opening and _age(too_slow) < _DAY:
                 raise CheckpointError(f"{too_slow.read_text()}; that is tried again after a day")
             try:
-                tree, left_out = await self._update_index(drop_ignored, also)
+                tree, left_out = await self._update_index(opening, also)
             except TooSlow as error:
                 too_slow.write_text(str(error))  # Or every run would wait as long.
                 raise
@@ -58,14 +58,14 @@ class ShadowStore:
             (self._folder / "trees" / tree).touch()
         return f"{tree}-{digest}"
 
-    async def _update_index(self, drop_ignored: bool, also: Collection[str]) -> tuple[str, LeftOut]:
+    async def _update_index(self, opening: bool, also: Collection[str]) -> tuple[str, LeftOut]:
         try:
-            return await update_index(self.git, self.policy, drop_ignored=drop_ignored, also=also)
+            return await update_index(self.git, self.policy, opening=opening, also=also)
         except CheckpointError as error:
             if not str(error).startswith("git "):
                 raise
         (self._folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
-        return await update_index(self.git, self.policy, drop_ignored=drop_ignored, also=also)
+        return await update_index(self.git, self.policy, opening=opening, also=also)
 
     def has(self, checkpoint: object) -> bool:
         match = re.fullmatch(r"([0-9a-f]{40})-([0-9a-f]{16})", str(checkpoint))
@@ -81,7 +81,7 @@ class ShadowStore:
         return self._folder / "left-out" / checkpoint[41:]
 
     async def changes(self, before: str, after: str) -> tuple[dict[str, Change], list[str]]:
-        """What differs, and the names of which only one side is known."""
+        """What differs, and the changed files of which at most one side is stored."""
         fields = await self.git.names("diff-tree", "-r", "-z", before[:40], after[:40]) if before != after else []
         changes, unknown, left_before, left_after = {}, [], self.left_out(before), self.left_out(after)
         for summary, name in zip(fields[::2], fields[1::2], strict=True):
@@ -91,8 +91,9 @@ class ShadowStore:
                 unknown.append(name)
             elif change.old or change.new:
                 changes[name] = change
-        # Large files that came or went.
-        return changes, sorted({*unknown, *set(left_before.skipped) ^ set(left_after.skipped)})
+        stamps = left_before.stamps.items()
+        unknown += (name for name, stamp in stamps if left_after.stamps.get(name, stamp) != stamp)
+        return changes, sorted({*unknown, *set(left_after.skipped) - set(left_before.skipped)})
 
     async def files(self, checkpoint: str) -> dict[str, Version]:
         items = (item.split("\t", 1) for item in await self.git.names("ls-tree", "-r", "-z", checkpoint[:40]))

@@ -15,7 +15,7 @@ from enki_tui.tools.disk import put_back, remove_file
 
 Span = Mapping[str, Any]  # A checkpoint note's data: `before`, `after`, and perhaps `spared`.
 _LINK, _EXECUTABLE = "120000", "100755"
-_FILES_AT_ONCE = 20
+_FILES_AT_ONCE = 50
 
 
 @dataclass
@@ -23,6 +23,8 @@ class Undo:
     changes: dict[str, Change] = field(default_factory=dict)  # From how each file is now to how it was.
     conflicts: list[str] = field(default_factory=list)  # Changed by someone else as well.
     left_out: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)  # Removed, and never stored.
+    spared: list[str] = field(default_factory=list)  # New, but perhaps all that is left of something lost.
     stored: set[str] = field(default_factory=set)  # The files that the checkpoints know, changed or not.
     lost_spans: int = 0  # Whose checkpoints are gone.
     checkpoint: str = ""  # Of the workspace as it is now.
@@ -37,18 +39,20 @@ async def plan_undo(store: ShadowStore, spans: Sequence[Span]) -> Undo:
     for span in reversed(whole):
         changes, unknown = await store.changes(span["before"], span["after"])
         undo.left_out += unknown
-        undo.stored |= changes.keys()
+        stored = (await store.files(span["after"])).keys()
+        undo.stored |= {*changes, *stored}
         undo.conflicts += span.get("spared", ())
+        if lost := store.left_out(span["before"]).lost_by(store.left_out(span["after"]), stored):
+            undo.lost += lost
+            undo.spared += (name for name, change in changes.items() if change.old is None)
         for name, change in changes.items():
             steps.setdefault(name, []).append(change)
-    if whole:
-        undo.stored |= (await store.files(whole[-1]["after"])).keys()
     if not steps:
         return undo
     undo.checkpoint = await store.snapshot(also=steps)
     undo.empty_folders = tuple(store.left_out(whole[0]["before"]).folders)
     present, unstored = await store.files(undo.checkpoint), store.left_out(undo.checkpoint).skipped
-    barred = {*undo.conflicts, *undo.left_out}
+    barred = {*undo.conflicts, *undo.left_out, *undo.spared}
     for name in sorted(steps.keys() - barred):
         version, traceable = _traced_back(present.get(name), steps[name])
         if not traceable or name in unstored:
@@ -116,8 +120,12 @@ def _write(
     failures = {}
     for name, version in files.items():
         link, executable = version.mode == _LINK, version.mode == _EXECUTABLE
+        folders = (f"{folder}/" for folder in PurePosixPath(name).parents)
+        private = [folder for folder in folders if folder in modes and not os.path.lexists(workspace / folder)]
         try:
             put_back(workspace / name, contents[version.blob], link=link, executable=executable, mode=modes.get(name))
+            for folder in private:
+                os.chmod(workspace / folder, modes[folder])
         except OSError as error:
             failures[name] = str(error.strerror)
     return failures

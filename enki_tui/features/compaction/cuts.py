@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from enki_tui.core.entries import Message, Notice, Part, Reply, Text, Thinking, ToolCall, ToolResult, UserMessage
+from enki_tui.core.entries import Message, Notice, Part, Reply, Thinking, ToolCall, ToolResult, UserMessage
 from enki_tui.core.history import SUMMARY_OPENING
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, image_tokens, message_tokens, total_tokens
 from enki_tui.core.text import byte_size, ends, without_middle
@@ -14,6 +14,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 _SHORTEST_HIDDEN_BYTES = 160  # A stub would save little on less.
 _SHORTEST_CUT_BYTES = 300
 _ROOM_FOR_MARK = 150
+_CUT = "[… the middle is left out for lack of room"
 
 
 def is_summary(message: Message) -> bool:
@@ -53,16 +54,37 @@ def hidden(message: Message) -> Message:
     return message
 
 
+def newest(lines: Sequence[str], size: int) -> Sequence[str]:
+    """As many of the last lines as fit in `size` bytes."""
+    for index in reversed(range(len(lines))):
+        size -= byte_size(lines[index]) + 1
+        if size < 0:
+            return lines[index + 1 :]
+    return lines
+
+
+def is_fact(message: Message) -> bool:
+    return isinstance(message, Notice) and bool(message.topic)
+
+
+def was_shortened(message: Message) -> bool:
+    return _CUT in message.text
+
+
 def fitted(messages: Sequence[AnyMessage], tokens: int) -> list[AnyMessage]:
-    """The messages within about `tokens`: the largest lose their middles."""
-    cap = fair_share(map(message_tokens, messages), tokens)
-    return [_shortened(message, cap) if message_tokens(message) > cap else message for message in messages]
+    """The messages within about `tokens`: the largest lose their middles. Facts, pins among them, stay whole."""
+    cap = fair_share((message_tokens(message) for message in messages if not is_fact(message)), tokens)
+    return [
+        message if is_fact(message) or message_tokens(message) <= cap else _shortened(message, cap)
+        for message in messages
+    ]
 
 
 def _shortened(message: Any, tokens: int) -> Any:
     size = max(tokens * BYTES_A_TOKEN, _SHORTEST_CUT_BYTES)
     if isinstance(message, Reply):
-        parts = [part for part in message.parts if not isinstance(part, Thinking)]
+        # Some models insist on the signed thinking of their last call, so that goes only if it is itself too long.
+        parts = [part for part in message.parts if not isinstance(part, Thinking) or byte_size(part.text) < size // 2]
         return replace(message, parts=tuple(_shortened_part(part, size // len(parts)) for part in parts))
     if isinstance(message, UserMessage | ToolResult) and message.images:
         count = min(tokens * 3 // 4 // max(map(image_tokens, message.images)), len(message.images))
@@ -74,13 +96,13 @@ def _shortened(message: Any, tokens: int) -> Any:
         return message
     start, end = ends(message.text, max(size, _SHORTEST_CUT_BYTES) - _ROOM_FOR_MARK)
     way_back = f'; recall(id="{message.id}", offset={byte_size(start)}) shows it' * bool(message.id)
-    return replace(message, text=f"{start}\n[… the middle is left out for lack of room{way_back} …]\n{end}")
+    return replace(message, text=f"{start}\n{_CUT}{way_back} …]\n{end}")
 
 
 def _shortened_part(part: Part, size: int) -> Part:
     size = max(size, _SHORTEST_CUT_BYTES)
     if not isinstance(part, ToolCall):
-        return Text(without_middle(part.text, size))
+        return part if isinstance(part, Thinking) else replace(part, text=without_middle(part.text, size))
     if byte_size(part.arguments) <= size:
         return part
     values = {

@@ -7,13 +7,14 @@ from enki_tui.core.entries import Message, Notice, UserMessage
 from enki_tui.core.history import SUMMARY_OPENING
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, message_tokens, text_tokens, total_tokens
 from enki_tui.core.text import byte_size, without_middle
-from enki_tui.features.compaction.cuts import first_unseen, fitted, tail_start
+from enki_tui.features.compaction.cuts import first_unseen, fitted, is_fact, newest, tail_start
 from enki_tui.features.compaction.meter import Room
 
-_SUMMARY_SHARE, _LEDGER_SHARE, _USER_SHARE = 0.25, 0.3, 0.45  # Of the budget, at most. The tail gets what is left.
+_SUMMARY_SHARE, _LEDGER_SHARE, _USER_SHARE = 0.25, 0.3, 0.6  # Of the budget, at most. The tail gets what is left.
 _SUMMARY_TOKENS = (100, 4_000)
 _LONGEST_TAIL = 30_000
-_ESSENTIAL_SHARE = 0.6  # Of the way to the threshold: the first and the latest message may go past the budget.
+_LEAST_EXCERPT = 150
+ESSENTIAL_SHARE = 0.6  # Of the way to the threshold: the first and the latest message may go past the budget.
 _PREFACE = (
     f"{SUMMARY_OPENING} The user's messages above are from that part, and what they laid down still holds. Nothing is "
     "lost: recall(query=…) searches all of it, so look up a detail rather than guess it."
@@ -31,18 +32,18 @@ class Layout:
     @classmethod
     def of(cls, messages: Sequence[Message], room: Room, reminders: Sequence[str], *, keep_tail: bool) -> "Layout":
         # The facts move to the system message.
-        messages = [message for message in messages if not (isinstance(message, Notice) and message.topic)]
+        messages = [message for message in messages if not is_fact(message)]
         unseen = first_unseen(messages)
         free = room.limit - total_tokens(messages[unseen:])
         budget = max(min(room.budget, free), room.budget // 4)
         summary = min(max(round(budget * _SUMMARY_SHARE), _SUMMARY_TOKENS[0]), _SUMMARY_TOKENS[1])
         cap = fair_share(map(byte_size, reminders), round(budget * _LEDGER_SHARE) * BYTES_A_TOKEN)
-        ledger = "\n\n".join(without_middle(reminder, cap) for reminder in reminders)
+        ledger = "\n\n".join(_with_fewer_lines(reminder, cap) for reminder in reminders)
         taken = summary + text_tokens(_PREFACE + ledger)
         users = _kept_words(
             [message for message in messages[:unseen] if isinstance(message, UserMessage)],
-            round(budget * _USER_SHARE),
-            min(round(room.threshold * _ESSENTIAL_SHARE), free - taken),
+            min(round(budget * _USER_SHARE), budget - taken),
+            min(round(room.threshold * ESSENTIAL_SHARE), free - taken),
             latest_is_current=not any(isinstance(message, UserMessage) for message in messages[unseen:]),
         )
         cut = tail_start(messages, min(budget - taken - total_tokens(users), _LONGEST_TAIL) * keep_tail)
@@ -65,18 +66,32 @@ class Layout:
         return Notice(text.replace("sys-notice>", "sys-notice &gt;"))
 
 
+def _with_fewer_lines(reminder: str, size: int) -> str:
+    """The heading, and of a list's items the last ones."""
+    heading, *items = reminder.split("\n")
+    if byte_size(reminder) <= size or not (kept := newest(items, size - byte_size(heading) - 40)):
+        return without_middle(reminder, size)
+    return "\n".join([heading, f"({len(items) - len(kept)} earlier ones are left out)", *kept])
+
+
 def _kept_words(
     said: Sequence[UserMessage], tokens: int, essential_tokens: int, *, latest_is_current: bool
 ) -> list[UserMessage]:
-    """The first, and the one being worked on, always; of the others, the newest that fit."""
+    """The first, and the one being worked on, always; of the others, the newest that fit, and then excerpts."""
     essential = sorted({0, (len(said) - 1) * latest_is_current}) if said else []
     kept = dict(zip(essential, fitted([said[index] for index in essential], essential_tokens), strict=True))
     tokens = max(tokens - total_tokens(kept.values()), tokens // 4)
-    repeated = {(message.text, message.images) for message in kept.values()}  # "Go on" need not be kept fifty times.
+    repeated = {(said[n].text, said[n].images) for n in essential if n}  # "Go on" need not be kept fifty times.
+    too_long = []
     for index in reversed(range(1, len(said) - latest_is_current)):
         message = said[index]
-        if message_tokens(message) <= tokens and (message.text, message.images) not in repeated:
-            kept[index] = message
-            tokens -= message_tokens(message)
+        if (message.text, message.images) not in repeated:
             repeated.add((message.text, message.images))
+            if message_tokens(message) <= tokens:
+                kept[index] = message
+                tokens -= message_tokens(message)
+            else:
+                too_long.append(index)
+    too_long = too_long[: tokens // _LEAST_EXCERPT]
+    kept |= zip(too_long, fitted([said[index] for index in too_long], tokens), strict=True)
     return [kept[index] for index in sorted(kept)]

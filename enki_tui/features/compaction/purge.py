@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import History, Message, Notice, Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.entries import History, Message, Notice, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.history import replace_history
 from enki_tui.core.turn import Turn
-from enki_tui.features.compaction.cuts import is_summary
+from enki_tui.features.compaction.cuts import is_fact, is_summary
 from enki_tui.features.compaction.feature import reminders
 from enki_tui.features.compaction.summary import Summary
 
@@ -24,6 +24,9 @@ async def purge(turn: Turn, *, everything: bool) -> tuple[History, list[UserMess
     accepted = _accepted(messages)
     unsent = [message for message in messages[accepted:] if isinstance(message, UserMessage)]
     kept = [*messages[:accepted], *filter(None, map(_emptied, messages[accepted:]))]
+    ends = (entry for entry in reversed(conversation.entries) if isinstance(entry, TurnEnd))
+    if not (everything or ((end := next(ends, None)) and end.error)):
+        return None
     if kept != messages and not (everything or _was_just_purged(conversation)):
         data = {"messages": sum(_emptied(message) != message for message in messages[accepted:]), "all": False}
         return await replace_history(turn, [*conversation.preamble, *kept], "pure", data), unsent
@@ -53,7 +56,7 @@ def _emptied(message: Message) -> Message | None:
     if isinstance(message, Reply) and message.calls:
         calls = tuple(ToolCall(call.id, call.name, "{}") for call in message.calls)
         return replace(message, parts=calls, usage=None)
-    return message if isinstance(message, Notice) and message.topic else None
+    return message if is_fact(message) else None
 
 
 def _was_just_purged(conversation: Conversation) -> bool:

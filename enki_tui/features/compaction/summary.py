@@ -13,7 +13,7 @@ from enki_tui.core.side_requests import Rambling, ask_aside
 from enki_tui.core.sizes import fair_share
 from enki_tui.core.text import byte_size, one_line, without_middle
 from enki_tui.core.turn import Turn
-from enki_tui.features.compaction.cuts import is_summary
+from enki_tui.features.compaction.cuts import is_summary, newest
 from enki_tui.providers.errors import ProviderError
 
 _BYTES_A_WORD = 10  # Generous, since models overshoot.
@@ -56,12 +56,11 @@ async def summarise(
     material += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}" * bool(focus)
     turn.emit(Summarising())
     try:
-        written = await ask_aside(
-            turn, model, "summary", prompt.format(words=size // _BYTES_A_WORD), material, size * 2
-        )
-        if written:
-            return Summary(without_middle(written, size)), True
-        trouble = "The model wrote nothing"
+        instructions = prompt.format(words=size // _BYTES_A_WORD)
+        reply = await ask_aside(turn, model, "summary", instructions, material, size * 2)
+        if _is_a_summary(reply, earlier, size):
+            return Summary(without_middle(reply.text.strip(), size)), True
+        trouble = f"The model wrote only {one_line(reply.text, 80)!r}"
     except Rambling:
         trouble = "The model wrote far too much"
     except ProviderError as error:
@@ -70,11 +69,23 @@ async def summarise(
     return _without_a_model(earlier, old, size), False
 
 
+def _is_a_summary(reply: Reply, earlier: Summary, size: int) -> bool:
+    """A refusal or a fragment must not take the place of all that was gathered so far."""
+    text = reply.text.strip()
+    cut_short = reply.finish != "stop" and byte_size(text) < size // 2
+    shrunken = text.count("\n") < 2 and len(text) < len(earlier.written) // 3
+    return bool(text) and not (reply.calls or cut_short or shrunken)
+
+
 def _transcript(messages: Sequence[Message], size: int) -> str:
-    items = [item for message in messages for item in _items(message)]
+    """The user's words may take half of it. The other items share the rest."""
+    items = [(isinstance(message, UserMessage), item) for message in messages for item in _items(message)]
     shortest, longest = _ITEM_BYTES
-    cap = min(max(fair_share((min(byte_size(item), longest) for item in items), size), shortest), longest)
-    return "\n".join(_newest([without_middle(item, cap) for item in items], size + len(items)))
+    said = [byte_size(item) for by_user, item in items if by_user]
+    others = (min(byte_size(item), longest) for by_user, item in items if not by_user)
+    caps = {True: fair_share(said, size // 2), False: fair_share(others, size - min(sum(said), size // 2))}
+    lines = [without_middle(item, max(caps[by_user], shortest)) for by_user, item in items]
+    return "\n".join(newest(lines, size + len(items)))
 
 
 def _items(message: Message) -> Iterator[str]:
@@ -85,7 +96,7 @@ def _items(message: Message) -> Iterator[str]:
     elif isinstance(message, ToolResult):
         yield f"[result, {message.status}, id {message.id}] {message.text}"
     else:
-        yield f"[{'user' if isinstance(message, UserMessage) else 'notice'}] {message.text}"
+        yield f"[{'user' if isinstance(message, UserMessage) else 'notice'}, id {message.id}] {message.text}"
 
 
 def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Summary:
@@ -99,12 +110,4 @@ def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Sum
             speaker = {Reply: "you", UserMessage: "the user"}.get(type(message), "a notice")
             steps.append(f"{message.id}: {speaker} said: {one_line(message.text, 300)}")
         calls = {call.id: call for call in message.calls} if isinstance(message, Reply) else calls
-    return Summary(written, tuple(_newest(steps, size - byte_size(Summary(written, ("",)).text))))
-
-
-def _newest(lines: Sequence[str], size: int) -> Sequence[str]:
-    for index in reversed(range(len(lines))):
-        size -= byte_size(lines[index]) + 1
-        if size < 0:
-            return lines[index + 1 :]
-    return lines
+    return Summary(written, tuple(newest(steps, size - byte_size(Summary(written, ("",)).text))))
