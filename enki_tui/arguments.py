@@ -47,6 +47,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--no-session cannot go with --continue or --resume")
     if not flags.headless and (flags.stdin or flags.json_schema or flags.output_format != "text"):
         parser.error("--stdin, --json-schema and --output-format need --headless")
+    flags.browse, flags.resume = flags.resume == "", flags.resume or None
+    if flags.browse and flags.headless:
+        parser.error("with --headless, --resume needs an ID; --list-sessions shows them")
     if flags.local and flags.model:
         parser.error("give either --local or --model")
     return flags
@@ -86,7 +89,7 @@ def _parser() -> _Parser:
 
     add = parser.add_argument_group("sessions").add_argument
     add("--continue", dest="continue_newest", action="store_true", help="resume the newest session of this folder")
-    add("--resume", metavar="ID", help="resume that session")
+    add("--resume", nargs="?", const="", metavar="ID", help="resume that session; with no ID, choose one")
     add("--no-session", dest="save_session", action="store_false", help="save nothing")
 
     add = parser.add_argument_group("model and limits").add_argument

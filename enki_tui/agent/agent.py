@@ -2,20 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from importlib import resources
-from pathlib import Path
 from typing import Any, TypeVar
 
+from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
-from enki_tui.core.entries import Image, Prefix, TurnEnd, UserMessage
+from enki_tui.core.entries import Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
-from enki_tui.core.images import MAX_IMAGE_BYTES, BadImage, stored_image
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import well_formed
@@ -44,6 +43,7 @@ class Agent:
     features: list[Feature]
     resources: contextlib.ExitStack
     inbox: Inbox = field(default_factory=Inbox)
+    attachments: Attachments = field(default_factory=Attachments)
     listener: Emit = lambda event: None  # Hears what happens between turns.
     _floor: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -73,19 +73,9 @@ class Agent:
     def feature(self, kind: type[AnyFeature]) -> AnyFeature:
         return next(feature for feature in self.features if isinstance(feature, kind))
 
-    def send(self, text: str, images: Sequence[Image] = ()) -> None:
-        """Queue the user's words for the next step, of the running turn or of the next."""
-        self.inbox.put(UserMessage(well_formed(text), tuple(images)))
-
-    def load_image(self, path: Path) -> Image:
-        """An image that the user names, so the grants do not apply."""
-        try:
-            with path.expanduser().open("rb") as file:
-                return stored_image(file.read(MAX_IMAGE_BYTES + 1), well_formed(path.name), self.session.blobs)
-        except OSError as error:
-            raise ConfigError(f"Cannot read the image {path}: {error.strerror}.") from None
-        except BadImage as error:
-            raise ConfigError(f"{path} {error}.") from None
+    def send(self, text: str) -> None:
+        """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""
+        self.inbox.put(UserMessage(well_formed(text), tuple(self.attachments.take(self.session.blobs))))
 
     def switch_model(self, model: ProviderModel) -> None:
         """From the next turn on, and for later runs."""
@@ -99,7 +89,7 @@ class Agent:
         """One turn. To interrupt it, cancel the task."""
         self.warm_up()
         async with self._floor:
-            features = [_Opening(self), *self.features]
+            features = [Opening(self), *self.features]
             return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
 
     def aside(self) -> Turn:
@@ -144,13 +134,14 @@ class Agent:
 
 
 @dataclass
-class _Opening(Feature):
+class Opening(Feature):
     """Makes the log ready for a turn: closes a broken one, and records the prefix if it is new or has changed."""
 
     agent: Agent
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        self.agent.session.recover()
+        if turn.log is self.agent.session:
+            self.agent.session.recover()
         if successor := await self.agent.models.successor_of(turn.model.name):
             turn.emit(Alert(f"{turn.model.name} is no longer configured or served, so {successor.name} is used."))
             turn.model = self.agent.model = successor

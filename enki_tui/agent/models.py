@@ -44,6 +44,10 @@ class Models:
         endpoints = replace(endpoints, variables={**endpoints.variables, "MODEL_PROVIDER": ""})
         return self.open(endpoints.choose(State(active_provider=beside.provider), wanted))
 
+    def configured(self) -> list[str]:
+        providers = self._setup.settings.providers
+        return [f"{name}/{model}" for name, provider in providers.items() for model in provider.models]
+
     def of_role(self, role: str) -> ProviderModel | None:
         named = getattr(self._setup.settings.roles, role)
         return self.open(self._setup.endpoints.choose(self._setup.state, role)) if named else None

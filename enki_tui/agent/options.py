@@ -27,6 +27,7 @@ class Options:
     images: Sequence[Path] = ()
 
     resume: str | None = None
+    browse: bool = False  # Let the user choose a session.
     continue_newest: bool = False
     save_session: bool = True
 

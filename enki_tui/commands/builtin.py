@@ -6,6 +6,8 @@ from typing import Any, get_args
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
+from enki_tui.commands.file_names import suggest_path
+from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.registry import Command, Registry, chosen
 from enki_tui.commands.sessions import SESSION_COMMANDS
@@ -29,9 +31,12 @@ def builtin_commands() -> Registry:
             *CONTEXT_COMMANDS,
             *SESSION_COMMANDS,
             *UNDO_COMMANDS,
+            IMAGE_COMMAND,
             Command("mode", "[auto|plan]", "Show or set the mode; plan is read-only", _mode),
             Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
-            Command("grant", "[PATH [ro]|network|git]", "List the grants, or add one until you quit", _grant),
+            Command(
+                "grant", "[PATH [ro]|network|git]", "List the grants, or add one until you quit", _grant, suggest_path
+            ),
             Command("tools", "", "List the model's tools", _tools),
             Command("doctor", "", "Check the sandbox, config, provider and tools", _doctor),
             Command("exit", "", "Leave", _quit),

@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Command, chosen
+from enki_tui.commands.file_names import suggest_path
+from enki_tui.commands.registry import Choices, Command, chosen
 from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, dollars
-from enki_tui.core.views import Listing, OpenLogin, Said, View
+from enki_tui.core.views import Listing, Open, Said, View
 from enki_tui.providers.encoder import thinks
 
 _MOST_MODELS_LISTED = 12
@@ -159,19 +160,34 @@ def _make_writable_folder(folder: Path) -> None:
 
 
 async def _login(agent: Agent, arguments: list[str]) -> View:
-    return OpenLogin()
+    return Open("login")
+
+
+async def _suggest_model(agent: Agent, earlier: list[str], word: str) -> Choices:
+    if earlier:
+        return await _suggest_effort(agent, earlier[1:], word)
+    return [*((name, "") for name in agent.models.configured()), *(r for r in agent.setup.settings.roles if r[1])]
+
+
+async def _suggest_provider(agent: Agent, earlier: list[str], word: str) -> Choices:
+    names = agent.setup.settings.providers if earlier == ["switch"] else [] if earlier else ["list", "switch"]
+    return [(name, "") for name in names]
+
+
+async def _suggest_effort(agent: Agent, earlier: list[str], word: str) -> Choices:
+    return [] if earlier else [(effort, "") for effort in EFFORTS]
 
 
 MODEL_COMMANDS = (
-    Command("model", "[NAME [EFFORT]]", "List the models, or switch to one or to a role", _model),
-    Command("provider", "[list|switch NAME]", "Show, list or switch providers", _provider),
+    Command("model", "[NAME [EFFORT]]", "List the models, or switch to one or to a role", _model, _suggest_model),
+    Command("provider", "[list|switch NAME]", "Show, list or switch providers", _provider, _suggest_provider),
     Command("login", "", "Set up a provider", _login),
-    Command("effort", "[LEVEL|default]", "Show or set how deeply the model reasons", _effort),
+    Command("effort", "[LEVEL|default]", "Show or set how deeply the model reasons", _effort, _suggest_effort),
     _switching(True),
     _switching(False),
     Command("thinking", "[on|off]", "Show thinking in full, or fold it", _thinking),
     Command("tokens", "", "Tokens used in this session", _tokens),
     Command("cost", "", "What this session has cost", _cost),
     Command("state", "", "The model, window, session and rights in force", _state),
-    Command("log", "[DIR|off]", "Write the traffic with the provider to a folder", _log),
+    Command("log", "[DIR|off]", "Write the traffic with the provider to a folder", _log, suggest_path),
 )

@@ -3,7 +3,7 @@
 import difflib
 import re
 import shlex
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from enki_tui.core.text import well_formed
 from enki_tui.core.views import Listing, Said, View
 
 Choice = TypeVar("Choice", bound=str)
+Choices = Sequence[tuple[str, str]]  # Each with a hint.
 
 
 def chosen(arguments: list[str], choices: tuple[Choice, ...], default: Choice) -> Choice:
@@ -36,15 +37,25 @@ class Command:
     arguments: str
     summary: str
     run: Callable[[Agent, list[str]], Awaitable[View]]
+    suggest: Callable[[Agent, list[str], str], Awaitable[Choices]] | None = None  # Gets the words before, and this one.
     free_text: bool = False  # All that follows the name is one argument, quotes and all.
     interruptible: bool = False
 
 
 class Registry:
     def __init__(self, commands: Iterable[Command]) -> None:
-        own_help = Command("help", "", "List the commands and keys", self._help)
+        own_help = Command("help", "", "List the commands", self._help)
         self._commands = {command.name: command for command in (own_help, *commands)}
-        self.keys: tuple[tuple[str, str], ...] = ()  # The front end's own, for /help.
+
+    def __iter__(self) -> Iterator[Command]:
+        return iter(self._commands.values())
+
+    def __getitem__(self, name: str) -> Command:
+        return self._commands[name]
+
+    def add(self, command: Command) -> None:
+        """It replaces one of the same name."""
+        self._commands[command.name] = command
 
     @staticmethod
     def is_command(line: str) -> bool:
@@ -78,4 +89,4 @@ class Registry:
         rows = [
             (f"/{command.name} {command.arguments}".strip(), command.summary) for command in self._commands.values()
         ]
-        return Listing("Commands and keys", (*rows, *self.keys))
+        return Listing("Commands", tuple(rows))

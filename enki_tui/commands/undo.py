@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.rewind import NO_CHECKPOINT, Rewind, plan_revert, redo, reset, revert
+from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Command, chosen, number
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line, spelled_out
@@ -134,7 +135,7 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
 UNDO_COMMANDS = (
     Command("revert", "[TURNS] [files|chat]", "Take back turns, and offer to undo their changes to files", _revert),
     Command("redo", "[files]", "Bring back what /revert, /clear, /compact or /pure took", _redo),
-    Command("diff", "[PATH…]", "Show what this session has changed", _diff),
+    Command("diff", "[PATH…]", "Show what this session has changed", _diff, suggest_path),
     Command("clear", "", "Start the conversation afresh; nothing is deleted", _clear),
     Command("reset", "", "The same as /clear", _clear),
 )

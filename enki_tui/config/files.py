@@ -49,15 +49,23 @@ def load_state(path: Path, warn: Warn) -> State:
 
 def save_provider(path: Path, name: str, keys: dict[str, Any], model: str) -> None:
     """Change that one provider, in the file as it is now. A file that has since been broken is left alone."""
-    text = read_text(path) if path.exists() else ""
-    _parse(Settings, path, text)
-    settings = json.loads(text.strip() or "{}")
+    settings = _as_it_is_now(path)
     providers = settings["providers"] = settings.get("providers") or {}
     provider = providers[name] = (providers.get(name) or {}) | keys
     if "api_key" not in keys:
         provider.pop("api_key", None)  # An earlier one was meant for the earlier address.
     provider["models"] = {model: {}} | (provider.get("models") or {})
     write_json(path, settings)
+
+
+def save_setting(path: Path, key: str, value: Any) -> None:
+    write_json(path, _as_it_is_now(path) | {key: value})
+
+
+def _as_it_is_now(path: Path) -> dict[str, Any]:
+    text = read_text(path) if path.exists() else ""
+    _parse(Settings, path, text)
+    return dict(json.loads(text.strip() or "{}"))
 
 
 def save_state(path: Path, state: State) -> None:

@@ -30,6 +30,14 @@ class Places:
         return self.folder / "sessions"
 
     @property
+    def history(self) -> Path:
+        return self.folder / "history"
+
+    @property
+    def themes(self) -> Path:
+        return self.folder / "themes"
+
+    @property
     def exports(self) -> Path:
         return self.folder / "exports"
 

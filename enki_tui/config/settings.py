@@ -115,6 +115,8 @@ class Settings(Section):
     toolsets: list[str] = []
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
+    keys: dict[str, str] = {}
+    bell: bool = True
     auto_compact: AutoCompact = Field(default_factory=AutoCompact)
     checkpoints: bool = True
     titles: bool | None = None  # Unset: in interactive use only.

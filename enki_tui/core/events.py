@@ -68,6 +68,7 @@ class Summarising:
 
 Event = Entry | TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | ToolStarted | ToolOutput | Alert
 Emit = Callable[[Event], None]
+USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
 
 STOP_EXPLANATIONS = {
     "interrupted": "Interrupted.",

@@ -3,10 +3,12 @@
 import io
 import warnings
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from enki_tui.core.entries import Image
 from enki_tui.core.ports import Blobs
+from enki_tui.core.sizes import image_tokens
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -21,12 +23,55 @@ class BadImage(Exception):
     """The message completes a sentence that starts with the file's name."""
 
 
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image that is checked, and not yet stored."""
+
+    content: bytes
+    media_type: str
+    width: int
+    height: int
+    name: str
+
+    @property
+    def tokens(self) -> int:
+        return image_tokens(self._as_image(""))
+
+    @property
+    def facts(self) -> str:
+        return f"{self.width}×{self.height} · {-(-len(self.content) // 1000):,} KB · about {self.tokens:,} tokens"
+
+    def stored_in(self, blobs: Blobs) -> Image:
+        return self._as_image(blobs.put(io.BytesIO(self.content)))
+
+    def _as_image(self, blob: str) -> Image:
+        return Image(blob, self.media_type, self.width, self.height, self.name)
+
+
 def stored_image(content: bytes, name: str, blobs: Blobs) -> Image:
-    """Keep the image with the session, as it is now. Its type is that of its bytes, whatever its name says."""
+    """Keep the image with the session, as it is now."""
+    return examined(content, name).stored_in(blobs)
+
+
+def scaled_pixels(content: bytes, width: int, height: int) -> list[list[tuple[int, int, int]]]:
+    """The rows of the image, upright and as large as fits."""
+    from PIL import ImageOps
+
+    with _decoded(content) as original:
+        picture = _opaque(ImageOps.exif_transpose(original))
+    scale = min(width / picture.width, height / picture.height)
+    picture = picture.resize((max(int(picture.width * scale), 1), max(int(picture.height * scale), 1)), reducing_gap=2)
+    values = picture.tobytes()
+    pixels = list(zip(values[::3], values[1::3], values[2::3], strict=True))
+    return [pixels[at : at + picture.width] for at in range(0, len(pixels), picture.width)]
+
+
+def examined(content: bytes, name: str) -> Attachment:
+    """Its type is that of its bytes, whatever its name says."""
     if len(content) > MAX_IMAGE_BYTES:
         raise BadImage("is over 20 MiB")
     with _decoded(content) as picture:
-        return Image(blobs.put(io.BytesIO(content)), _MEDIA_TYPES[picture.format or ""], *picture.size, name)
+        return Attachment(content, _MEDIA_TYPES[picture.format or ""], *picture.size, name)
 
 
 def fitted(content: bytes, types: Collection[str], side: int, size: int) -> tuple[str, bytes]:

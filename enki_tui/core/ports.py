@@ -94,7 +94,13 @@ class Question:
     subject: str  # Exactly what would run or be touched.
     reasons: tuple[str, ...]
     always: str | None  # What "always" would grant; None where it is not on offer.
+    is_diff: bool = False  # The subject is a unified diff.
 
 
-Answer = Literal["once", "always", "deny"]
+@dataclass(frozen=True, slots=True)
+class Denial:
+    reason: str  # For the model.
+
+
+Answer = Literal["once", "always", "deny"] | Denial
 Approver = Callable[[Question], Awaitable[Answer]]

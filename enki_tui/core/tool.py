@@ -66,6 +66,10 @@ class Tool(ABC, Generic[Args]):
     @abstractmethod
     def effects(self, args: Args) -> Effects: ...
 
+    async def preview(self, args: Args) -> str | None:
+        """The change that the call would make, as a diff, for the person who is asked to allow it."""
+        return None
+
     @abstractmethod
     async def run(self, args: Args, context: CallContext) -> Outcome: ...
 

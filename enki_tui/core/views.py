@@ -36,8 +36,21 @@ class Quit:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenLogin:
-    pass
+class Open:
+    """Something that only a front end can show or do."""
+
+    screen: str
+    argument: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Completions:
+    """Choices, each with a hint, to replace the text from the character `start` up to the cursor."""
+
+    start: int = 0
+    choices: tuple[tuple[str, str], ...] = ()
+    hint: str = ""  # Shown where there is no choice.
+    eager: bool = False  # Enter completes an unfinished word, and does not send it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,4 +96,4 @@ class Redraw:
 
 
 Shown = Said | Listing | Checkup | Gauge | Patch
-View = Shown | Offer | Redraw | Quit | OpenLogin | None
+View = Shown | Offer | Redraw | Quit | Open | None

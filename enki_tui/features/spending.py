@@ -97,6 +97,16 @@ class Spending(Feature):
         return await proceed(request)
 
 
+@dataclass
+class CostLimit(Feature):
+    """The limit alone, for a turn beside the conversation whose requests are counted as side requests."""
+
+    spending: Spending
+
+    async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        return await self.spending.wrap_model(turn, request, proceed)
+
+
 def _totals_in(conversation: Conversation) -> Mapping[str, Tally]:
     note = conversation.notes.get(_TOTALS)
     try:

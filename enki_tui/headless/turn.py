@@ -22,7 +22,9 @@ def run_headless(options: Options, prompt: str, report: Report, *, wait_for_stdi
         for warning in agent.setup.warnings:
             report.hear(Alert(warning))
         prompt = whole_prompt(prompt, wait_for_stdin=wait_for_stdin, seconds=options.timeout)
-        agent.send(prompt, [agent.load_image(path) for path in options.images])
+        for path in options.images:
+            agent.attachments.add_file(path)
+        agent.send(prompt)
         return asyncio.run(_run(agent, report))
 
 

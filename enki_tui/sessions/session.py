@@ -12,6 +12,7 @@ from typing import IO
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, ToolResult, TurnEnd
 from enki_tui.core.errors import EnkiballError
+from enki_tui.core.history import TITLE
 from enki_tui.core.ports import AnyEntry
 from enki_tui.core.text import counted, to_json
 from enki_tui.sessions.blobs import BlobFolder
@@ -57,6 +58,10 @@ class Session:
     @property
     def started(self) -> bool:
         return self._last_id > 0
+
+    @property
+    def title(self) -> str:
+        return str(note.data.get("text", "")) if (note := self.conversation.notes.get(TITLE)) else ""
 
     @property
     def last_id(self) -> int:

@@ -45,6 +45,10 @@ class WriteFile(PathTool[WriteArguments]):
     def effects(self, args: WriteArguments) -> Effects:
         return Effects("workspace", writes=(args.path,))
 
+    async def preview(self, args: WriteArguments) -> str | None:
+        before = await asyncio.to_thread(_editable, args.path, "") if os.path.lexists(args.path) else b""
+        return await asyncio.to_thread(_whole_diff, before, before * args.append + well_formed(args.content).encode())
+
     async def run(self, args: WriteArguments, context: CallContext) -> Outcome:
         label, text = self.policy.label(args.path), well_formed(args.content)
         before = ""
@@ -81,6 +85,9 @@ class Edit(PathTool[EditArguments]):
     def effects(self, args: EditArguments) -> Effects:
         return Effects("workspace", writes=(args.path,))
 
+    async def preview(self, args: EditArguments) -> str | None:
+        return await asyncio.to_thread(lambda: _whole_diff(_editable(args.path, ""), _edited(args, "")[0]))
+
     async def run(self, args: EditArguments, context: CallContext) -> Outcome:
         label = self.policy.label(args.path)
         with explained(label):
@@ -108,9 +115,14 @@ def _edited(args: EditArguments, label: str) -> tuple[bytes, int, dict[str, Any]
     return mark + after.encode(errors="surrogateescape"), count, _change(before, after)
 
 
-def _change(before: str, after: str) -> dict[str, Any]:
-    """A bounded diff for the user to see."""
-    old, new = before.splitlines(), after.splitlines()
+def _whole_diff(before: bytes, after: bytes) -> str | None:
+    change = _change(before.decode(errors="replace"), after.decode(errors="replace"), whole=True)
+    return change.get("diff")
+
+
+def _change(before: str, after: str, *, whole: bool = False) -> dict[str, Any]:
+    """A diff for the user to see."""
+    old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") * bool(text) for text in (before, after))
     start = _common_length(old, new)
     end = _common_length(old[start:][::-1], new[start:][::-1])
     start, end = max(start - _CONTEXT, 0), max(end - _CONTEXT, 0)
@@ -119,7 +131,7 @@ def _change(before: str, after: str) -> dict[str, Any]:
         return {"summary": f"changes across {counted(len(new), 'line')}"}
     diff = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[2:]
     added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
-    shown = [_renumbered(line, start)[:500] for line in diff[:_MAX_DIFF_LINES]]
+    shown = [_renumbered(line, start)[: None if whole else 500] for line in diff[: None if whole else _MAX_DIFF_LINES]]
     if len(diff) > len(shown):
         shown.append(f"… {counted(len(diff) - len(shown), 'more line')}")
     return {"summary": f"+{added} -{removed}", "diff": well_formed("\n".join(shown))}

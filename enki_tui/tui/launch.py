@@ -32,7 +32,9 @@ async def _run(setup: Setup, prompt: str) -> tuple[int, str]:
             return first_run.return_code or 2, "No model was set up. Run enkiball again to choose one."
     agent = build_agent(setup, ask)
     try:
-        app = EnkiballApp(agent, prompt, [agent.load_image(path) for path in setup.options.images])
+        for path in setup.options.images:
+            agent.attachments.add_file(path)
+        app = EnkiballApp(agent, prompt)
         try:
             await _run_until_signalled(app)
         finally:

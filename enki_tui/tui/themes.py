@@ -1,21 +1,68 @@
-"""Loads the TOML files of themes/."""
+"""Loads themes from TOML files: those that ship, and the user's."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from textual.color import Color, ColorParseError
 from textual.theme import Theme
+
+from enki_tui.config.files import read_text
+from enki_tui.core.errors import ConfigError
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, a checkout beside it.
 _FOLDER = _PACKAGE / "themes" if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent / "themes"
+_COLOURS = ("background", "surface", "foreground", "faint", "accent", "success", "warning", "error")
 
 
 def shipped_themes() -> dict[str, Theme]:
-    return {path.stem: _theme(path) for path in sorted(_FOLDER.glob("*.toml"))}
+    return {path.stem: _theme(path.stem, _read(path)) for path in sorted(_FOLDER.glob("*.toml"))}
 
 
-def _theme(path: Path) -> Theme:
-    colours = tomllib.loads(path.read_text("utf-8-sig"))
-    faint, code = colours.pop("faint"), colours.pop("code")
-    variables = {"text-muted": faint, "code-style": code, "input-cursor-background": colours["foreground"]}
-    return Theme(path.stem, primary=colours["accent"], panel=colours["surface"], variables=variables, **colours)
+def all_themes(own_folder: Path, warn: Callable[[str], None]) -> dict[str, Theme]:
+    themes = shipped_themes()
+    for path in sorted(own_folder.glob("*.[tT][oO][mM][lL]")):
+        try:
+            themes[path.stem.lower()] = _theme(path.stem.lower(), _completed(_read(path)))
+        except (ConfigError, ValueError, ColorParseError) as error:
+            warn(f"The theme {path} is left out: {error}")
+    return themes
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return {key.lower(): value for key, value in tomllib.loads(read_text(path)).items()}
+
+
+def _completed(own: dict[str, Any]) -> dict[str, Any]:
+    """What a user's file leaves out comes from the dark or the light theme."""
+    from pygments.styles import get_all_styles
+
+    usual = _read(_FOLDER / ("light.toml" if own.get("dark") is False else "dark.toml"))
+    for key, value in own.items():
+        if type(value) is not type(usual.get(key)):
+            raise ValueError(f"{key} has the wrong type" if key in usual else f"{key} is none of {', '.join(usual)}")
+    values = usual | {key: value.strip().lower() if isinstance(value, str) else value for key, value in own.items()}
+    for key in _COLOURS:
+        Color.parse(values[key])
+    if values["code"] not in ("ansi_dark", "ansi_light", *get_all_styles()):
+        raise ValueError(f"code must name a Pygments style, such as {usual['code']}")
+    return values
+
+
+def _theme(name: str, values: dict[str, Any]) -> Theme:
+    colours = {key: values[key] for key in _COLOURS}
+    faint, is_ansi = colours.pop("faint"), any(colour.startswith("ansi_") for colour in colours.values())
+    variables = {"text-muted": faint, "code-style": values["code"], "text": colours["foreground"]}
+    for cursor in ("input-cursor", "block-cursor", "block-cursor-blurred", "input-selection"):
+        # Reversed, and not coloured, so that it shows on any background and under NO_COLOR.
+        reversed_ = is_ansi or cursor == "input-cursor"
+        variables[f"{cursor}-foreground"] = colours["foreground"]
+        variables[f"{cursor}-background"] = colours["surface"] if reversed_ else f"{colours['accent']} 30%"
+        variables[f"{cursor}-text-style"] = "reverse" if reversed_ else "none"
+    if is_ansi:
+        variables |= {"ansi-background": "ansi_default", "ansi-foreground": "ansi_default"}
+        variables |= {"text-muted": f"{faint} 60%"} if faint == "ansi_default" else {}
+    primary, panel = colours["accent"], colours["surface"]
+    return Theme(name, primary, panel=panel, dark=values["dark"], ansi=is_ansi, variables=variables, **colours)

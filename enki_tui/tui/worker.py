@@ -1,16 +1,20 @@
 """Runs the agent's turns in a Textual worker, and turns their events into messages. It touches no widget."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from textual.message import Message
 from textual.widget import Widget
 
-from enki_tui.agent.agent import Agent
 from enki_tui.core.entries import TurnEnd
-from enki_tui.core.events import Event, TextDelta, ThinkingDelta, ToolOutput
+from enki_tui.core.errors import failure_of
+from enki_tui.core.events import Emit, Event, TextDelta, ThinkingDelta, ToolOutput
 
 _BATCH_SECONDS = 1 / 15
+# How to interrupt the turn that the running code belongs to.
+INTERRUPT: ContextVar[Callable[[], None]] = ContextVar("interrupt")
 
 
 @dataclass
@@ -21,13 +25,13 @@ class Heard(Message):
 @dataclass
 class TurnOver(Message):
     completed: bool
+    interrupted: bool
 
 
 class TurnWorker:
-    def __init__(self, agent: Agent, owner: Widget) -> None:
-        self._agent = agent
+    def __init__(self, run: Callable[[Emit], Awaitable[TurnEnd]], owner: Widget) -> None:
+        self._run = run
         self._owner = owner
-        agent.listener = self._hear
         self._turn: asyncio.Task[TurnEnd] | None = None
         self._batch: list[Event] = []
         self._flush_timer: asyncio.TimerHandle | None = None
@@ -39,8 +43,12 @@ class TurnWorker:
     def start(self) -> None:
         if self._turn is None:
             # A task of its own, so that an interrupt cancels the turn and leaves the worker to report its end.
-            self._turn = asyncio.create_task(self._agent.run(self._hear))
+            self._turn = asyncio.create_task(self._take_turn())
             self._owner.run_worker(self._watch(self._turn), name="turn", exit_on_error=False)
+
+    async def _take_turn(self) -> TurnEnd:
+        INTERRUPT.set(self.interrupt)
+        return await self._run(self.hear)
 
     def interrupt(self) -> None:
         if self._turn:
@@ -54,11 +62,13 @@ class TurnWorker:
     async def _watch(self, turn: asyncio.Task[TurnEnd]) -> None:
         await asyncio.wait([turn])
         self._turn = None
+        if isinstance(error := None if turn.cancelled() else turn.exception(), Exception):
+            self._batch.append(TurnEnd("error", failure_of(error)))
         self._flush()
-        completed = not turn.cancelled() and not turn.exception() and turn.result().stop == "done"
-        self._owner.post_message(TurnOver(completed))
+        completed = not turn.cancelled() and not error and turn.result().stop == "done"
+        self._owner.post_message(TurnOver(completed, turn.cancelled()))
 
-    def _hear(self, event: Event) -> None:
+    def hear(self, event: Event) -> None:
         self._batch.append(event)
         if not isinstance(event, TextDelta | ThinkingDelta | ToolOutput):
             self._flush()

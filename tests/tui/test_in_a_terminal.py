@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from enki_tui.tui.screens.approval import QUIET_BEFORE_SECONDS
+from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually
 

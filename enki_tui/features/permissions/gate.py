@@ -1,12 +1,14 @@
 """Runs, refuses or asks about each call."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 
+from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
-from enki_tui.core.ports import Approver, Question
+from enki_tui.core.ports import Approver, Denial, Question
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.permissions.briefing import briefing
@@ -48,7 +50,9 @@ class Gate(Feature):
             flags = " ".join(doubt.flag for doubt in doubts if doubt.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
             return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}"
-        answer = await self._approver(question := self._question(context, doubts))
+        answer = await self._approver(question := await self._question(context, doubts))
+        if isinstance(answer, Denial):
+            return f"The user denied this call, and said: {answer.reason}"
         if answer not in ("once", "always"):
             return "The user denied this call. Do not try to get round that; ask them if you cannot go on."
         for doubt in doubts:
@@ -58,7 +62,7 @@ class Gate(Feature):
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
         return _first_refusal(self._objections(context))  # The mode may have changed meanwhile.
 
-    def _question(self, context: CallContext, doubts: Sequence[Doubt]) -> Question:
+    async def _question(self, context: CallContext, doubts: Sequence[Doubt]) -> Question:
         effects, reasons = context.effects, [doubt.reason for doubt in doubts]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
@@ -66,6 +70,9 @@ class Gate(Feature):
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [doubt.always for doubt in doubts if doubt.always]
         always = " and ".join(grants) if len(grants) == len(doubts) else None
+        with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
+            if diff := await context.tool.preview(context.args):
+                return Question(context.call.name, diff, tuple(reasons), always, is_diff=True)
         return Question(context.call.name, effects.command or _readable(context), tuple(reasons), always)
 
 

@@ -1,59 +1,37 @@
-"""The approval dialog.
-
-It can open while the user is typing, and their words are full of o, a and d. So a key answers only if it stands alone:
-the keyboard is quiet for a moment before it and after it. Everything else goes to the prompt, where it was meant.
-"""
+"""The approval dialog."""
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol
 
-from textual import events
+from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
-from textual.screen import ModalScreen
-from textual.timer import Timer
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
-from enki_tui.core.ports import Answer, Question
-from enki_tui.core.text import counted, plain, spelled_out
+from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.core.text import spelled_out
+from enki_tui.tui.screens.dialog import Behind, KeyDialog
+from enki_tui.tui.widgets import KeyHints
 
-QUIET_BEFORE_SECONDS = 0.7
-QUIET_AFTER_SECONDS = 0.35
-QUIET_AFTER_A_WORD_SECONDS = 2
-
-
-class Behind(Protocol):
-    """The screen that the dialog lies over."""
-
-    @property
-    def has_draft(self) -> bool: ...
-
-    def type_ahead(self, text: str, *, erase: bool) -> None: ...
-
-    def make_room(self, rows: int) -> None: ...
-
-    def action_interrupt(self) -> None: ...
+_ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
+_DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
-class ApprovalScreen(ModalScreen[None], inherit_bindings=False):
-    CSS_PATH = "dialog.tcss"
-    DEFAULT_CLASSES = "dialog"
-    AUTO_FOCUS = "#details"
-    BINDINGS = [Binding("escape,ctrl+c", "interrupt", priority=True)]
+class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
+    BINDINGS = [Binding("escape,ctrl+c", "back", priority=True)]
 
-    def __init__(self, question: Question, answer: asyncio.Future[Answer], behind: Behind) -> None:
-        super().__init__()
+    def __init__(
+        self, question: Question, answer: asyncio.Future[Answer], behind: Behind, interrupt: Callable[[], object]
+    ) -> None:
+        always = [("a", "always")] * bool(question.always)
+        self._hints = (("o", "once"), *always, ("d", "deny"), ("r", "deny with a reason"), ("Esc", "interrupt"))
+        super().__init__(behind, dict(self._hints))
         self._question = question
         self._answer = answer
-        self._behind = behind
-        self._answers: dict[str, Answer] = {"o": "once", "d": "deny"}
-        if question.always:
-            self._answers["a"] = "always"
-        self._pressed = ""  # An answer's key, until it proves to stand alone.
-        self._quiet: Timer | None = None
+        self._interrupt = interrupt
+        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
 
     def compose(self) -> ComposeResult:
         question = self._question
@@ -61,67 +39,53 @@ class ApprovalScreen(ModalScreen[None], inherit_bindings=False):
             dialog.border_title = Content(f"Allow {spelled_out(question.tool)}?")
             with VerticalScroll(id="details"):
                 yield Static(Content("\n".join(map(_on_one_line, question.reasons))))
-                yield Static(Content(spelled_out(question.subject)), id="subject")
-            always = [("a", f"always ({_on_one_line(question.always)})")] if question.always else []
-            keys = [("o", "once"), *always, ("d", "deny"), ("Esc", "interrupt")]
-            choices = (Content.assemble((key, "bold $primary"), f" {meaning}") for key, meaning in keys)
-            yield Static(Content("   ").join(choices), id="keys")
+                yield Static(
+                    _as_diff(question.subject) if question.is_diff else Content(spelled_out(question.subject)),
+                    id="subject",
+                )
+            if question.always:
+                yield Static(Content(f"“Always” grants {_on_one_line(question.always)}."), id="remark")
+            yield Input(placeholder="Tell the model why not, or what to do instead", compact=True, id="reason")
+            yield KeyHints(*self._hints, id="keys")
 
-    def on_mount(self) -> None:
-        self._wait_for_quiet()
+    def answered(self, key: str) -> None:
+        if key in _ANSWERS:
+            self._settle(_ANSWERS[key])
+        else:
+            self._ask_for_reason(True)
+
+    def _ask_for_reason(self, asking: bool) -> None:
+        self.listening = not asking
+        self.set_class(asking, "asking")
+        self.query_one(KeyHints).hints = (("Enter", "deny"), ("Esc", "back")) if asking else self._hints
+        self.set_focus(self.query_one("#reason" if asking else "#details"))
+
+    @on(Input.Submitted)
+    def _reason_given(self, message: Input.Submitted) -> None:
+        self._settle(Denial(message.value.strip()) if message.value.strip() else "deny")
+
+    def action_back(self) -> None:
+        if self.listening:
+            self._interrupt()
+        else:
+            self._ask_for_reason(False)
+
+    def _settle(self, answer: Answer) -> None:
+        if not self._answer.done():
+            self._answer.set_result(answer)
 
     def on_screen_resume(self) -> None:
-        self.call_after_refresh(self._measured)
+        self._close_if_settled()
 
-    def on_resize(self) -> None:
-        self.call_after_refresh(self._measured)
-
-    def _measured(self) -> None:
-        for details in self.query("#details"):
-            more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
-            dialog = self.query_one("#dialog")
-            dialog.border_subtitle = more if details.max_scroll_y else ""
-            if not self._answer.done():
-                self._behind.make_room(dialog.outer_size.height)
-
-    def on_key(self, event: events.Key) -> None:
-        key = event.character if event.is_printable and event.character else ""
-        if self.has_class("armed") and not self._pressed and key.lower() in self._answers:
-            self._pressed = key
-            # In mid-sentence, "a" is also a word.
-            may_be_a_word = key.lower() == "a" and self._behind.has_draft
-            self._after(QUIET_AFTER_A_WORD_SECONDS if may_be_a_word else QUIET_AFTER_SECONDS, self._decide)
-        elif event.key == "enter" and self._pressed:
-            self._decide()
-        elif key or self._pressed or event.key in ("enter", "backspace"):
-            line_break = "\n" * (event.key == "enter" and self._behind.has_draft)
-            self._pass_on(key + line_break, erase=event.key == "backspace")
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.stop()
-        self._pass_on(plain(event.text))
-
-    def action_interrupt(self) -> None:
-        self._behind.action_interrupt()
-
-    def _pass_on(self, text: str, *, erase: bool = False) -> None:
-        self._behind.type_ahead(self._pressed + text, erase=erase)
-        self._pressed = ""
-        self._wait_for_quiet()
-
-    def _wait_for_quiet(self) -> None:
-        self.remove_class("armed")
-        self._after(QUIET_BEFORE_SECONDS, lambda: self.add_class("armed"))
-
-    def _after(self, seconds: float, action: Callable[[], object]) -> None:
-        if self._quiet:
-            self._quiet.stop()
-        self._quiet = self.set_timer(seconds, action)
-
-    def _decide(self) -> None:
-        if self._pressed and not self._answer.done():
-            self._answer.set_result(self._answers[self._pressed.lower()])
+    def _close_if_settled(self) -> None:
+        if self._answer.done() and self.is_active:
+            self.dismiss()
 
 
 def _on_one_line(text: str) -> str:
     return spelled_out(text).replace("\n", "\\n")
+
+
+def _as_diff(diff: str) -> Content:
+    lines = spelled_out(diff.replace("\t", "    ")).split("\n")
+    return Content("\n").join(Content.styled(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)

@@ -1,13 +1,17 @@
-"""The line above the prompt: that a turn is running, and what waits for it."""
+"""The lines above the prompt: that a turn is running, and what waits to be sent."""
 
 import math
 import time
+from collections.abc import Iterator
 
 from textual.content import Content
 from textual.reactive import reactive
+from textual.timer import Timer
 from textual.widget import Widget
 
 from enki_tui.core.text import one_line
+
+_QUEUED_SHOWN = 3
 
 
 class ActivityLine(Widget):
@@ -23,35 +27,59 @@ class ActivityLine(Widget):
     """
 
     busy = reactive(False, init=False)
-    queued: reactive[tuple[str, ...]] = reactive(())
+    """The clock runs from when this is set."""
     doing = reactive("Working")
+    retry_at = reactive(0.0)
+    """When the next attempt is due, on the monotonic clock."""
+    queued: reactive[tuple[str, ...]] = reactive(())
+    images: reactive[tuple[str, ...]] = reactive(())
+    """The names of those that go with the next message."""
     hint = reactive("")
-    retry_at = reactive(0.0)  # On the monotonic clock.
+    """Is shown in place of the activity."""
+    interrupt_key = reactive("Esc")
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
         self._since = time.monotonic()
+        self._clock: Timer | None = None
+        self._flash: Timer | None = None
 
     def on_mount(self) -> None:
         self._clock = self.set_interval(1, self.refresh, pause=not self.busy)
 
     def watch_busy(self, busy: bool) -> None:
         self._since = time.monotonic()
-        if busy:
-            self._clock.reset()
-        else:
-            self._clock.pause()
+        if self._clock:
+            (self._clock.reset if busy else self._clock.pause)()
 
-    def flash(self, hint: str, seconds: float) -> None:
+    def watch_queued(self) -> None:
+        self.styles.height = 2 + len(list(self._waiting()))
+
+    def watch_images(self) -> None:
+        self.watch_queued()
+
+    def flash(self, hint: str, seconds: float = 4) -> None:
         self.hint = hint
-        self.set_timer(seconds, lambda: setattr(self, "hint", ""))
+        if self._flash:
+            self._flash.stop()
+        self._flash = self.set_timer(seconds, lambda: setattr(self, "hint", ""))
 
     def render(self) -> Content:
+        return Content("\n").join([self._activity(), *self._waiting()])
+
+    def _activity(self) -> Content:
         if self.hint or not self.busy:
-            return Content(self.hint)
+            return Content(one_line(self.hint, 300))
+        keys = f" · {self.interrupt_key} interrupts{' · ↑ takes back' * bool(self.queued)}"
+        if (wait := self.retry_at - time.monotonic()) > 0:
+            return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), keys)
         minutes, seconds = divmod(round(time.monotonic() - self._since), 60)
         elapsed = f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
-        queued = f" · queued: {one_line(' / '.join(self.queued), 200)}" if self.queued else ""
-        if (wait := self.retry_at - time.monotonic()) > 0:
-            return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), f" · Esc interrupts{queued}")
-        return Content.assemble((self.doing, "$primary"), f" {elapsed} · Esc interrupts{queued}")
+        return Content.assemble((one_line(self.doing, 100), "$primary"), f" {elapsed}{keys}")
+
+    def _waiting(self) -> Iterator[Content]:
+        if len(self.queued) > _QUEUED_SHOWN:
+            yield Content(f"↳ {len(self.queued) - _QUEUED_SHOWN} more before these")
+        yield from (Content(f"↳ queued: {one_line(text, 200)}") for text in self.queued[-_QUEUED_SHOWN:])
+        if self.images:
+            yield Content(f"▣ Attached to your next message: {one_line(', '.join(self.images), 200)}")

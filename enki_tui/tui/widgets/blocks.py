@@ -29,6 +29,15 @@ class Block(ABC):
     @abstractmethod
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType | None: ...
 
+    @property
+    @abstractmethod
+    def source(self) -> str:
+        """All the text that it can show, for a search."""
+
+    @property
+    def folds(self) -> bool:
+        return False
+
     def guess_height(self) -> int:
         return 1 + self.spaced
 
@@ -37,6 +46,14 @@ class Block(ABC):
 class UserBlock(Block):
     text: str
     images: tuple[Image, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.text
+
+    @property
+    def folds(self) -> bool:
+        return len(self.text) > _FOLDED_MESSAGE_CHARACTERS
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         hidden = 0 if expanded else max(len(self.text) - _FOLDED_MESSAGE_CHARACTERS, 0)
@@ -51,6 +68,10 @@ class UserBlock(Block):
 @dataclass(eq=False)
 class MarkdownBlock(Block):
     piece: Piece
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.piece.lines)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType | None:
         from enki_tui.tui.widgets.markdown import Prose, code  # Not needed for the first frame.
@@ -69,6 +90,14 @@ class ThinkingBlock(Block):
     pieces: list[str] = field(default_factory=list)
     live: bool = True
 
+    @property
+    def source(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def folds(self) -> bool:
+        return True
+
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         style = look.faint + Style(italic=True)
         if expanded:
@@ -82,6 +111,10 @@ class RemarkBlock(Block):
     text: str
     tone: Literal["faint", "caution", "bad"] = "faint"
 
+    @property
+    def source(self) -> str:
+        return self.text
+
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         return Text(plain(self.text), getattr(look, self.tone))
 
@@ -92,6 +125,14 @@ class HistoryBlock(Block):
 
     text: str
     summary: str = ""
+
+    @property
+    def source(self) -> str:
+        return f"{self.text}\n{self.summary}"
+
+    @property
+    def folds(self) -> bool:
+        return bool(self.summary)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         rule = Text(f"── {self.text} {'─' * width}", look.faint)
@@ -106,6 +147,14 @@ class ToolBlock(Block):
     output: str = ""  # The end of it, while the call runs.
     result: ToolResult | None = None
 
+    @property
+    def source(self) -> str:
+        return f"{self.call.name} {self.call.main_argument}\n{self._whole_details()}"
+
+    @property
+    def folds(self) -> bool:
+        return True
+
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         argument = self.call.main_argument
         name = one_line(self.call.name, 40) + " " * bool(argument)
@@ -116,6 +165,12 @@ class ToolBlock(Block):
         if expanded and shown.plain != argument:
             details.insert(0, Text(plain(argument), look.accent))
         return Group(_clipped(line + shown + outcome, width), Padding(Group(*details), (0, 0, 0, 2)))
+
+    def _whole_details(self) -> str:
+        display = self.result.display if self.result else {}
+        if isinstance(steps := display.get("steps"), list):
+            return "\n".join(str(step.get("text")) for step in steps if isinstance(step, dict))
+        return str(display.get("diff") or (self.result.text if self.result else self.output))
 
     def _mark(self, look: Look) -> tuple[str, Style]:
         if self.result is None:
@@ -142,6 +197,7 @@ class ToolBlock(Block):
             return [_clipped(line, width) for line in lines[:_FOLDED_DIFF_LINES]] + more
         text = plain(self.result.text if self.result else self.output).strip("\n")
         if expanded:
+            text = text.removesuffix("[exit code 0]").rstrip("\n")
             return [Text(text, look.faint)] if text else []
         if self.result and self.result.ok:
             return []

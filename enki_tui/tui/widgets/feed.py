@@ -1,11 +1,13 @@
 """Turns events into blocks. A resumed session's entries take the same way as a live turn's."""
 
+import json
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from enki_tui.core.entries import History, Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.entries import History, Note, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
     STOP_EXPLANATIONS,
+    USER_COMMAND,
     Alert,
     Discarded,
     Event,
@@ -32,8 +34,8 @@ _LIVE_OUTPUT_KEPT = 8_000
 
 
 class Feed:
-    def __init__(self, changed: Callable[[Block], None]) -> None:
-        self.blocks: list[Block] = []
+    def __init__(self, blocks: list[Block], changed: Callable[[Block], None]) -> None:
+        self.blocks = blocks
         self._changed = changed
         self._streamed = False
         self._draft: list[Block] = []  # The blocks of the reply that is streaming in.
@@ -64,6 +66,8 @@ class Feed:
                 self.add(RemarkBlock(f"↻ Retry {event.attempt} of {event.max_retries}. {event.message}.", "caution"))
             case Alert():
                 self.add(RemarkBlock(event.text, "caution"))
+            case Note() if event.owner == USER_COMMAND:
+                self._user_command(event.data)
             case History():
                 self.add(HistoryBlock(what_happened(event), str(event.data.get("summary", ""))))
             case TurnEnd():
@@ -72,6 +76,14 @@ class Feed:
                     self.add(RemarkBlock(event.error.message, "bad"))
                 elif event.stop != "done":
                     self.add(RemarkBlock(STOP_EXPLANATIONS.get(event.stop, f"Stopped: {event.stop}.")))
+
+    def _user_command(self, data: dict[str, Any]) -> None:
+        call_id = str(data.get("call_id"))
+        if "command" in data:
+            call = ToolCall(call_id, "!", json.dumps({"command": data["command"]}))
+            self._calls = {call_id: self.add(ToolBlock(call, toggled=True))}
+        else:
+            self._update_call(ToolResult(call_id, "!", str(data.get("text")), str(data.get("status")), data))
 
     def _drafted(self, block: AnyBlock) -> AnyBlock:
         self._draft.append(block)

@@ -1,9 +1,10 @@
 """The current theme's colours, for what is drawn with Rich."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rich.style import Style
+from textual.app import App
 from textual.color import Color
 
 
@@ -18,12 +19,14 @@ class Look:
     code_style: str  # The name of a Pygments style.
 
     @classmethod
-    def of(cls, variables: Mapping[str, str], *, dark: bool) -> "Look":
+    def of(cls, app: App[Any]) -> "Look":
+        variables, dark = app.get_css_variables(), app.current_theme.dark
+
         def style(name: str) -> Style:
             return Style(color=Color.parse(variables[name]).rich_color)
 
         # Textual's own themes give the muted colour as an opacity.
-        faint = style("text-muted") if variables["text-muted"].startswith("#") else Style(dim=True)
+        faint = Style(dim=True) if "%" in variables["text-muted"] else style("text-muted")
         raised = Style(bgcolor=style("surface").color)
         code_style = variables.get("code-style", "ansi_dark" if dark else "ansi_light")
         return cls(style("primary"), faint, style("success"), style("warning"), style("error"), raised, code_style)

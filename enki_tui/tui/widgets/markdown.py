@@ -27,6 +27,10 @@ def code(source: str, language: str, look: Look) -> RenderableType:
     return Padding(syntax, (0, 1), style=look.raised)
 
 
+def code_blocks(markdown: str) -> list[str]:
+    return [token.content.removesuffix("\n") for token in _parser().parse(markdown) if token.type == "fence"]
+
+
 class Prose(Markdown):
     def __init__(self, source: str, look: Look) -> None:
         super().__init__("", code_theme=look.code_style, hyperlinks=False)

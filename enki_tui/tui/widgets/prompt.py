@@ -1,19 +1,21 @@
 """Where the user types."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from textual import events
-from textual.binding import Binding
 from textual.message import Message
-from textual.widgets import TextArea
+from textual.reactive import var
 
 from enki_tui.core.text import plain
+from enki_tui.core.views import Completions
+from enki_tui.tui.widgets.completion_menu import CompletionMenu
+from enki_tui.tui.widgets.editor import Editor
 
-_EDITING = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)}
+Completer = Callable[[str], Awaitable[Completions]]
 
 
-class Prompt(TextArea):
+class Prompt(Editor):
     DEFAULT_CSS = """
     Prompt, Prompt:focus {
         height: auto;
@@ -25,32 +27,103 @@ class Prompt(TextArea):
     }
     """
 
+    earlier: var[Sequence[str]] = var(())
+    """What Up and Down go through, the oldest first. What is sent is added."""
+    completer: var[Completer | None] = var(None)
+    """Gets the text before the cursor. Its choices are shown in `menu`."""
+    keys: var[Mapping[str, str]] = var({"send": "enter", "newline": "ctrl+j,shift+enter,alt+enter", "complete": "tab"})
+    """The keys of each action, with commas between."""
+
     @dataclass
     class Submitted(Message):
         text: str
 
-    def __init__(self) -> None:
-        super().__init__(placeholder="Describe a task, or /help", highlight_cursor_line=False)
-        self.cursor_blink = False  # A blink would keep an idle app drawing.
+    def __init__(self, placeholder: str = "", *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(placeholder, id=id, classes=classes)
+        self.menu = CompletionMenu()
+        """Mount it wherever the choices should show."""
+        self.takes_up: Callable[[], bool] = lambda: False
+        """Is asked before Up goes to the history, and says whether it has dealt with the key."""
+        self.pressed: Callable[[], None] = lambda: None
+        self._steps_back = 0
+        self._draft = ""
+        self._offered_for: str | None = None  # The text that the menu's choices were made for.
+        self._declined: str | None = None
 
     def restore(self, texts: Sequence[str]) -> None:
         """Put back messages that were never delivered, before what has been typed since."""
-        self.text = "\n".join(filter(None, (*map(plain, texts), self.text)))
-        self.move_cursor(self.document.end)
+        if texts:
+            self.value = "\n".join(filter(None, (*texts, self.value)))
+            self.close_menu()
+
+    def close_menu(self) -> bool:
+        """Until the text changes. Says whether the menu was open."""
+        was_open, self._declined = bool(self.menu.completions.choices), self._before_cursor
+        self.menu.completions = Completions()
+        return was_open
+
+    @property
+    def _before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
 
     async def on_key(self, event: events.Key) -> None:
-        # Bindings run outside this widget's queue, so keys that arrive together, as over SSH, would change order.
-        if event.key == "enter":
-            if self.text.strip():
-                self.post_message(self.Submitted(self.text))
-                self.clear()
-        elif event.key in ("ctrl+j", "shift+enter"):
+        self.pressed()
+        action = next((action for action, keys in self.keys.items() if event.key in keys.split(",")), event.key)
+        if action == "send":
+            self._send()
+        elif action == "newline":
             self.insert("\n")
-        elif event.key in _EDITING:
-            await self.run_action(_EDITING[event.key])
-        else:
+        elif action == "complete":
+            if self._offered_for != self._before_cursor or not self.menu.completions.choices:
+                await self._offer(self._before_cursor)
+            self._accept()
+        elif not (self._step(action) or await self._edit_by(event.key)):
             return
         event.prevent_default().stop()
 
-    def on_paste(self, event: events.Paste) -> None:
-        event.text = plain(event.text)
+    def _send(self) -> None:
+        completions, before = self.menu.completions, self._before_cursor
+        unfinished = completions.eager and before[completions.start :] not in dict(completions.choices)
+        if self._offered_for == before and completions.choices and (self.menu.index or unfinished):
+            self._accept()
+        elif (text := self.value).strip():
+            self.earlier, self._steps_back = [*self.earlier, *[text] * (text not in self.earlier[-1:])], 0
+            self.post_message(self.Submitted(text))
+            self.clear()
+
+    def _step(self, key: str) -> bool:
+        """Through the menu, or from the first or last line through the history."""
+        if not (direction := {"up": -1, "down": 1}.get(key)):
+            return False
+        if choices := self.menu.completions.choices:
+            self.menu.index = (self.menu.index + direction) % len(choices)
+            return True
+        at_edge = self.navigator.is_first_wrapped_line if direction < 0 else self.navigator.is_last_wrapped_line
+        if not at_edge(self.cursor_location):
+            return False
+        if direction < 0 and self.takes_up():
+            return True
+        if not 0 <= self._steps_back - direction <= len(self.earlier):
+            return False
+        self._draft = self._draft if self._steps_back else self.value
+        self._steps_back -= direction
+        self.value = self.earlier[-self._steps_back] if self._steps_back else self._draft
+        self.close_menu()
+        return True
+
+    def on_text_area_selection_changed(self) -> None:
+        if self.completer and (before := self._before_cursor) != self._declined:
+            self.run_worker(self._offer(before), group="completion", exclusive=True, exit_on_error=False)
+
+    async def _offer(self, before: str) -> None:
+        self._declined = None
+        completions = await self.completer(before) if self.completer else Completions()
+        if before == self._before_cursor and before != self._declined:
+            self.menu.completions, self._offered_for = completions, before
+
+    def _accept(self) -> None:
+        completions, (row, column) = self.menu.completions, self.cursor_location
+        if completions.choices:
+            text, typed = plain(completions.choices[self.menu.index][0]), len(self._before_cursor) - completions.start
+            self.menu.completions = Completions()
+            self.replace(text if text.endswith("/") else f"{text} ", (row, max(column - typed, 0)), (row, column))

@@ -1,240 +1,194 @@
-"""The transcript: one Line API widget that lays out only what is on screen.
+"""The transcript: a conversation's events as blocks, with folding, search and selection."""
 
-The view is tied to a block and a line in it, not to a scroll offset. Heights of blocks not yet seen are guesses that
-serve the scrollbar alone, so correcting one never moves the text.
-"""
+import asyncio
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-import time
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
-
+from rich.style import Style
 from textual import events
-from textual.cache import LRUCache
-from textual.geometry import Size
+from textual.message import Message
 from textual.reactive import reactive
-from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
 from enki_tui.core.views import Shown
 from enki_tui.tui.widgets.blocks import Block, ThinkingBlock
+from enki_tui.tui.widgets.column import Column, Place
 from enki_tui.tui.widgets.feed import Feed
-from enki_tui.tui.widgets.look import Look
+from enki_tui.tui.widgets.marks import Point, Span, cells_of, painted
+from enki_tui.tui.widgets.paged_view import PagedView
 from enki_tui.tui.widgets.view_blocks import blocks_for
 
-Place = tuple[int, int]  # A block's index, and a line in it.
-_BLOCKS_CACHED = 400
 _ENTRIES_A_PAGE = 200
-_IDLE_SHARE = 3  # After a slow layout, rest so many times as long, to keep the keyboard quick.
+_SELECTED, _MATCH = Style(reverse=True), Style(bold=True, underline=True)
+_LAST_LINE = 1 << 30
 
 
-class Transcript(ScrollView, can_focus=False):
-    ALLOW_SELECT = False
-    DEFAULT_CSS = """
-    Transcript {
-        height: 1fr;
-        padding-left: 1;
-        overflow-x: hidden;
-        scrollbar-gutter: stable;
-        scrollbar-size-vertical: 1;
-        scrollbar-background: $background;
-        scrollbar-color: $foreground 20%;
-    }
-    """
-
+class Transcript(PagedView):
+    entries: reactive[Sequence[Entry]] = reactive((), init=False, always_update=True, repaint=False)
+    """Setting this shows these entries in place of all else."""
     expanded = reactive(False, init=False)
     """Whether tool output and thinking are shown in full."""
     show_thinking = reactive(False, init=False)
     """Whether thinking is shown in full even while the rest is folded."""
+    highlight = reactive("", init=False)
+    """Text to mark wherever it shows, in any letter case. `find` goes to it."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._feed = Feed(self._forget)
-        self._drawn: LRUCache[Block, list[Strip]] = LRUCache(_BLOCKS_CACHED)
-        self._earlier: Iterator[Entry] | None = None
-        self._heading: Shown | None = None
-        self._heights: list[int] = []
-        self._tops = [0]  # Sums of the heights, as far as they are still right.
-        self._top: Place | None = None  # None while following the tail.
-        self._rows: list[tuple[Place, Strip]] = []
-        self._width = 0
-        self._layout_due = False
-        self._rest_until = 0.0
-        self._scrolling_self = False
+    @dataclass
+    class Selected(Message):
+        """The user has selected this text with the mouse."""
+
+        text: str
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._pattern: re.Pattern[str] | None = None
+        self._pressed_at: Point | None = None
+        self.start_over()
 
     def show(self, event: Event) -> None:
         self._feed.take(event)
         self._lay_out_soon()
 
     def present(self, view: Shown) -> None:
-        self._feed.blocks += blocks_for(view)
+        self._column.blocks += blocks_for(view)
         self._lay_out_soon()
 
     def start_over(self, newest_first: Iterable[Entry] = (), heading: Shown | None = None) -> None:
         """Show these entries in place of all else. They are taken only as the view comes near them."""
-        self._feed, self._earlier, self._heading = Feed(self._forget), iter(newest_first), heading
-        self._heights, self._tops, self._top, self._rows = [], [0], None, []
-        self._drawn.clear()
+        self._column = Column(self._drawing)
+        self._feed = Feed(self._column.blocks, self._column.forget)
+        self._earlier: Iterator[Entry] | None = iter(newest_first)
+        self._heading, self._top, self._rows = heading, None, []
+        self._selection: Span | None = None
+        self._found: Place | None = None
         self._load_earlier()
         self._lay_out_soon()
 
-    def _load_earlier(self) -> None:
-        page: list[Entry] = []
-        for entry in self._earlier or ():
-            page.append(entry)
-            if len(page) >= _ENTRIES_A_PAGE and isinstance(entry, UserMessage | Reply):  # Not between call and result.
-                break
-        else:
-            self._earlier = None
-        feed = Feed(self._forget)
-        feed.blocks += blocks_for(self._heading) if self._heading and not self._earlier else []
-        for entry in reversed(page):
-            feed.take(entry)
-        self._feed.blocks[:0] = feed.blocks
-        self._heights[:0] = (block.guess_height() for block in feed.blocks)
-        self._tops = [0]
-        self._top = self._top and (self._top[0] + len(feed.blocks), self._top[1])
+    async def find(self, *, older: bool = True) -> bool:
+        """Go to the next line that holds `highlight`, from the last one found or else from the end."""
+        column, pattern = self._column, self._pattern
+        if pattern is None or not column.blocks:
+            return False
+        index, line = self._found or (len(column.blocks) - 1, _LAST_LINE)
+        while 0 <= index < len(column.blocks):
+            lines = [n for n in self._lines_with(pattern, index) if (n < line if older else n > line)]
+            if lines:
+                self._found = index, lines[-1 if older else 0]
+                self._top = column.moved(self._found, -self.size.height // 2)
+                self._lay_out()
+                return True
+            index, line = (index - 1, _LAST_LINE) if older else (index + 1, -1)
+            while index < 0 and self._earlier and column is self._column:
+                count = len(column.blocks)
+                self._load_earlier()
+                index += len(column.blocks) - count
+                await asyncio.sleep(0)  # The log may be long, and the next key may change the query.
+        return False
 
-    def follow(self) -> None:
-        self._top = None
-        self._lay_out_soon()
+    def _lines_with(self, pattern: re.Pattern[str], index: int) -> list[int]:
+        block = self._column.blocks[index]
+        if block.void or not pattern.search(block.source):
+            return []
+        lines = [n for n, strip in enumerate(self._column.strips(index)) if pattern.search(strip.text)]
+        if not lines and not self._is_expanded(block):
+            self._toggle(block)
+            return self._lines_with(pattern, index)
+        return lines or [int(block.spaced)]  # The match is broken over two lines.
 
-    def scroll_lines(self, lines: int) -> None:
-        if self._rows:
-            self._top = self._moved(self._rows[0][0], lines)
-            self._lay_out()
-
-    def render_line(self, y: int) -> Strip:
-        row = y - (self.size.height - len(self._rows))  # A short transcript sits at the bottom.
-        strip = self._rows[row][1] if 0 <= row < len(self._rows) else Strip.blank(0)
-        return strip.crop_extend(0, self.size.width, None).apply_style(self.rich_style)
-
-    def on_mount(self) -> None:
-        self._look = self._current_look()
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_anew())
-
-    def on_resize(self) -> None:
-        self._lay_out()
-
-    def on_click(self, event: events.Click) -> None:
-        row = event.y - (self.size.height - len(self._rows))
-        if 0 <= row < len(self._rows):
-            block = self._feed.blocks[self._rows[row][0][0]]
-            block.toggled = not block.toggled
-            self._forget(block)
-            self._lay_out()
+    def watch_entries(self) -> None:
+        self.start_over(reversed(self.entries))
 
     def watch_expanded(self) -> None:
-        for block in self._feed.blocks:
+        for block in self._column.blocks:
             block.toggled = False
         self._draw_anew()
 
     def watch_show_thinking(self) -> None:
         self._draw_anew()
 
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        distance = round(new_value) - round(old_value)
-        if self._scrolling_self or not distance:
+    def watch_highlight(self, text: str) -> None:
+        self._pattern, self._found = re.compile(re.escape(text), re.IGNORECASE) if text else None, None
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.button == 1:
+            self._selection, self._pressed_at = None, self._point_at(event)
+            self.capture_mouse()
+            self.refresh()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._pressed_at and (self._selection or self._point_at(event) != self._pressed_at):
+            if event.y <= 0 or event.y >= self.size.height:  # No pointer is reported above the top row.
+                self.scroll_lines(-1 if event.y <= 0 else 1)
+            self._selection = Span(self._pressed_at, self._point_at(event) or self._pressed_at)
+            self.refresh()
+
+    def on_mouse_up(self) -> None:
+        self.release_mouse()
+        if self._pressed_at:
+            self._pressed_at = None
+            self._tell_of_selection()
+
+    def on_click(self, event: events.Click) -> None:
+        if self._selection or event.button != 1 or not (row := self._row_at(event.y)):
             return
-        if new_value >= self.max_scroll_y:
-            self._top = None
-        elif abs(distance) <= self.size.height and self._rows and new_value > 0:
-            self._top = self._moved(self._rows[0][0], distance)
-        else:
-            index = min(bisect_right(self._tops, round(new_value)), len(self._heights)) - 1
-            self._top = (index, round(new_value) - self._tops[index])
-        self._lay_out()
+        block = self._column.blocks[row[0][0]]
+        if block.folds and event.chain == 1 and (row[0][1] <= block.spaced or not self._is_expanded(block)):
+            self._toggle(block)
+            self._lay_out()
+        elif event.chain > 1 and (point := self._point_at(event)):
+            line = Span((row[0], 0), (row[0], row[1].cell_length))
+            self._selection = Span.word_at(point, row[1]) if event.chain == 2 else line
+            self._tell_of_selection()
+            self.refresh()
 
-    def _current_look(self) -> Look:
-        return Look.of(self.app.get_css_variables(), dark=self.app.current_theme.dark)
+    def _tell_of_selection(self) -> None:
+        if self._selection and (text := self._selection.text(self._column)).strip():
+            self.post_message(self.Selected(text))
 
-    def _forget(self, block: Block) -> None:
-        self._drawn.discard(block)
+    def _point_at(self, event: events.MouseEvent) -> Point | None:
+        height = self.size.height
+        row = self._row_at(min(max(event.y, height - len(self._rows)), height - 1))
+        return (row[0], max(event.x - self.gutter.left, 0)) if row else None
 
-    def _draw_anew(self) -> None:
-        self._look = self._current_look()
-        self._drawn.clear()
-        self._lay_out()
+    def _toggle(self, block: Block) -> None:
+        block.toggled = not block.toggled
+        self._column.forget(block)
 
-    def _lay_out_soon(self) -> None:
-        if not self._layout_due:
-            self._layout_due = True
-            if (rest := self._rest_until - time.monotonic()) > 0:
-                self.set_timer(rest, self._lay_out)
-            else:
-                self.call_later(self._lay_out)
+    def _is_expanded(self, block: Block) -> bool:
+        return (self.expanded or (self.show_thinking and isinstance(block, ThinkingBlock))) != block.toggled
 
-    def _lay_out(self) -> None:
-        self._layout_due, started = False, time.monotonic()
-        blocks, height, width = self._feed.blocks, self.size.height, self.size.width - 2
-        if not blocks or height < 1 or width < 1:
-            return
-        if width != self._width:
-            self._width = width
-            self._drawn.clear()
-        self._heights += (block.guess_height() for block in blocks[len(self._heights) :])
-        while self._earlier and (self._top[0] if self._top else len(blocks) - height) < height:
-            self._load_earlier()
-        rows = self._rows_from(self._top, height + 1) if self._top else []
-        if len(rows) <= height:
-            self._top = None
-            rows = self._rows_from(self._moved((len(blocks), 0), -height), height)
-        self._rows = rows[:height]
-        self._set_scrollbar()
-        self.refresh()
-        self._rest_until = time.monotonic() + min(_IDLE_SHARE * (time.monotonic() - started), 0.5)
+    def _marked(self, place: Place, strip: Strip) -> Strip:
+        for cells in list(cells_of(self._pattern, strip)) if self._pattern else ():
+            strip = painted(strip, cells, _SELECTED if place == self._found else _MATCH)
+        if self._selection and (selected := self._selection.cells_in(place, strip)):
+            strip = painted(strip, selected, _SELECTED)
+        return strip
 
-    def _set_scrollbar(self) -> None:
-        known = len(self._tops) - 1
-        self._tops[known:] = accumulate(self._heights[known:], initial=self._tops[known])
-        self._scrolling_self = True
-        self.virtual_size = Size(self._width, self._tops[-1])
-        index, line = self._rows[0][0] if self._rows else (0, 0)
-        self.scroll_target_y = self.scroll_y = self._tops[index] + line
-        self._scrolling_self = False
-
-    def _rows_from(self, place: Place, count: int) -> list[tuple[Place, Strip]]:
-        rows: list[tuple[Place, Strip]] = []
-        first, skipped = place
-        for index in range(first, len(self._heights)):
-            strips = self._strips(index)
-            start = max(min(skipped, len(strips) - 1), 0) if index == first else 0
-            wanted = strips[start : start + count - len(rows)]
-            rows += (((index, line), strip) for line, strip in enumerate(wanted, start))
-            if len(rows) == count:
+    def _load_earlier(self) -> bool:
+        if self._earlier is None:
+            return False
+        page: list[Entry] = []
+        for entry in self._earlier:
+            page.append(entry)
+            if len(page) >= _ENTRIES_A_PAGE and isinstance(entry, UserMessage | Reply):  # Not between call and result.
                 break
-        return rows
+        else:
+            self._earlier = None
+        feed = Feed(blocks_for(self._heading) if self._heading and not self._earlier else [], lambda block: None)
+        for entry in reversed(page):
+            feed.take(entry)
+        self._column.prepend(feed.blocks)
+        self._shift(len(feed.blocks))
+        return True
 
-    def _moved(self, place: Place, lines: int) -> Place:
-        index, line = place[0], place[1] + lines
-        while line < 0 < index:
-            index -= 1
-            line += len(self._strips(index))
-        while lines > 0 and index < len(self._heights) - 1 and line >= (height := len(self._strips(index))):
-            index, line = index + 1, line - height
-        return index, max(line, 0)
+    def _shift(self, blocks: int) -> None:
+        def shifted(place: Place) -> Place:
+            return place[0] + blocks, place[1]
 
-    def _strips(self, index: int) -> list[Strip]:
-        block = self._feed.blocks[index]
-        strips = self._drawn.get(block)
-        if strips is None:
-            strips = self._drawn[block] = self._drawing(block)
-            if len(strips) != self._heights[index]:
-                self._heights[index] = len(strips)
-                del self._tops[index + 1 :]
-        return strips
-
-    def _drawing(self, block: Block) -> list[Strip]:
-        expanded = self.expanded or (self.show_thinking and isinstance(block, ThinkingBlock))
-        renderable = None if block.void else block.draw(self._look, self._width, expanded != block.toggled)
-        if renderable is None:
-            return []
-        console = self.app.console
-        options = console.options.update(width=self._width, height=None, highlight=False)
-        strips = [Strip(line) for line in console.render_lines(renderable, options, pad=False)]
-        while strips and not strips[0].cell_length:  # Rich starts a list or a quote with an empty line.
-            del strips[0]
-        return [Strip.blank(0), *strips] if block.spaced and strips else strips
+        self._top, self._found = (place and shifted(place) for place in (self._top, self._found))
+        self._rows = [(shifted(place), strip) for place, strip in self._rows]
+        self._pressed_at = self._pressed_at and (shifted(self._pressed_at[0]), self._pressed_at[1])
+        self._selection = self._selection and self._selection.shifted(blocks)

@@ -1,6 +1,7 @@
 """The blocks that show what a command returned."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
@@ -30,6 +31,13 @@ def blocks_for(view: Shown) -> list[Block]:
     return [ListingBlock(view) if isinstance(view, Listing) else CheckupBlock(view)]
 
 
+def rows_table(rows: Iterable[tuple[str, str]], look: Look) -> RenderableType:
+    table = grid(gap=2)
+    for name, text in rows:
+        table.add_row(Text(plain(name), look.accent), Text(plain(text)))
+    return table
+
+
 def _without_headers(lines: list[str]) -> list[str]:
     kept, in_header = [], False
     for line in lines:
@@ -43,16 +51,21 @@ def _without_headers(lines: list[str]) -> list[str]:
 class ListingBlock(Block):
     view: Listing
 
+    @property
+    def source(self) -> str:
+        return "\n".join([self.view.title, *map(" ".join, self.view.rows)])
+
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        table = grid(gap=2)
-        for name, text in self.view.rows:
-            table.add_row(Text(plain(name), look.accent), Text(plain(text)))
-        return Group(Text(plain(self.view.title), Style(bold=True)), table)
+        return Group(Text(plain(self.view.title), Style(bold=True)), rows_table(self.view.rows, look))
 
 
 @dataclass(eq=False)
 class CheckupBlock(Block):
     view: Checkup
+
+    @property
+    def source(self) -> str:
+        return "\n".join(f"{check.name} {check.finding} {check.cure}" for check in self.view.checks)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         table = grid(gap=2)
@@ -66,6 +79,10 @@ class CheckupBlock(Block):
 @dataclass(eq=False)
 class GaugeBlock(Block):
     view: Gauge
+
+    @property
+    def source(self) -> str:
+        return "\n".join([self.view.title, *map(" ".join, self.view.rows)])
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         view, cells = self.view, min(width, _WIDEST_BAR)
@@ -85,6 +102,10 @@ class GaugeBlock(Block):
 @dataclass(eq=False)
 class PatchBlock(Block):
     lines: list[str]
+
+    @property
+    def source(self) -> str:
+        return "\n".join(self.lines)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         def drawn(line: str) -> Text:

@@ -1,0 +1,67 @@
+"""What can be done to a session, the present one or another."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from enki_tui.agent.agent import Agent
+from enki_tui.core.entries import Note
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.history import TITLE
+from enki_tui.core.text import counted, one_line
+from enki_tui.core.timeline import turns_of
+from enki_tui.sandbox.small_files import read_small
+from enki_tui.sessions.export import as_markdown, is_export_of
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.storage import open_private
+
+_LONGEST_NAME = 200
+
+
+async def rename(agent: Agent, session_id: str, name: str) -> None:
+    title = Note(TITLE, {"text": one_line(name, _LONGEST_NAME), "final": True})
+    if session_id == agent.session.id:
+        agent.aside().record(title)
+    else:
+        with contextlib.closing(await asyncio.to_thread(agent.sessions.resume, session_id)) as session:
+            session.append(title)
+
+
+async def fork(agent: Agent, record: Record, turn: int | None) -> int:
+    """Go on in a copy that ends with that turn, or with the last. Returns the turn's number."""
+    async with agent.between_turns():
+        turns = turns_of(outline := await asyncio.to_thread(record.outline))
+        if not 1 <= (turn := turn or len(turns)) <= len(turns):
+            raise ConfigError(f"The session has {counted(len(turns), 'turn')}; /history lists them.")
+        titles = [entry.data.get("text") for entry in outline if isinstance(entry, Note) and entry.owner == TITLE]
+        last = turns[turn - 1].entries[-1].id
+        await agent.switch_session(await asyncio.to_thread(agent.sessions.fork, record, last, turn))
+        await rename(agent, agent.session.id, f"{titles[-1] if titles else one_line(turns[0].opening.text, 60)} (fork)")
+    return turn
+
+
+def export(agent: Agent, record: Record, name: str = "") -> Path:
+    """Blocking."""
+    usual = f"{record.id}.md"
+    path = agent.rights.paths.workspace / os.path.expanduser(name) if name else agent.setup.places.exports / usual
+    path = path / usual if name.endswith("/") or os.path.isdir(path) else path
+    markdown = as_markdown(record)
+    try:
+        if path.exists() and not is_export_of(read_small(path), record.id):
+            raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "w", encoding="utf-8", errors="replace", opener=open_private) as file:
+            file.write(markdown + "\n")
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+    return path
+
+
+async def delete(agent: Agent, session_id: str) -> str:
+    """Says what was done."""
+    if session_id == agent.session.id:
+        raise ConfigError("That is the session you are in. Leave it with /new first.")
+    await asyncio.to_thread(lambda: agent.sessions.delete(agent.sessions.find(session_id)))
+    old = agent.sessions.root / f"{session_id}.json"
+    return f"Deleted {session_id}." + f" Its file from 0.1.4 is still there: {old}" * old.exists()

@@ -1,0 +1,58 @@
+"""What may follow the text before the cursor: a command, one of its arguments, or a file after @."""
+
+import re
+import shlex
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.file_names import FileNames, paths_beside
+from enki_tui.commands.registry import Command, Registry
+from enki_tui.core.errors import EnkiballError
+from enki_tui.core.views import Completions
+
+_LONGEST_WORD = 300
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
+
+
+class Completer:
+    def __init__(self, agent: Agent, commands: Registry) -> None:
+        self._agent = agent
+        self._commands = commands
+        self._files = FileNames(agent.rights.paths)
+
+    async def __call__(self, before: str) -> Completions:
+        if mention := _MENTION.search(before, max(len(before) - _LONGEST_WORD, 0)):
+            return Completions(mention.start(), await self._mentions(mention[1] or mention[2] or ""), eager=True)
+        if re.fullmatch(r"/[\w-]*", before):
+            return Completions(0, self._names(before[1:].lower()), eager=True)
+        if self._commands.is_command(before) and "\n" not in before and (command := self._commands.named_in(before)):
+            return await self._arguments(command, before)
+        return Completions()
+
+    async def _mentions(self, typed: str) -> tuple[tuple[str, str], ...]:
+        if typed.startswith(("/", "~/", "./", "../")):
+            names = [name for name, _ in await paths_beside(self._agent.rights.paths.workspace, typed)]
+        else:
+            names = await self._files.matching(typed)
+        quoted = ('"' + name + '"' * (not name.endswith("/")) if " " in name else name for name in names)
+        return tuple((f"@{name}", "") for name in quoted)
+
+    def _names(self, typed: str) -> tuple[tuple[str, str], ...]:
+        found = (command for command in self._commands if typed in command.name.lower())
+        ordered = sorted(
+            found, key=lambda command: (not command.name.startswith(typed), bool(typed) * len(command.name))
+        )
+        return tuple((f"/{command.name}", command.summary) for command in ordered)
+
+    async def _arguments(self, command: Command, before: str) -> Completions:
+        _, *earlier, word = re.split(r"\s+", before)
+        if command.suggest:
+            try:
+                choices = await command.suggest(self._agent, [word.lower() for word in earlier], word)
+            except EnkiballError:
+                choices = []
+        else:  # The usage spells out the words that may come, in lower case.
+            choices = [(name, "") for name in re.findall(r"\b[a-z]+\b", command.arguments) if name not in earlier]
+        fitting = (choice for choice in choices if word.lower() in choice[0].lower())
+        ordered = sorted(fitting, key=lambda choice: not choice[0].lower().startswith(word.lower()))
+        offered = tuple((shlex.quote(text) if " " in text else text, hint) for text, hint in ordered)
+        return Completions(len(before) - len(word), offered, f"/{command.name} {command.arguments}  {command.summary}")

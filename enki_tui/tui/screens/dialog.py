@@ -1,0 +1,107 @@
+"""A dialog that one key answers.
+
+It can open while the user is typing, and their words are full of such keys. So a key answers only if it stands alone:
+the keyboard is quiet for a moment before it and after it. Everything else goes to the prompt, where it was meant.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Protocol, TypeVar
+
+from textual import events
+from textual.screen import ModalScreen
+from textual.timer import Timer
+
+from enki_tui.core.text import counted
+
+Result = TypeVar("Result")
+QUIET_BEFORE_SECONDS = 0.7
+QUIET_AFTER_SECONDS = 0.35
+QUIET_AFTER_A_WORD_SECONDS = 2
+
+
+class Behind(Protocol):
+    """The screen that the dialog lies over."""
+
+    @property
+    def has_draft(self) -> bool: ...
+
+    def type_ahead(self, text: str, *, erase: bool) -> None: ...
+
+    def make_room(self, rows: int) -> None: ...
+
+
+class KeyDialog(ModalScreen[Result], inherit_bindings=False):
+    """Compose a #dialog with a scrolling #details in it."""
+
+    CSS_PATH = "dialog.tcss"
+    DEFAULT_CLASSES = "dialog"
+    AUTO_FOCUS = "#details"
+
+    def __init__(self, behind: Behind, keys: Collection[str]) -> None:
+        super().__init__()
+        self.behind = behind
+        self.listening = True
+        self._keys = keys
+        self._pressed = ""  # An answer's key, until it proves to stand alone.
+        self._quiet: Timer | None = None
+
+    def answered(self, key: str) -> None:
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self._wait_for_quiet()
+
+    def on_unmount(self) -> None:
+        self.behind.make_room(0)
+
+    def on_screen_resume(self) -> None:
+        self.call_after_refresh(self._measured)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._measured)
+
+    def _measured(self) -> None:
+        for details in self.query("#details"):
+            more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
+            dialog = self.query_one("#dialog")
+            dialog.border_subtitle = more if details.max_scroll_y else ""
+            if self.is_active:
+                self.behind.make_room(dialog.outer_size.height)
+
+    def on_key(self, event: events.Key) -> None:
+        key = event.character if event.is_printable and event.character else ""
+        if not self.listening:
+            return
+        if self.has_class("armed") and not self._pressed and key.lower() in self._keys:
+            self._pressed = key
+            # In mid-sentence, "a" is also a word.
+            may_be_a_word = key.lower() == "a" and self.behind.has_draft
+            self._after(QUIET_AFTER_A_WORD_SECONDS if may_be_a_word else QUIET_AFTER_SECONDS, self._decide)
+        elif event.key == "enter" and self._pressed:
+            self._decide()
+        elif key or self._pressed or event.key in ("enter", "backspace"):
+            line_break = "\n" * (event.key == "enter" and self.behind.has_draft)
+            self._pass_on(key + line_break, erase=event.key == "backspace")
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        self._pass_on(event.text)
+
+    def _pass_on(self, text: str, *, erase: bool = False) -> None:
+        self.behind.type_ahead(self._pressed + text, erase=erase)
+        self._pressed = ""
+        self._wait_for_quiet()
+
+    def _wait_for_quiet(self) -> None:
+        self.remove_class("armed")
+        self._after(QUIET_BEFORE_SECONDS, lambda: self.add_class("armed"))
+
+    def _after(self, seconds: float, action: Callable[[], object]) -> None:
+        if self._quiet:
+            self._quiet.stop()
+        self._quiet = self.set_timer(seconds, action)
+
+    def _decide(self) -> None:
+        key, self._pressed = self._pressed.lower(), ""
+        if key and self.is_active:
+            self.answered(key)

@@ -1,0 +1,53 @@
+"""The line in which the user searches the transcript. It takes the prompt's place while it is open."""
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.widgets import Input, Static
+
+from enki_tui.tui.widgets import Transcript
+
+_KEYS = "↑ older  ↓ newer  Esc closes"
+
+
+class FindBar(Horizontal):
+    DEFAULT_CSS = """
+    FindBar {
+        height: 1;
+        padding: 0 1;
+        background: $surface;
+
+        & Static { width: auto; color: $text-muted; }
+        & #sign { padding-right: 1; color: $primary; text-style: bold; }
+        & Input, & Input:focus { width: 1fr; background-tint: transparent; }
+    }
+    """
+    BINDINGS = [Binding("up", "step(True)"), Binding("down,shift+enter", "step(False)")]
+
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self._transcript = transcript
+        self._input, self._outcome = Input(compact=True), Static(_KEYS)
+
+    def compose(self) -> ComposeResult:
+        yield from (Static("Find", id="sign"), self._input, self._outcome)
+
+    def on_mount(self) -> None:
+        self._input.focus()
+
+    def on_unmount(self) -> None:
+        self._transcript.highlight = ""
+
+    @on(Input.Changed)
+    @on(Input.Submitted)
+    def _search(self) -> None:
+        self.action_step(True)
+
+    def action_step(self, older: bool) -> None:
+        self.run_worker(self._step(older), exclusive=True)
+
+    async def _step(self, older: bool) -> None:
+        is_new, self._transcript.highlight = self._transcript.highlight != self._input.value, self._input.value
+        found = await self._transcript.find(older=older) or not self._input.value
+        self._outcome.update(_KEYS if found else "No match" if is_new else f"No {'older' if older else 'newer'} match")

@@ -1,0 +1,184 @@
+"""The sessions browser. It ends with the command that goes to the chosen session, or with None."""
+
+import asyncio
+from collections.abc import Awaitable, Iterator, Sequence
+from itertools import chain, islice
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Input, OptionList, Static
+
+from enki_tui.agent import session_actions
+from enki_tui.agent.agent import Agent
+from enki_tui.core.errors import ConfigError, failure_of
+from enki_tui.core.text import counted, one_line, plain
+from enki_tui.core.timeline import local_time, on_the_line, turns_of
+from enki_tui.sessions.index import Listed
+from enki_tui.tools.disk import in_thread
+from enki_tui.tui.screens.picker import LIST_BINDINGS, Picker, TextQuestion
+from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Transcript
+
+_MOST_SHOWN = 200
+_PAUSE_SECONDS = 0.06  # Keys that come faster cause no search and no preview.
+_ENTRIES_READ_AHEAD = 220
+
+
+class SessionsScreen(Screen[str | None], inherit_bindings=False):
+    CSS_PATH = "sessions.tcss"
+    AUTO_FOCUS = "Input"
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]
+    BINDINGS = [
+        *LIST_BINDINGS,
+        Binding("escape,ctrl+c", "dismiss", priority=True),
+        Binding("ctrl+r", "rename", priority=True),
+        Binding("ctrl+t", "fork", priority=True),
+        Binding("ctrl+s", "export", priority=True),
+        Binding("ctrl+x", "delete", priority=True),
+    ]
+
+    def __init__(self, agent: Agent, query: str = "") -> None:
+        super().__init__()
+        self._agent = agent
+        self._listed: dict[str, Listed] = {}
+        self._listed_for: str | None = None
+        self._input = Input(query, "Search all that was said and done", compact=True, select_on_focus=False)
+        self._list, self._preview, self._remark = ChoiceList(), Transcript(), Static(id="remark")
+        self._list.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        yield Static("Sessions", id="heading")
+        yield self._input
+        with Container(id="panes"):
+            yield from (self._list, self._preview)
+        yield self._remark
+        keys = {"Enter": "resume", "^R": "rename", "^T": "fork", "^S": "export", "^X": "delete", "Esc": "back"}
+        yield KeyHints(*keys.items())
+
+    def on_mount(self) -> None:
+        self.on_input_changed()
+
+    def on_input_changed(self) -> None:
+        self._attempt(self._search(), "search")
+
+    def _attempt(self, work: Awaitable[None], group: str) -> None:
+        async def run() -> None:
+            try:
+                await work
+            except Exception as error:
+                self._remark.update(Content.styled(one_line(failure_of(error).message, 400), "$error"))
+
+        self.run_worker(run(), group=group, exclusive=True)
+
+    async def _search(self, said: str = "") -> None:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        query, index, present = self._input.value, self._agent.sessions.index, self._agent.session.id
+        self._remark.update("Searching… (the first search reads every session)" if query else "")
+        listed = await in_thread(lambda stop: index.listing(query, stop))
+        self._listed = {item.id: item for item in listed}
+        self._list.choices = [_choice(item, depth, present) for item, depth in _as_tree(listed[:_MOST_SHOWN])]
+        if query != self._listed_for:
+            self._list.go_to(next((item.id for item in listed if item.id != present), ""))
+        self._listed_for = query
+        found = (
+            f"{counted(len(listed), 'session')}{f'; the newest {_MOST_SHOWN} are shown' * (len(listed) > _MOST_SHOWN)}"
+        )
+        none = "No session here holds that." if query else "There is no saved session in this folder yet."
+        self._remark.update(Content(plain(said or next(iter(index.unreadable.values()), found if listed else none))))
+        self._highlighted()
+
+    async def action_move(self, action: str) -> None:
+        await self._list.run_action(action)
+
+    @on(OptionList.OptionHighlighted)
+    def _highlighted(self) -> None:
+        self._attempt(self._show_preview(), "preview")
+
+    async def _show_preview(self) -> None:
+        await asyncio.sleep(_PAUSE_SECONDS)
+        if (choice := self._list.chosen) is None:
+            return self._preview.start_over()
+        line = on_the_line((await asyncio.to_thread(self._agent.sessions.find, choice.value)).backwards())
+        self._preview.start_over(chain(await asyncio.to_thread(lambda: list(islice(line, _ENTRIES_READ_AHEAD))), line))
+        self._preview.highlight = ""
+        self._preview.highlight = next(iter(self._input.value.replace('"', " ").split()), "")
+        await self._preview.find()
+        return None
+
+    @on(Input.Submitted)
+    @on(OptionList.OptionSelected)
+    def _resume(self) -> None:
+        async def resume() -> None:
+            if self._listed_for != self._input.value:
+                await self._search()
+            if choice := self._list.chosen:
+                self.dismiss(f"/resume {choice.value}")
+
+        self._attempt(resume(), "search")
+
+    def _chosen(self) -> Listed:
+        if (choice := self._list.chosen) is None:
+            raise ConfigError("No session is chosen.")
+        return self._listed[choice.value]
+
+    def action_rename(self) -> None:
+        async def rename() -> None:
+            item = self._chosen()
+            if name := await self.app.push_screen_wait(TextQuestion("Rename", item.name, item.title)):
+                await session_actions.rename(self._agent, item.id, name)
+                await self._search()
+
+        self._attempt(rename(), "action")
+
+    def action_fork(self) -> None:
+        async def fork() -> None:
+            record = await asyncio.to_thread(self._agent.sessions.find, self._chosen().id)
+            turns = turns_of(await asyncio.to_thread(record.outline))
+            choices = [Choice(str(n), f"{n:>3}  {one_line(t.opening.text, 100)}") for n, t in enumerate(turns, 1)]
+            if turn := await self.app.push_screen_wait(Picker("Fork after which turn?", choices, str(len(turns)))):
+                self.dismiss(f"/session fork {turn} {record.id}")
+
+        self._attempt(fork(), "action")
+
+    def action_export(self) -> None:
+        async def export() -> None:
+            record = await asyncio.to_thread(self._agent.sessions.find, self._chosen().id)
+            path = await asyncio.to_thread(session_actions.export, self._agent, record)
+            self._remark.update(Content(plain(f"Exported to {path}")))
+
+        self._attempt(export(), "action")
+
+    def action_delete(self) -> None:
+        async def delete() -> None:
+            item = self._chosen()
+            choices = [Choice("", "Keep it"), Choice("delete", "Delete it", "That cannot be undone.")]
+            if await self.app.push_screen_wait(Picker(f"Delete “{one_line(item.title, 50)}”?", choices)):
+                await self._search(await session_actions.delete(self._agent, item.id))
+
+        self._attempt(delete(), "action")
+
+
+def _as_tree(listed: Sequence[Listed]) -> Iterator[tuple[Listed, int]]:
+    """Each fork under its parent. A family stands where its newest member would."""
+    waiting = {item.id: item for item in listed}
+
+    def family(item: Listed, depth: int) -> Iterator[tuple[Listed, int]]:
+        del waiting[item.id]
+        yield item, depth
+        for fork in [other for other in waiting.values() if other.forked_from == item.id]:
+            yield from family(fork, depth + 1)
+
+    while waiting:
+        root, seen = next(iter(waiting.values())), set[str]()
+        while root.forked_from in waiting and root.id not in seen:
+            seen.add(root.id)
+            root = waiting[root.forked_from]
+        yield from family(root, 0)
+
+
+def _choice(item: Listed, depth: int, present: str) -> Choice:
+    facts = " · ".join(filter(None, (local_time(item.updated), counted(item.turns, "turn"), item.match)))
+    return Choice(item.id, item.title, "open now" * (item.id == present), facts, depth)

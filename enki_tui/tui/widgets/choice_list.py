@@ -1,0 +1,64 @@
+"""A list of plain-text choices, each with a faint remark."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from textual.content import Content
+from textual.reactive import var
+from textual.widgets import OptionList
+
+from enki_tui.core.text import one_line
+
+
+class Choice(NamedTuple):
+    value: str
+    label: str
+    remark: str = ""
+    below: str = ""  # A second line.
+    depth: int = 0  # Under the choice before it that is less deep.
+
+
+class ChoiceList(OptionList):
+    DEFAULT_CSS = """
+    ChoiceList, ChoiceList:focus {
+        height: auto;
+        padding: 0;
+        border: none;
+        background: $background;
+        background-tint: transparent;
+        text-wrap: nowrap;
+        text-overflow: ellipsis;
+        scrollbar-size-vertical: 1;
+
+        & > .option-list--option-highlighted {
+            background: $block-cursor-background;
+            color: $block-cursor-foreground;
+            text-style: $block-cursor-text-style;
+        }
+    }
+    """
+
+    choices: var[Sequence[Choice]] = var((), init=False)
+    """Setting this keeps the highlight on the same value, if that is still there."""
+
+    @property
+    def chosen(self) -> Choice | None:
+        return None if self.highlighted is None else self.choices[self.highlighted]
+
+    def go_to(self, value: str) -> None:
+        places = (place for place, choice in enumerate(self.choices) if choice.value == value)
+        self.highlighted = next(places, 0 if self.choices else None)
+
+    def watch_choices(self, old: Sequence[Choice], new: Sequence[Choice]) -> None:
+        value = "" if self.highlighted is None else old[self.highlighted].value
+        width = min(max((Content(choice.label).cell_length for choice in new if not choice.below), default=0), 32)
+        self.set_options([_drawn(choice, width) for choice in new])
+        self.go_to(value)
+
+
+def _drawn(choice: Choice, width: int) -> Content:
+    indent = "  " * min(choice.depth, 5)
+    label = Content(f" {indent[2:]}{'└ ' * bool(choice.depth)}{one_line(choice.label, 200)}")
+    line = label.extend_right(max(width + 1 - label.cell_length, 0) + 2)
+    below = f"\n {indent}{one_line(choice.below, 200)}" * bool(choice.below)
+    return line + Content.styled(one_line(choice.remark, 200) + below, "dim")

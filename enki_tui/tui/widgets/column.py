@@ -1,0 +1,84 @@
+"""A column of blocks that lays out only those that are looked at.
+
+A place in it is a block and a line of that block, not an offset. Heights of blocks not yet seen are guesses that serve
+the scrollbar alone, so correcting one never moves the text.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from textual.cache import LRUCache
+from textual.strip import Strip
+
+from enki_tui.tui.widgets.blocks import Block
+
+Place = tuple[int, int]  # A block's index, and a line in it.
+Row = tuple[Place, Strip]
+_BLOCKS_CACHED = 400
+
+
+class Column:
+    def __init__(self, draw: Callable[[Block], list[Strip]]) -> None:
+        self.blocks: list[Block] = []
+        self._draw = draw
+        self._drawn: LRUCache[Block, list[Strip]] = LRUCache(_BLOCKS_CACHED)
+        self._heights: list[int] = []
+        self._tops = [0]  # Sums of the heights, as far as they are still right.
+
+    def prepend(self, blocks: Sequence[Block]) -> None:
+        self.blocks[:0] = blocks
+        self._heights[:0] = (block.guess_height() for block in blocks)
+        self._tops = [0]
+
+    def forget(self, block: Block) -> None:
+        self._drawn.discard(block)
+
+    def forget_all(self) -> None:
+        self._drawn.clear()
+
+    def strips(self, index: int) -> list[Strip]:
+        block = self.blocks[index]
+        strips = self._drawn.get(block)
+        if strips is None:
+            strips = self._drawn[block] = self._draw(block)
+            self._guess_the_rest()
+            if len(strips) != self._heights[index]:
+                self._heights[index] = len(strips)
+                del self._tops[index + 1 :]
+        return strips
+
+    def rows_from(self, place: Place, count: int) -> list[Row]:
+        rows: list[Row] = []
+        first, skipped = place
+        for index in range(first, len(self.blocks)):
+            strips = self.strips(index)
+            start = max(min(skipped, len(strips) - 1), 0) if index == first else 0
+            wanted = strips[start : start + count - len(rows)]
+            rows += (((index, line), strip) for line, strip in enumerate(wanted, start))
+            if len(rows) == count:
+                break
+        return rows
+
+    def moved(self, place: Place, lines: int) -> Place:
+        index, line = place[0], place[1] + lines
+        while line < 0 < index:
+            index -= 1
+            line += len(self.strips(index))
+        while lines > 0 and index < len(self.blocks) - 1 and line >= (height := len(self.strips(index))):
+            index, line = index + 1, line - height
+        return index, max(line, 0)
+
+    def offset_of(self, place: Place) -> int:
+        self._guess_the_rest()
+        known = len(self._tops) - 1
+        self._tops[known:] = accumulate(self._heights[known:], initial=self._tops[known])
+        return self._tops[place[0]] + place[1]
+
+    def place_at(self, offset: int) -> Place:
+        self.offset_of((0, 0))
+        index = max(min(bisect_right(self._tops, offset), len(self._heights)) - 1, 0)
+        return index, offset - self._tops[index]
+
+    def _guess_the_rest(self) -> None:
+        self._heights += (block.guess_height() for block in self.blocks[len(self._heights) :])

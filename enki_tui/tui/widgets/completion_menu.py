@@ -1,0 +1,42 @@
+"""The choices for the word under the prompt's cursor."""
+
+from textual.content import Content
+from textual.reactive import reactive
+from textual.widget import Widget
+
+from enki_tui.core.text import one_line
+from enki_tui.core.views import Completions
+
+_ROWS = 8
+
+
+class CompletionMenu(Widget):
+    ALLOW_SELECT = False
+    DEFAULT_CSS = """
+    CompletionMenu {
+        display: none;
+        height: auto;
+        padding: 0 1;
+        text-wrap: nowrap;
+        text-overflow: ellipsis;
+    }
+    """
+
+    completions = reactive(Completions(), layout=True)
+    """What to offer. With no choices and no hint the menu hides itself."""
+    index = reactive(0)
+    """The highlighted choice."""
+
+    def watch_completions(self, completions: Completions) -> None:
+        self.index, self.display = 0, bool(completions.choices or completions.hint)
+
+    def render(self) -> Content:
+        choices = self.completions.choices
+        first = min(max(self.index - _ROWS // 2, 0), max(len(choices) - _ROWS, 0))
+        shown = [(Content(one_line(text, 200)), one_line(hint, 200)) for text, hint in choices[first : first + _ROWS]]
+        width = max((text.cell_length for text, _ in shown), default=0)
+        lines = [Content.styled(f"  {one_line(self.completions.hint, 200)}", "$text-muted")] * (not choices)
+        for place, (text, hint) in enumerate(shown, first):
+            name = Content("▸ " if place == self.index else "  ") + text.extend_right(width - text.cell_length + 2)
+            lines.append(name.stylize("bold $primary" * (place == self.index)) + Content.styled(hint, "$text-muted"))
+        return Content("\n").join(lines)

@@ -1,0 +1,81 @@
+"""A text area with readline's keys, in which long pastes fold to one tag."""
+
+import re
+from collections.abc import Callable
+
+from textual import events
+from textual.binding import Binding
+from textual.widgets import TextArea
+
+from enki_tui.core.text import counted, plain, well_formed
+
+_FOLDED_LINES, _FOLDED_CHARACTERS = 10, 1_000
+_TAG = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
+_ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)} | {
+    "ctrl+b": "cursor_left",
+    "alt+b": "cursor_word_left",
+    "alt+left": "cursor_word_left",
+    "alt+f": "cursor_word_right",
+    "alt+right": "cursor_word_right",
+    "alt+d": "delete_word_right",
+    "ctrl+n": "cursor_down",
+    "ctrl+y": "yank",
+    "ctrl+underscore": "undo",
+}
+_KILLS = ("delete_word_left", "delete_word_right", "delete_to_start_of_line", "delete_to_end_of_line_or_delete_line")
+
+
+class Editor(TextArea):
+    def __init__(self, placeholder: str = "", *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(placeholder=placeholder, highlight_cursor_line=False, id=id, classes=classes)
+        self.cursor_blink = False  # A blink would keep an idle app drawing.
+        self.takes_paste: Callable[[str], bool] = lambda text: False
+        """Is shown each paste first, and says whether it has dealt with it."""
+        self._pastes: dict[str, str] = {}
+        self._killed = ""
+
+    @property
+    def value(self) -> str:
+        """The text, with the folded pastes in full."""
+        return _TAG.sub(lambda tag: self._pastes.get(tag[0], tag[0]), self.text)
+
+    @value.setter
+    def value(self, text: str) -> None:
+        self.replace(self._folded(text, 10), (0, 0), self.document.end)
+        self.move_cursor(self.document.end)
+
+    def paste(self, text: str) -> None:
+        if not self.takes_paste(text):
+            self.move_cursor(self.replace(self._folded(text, 1), *self.selection).end_location)
+
+    def _folded(self, text: str, leeway: int) -> str:
+        text = well_formed(text).replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.rstrip("\n").count("\n") + 1
+        if lines <= _FOLDED_LINES * leeway and len(text) <= _FOLDED_CHARACTERS * leeway:
+            return plain(text)
+        size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
+        tag = f"[Pasted #{len(self._pastes) + 1}: {size}]"
+        self._pastes[tag] = text
+        return tag
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.prevent_default().stop()
+        self.paste(event.text)
+
+    async def _edit_by(self, key: str) -> bool:
+        """Bindings run outside this widget's queue, so keys that arrive together, as over SSH, would change order."""
+        if (action := _ACTIONS.get(key)) is None:
+            return False
+        before, (row, column) = self.text, self.cursor_location
+        tag = next((tag for tag in _TAG.finditer(self.document[row]) if tag.end() == column), None)
+        if action in ("delete_left", "delete_word_left") and tag and self.selection.is_empty:
+            self.delete((row, tag.start()), (row, column))
+        else:
+            await self.run_action(action)
+        if action in _KILLS and (length := len(before) - len(self.text)):
+            start = len(self.get_text_range((0, 0), self.cursor_location))
+            self._killed = before[start : start + length]
+        return True
+
+    def action_yank(self) -> None:
+        self.insert(self._killed)

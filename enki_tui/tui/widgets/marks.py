@@ -1,0 +1,63 @@
+"""Selections and search matches on the lines of a column."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual.strip import Strip
+
+from enki_tui.tui.widgets.column import Column, Place
+
+Point = tuple[Place, int]  # And a cell of that line.
+_WORD = re.compile(r"[\w./~@:+-]*\w")
+
+
+@dataclass(frozen=True)
+class Span:
+    """From one cell to another, both included, in either order."""
+
+    anchor: Point
+    reach: Point
+
+    @classmethod
+    def word_at(cls, point: Point, strip: Strip) -> "Span | None":
+        place, cell = point
+        words = (cls((place, start), (place, end - 1)) for start, end in cells_of(_WORD, strip) if start <= cell < end)
+        return next(words, None)
+
+    def cells_in(self, place: Place, strip: Strip) -> tuple[int, int] | None:
+        (first, start), (last, end) = sorted((self.anchor, self.reach))
+        if not first <= place <= last:
+            return None
+        start, end = start if place == first else 0, end + 1 if place == last else strip.cell_length
+        edge = 0
+        for character in strip.text:  # Half of a wide character is all of it.
+            edge += (width := cell_len(character))
+            start, end = (
+                edge - width if edge - width < start < edge else start,
+                edge if edge - width < end < edge else end,
+            )
+        return start, end
+
+    def text(self, column: Column) -> str:
+        (first, _), (last, _) = sorted((self.anchor, self.reach))
+        rows = (((n, line), strip) for n in range(first[0], last[0] + 1) for line, strip in enumerate(column.strips(n)))
+        picked = (strip.crop(*cells) for place, strip in rows if (cells := self.cells_in(place, strip)))
+        return "\n".join(strip.text.rstrip() for strip in picked)
+
+    def shifted(self, blocks: int) -> "Span":
+        return Span(*(((index + blocks, line), cell) for (index, line), cell in (self.anchor, self.reach)))
+
+
+def cells_of(pattern: re.Pattern[str], strip: Strip) -> Iterator[tuple[int, int]]:
+    text = strip.text
+    return ((cell_len(text[: match.start()]), cell_len(text[: match.end()])) for match in pattern.finditer(text))
+
+
+def painted(strip: Strip, cells: tuple[int, int], style: Style) -> Strip:
+    start, end = (min(cell, strip.cell_length) for cell in cells)
+    middle = Strip(Segment.apply_style(strip.crop(start, end), post_style=style))
+    return Strip.join([strip.crop(0, start), middle, strip.crop(end)])

@@ -1,0 +1,153 @@
+"""A Line API widget over a column of blocks. It follows the tail until it is scrolled up."""
+
+import time
+
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from enki_tui.core.text import one_line
+from enki_tui.tui.widgets.blocks import Block, RemarkBlock
+from enki_tui.tui.widgets.column import Column, Place, Row
+from enki_tui.tui.widgets.look import Look
+
+_IDLE_SHARE = 3  # After a slow layout, rest so many times as long, to keep the keyboard quick.
+_KEY_SECONDS = 0.05
+_LONGEST_REST_SECONDS = 0.5
+
+
+class PagedView(ScrollView, can_focus=False):
+    ALLOW_SELECT = False  # Textual's selection needs every line's offset, and those are not known here.
+    DEFAULT_CSS = """
+    PagedView {
+        height: 1fr;
+        padding-left: 1;
+        overflow-x: hidden;
+        scrollbar-gutter: stable;
+        scrollbar-size-vertical: 1;
+        scrollbar-background: $background;
+        scrollbar-color: $foreground 20%;
+    }
+    """
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._column = Column(self._drawing)
+        self._top: Place | None = None  # None while following the tail.
+        self._rows: list[Row] = []
+        self._width = 0
+        self._look: Look | None = None
+        self._layout_due = False
+        self._laid_out_at = self._rest_until = 0.0
+        self._scrolling_self = False
+
+    @property
+    def following(self) -> bool:
+        return self._top is None
+
+    def follow(self) -> None:
+        self._top = None
+        self._lay_out_soon()
+
+    def scroll_lines(self, lines: int) -> None:
+        if self._rows:
+            self._top = self._column.moved(self._rows[0][0], lines)
+            self._lay_out()
+
+    def give_way(self) -> None:
+        """Put off the next repaint for a moment, so that a key's echo comes first."""
+        self._rest_until = min(time.monotonic() + _KEY_SECONDS, self._laid_out_at + _LONGEST_REST_SECONDS)
+
+    def render_line(self, y: int) -> Strip:
+        strip = self._marked(*row) if (row := self._row_at(y)) else Strip.blank(0)
+        return strip.crop_extend(0, self.size.width, None).apply_style(self.rich_style)
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_anew())
+
+    def on_resize(self) -> None:
+        self._lay_out()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        distance = round(new_value) - round(old_value)
+        if self._scrolling_self or not distance:
+            return
+        if new_value >= self.max_scroll_y:
+            self._top = None
+        elif abs(distance) <= self.size.height and self._rows and new_value > 0:
+            self._top = self._column.moved(self._rows[0][0], distance)
+        else:
+            self._top = self._column.place_at(round(new_value))
+        self._lay_out()
+
+    def _is_expanded(self, block: Block) -> bool:
+        return block.toggled
+
+    def _marked(self, place: Place, strip: Strip) -> Strip:
+        return strip
+
+    def _load_earlier(self) -> bool:
+        """Put more blocks before the first, if there are any."""
+        return False
+
+    def _row_at(self, y: int) -> Row | None:
+        row = y - (self.size.height - len(self._rows))  # A short column sits at the bottom.
+        return self._rows[row] if 0 <= row < len(self._rows) else None
+
+    def _draw_anew(self) -> None:
+        self._look = None
+        self._column.forget_all()
+        self._lay_out()
+
+    def _lay_out_soon(self) -> None:
+        if not self._layout_due and self.is_attached:
+            self._layout_due = True
+            self.call_later(self._lay_out_when_rested)
+
+    def _lay_out_when_rested(self) -> None:
+        if (rest := self._rest_until - time.monotonic()) > 0:
+            self.set_timer(rest, self._lay_out_when_rested)
+        else:
+            self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._layout_due, started = False, time.monotonic()
+        column, height, width = self._column, self.size.height, self.size.width - 2
+        if height < 1 or width < 1:
+            return
+        if width != self._width:
+            self._width = width
+            column.forget_all()
+        while (self._top[0] if self._top else len(column.blocks) - height) < height and self._load_earlier():
+            pass
+        rows = column.rows_from(self._top, height + 1) if self._top else []
+        if len(rows) <= height:
+            self._top = None
+            rows = column.rows_from(column.moved((len(column.blocks), 0), -height), height)
+        self._rows = rows[:height]
+        self._set_scrollbar()
+        self.refresh()
+        self._laid_out_at = time.monotonic()
+        self._rest_until = self._laid_out_at + min(_IDLE_SHARE * (self._laid_out_at - started), _LONGEST_REST_SECONDS)
+
+    def _set_scrollbar(self) -> None:
+        self._scrolling_self = True
+        self.virtual_size = Size(self._width, self._column.offset_of((len(self._column.blocks), 0)))
+        self.scroll_target_y = self.scroll_y = self._column.offset_of(self._rows[0][0] if self._rows else (0, 0))
+        self._scrolling_self = False
+
+    def _drawing(self, block: Block) -> list[Strip]:
+        try:
+            strips = [] if block.void else self._strips_of(block)
+        except Exception as error:  # One block that Rich cannot draw must not end the app.
+            strips = self._strips_of(RemarkBlock(f"{block.source}\n[Not drawn: {one_line(repr(error), 200)}]"))
+        while strips and not strips[0].cell_length:  # Rich starts a list or a quote with an empty line.
+            del strips[0]
+        return [Strip.blank(0), *strips] if block.spaced and strips else strips
+
+    def _strips_of(self, block: Block) -> list[Strip]:
+        self._look = self._look or Look.of(self.app)
+        renderable, console = block.draw(self._look, self._width, self._is_expanded(block)), self.app.console
+        options = console.options.update(width=self._width, height=None, highlight=False)
+        return [] if renderable is None else list(map(Strip, console.render_lines(renderable, options, pad=False)))
