@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -13,12 +14,16 @@ from enki_tui.core.errors import ConfigError, Halt, failure_of
 from enki_tui.headless import output
 from enki_tui.headless.report import Report
 
+# Start-up makes some 100,000 objects and no garbage; at Python's usual 700 it would collect hundreds of times.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 class _Signalled(BaseException):
     """A signal that came while no event loop was there to take it."""
 
 
 def main() -> int:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _raise_signalled)
     report = Report(arguments.output_format(sys.argv[1:]))

@@ -29,6 +29,7 @@ from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
 
 AnyFeature = TypeVar("AnyFeature", bound=Feature)
+_CLOSING_SECONDS = 1  # A turn whose reply is on screen may still be taking its last checkpoint.
 
 
 @dataclass
@@ -99,11 +100,16 @@ class Agent:
     @contextlib.asynccontextmanager
     async def between_turns(self) -> AsyncIterator[Turn]:
         """For changing the history or the session. A turn that is started meanwhile waits."""
-        if self.busy:
-            raise ConfigError("That has to wait until the running work is done. Esc interrupts it.")
-        async with self._floor:
+        try:
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await self._floor.acquire()
+        except TimeoutError:
+            raise ConfigError("That has to wait until the running work is done, or is interrupted.") from None
+        try:
             self.session.recover()
             yield self.aside()
+        finally:
+            self._floor.release()
 
     async def switch_session(self, session: Session) -> None:
         """Only between turns. The model, the grants and the tools stay."""

@@ -1,12 +1,17 @@
 """What one run asks for, over and above the settings."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from enki_tui.config.settings import Mode, Risk
 
 
 @dataclass(frozen=True)

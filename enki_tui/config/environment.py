@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from enki_tui.config.addresses import is_loopback, valid_address
-from enki_tui.config.files import Warn, read_text
+from enki_tui.config.files import Warn
 from enki_tui.config.presets import PRESETS, Preset, preset_named
 from enki_tui.config.settings import ModelSettings, ProviderSettings, Section, Settings
+from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
 AnySection = TypeVar("AnySection", bound=Section)

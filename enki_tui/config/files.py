@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from enki_tui.config.settings import Location, Section, Settings, State
+from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError, EnkiballError
 
 AnySection = TypeVar("AnySection", bound=Section)
 Warn = Callable[[str], None]
 
-MAX_FILE_BYTES = 4_000_000
 _FIRST_SETTINGS: dict[str, Any] = {"providers": {}}
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _KEY = re.compile(rf"({_STRING})\s*:\s*")
@@ -89,20 +89,6 @@ def write_json(path: Path, value: Any) -> None:
                 os.unlink(draft)
     except OSError as error:
         raise EnkiballError("storage", f"Cannot write {path}: {error.strerror}.") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes")
-        return raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8; save the file as UTF-8") from None
 
 
 def _parse(section: type[AnySection], path: Path, text: str) -> AnySection:

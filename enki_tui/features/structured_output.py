@@ -11,7 +11,7 @@ import referencing
 from jsonschema.exceptions import SchemaError
 from referencing.exceptions import Unresolvable
 
-from enki_tui.config.files import read_text
+from enki_tui.config.text_files import read_text
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Notice, Reply
 from enki_tui.core.errors import ConfigError, EnkiballError

@@ -1,67 +1,66 @@
-"""The Textual app: themes, screens, and the ways to get the user's attention."""
+"""The Textual app: themes, the chat screen, and the ways to get the user's attention."""
 
 import asyncio
 import os
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from textual.app import App
-from textual.screen import Screen
 
-from enki_tui.agent.agent import Agent
-from enki_tui.agent.setup import Setup
-from enki_tui.core.ports import Answer, Question
+from enki_tui.config.places import Places
 from enki_tui.core.text import one_line
-from enki_tui.tui.screens.approval import ApprovalScreen
 from enki_tui.tui.screens.chat import ChatScreen
-from enki_tui.tui.themes import all_themes
-from enki_tui.tui.worker import INTERRUPT
+from enki_tui.tui.themes import all_themes, chosen_theme
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from enki_tui.agent.agent import Agent
+    from enki_tui.core.ports import Answer, Question
+
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
 
 
-class _ThemedApp(App[Result], inherit_bindings=False):
+class EnkiballApp(App[str], inherit_bindings=False):
     TITLE = "Enkiball"
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False  # The transcript has a selection of its own.
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(
+        self, places: Places, make_agent: Callable[["EnkiballApp"], Awaitable["Agent | None"]], prompt: str = ""
+    ) -> None:
+        """`make_agent` runs after the first frame. What it raises ends the app, and is kept in `failure`."""
         if not (colourless := bool(os.environ.get("NO_COLOR"))):
             os.environ.pop("NO_COLOR", None)  # An empty one asks for nothing, but Textual would obey it.
         super().__init__(ansi_color=colourless or None)
-        themes, wanted = all_themes(setup.places.themes, setup.warnings.append), setup.settings.theme
+        self.chat = ChatScreen()
+        self.failure: Exception | None = None
+        self._make_agent, self._first_prompt = make_agent, prompt
+        self._one_question = asyncio.Lock()
+        self._warnings: list[str] = []
+        themes, wanted = all_themes(places.themes, self._warnings.append), chosen_theme(places.config)
         for theme in themes.values():
             self.register_theme(theme)
         if wanted not in themes:
-            setup.warnings.append(f"There is no theme {wanted!r}. The themes are: {', '.join(themes)}.")
+            self._warnings.append(f"There is no theme {wanted!r}. The themes are: {', '.join(themes)}.")
         self.theme = "terminal" if colourless else wanted if wanted in themes else "dark"
         for name in self.available_themes.keys() - themes.keys():
             self.unregister_theme(name)
 
-
-class FirstRunApp(_ThemedApp[bool]):
-    """Only the set-up screen, for when there is no model to build an agent with."""
-
-    def __init__(self, setup: Setup, screen: Screen[bool]) -> None:
-        super().__init__(setup)
-        self._login = screen
-
-    def on_mount(self) -> None:
-        self.push_screen(self._login, self.exit)
-
-
-class EnkiballApp(_ThemedApp[None]):
-    def __init__(self, agent: Agent, prompt: str = "") -> None:
-        super().__init__(agent.setup)
-        self.agent = agent
-        self.chat = ChatScreen(agent, prompt)
-        self._one_question = asyncio.Lock()
-
-    def on_mount(self) -> None:
+    async def on_mount(self) -> None:
         self._write(_SAVE_TITLE)
         self.watch(self, "title", lambda title: self._write(f"\x1b]2;{one_line(title, 100)}\x07"))
-        self.set_keymap(self.chat.keys)
-        self.push_screen(self.chat)
+        await self.push_screen(self.chat)
+        self.chat.call_after_refresh(self.run_worker, self._bring_in_agent())
+
+    async def _bring_in_agent(self) -> None:
+        try:
+            if agent := await self._make_agent(self):
+                from enki_tui.tui.conductor import Conductor
+
+                agent.setup.warnings += self._warnings
+                await self.chat.attach(Conductor(agent, self.chat, self._first_prompt))
+        except Exception as error:
+            self.failure = error
+            self.exit()
 
     def on_unmount(self) -> None:
         self._write(f"\x1b]2;\x07{_RESTORE_TITLE}")
@@ -70,13 +69,17 @@ class EnkiballApp(_ThemedApp[None]):
         if self._driver and not self.is_headless:
             self._driver.write(sequence)
 
-    async def ask(self, question: Question) -> Answer:
-        interrupt = INTERRUPT.get(self.chat.interrupt)
+    async def ask(self, question: "Question") -> "Answer":
+        from enki_tui.tui.screens.approval import ApprovalScreen
+        from enki_tui.tui.worker import INTERRUPT
+
+        conductor = self.chat.conductor
+        assert conductor
         async with self._one_question:
             answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-            self.push_screen(ApprovalScreen(question, answer, self.chat, interrupt))
-            self.chat.call_attention(waiting=True)
+            self.push_screen(ApprovalScreen(question, answer, self.chat, INTERRUPT.get(conductor.interrupt)))
+            conductor.call_attention(waiting=True)
             try:
                 return await answer
             finally:
-                self.chat.call_attention(waiting=False)
+                conductor.call_attention(waiting=False)

@@ -14,70 +14,71 @@ from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Said, View
 from enki_tui.tui import desktop
 from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
+from enki_tui.tui.pasting import paste_from_clipboard
 from enki_tui.tui.screens.picker import Picker
 from enki_tui.tui.widgets import Choice
 
 if TYPE_CHECKING:
-    from enki_tui.tui.screens.chat import ChatScreen
+    from enki_tui.tui.conductor import Conductor
 
 
-async def _login(chat: "ChatScreen", argument: str) -> View:
+async def _login(conductor: "Conductor", argument: str) -> View:
     from enki_tui.tui.screens.login import LoginScreen
 
-    agent = chat.agent
-    if not await chat.app.push_screen_wait(LoginScreen(agent.setup)):
+    agent = conductor.agent
+    if not await conductor.app.push_screen_wait(LoginScreen(agent.setup)):
         return None
     agent.model = agent.models.open(agent.setup.endpoint())
     return Said(f"Now using {agent.model.name}; saved in {agent.setup.places.config}.")
 
 
-async def _sessions(chat: "ChatScreen", query: str) -> View:
+async def _sessions(conductor: "Conductor", query: str) -> View:
     from enki_tui.tui.screens.sessions import SessionsScreen
 
-    if line := await chat.app.push_screen_wait(SessionsScreen(chat.agent, query)):
-        return await chat.commands.run(chat.agent, line)
+    if line := await conductor.app.push_screen_wait(SessionsScreen(conductor.agent, query)):
+        return await conductor.commands.run(conductor.agent, line)
     return None
 
 
-async def _images(chat: "ChatScreen", argument: str) -> View:
+async def _images(conductor: "Conductor", argument: str) -> View:
     from enki_tui.tui.screens.images import ImageTray
 
-    await chat.app.push_screen_wait(ImageTray(chat.agent))
+    await conductor.app.push_screen_wait(ImageTray(conductor.agent))
     return None
 
 
-async def _help(chat: "ChatScreen", argument: str) -> View:
+async def _help(conductor: "Conductor", argument: str) -> View:
     from enki_tui.tui.screens.help import HelpScreen
 
-    await chat.app.push_screen_wait(HelpScreen(chat.keys, chat.commands))
+    await conductor.app.push_screen_wait(HelpScreen(conductor.chat.keys, conductor.commands))
     return None
 
 
-async def _btw(chat: "ChatScreen", question: str) -> View:
+async def _btw(conductor: "Conductor", question: str) -> View:
     from enki_tui.tui.screens.btw import BtwScreen
 
     if not question:
         raise ConfigError("Use /btw QUESTION.")
-    await chat.app.push_screen_wait(BtwScreen(chat.agent, question))
+    await conductor.app.push_screen_wait(BtwScreen(conductor.agent, question))
     return None
 
 
-async def _palette(chat: "ChatScreen", argument: str) -> View:
-    commands = [Choice(f"/{command.name}", f"/{command.name}", command.summary) for command in chat.commands]
+async def _palette(conductor: "Conductor", argument: str) -> View:
+    commands = [Choice(f"/{command.name}", f"/{command.name}", command.summary) for command in conductor.commands]
     actions = [action for action in ACTIONS if action not in (*OF_THE_PROMPT, "palette", "cancel", "quit")]
-    keys = [Choice(action, label(chat.keys[action]), ACTIONS[action][1]) for action in actions]
-    chosen = await chat.app.push_screen_wait(Picker("Commands", [*commands, *keys]))
+    keys = [Choice(action, label(conductor.chat.keys[action]), ACTIONS[action][1]) for action in actions]
+    chosen = await conductor.app.push_screen_wait(Picker("Commands", [*commands, *keys]))
     if chosen in ACTIONS:
-        chat.call_later(chat.run_action, chosen)
-    elif chosen and chat.commands[chosen[1:]].arguments[:1] in ("", "["):
-        chat.start_command(chosen)
+        conductor.chat.call_later(conductor.chat.run_action, chosen)
+    elif chosen and conductor.commands[chosen[1:]].arguments[:1] in ("", "["):
+        conductor.start_command(chosen)
     elif chosen:
-        chat.prompt.value = f"{chosen} {chat.prompt.value}"
+        conductor.prompt.value = f"{chosen} {conductor.prompt.value}"
     return None
 
 
-async def _models(chat: "ChatScreen", argument: str) -> View:
-    agent = chat.agent
+async def _models(conductor: "Conductor", argument: str) -> View:
+    agent = conductor.agent
 
     def choices(names: list[str]) -> list[Choice]:
         roles = [Choice(role, role, target) for role, target in agent.setup.settings.roles if target]
@@ -90,14 +91,14 @@ async def _models(chat: "ChatScreen", argument: str) -> View:
 
     known = [agent.model.name, *agent.models.configured()]
     picker = Picker("Model", choices(known), agent.model.name, remark="Asking the servers for more…")
-    asking = chat.run_worker(add_the_served(), exit_on_error=False)
-    chosen = await chat.app.push_screen_wait(picker)
+    asking = conductor.run_worker(add_the_served(), exit_on_error=False)
+    chosen = await conductor.app.push_screen_wait(picker)
     asking.cancel()
-    return await chat.commands["model"].run(agent, [chosen]) if chosen else None
+    return await conductor.commands["model"].run(agent, [chosen]) if chosen else None
 
 
-async def _theme(chat: "ChatScreen", name: str) -> View:
-    app, before = chat.app, chat.app.theme
+async def _theme(conductor: "Conductor", name: str) -> View:
+    app, before = conductor.app, conductor.app.theme
     names = sorted(app.available_themes)
     if not name:
         choices = [Choice(theme, theme, "in use" * (theme == before)) for theme in names]
@@ -107,29 +108,41 @@ async def _theme(chat: "ChatScreen", name: str) -> View:
         app.theme = before
         return Said(f"There is no theme {name!r}. The themes are: {', '.join(names)}.", failed=True) if name else None
     app.theme = name.lower()
-    await asyncio.to_thread(save_setting, chat.agent.setup.places.config, "theme", app.theme)
+    await asyncio.to_thread(save_setting, conductor.agent.setup.places.config, "theme", app.theme)
     return Said(f"The theme is now {app.theme}{', but NO_COLOR is set' * app.no_color}.")
 
 
-async def _copy(chat: "ChatScreen", argument: str) -> View:
+async def _copy(conductor: "Conductor", argument: str) -> View:
     from enki_tui.tui.widgets.markdown import code_blocks
 
     words = argument.lower().split()
     place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
-    texts = (entry.text for entry in on_the_line(chat.agent.record.backwards()) if isinstance(entry, Reply))
+    texts = (entry.text for entry in on_the_line(conductor.agent.record.backwards()) if isinstance(entry, Reply))
     wanted = (text for text in texts if (code_blocks(text) if "code" in words else text.strip()))
     if (text := await asyncio.to_thread(next, islice(wanted, place - 1, None), None)) is None:
         raise ConfigError(f"There is no such reply{' with a code block' * ('code' in words)}.")
     if "code" in words:
         blocks = code_blocks(text)
         choices = [Choice(str(n), code, counted(code.count("\n") + 1, "line")) for n, code in enumerate(blocks)]
-        if not (chosen := "0" if len(blocks) == 1 else await chat.app.push_screen_wait(Picker("Copy", choices))):
+        if not (chosen := "0" if len(blocks) == 1 else await conductor.app.push_screen_wait(Picker("Copy", choices))):
             return None
         text = blocks[int(chosen)]
-    return Said(await desktop.copy(chat.app, chat.agent.rights.paths, text))
+    return Said(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
 
 
-OPENERS: dict[str, Callable[["ChatScreen", str], Awaitable[View]]] = {
+async def _selection(conductor: "Conductor", text: str) -> None:
+    conductor.activity.flash(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
+
+
+async def _editor(conductor: "Conductor", argument: str) -> None:
+    conductor.prompt.value = await desktop.edited(conductor.app, conductor.agent.rights.paths, conductor.prompt.value)
+
+
+async def _paste(conductor: "Conductor", argument: str) -> None:
+    conductor.prompt.paste(await paste_from_clipboard(conductor.agent))
+
+
+OPENERS: dict[str, Callable[["Conductor", str], Awaitable[View]]] = {
     "login": _login,
     "sessions": _sessions,
     "images": _images,
@@ -139,4 +152,7 @@ OPENERS: dict[str, Callable[["ChatScreen", str], Awaitable[View]]] = {
     "models": _models,
     "theme": _theme,
     "copy": _copy,
+    "selection": _selection,
+    "editor": _editor,
+    "paste": _paste,
 }

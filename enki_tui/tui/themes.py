@@ -1,5 +1,7 @@
 """Loads themes from TOML files: those that ship, and the user's."""
 
+import contextlib
+import json
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
-from enki_tui.config.files import read_text
+from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -31,6 +33,13 @@ def all_themes(own_folder: Path, warn: Callable[[str], None]) -> dict[str, Theme
     return themes
 
 
+def chosen_theme(config: Path) -> str:
+    """Read ahead of the other settings, which report whatever is wrong with the file."""
+    with contextlib.suppress(ConfigError, ValueError, AttributeError, RecursionError):
+        return str(json.loads(read_text(config)).get("theme") or "dark").strip().lower()
+    return "dark"
+
+
 def _read(path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in tomllib.loads(read_text(path)).items()}
 
@@ -45,7 +54,8 @@ def _completed(own: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{key} has the wrong type" if key in usual else f"{key} is none of {', '.join(usual)}")
     values = usual | {key: value.strip().lower() if isinstance(value, str) else value for key, value in own.items()}
     for key in _COLOURS:
-        Color.parse(values[key])
+        colour = Color.parse(values[key])
+        values[key] = colour.hex6 if colour.ansi is None else values[key]
     if values["code"] not in ("ansi_dark", "ansi_light", *get_all_styles()):
         raise ValueError(f"code must name a Pygments style, such as {usual['code']}")
     return values
@@ -61,6 +71,9 @@ def _theme(name: str, values: dict[str, Any]) -> Theme:
         variables[f"{cursor}-foreground"] = colours["foreground"]
         variables[f"{cursor}-background"] = colours["surface"] if reversed_ else f"{colours['accent']} 30%"
         variables[f"{cursor}-text-style"] = "reverse" if reversed_ else "none"
+    thumb = "ansi_bright_black" if is_ansi else f"{colours['foreground']} 20%"
+    for state in ("", "-hover", "-active"):
+        variables |= {f"scrollbar{state}": thumb, f"scrollbar-background{state}": colours["background"]}
     if is_ansi:
         variables |= {"ansi-background": "ansi_default", "ansi-foreground": "ansi_default"}
         variables |= {"text-muted": f"{faint} 60%"} if faint == "ansi_default" else {}

@@ -149,7 +149,7 @@ def flat(desk):
         session.path.write_bytes(compacted)
         opening = min(time_to_prompt(desk, flags) for _ in range(3))
         figures = f"{min(starts) * 1000:.0f} ms, {min(steps) * 1000:.2f} ms, {opening * 1000:.0f} ms"
-        yield f"{name}: first request, a step, the app's prompt", figures
+        yield f"{name}: first request, a step, the app with its session", figures
 
 
 def search(desk):

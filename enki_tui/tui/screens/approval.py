@@ -59,6 +59,7 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
         self.set_class(asking, "asking")
         self.query_one(KeyHints).hints = (("Enter", "deny"), ("Esc", "back")) if asking else self._hints
         self.set_focus(self.query_one("#reason" if asking else "#details"))
+        self.on_resize()
 
     @on(Input.Submitted)
     def _reason_given(self, message: Input.Submitted) -> None:

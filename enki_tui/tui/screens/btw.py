@@ -6,6 +6,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
+from textual.geometry import Size
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.beside import ask_beside
@@ -16,7 +17,6 @@ from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
 
 class BtwScreen(Panel[None]):
-    DEFAULT_CLASSES = "dialog half"
     BINDINGS = [Binding("up", "scroll(-1)"), Binding("down", "scroll(1)")]
     BINDINGS += [Binding("pageup", "scroll(-10)"), Binding("pagedown", "scroll(10)")]
 
@@ -33,6 +33,10 @@ class BtwScreen(Panel[None]):
 
     def on_mount(self) -> None:
         self._worker.start()
+        self.watch(self._transcript, "virtual_size", self._grow)
+
+    def _grow(self, content: Size) -> None:
+        self._transcript.styles.height = min(content.height + 2, max(self.app.size.height * 2 // 3, 3))
 
     async def on_unmount(self) -> None:
         await self._worker.stop()

@@ -1,219 +1,155 @@
-"""The chat screen: what is typed goes to the agent or to a command, and what comes back goes to the widgets."""
+"""The chat screen: its layout and its keys. All that needs the agent is the conductor's, who comes a moment later."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from typing import TYPE_CHECKING
 
 from textual import on
-from textual.message import Message
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.widgets import Static
 
-from enki_tui import __version__
-from enki_tui.agent.agent import Agent
-from enki_tui.commands.completion import Completer
-from enki_tui.config.input_history import add_to_history, load_history
-from enki_tui.core.entries import Reply, SideRequest, UserMessage
-from enki_tui.core.errors import failure_of
-from enki_tui.core.events import Alert, Event, Retrying, Summarising
-from enki_tui.core.timeline import on_the_line
-from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, View
-from enki_tui.tui.app_commands import app_commands
-from enki_tui.tui.screens.chat_keys import ChatKeys
-from enki_tui.tui.screens.offer import OfferScreen
-from enki_tui.tui.status import status_of
-from enki_tui.tui.widgets import Prompt
-from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
+from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label, screen_bindings
+from enki_tui.tui.screens.find import FindBar
+from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine, Transcript
 
-_LONG_TURN_SECONDS = 10
-_INTERRUPTIBLE = "interruptible"
+if TYPE_CHECKING:
+    from enki_tui.tui.conductor import Conductor
+
+_SECOND_PRESS_SECONDS = 2
 
 
-@dataclass
-class _Answered(Message):
-    view: View
+class ChatScreen(Screen[None], inherit_bindings=False):
+    CSS_PATH = "chat.tcss"
+    AUTO_FOCUS = "Prompt"
+    BINDINGS = screen_bindings()
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.conductor: Conductor | None = None
+        self.transcript, self.activity, self.status = Transcript(), ActivityLine(), StatusLine()
+        self.prompt = Prompt("Describe a task, or /help")
+        self.prompt.pressed = self.transcript.give_way
+        self.keys = keymap({}, lambda warning: None)
+        self._sent_early: list[str] = []
+        self._find: FindBar | None = None
+        self._cancel_pressed = float("-inf")
 
-class ChatScreen(ChatKeys):
-    def __init__(self, agent: Agent, first_prompt: str = "") -> None:
-        super().__init__(agent)
-        self.worker = TurnWorker(agent.run, self)
-        agent.listener = self.worker.hear
-        self.commands = app_commands(lambda: sorted(self.app.available_themes))
-        self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
-        self._first_prompt = first_prompt
-        self._warned: set[str] = set()
-        self._cost_usd: float | None = None
-        self._turn_began = 0.0
-        self._waiting_for_user = False
-
-    def on_mount(self) -> None:
-        self.prompt.focus()
-        self._draw_session()
-        self.refresh_lines()
-        self.call_after_refresh(self._after_first_frame)
-
-    def _after_first_frame(self) -> None:
-        self.agent.warm_up()
-        self.attempt(self._check_sandbox)
-        self.attempt(self._load_history)
-        if self.agent.setup.options.browse:
-            self.attempt(self._browse_first)
-        elif self._first_prompt.strip():
-            self._submit(self._first_prompt)
-
-    async def _check_sandbox(self) -> None:
-        if self.agent.rights.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
-            offer = "you will be asked before each command runs on the host"
-            instead = offer if self.agent.setup.options.approval else "no command can run"
-            self._show([Alert(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")])
-
-    async def _load_history(self) -> None:
-        earlier = await asyncio.to_thread(load_history, self.agent.setup.places.history)
-        self.prompt.earlier = [*earlier, *(text for text in self.prompt.earlier if text not in earlier[-1:])]
-
-    async def _browse_first(self) -> View:
-        self.prompt.restore([self._first_prompt] * bool(self._first_prompt))
-        return Open("sessions")
-
-    def _draw_session(self) -> None:
-        heading = Said(f"Enkiball {__version__} in {self.agent.rights.paths.workspace}")
-        self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
-        self.attempt(self._update_cost, "cost")
+    async def attach(self, conductor: "Conductor") -> None:
+        self.conductor, setup = conductor, conductor.agent.setup
+        self.keys = keymap(setup.settings.keys, setup.warnings.append)
+        self.app.set_keymap(self.keys)
+        self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
+        self.activity.interrupt_key = label(self.keys["interrupt"])
+        await self.mount(conductor)
+        for text in self._sent_early:
+            conductor.typed(text)
+        self._sent_early = []
 
     @on(Prompt.Submitted)
     def _submitted(self, message: Prompt.Submitted) -> None:
-        if self.agent.setup.options.save_session:
-            add_to_history(self.agent.setup.places.history, message.text)
-        self._submit(message.text)
-
-    def _submit(self, text: str) -> None:
-        self.transcript.follow()
-        if self.commands.is_command(text):
-            self.start_command(text.strip())
-        elif text.startswith("!") and text[1:].strip():
-            self.attempt(partial(self._run_shell, text), _INTERRUPTIBLE)
+        if self.conductor and self.conductor.is_mounted and not self._sent_early:
+            self.conductor.typed(message.text)
         else:
-            try:
-                self.agent.send(text)
-            except Exception as error:
-                self.prompt.restore([text])
-                self.transcript.present(Said(failure_of(error).message, failed=True))
-            else:
-                self._start_turn()
-        self.call_after_refresh(self.refresh_lines)
+            self._sent_early.append(message.text)
 
-    def _start_turn(self) -> None:
-        self._turn_began = self._turn_began if self.worker.busy else time.monotonic()
-        self.worker.start()
+    def compose(self) -> ComposeResult:
+        yield from (self.transcript, self.activity, self.prompt.menu)
+        with Horizontal(id="prompt-row"):
+            yield Static("❯", id="prompt-sign")
+            yield self.prompt
+        yield self.status
 
-    async def _run_shell(self, line: str) -> None:
-        from enki_tui.agent.beside import run_for_user
+    @property
+    def has_draft(self) -> bool:
+        return bool(self.prompt.text)
 
-        if self.agent.busy:
-            self.prompt.restore([line])
-        await run_for_user(self.agent, line[1:].strip())
+    def type_ahead(self, text: str, *, erase: bool) -> None:
+        """Take text that was meant for the prompt while a dialog was over it."""
+        self.prompt.paste(text)
+        if erase:
+            self.prompt.action_delete_left()
 
-    def start_command(self, line: str | None) -> None:
-        if line:
-            command = self.commands.named_in(line)
-            if command is None and " " in line:
-                self.prompt.restore([line])  # It may have been a message, such as "/tmp is full".
-            group = _INTERRUPTIBLE if command and command.interruptible else "commands"
-            self.attempt(partial(self.commands.run, self.agent, line), group)
+    def make_room(self, rows: int) -> None:
+        """Lift the transcript clear of a dialog: its last lines are what the question is about."""
+        if self.is_attached and self.app.is_running:
+            below = self.size.height - self.activity.region.y
+            self.transcript.styles.margin = (0, 0, max(rows - below, 0), 0)
 
-    def attempt(self, work: Callable[[], Awaitable[View]], group: str = "commands") -> None:
-        self.run_worker(self._outcome_of(work, group), group=group, exclusive=group == "cost")
+    def _open(self, what: str, argument: str = "") -> None:
+        if self.conductor:
+            self.conductor.open(what, argument)
 
-    async def _outcome_of(self, work: Callable[[], Awaitable[View]], group: str) -> None:
-        try:
-            view = await work()
-            if isinstance(view, Open):
-                from enki_tui.tui.openers import OPENERS
+    def _interrupt(self) -> None:
+        if self.conductor:
+            self.conductor.interrupt()
 
-                view = await OPENERS[view.screen](self, view.argument)
-        except Exception as error:
-            view = Said(failure_of(error).message, failed=True)
-        except asyncio.CancelledError:
-            view = Said("Interrupted.") if group == _INTERRUPTIBLE else None
-        self.post_message(_Answered(view))  # So that it comes after the events that the work caused.
+    @on(Transcript.Selected)
+    def _selected(self, message: Transcript.Selected) -> None:
+        self._open("selection", message.text)
 
-    @on(_Answered)
-    def _present(self, message: _Answered) -> None:
-        match view := message.view:
-            case Quit():
-                self.app.exit()
-            case Offer():
-                self.app.push_screen(OfferScreen(view, self), self.start_command)
-            case Redraw():
-                self._draw_session()
-                if view.text:
-                    self.transcript.present(Said(view.text))
-                self._give_back(view.returned)
-            case None | Open():
-                pass
-            case _:
-                self.transcript.present(view)
-        self.refresh_lines()
+    def action_interrupt(self) -> None:
+        if not (self._close_find() or self.prompt.close_menu()):
+            self._interrupt()
 
-    def _give_back(self, messages: Sequence[UserMessage]) -> None:
-        self.prompt.restore([message.text for message in messages])
-        self.agent.attachments.give_back((i for message in messages for i in message.images), self.agent.session.blobs)
+    def action_cancel(self) -> None:
+        if self._close_find():
+            return
+        if (self.conductor and self.conductor.drop_images()) or self.prompt.text:
+            self.prompt.value = ""  # Ctrl+Z brings it back.
+            return
+        if time.monotonic() - self._cancel_pressed < _SECOND_PRESS_SECONDS:
+            self.app.exit()
+        self._cancel_pressed = time.monotonic()
+        self._interrupt()
+        self.activity.flash(f"Press {label(self.keys['cancel'])} again to quit", _SECOND_PRESS_SECONDS)
 
-    def _take_back_queued(self) -> bool:
-        self._give_back(queued := self.agent.inbox.take_back())
-        self.refresh_lines()
-        return bool(queued)
+    def action_quit(self) -> None:
+        if self.prompt.text:
+            self.prompt.action_delete_right()
+        elif not self._close_find():
+            self.app.exit()
 
-    @on(Heard)
-    def _heard(self, message: Heard) -> None:
-        self._show(message.events)
+    def action_expand(self) -> None:
+        self.transcript.expanded = not self.transcript.expanded
 
-    def _show(self, events: Sequence[Event]) -> None:
-        for event in events:
-            self.transcript.show(event)
-        self.activity.retry_at = time.monotonic() + last.seconds if isinstance(last := events[-1], Retrying) else 0
-        self.activity.doing = "Summarising" if isinstance(last, Summarising) else "Working"
-        if any(isinstance(event, Reply | SideRequest) for event in events):
-            self.attempt(self._update_cost, "cost")
-        self.refresh_lines()
+    def action_switch_mode(self) -> None:
+        if self.conductor:
+            self.conductor.switch_mode()
 
-    async def _update_cost(self) -> None:
-        self._cost_usd = (await self.agent.spending.session.total()).cost_usd
+    def action_page_up(self) -> None:
+        self.transcript.scroll_lines(-max(self.transcript.size.height - 2, 1))
 
-    @on(TurnOver)
-    def _turn_over(self, message: TurnOver) -> None:
-        if message.completed and self.agent.inbox:
-            self.worker.start()
-        elif not self.worker.busy:
-            self._take_back_queued()
-            if time.monotonic() - self._turn_began > _LONG_TURN_SECONDS and not message.interrupted:
-                self._ring()
-        self.refresh_lines()
+    def action_page_down(self) -> None:
+        self.transcript.scroll_lines(max(self.transcript.size.height - 2, 1))
 
-    def interrupt(self) -> None:
-        self.workers.cancel_group(self, _INTERRUPTIBLE)
-        self.worker.interrupt()
+    def action_follow(self) -> None:
+        self.transcript.follow()
 
-    def call_attention(self, *, waiting: bool) -> None:
-        self._waiting_for_user = waiting
-        if waiting:
-            self._ring()
-        self.refresh_lines()
+    async def action_find(self) -> None:
+        if self._find:
+            return self._find.action_step(True)
+        self._find = FindBar(self.transcript)
+        await self.mount(self._find, before=self.status)
+        self.query_one("#prompt-row").display = False
+        return self.set_focus(self._find.query_one("Input"))
 
-    def _ring(self) -> None:
-        if self.agent.setup.settings.bell:
-            self.app.bell()
+    def _close_find(self) -> bool:
+        find, self._find = self._find, None
+        if find:
+            self.query_one("#prompt-row").display = True
+            self.set_focus(self.prompt)
+            find.remove()
+        return find is not None
 
-    def refresh_lines(self) -> None:
-        agent, activity = self.agent, self.activity
-        for warning in (warning for warning in agent.setup.warnings if warning not in self._warned):
-            self._warned.add(warning)
-            self.transcript.show(Alert(warning))
-        activity.busy = self.worker.busy or agent.busy
-        activity.queued = tuple(waiting.text for waiting in agent.inbox.from_user()) * agent.busy
-        activity.images = tuple(image.name for image in agent.attachments)
-        self.transcript.show_thinking = agent.setup.state.show_thinking
-        self.status.status = status_of(agent, self._cost_usd)
-        mark = "? " if self._waiting_for_user else "● " * activity.busy
-        self.app.title = f"{mark}{agent.session.title or agent.rights.paths.workspace.name} · Enkiball"
+    def action_editor(self) -> None:
+        self._open("editor")
+
+    def action_paste(self) -> None:
+        self._open("paste")
+
+    def action_palette(self) -> None:
+        self._open("palette")
+
+    def action_help(self) -> None:
+        self._open("help")

@@ -84,6 +84,7 @@ class Picker(Panel[str]):
         words = self._input.value.lower().split()
         fitting = (c for c in self._choices if all(word in f"{c.label} {c.remark}".lower() for word in words))
         self._list.choices = sorted(fitting, key=lambda c: not all(word in c.label.lower() for word in words))
+        self._list.styles.height = min(len(self._choices), max(self.app.size.height // 2, 1))
 
     def on_input_changed(self) -> None:
         self._narrow()

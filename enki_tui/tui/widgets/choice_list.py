@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.style import Style
 from textual.content import Content
 from textual.reactive import var
+from textual.strip import Strip
 from textual.widgets import OptionList
 
 from enki_tui.core.text import one_line
@@ -29,12 +31,6 @@ class ChoiceList(OptionList):
         text-wrap: nowrap;
         text-overflow: ellipsis;
         scrollbar-size-vertical: 1;
-
-        & > .option-list--option-highlighted {
-            background: $block-cursor-background;
-            color: $block-cursor-foreground;
-            text-style: $block-cursor-text-style;
-        }
     }
     """
 
@@ -44,6 +40,12 @@ class ChoiceList(OptionList):
     @property
     def chosen(self) -> Choice | None:
         return None if self.highlighted is None else self.choices[self.highlighted]
+
+    def render_line(self, y: int) -> Strip:
+        """With no colours to spare, the highlight is reversed."""
+        strip, line = super().render_line(y), self.scroll_offset.y + y
+        is_highlighted = line < len(self._lines) and self._lines[line][0] == self.highlighted
+        return strip.apply_style(Style(reverse=True)) if is_highlighted and self.app.native_ansi_color else strip
 
     def go_to(self, value: str) -> None:
         places = (place for place, choice in enumerate(self.choices) if choice.value == value)

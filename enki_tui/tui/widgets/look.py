@@ -27,6 +27,6 @@ class Look:
 
         # Textual's own themes give the muted colour as an opacity.
         faint = Style(dim=True) if "%" in variables["text-muted"] else style("text-muted")
-        raised = Style(bgcolor=style("surface").color)
+        raised = Style(bgcolor=style("surface").color) if variables["surface"].startswith("#") else Style()
         code_style = variables.get("code-style", "ansi_dark" if dark else "ansi_light")
         return cls(style("primary"), faint, style("success"), style("warning"), style("error"), raised, code_style)

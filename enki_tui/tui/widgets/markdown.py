@@ -22,7 +22,7 @@ _LONGEST_HIGHLIGHTED = 20_000
 
 def code(source: str, language: str, look: Look) -> RenderableType:
     lexer = language if language and len(source) < _LONGEST_HIGHLIGHTED else "text"
-    background = look.raised.bgcolor.name if look.raised.bgcolor else "default"
+    background = look.raised.bgcolor.name if look.raised.bgcolor else None
     syntax = Syntax(source, lexer, theme=look.code_style, word_wrap=True, background_color=background)
     return Padding(syntax, (0, 1), style=look.raised)
 

@@ -22,11 +22,10 @@ class PagedView(ScrollView, can_focus=False):
     PagedView {
         height: 1fr;
         padding-left: 1;
+        align-vertical: bottom;
         overflow-x: hidden;
         scrollbar-gutter: stable;
         scrollbar-size-vertical: 1;
-        scrollbar-background: $background;
-        scrollbar-color: $foreground 20%;
     }
     """
 
@@ -91,8 +90,13 @@ class PagedView(ScrollView, can_focus=False):
         """Put more blocks before the first, if there are any."""
         return False
 
+    @property
+    def _blank_rows(self) -> int:
+        """Above a column that is shorter than the view."""
+        return self.size.height - len(self._rows) if self.styles.align_vertical == "bottom" else 0
+
     def _row_at(self, y: int) -> Row | None:
-        row = y - (self.size.height - len(self._rows))  # A short column sits at the bottom.
+        row = y - self._blank_rows
         return self._rows[row] if 0 <= row < len(self._rows) else None
 
     def _draw_anew(self) -> None:

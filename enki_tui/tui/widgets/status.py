@@ -41,7 +41,8 @@ class StatusLine(Widget):
     status = reactive(Status())
 
     def render(self) -> Content:
-        status = self.status
+        if not (status := self.status).model:
+            return Content()
         parts = [Content.styled("plan", "bold $primary") if status.mode == "plan" else Content(status.mode)]
         if status.risk != "auto":
             parts.append(Content.styled(f"risk {status.risk}", "$warning"))

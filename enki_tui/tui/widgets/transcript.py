@@ -149,8 +149,7 @@ class Transcript(PagedView):
             self.post_message(self.Selected(text))
 
     def _point_at(self, event: events.MouseEvent) -> Point | None:
-        height = self.size.height
-        row = self._row_at(min(max(event.y, height - len(self._rows)), height - 1))
+        row = self._row_at(min(max(event.y, self._blank_rows), self._blank_rows + len(self._rows) - 1))
         return (row[0], max(event.x - self.gutter.left, 0)) if row else None
 
     def _toggle(self, block: Block) -> None:

@@ -1,0 +1,245 @@
+"""Stands between the chat screen and the agent: what is typed goes in, and what comes back goes to the widgets."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from textual import on
+from textual.message import Message
+from textual.widget import Widget
+
+from enki_tui import __version__
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.completion import Completer
+from enki_tui.commands.images import attach
+from enki_tui.config.input_history import add_to_history, load_history
+from enki_tui.core.entries import Reply, SideRequest, UserMessage
+from enki_tui.core.errors import ConfigError, failure_of
+from enki_tui.core.events import Alert, Event, Retrying, Summarising
+from enki_tui.core.timeline import on_the_line
+from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, View
+from enki_tui.tui.app_commands import app_commands
+from enki_tui.tui.pasting import dropped_images
+from enki_tui.tui.screens.chat import ChatScreen
+from enki_tui.tui.screens.offer import OfferScreen
+from enki_tui.tui.status import status_of
+from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
+
+_LONG_TURN_SECONDS = 10
+_WARM_UP_SECONDS = 0.3  # Importing the provider's client at once would hold up the first keys.
+_INTERRUPTIBLE = "interruptible"
+
+
+@dataclass
+class _Answered(Message):
+    view: View
+
+
+class Conductor(Widget):
+    """Not seen. It is a widget so as to have workers and messages of its own."""
+
+    DEFAULT_CSS = "Conductor { display: none; }"
+
+    def __init__(self, agent: Agent, chat: ChatScreen, first_prompt: str = "") -> None:
+        super().__init__()
+        self.agent, self.chat = agent, chat
+        self.transcript, self.prompt, self.activity = chat.transcript, chat.prompt, chat.activity
+        self.worker = TurnWorker(agent.run, self)
+        agent.listener = self.worker.hear
+        self.commands = app_commands(lambda: sorted(self.app.available_themes))
+        self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
+        self.prompt.takes_paste = self._takes_paste
+        self._first_prompt = first_prompt
+        self._warned: set[str] = set()
+        self._cost_usd: float | None = None
+        self._turn_began = 0.0
+        self._waiting_for_user = False
+
+    def on_mount(self) -> None:
+        self._draw_session()
+        self.refresh_lines()
+        self.set_timer(_WARM_UP_SECONDS, self.agent.warm_up)
+        self.attempt(self._check_sandbox)
+        self.attempt(self._load_history)
+        if self.agent.setup.options.browse:
+            self.prompt.restore([self._first_prompt] * bool(self._first_prompt))
+            self.open("sessions")
+        elif self._first_prompt.strip():
+            self._submit(self._first_prompt)
+
+    async def _check_sandbox(self) -> None:
+        if self.agent.rights.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
+            offer = "you will be asked before each command runs on the host"
+            instead = offer if self.agent.setup.options.approval else "no command can run"
+            self._show([Alert(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")])
+
+    async def _load_history(self) -> None:
+        earlier = await asyncio.to_thread(load_history, self.agent.setup.places.history)
+        self.prompt.earlier = [*earlier, *(text for text in self.prompt.earlier if text not in earlier[-1:])]
+
+    def open(self, what: str, argument: str = "") -> None:
+        async def opening() -> View:
+            return Open(what, argument)
+
+        self.attempt(opening)
+
+    def _takes_paste(self, text: str) -> bool:
+        paths = [] if self.prompt.text.startswith(("/", "!")) else dropped_images(text)
+        for path in paths:
+            self.attempt(partial(attach, self.agent, [path]))
+        return bool(paths)
+
+    def drop_images(self) -> bool:
+        had_some = bool(self.agent.attachments)
+        self.agent.attachments.clear()
+        self.refresh_lines()
+        return had_some
+
+    def switch_mode(self) -> None:
+        self.agent.rights.mode = "plan" if self.agent.rights.mode == "auto" else "auto"
+        self.refresh_lines()
+
+    def _draw_session(self) -> None:
+        heading = Said(f"Enkiball {__version__} in {self.agent.rights.paths.workspace}")
+        self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
+        self.attempt(self._update_cost, "cost")
+
+    def typed(self, text: str) -> None:
+        if self.agent.setup.options.save_session:
+            add_to_history(self.agent.setup.places.history, text)
+        self._submit(text)
+
+    def _submit(self, text: str) -> None:
+        self.transcript.follow()
+        if self.commands.is_command(text):
+            self.start_command(text.strip())
+        elif text.startswith("!") and text[1:].strip():
+            self.attempt(partial(self._run_shell, text), _INTERRUPTIBLE)
+        else:
+            try:
+                self.agent.send(text)
+            except Exception as error:
+                self.prompt.restore([text])
+                self.transcript.present(Said(failure_of(error).message, failed=True))
+            else:
+                self._start_turn()
+        self.chat.call_after_refresh(self.refresh_lines)
+
+    def _start_turn(self) -> None:
+        self._turn_began = self._turn_began if self.worker.busy else time.monotonic()
+        self.worker.start()
+
+    async def _run_shell(self, line: str) -> None:
+        from enki_tui.agent.beside import run_for_user
+
+        try:
+            await run_for_user(self.agent, line[1:].strip())
+        except ConfigError:
+            self.prompt.restore([line])
+            raise
+
+    def start_command(self, line: str | None) -> None:
+        if line:
+            command = self.commands.named_in(line)
+            if command is None and " " in line:
+                self.prompt.restore([line])  # It may have been a message, such as "/tmp is full".
+            group = _INTERRUPTIBLE if command and command.interruptible else "commands"
+            self.attempt(partial(self.commands.run, self.agent, line), group)
+
+    def attempt(self, work: Callable[[], Awaitable[View]], group: str = "commands") -> None:
+        self.run_worker(self._outcome_of(work, group), group=group, exclusive=group == "cost")
+
+    async def _outcome_of(self, work: Callable[[], Awaitable[View]], group: str) -> None:
+        try:
+            view = await work()
+            if isinstance(view, Open):
+                from enki_tui.tui.openers import OPENERS
+
+                view = await OPENERS[view.screen](self, view.argument)
+        except Exception as error:
+            view = Said(failure_of(error).message, failed=True)
+        except asyncio.CancelledError:
+            view = Said("Interrupted.") if group == _INTERRUPTIBLE else None
+        self.post_message(_Answered(view))  # So that it comes after the events that the work caused.
+
+    @on(_Answered)
+    def _present(self, message: _Answered) -> None:
+        match view := message.view:
+            case Quit():
+                self.app.exit()
+            case Offer():
+                self.app.push_screen(OfferScreen(view, self.chat), self.start_command)
+            case Redraw():
+                self._draw_session()
+                if view.text:
+                    self.transcript.present(Said(view.text))
+                self._give_back(view.returned)
+            case None | Open():
+                pass
+            case _:
+                self.transcript.present(view)
+        self.refresh_lines()
+
+    def _give_back(self, messages: Sequence[UserMessage]) -> None:
+        self.prompt.restore([message.text for message in messages])
+        self.agent.attachments.give_back((i for message in messages for i in message.images), self.agent.session.blobs)
+
+    def _take_back_queued(self) -> bool:
+        self._give_back(queued := self.agent.inbox.take_back())
+        self.refresh_lines()
+        return bool(queued)
+
+    @on(Heard)
+    def _heard(self, message: Heard) -> None:
+        self._show(message.events)
+
+    def _show(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self.transcript.show(event)
+        self.activity.retry_at = time.monotonic() + last.seconds if isinstance(last := events[-1], Retrying) else 0
+        self.activity.doing = "Summarising" if isinstance(last, Summarising) else "Working"
+        if any(isinstance(event, Reply | SideRequest) for event in events):
+            self.attempt(self._update_cost, "cost")
+        self.refresh_lines()
+
+    async def _update_cost(self) -> None:
+        self._cost_usd = (await self.agent.spending.session.total()).cost_usd
+
+    @on(TurnOver)
+    def _turn_over(self, message: TurnOver) -> None:
+        if message.completed and self.agent.inbox:
+            self.worker.start()
+        elif not self.worker.busy:
+            self._take_back_queued()
+            if time.monotonic() - self._turn_began > _LONG_TURN_SECONDS and not message.interrupted:
+                self._ring()
+        self.refresh_lines()
+
+    def interrupt(self) -> None:
+        self.workers.cancel_group(self, _INTERRUPTIBLE)
+        self.worker.interrupt()
+
+    def call_attention(self, *, waiting: bool) -> None:
+        self._waiting_for_user = waiting
+        if waiting:
+            self._ring()
+        self.refresh_lines()
+
+    def _ring(self) -> None:
+        if self.agent.setup.settings.bell:
+            self.app.bell()
+
+    def refresh_lines(self) -> None:
+        agent, activity = self.agent, self.activity
+        for warning in (warning for warning in agent.setup.warnings if warning not in self._warned):
+            self._warned.add(warning)
+            self.transcript.show(Alert(warning))
+        activity.busy = self.worker.busy or agent.busy
+        activity.queued = tuple(waiting.text for waiting in agent.inbox.from_user()) * agent.busy
+        activity.images = tuple(image.name for image in agent.attachments)
+        self.transcript.show_thinking = agent.setup.state.show_thinking
+        self.chat.status.status = status_of(agent, self._cost_usd)
+        mark = "? " if self._waiting_for_user else "● " * activity.busy
+        self.app.title = f"{mark}{agent.session.title or agent.rights.paths.workspace.name} · Enkiball"

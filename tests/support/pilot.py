@@ -1,0 +1,64 @@
+"""Drives a Textual app in this process, and has a sample turn to show in it."""
+
+import asyncio
+import time
+
+from enki_tui.config.places import Places
+from enki_tui.tui.app import EnkiballApp
+from enki_tui.tui.widgets import Reply, Text, Thinking, ToolCall, ToolOutput, ToolResult, ToolStarted, UserMessage
+
+ANSWER = """## Fixed
+
+`add` took List<T> for **numbers**. 中文也可以。
+
+1. one
+
+   more of one
+2. two
+
+````python
+def add(a, b):
+
+    return a + b
+```
+````
+| 名称 | value |
+|---|---|
+| 加法 | 1 |
+"""
+EDIT, RUN = ToolCall("1", "edit", '{"path": "calc.py"}'), ToolCall("2", "run_command", '{"command": "pytest -q"}')
+TURN = [
+    UserMessage("add is broken"),
+    Reply((Thinking("The sign is wrong."), Text(ANSWER), EDIT, RUN), "p/m"),
+    ToolResult("1", "edit", "Done.", display={"summary": "+1 -1", "diff": "@@ -2 +2 @@\n-return a - b\n+return a + b"}),
+    ToolStarted("2", "run_command", "pytest -q"),
+    ToolOutput("2", "collected 3 items\n"),
+]
+
+
+def drive(app, scenario, size=(60, 30)):
+    async def run():
+        async with app.run_test(size=size) as pilot:
+            return await scenario(pilot)
+
+    return asyncio.run(run())
+
+
+async def until(pilot, condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        await pilot.pause(0.02)
+    await pilot.pause()
+
+
+def app_for(agent):
+    async def give(app):
+        return agent
+
+    return EnkiballApp(Places.find(), give)
+
+
+async def ready(pilot):
+    await until(pilot, lambda: pilot.app.chat.conductor and pilot.app.chat.conductor.is_mounted)
+    return pilot.app.chat.conductor
