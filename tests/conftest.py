@@ -15,6 +15,7 @@ _SETTINGS_OF_THE_MACHINE = re.compile(
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")
+    config.addinivalue_line("markers", "heavy: run only by .ci/full")
 
 
 def pytest_runtest_setup(item):

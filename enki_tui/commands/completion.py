@@ -1,5 +1,6 @@
 """What may follow the text before the cursor: a command, one of its arguments, or a file after @."""
 
+import json
 import re
 import shlex
 
@@ -33,7 +34,10 @@ class Completer:
             names = [name for name, _ in await paths_beside(self._agent.rights.paths.workspace, typed)]
         else:
             names = await self._files.matching(typed)
-        quoted = ('"' + name + '"' * (not name.endswith("/")) if " " in name else name for name in names)
+        quoted = (
+            json.dumps(name, ensure_ascii=False)[: -1 if name.endswith("/") else None] if " " in name else name
+            for name in names
+        )
         return tuple((f"@{name}", "") for name in quoted)
 
     def _names(self, typed: str) -> tuple[tuple[str, str], ...]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from textual.app import App
@@ -32,6 +33,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
             os.environ.pop("NO_COLOR", None)  # An empty one asks for nothing, but Textual would obey it.
         super().__init__(ansi_color=colourless or None)
         self.chat = ChatScreen()
+        self.suspended = False
         self.failure: Exception | None = None
         self._make_agent, self._first_prompt = make_agent, prompt
         self._one_question = asyncio.Lock()
@@ -48,8 +50,10 @@ class EnkiballApp(App[str], inherit_bindings=False):
     async def on_mount(self) -> None:
         self._write(_SAVE_TITLE)
         self.watch(self, "title", lambda title: self._write(f"\x1b]2;{one_line(title, 100)}\x07"))
+        self.app_suspend_signal.subscribe(self, lambda _: setattr(self, "suspended", True), immediate=True)
+        self.app_resume_signal.subscribe(self, lambda _: setattr(self, "suspended", False))
         await self.push_screen(self.chat)
-        self.chat.call_after_refresh(self.run_worker, self._bring_in_agent())
+        self.chat.call_after_refresh(self.run_worker, self._bring_in_agent)
 
     async def _bring_in_agent(self) -> None:
         try:
@@ -75,9 +79,12 @@ class EnkiballApp(App[str], inherit_bindings=False):
 
         conductor = self.chat.conductor
         assert conductor
+        interrupt = INTERRUPT.get(conductor.interrupt)
+        if interrupt not in (conductor.interrupt, conductor.worker.interrupt):
+            question = replace(question, tool=f"{question.tool} for /btw")
         async with self._one_question:
             answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-            self.push_screen(ApprovalScreen(question, answer, self.chat, INTERRUPT.get(conductor.interrupt)))
+            self.push_screen(ApprovalScreen(question, answer, self.chat, interrupt))
             conductor.call_attention(waiting=True)
             try:
                 return await answer

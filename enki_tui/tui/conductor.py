@@ -25,6 +25,7 @@ from enki_tui.tui.pasting import dropped_images
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
 from enki_tui.tui.status import status_of
+from enki_tui.tui.widgets.working import is_at_work, start
 from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
 _LONG_TURN_SECONDS = 10
@@ -83,7 +84,8 @@ class Conductor(Widget):
         async def opening() -> View:
             return Open(what, argument)
 
-        self.attempt(opening)
+        if what in ("paste", "selection") or not is_at_work(self, what):  # A key pressed twice opens one.
+            self.attempt(opening, what)
 
     def _takes_paste(self, text: str) -> bool:
         paths = [] if self.prompt.text.startswith(("/", "!")) else dropped_images(text)
@@ -149,7 +151,7 @@ class Conductor(Widget):
             self.attempt(partial(self.commands.run, self.agent, line), group)
 
     def attempt(self, work: Callable[[], Awaitable[View]], group: str = "commands") -> None:
-        self.run_worker(self._outcome_of(work, group), group=group, exclusive=group == "cost")
+        start(self, partial(self._outcome_of, work, group), group, alone=group == "cost")
 
     async def _outcome_of(self, work: Callable[[], Awaitable[View]], group: str) -> None:
         try:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 
-from textual.binding import Binding, BindingType
 from textual.keys import Keys
 
 # Each action's usual keys, and what it does.
@@ -29,11 +28,6 @@ OF_THE_PROMPT = ("send", "newline", "complete")
 _MODIFIERS = r"(?:(?:alt|ctrl|shift|super)\+)*"
 _NAMED = {key.value.rpartition("+")[2] for key in Keys}
 _SHOWN_AS = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn"}
-
-
-def screen_bindings() -> list[BindingType]:
-    actions = (action for action in ACTIONS if action not in OF_THE_PROMPT)
-    return [Binding(ACTIONS[action][0], action, priority=True, id=action) for action in actions]
 
 
 def keymap(chosen: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, str]:

@@ -27,7 +27,7 @@ def run_app(options: Options, prompt: str) -> tuple[int, str]:
 async def _run(options: Options, prompt: str) -> tuple[int, str]:
     app = EnkiballApp(Places.find(options.config), partial(_agent_for, options), prompt)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, app.exit, None, 128 + number)
+        asyncio.get_running_loop().add_signal_handler(number, _signalled, app, number)
     try:
         farewell = await app.run_async()
     finally:
@@ -41,6 +41,11 @@ async def _run(options: Options, prompt: str) -> tuple[int, str]:
     if conductor and options.save_session and conductor.agent.session.started:
         farewell = f"Resume with: enkiball --resume {conductor.agent.session.id}"
     return app.return_code or 0, farewell or ""
+
+
+def _signalled(app: EnkiballApp, number: int) -> None:
+    if not (number == signal.SIGINT and app.suspended):  # Then Ctrl+C was meant for the user's editor.
+        app.exit(None, 128 + number)
 
 
 async def _agent_for(options: Options, app: EnkiballApp) -> "Agent | None":

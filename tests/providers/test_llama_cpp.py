@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from enki_tui.core.entries import History, Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.entries import History, Reply, Text, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.providers.local.server import LocalServer
 from tests.support.terminal import eventually
 
@@ -77,3 +77,18 @@ def test_a_model_that_cannot_be_served(desk, source, content, said):
     if content:
         desk.write(source, content)
     assert said in desk.result("--local", source, "-c", "hi", status=2)["error"]["message"]
+
+
+@pytest.mark.heavy
+def test_a_conversation_far_past_the_real_window_is_compacted_and_answered(desk, gguf):
+    # Digits take this tokeniser four times the tokens that the estimate gives them.
+    said = [(UserMessage(f"Note {n}."), Reply((Text(f"{n:07} " * 40),), "another/model")) for n in range(30)]
+
+    def prepare(agent):
+        for entry in (*(entry for pair in said for entry in pair), TurnEnd("done")):
+            agent.session.append(entry)
+
+    desk.configure(provider={"local": str(gguf), "base_url": ""}, model=SHORT | {"context_window": 4_096})
+    end = desk.turn(prepare=prepare, max_steps=1)
+    assert not end.error and desk.histories[-1].reason == "summary"
+    assert next(event for event in desk.events if isinstance(event, Reply)).usage.input_tokens < 4_096

@@ -59,7 +59,7 @@ def look(desk, snap_compare, monkeypatch):
     time.tzset()
 
     def compare(scene, theme="dark", size=(80, 24), events=TURN[:3]):
-        desk.configure(theme=theme, titles=False, model={"context_window": 8_000})
+        desk.configure(theme=theme, titles=False, model={"context_window": 60_000})
         agent = desk.agent()
 
         async def run(pilot):

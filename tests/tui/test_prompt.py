@@ -51,6 +51,8 @@ def test_a_long_paste_folds_and_is_sent_whole():
     long = "a\tline \x1b[0m\r\n" * 40
     assert typed("x", [long]) == ([], "x[Pasted #1: 40 lines]")
     assert typed("x", [long], "y", "enter")[0] == ["x" + long.replace("\r", "") + "y"]
+    assert typed([long], "left", "y", "enter")[0] == [long.replace("\r", "") + "y"]
+    assert typed("x", [long], "left", "left", "delete")[1] == "x"
     assert typed("x", [long], "backspace", ["a\rb\x1b[31m"]) == ([], "xa\nb")
 
 
@@ -58,6 +60,8 @@ def test_history_keeps_the_draft_and_leaves_the_arrows_to_a_text_of_several_line
     earlier = ["first", "two\nlines"]
     assert typed("d", "up", earlier=earlier)[1] == typed("up", "up", earlier=earlier)[1] == "two\nlines"
     assert typed("up", "up", "up", "up", earlier=earlier)[1] == "first"
+    assert typed("d", "up", "ctrl+u", "n", "up", "down", earlier=["old"])[1] == "n"
+    assert typed("up", "x", "down", "up", earlier=["old"])[1] == "oldx"
     assert typed("d", "up", "down", earlier=earlier)[1] == "d" and typed("n", "enter", "up")[1] == "n"
 
 

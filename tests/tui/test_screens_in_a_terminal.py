@@ -1,6 +1,9 @@
 import json
+import os
 import re
+import signal
 import time
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -52,9 +55,12 @@ def test_the_browser_searches_renames_exports_forks_and_deletes(desk):
     terminal.wait_for("Night [shift]")
     terminal.press("C-s")
     terminal.wait_for("Exported to")
-    terminal.press("C-x")
-    terminal.wait_for("Delete it")
-    terminal.press("Down", "Enter")
+    for key in "ny":
+        assert len(desk.logs) == 2
+        terminal.press("C-x")
+        terminal.wait_for("cannot be undone")
+        terminal.press(key)
+        terminal.wait_until_gone("cannot be undone")
     terminal.wait_for("Deleted")
     terminal.press("C-u")
     terminal.wait_for("Seals swim")
@@ -165,7 +171,7 @@ def test_the_editor_but_none_from_the_workspace(desk):
     terminal = desk.open(env={"EDITOR": f"'{editor}' --wait"})
     terminal.press("-l", "draft")
     terminal.wait_for("draft")
-    terminal.press("C-g")
+    terminal.press("C-g", "C-g")
     terminal.wait_for("❯ draft and more")
     planted = desk.open(env={"EDITOR": str(program(desk.project, "ed", "true"))})
     planted.press("C-g")
@@ -231,3 +237,33 @@ def test_an_error_in_a_worker_is_shown_and_the_draft_lives_on(desk):
     terminal.press("-l", "my draft")
     terminal.wait_for("Cannot write")
     terminal.wait_for("❯ my draft")
+
+
+def test_ctrl_c_in_a_waiting_editor_ends_only_that(desk):
+    terminal = desk.open(env={"EDITOR": str(program(desk.outside, "slow", "echo Editing now; exec sleep 40"))})
+    terminal.press("-l", "draft")
+    terminal.press("C-g")
+    terminal.wait_for("Editing now")
+    os.kill(terminal.pid, signal.SIGINT)  # A real key would also end the shell around the app.
+    children = (path.read_text().split() for path in Path(f"/proc/{terminal.pid}/task").glob("*/children"))
+    os.kill(int(next(filter(None, children))[0]), signal.SIGINT)
+    terminal.wait_for("the message is as it was")
+    assert "❯ draft" in terminal.screen
+
+
+def test_keys_in_one_burst_go_where_they_were_meant_to(desk):
+    terminal = desk.open()
+    terminal.press("x", "C-c", "y", "z", "C-a", "C-d", "Enter")
+    assert eventually(lambda: desk.server.requests)[0].messages[1]["content"] == "z"
+    terminal.wait_until_gone("Working")
+    terminal.press("C-p", "cost", "Enter")
+    terminal.wait_for("Cost of this session")
+    terminal.press("draft", "C-a", "C-f", "nowhere", "C-d")
+    terminal.wait_for("No match")
+    terminal.paste("\x9d2;stolen\x9c")
+    terminal.wait_for("\ufffd2;stolen")
+    terminal.press("Escape")
+    terminal.wait_for("❯ draft")
+    terminal.press("C-c", "C-d")
+    terminal.wait_for("[exit 0]")
+    assert "Warning" not in terminal.screen and len(desk.server.requests) == 1

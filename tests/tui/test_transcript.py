@@ -144,3 +144,20 @@ def test_the_example_in_the_docs():
         return pilot.app.export_screenshot()
 
     assert drive(names["Echo"](), scenario).count("You") == 1
+
+
+def test_a_selection_is_the_text_as_written_and_find_sees_through_marks():
+    command = "run --with " + "a-long-flag " * 9 + "x" * 70
+    app = Alone([Reply((Text(f"1. **one** more\n\n1. two\n\n```\nif a:\n    b\n{command}\n```"),), "p/m")])
+
+    async def scenario(pilot):
+        lines = await app.lines(pilot)
+        assert " 2 two" in lines
+        await pilot.mouse_down(Transcript, (1, lines.index(" if a:")))
+        await pilot.hover(Transcript, (55, 28))
+        await pilot.mouse_up(Transcript, (55, 28))
+        app.transcript.highlight = "one more"
+        assert await app.transcript.find()
+
+    drive(app, scenario)
+    assert app.selected == [f"if a:\n    b\n{command}"]

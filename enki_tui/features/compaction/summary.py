@@ -48,25 +48,31 @@ async def summarise(
     earlier = Summary.in_force(turn.log.conversation)
     old = [message for message in old if not is_summary(message)]
     prompt = resources.files(__package__).joinpath("summary_prompt.md").read_text("utf-8")
-    notes = without_middle(earlier.text, transcript_size // 2)
-    material = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" * bool(notes)
-    material += (
-        f"<transcript>\n{_transcript(old, transcript_size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
-    )
-    material += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}" * bool(focus)
+    prompt = prompt.format(words=size // _BYTES_A_WORD)
     turn.emit(Summarising())
-    try:
-        instructions = prompt.format(words=size // _BYTES_A_WORD)
-        reply = await ask_aside(turn, model, "summary", instructions, material, size * 2)
-        if _is_a_summary(reply, earlier, size):
-            return Summary(without_middle(reply.text.strip(), size)), True
-        trouble = f"The model wrote only {one_line(reply.text, 80)!r}"
-    except Rambling:
-        trouble = "The model wrote far too much"
-    except ProviderError as error:
-        trouble = error.what_happened
+    for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
+        try:
+            reply = await ask_aside(turn, model, "summary", prompt, _material(earlier, old, room, focus), size * 2)
+        except Rambling:
+            trouble = "The model wrote far too much"
+        except ProviderError as error:
+            trouble = error.what_happened
+            if error.kind == "context_overflow":
+                continue
+        else:
+            if _is_a_summary(reply, earlier, size):
+                return Summary(without_middle(reply.text.strip(), size)), True
+            trouble = f"The model wrote only {one_line(reply.text, 80)!r}"
+        break
     turn.emit(Alert(f"The summary was made without a model. {trouble}."))
     return _without_a_model(earlier, old, size), False
+
+
+def _material(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
+    notes = without_middle(earlier.text, size // 2)
+    material = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" * bool(notes)
+    material += f"<transcript>\n{_transcript(old, size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
+    return material + f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}" * bool(focus)
 
 
 def _is_a_summary(reply: Reply, earlier: Summary, size: int) -> bool:

@@ -14,6 +14,7 @@ from enki_tui.core.ports import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
 from enki_tui.tui.screens.dialog import Behind, KeyDialog
 from enki_tui.tui.widgets import KeyHints
+from enki_tui.tui.widgets.field import Field
 
 _ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
 _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
@@ -45,7 +46,7 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
                 )
             if question.always:
                 yield Static(Content(f"“Always” grants {_on_one_line(question.always)}."), id="remark")
-            yield Input(placeholder="Tell the model why not, or what to do instead", compact=True, id="reason")
+            yield Field(placeholder="Tell the model why not, or what to do instead", compact=True, id="reason")
             yield KeyHints(*self._hints, id="keys")
 
     def answered(self, key: str) -> None:

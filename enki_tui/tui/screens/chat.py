@@ -1,15 +1,17 @@
 """The chat screen: its layout and its keys. All that needs the agent is the conductor's, who comes a moment later."""
 
+import asyncio
+import contextlib
 import time
 from typing import TYPE_CHECKING
 
-from textual import on
+from textual import events, on
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Static
 
-from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label, screen_bindings
+from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label
 from enki_tui.tui.screens.find import FindBar
 from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine, Transcript
 
@@ -17,28 +19,28 @@ if TYPE_CHECKING:
     from enki_tui.tui.conductor import Conductor
 
 _SECOND_PRESS_SECONDS = 2
+_OPENING_SECONDS = 1
 
 
 class ChatScreen(Screen[None], inherit_bindings=False):
     CSS_PATH = "chat.tcss"
     AUTO_FOCUS = "Prompt"
-    BINDINGS = screen_bindings()
 
     def __init__(self) -> None:
         super().__init__()
         self.conductor: Conductor | None = None
         self.transcript, self.activity, self.status = Transcript(), ActivityLine(), StatusLine()
         self.prompt = Prompt("Describe a task, or /help")
-        self.prompt.pressed = self.transcript.give_way
+        self.prompt.takes_key = self._takes_key
+        self._handed_over = False
         self.keys = keymap({}, lambda warning: None)
         self._sent_early: list[str] = []
         self._find: FindBar | None = None
-        self._cancel_pressed = float("-inf")
+        self._quit_pressed = float("-inf")
 
     async def attach(self, conductor: "Conductor") -> None:
         self.conductor, setup = conductor, conductor.agent.setup
         self.keys = keymap(setup.settings.keys, setup.warnings.append)
-        self.app.set_keymap(self.keys)
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
         await self.mount(conductor)
@@ -66,6 +68,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def type_ahead(self, text: str, *, erase: bool) -> None:
         """Take text that was meant for the prompt while a dialog was over it."""
+        if self.app.screen_stack[-2] is not self:  # It was meant for a screen in between.
+            return
         self.prompt.paste(text)
         if erase:
             self.prompt.action_delete_left()
@@ -75,6 +79,39 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if self.is_attached and self.app.is_running:
             below = self.size.height - self.activity.region.y
             self.transcript.styles.margin = (0, 0, max(rows - below, 0), 0)
+
+    def _action_for(self, key: str) -> str | None:
+        actions = (action for action, keys in self.keys.items() if key in keys.split(","))
+        return next((action for action in actions if action not in OF_THE_PROMPT), None)
+
+    async def _takes_key(self, event: events.Key) -> bool:
+        """Called in the prompt's own queue. Bindings would overtake the keys that were typed just before."""
+        self.transcript.give_way()
+        if self._handed_over and self.app.focused is not self.prompt:
+            self.app.post_message(events.Key(event.key, event.character))
+            return True
+        self._handed_over = False
+        if event.key == "escape" and self.prompt.close_menu():
+            return True
+        if action := self._action_for(event.key):
+            await self.run_action(action)
+        if action in ("palette", "find", "help") and self.conductor:
+            self._handed_over = True  # The keys that are waiting behind this one were meant for what it opens.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_OPENING_SECONDS):
+                    while self.app.focused in (self.prompt, None):
+                        await asyncio.sleep(0.01)
+        return action is not None
+
+    async def on_key(self, event: events.Key) -> None:
+        action = self._action_for(event.key)
+        if self._find and (event.key == "escape" or action in ("interrupt", "cancel")):
+            self._close_find()
+        elif self._find and action and action in ("find", "expand", "page_up", "page_down", "follow"):
+            await self.run_action(action)
+        else:
+            return
+        event.prevent_default().stop()
 
     def _open(self, what: str, argument: str = "") -> None:
         if self.conductor:
@@ -89,26 +126,28 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._open("selection", message.text)
 
     def action_interrupt(self) -> None:
-        if not (self._close_find() or self.prompt.close_menu()):
-            self._interrupt()
+        self._interrupt()
 
     def action_cancel(self) -> None:
-        if self._close_find():
-            return
-        if (self.conductor and self.conductor.drop_images()) or self.prompt.text:
+        if self.prompt.text:
             self.prompt.value = ""  # Ctrl+Z brings it back.
-            return
-        if time.monotonic() - self._cancel_pressed < _SECOND_PRESS_SECONDS:
-            self.app.exit()
-        self._cancel_pressed = time.monotonic()
-        self._interrupt()
-        self.activity.flash(f"Press {label(self.keys['cancel'])} again to quit", _SECOND_PRESS_SECONDS)
+        elif not (self.conductor and self.conductor.drop_images()):
+            self._interrupt()
+            self._quit_if_repeated("cancel")
 
     def action_quit(self) -> None:
         if self.prompt.text:
             self.prompt.action_delete_right()
-        elif not self._close_find():
+        elif self.activity.queued:
+            self._quit_if_repeated("quit")
+        else:
             self.app.exit()
+
+    def _quit_if_repeated(self, action: str) -> None:
+        if time.monotonic() - self._quit_pressed < _SECOND_PRESS_SECONDS:
+            self.app.exit()
+        self._quit_pressed = time.monotonic()
+        self.activity.flash(f"Press {label(self.keys[action])} again to quit", _SECOND_PRESS_SECONDS)
 
     def action_expand(self) -> None:
         self.transcript.expanded = not self.transcript.expanded
@@ -134,13 +173,12 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.query_one("#prompt-row").display = False
         return self.set_focus(self._find.query_one("Input"))
 
-    def _close_find(self) -> bool:
+    def _close_find(self) -> None:
         find, self._find = self._find, None
         if find:
             self.query_one("#prompt-row").display = True
             self.set_focus(self.prompt)
             find.remove()
-        return find is not None
 
     def action_editor(self) -> None:
         self._open("editor")

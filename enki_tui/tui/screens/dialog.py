@@ -66,7 +66,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
             dialog = self.query_one("#dialog")
             dialog.border_subtitle = more if details.max_scroll_y else ""
             if self.is_active:
-                self.behind.make_room(dialog.outer_size.height)
+                self.behind.make_room(self.size.height - dialog.region.y)
 
     def on_key(self, event: events.Key) -> None:
         key = event.character if event.is_printable and event.character else ""

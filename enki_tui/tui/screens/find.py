@@ -1,5 +1,7 @@
 """The line in which the user searches the transcript. It takes the prompt's place while it is open."""
 
+from functools import partial
+
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -7,6 +9,8 @@ from textual.containers import Horizontal
 from textual.widgets import Input, Static
 
 from enki_tui.tui.widgets import Transcript
+from enki_tui.tui.widgets.field import Field
+from enki_tui.tui.widgets.working import start
 
 _KEYS = "↑ older  ↓ newer  Esc closes"
 
@@ -28,7 +32,7 @@ class FindBar(Horizontal):
     def __init__(self, transcript: Transcript) -> None:
         super().__init__()
         self._transcript = transcript
-        self._input, self._outcome = Input(compact=True), Static(_KEYS)
+        self._input, self._outcome = Field(compact=True), Static(_KEYS)
 
     def compose(self) -> ComposeResult:
         yield from (Static("Find", id="sign"), self._input, self._outcome)
@@ -45,7 +49,7 @@ class FindBar(Horizontal):
         self.action_step(True)
 
     def action_step(self, older: bool) -> None:
-        self.run_worker(self._step(older), exclusive=True)
+        start(self, partial(self._step, older))
 
     async def _step(self, older: bool) -> None:
         is_new, self._transcript.highlight = self._transcript.highlight != self._input.value, self._input.value

@@ -16,6 +16,7 @@ from enki_tui.core.text import counted, plain
 from enki_tui.tui.pasting import dropped_images, paste_from_clipboard
 from enki_tui.tui.screens.picker import Panel, TextQuestion
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Thumbnail
+from enki_tui.tui.widgets.working import is_at_work
 
 
 class ImageTray(Panel[None]):
@@ -67,12 +68,15 @@ class ImageTray(Panel[None]):
             self._show()
             return self._list.go_to(str(len(self._agent.attachments) - 1))
 
-        self.run_worker(add())
+        self.run_worker(add(), group="add")
 
     def on_paste(self, event: events.Paste) -> None:
         self._add_by(self._add_named(event.text))
 
     def action_add(self) -> None:
+        if is_at_work(self, "add"):
+            return
+
         async def ask() -> None:
             if name := await self.app.push_screen_wait(TextQuestion("Add an image", placeholder="Its path")):
                 await self._add_named(name)

@@ -20,6 +20,7 @@ from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.text import plain
 from enki_tui.providers.local.server import Download, download, missing_download
+from enki_tui.tui.widgets.field import Field
 
 _OTHER, _LOCAL = "other", "local"
 
@@ -59,7 +60,7 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
                 for name, label in (("key", "API key"), ("address", "Address"), ("model", "Model")):
                     with Horizontal(classes="field"):
                         yield Label(label)
-                        field = Input(id=name, password=name == "key", compact=True, select_on_focus=False)
+                        field = Field(id=name, password=name == "key", compact=True, select_on_focus=False)
                         field.cursor_blink = False
                         yield field
             yield ProgressBar()

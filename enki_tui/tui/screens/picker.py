@@ -12,7 +12,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from enki_tui.core.text import plain
-from enki_tui.tui.widgets import Choice, ChoiceList
+from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints
+from enki_tui.tui.widgets.field import Field
 
 Result = TypeVar("Result")
 # For a screen where typing goes to an input, and these keys to the list below it.
@@ -32,7 +33,7 @@ class TextQuestion(Panel[str]):
     def __init__(self, title: str, value: str = "", placeholder: str = "") -> None:
         super().__init__()
         self._title = title
-        self._input = Input(plain(value), placeholder, compact=True)
+        self._input = Field(value, placeholder, compact=True)
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
@@ -41,6 +42,20 @@ class TextQuestion(Panel[str]):
 
     def on_input_submitted(self, message: Input.Submitted) -> None:
         self.dismiss(message.value.strip() or None)
+
+
+class Confirmation(Panel[bool]):
+    BINDINGS = [Binding("y,Y", "dismiss(True)"), Binding("n,N,enter", "dismiss")]
+
+    def __init__(self, question: str, remark: str) -> None:
+        super().__init__()
+        self._question, self._remark = question, remark
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="dialog") as dialog:
+            dialog.border_title = Content(plain(self._question))
+            yield Static(Content(plain(self._remark)))
+            yield KeyHints(("y", "yes"), ("n", "no"), id="keys")
 
 
 class Picker(Panel[str]):
@@ -57,7 +72,7 @@ class Picker(Panel[str]):
     ) -> None:
         super().__init__()
         self._title, self._choices, self._first, self._preview = title, choices, first, preview
-        self._input, self._list = Input(placeholder="Type to narrow", compact=True), ChoiceList()
+        self._input, self._list = Field(placeholder="Type to narrow", compact=True), ChoiceList()
         self._list.can_focus = False
         self._remark = Static(id="remark")
         self.remark(remark)

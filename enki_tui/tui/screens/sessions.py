@@ -1,7 +1,7 @@
 """The sessions browser. It ends with the command that goes to the chosen session, or with None."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import chain, islice
 
 from textual import on
@@ -19,8 +19,10 @@ from enki_tui.core.text import counted, one_line, plain
 from enki_tui.core.timeline import local_time, on_the_line, turns_of
 from enki_tui.sessions.index import Listed
 from enki_tui.tools.disk import in_thread
-from enki_tui.tui.screens.picker import LIST_BINDINGS, Picker, TextQuestion
+from enki_tui.tui.screens.picker import LIST_BINDINGS, Confirmation, Picker, TextQuestion
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Transcript
+from enki_tui.tui.widgets.field import Field
+from enki_tui.tui.widgets.working import is_at_work, start
 
 _MOST_SHOWN = 200
 _PAUSE_SECONDS = 0.06  # Keys that come faster cause no search and no preview.
@@ -45,7 +47,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         self._agent = agent
         self._listed: dict[str, Listed] = {}
         self._listed_for: str | None = None
-        self._input = Input(query, "Search all that was said and done", compact=True, select_on_focus=False)
+        self._input = Field(query, "Search all that was said and done", compact=True, select_on_focus=False)
         self._list, self._preview, self._remark = ChoiceList(), Transcript(), Static(id="remark")
         self._list.can_focus = False
 
@@ -62,16 +64,17 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         self.on_input_changed()
 
     def on_input_changed(self) -> None:
-        self._attempt(self._search(), "search")
+        self._attempt(self._search, "search")
 
-    def _attempt(self, work: Awaitable[None], group: str) -> None:
+    def _attempt(self, work: Callable[[], Awaitable[None]], group: str) -> None:
         async def run() -> None:
             try:
-                await work
+                await work()
             except Exception as error:
                 self._remark.update(Content.styled(one_line(failure_of(error).message, 400), "$error"))
 
-        self.run_worker(run(), group=group, exclusive=True)
+        if not (group == "action" and is_at_work(self, group)):  # A key pressed twice opens one dialog.
+            start(self, run, group)
 
     async def _search(self, said: str = "") -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -95,7 +98,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
 
     @on(OptionList.OptionHighlighted)
     def _highlighted(self) -> None:
-        self._attempt(self._show_preview(), "preview")
+        self._attempt(self._show_preview, "preview")
 
     async def _show_preview(self) -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -117,7 +120,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             if choice := self._list.chosen:
                 self.dismiss(f"/resume {choice.value}")
 
-        self._attempt(resume(), "search")
+        self._attempt(resume, "search")
 
     def _chosen(self) -> Listed:
         if (choice := self._list.chosen) is None:
@@ -131,7 +134,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
                 await session_actions.rename(self._agent, item.id, name)
                 await self._search()
 
-        self._attempt(rename(), "action")
+        self._attempt(rename, "action")
 
     def action_fork(self) -> None:
         async def fork() -> None:
@@ -141,7 +144,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             if turn := await self.app.push_screen_wait(Picker("Fork after which turn?", choices, str(len(turns)))):
                 self.dismiss(f"/session fork {turn} {record.id}")
 
-        self._attempt(fork(), "action")
+        self._attempt(fork, "action")
 
     def action_export(self) -> None:
         async def export() -> None:
@@ -149,16 +152,16 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             path = await asyncio.to_thread(session_actions.export, self._agent, record)
             self._remark.update(Content(plain(f"Exported to {path}")))
 
-        self._attempt(export(), "action")
+        self._attempt(export, "action")
 
     def action_delete(self) -> None:
         async def delete() -> None:
             item = self._chosen()
-            choices = [Choice("", "Keep it"), Choice("delete", "Delete it", "That cannot be undone.")]
-            if await self.app.push_screen_wait(Picker(f"Delete “{one_line(item.title, 50)}”?", choices)):
+            question = Confirmation(f"Delete “{one_line(item.title, 50)}”?", "That cannot be undone.")
+            if await self.app.push_screen_wait(question):
                 await self._search(await session_actions.delete(self._agent, item.id))
 
-        self._attempt(delete(), "action")
+        self._attempt(delete, "action")
 
 
 def _as_tree(listed: Sequence[Listed]) -> Iterator[tuple[Listed, int]]:

@@ -1,5 +1,6 @@
 """The things that a transcript is made of. Each draws itself, but only once it is on screen."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -18,6 +19,8 @@ from enki_tui.tui.widgets.markdown_pieces import Piece
 _FOLDED_DIFF_LINES = 14
 _FOLDED_OUTPUT_LINES = 4
 _FOLDED_MESSAGE_CHARACTERS = 3_000
+_MESSAGE_CHARACTERS = 100_000  # More would take seconds to lay out.
+_INLINE_MARKS = re.compile(r"\]\([^()\s]*\)|[*`~\[\\]|\b_+|_+\b")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,11 +35,21 @@ class Block(ABC):
     @property
     @abstractmethod
     def source(self) -> str:
-        """All the text that it can show, for a search."""
+        """All the text that it is drawn from."""
+
+    @property
+    def reading(self) -> str:
+        """About as it reads when it is drawn in full."""
+        return self.source
 
     @property
     def folds(self) -> bool:
         return False
+
+    @property
+    def gutter(self) -> int:
+        """The blank cells at the start of its lines that are not part of its text."""
+        return 2 * self.folds
 
     def guess_height(self) -> int:
         return 1 + self.spaced
@@ -55,8 +68,12 @@ class UserBlock(Block):
     def folds(self) -> bool:
         return len(self.text) > _FOLDED_MESSAGE_CHARACTERS
 
+    @property
+    def gutter(self) -> int:
+        return 2
+
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        hidden = 0 if expanded else max(len(self.text) - _FOLDED_MESSAGE_CHARACTERS, 0)
+        hidden = max(len(self.text) - (_MESSAGE_CHARACTERS if expanded else _FOLDED_MESSAGE_CHARACTERS), 0)
         text = Text(plain(self.text[: len(self.text) - hidden]).strip("\n"), Style(bold=True))
         if hidden:
             text.append(f"\n… {counted(hidden, 'more character')}", look.faint)
@@ -72,6 +89,14 @@ class MarkdownBlock(Block):
     @property
     def source(self) -> str:
         return "\n".join(self.piece.lines)
+
+    @property
+    def reading(self) -> str:
+        return _INLINE_MARKS.sub("", self.source) if self.piece.language is None else self.source
+
+    @property
+    def gutter(self) -> int:
+        return int(self.piece.language is not None)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType | None:
         from enki_tui.tui.widgets.markdown import Prose, code  # Not needed for the first frame.
@@ -193,7 +218,7 @@ class ToolBlock(Block):
             if expanded:
                 return lines
             rest = len(lines) - _FOLDED_DIFF_LINES
-            more = [Text(f"… {counted(rest, 'more line')} (Ctrl+O)", look.faint)] if rest > 0 else []
+            more = [Text(f"… {counted(rest, 'more line')}", look.faint)] if rest > 0 else []
             return [_clipped(line, width) for line in lines[:_FOLDED_DIFF_LINES]] + more
         text = plain(self.result.text if self.result else self.output).strip("\n")
         if expanded:

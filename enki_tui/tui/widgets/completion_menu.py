@@ -31,9 +31,9 @@ class CompletionMenu(Widget):
         self.index, self.display = 0, bool(completions.choices or completions.hint)
 
     def render(self) -> Content:
-        choices = self.completions.choices
-        first = min(max(self.index - _ROWS // 2, 0), max(len(choices) - _ROWS, 0))
-        shown = [(Content(one_line(text, 200)), one_line(hint, 200)) for text, hint in choices[first : first + _ROWS]]
+        choices, rows = self.completions.choices, min(max(self.app.size.height // 3, 1), _ROWS)
+        first = min(max(self.index - rows // 2, 0), max(len(choices) - rows, 0))
+        shown = [(Content(one_line(text, 200)), one_line(hint, 200)) for text, hint in choices[first : first + rows]]
         width = max((text.cell_length for text, _ in shown), default=0)
         lines = [Content.styled(f"  {one_line(self.completions.hint, 200)}", "$text-muted")] * (not choices)
         for place, (text, hint) in enumerate(shown, first):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from textual import events
 from textual.binding import Binding
 from textual.widgets import TextArea
+from textual.widgets.text_area import Edit, EditResult
 
 from enki_tui.core.text import counted, plain, well_formed
 
@@ -58,6 +59,20 @@ class Editor(TextArea):
         self._pastes[tag] = text
         return tag
 
+    def edit(self, edit: Edit) -> EditResult:
+        """A tag is all or nothing: half of one would be sent in place of its paste."""
+        start, end = sorted((edit.from_location, edit.to_location))
+        edit.from_location, edit.to_location = (
+            self._beside_tag(start, after=start == end),
+            self._beside_tag(end, after=True),
+        )
+        return super().edit(edit)
+
+    def _beside_tag(self, place: tuple[int, int], *, after: bool) -> tuple[int, int]:
+        row, column = place
+        tags = _TAG.finditer(self.document[row]) if self._pastes and row < self.document.line_count else ()
+        return next(((row, tag.span()[after]) for tag in tags if tag.start() < column < tag.end()), place)
+
     def on_paste(self, event: events.Paste) -> None:
         event.prevent_default().stop()
         self.paste(event.text)
@@ -66,12 +81,8 @@ class Editor(TextArea):
         """Bindings run outside this widget's queue, so keys that arrive together, as over SSH, would change order."""
         if (action := _ACTIONS.get(key)) is None:
             return False
-        before, (row, column) = self.text, self.cursor_location
-        tag = next((tag for tag in _TAG.finditer(self.document[row]) if tag.end() == column), None)
-        if action in ("delete_left", "delete_word_left") and tag and self.selection.is_empty:
-            self.delete((row, tag.start()), (row, column))
-        else:
-            await self.run_action(action)
+        before = self.text
+        await self.run_action(action)
         if action in _KILLS and (length := len(before) - len(self.text)):
             start = len(self.get_text_range((0, 0), self.cursor_location))
             self._killed = before[start : start + length]

@@ -87,7 +87,8 @@ Prose.elements = Markdown.elements | {
 @cache
 def _parser() -> MarkdownIt:
     # Rich drops HTML, and in a model's answer <T> is text.
-    return MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
+    # A link's definition is in another piece than the link, so both stay text.
+    return MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["image", "reference"])
 
 
 @cache

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 _FENCE = re.compile(r"(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#.-]*)")
+_NUMBERED = re.compile(r"1[.)] ")
 _CODE_LINES_A_PIECE = 40
 
 
@@ -44,9 +45,18 @@ class MarkdownPieces:
         elif fence := _FENCE.match(line):
             self._fence, self._piece = fence[1], Piece(language=fence[2])
             return piece
-        elif line[:1].strip() and piece.lines and not piece.lines[-1].strip():
+        elif line[:1].strip() and piece.lines and not piece.lines[-1].strip() and not _goes_on_counting(piece, line):
             # An indented line after a blank one may still belong to the list item before it.
             self._piece = Piece([line])
             return piece
         piece.lines.append(line)
         return None
+
+
+def _goes_on_counting(piece: Piece, line: str) -> bool:
+    """A list may number every item 1, and leave the counting to Markdown."""
+    return (
+        bool(_NUMBERED.match(line))
+        and len(piece.lines) < _CODE_LINES_A_PIECE
+        and any(map(_NUMBERED.match, piece.lines))
+    )

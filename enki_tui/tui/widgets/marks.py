@@ -12,6 +12,7 @@ from textual.strip import Strip
 from enki_tui.tui.widgets.column import Column, Place
 
 Point = tuple[Place, int]  # And a cell of that line.
+_SEAM = 12  # The characters on each side of a line break that are looked up in the source.
 _WORD = re.compile(r"[\w./~@:+-]*\w")
 
 
@@ -44,9 +45,23 @@ class Span:
 
     def text(self, column: Column) -> str:
         (first, _), (last, _) = sorted((self.anchor, self.reach))
-        rows = (((n, line), strip) for n in range(first[0], last[0] + 1) for line, strip in enumerate(column.strips(n)))
-        picked = (strip.crop(*cells) for place, strip in rows if (cells := self.cells_in(place, strip)))
-        return "\n".join(strip.text.rstrip() for strip in picked)
+        return "\n".join(line for index in range(first[0], last[0] + 1) for line in self._lines_of(column, index))
+
+    def _lines_of(self, column: Column, index: int) -> list[str]:
+        """As they were written: without the gutter, and joined again where only the width broke them."""
+        block, lines = column.blocks[index], list[str]()
+        source = block.reading
+        for line, strip in enumerate(column.strips(index)):
+            if cells := self.cells_in((index, line), strip):
+                gutter = 0 if strip.text[: block.gutter].strip() else block.gutter
+                text = strip.crop(max(cells[0], gutter), cells[1]).text.rstrip()
+                before = lines[-1][-_SEAM:] if lines and text else ""
+                joints = [joint for joint in ("\n", " ", "") if before and before + joint + text[:_SEAM] in source]
+                if joints and joints[0] != "\n":
+                    lines[-1] += joints[0] + text
+                else:
+                    lines.append(text)
+        return lines
 
     def shifted(self, blocks: int) -> "Span":
         return Span(*(((index + blocks, line), cell) for (index, line), cell in (self.anchor, self.reach)))

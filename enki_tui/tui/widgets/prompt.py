@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from textual import events
 from textual.message import Message
@@ -11,6 +12,7 @@ from enki_tui.core.text import plain
 from enki_tui.core.views import Completions
 from enki_tui.tui.widgets.completion_menu import CompletionMenu
 from enki_tui.tui.widgets.editor import Editor
+from enki_tui.tui.widgets.working import start
 
 Completer = Callable[[str], Awaitable[Completions]]
 
@@ -44,9 +46,10 @@ class Prompt(Editor):
         """Mount it wherever the choices should show."""
         self.takes_up: Callable[[], bool] = lambda: False
         """Is asked before Up goes to the history, and says whether it has dealt with the key."""
-        self.pressed: Callable[[], None] = lambda: None
+        self.takes_key: Callable[[events.Key], Awaitable[bool]] | None = None
+        """Is shown each key first, and says whether it has dealt with it."""
         self._steps_back = 0
-        self._draft = ""
+        self._edits: dict[int, str] = {}  # By the steps back; at 0 is the draft.
         self._offered_for: str | None = None  # The text that the menu's choices were made for.
         self._declined: str | None = None
 
@@ -67,9 +70,10 @@ class Prompt(Editor):
         return self.get_text_range((0, 0), self.cursor_location)
 
     async def on_key(self, event: events.Key) -> None:
-        self.pressed()
         action = next((action for action, keys in self.keys.items() if event.key in keys.split(",")), event.key)
-        if action == "send":
+        if self.takes_key and await self.takes_key(event):
+            pass
+        elif action == "send":
             self._send()
         elif action == "newline":
             self.insert("\n")
@@ -88,6 +92,7 @@ class Prompt(Editor):
             self._accept()
         elif (text := self.value).strip():
             self.earlier, self._steps_back = [*self.earlier, *[text] * (text not in self.earlier[-1:])], 0
+            self._edits = {}
             self.post_message(self.Submitted(text))
             self.clear()
 
@@ -105,15 +110,20 @@ class Prompt(Editor):
             return True
         if not 0 <= self._steps_back - direction <= len(self.earlier):
             return False
-        self._draft = self._draft if self._steps_back else self.value
+        if self.value or not self._steps_back:
+            self._edits[self._steps_back] = self.value
         self._steps_back -= direction
-        self.value = self.earlier[-self._steps_back] if self._steps_back else self._draft
+        self.value = (
+            self._edits[self._steps_back] if self._steps_back in self._edits else self.earlier[-self._steps_back]
+        )
         self.close_menu()
         return True
 
     def on_text_area_selection_changed(self) -> None:
+        if not self.text and self._steps_back:
+            self._steps_back, self._edits = 0, {}
         if self.completer and (before := self._before_cursor) != self._declined:
-            self.run_worker(self._offer(before), group="completion", exclusive=True, exit_on_error=False)
+            start(self, partial(self._offer, before), "completion")
 
     async def _offer(self, before: str) -> None:
         self._declined = None

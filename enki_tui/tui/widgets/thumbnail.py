@@ -11,6 +11,7 @@ from textual.widget import Widget
 
 from enki_tui.core.images import BadImage, scaled_pixels
 from enki_tui.core.text import one_line
+from enki_tui.tui.widgets.working import start
 
 
 class Thumbnail(Widget):
@@ -30,7 +31,7 @@ class Thumbnail(Widget):
 
     def on_resize(self) -> None:
         if self.size.area:
-            self.run_worker(self._draw(), exclusive=True, exit_on_error=False)
+            start(self, self._draw)
 
     async def _draw(self) -> None:
         self._lines = await asyncio.to_thread(_half_blocks, self.content, *self.size) if self.content else []

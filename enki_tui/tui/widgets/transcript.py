@@ -90,7 +90,7 @@ class Transcript(PagedView):
 
     def _lines_with(self, pattern: re.Pattern[str], index: int) -> list[int]:
         block = self._column.blocks[index]
-        if block.void or not pattern.search(block.source):
+        if block.void or not (pattern.search(block.source) or pattern.search(block.reading)):
             return []
         lines = [n for n, strip in enumerate(self._column.strips(index)) if pattern.search(strip.text)]
         if not lines and not self._is_expanded(block):

@@ -82,7 +82,7 @@ class GaugeBlock(Block):
 
     @property
     def source(self) -> str:
-        return "\n".join([self.view.title, *map(" ".join, self.view.rows)])
+        return "\n".join([self.view.title, *dict(self.view.parts), *map(" ".join, self.view.rows)])
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         view, cells = self.view, min(width, _WIDEST_BAR)
