@@ -56,7 +56,7 @@ def test_once_is_once_and_always_grants_no_more_than_it_says(desk):
     steps = [call("read_file", path=a), call("read_file", path=a), call("read_file", path=b)]
     desk.turn(*steps, call("write_file", path=b, content="y"), answers=["once", "always", "deny"])
     assert [result.status for result in desk.results] == ["ok", "ok", "ok", "denied"]
-    assert desk.questions[1].always == f"reading {desk.outside}" and "content: y" in desk.questions[2].subject
+    assert desk.questions[1].always == f"reading {desk.outside}" and "-x\n+y" in desk.questions[2].subject
     assert f"Read-only: {desk.outside}" in desk.server.requests[2].messages[-1]["content"]
     assert desk.use("read_file", {"continue_newest": True}, path=a).status == "denied"
 

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
 from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.widgets.field import Field
@@ -43,9 +42,11 @@ class FindBar(Horizontal):
     def on_unmount(self) -> None:
         self._transcript.highlight = ""
 
-    @on(Input.Changed)
-    @on(Input.Submitted)
-    def _search(self) -> None:
+    def on_input_changed(self) -> None:
+        self._transcript.highlight = ""  # From the end again.
+        self.action_step(True)
+
+    def on_input_submitted(self) -> None:
         self.action_step(True)
 
     def action_step(self, older: bool) -> None:
