@@ -6,13 +6,15 @@ import gc
 import os
 import signal
 import sys
+from functools import cache
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from enki_tui import arguments
-from enki_tui.core.entries import TurnEnd
-from enki_tui.core.errors import ConfigError, Halt, failure_of
-from enki_tui.headless import output
-from enki_tui.headless.report import Report
+from enki_tui.core.errors import ConfigError, Failure, Halt, failure_of
+
+if TYPE_CHECKING:
+    from enki_tui.headless.report import Report
 
 # Start-up makes some 100,000 objects and no garbage; at Python's usual 700 it would collect hundreds of times.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -26,18 +28,30 @@ def main() -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _raise_signalled)
-    report = Report(arguments.output_format(sys.argv[1:]))
     try:
-        return _run(arguments.parse(sys.argv[1:]), report)
+        return _run(arguments.parse(sys.argv[1:]))
     except (_Signalled, KeyboardInterrupt) as signalled:
-        report.finish(TurnEnd("interrupted"))
+        _finish("interrupted", None)
         return 128 + int(next(iter(signalled.args), signal.SIGINT))
     except Halt as halt:
-        return report.finish(TurnEnd(halt.stop, halt.error))
+        return _finish(halt.stop, halt.error)
     except Exception as error:
         if os.environ.get("ENKIBALL_TRACEBACK"):
             raise
-        return report.finish(TurnEnd("error", failure_of(error)))
+        return _finish("error", failure_of(error))
+
+
+@cache
+def _report() -> "Report":
+    from enki_tui.headless.report import Report
+
+    return Report(arguments.output_format(sys.argv[1:]))
+
+
+def _finish(stop: str, error: Failure | None) -> int:
+    from enki_tui.core.entries import TurnEnd
+
+    return _report().finish(TurnEnd(stop, error))
 
 
 def _raise_signalled(number: int, frame: FrameType | None) -> None:
@@ -45,7 +59,7 @@ def _raise_signalled(number: int, frame: FrameType | None) -> None:
     raise _Signalled(number)
 
 
-def _run(flags: argparse.Namespace, report: Report) -> int:
+def _run(flags: argparse.Namespace) -> int:
     from enki_tui.agent.options import Options
 
     options = Options(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Options)})
@@ -60,12 +74,14 @@ def _run(flags: argparse.Namespace, report: Report) -> int:
     if flags.headless:
         from enki_tui.headless.turn import run_headless
 
-        return run_headless(options, flags.prompt, report, wait_for_stdin=flags.stdin)
+        return run_headless(options, flags.prompt, _report(), wait_for_stdin=flags.stdin)
     if not (os.isatty(0) and os.isatty(1)):
         raise ConfigError("The full-screen app needs a terminal. For scripts and pipes, use --headless -c PROMPT.")
     from enki_tui.tui.launch import run_app
 
     status, farewell = run_app(options, flags.prompt)
     if farewell:
-        output.print_text(farewell)
+        from enki_tui.headless.output import print_text
+
+        print_text(farewell)
     return status

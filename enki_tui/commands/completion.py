@@ -7,8 +7,8 @@ import shlex
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import FileNames, paths_beside
 from enki_tui.commands.registry import Command, Registry
+from enki_tui.core.completions import Completions
 from enki_tui.core.errors import EnkiballError
-from enki_tui.core.views import Completions
 
 _LONGEST_WORD = 300
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')

@@ -44,16 +44,6 @@ class Open:
 
 
 @dataclass(frozen=True, slots=True)
-class Completions:
-    """Choices, each with a hint, to replace the text from the character `start` up to the cursor."""
-
-    start: int = 0
-    choices: tuple[tuple[str, str], ...] = ()
-    hint: str = ""  # Shown where there is no choice.
-    eager: bool = False  # Enter completes an unfinished word, and does not send it.
-
-
-@dataclass(frozen=True, slots=True)
 class Gauge:
     """A whole and the parts that fill it, with a mark at some point of it."""
 

@@ -59,7 +59,8 @@ class Query:
         return byte_size(text[:start]), text[start : start + width]
 
     def _best_place(self, text: str, width: int) -> int:
-        if alone := self._alone.search(text):
+        # The plain search is far quicker, and a listing makes a thousand excerpts.
+        if alone := self._alone.search(text, max(text.lower().find(self.whole.lower()), 0)):
             return alone.start()
         tokens = re.findall(r"[^\W_]+", self.whole)
         for choices, edge in (([self.whole], ""), (self.terms, r"\b"), ([*self.terms, *self.parts], ""), (tokens, "")):

@@ -25,6 +25,7 @@ from enki_tui.tui.pasting import dropped_images
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
 from enki_tui.tui.status import status_of
+from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.widgets.working import is_at_work, start
 from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
@@ -46,7 +47,7 @@ class Conductor(Widget):
     def __init__(self, agent: Agent, chat: ChatScreen, first_prompt: str = "") -> None:
         super().__init__()
         self.agent, self.chat = agent, chat
-        self.transcript, self.prompt, self.activity = chat.transcript, chat.prompt, chat.activity
+        self.transcript, self.prompt, self.activity = Transcript(), chat.prompt, chat.activity
         self.worker = TurnWorker(agent.run, self)
         agent.listener = self.worker.hear
         self.commands = app_commands(lambda: sorted(self.app.available_themes))

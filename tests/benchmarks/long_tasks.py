@@ -216,7 +216,7 @@ def main(names):
             os.chdir(desk.project)
             try:
                 for measure, figure in part(desk):
-                    print(f"  {measure:<58}{figure}", flush=True)
+                    print(f"  {measure:<68}{figure}", flush=True)
             finally:
                 desk.clear_away()
                 desk.server.stop()

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,6 +7,7 @@ from textual.app import App
 
 from enki_tui.core.entries import Reply, Text, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import TextDelta
+from enki_tui.tui import widgets
 from enki_tui.tui.widgets.blocks import MarkdownBlock
 from enki_tui.tui.widgets.status import StatusLine
 from enki_tui.tui.widgets.transcript import Transcript
@@ -132,6 +135,13 @@ def test_a_block_that_cannot_be_drawn_is_shown_as_it_is(monkeypatch):
     monkeypatch.setattr(MarkdownBlock, "draw", lambda *arguments: 1 / 0)
     app = Alone([Reply((Text("**still here**"),), "p/m")])
     assert drive(app, app.lines, (90, 9))[-2] == "**still here**"
+
+
+def test_every_public_name_is_there_and_the_first_frame_needs_no_agent():
+    assert all(getattr(widgets, name).__name__ == name for name in widgets.__all__)
+    script = "import sys, enki_tui.main, enki_tui.tui.launch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "textual" in loaded and not {"pydantic", "openai", "enki_tui.core.entries"} & set(loaded)
 
 
 def test_the_example_in_the_docs():

@@ -12,11 +12,12 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label
-from enki_tui.tui.screens.find import FindBar
-from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine, Transcript
+from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine
 
 if TYPE_CHECKING:
     from enki_tui.tui.conductor import Conductor
+    from enki_tui.tui.screens.find import FindBar
+    from enki_tui.tui.widgets import Transcript
 
 _SECOND_PRESS_SECONDS = 2
 _OPENING_SECONDS = 1
@@ -29,7 +30,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self.conductor: Conductor | None = None
-        self.transcript, self.activity, self.status = Transcript(), ActivityLine(), StatusLine()
+        self.activity, self.status = ActivityLine(), StatusLine()
         self.prompt = Prompt("Describe a task, or /help")
         self.prompt.takes_key = self._takes_key
         self._handed_over = False
@@ -43,6 +44,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.keys = keymap(setup.settings.keys, setup.warnings.append)
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
+        await self.mount(conductor.transcript, before=self.activity)
         await self.mount(conductor)
         for text in self._sent_early:
             conductor.typed(text)
@@ -56,11 +58,16 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self._sent_early.append(message.text)
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self.activity, self.prompt.menu)
+        yield from (self.activity, self.prompt.menu)
         with Horizontal(id="prompt-row"):
             yield Static("❯", id="prompt-sign")
             yield self.prompt
         yield self.status
+
+    @property
+    def transcript(self) -> "Transcript":
+        assert self.conductor
+        return self.conductor.transcript
 
     @property
     def has_draft(self) -> bool:
@@ -86,14 +93,15 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     async def _takes_key(self, event: events.Key) -> bool:
         """Called in the prompt's own queue. Bindings would overtake the keys that were typed just before."""
-        self.transcript.give_way()
+        if self.conductor:
+            self.transcript.give_way()
         if self._handed_over and self.app.focused is not self.prompt:
             self.app.post_message(events.Key(event.key, event.character))
             return True
         self._handed_over = False
         if event.key == "escape" and self.prompt.close_menu():
             return True
-        if action := self._action_for(event.key):
+        if (action := self._action_for(event.key)) and (self.conductor or action in ("cancel", "quit")):
             await self.run_action(action)
         if action in ("palette", "find", "help") and self.conductor:
             self._handed_over = True  # The keys that are waiting behind this one were meant for what it opens.
@@ -121,8 +129,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if self.conductor:
             self.conductor.interrupt()
 
-    @on(Transcript.Selected)
-    def _selected(self, message: Transcript.Selected) -> None:
+    def on_transcript_selected(self, message: "Transcript.Selected") -> None:
         self._open("selection", message.text)
 
     def action_interrupt(self) -> None:
@@ -168,6 +175,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     async def action_find(self) -> None:
         if self._find:
             return self._find.action_step(True)
+        from enki_tui.tui.screens.find import FindBar
+
         self._find = FindBar(self.transcript)
         await self.mount(self._find, before=self.status)
         self.query_one("#prompt-row").display = False

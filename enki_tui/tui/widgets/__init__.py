@@ -1,16 +1,35 @@
 """Enkiball's widgets, and the data that they show. They need no agent: see docs/widgets.md."""
 
-from enki_tui.core.entries import Reply, Text, Thinking, ToolCall, ToolResult, TurnEnd, Usage, UserMessage
-from enki_tui.core.events import Alert, TextDelta, ThinkingDelta, ToolOutput, ToolStarted
-from enki_tui.core.views import Completions
-from enki_tui.tui.widgets.activity import ActivityLine
-from enki_tui.tui.widgets.choice_list import Choice, ChoiceList
-from enki_tui.tui.widgets.completion_menu import CompletionMenu
-from enki_tui.tui.widgets.key_hints import KeyHints
-from enki_tui.tui.widgets.prompt import Prompt
-from enki_tui.tui.widgets.status import Status, StatusLine
-from enki_tui.tui.widgets.thumbnail import Thumbnail
-from enki_tui.tui.widgets.transcript import Transcript
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from enki_tui.core.completions import Completions
+    from enki_tui.core.entries import Reply, Text, Thinking, ToolCall, ToolResult, TurnEnd, Usage, UserMessage
+    from enki_tui.core.events import Alert, TextDelta, ThinkingDelta, ToolOutput, ToolStarted
+    from enki_tui.tui.widgets.activity import ActivityLine
+    from enki_tui.tui.widgets.choice_list import Choice, ChoiceList
+    from enki_tui.tui.widgets.completion_menu import CompletionMenu
+    from enki_tui.tui.widgets.key_hints import KeyHints
+    from enki_tui.tui.widgets.prompt import Prompt
+    from enki_tui.tui.widgets.status import Status, StatusLine
+    from enki_tui.tui.widgets.thumbnail import Thumbnail
+    from enki_tui.tui.widgets.transcript import Transcript
+
+# Each is imported on first use, since the first frame needs few of them.
+_MODULES = {
+    "core.entries": "Reply Text Thinking ToolCall ToolResult TurnEnd Usage UserMessage",
+    "core.events": "Alert TextDelta ThinkingDelta ToolOutput ToolStarted",
+    "core.completions": "Completions",
+    "tui.widgets.activity": "ActivityLine",
+    "tui.widgets.choice_list": "Choice ChoiceList",
+    "tui.widgets.completion_menu": "CompletionMenu",
+    "tui.widgets.key_hints": "KeyHints",
+    "tui.widgets.prompt": "Prompt",
+    "tui.widgets.status": "Status StatusLine",
+    "tui.widgets.thumbnail": "Thumbnail",
+    "tui.widgets.transcript": "Transcript",
+}
 
 __all__ = [
     "ActivityLine",
@@ -38,3 +57,10 @@ __all__ = [
     "Usage",
     "UserMessage",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"enki_tui.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,8 +4,8 @@ from textual.content import Content
 from textual.reactive import reactive
 from textual.widget import Widget
 
+from enki_tui.core.completions import Completions
 from enki_tui.core.text import one_line
-from enki_tui.core.views import Completions
 
 _ROWS = 8
 

@@ -8,8 +8,8 @@ from textual import events
 from textual.message import Message
 from textual.reactive import var
 
+from enki_tui.core.completions import Completions
 from enki_tui.core.text import plain
-from enki_tui.core.views import Completions
 from enki_tui.tui.widgets.completion_menu import CompletionMenu
 from enki_tui.tui.widgets.editor import Editor
 from enki_tui.tui.widgets.working import start

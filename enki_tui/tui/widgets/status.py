@@ -1,13 +1,16 @@
 """The status line."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from textual.content import Content
 from textual.reactive import reactive
 from textual.widget import Widget
 
-from enki_tui.core.entries import Usage
 from enki_tui.core.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from enki_tui.core.entries import Usage
 
 _GAUGE_CELLS = 8
 _SHORTEST_MODEL = 12
@@ -22,7 +25,7 @@ class Status:
     network: bool = False
     window: int = 0
     used: int = 0  # The tokens of the window that are filled.
-    usage: Usage | None = None  # Of the last request.
+    usage: "Usage | None" = None  # Of the last request.
     cost_usd: float | None = None  # Of the session; an unknown one is not shown.
 
 
