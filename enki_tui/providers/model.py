@@ -23,6 +23,7 @@ from enki_tui.providers.draft import Assembler
 from enki_tui.providers.encoder import Encoder
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.lessons import Lesson, Notebook, lessons
+from enki_tui.providers.pace import NAP_SECONDS, Pace
 from enki_tui.providers.responses.reply import ResponsesAssembler
 from enki_tui.providers.responses.request import ResponsesEncoder
 from enki_tui.providers.transport import END_OF_STREAM, Transport
@@ -155,20 +156,23 @@ class ProviderModel:
         provider, now = self.endpoint.provider_settings, asyncio.get_running_loop().time
         slow = self.endpoint.self_hosted or not (self.settings.stream and encoder.quirks.streams)
         patience = provider.timeout or (_SLOW_START_SECONDS if slow else _USUAL_START_SECONDS)
-        flowing = False
+        flowing, pace = False, Pace()
         try:
             async with (
                 asyncio.timeout(patience) as deadline,
                 aclosing(self.transport.post(encoder.path, body)) as events,
             ):
                 async for event in events:
+                    if flowing:
+                        await pace.keep()
                     if event is END_OF_STREAM:
                         assembler.end_of_stream()
                     else:
                         self.context.start_learning()
                         assembler.feed(event)
                     if flowing := flowing or assembler.has_tokens:
-                        deadline.reschedule(now() + provider.idle_timeout)
+                        deadline.reschedule(now() + provider.idle_timeout + NAP_SECONDS)
+                        pace.done()
         except TimeoutError:
             if not assembler.complete:
                 wait = f"{provider.idle_timeout:g} s (idle_timeout)" if flowing else f"{patience:g} s (timeout)"

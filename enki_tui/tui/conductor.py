@@ -17,7 +17,7 @@ from enki_tui.commands.images import attach
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.entries import Reply, SideRequest, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
-from enki_tui.core.events import Alert, Event, Retrying, Summarising
+from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta, ThinkingDelta
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, View
 from enki_tui.tui.app_commands import app_commands
@@ -205,7 +205,8 @@ class Conductor(Widget):
         self.activity.doing = "Summarising" if isinstance(last, Summarising) else "Working"
         if any(isinstance(event, Reply | SideRequest) for event in events):
             self.attempt(self._update_cost, "cost")
-        self.refresh_lines()
+        if not all(isinstance(event, TextDelta | ThinkingDelta) for event in events):
+            self.refresh_lines()
 
     async def _update_cost(self) -> None:
         self._cost_usd = (await self.agent.spending.session.total()).cost_usd

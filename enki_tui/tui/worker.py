@@ -12,7 +12,7 @@ from enki_tui.core.entries import TurnEnd
 from enki_tui.core.errors import failure_of
 from enki_tui.core.events import Emit, Event, TextDelta, ThinkingDelta, ToolOutput
 
-_BATCH_SECONDS = 1 / 15
+_BATCH_SECONDS = 1 / 12
 # How to interrupt the turn that the running code belongs to.
 INTERRUPT: ContextVar[Callable[[], None]] = ContextVar("interrupt")
 
