@@ -31,6 +31,7 @@ class FindBar(Horizontal):
     def __init__(self, transcript: Transcript) -> None:
         super().__init__()
         self._transcript = transcript
+        self._has_match = False
         self._input, self._outcome = Field(compact=True), Static(_KEYS)
 
     def compose(self) -> ComposeResult:
@@ -43,16 +44,19 @@ class FindBar(Horizontal):
         self._transcript.highlight = ""
 
     def on_input_changed(self) -> None:
-        self._transcript.highlight = ""  # From the end again.
-        self.action_step(True)
+        start(self, partial(self._step, True, afresh=True))
 
     def on_input_submitted(self) -> None:
         self.action_step(True)
 
     def action_step(self, older: bool) -> None:
-        start(self, partial(self._step, older))
+        start(self, partial(self._step, older, afresh=False))
 
-    async def _step(self, older: bool) -> None:
-        is_new, self._transcript.highlight = self._transcript.highlight != self._input.value, self._input.value
+    async def _step(self, older: bool, *, afresh: bool) -> None:
+        if afresh or self._transcript.highlight != self._input.value:
+            self._transcript.highlight, self._has_match = "", False  # From the end again.
+            self._transcript.highlight = self._input.value
         found = await self._transcript.find(older=older) or not self._input.value
-        self._outcome.update(_KEYS if found else "No match" if is_new else f"No {'older' if older else 'newer'} match")
+        self._has_match |= found
+        missing = f"No {'older' if older else 'newer'} match" if self._has_match else "No match"
+        self._outcome.update(_KEYS if found else missing)
