@@ -8,7 +8,7 @@ from pathlib import Path
 from enki_tui.agent.agent import Agent
 from enki_tui.core.entries import Note
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.history import TITLE
+from enki_tui.core.history import TITLE, title_in
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import turns_of
 from enki_tui.sandbox.small_files import read_small
@@ -34,10 +34,10 @@ async def fork(agent: Agent, record: Record, turn: int | None) -> int:
         turns = turns_of(outline := await asyncio.to_thread(record.outline))
         if not 1 <= (turn := turn or len(turns)) <= len(turns):
             raise ConfigError(f"The session has {counted(len(turns), 'turn')}; /history lists them.")
-        titles = [entry.data.get("text") for entry in outline if isinstance(entry, Note) and entry.owner == TITLE]
+        title = title_in(reversed(outline)) or one_line(turns[0].opening.text, 60)
         last = turns[turn - 1].entries[-1].id
         await agent.switch_session(await asyncio.to_thread(agent.sessions.fork, record, last, turn))
-        await rename(agent, agent.session.id, f"{titles[-1] if titles else one_line(turns[0].opening.text, 60)} (fork)")
+        await rename(agent, agent.session.id, f"{title} (fork)")
     return turn
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from enki_tui.core.entries import Carried, History, Message, Note, Reply
+from enki_tui.core.entries import Carried, Entry, History, Message, Note, Reply
 from enki_tui.core.turn import Turn
 
 # A note whose owner starts with this is about the session as a whole, so it outlives a revert and a reset too.
@@ -12,6 +12,11 @@ OF_THE_SESSION = "sessions."
 TITLE = f"{OF_THE_SESSION}title"
 SUMMARY = "summary"
 SUMMARY_OPENING = "Earlier messages were compacted."  # What the notice with a summary is known by.
+
+
+def title_in(newest_first: Iterable[Entry]) -> str:
+    titles = (entry.data.get("text", "") for entry in newest_first if isinstance(entry, Note) and entry.owner == TITLE)
+    return str(next(titles, ""))
 
 
 async def replace_history(

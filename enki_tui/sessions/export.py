@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from enki_tui.core.entries import Entry, History, Image, Note, Notice, Reply, ToolResult, TurnEnd, UserMessage
-from enki_tui.core.history import TITLE
+from enki_tui.core.entries import Entry, History, Image, Notice, Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import local_time, on_the_line, what_happened
 from enki_tui.sessions.record import Record
@@ -16,9 +16,8 @@ _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 
 def as_markdown(record: Record) -> str:
     header, entries = record.header(), list(record.backwards())
-    titles = (entry.data.get("text") for entry in entries if isinstance(entry, Note) and entry.owner == TITLE)
     blocks = [
-        f"# {_escaped(str(next(titles, record.id)))}",
+        f"# {_escaped(title_in(entries) or record.id)}",
         f"Session {_escaped(record.id)} in {_escaped(header.get('cwd', ''))}, {local_time(header.get('time', ''))}",
     ]
     speaker = ""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from enki_tui.core.entries import Note, UserMessage
+from enki_tui.core.entries import UserMessage
 from enki_tui.core.errors import EnkiballError
-from enki_tui.core.history import TITLE
+from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.timeline import turns_of
 from enki_tui.sessions import passages, search
@@ -163,10 +163,9 @@ class Index:
         except EnkiballError as error:
             self.unreadable[record.path] = str(error)
             return []
-        titles = [entry.data.get("text") for entry in outline if isinstance(entry, Note) and entry.owner == TITLE]
         prompt = next((entry.text for entry in outline if isinstance(entry, UserMessage)), "")
         cwd, created, origin = (well_formed(str(header.get(key, ""))) for key in ("cwd", "time", "forked_from"))
-        title, updated = one_line(str(titles[-1]), 200) if titles else "", max(last.time if last else "", created)
+        title, updated = one_line(title_in(reversed(outline)), 200), max(last.time if last else "", created)
         description = [cwd, title, one_line(prompt, 80), created, updated, len(turns_of(outline)), origin]
         update = f"UPDATE sessions SET (described, {_DESCRIPTION}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE number = ?"
         db.execute(update, [known.stamp, *description, known.number])
