@@ -12,6 +12,7 @@ from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 
 _FORMATS = ("text", "json", "stream-json")
+_WEB_HOST, _WEB_PORT = "127.0.0.1", 8642
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,6 +39,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None
     flags.interactive = not flags.headless
+    if flags.cli + flags.web + flags.headless > 1:
+        parser.error("give only one of --cli, --web and --headless (which -c implies)")
+    if not flags.web and (flags.host, flags.port) != (None, None):
+        parser.error("--host and --port need --web")
+    flags.host = _WEB_HOST if flags.host is None else flags.host
+    flags.port = _WEB_PORT if flags.port is None else flags.port
+    if flags.tab > 1:  # The first tab has sent them.
+        flags.prompt, flags.images = [], []
     if flags.command is not None and flags.prompt:
         parser.error("give the prompt once, in quotes: either after -c or by itself")
     flags.prompt = flags.command or " ".join(flags.prompt)
@@ -61,6 +70,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 2**16):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
 def _positive(text: str) -> float:
     try:
         number = float(text)
@@ -79,6 +94,13 @@ def _parser() -> _Parser:
     parser = _Parser(prog="enkiball", usage="enkiball [options] [PROMPT]", allow_abbrev=False)
     parser.description = "A terminal agent for long tasks. With no options it opens the full-screen app."
     parser.add_argument("prompt", nargs="*", metavar="PROMPT", help="a message or slash command to send at once")
+
+    add = parser.add_argument_group("other front ends").add_argument
+    add("--cli", action="store_true", help="line by line, in the terminal's own scrollback")
+    add("--web", action="store_true", help="serve the app to a browser")
+    add("--host", help=f"the address for --web (default: {_WEB_HOST})")
+    add("--port", type=_port, help=f"the port for --web; 0 picks a free one (default: {_WEB_PORT})")
+    add("--tab", type=_count, default=0, help=argparse.SUPPRESS)  # The server numbers the apps that it starts.
 
     add = parser.add_argument_group("headless").add_argument
     add("--headless", action="store_true", help="run one turn and exit")

@@ -62,7 +62,7 @@ def _raise_signalled(number: int, frame: FrameType | None) -> None:
 def _run(flags: argparse.Namespace) -> int:
     from enki_tui.agent.options import Options
 
-    options = Options(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Options)})
+    options = Options(**{f.name: getattr(flags, f.name) for f in dataclasses.fields(Options) if f.name in flags})
     if flags.list_sessions is not None or flags.export is not None:
         from enki_tui.headless.stored_sessions import export, list_sessions
 
@@ -75,13 +75,22 @@ def _run(flags: argparse.Namespace) -> int:
         from enki_tui.headless.turn import run_headless
 
         return run_headless(options, flags.prompt, _report(), wait_for_stdin=flags.stdin)
-    if not (os.isatty(0) and os.isatty(1)):
+    if flags.cli:
+        from enki_tui.embedding import run_cli
+
+        return run_cli(options, flags.prompt)
+    if flags.web and not flags.tab:
+        from enki_tui.headless.output import print_aside, print_text
+        from enki_tui.web.launch import run_web
+
+        return run_web(options, sys.argv[1:], flags.host, flags.port, print_text, print_aside)
+    if not (flags.web or (os.isatty(0) and os.isatty(1))):
         raise ConfigError("The full-screen app needs a terminal. For scripts and pipes, use --headless -c PROMPT.")
     from enki_tui.tui.launch import run_app
 
-    status, farewell = run_app(options, flags.prompt)
+    status, farewell = run_app(options, flags.prompt, served=flags.web)
     if farewell:
-        from enki_tui.headless.output import print_text
+        from enki_tui.headless.output import print_aside, print_text
 
-        print_text(farewell)
+        (print_aside if flags.web else print_text)(farewell)  # A served app's stdout carries the screen.
     return status

@@ -25,6 +25,8 @@ async def copy(app: App[Any], policy: PathPolicy, text: str) -> str:
     text = well_formed(text)
     app.copy_to_clipboard(text)
     size = counted(len(text), "character")
+    if app.is_web:  # This machine's clipboard may not be the visitor's.
+        return f"Sent {size} to the browser's clipboard."
     with contextlib.suppress(TimeoutError):
         if await asyncio.wait_for(asyncio.to_thread(_copy_by_program, policy, text), _CLIPBOARD_SECONDS):
             return f"Copied {size}{' on this host, and sent by OSC 52' * ('SSH_CONNECTION' in os.environ)}."
@@ -73,6 +75,8 @@ def _paste_by_program(policy: PathPolicy) -> bytes | str:
 
 async def edited(app: App[Any], policy: PathPolicy, text: str) -> str:
     """The text after the user's editor. A running turn goes on meanwhile."""
+    if app.is_web:
+        raise ConfigError("An editor cannot be opened in a browser.")
     argv = _editor(policy)
     with tempfile.TemporaryDirectory(prefix="enkiball-") as folder:
         (draft := Path(folder, "message.md")).write_text(well_formed(text), encoding="utf-8")

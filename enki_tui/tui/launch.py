@@ -2,10 +2,13 @@
 
 import asyncio
 import importlib
+import os
 import signal
 import sys
 from functools import partial
 from typing import TYPE_CHECKING
+
+from textual.events import AppFocus
 
 from enki_tui.agent.options import Options
 from enki_tui.config.places import Places
@@ -16,18 +19,23 @@ if TYPE_CHECKING:
 
 # A key's echo passes between threads several times, and waits so long each time for one that imports or indexes.
 _THREAD_SLICE_SECONDS = 0.001
+_STDOUT = 1
 
 
-def run_app(options: Options, prompt: str) -> tuple[int, str]:
+def run_app(options: Options, prompt: str, *, served: bool = False) -> tuple[int, str]:
     """The exit status, and what to print once the terminal is ours again."""
     sys.setswitchinterval(_THREAD_SLICE_SECONDS)
-    return asyncio.run(_run(options, prompt))
+    return asyncio.run(_run(options, prompt, served))
 
 
-async def _run(options: Options, prompt: str) -> tuple[int, str]:
+async def _run(options: Options, prompt: str, served: bool) -> tuple[int, str]:
     app = EnkiballApp(Places.find(options.config), partial(_agent_for, options), prompt)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, _signalled, app, number)
+    if served:
+        os.environ.pop("TEXTUAL_DRIVER", None)  # Or a Textual program that a command starts would obey it too.
+        # The writing end of a pipe turns readable when its reader has gone.
+        asyncio.get_running_loop().add_reader(_STDOUT, _orphaned, app)
     try:
         farewell = await app.run_async()
     finally:
@@ -48,7 +56,16 @@ def _signalled(app: EnkiballApp, number: int) -> None:
         app.exit(None, 128 + number)
 
 
+def _orphaned(app: EnkiballApp) -> None:
+    asyncio.get_running_loop().remove_reader(_STDOUT)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDOUT)
+    app.exit()
+
+
 async def _agent_for(options: Options, app: EnkiballApp) -> "Agent | None":
+    if app.is_web:  # Its driver has queued a blur in this same way, after which the prompt would drop a paste.
+        app.call_later(app.post_message, AppFocus())
     for module in ("first_agent", "conductor"):  # Off the event loop, which is echoing keys by now.
         await asyncio.to_thread(importlib.import_module, f"enki_tui.tui.{module}")
     from enki_tui.tui.first_agent import first_agent
