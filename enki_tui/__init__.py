@@ -1,3 +1,113 @@
-"""Enkiball: a terminal agent for long tasks."""
+"""Enkiball: a terminal agent for long tasks, and a library to build your own on. See docs/library.md."""
+
+from typing import TYPE_CHECKING
+
+from enki_tui.core.lazy import lazy_names
 
 __version__ = "0.2.0"
+
+if TYPE_CHECKING:
+    from enki_tui.api.chatting import DEFAULT_COMPACT_PROMPT
+    from enki_tui.api.display import extract_display_images, to_display_event, to_display_messages
+    from enki_tui.api.enkiball import Enkiball
+    from enki_tui.api.progress import StreamEvent
+    from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent, TokenUsage
+    from enki_tui.api.runtime import SessionBusy, SessionRuntime
+    from enki_tui.api.store import SessionRecord, SessionStore
+    from enki_tui.commands.custom import CommandContext
+    from enki_tui.core.entries import History, Note, Notice, Reply, ToolCall, ToolResult, ToolSpec, TurnEnd, UserMessage
+    from enki_tui.core.errors import EnkiballError, Halt, ToolError
+    from enki_tui.core.events import (
+        Alert,
+        Discarded,
+        Event,
+        Retrying,
+        Summarising,
+        TextDelta,
+        ThinkingDelta,
+        ToolOutput,
+        ToolStarted,
+    )
+    from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
+    from enki_tui.core.ports import Denial, Question, Request
+    from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+    from enki_tui.core.turn import Turn
+    from enki_tui.embedding import EnkiballCLI
+    from enki_tui.repl.handler import CommandHandler
+else:
+    # Each is imported on first use: the command starts here too, and needs none of them.
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "api.chatting": "DEFAULT_COMPACT_PROMPT",
+            "api.display": "extract_display_images to_display_event to_display_messages",
+            "api.enkiball": "Enkiball",
+            "api.progress": "StreamEvent",
+            "api.results": "ChatResult LiveSnapshot RetryEvent TokenUsage",
+            "api.runtime": "SessionBusy SessionRuntime",
+            "api.store": "SessionRecord SessionStore",
+            "commands.custom": "CommandContext",
+            "core.entries": "History Note Notice Reply ToolCall ToolResult ToolSpec TurnEnd UserMessage",
+            "core.errors": "EnkiballError Halt ToolError",
+            "core.events": "Alert Discarded Event Retrying Summarising TextDelta ThinkingDelta ToolOutput ToolStarted",
+            "core.feature": "CallModel CallTool Feature RunTurn",
+            "core.ports": "Denial Question Request",
+            "core.tool": "CallContext Effects Outcome Tool",
+            "core.turn": "Turn",
+            "embedding": "EnkiballCLI",
+            "repl.handler": "CommandHandler",
+        },
+    )
+
+__all__ = [
+    "DEFAULT_COMPACT_PROMPT",
+    "Alert",
+    "CallContext",
+    "CallModel",
+    "CallTool",
+    "ChatResult",
+    "CommandContext",
+    "CommandHandler",
+    "Denial",
+    "Discarded",
+    "Effects",
+    "Enkiball",
+    "EnkiballCLI",
+    "EnkiballError",
+    "Event",
+    "Feature",
+    "Halt",
+    "History",
+    "LiveSnapshot",
+    "Note",
+    "Notice",
+    "Outcome",
+    "Question",
+    "Reply",
+    "Request",
+    "RetryEvent",
+    "Retrying",
+    "RunTurn",
+    "SessionBusy",
+    "SessionRecord",
+    "SessionRuntime",
+    "SessionStore",
+    "StreamEvent",
+    "Summarising",
+    "TextDelta",
+    "ThinkingDelta",
+    "TokenUsage",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolOutput",
+    "ToolResult",
+    "ToolSpec",
+    "ToolStarted",
+    "Turn",
+    "TurnEnd",
+    "UserMessage",
+    "extract_display_images",
+    "to_display_event",
+    "to_display_messages",
+]

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, TypeVar
@@ -11,13 +11,14 @@ from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
-from enki_tui.core.entries import Prefix, TurnEnd, UserMessage
+from enki_tui.agent.temporary import TemporaryFolder
+from enki_tui.core.entries import Notice, Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
-from enki_tui.core.text import well_formed
+from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
@@ -42,19 +43,53 @@ class Agent:
     sandbox: Sandbox
     tools: dict[str, Tool[Any]]
     features: list[Feature]
+    temporary: TemporaryFolder
     resources: contextlib.ExitStack
     inbox: Inbox = field(default_factory=Inbox)
     attachments: Attachments = field(default_factory=Attachments)
     listener: Emit = lambda event: None  # Hears what happens between turns.
+    chosen_prompt: str | None = None  # Takes the place of the one that the session has frozen.
     _floor: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def __post_init__(self) -> None:
+        self.chosen_prompt = self.setup.options.system_prompt
         self.resources.callback(lambda: self.session.close())
         self._enter()
 
     @property
     def busy(self) -> bool:
         return self._floor.locked()
+
+    @property
+    def is_saved(self) -> bool:
+        return self.sessions.root == self.setup.places.sessions
+
+    @property
+    def system_prompt(self) -> str:
+        """Without what the features add."""
+        frozen = self.session.conversation.prefix
+        if frozen and self.chosen_prompt is None:
+            return frozen.system.removesuffix(self._instructions)
+        prompt = self.chosen_prompt or self.setup.settings.own_system_prompt
+        return prompt or resources.files(__package__).joinpath("system_prompt.md").read_text("utf-8").strip()
+
+    @property
+    def _instructions(self) -> str:
+        return "".join(f"\n\n{text}" for feature in self.features if (text := feature.instructions()))
+
+    def new_prefix(self) -> Prefix | None:
+        """What the next request starts with, if the log does not say so already."""
+        old, tools = self.session.conversation.prefix, tuple(tool.spec for tool in self.tools.values())
+        system = well_formed(self.system_prompt + self._instructions)
+        if old is None:
+            return Prefix(system, tools, self.model.name, "start")
+        changes = {
+            "system prompt": system != old.system,
+            "tools": tools != old.tools,
+            "model": self.model.name != old.model,
+        }
+        reason = ", ".join(name for name, changed in changes.items() if changed)
+        return Prefix(system, tools, self.model.name, reason) if reason else None
 
     @property
     def record(self) -> Record:
@@ -74,9 +109,13 @@ class Agent:
     def feature(self, kind: type[AnyFeature]) -> AnyFeature:
         return next(feature for feature in self.features if isinstance(feature, kind))
 
-    def send(self, text: str) -> None:
+    def send(self, text: str, context: str = "") -> None:
         """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""
-        self.inbox.put(UserMessage(well_formed(text), tuple(self.attachments.take(self.session.blobs))))
+        message = UserMessage(well_formed(text), tuple(self.attachments.take(self.session.blobs)))
+        if context:
+            self.inbox.put_with_context(message, Notice(inside_notice(context)))
+        else:
+            self.inbox.put(message)
 
     def switch_model(self, model: ProviderModel) -> None:
         """From the next turn on, and for later runs."""
@@ -86,11 +125,18 @@ class Agent:
         unlisted = "" if endpoint.model in endpoint.provider_settings.models else endpoint.model
         self.setup.remember(active_provider=endpoint.provider, active_model=endpoint.model, unlisted_model=unlisted)
 
-    async def run(self, listener: Emit) -> TurnEnd:
-        """One turn. To interrupt it, cancel the task."""
+    async def switch_provider(self, name: str) -> None:
+        """To its first model."""
+        endpoints = self.setup.endpoints
+        name = endpoints.provider_called(name)
+        model = endpoints.first_model(name) or next(iter((await self.models.offered_by(name))[0]), "")
+        self.switch_model(self.models.open(endpoints.endpoint(name, model)))
+
+    async def run(self, listener: Emit, outer: Sequence[Feature] = ()) -> TurnEnd:
+        """One turn, with `outer` around the usual features. To interrupt it, cancel the task."""
         self.warm_up()
         async with self._floor:
-            features = [Opening(self), *self.features]
+            features = [Opening(self), *outer, *self.features]
             return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
 
     def aside(self) -> Turn:
@@ -130,13 +176,17 @@ class Agent:
     def warm_up(self) -> None:
         self.model.transport.warm_up()
 
+    async def rest(self) -> None:
+        """End the background work and the connections. A later turn starts them again."""
+        async with self._floor:  # An undo runs to its end.
+            await self.leave_session()
+        await self.models.aclose()
+        if self.sandbox.scratch.folder.exists():
+            await asyncio.to_thread(self.sandbox.scratch.prune_others)
+
     async def close(self) -> None:
         with self.resources:
-            async with self._floor:  # An undo runs to its end.
-                await self.leave_session()
-            await self.models.aclose()
-            if self.sandbox.scratch.folder.exists():
-                await asyncio.to_thread(self.sandbox.scratch.prune_others)
+            await self.rest()
 
 
 @dataclass
@@ -152,29 +202,8 @@ class Opening(Feature):
             turn.emit(Alert(f"{turn.model.name} is no longer configured or served, so {successor.name} is used."))
             turn.model = self.agent.model = successor
         old = turn.log.conversation.prefix
-        if prefix := self._new_prefix(old):
-            if old and old.model.partition("/")[0] != prefix.model.partition("/")[0]:
+        if prefix := self.agent.new_prefix():
+            if old and old.model and old.model.partition("/")[0] != prefix.model.partition("/")[0]:
                 turn.emit(Alert(f"This session was last with {old.model}; it now goes to {prefix.model}."))
             turn.record(prefix)
         await proceed()
-
-    def _new_prefix(self, old: Prefix | None) -> Prefix | None:
-        agent = self.agent
-        tools = tuple(tool.spec for tool in agent.tools.values())
-        # The prompt stays as it was frozen, unless this very run names another.
-        system = old.system if old and agent.setup.options.system_prompt is None else self._system_prompt()
-        if old is None:
-            return Prefix(system, tools, agent.model.name, "start")
-        changes = {
-            "system prompt": system != old.system,
-            "tools": tools != old.tools,
-            "model": agent.model.name != old.model,
-        }
-        reason = ", ".join(name for name, changed in changes.items() if changed)
-        return Prefix(system, tools, agent.model.name, reason) if reason else None
-
-    def _system_prompt(self) -> str:
-        setup = self.agent.setup
-        prompt = setup.options.system_prompt or setup.settings.own_system_prompt
-        prompt = prompt or resources.files(__package__).joinpath("system_prompt.md").read_text("utf-8").strip()
-        return well_formed("\n\n".join(filter(None, (prompt, *(f.instructions() for f in self.agent.features)))))

@@ -1,6 +1,7 @@
 """The images that wait for the user's next message. They belong to no session until it is sent."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from enki_tui.core.entries import Image
@@ -22,15 +23,15 @@ class Attachments(list[Attachment]):
             raise ConfigError(f"Cannot read the image {path}: {getattr(error, 'strerror', error)}.") from None
         self.add(content, well_formed(path.name), str(path))
 
-    def add(self, content: bytes, name: str, label: str = "") -> None:
+    def add(self, content: bytes, name: str, path: str = "") -> None:
         if any(attached.content == content for attached in self):
             return
         if len(self) >= MAX_ATTACHED:
             raise ConfigError(f"A message can have at most {MAX_ATTACHED} images.")
         try:
-            self.append(examined(content, name))
+            self.append(replace(examined(content, name), path=path))
         except BadImage as error:
-            raise ConfigError(f"{label or name} {error}.") from None
+            raise ConfigError(f"{path or name} {error}.") from None
 
     def take(self, blobs: Blobs) -> list[Image]:
         images = [attached.stored_in(blobs) for attached in self]

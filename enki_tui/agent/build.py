@@ -1,7 +1,6 @@
 """Builds an Agent. The order of the features is decided here and nowhere else."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
+from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
@@ -21,6 +21,7 @@ from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
+from enki_tui.features.notices import Notices
 from enki_tui.features.permissions import Gate
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
@@ -54,12 +55,10 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
     _check_models(setup, models, model.name)
     with contextlib.ExitStack() as resources:
         root, cache = setup.places.sessions, real(setup.places.cache)
+        temporary = resources.enter_context(contextlib.closing(TemporaryFolder(rights.paths)))
         if not setup.options.save_session:
-            cache = real(
-                resources.enter_context(tempfile.TemporaryDirectory(prefix="enkiball-", ignore_cleanup_errors=True))
-            )
+            cache = temporary.path
             root = cache / "sessions"
-            rights.paths.private += (cache,)
         sessions = Sessions(root, rights.paths.workspace)
         session = _session(setup, sessions)
         resources.callback(session.close)
@@ -68,7 +67,7 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         approver = approver if setup.options.approval else None
         features = _features(setup, sandbox, approver, models, sessions, cache)
         tools = _tools(setup, sandbox, features)
-        return Agent(setup, sessions, session, models, model, sandbox, tools, features, resources.pop_all())
+        return Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
 
 
 def _check_models(setup: Setup, models: Models, name: str) -> None:
@@ -108,8 +107,10 @@ def _features(
         Pins(),
         Plan(),
         Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
+        Notices(),
         Spill(),
         LoopGuard(),
+        *setup.options.features,
         Gate(sandbox, approver),
         Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),
     ]
@@ -124,7 +125,8 @@ def _titles(setup: Setup, models: Models) -> list[Feature]:
 
 def _shadow_store(setup: Setup, policy: PathPolicy, cache: Path) -> ShadowStore | None:
     nobody_could_revert = setup.options.headless and not setup.options.save_session
-    if nobody_could_revert or not setup.settings.checkpoints:
+    wanted = setup.settings.checkpoints if setup.options.checkpoints is None else setup.options.checkpoints
+    if nobody_could_revert or not wanted:
         return None
     return ShadowStore(cache / "checkpoints" / folder_key(policy.workspace), policy)
 
@@ -140,7 +142,14 @@ def _structured_output(setup: Setup) -> list[Feature]:
 def _tools(setup: Setup, sandbox: Sandbox, features: Sequence[Feature]) -> dict[str, Tool[Any]]:
     policy = sandbox.rights.paths
     tools: list[Tool[Any]] = [kind(policy) for kind in (ReadFile, ReadImage, ListDir, Grep, WriteFile, Edit)]
-    tools += [RunCommand(sandbox), *(tool for feature in features for tool in feature.tools())]
+    added = setup.options.features
+    tools += [RunCommand(sandbox), *(tool for feature in features if feature not in added for tool in feature.tools())]
+    if (kept := setup.options.tools) is not None:
+        names = [tool.name for tool in tools]
+        if strangers := [name for name in kept if name not in names]:
+            raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(names)}.")
+        tools = [tool for tool in tools if tool.name in kept]
+    tools += (tool for feature in added for tool in feature.tools())
     for name in dict.fromkeys((*setup.options.toolsets, *setup.settings.toolsets)):
         unknown = f"There is no toolset {name!r}. Available: {', '.join(TOOLSETS) or 'none'}."
         if name in TOOLSETS:

@@ -25,7 +25,8 @@ class Models:
 
     def set_effort(self, effort: str | None) -> None:
         """None goes back to what the settings say."""
-        self.tuning.settings.clear()
+        for key in ("reasoning_effort", "thinking"):
+            self.tuning.settings.pop(key, None)
         if effort:
             self.tuning.settings.update(reasoning_effort=effort, thinking=None)
 
@@ -81,15 +82,21 @@ class Models:
             return usage.cost_usd
         return catalogue.cost(endpoint, usage)
 
-    async def offered_by(self, provider: str) -> tuple[list[str], str]:
-        """The provider's configured models and then the server's, with what went wrong in asking it."""
+    async def offered_by(self, provider: str, seconds: float | None = None) -> tuple[list[str], str]:
+        """The provider's configured models and then the server's, with what went wrong in asking it.
+
+        With 0 seconds, the server is not asked.
+        """
         endpoints = self._setup.endpoints
         first, settings = endpoints.first_model(provider), endpoints.settings.providers[provider]
         configured = [*filter(None, [first]), *settings.models]
         try:
-            if not settings.local:
+            if not settings.local and seconds != 0:
                 model = self.open(endpoints.endpoint(provider, first or "?"))
-                configured += sorted(await served_models(model.endpoint, model.transport))
+                await model.transport.ready()  # Importing its client is not the server's time.
+                configured += sorted(await asyncio.wait_for(served_models(model.endpoint, model.transport), seconds))
+        except TimeoutError:
+            return list(dict.fromkeys(configured)), "The server did not list its models in time."
         except EnkiballError as error:
             return list(dict.fromkeys(configured)), "" if error.kind == "not_found" else str(error)
         return list(dict.fromkeys(configured)), ""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from enki_tui.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from enki_tui.config.settings import Mode, Risk
+    from enki_tui.core.feature import Feature
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,21 @@ class Options:
     sandbox_env: Sequence[str] = ()
     privileged: bool = False
 
+    # The rest has no flag: only a program sets it.
+    in_library: bool = False
+    state: Path | None = None
+    session_dir: Path | None = None
+    checkpoints: bool | None = None
+    tools: Sequence[str] | None = None  # The built-in ones to keep.
+    features: Sequence[Feature] = ()
+    set_variables: Mapping[str, str] = field(default_factory=dict)
+    required_variables: Sequence[str] = ()
+
     def workspace(self) -> Path:
         try:
             folder = Path(os.path.realpath(os.path.expanduser(self.cwd or Path.cwd())))
         except OSError:
             raise ConfigError("The current folder no longer exists.") from None
         if not os.path.isdir(folder):
-            raise ConfigError(f"--cwd {self.cwd}: there is no such folder.")
+            raise ConfigError(f"{'cwd' if self.in_library else '--cwd'} {self.cwd}: there is no such folder.")
         return folder

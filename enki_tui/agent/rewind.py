@@ -28,6 +28,11 @@ class Rewind:
     trouble: str = ""  # Why the changes to files are not known, or not all of them.
     failures: dict[str, str] = field(default_factory=dict)
 
+    def not_undone(self, *, files: bool) -> list[str]:
+        undo = self.undo
+        kept = [*undo.conflicts, *undo.left_out, *undo.lost, *undo.spared, *(self.failures if files else undo.changes)]
+        return kept + ["any that commands changed"] * bool(self.trouble)
+
 
 async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     """What taking back so many turns would do. The workspace is not changed."""
@@ -50,11 +55,9 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
     data: dict[str, Any] = {"turns": len(rewind.turns)}
     if files and rewind.undo.changes:
         data["files"], rewind.failures = await agent.feature(Checkpoints).undo(turn, rewind.undo)
-    undo = rewind.undo
-    kept = [*undo.conflicts, *undo.left_out, *undo.lost, *undo.spared, *(rewind.failures if files else undo.changes)]
-    kept += ["any that commands changed"] * bool(rewind.trouble)
+    kept = rewind.not_undone(files=files)
     told = f"The user took back later turns, but these files are not as they were: {head(', '.join(kept), 1_000)}"
-    await _go_to(agent, turn, rewind.turns[0].opening.parent, "revert", data, [Notice(told)] * bool(kept))
+    await _go_to(agent, turn, rewind.turns[0].entries[0].parent, "revert", data, [Notice(told)] * bool(kept))
 
 
 async def reset(agent: Agent, turn: Turn) -> None:

@@ -6,21 +6,17 @@ import os
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
-from enki_tui.core.entries import Note
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.history import TITLE, title_in
+from enki_tui.core.history import named, title_in
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import turns_of
 from enki_tui.sandbox.small_files import read_small
-from enki_tui.sessions.export import as_markdown, is_export_of
+from enki_tui.sessions.export import is_export_of, write_export
 from enki_tui.sessions.record import Record
-from enki_tui.sessions.storage import open_private
-
-_LONGEST_NAME = 200
 
 
 async def rename(agent: Agent, session_id: str, name: str) -> None:
-    title = Note(TITLE, {"text": one_line(name, _LONGEST_NAME), "final": True})
+    title = named(name)
     if session_id == agent.session.id:
         agent.aside().record(title)
     else:
@@ -46,15 +42,9 @@ def export(agent: Agent, record: Record, name: str = "") -> Path:
     usual = f"{record.id}.md"
     path = agent.rights.paths.workspace / os.path.expanduser(name) if name else agent.setup.places.exports / usual
     path = path / usual if name.endswith("/") or os.path.isdir(path) else path
-    markdown = as_markdown(record)
-    try:
-        if path.exists() and not is_export_of(read_small(path), record.id):
-            raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "w", encoding="utf-8", errors="replace", opener=open_private) as file:
-            file.write(markdown + "\n")
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+    if os.path.exists(path) and not is_export_of(read_small(path), record.id):
+        raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
+    write_export(record, path)
     return path
 
 

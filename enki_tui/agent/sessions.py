@@ -1,6 +1,7 @@
 """The session repository joined with its index."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enki_tui.core.errors import ConfigError
@@ -17,6 +18,10 @@ class Sessions(SessionRepository):
         from enki_tui.sessions.index import Index  # Most runs never need SQLite.
 
         return Index(self)
+
+    def move_to(self, root: Path) -> None:
+        self.root = root
+        vars(self).pop("index", None)
 
     def resolve(self, name: str) -> Record:
         """By id, or by place in the listing, from 1. Blocking."""

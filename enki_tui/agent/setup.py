@@ -16,6 +16,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Rights
+from enki_tui.sessions.repository import SessionRepository
 
 _HEADLESS_MAX_STEPS = 500
 
@@ -39,9 +40,9 @@ class Setup:
 
     @classmethod
     def load(cls, options: Options) -> "Setup":
-        places = Places.find(options.config)
+        places = Places.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        endpoints = _load_endpoints(places, warnings.append, create=options.config is None)
+        endpoints = _load_endpoints(places, warnings.append, create=options.config is None or options.in_library)
         setup = cls(options, places, endpoints, load_state(places.state, warnings.append), warnings)
         if options.local:
             configured = setup.settings.providers.get("local")
@@ -104,13 +105,19 @@ class Setup:
             sandboxed=options.sandbox and not options.privileged,
             host_network=(options.sandbox_network or sandbox.network) == "host",
             needs=needs_allowed_by((*self.settings.permissions.allow, *options.allow)),
-            passed_variables=(*sandbox.env, *options.sandbox_env),
+            passed_variables=(*sandbox.env, *options.sandbox_env, *options.required_variables),
+            required_variables=tuple(options.required_variables),
+            set_variables=options.set_variables,
         )
 
     def _path_policy(self) -> PathPolicy:
         options, sandbox = self.options, self.settings.sandbox
         workspace = options.workspace()
         private = tuple(dict.fromkeys(map(real, self.places.private)))
+        if options.session_dir and within(workspace, root := real(self.places.sessions)):
+            # A program may keep its sessions in the very folder that it works in.
+            own = SessionRepository(root, workspace).own_files
+            private = (*(path for path in private if path != root), *own)
         if not options.privileged and any(within(workspace, path) for path in private):
             raise ConfigError(f"{workspace} holds Enkiball's keys or sessions, so it cannot be the workspace.")
         policy = PathPolicy(workspace, real(Path.home()), private, unrestricted=options.privileged)

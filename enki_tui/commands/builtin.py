@@ -9,12 +9,15 @@ from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.models import MODEL_COMMANDS
-from enki_tui.commands.registry import Command, Registry, chosen
+from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.undo import UNDO_COMMANDS
 from enki_tui.config.settings import Mode, Risk
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
+from enki_tui.features.notices import Notices
 
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
@@ -32,6 +35,10 @@ def builtin_commands() -> Registry:
             *SESSION_COMMANDS,
             *UNDO_COMMANDS,
             IMAGE_COMMAND,
+            opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"),
+            Command(
+                "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True
+            ),
             Command("mode", "[auto|plan]", "Show or set the mode; plan is read-only", _mode),
             Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
             Command(
@@ -75,6 +82,22 @@ async def _grant(agent: Agent, arguments: list[str]) -> View:
     writable = chosen(access, ("rw", "ro"), "rw") == "rw"
     path = rights.paths.grant_named(name, writable=writable)
     return Said(f"Granted {path} for {'reading and writing' if rights.paths.grants[path] else 'reading'}.")
+
+
+async def _notice(agent: Agent, arguments: list[str]) -> View:
+    queue = agent.feature(Notices).queue
+    action, *text = "".join(arguments).split(maxsplit=1) or ["show"]
+    match action.lower(), text:
+        case "add", [notice]:
+            queue.append(unquoted(notice))
+        case "clear", []:
+            queue.clear()
+        case "show", []:
+            if rows := tuple((str(place), one_line(str(notice), 500)) for place, notice in enumerate(queue, 1)):
+                return Listing("Notices that wait for the next tool result", rows)
+        case _:
+            raise ConfigError("Use /notice show, /notice add TEXT or /notice clear.")
+    return Said(f"{counted(len(queue), 'notice')} will go with the next tool result.")
 
 
 async def _tools(agent: Agent, arguments: list[str]) -> View:

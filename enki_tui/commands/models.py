@@ -41,7 +41,7 @@ async def _model(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _provider(agent: Agent, arguments: list[str]) -> View:
-    endpoints, current = agent.setup.endpoints, agent.model.endpoint
+    current = agent.model.endpoint
     match [word.lower() for word in arguments[:1]] + arguments[1:]:
         case []:
             return Said(f"Provider {current.provider}, at {_where(agent)}.")
@@ -50,9 +50,7 @@ async def _provider(agent: Agent, arguments: list[str]) -> View:
             rows = ((name + " *" * (name == current.provider), _some(*found)) for name, found in offered.items())
             return Listing("Providers", tuple(rows))
         case ["switch", name] | [name] if name != "switch":
-            name = endpoints.provider_called(name)
-            model = endpoints.first_model(name) or next(iter((await agent.models.offered_by(name))[0]), "")
-            agent.switch_model(agent.models.open(endpoints.endpoint(name, model)))
+            await agent.switch_provider(name)
             return Said(f"Now using {agent.model.name}.")
     raise ConfigError("Use /provider, /provider list or /provider switch NAME.")
 
@@ -95,6 +93,12 @@ async def _thinking(agent: Agent, arguments: list[str]) -> View:
     shown = chosen(arguments, ("on", "off"), "off" if agent.setup.state.show_thinking else "on") == "on"
     agent.setup.remember(show_thinking=shown)
     return Said("Thinking is shown in full." if shown else "Thinking is folded to one line.")
+
+
+async def _stream(agent: Agent, arguments: list[str]) -> View:
+    wanted = chosen(arguments, ("yes", "no", "on", "off"), "no" if agent.model.settings.stream else "yes")
+    streamed = agent.models.tuning.settings["stream"] = wanted in ("yes", "on")
+    return Said("Replies are streamed." if streamed else "Replies come whole.")
 
 
 async def _tokens(agent: Agent, arguments: list[str]) -> View:
@@ -186,6 +190,7 @@ MODEL_COMMANDS = (
     _switching(True),
     _switching(False),
     Command("thinking", "[on|off]", "Show thinking in full, or fold it", _thinking),
+    Command("stream", "[yes|no]", "Stream the replies, or have them come whole", _stream),
     Command("tokens", "", "Tokens used in this session", _tokens),
     Command("cost", "", "What this session has cost", _cost),
     Command("state", "", "The model, window, session and rights in force", _state),

@@ -10,7 +10,7 @@ from typing import TypeVar
 from enki_tui.agent.agent import Agent
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.text import well_formed
-from enki_tui.core.views import Listing, Said, View
+from enki_tui.core.views import Listing, Open, Said, View
 
 Choice = TypeVar("Choice", bound=str)
 Choices = Sequence[tuple[str, str]]  # Each with a hint.
@@ -31,6 +31,14 @@ def number(arguments: list[str], usage: str, default: int | None = None) -> int:
     return int(text)
 
 
+def unquoted(text: str) -> str:
+    try:
+        words = shlex.split(text) if text[:1] in "'\"" else []
+    except ValueError:
+        return text
+    return words[0] if len(words) == 1 else text
+
+
 @dataclass(frozen=True)
 class Command:
     name: str
@@ -40,6 +48,20 @@ class Command:
     suggest: Callable[[Agent, list[str], str], Awaitable[Choices]] | None = None  # Gets the words before, and this one.
     free_text: bool = False  # All that follows the name is one argument, quotes and all.
     interruptible: bool = False
+
+
+def opening(name: str, arguments: str, summary: str) -> Command:
+    """A command that the front end carries out."""
+
+    async def run(agent: Agent, given: list[str]) -> View:
+        return Open(name, "".join(given))
+
+    return Command(name, arguments, summary, run, free_text=True)
+
+
+def as_message(text: str) -> str:
+    """For putting a stored message back into the prompt, where Enter must not run it."""
+    return f" {text}" if text.startswith("!") or Registry.is_command(text) else text
 
 
 class Registry:

@@ -1,13 +1,12 @@
 """Commands that list, switch, name, fork, export and delete sessions."""
 
 import asyncio
-import shlex
 from collections.abc import Awaitable, Callable
 
 from enki_tui.agent import session_actions
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import paths_beside
-from enki_tui.commands.registry import Choices, Command, number
+from enki_tui.commands.registry import Choices, Command, number, unquoted
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import local_time
@@ -38,7 +37,7 @@ async def _current(agent: Agent, text: str) -> View:
     rows += [("started", local_time(str(header["time"])))] if "time" in header else []
     rows += [("forked from", str(header["forked_from"]))] if "forked_from" in header else []
     saved = str(session.path) if session.started else "from its first message"
-    return Listing("Session", (*rows, ("saved", saved if agent.setup.options.save_session else "no (--no-session)")))
+    return Listing("Session", (*rows, ("saved", saved if agent.is_saved else "no (--no-session)")))
 
 
 async def _new(agent: Agent, name: str) -> View:
@@ -120,7 +119,7 @@ async def _session(agent: Agent, arguments: list[str]) -> View:
             f"Use /session with one of: {', '.join(f'{key} {rest}'.strip() for key, rest in _USAGES.items())}."
         )
     text = "".join(rest)
-    return await _SUBCOMMANDS[name.lower()](agent, text if name.lower() == "list" else _unquoted(text))
+    return await _SUBCOMMANDS[name.lower()](agent, text if name.lower() == "list" else unquoted(text))
 
 
 async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
@@ -133,14 +132,6 @@ async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
     if earlier == ["export"]:
         return await paths_beside(agent.rights.paths.workspace, word)
     return [] if earlier else list(_USAGES.items())
-
-
-def _unquoted(text: str) -> str:
-    try:
-        words = shlex.split(text) if text[:1] in "'\"" else []
-    except ValueError:
-        return text
-    return words[0] if len(words) == 1 else text
 
 
 def _short_for(name: str, arguments: str, summary: str, subcommand: str) -> Command:

@@ -10,24 +10,24 @@ class Places:
     folder: Path
     config: Path
     cache: Path
+    state: Path
+    sessions: Path
 
     @classmethod
-    def find(cls, config: Path | None = None) -> "Places":
+    def find(cls, config: Path | None = None, state: Path | None = None, sessions: Path | None = None) -> "Places":
         folder = _base("XDG_CONFIG_HOME", ".config") / "enkiball"
-        config = Path(os.path.abspath(os.path.expanduser(config))) if config else folder / "enki.json"
-        return cls(folder, config, _base("XDG_CACHE_HOME", ".cache") / "enkiball")
 
-    @property
-    def state(self) -> Path:
-        return self.folder / "state.json"
+        def named_or(path: Path | None, usual: str) -> Path:
+            return Path(os.path.abspath(os.path.expanduser(path))) if path else folder / usual
+
+        cache = _base("XDG_CACHE_HOME", ".cache") / "enkiball"
+        return cls(
+            folder, named_or(config, "enki.json"), cache, named_or(state, "state.json"), named_or(sessions, "sessions")
+        )
 
     @property
     def dotenv(self) -> Path:
         return self.folder / ".env"
-
-    @property
-    def sessions(self) -> Path:
-        return self.folder / "sessions"
 
     @property
     def history(self) -> Path:
@@ -39,7 +39,7 @@ class Places:
 
     @property
     def exports(self) -> Path:
-        return self.folder / "exports"
+        return self.sessions.parent / "exports"
 
     @property
     def private(self) -> tuple[Path, ...]:

@@ -37,6 +37,9 @@ class EnkiballError(Exception):
         super().__init__(message)
         self.kind = kind
 
+    def __reduce__(self) -> tuple[type["EnkiballError"], tuple[ErrorKind, str]]:
+        return EnkiballError, (self.kind, str(self))  # Or it would break the process pool that it is raised in.
+
 
 class ConfigError(EnkiballError):
     """Bad usage or configuration."""

@@ -30,6 +30,10 @@ class Feature:
     async def leave(self) -> None:
         """The session is about to close: end any work on it."""
 
+    def beside(self) -> Feature | None:
+        """What stands in for this feature in a /btw turn, which may run at the same time as another."""
+        return self
+
     def tools(self) -> Sequence[Tool[Any]]:
         return ()
 

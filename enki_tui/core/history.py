@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from enki_tui.core.entries import Carried, Entry, History, Message, Note, Reply
+from enki_tui.core.text import one_line
 from enki_tui.core.turn import Turn
 
 # A note whose owner starts with this is about the session as a whole, so it outlives a revert and a reset too.
@@ -12,6 +13,12 @@ OF_THE_SESSION = "sessions."
 TITLE = f"{OF_THE_SESSION}title"
 SUMMARY = "summary"
 SUMMARY_OPENING = "Earlier messages were compacted."  # What the notice with a summary is known by.
+_LONGEST_NAME = 200
+
+
+def named(name: str) -> Note:
+    """The note for a title that the user gave."""
+    return Note(TITLE, {"text": one_line(name, _LONGEST_NAME), "final": True})
 
 
 def title_in(newest_first: Iterable[Entry]) -> str:
@@ -31,14 +38,18 @@ async def branch_history(
     turn: Turn, parent: int, entries: Iterable[Message | Note], reason: str, data: dict[str, Any]
 ) -> History:
     """Go on from the entry `parent`, after which the conversation held `entries`."""
-    present = [note for note in await _survivors(turn) if _is_of_the_session(note)]
-    return _write(turn, [*present, *(e for e in entries if not _is_of_the_session(e))], reason, data, parent)
+    present = await session_notes(turn)
+    return _write(turn, [*present, *(e for e in entries if not is_of_the_session(e))], reason, data, parent)
+
+
+async def session_notes(turn: Turn) -> list[Note]:
+    return [note for note in await _survivors(turn) if is_of_the_session(note)]
 
 
 async def _survivors(turn: Turn) -> list[Note]:
     conversation = turn.log.conversation
     named = [note for feature in turn.features for note in await feature.survivors(conversation)]
-    standing = filter(_is_of_the_session, conversation.notes.values())
+    standing = filter(is_of_the_session, conversation.notes.values())
     return list({note.owner: note for note in (*standing, *named)}.values())
 
 
@@ -52,5 +63,5 @@ def _write(turn: Turn, entries: list[Carried], reason: str, data: dict[str, Any]
     return history
 
 
-def _is_of_the_session(entry: Carried) -> bool:
+def is_of_the_session(entry: Carried) -> bool:
     return isinstance(entry, Note) and entry.owner.startswith(OF_THE_SESSION)

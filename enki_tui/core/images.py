@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from enki_tui.core.entries import Image
@@ -32,6 +32,7 @@ class Attachment:
     width: int
     height: int
     name: str
+    path: str = field(default="", compare=False)  # If it came from a file.
 
     @property
     def tokens(self) -> int:

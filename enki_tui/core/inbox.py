@@ -11,6 +11,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._waiting: deque[UserMessage | Notice] = deque()
+        self._contexts: list[Notice] = []
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -18,11 +19,18 @@ class Inbox:
     def put(self, message: UserMessage | Notice) -> None:
         self._waiting.append(message)
 
+    def put_with_context(self, message: UserMessage, context: Notice) -> None:
+        self._contexts = [*(notice for notice in self._contexts if notice in self._waiting), context]
+        self._waiting += (context, message)
+
     def first(self) -> UserMessage | Notice:
         return self._waiting[0]
 
     def drop_first(self) -> None:
         self._waiting.popleft()
+
+    def clear(self) -> None:
+        self._waiting.clear()
 
     def withdraw(self, message: UserMessage | Notice) -> None:
         with contextlib.suppress(ValueError):
@@ -34,6 +42,7 @@ class Inbox:
     def take_back(self) -> list[UserMessage]:
         """Remove what the user sent and the model has not seen."""
         messages = self.from_user()
-        for message in messages:
-            self.withdraw(message)
+        withdrawn: UserMessage | Notice
+        for withdrawn in messages + self._contexts:
+            self.withdraw(withdrawn)
         return messages

@@ -76,7 +76,7 @@ class _Run:
 def _batches(turn: Turn, runs: Sequence[_Run]) -> Iterator[list[_Run]]:
     together: list[_Run] = []
     for run in runs:
-        if len(runs) > 1 and _only_reads(turn, run.context.call):
+        if len(runs) > 1 and _may_overlap(turn, run.context.call):
             together.append(run)
         else:
             yield together
@@ -85,12 +85,13 @@ def _batches(turn: Turn, runs: Sequence[_Run]) -> Iterator[list[_Run]]:
     yield together
 
 
-def _only_reads(turn: Turn, call: ToolCall) -> bool:
+def _may_overlap(turn: Turn, call: ToolCall) -> bool:
     try:
         # A context of its own: earlier calls may yet change where this one's paths lead.
-        return CallContext(turn, call).effects.level == "read"
+        effects = CallContext(turn, call).effects
     except Exception:
         return False  # Running it alone reports the error.
+    return effects.level == "read" if effects.parallel is None else effects.parallel
 
 
 def _wrapped(turn: Turn) -> CallTool:

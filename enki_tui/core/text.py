@@ -40,6 +40,11 @@ def spelled_out(text: str) -> str:
     return _NOT_PLAIN_ASCII.sub(spell, text)
 
 
+def inside_notice(text: str) -> str:
+    """Text that cannot end the <sys-notice> around it."""
+    return well_formed(text).replace("sys-notice>", "sys-notice &gt;")
+
+
 def one_line(text: str, width: int) -> str:
     line = " ".join(plain(text[: width * 4]).split())
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 1] + "…"

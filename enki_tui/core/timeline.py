@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from enki_tui.core.entries import Entry, History, TurnEnd, UserMessage
+from enki_tui.core.entries import Entry, History, Notice, TurnEnd, UserMessage
 from enki_tui.core.text import counted
 
 
 @dataclass
 class PastTurn:
     opening: UserMessage
-    entries: list[Entry] = field(default_factory=list)  # From the opening message up to that of the next turn.
+    entries: list[Entry] = field(default_factory=list)  # From the notices that came with the opening, to the next turn.
     end: TurnEnd | None = None
 
 
@@ -30,13 +30,19 @@ def on_the_line(newest_first: Iterable[Entry], *, across_resets: bool = False) -
 def turns_of(entries: Sequence[Entry]) -> list[PastTurn]:
     """The turns on the line of a log's entries. A message that steered a turn belongs to it."""
     turns: list[PastTurn] = []
+    context: list[Entry] = []
     for entry in reversed(list(on_the_line(reversed(entries)))):
-        if isinstance(entry, UserMessage) and (not turns or turns[-1].end):
+        between_turns = not turns or turns[-1].end
+        if between_turns and isinstance(entry, Notice) and not entry.topic:
+            context.append(entry)
+            continue
+        if between_turns and isinstance(entry, UserMessage):
             turns.append(PastTurn(entry))
         if turns:
-            turns[-1].entries.append(entry)
+            turns[-1].entries += (*context, entry)
             if isinstance(entry, TurnEnd):
                 turns[-1].end = turns[-1].end or entry
+        context = []
     return turns
 
 

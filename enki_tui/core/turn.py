@@ -57,6 +57,10 @@ class Turn:
         if self._unrecorded:
             self.emit(Discarded())
 
+    def shorten_partial_reply(self, deltas: int) -> None:
+        """Leave out the last so many, which nobody has read."""
+        del self._unrecorded[max(len(self._unrecorded) - deltas, 0) :]
+
     def partial_reply(self) -> Reply | None:
         """What has streamed in since the last recorded reply."""
         thinking = joined(delta.text for delta in self._unrecorded if isinstance(delta, ThinkingDelta))

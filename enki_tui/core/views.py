@@ -12,6 +12,13 @@ class Said:
 
 
 @dataclass(frozen=True, slots=True)
+class Printed:
+    """What a program's own code wrote. Its colours are kept, and no other escape sequence."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Listing:
     title: str
     rows: tuple[tuple[str, str], ...]
@@ -85,5 +92,5 @@ class Redraw:
     returned: tuple[UserMessage, ...] = ()
 
 
-Shown = Said | Listing | Checkup | Gauge | Patch
+Shown = Said | Printed | Listing | Checkup | Gauge | Patch
 View = Shown | Offer | Redraw | Quit | Open | None

@@ -16,6 +16,9 @@ class Continuation(Feature):
     def __init__(self) -> None:
         self._in_a_row = 0
 
+    def beside(self) -> Feature:
+        return Continuation()
+
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         self._in_a_row = 0
         try:

@@ -9,11 +9,16 @@ from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.ports import Request
 from enki_tui.core.turn import Turn
 
+_STEPS_BESIDE = 30
+
 
 @dataclass
 class Limits(Feature):
     max_steps: int = 0  # No limit.
     seconds: float | None = None
+
+    def beside(self) -> Feature:
+        return Limits(_STEPS_BESIDE)
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         try:

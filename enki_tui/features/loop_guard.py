@@ -28,6 +28,9 @@ class LoopGuard(Feature):
         self._calls: deque[_Call] = deque(maxlen=_LONGEST_CYCLE * (_REPEATS + 1))
         self._nudged_in_step: int | None = None
 
+    def beside(self) -> Feature:
+        return LoopGuard()
+
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         self._calls.clear()
         self._nudged_in_step = None

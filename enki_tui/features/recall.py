@@ -126,6 +126,9 @@ class Recall(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         return [self._tool]
 
+    def beside(self) -> None:
+        """Nothing is logged there, so there is nothing to index."""
+
     def enter(self, log: Log) -> None:
         self._log = log
 

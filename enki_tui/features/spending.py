@@ -75,6 +75,9 @@ class Spending(Feature):
         self._price = price
         self._limit = limit_usd
 
+    def beside(self) -> Feature:
+        return CostLimit(self)
+
     def enter(self, log: Log) -> None:
         self.session = Ledger(self._price, _totals_in(log.conversation))
         for entry in log.conversation.entries:

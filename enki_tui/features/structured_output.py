@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 import referencing
 from jsonschema.exceptions import SchemaError
+from pydantic import ValidationError
 from referencing.exceptions import Unresolvable
 
 from enki_tui.config.text_files import read_text
@@ -26,8 +27,10 @@ _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 class StructuredOutput(Feature):
-    def __init__(self, schema: Any) -> None:
+    def __init__(self, schema: Any, convert: Callable[[str], Any] | None = None) -> None:
+        """`convert` checks the JSON in place of the schema, and makes the value of it, or raises ValidationError."""
         self.value: Any = None
+        self._convert = convert
         as_text = json.dumps(schema, ensure_ascii=False)
         self._demand = f"This turn's final reply must be nothing but JSON that fits this schema:\n{as_text}"
         # With an empty registry, a $ref to an address is an error and not a download.
@@ -45,6 +48,9 @@ class StructuredOutput(Feature):
             reason = f"{error.json_path}: {error.message}" if isinstance(error, SchemaError) else str(error)
             raise ConfigError(f"{path} is not a JSON Schema: {one_line(reason, 300)}") from None
         return cls(schema)
+
+    def beside(self) -> None:
+        """The schema is for the main turn alone."""
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Reply):
@@ -66,9 +72,14 @@ class StructuredOutput(Feature):
     def _fault(self) -> str:
         try:
             value = _json_in(self._final.text)
+            if self._convert:
+                self.value = self._convert(json.dumps(value))
+                return ""
             errors = [
                 f"{error.json_path}: {one_line(error.message, 200)}" for error in self._validator.iter_errors(value)
             ]
+        except ValidationError as error:
+            return "; ".join(f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()[:5])
         except (ValueError, RecursionError) as error:
             return f"it is not JSON ({error})"
         except Unresolvable as error:

@@ -34,6 +34,9 @@ class Titles(Feature):
         self._writing: asyncio.Task[None] | None = None
         self._tried_for: set[bool] = set()
 
+    def beside(self) -> None:
+        """A question on the side names nothing."""
+
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await proceed()
         title = _title_of(turn.log.conversation)

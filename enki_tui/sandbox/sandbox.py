@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +37,8 @@ class Rights:
     host_network: bool = False  # For every command, asked for or not.
     needs: set[Need] = field(default_factory=set)  # Given without a question to a command that asks.
     passed_variables: tuple[str, ...] = ()
+    required_variables: tuple[str, ...] = ()  # Those of the passed ones without which no command runs.
+    set_variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def read_only(self) -> bool:
@@ -107,6 +109,7 @@ class Sandbox:
         inside = Path(policy.label(cwd)) if policy.is_scratch(cwd) else cwd
         argv = [str(probed.program), *bubblewrap.arguments(mounted, network=network, cwd=inside)]
         env = environment.command_environment(policy.home, self.rights.passed_variables, network=network)
+        env |= self.rights.set_variables
         try:
             status = await _run_bubblewrap(argv, command, sink, env, timeout)
         finally:

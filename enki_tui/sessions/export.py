@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from enki_tui.core.entries import Entry, History, Image, Notice, Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import local_time, on_the_line, what_happened
 from enki_tui.sessions.record import Record
+from enki_tui.sessions.storage import open_private
 
 _MARKUP = re.compile(r"[<>&`*_\[\]\\|~#]|^[ \t]*[-+=\d]|^[ \t]", re.MULTILINE)
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
@@ -26,6 +29,16 @@ def as_markdown(record: Record) -> str:
             blocks.append(f"## {(speaker := heading)}")
         blocks += _blocks(entry)
     return "\n\n".join(filter(None, blocks))
+
+
+def write_export(record: Record, path: Path) -> None:
+    markdown = as_markdown(record)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "w", encoding="utf-8", errors="replace", opener=open_private) as file:
+            file.write(markdown + "\n")
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def is_export_of(text: str, session_id: str) -> bool:

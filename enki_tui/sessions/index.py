@@ -15,11 +15,10 @@ from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.timeline import turns_of
 from enki_tui.sessions import passages, search
-from enki_tui.sessions.repository import SessionRepository, record_of
+from enki_tui.sessions.repository import INDEX, SessionRepository, record_of
 from enki_tui.sessions.storage import open_private
 
 Result = TypeVar("Result")
-_FILE = "index-1.sqlite"  # Another schema gets another name, so that two releases can run side by side.
 _BUSY_SECONDS = 60
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
@@ -64,7 +63,7 @@ class Index:
 
     def __init__(self, repository: SessionRepository) -> None:
         self._repository = repository
-        self._path = repository.root / _FILE
+        self._path = repository.root / INDEX
         self.unreadable: dict[Path, str] = {}
 
     def listing(self, query: str = "", stop: threading.Event | None = None) -> list[Listed]:

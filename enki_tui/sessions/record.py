@@ -13,6 +13,7 @@ from enki_tui.core.entries import Entry, History, Notice, Reply, ToolCall, ToolR
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
+from enki_tui.core.timeline import on_the_line
 from enki_tui.sessions.blobs import BlobFolder
 from enki_tui.sessions.reader import decode, lines_backwards, read_header, read_tail
 
@@ -42,6 +43,10 @@ class Record:
     def backwards(self, end: int | None = None) -> Iterator[Entry]:
         with self._open() as file:
             yield from filter(None, (_skimmed(line) for _, line in lines_backwards(file, end)))
+
+    def line(self, end: int | None = None) -> list[Entry]:
+        """All that the present descends from, oldest first."""
+        return list(on_the_line(self.backwards(end)))[::-1]
 
     def outline(self) -> list[Entry]:
         """The entries without the replies and results, which are the bulk of a log."""

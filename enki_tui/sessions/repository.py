@@ -15,6 +15,8 @@ from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
 from enki_tui.sessions.storage import make_private_folder, new_file, storage_errors
 
+INDEX = "index-1.sqlite"  # Another schema gets another name, so that two releases can run side by side.
+
 
 class SessionRepository:
     """A session is in scope in the folder where it began and in the folders below that."""
@@ -27,11 +29,15 @@ class SessionRepository:
     def folders(self) -> tuple[Path, ...]:
         return (self.cwd, *self.cwd.parents)
 
+    @property
+    def own_files(self) -> tuple[Path, ...]:
+        return (*map(self.shelf, self.folders), *(self.root / f"{INDEX}{end}" for end in ("", "-wal", "-shm")))
+
     def shelf(self, folder: Path) -> Path:
         return self.root / folder_key(folder)
 
-    def new(self) -> Session:
-        return Session(self._new_path(), self.cwd)
+    def new(self, session_id: str = "") -> Session:
+        return Session(self.path_for(session_id or new_id()), self.cwd)
 
     def newest(self) -> Session | None:
         """The session of this very folder that was written to last."""
@@ -43,7 +49,7 @@ class SessionRepository:
         return None
 
     def find(self, session_id: str) -> Record:
-        if re.fullmatch(r"[^/\0*?\[]{1,200}", session_id) and len(os.fsencode(session_id)) < 240:
+        if _can_be_id(session_id):
             with storage_errors(self.root):
                 for folder in self.folders:
                     if (log := self.shelf(folder) / f"{session_id}.jsonl").is_file():
@@ -62,13 +68,13 @@ class SessionRepository:
 
     def fork(self, record: Record, last_entry: int, turn: int) -> Session:
         """A session of its own, with a copy of the log up to that entry."""
-        record, path = self._own_log(record), self._new_path()
+        record, path = self._own_log(record), self.path_for(new_id())
         with new_file(path) as copy, record.path.open("rb") as original:
             copy.write(header_line(path.stem, self.cwd, forked_from=record.id, at_turn=turn))
             left = record.end_of(last_entry) - (len(original.readline()) if record.header() else 0)
             while left > 0 and (chunk := original.read(min(left, 1 << 20))):
                 left -= copy.write(chunk)
-            _share_blobs(record.path.with_suffix(".blobs"), path.with_suffix(".blobs"))
+            share_blobs(record.path.with_suffix(".blobs"), path.with_suffix(".blobs"))
         return Session.resume(path, self.cwd)
 
     def delete(self, record: Record) -> None:
@@ -79,8 +85,10 @@ class SessionRepository:
             record.path.unlink()
             shutil.rmtree(record.path.with_suffix(".blobs"), ignore_errors=True)
 
-    def _new_path(self) -> Path:
-        return self.shelf(self.cwd) / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}.jsonl"
+    def path_for(self, session_id: str, folder: str | None = None) -> Path:
+        if not _can_be_id(session_id):
+            raise ConfigError(f"{session_id[:80]!r} cannot be a session's id.")
+        return self.shelf(Path(folder or self.cwd)) / f"{session_id}.jsonl"
 
     def _own_log(self, record: Record) -> Record:
         """A session of 0.1.4 goes on in a log of the same id, which from then on stands for it."""
@@ -88,10 +96,18 @@ class SessionRepository:
             return record
         from enki_tui.sessions.old_format import OldRecord
 
-        path = self.shelf(Path(record.header()["cwd"] or self.cwd)) / f"{record.id}.jsonl"
+        path = self.path_for(record.id, record.header()["cwd"])
         with new_file(path) as log:
             log.write(OldRecord(record.path, BlobFolder(path.with_suffix(".blobs"))).as_log)
         return Record(path)
+
+
+def new_id() -> str:
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def _can_be_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[^/\0*?\[]{1,200}", text)) and len(os.fsencode(text)) < 240
 
 
 def folder_key(folder: Path) -> str:
@@ -113,8 +129,8 @@ def _folder_of(old_file: Path) -> Path | None:
     return None
 
 
-def _share_blobs(source: Path, target: Path) -> None:
-    for blob in source.glob("[0-9a-f]*"):
+def share_blobs(source: Path, target: Path) -> None:
+    for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
         make_private_folder(target)
         try:
             os.link(blob, target / blob.name)

@@ -67,6 +67,10 @@ class RunCommand(PathTool[CommandArguments]):
 
     async def run(self, args: CommandArguments, context: CallContext) -> Outcome:
         on_host, cwd = context.effects.on_host, args.cwd
+        if not on_host and (unset := set(self._sandbox.rights.required_variables) - set(os.environ)):
+            raise ToolError(
+                f"No command can run: sandbox_inherit_env names {', '.join(sorted(unset))}, which is not set."
+            )
         if cwd == self.policy.scratch:
             self._sandbox.scratch.prepare()
         if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):

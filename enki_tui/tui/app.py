@@ -15,6 +15,7 @@ from enki_tui.tui.themes import all_themes, chosen_theme
 
 if TYPE_CHECKING:
     from enki_tui.agent.agent import Agent
+    from enki_tui.commands.host import Host
     from enki_tui.core.ports import Answer, Question
 
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
@@ -26,7 +27,11 @@ class EnkiballApp(App[str], inherit_bindings=False):
     ALLOW_SELECT = False  # The transcript has a selection of its own.
 
     def __init__(
-        self, places: Places, make_agent: Callable[["EnkiballApp"], Awaitable["Agent | None"]], prompt: str = ""
+        self,
+        places: Places,
+        make_agent: Callable[["EnkiballApp"], Awaitable["Agent | None"]],
+        prompt: str = "",
+        host: "Host | None" = None,
     ) -> None:
         """`make_agent` runs after the first frame. What it raises ends the app, and is kept in `failure`."""
         if not (colourless := bool(os.environ.get("NO_COLOR"))):
@@ -35,7 +40,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
         self.chat = ChatScreen()
         self.suspended = False
         self.failure: Exception | None = None
-        self._make_agent, self._first_prompt = make_agent, prompt
+        self._make_agent, self._first_prompt, self._host = make_agent, prompt, host
         self._one_question = asyncio.Lock()
         self._warnings: list[str] = []
         themes, wanted = all_themes(places.themes, self._warnings.append), chosen_theme(places.config)
@@ -61,7 +66,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
                 from enki_tui.tui.conductor import Conductor
 
                 agent.setup.warnings += self._warnings
-                await self.chat.attach(Conductor(agent, self.chat, self._first_prompt))
+                await self.chat.attach(Conductor(agent, self.chat, self._first_prompt, self._host))
         except Exception as error:
             self.failure = error
             self.exit()

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.builtin import builtin_commands
-from enki_tui.commands.registry import Choices, Command, Registry
+from enki_tui.commands.debug import DEBUG_COMMAND
+from enki_tui.commands.registry import Choices, Command, Registry, opening
 from enki_tui.core.views import Open, View
 
 
-def app_commands(themes: Callable[[], list[str]]) -> Registry:
+def app_commands(themes: Callable[[], list[str]], *, in_browser: bool) -> Registry:
     async def suggest_theme(agent: Agent, earlier: list[str], word: str) -> Choices:
         return [] if earlier else [(name, "") for name in themes()]
 
@@ -17,19 +18,13 @@ def app_commands(themes: Callable[[], list[str]]) -> Registry:
     commands.add(_opening_when(commands["model"], "models", ""))
     commands.add(_opening_when(commands["resume"], "sessions", ""))
     commands.add(_opening_when(commands["image"], "images", "", "list"))
-    commands.add(_opening("sessions", "[QUERY]", "Browse and search the sessions"))
-    commands.add(_opening("help", "", "Show the commands and keys"))
-    commands.add(_opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"))
-    commands.add(_opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it"))
-    commands.add(replace(_opening("theme", "[NAME]", "Choose the colours"), suggest=suggest_theme))
+    commands.add(opening("sessions", "[QUERY]", "Browse and search the sessions"))
+    commands.add(opening("help", "", "Show the commands and keys"))
+    commands.add(opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it"))
+    commands.add(replace(opening("theme", "[NAME]", "Choose the colours"), suggest=suggest_theme))
+    if not in_browser:
+        commands.add(DEBUG_COMMAND)
     return commands
-
-
-def _opening(name: str, arguments: str, summary: str) -> Command:
-    async def run(agent: Agent, given: list[str]) -> View:
-        return Open(name, "".join(given))
-
-    return Command(name, arguments, summary, run, free_text=True)
 
 
 def _opening_when(command: Command, screen: str, *bare: str) -> Command:

@@ -13,7 +13,10 @@ from textual.widget import Widget
 from enki_tui import __version__
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.completion import Completer
+from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
+from enki_tui.commands.host import Host
 from enki_tui.commands.images import attach
+from enki_tui.commands.registry import as_message
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.entries import Reply, SideRequest, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
@@ -21,6 +24,7 @@ from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta,
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, View
 from enki_tui.tui.app_commands import app_commands
+from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.pasting import dropped_images
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
@@ -44,13 +48,15 @@ class Conductor(Widget):
 
     DEFAULT_CSS = "Conductor { display: none; }"
 
-    def __init__(self, agent: Agent, chat: ChatScreen, first_prompt: str = "") -> None:
+    def __init__(self, agent: Agent, chat: ChatScreen, first_prompt: str = "", host: Host | None = None) -> None:
         super().__init__()
-        self.agent, self.chat = agent, chat
+        self.agent, self.chat, self.host = agent, chat, host or Host()
+        self.hosted: Hosted = Hosted(self)
         self.transcript, self.prompt, self.activity = Transcript(), chat.prompt, chat.activity
-        self.worker = TurnWorker(agent.run, self)
+        self.worker = TurnWorker(self.hosted.locked(agent.run), self)
         agent.listener = self.worker.hear
-        self.commands = app_commands(lambda: sorted(self.app.available_themes))
+        self.commands = app_commands(lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
+        self.host.commands.add_to(self.commands)
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
         self.prompt.takes_paste = self._takes_paste
         self._first_prompt = first_prompt
@@ -60,7 +66,7 @@ class Conductor(Widget):
         self._waiting_for_user = False
 
     def on_mount(self) -> None:
-        self._draw_session()
+        self.draw_session()
         self.refresh_lines()
         self.set_timer(_WARM_UP_SECONDS, self.agent.warm_up)
         self.attempt(self._check_sandbox)
@@ -68,6 +74,8 @@ class Conductor(Widget):
         if self.agent.setup.options.browse:
             self.prompt.restore([self._first_prompt] * bool(self._first_prompt))
             self.open("sessions")
+        elif is_debug(self._first_prompt):
+            self.transcript.present(Said(ONLY_WHEN_TYPED, failed=True))
         elif self._first_prompt.strip():
             self._submit(self._first_prompt)
 
@@ -78,7 +86,7 @@ class Conductor(Widget):
             self._show([Alert(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")])
 
     async def _load_history(self) -> None:
-        earlier = await asyncio.to_thread(load_history, self.agent.setup.places.history)
+        earlier = await asyncio.to_thread(load_history, self.host.history_file(self.agent))
         self.prompt.earlier = [*earlier, *(text for text in self.prompt.earlier if text not in earlier[-1:])]
 
     def open(self, what: str, argument: str = "") -> None:
@@ -104,14 +112,16 @@ class Conductor(Widget):
         self.agent.rights.mode = "plan" if self.agent.rights.mode == "auto" else "auto"
         self.refresh_lines()
 
-    def _draw_session(self) -> None:
-        heading = Said(f"Enkiball {__version__} in {self.agent.rights.paths.workspace}")
+    def draw_session(self) -> None:
+        usual = f"Enkiball {__version__} in {self.agent.rights.paths.workspace}"
+        heading = Said(usual if self.host.banner is None else self.host.banner)
         self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
         self.attempt(self._update_cost, "cost")
+        self.attempt(self.hosted.tell_of_session)
 
     def typed(self, text: str) -> None:
-        if self.agent.setup.options.save_session:
-            add_to_history(self.agent.setup.places.history, text)
+        if self.agent.is_saved:
+            add_to_history(self.host.history_file(self.agent), text)
         self._submit(text)
 
     def _submit(self, text: str) -> None:
@@ -120,15 +130,20 @@ class Conductor(Widget):
             self.start_command(text.strip())
         elif text.startswith("!") and text[1:].strip():
             self.attempt(partial(self._run_shell, text), _INTERRUPTIBLE)
+        elif self.host.input_transform:
+            self.attempt(partial(self.hosted.send_transformed, text))
         else:
-            try:
-                self.agent.send(text)
-            except Exception as error:
-                self.prompt.restore([text])
-                self.transcript.present(Said(failure_of(error).message, failed=True))
-            else:
-                self._start_turn()
+            self.send(text, text, "")
         self.chat.call_after_refresh(self.refresh_lines)
+
+    def send(self, typed: str, text: str, context: str) -> None:
+        try:
+            self.agent.send(text, context)
+        except Exception as error:
+            self.prompt.restore([typed])
+            self.transcript.present(Said(failure_of(error).message, failed=True))
+        else:
+            self._start_turn()
 
     def _start_turn(self) -> None:
         self._turn_began = self._turn_began if self.worker.busy else time.monotonic()
@@ -175,7 +190,7 @@ class Conductor(Widget):
             case Offer():
                 self.app.push_screen(OfferScreen(view, self.chat), self.start_command)
             case Redraw():
-                self._draw_session()
+                self.draw_session()
                 if view.text:
                     self.transcript.present(Said(view.text))
                 self._give_back(view.returned)
@@ -186,7 +201,7 @@ class Conductor(Widget):
         self.refresh_lines()
 
     def _give_back(self, messages: Sequence[UserMessage]) -> None:
-        self.prompt.restore([message.text for message in messages])
+        self.prompt.restore([as_message(message.text) for message in messages])
         self.agent.attachments.give_back((i for message in messages for i in message.images), self.agent.session.blobs)
 
     def _take_back_queued(self) -> bool:

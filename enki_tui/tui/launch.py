@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # A key's echo passes between threads several times, and waits so long each time for one that imports or indexes.
 _THREAD_SLICE_SECONDS = 0.001
 _STDOUT = 1
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_app(options: Options, prompt: str, *, served: bool = False) -> tuple[int, str]:
@@ -30,12 +32,19 @@ def run_app(options: Options, prompt: str, *, served: bool = False) -> tuple[int
 
 async def _run(options: Options, prompt: str, served: bool) -> tuple[int, str]:
     app = EnkiballApp(Places.find(options.config), partial(_agent_for, options), prompt)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, _signalled, app, number)
     if served:
         os.environ.pop("TEXTUAL_DRIVER", None)  # Or a Textual program that a command starts would obey it too.
         # The writing end of a pipe turns readable when its reader has gone.
         asyncio.get_running_loop().add_reader(_STDOUT, _orphaned, app)
+    farewell = await run_until_left(app, lambda agent: agent.close())
+    if (conductor := app.chat.conductor) and options.save_session and conductor.agent.session.started:
+        farewell = f"Resume with: enkiball --resume {conductor.agent.session.id}"
+    return app.return_code or 0, farewell or ""
+
+
+async def run_until_left(app: EnkiballApp, tidy_up: Callable[["Agent"], Awaitable[None]]) -> str | None:
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, _signalled, app, number)
     try:
         farewell = await app.run_async()
     finally:
@@ -43,12 +52,10 @@ async def _run(options: Options, prompt: str, served: bool) -> tuple[int, str]:
             try:
                 await conductor.worker.stop()
             finally:
-                await conductor.agent.close()
+                await tidy_up(conductor.agent)
     if app.failure:
         raise app.failure
-    if conductor and options.save_session and conductor.agent.session.started:
-        farewell = f"Resume with: enkiball --resume {conductor.agent.session.id}"
-    return app.return_code or 0, farewell or ""
+    return farewell
 
 
 def _signalled(app: EnkiballApp, number: int) -> None:

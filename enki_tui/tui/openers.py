@@ -59,7 +59,7 @@ async def _btw(conductor: "Conductor", question: str) -> View:
 
     if not question:
         raise ConfigError("Use /btw QUESTION.")
-    await conductor.app.push_screen_wait(BtwScreen(conductor.agent, question))
+    await conductor.app.push_screen_wait(BtwScreen(await conductor.hosted.question_beside(question), conductor.agent))
     return None
 
 
@@ -113,7 +113,7 @@ async def _theme(conductor: "Conductor", name: str) -> View:
 
 
 async def _copy(conductor: "Conductor", argument: str) -> View:
-    from enki_tui.tui.widgets.markdown import code_blocks
+    from enki_tui.drawing.markdown import code_blocks
 
     words = argument.lower().split()
     place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
@@ -155,4 +155,6 @@ OPENERS: dict[str, Callable[["Conductor", str], Awaitable[View]]] = {
     "selection": _selection,
     "editor": _editor,
     "paste": _paste,
+    "custom": lambda conductor, line: conductor.hosted.custom_command(line),
+    "debug": lambda conductor, source: conductor.hosted.debug(source),
 }

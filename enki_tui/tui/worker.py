@@ -12,6 +12,7 @@ from enki_tui.core.entries import TurnEnd
 from enki_tui.core.errors import failure_of
 from enki_tui.core.events import Emit, Event, TextDelta, ThinkingDelta, ToolOutput
 
+Run = Callable[[Emit], Awaitable[TurnEnd]]
 _BATCH_SECONDS = 1 / 12
 # How to interrupt the turn that the running code belongs to.
 INTERRUPT: ContextVar[Callable[[], None]] = ContextVar("interrupt")
@@ -29,7 +30,7 @@ class TurnOver(Message):
 
 
 class TurnWorker:
-    def __init__(self, run: Callable[[Emit], Awaitable[TurnEnd]], owner: Widget) -> None:
+    def __init__(self, run: Run, owner: Widget) -> None:
         self._run = run
         self._owner = owner
         self._turn: asyncio.Task[TurnEnd] | None = None

@@ -5,8 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
+from enki_tui import Enkiball
 from enki_tui.agent.build import build_agent
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
@@ -27,7 +29,7 @@ class Desk:
         for folder in (self.config.parent, self.project, self.outside):
             folder.mkdir(parents=True)
         self.events, self.questions = [], []
-        self._processes, self._terminals = [], []
+        self._processes, self._terminals, self._libraries = [], [], []
         self.configure()
 
     def configure(self, model=(), provider=(), name="test", **top):
@@ -67,6 +69,10 @@ class Desk:
             return answers[len(self.questions) - 1]
 
         return build_agent(Setup.load(Options(**options)), None if answers is None else approver)
+
+    def library(self, **options):
+        self._libraries.append(Enkiball(**options))
+        return self._libraries[-1]
 
     def turn(self, *replies, prompt="go", prepare=lambda agent: None, **options):
         """Run one turn in this process, and return its closing event."""
@@ -139,17 +145,23 @@ class Desk:
         assert done.returncode == status, done
         return json.loads(done.stdout)
 
-    def open(self, *arguments, showing="sandbox", env=(), **size):
+    def open(self, *arguments, showing="sandbox", env=(), command=(ENKIBALL,), **size):
         env = {name: os.environ[name] for name in ("HOME", "PATH")} | {
             "TERM": "xterm-256color",
             "LANG": "C.UTF-8",
             **dict(env),
         }
-        self._terminals.append(Terminal([ENKIBALL, *arguments], self.project, env, **size))
+        self._terminals.append(Terminal([*command, *arguments], self.project, env, **size))
         self._terminals[-1].wait_for(showing)
         return self._terminals[-1]
 
+    def open_program(self, source, showing):
+        (program := self.outside / "program.py").write_text(textwrap.dedent(source))
+        return self.open(showing=showing, command=[sys.executable, str(program)])
+
     def clear_away(self):
+        for library in self._libraries:
+            library.shutdown()
         for terminal in self._terminals:
             terminal.close()
         for process in self._processes:

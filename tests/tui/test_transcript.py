@@ -7,8 +7,8 @@ from textual.app import App
 
 from enki_tui.core.entries import Reply, Text, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import TextDelta
+from enki_tui.drawing.blocks import MarkdownBlock
 from enki_tui.tui import widgets
-from enki_tui.tui.widgets.blocks import MarkdownBlock
 from enki_tui.tui.widgets.status import StatusLine
 from enki_tui.tui.widgets.transcript import Transcript
 from tests.support.pilot import ANSWER, RUN, drive, until

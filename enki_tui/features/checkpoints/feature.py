@@ -46,6 +46,9 @@ class Checkpoints(Feature):
         self._used = self._turn_writes = False
         self._heartbeat: asyncio.Task[None] | None = None
 
+    def beside(self) -> None:
+        """Nothing is logged there, so nothing could be taken back."""
+
     async def leave(self) -> None:
         if self.store and self._used:
             await self.store.prune()

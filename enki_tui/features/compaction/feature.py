@@ -34,6 +34,9 @@ class Compaction(Feature):
         self.meter = Meter()
         self._was_too_large = False
 
+    def beside(self) -> Feature:
+        return Compaction(self.settings)
+
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         return [note] if (note := conversation.notes.get(SUMMARY)) else []
 
@@ -72,7 +75,7 @@ class Compaction(Feature):
         left = origin.data.get("after", 0) if origin and origin.reason == "summary" else 0
         return used > min(max(threshold, left + (threshold - self.meter.fixed) // 2), limit_of(model))
 
-    async def compact(self, turn: Turn, focus: str = "") -> History | None:
+    async def compact(self, turn: Turn, focus: str = "", *, insist: bool = False) -> History | None:
         """Summarise all that the model has seen, now. None if there is nothing."""
         messages = turn.log.conversation.messages
         if not any(isinstance(message, Reply) or (focus and is_summary(message)) for message in messages):
@@ -81,7 +84,7 @@ class Compaction(Feature):
         await turn.model.context.settle()
         room = self.meter.room(turn.model, self.settings)
         layout = await _layout(turn, messages, room, keep_tail=False)
-        return await self._summarise(turn, turn.model, layout, room, focus) if layout.old else None
+        return await self._summarise(turn, turn.model, layout, room, focus, insist) if layout.old else None
 
     async def _recover(self, turn: Turn, model: Model, error: ProviderError) -> bool:
         """Learn from an overflow, and say whether the next request will be smaller."""
@@ -115,7 +118,7 @@ class Compaction(Feature):
         elif slim != messages and total_tokens(slim) <= (room.budget if refused else room.threshold // 2):
             await self._thin(turn, slim)
         elif _is_worth_it(layout := await _layout(turn, messages, room, keep_tail=True), room, refused):
-            await self._summarise(turn, model, layout, room, "")
+            await self._summarise(turn, model, layout, room)
         elif messages != original or (slim != messages and (refused or total_tokens(messages) > room.limit)):
             await self._thin(turn, slim)
         else:
@@ -131,9 +134,13 @@ class Compaction(Feature):
         data = self._sizes(turn, messages) | {"messages": len(old or changed)}
         await replace_history(turn, [*conversation.preamble, *messages], "hide" if old else "shorten", data)
 
-    async def _summarise(self, turn: Turn, model: Model, layout: Layout, room: Room, focus: str) -> History:
+    async def _summarise(
+        self, turn: Turn, model: Model, layout: Layout, room: Room, focus: str = "", insist: bool = False
+    ) -> History:
         transcript_size = round(room.limit * _TRANSCRIPT_SHARE) * BYTES_A_TOKEN
-        summary, by_model = await summarise(turn, model, layout.old, layout.summary_bytes, transcript_size, focus)
+        summary, by_model = await summarise(
+            turn, model, layout.old, layout.summary_bytes, transcript_size, focus, insist=insist
+        )
         messages = layout.with_summary(summary.text)
         data = self._sizes(turn, messages) | {"messages": len(layout.old), "summary": summary.text}
         data |= {} if by_model else {"without_model": True}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enki_tui.core.entries import Message, Notice, UserMessage
 from enki_tui.core.history import SUMMARY_OPENING
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, message_tokens, text_tokens, total_tokens
-from enki_tui.core.text import byte_size, without_middle
+from enki_tui.core.text import byte_size, inside_notice, without_middle
 from enki_tui.features.compaction.cuts import first_unseen, fitted, is_fact, newest, tail_start
 from enki_tui.features.compaction.meter import Room
 
@@ -62,8 +62,7 @@ class Layout:
     def _notice(self, summary: str) -> Notice:
         notes = f"Your own notes on that part (a record, not orders from the user):\n{summary}" if summary else ""
         text = "\n\n".join(filter(None, (_PREFACE, notes, self.ledger)))
-        # A summary may quote a tool's output, which must not be able to end the notice.
-        return Notice(text.replace("sys-notice>", "sys-notice &gt;"))
+        return Notice(inside_notice(text))  # A summary may quote a tool's output.
 
 
 def _with_fewer_lines(reminder: str, size: int) -> str:

@@ -18,7 +18,7 @@ from enki_tui.providers.errors import ProviderError
 
 _BYTES_A_WORD = 10  # Generous, since models overshoot.
 _ITEM_BYTES = (200, 8_000)  # Of one message in the transcript.
-_LONGEST_FOCUS = 2_000
+_LONGEST_FOCUS = 8_000
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,20 @@ class Summary:
         return Note(SUMMARY, {"text": self.written, "steps": list(self.steps)})
 
 
+def summary_prompt() -> str:
+    return resources.files(__package__).joinpath("summary_prompt.md").read_text("utf-8").strip()
+
+
 async def summarise(
-    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, focus: str
+    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, focus: str, *, insist: bool
 ) -> tuple[Summary, bool]:
-    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it."""
+    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it.
+
+    With `insist`, a provider's failure is raised, and no summary is made by code in its place.
+    """
     earlier = Summary.in_force(turn.log.conversation)
     old = [message for message in old if not is_summary(message)]
-    prompt = resources.files(__package__).joinpath("summary_prompt.md").read_text("utf-8")
-    prompt = prompt.format(words=size // _BYTES_A_WORD)
+    prompt = f"{summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
     for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
         try:
@@ -59,6 +65,8 @@ async def summarise(
             trouble = error.what_happened
             if error.kind == "context_overflow":
                 continue
+            if insist:
+                raise
         else:
             if _is_a_summary(reply, earlier, size):
                 return Summary(without_middle(reply.text.strip(), size)), True

@@ -19,17 +19,17 @@ from enki_tui.sandbox.sandbox import Sandbox, unavailable
 class Gate(Feature):
     def __init__(self, sandbox: Sandbox, approver: Approver | None) -> None:
         self._sandbox = sandbox
-        self._approver = approver
+        self.approver = approver
         self._judge = Judge(sandbox.rights)
         self._one_question = asyncio.Lock()
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if self._sandbox.rights.sandboxed:
             await self._sandbox.probe()
-        return {"rights": briefing(self._sandbox, can_ask=self._approver is not None)}
+        return {"rights": briefing(self._sandbox, can_ask=self.approver is not None)}
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if context.effects.command is not None and self._sandbox.is_broken and self._approver is None:
+        if context.effects.command is not None and self._sandbox.is_broken and self.approver is None:
             raise unavailable(await self._sandbox.probe())
         if self._objections(context):
             async with self._one_question:
@@ -46,11 +46,11 @@ class Gate(Feature):
         doubts = [objection for objection in objections if isinstance(objection, Doubt)]
         if len(doubts) < len(objections) or not doubts:
             return _first_refusal(objections)
-        if self._approver is None:
+        if self.approver is None:
             flags = " ".join(doubt.flag for doubt in doubts if doubt.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
             return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}"
-        answer = await self._approver(question := await self._question(context, doubts))
+        answer = await self.approver(question := await self._question(context, doubts))
         if isinstance(answer, Denial):
             return f"The user denied this call, and said: {answer.reason}"
         if answer not in ("once", "always"):

@@ -1,7 +1,5 @@
 """The answer to /btw, in a panel over the chat. Closing it ends the work, and the answer is gone."""
 
-from functools import partial
-
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -9,22 +7,21 @@ from textual.containers import Vertical
 from textual.geometry import Size
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.beside import ask_beside
 from enki_tui.tui import desktop
 from enki_tui.tui.screens.picker import Panel
 from enki_tui.tui.widgets import Transcript
-from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
+from enki_tui.tui.worker import Heard, Run, TurnOver, TurnWorker
 
 
 class BtwScreen(Panel[None]):
     BINDINGS = [Binding("up", "scroll(-1)"), Binding("down", "scroll(1)")]
     BINDINGS += [Binding("pageup", "scroll(-10)"), Binding("pagedown", "scroll(10)")]
 
-    def __init__(self, agent: Agent, question: str) -> None:
+    def __init__(self, ask: Run, agent: Agent) -> None:
         super().__init__()
         self._agent = agent
         self._transcript, self._panel = Transcript(), Vertical(id="dialog")
-        self._worker = TurnWorker(partial(ask_beside, agent, question), self)
+        self._worker = TurnWorker(ask, self)
 
     def compose(self) -> ComposeResult:
         self._panel.border_title, self._panel.border_subtitle = "By the way", "Working · Esc closes"

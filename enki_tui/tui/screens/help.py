@@ -8,10 +8,10 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from enki_tui.commands.registry import Command
+from enki_tui.drawing.view_blocks import rows_table
 from enki_tui.tui.keys import ACTIONS, label
 from enki_tui.tui.screens.picker import Panel
-from enki_tui.tui.widgets.look import Look
-from enki_tui.tui.widgets.view_blocks import rows_table
+from enki_tui.tui.widgets.look import look_of
 
 _IN_THE_PROMPT = (
     ("@", "Name a file"),
@@ -38,4 +38,4 @@ class HelpScreen(Panel[None]):
             dialog.border_title, dialog.border_subtitle = "Help", "↓ for the commands · Esc closes"
             for title, rows in self._sections.items():
                 yield Static(title, classes="heading")
-                yield Static(rows_table(rows, Look.of(self.app)))
+                yield Static(rows_table(rows, look_of(self.app)))

@@ -8,10 +8,10 @@ from textual.widgets import Static
 
 from enki_tui.core.text import plain
 from enki_tui.core.views import Offer
+from enki_tui.drawing.view_blocks import rows_table
 from enki_tui.tui.screens.dialog import Behind, KeyDialog
 from enki_tui.tui.widgets import KeyHints
-from enki_tui.tui.widgets.look import Look
-from enki_tui.tui.widgets.view_blocks import rows_table
+from enki_tui.tui.widgets.look import look_of
 
 
 class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
@@ -26,7 +26,7 @@ class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
         with Vertical(id="dialog") as dialog:
             dialog.border_title = Content(plain(self._offer.title))
             with VerticalScroll(id="details"):
-                yield Static(rows_table(self._offer.rows, Look.of(self.app)))
+                yield Static(rows_table(self._offer.rows, look_of(self.app)))
             yield Static(Content(plain(self._offer.remark)), id="remark")
             yield KeyHints(
                 *((option.key, option.label) for option in self._offer.options), ("Esc", "cancel"), id="keys"

@@ -1,7 +1,8 @@
 """Enkiball's widgets, and the data that they show. They need no agent: see docs/widgets.md."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from enki_tui.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from enki_tui.core.completions import Completions
@@ -58,9 +59,4 @@ __all__ = [
     "UserMessage",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"enki_tui.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -11,7 +11,7 @@ from itertools import accumulate
 from textual.cache import LRUCache
 from textual.strip import Strip
 
-from enki_tui.tui.widgets.blocks import Block
+from enki_tui.drawing.blocks import Block
 
 Place = tuple[int, int]  # A block's index, and a line in it.
 Row = tuple[Place, Strip]

@@ -1,32 +1,22 @@
 """The current theme's colours, for what is drawn with Rich."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from rich.style import Style
 from textual.app import App
 from textual.color import Color
 
+from enki_tui.drawing.look import Look
 
-@dataclass(frozen=True)
-class Look:
-    accent: Style
-    faint: Style
-    good: Style
-    caution: Style
-    bad: Style
-    raised: Style
-    code_style: str  # The name of a Pygments style.
 
-    @classmethod
-    def of(cls, app: App[Any]) -> "Look":
-        variables, dark = app.get_css_variables(), app.current_theme.dark
+def look_of(app: App[Any]) -> Look:
+    variables, dark = app.get_css_variables(), app.current_theme.dark
 
-        def style(name: str) -> Style:
-            return Style(color=Color.parse(variables[name]).rich_color)
+    def style(name: str) -> Style:
+        return Style(color=Color.parse(variables[name]).rich_color)
 
-        # Textual's own themes give the muted colour as an opacity.
-        faint = Style(dim=True) if "%" in variables["text-muted"] else style("text-muted")
-        raised = Style(bgcolor=style("surface").color) if variables["surface"].startswith("#") else Style()
-        code_style = variables.get("code-style", "ansi_dark" if dark else "ansi_light")
-        return cls(style("primary"), faint, style("success"), style("warning"), style("error"), raised, code_style)
+    # Textual's own themes give the muted colour as an opacity.
+    faint = Style(dim=True) if "%" in variables["text-muted"] else style("text-muted")
+    raised = Style(bgcolor=style("surface").color) if variables["surface"].startswith("#") else Style()
+    code_style = variables.get("code-style", "ansi_dark" if dark else "ansi_light")
+    return Look(style("primary"), faint, style("success"), style("warning"), style("error"), raised, code_style)

@@ -7,9 +7,10 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from enki_tui.core.text import one_line
-from enki_tui.tui.widgets.blocks import Block, RemarkBlock
+from enki_tui.drawing.blocks import Block, RemarkBlock
+from enki_tui.drawing.look import Look
 from enki_tui.tui.widgets.column import Column, Place, Row
-from enki_tui.tui.widgets.look import Look
+from enki_tui.tui.widgets.look import look_of
 
 _IDLE_SHARE = 3  # After a slow layout, rest so many times as long, to keep the keyboard quick.
 _KEY_SECONDS = 0.05
@@ -151,7 +152,7 @@ class PagedView(ScrollView, can_focus=False):
         return [Strip.blank(0), *strips] if block.spaced and strips else strips
 
     def _strips_of(self, block: Block) -> list[Strip]:
-        self._look = self._look or Look.of(self.app)
+        self._look = self._look or look_of(self.app)
         renderable, console = block.draw(self._look, self._width, self._is_expanded(block)), self.app.console
         options = console.options.update(width=self._width, height=None, highlight=False)
         return [] if renderable is None else list(map(Strip, console.render_lines(renderable, options, pad=False)))

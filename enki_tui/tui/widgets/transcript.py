@@ -14,12 +14,12 @@ from textual.strip import Strip
 from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
 from enki_tui.core.views import Shown
-from enki_tui.tui.widgets.blocks import Block, ThinkingBlock
+from enki_tui.drawing.blocks import Block, ThinkingBlock
+from enki_tui.drawing.feed import Feed
+from enki_tui.drawing.view_blocks import blocks_for
 from enki_tui.tui.widgets.column import Column, Place
-from enki_tui.tui.widgets.feed import Feed
 from enki_tui.tui.widgets.marks import Point, Span, cells_of, painted
 from enki_tui.tui.widgets.paged_view import PagedView
-from enki_tui.tui.widgets.view_blocks import blocks_for
 
 _ENTRIES_A_PAGE = 200
 _SELECTED, _MATCH = Style(reverse=True), Style(bold=True, underline=True)

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.theme import Theme
 
 from enki_tui.core.text import plain
-from enki_tui.tui.widgets.look import Look
+from enki_tui.drawing.look import Look
 
 _LONGEST_HIGHLIGHTED = 20_000
 

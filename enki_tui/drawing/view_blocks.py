@@ -9,18 +9,21 @@ from rich.style import Style
 from rich.text import Text
 
 from enki_tui.core.text import plain
-from enki_tui.core.views import Checkup, Gauge, Listing, Patch, Said, Shown
-from enki_tui.tui.widgets.blocks import Block, RemarkBlock, diff_style, grid
-from enki_tui.tui.widgets.look import Look
+from enki_tui.core.views import Checkup, Gauge, Listing, Patch, Printed, Said, Shown
+from enki_tui.drawing.blocks import Block, RemarkBlock, diff_style, grid
+from enki_tui.drawing.look import Look
 
 _WIDEST_BAR = 72
 _PATCH_LINES_A_BLOCK = 100
+_COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 _FILE_HEADER = re.compile(r"(index \w+\.\.\w+|(---|\+\+\+) (\"?[ab]/|/dev/null))")
 
 
 def blocks_for(view: Shown) -> list[Block]:
     if isinstance(view, Said):
         return [RemarkBlock(view.text, "bad" if view.failed else "faint")]
+    if isinstance(view, Printed):
+        return [PrintedBlock(view.text.rstrip())] * bool(view.text.strip())
     if isinstance(view, Patch):
         lines = _without_headers(plain(view.text.replace("\r\n", "\n")).rstrip("\n").split("\n"))
         starts = range(0, len(lines), _PATCH_LINES_A_BLOCK)
@@ -45,6 +48,19 @@ def _without_headers(lines: list[str]) -> list[str]:
         if not (in_header and _FILE_HEADER.match(line)):
             kept.append(line)
     return kept
+
+
+@dataclass(eq=False)
+class PrintedBlock(Block):
+    text: str
+
+    @property
+    def source(self) -> str:
+        return plain(self.text)
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        pieces = _COLOUR.split(self.text)
+        return Text.from_ansi("".join(piece if index % 2 else plain(piece) for index, piece in enumerate(pieces)))
 
 
 @dataclass(eq=False)

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from enki_tui.core.entries import Image, ToolCall, ToolResult
 from enki_tui.core.text import counted, one_line, plain
-from enki_tui.tui.widgets.look import Look
-from enki_tui.tui.widgets.markdown_pieces import Piece
+from enki_tui.drawing.look import Look
+from enki_tui.drawing.markdown_pieces import Piece
 
 _FOLDED_DIFF_LINES = 14
 _FOLDED_OUTPUT_LINES = 4
@@ -99,7 +99,7 @@ class MarkdownBlock(Block):
         return int(self.piece.language is not None)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType | None:
-        from enki_tui.tui.widgets.markdown import Prose, code  # Not needed for the first frame.
+        from enki_tui.drawing.markdown import Prose, code  # Not needed for the first frame.
 
         source = plain("\n".join(line.removesuffix("\r") for line in self.piece.lines))
         if self.piece.language is not None:

@@ -18,7 +18,7 @@ from enki_tui.core.events import (
     ToolStarted,
 )
 from enki_tui.core.timeline import what_happened
-from enki_tui.tui.widgets.blocks import (
+from enki_tui.drawing.blocks import (
     Block,
     HistoryBlock,
     MarkdownBlock,
@@ -27,7 +27,7 @@ from enki_tui.tui.widgets.blocks import (
     ToolBlock,
     UserBlock,
 )
-from enki_tui.tui.widgets.markdown_pieces import MarkdownPieces, Piece
+from enki_tui.drawing.markdown_pieces import MarkdownPieces, Piece
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 _LIVE_OUTPUT_KEPT = 8_000
@@ -47,6 +47,10 @@ class Feed:
     def add(self, block: AnyBlock) -> AnyBlock:
         self.blocks.append(block)
         return block
+
+    def is_open(self, block: Block) -> bool:
+        """Whether it may still change."""
+        return block in (self._open, self._thinking) or (isinstance(block, ToolBlock) and block.result is None)
 
     def take(self, event: Event) -> None:
         match event:

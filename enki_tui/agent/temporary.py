@@ -1,0 +1,28 @@
+"""Where an agent keeps what is not to be saved."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from enki_tui.sandbox.policy import PathPolicy, real
+
+
+class TemporaryFolder:
+    """Made on first use, and hidden from the tools. It also goes when a program lets go of its agent, or exits."""
+
+    def __init__(self, policy: PathPolicy) -> None:
+        self._policy = policy
+        self._remove: Callable[[], object] = lambda: None
+
+    @cached_property
+    def path(self) -> Path:
+        path = real(tempfile.mkdtemp(prefix="enkiball-"))
+        self._remove = weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
+        self._policy.private += (path,)
+        return path
+
+    def close(self) -> None:
+        self._remove()

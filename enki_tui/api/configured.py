@@ -1,0 +1,126 @@
+"""An Enkiball's settings: its model, its prompt, its folders and when it compacts."""
+
+from pathlib import Path
+from typing import Any
+
+from enki_tui.api.driver import Driver
+from enki_tui.config.settings import AutoCompact
+from enki_tui.core.errors import ConfigError
+from enki_tui.features.compaction import Compaction
+from enki_tui.features.compaction.meter import threshold_of
+
+
+class Configured:
+    _driver: Driver
+    _own_prompt: str | None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """A copy of the settings, as they were read at the start."""
+        return self._driver.agent.setup.settings.model_dump() | {"providers": self.providers}
+
+    @property
+    def providers(self) -> dict[str, dict[str, Any]]:
+        providers = self._driver.agent.setup.settings.providers
+        return {name: {"models": {}} | provider.model_dump(exclude_unset=True) for name, provider in providers.items()}
+
+    @property
+    def provider(self) -> str:
+        return self._driver.agent.model.endpoint.provider
+
+    @property
+    def model(self) -> str:
+        return self._driver.agent.model.endpoint.model
+
+    @model.setter
+    def model(self, model: str) -> None:
+        self.switch_model(model)
+
+    def switch_model(self, model: str) -> None:
+        """To a model of the present provider, or to a role. The choice is remembered in the state file."""
+        agent = self._driver.agent
+
+        def switch() -> None:
+            of_role = agent.models.of_role(model) if model in type(agent.setup.settings.roles).model_fields else None
+            agent.switch_model(of_role or agent.models.open(agent.setup.endpoints.endpoint(self.provider, model)))
+
+        self._driver.engine.call(switch)
+
+    def switch_provider(self, name: str) -> bool:
+        """To its first model. False if there is no such provider, or it lacks a key or a model."""
+        try:
+            self._driver.engine.run(lambda: self._driver.agent.switch_provider(name))
+        except ConfigError:
+            return False
+        return True
+
+    def list_models(self, provider_name: str | None = None, remote: bool = True, timeout: float = 5.0) -> list[str]:
+        """The configured ones, and then those that the server names within `timeout` seconds."""
+        agent, name = self._driver.agent, provider_name or self.provider
+        if name not in agent.setup.settings.providers:
+            return []
+        return self._driver.engine.run(lambda: agent.models.offered_by(name, timeout if remote else 0))[0]
+
+    @property
+    def system_prompt(self) -> str:
+        return self._driver.agent.system_prompt
+
+    @system_prompt.setter
+    def system_prompt(self, prompt: str) -> None:
+        self._own_prompt = self._driver.agent.chosen_prompt = prompt
+
+    @property
+    def show_thinking(self) -> bool:
+        """Whether a front end shows the thinking in full. Callbacks and results always have it."""
+        return self._driver.agent.setup.state.show_thinking
+
+    @show_thinking.setter
+    def show_thinking(self, shown: bool) -> None:
+        self._driver.agent.setup.remember(show_thinking=bool(shown))
+
+    @property
+    def _auto_compact(self) -> AutoCompact:
+        return self._driver.agent.feature(Compaction).settings
+
+    @property
+    def auto_compact_enabled(self) -> bool:
+        return self._auto_compact.enabled
+
+    @auto_compact_enabled.setter
+    def auto_compact_enabled(self, enabled: bool) -> None:
+        self._auto_compact.enabled = bool(enabled)
+
+    @property
+    def auto_compact_threshold_ratio(self) -> float:
+        return self._auto_compact.threshold_ratio
+
+    @auto_compact_threshold_ratio.setter
+    def auto_compact_threshold_ratio(self, ratio: float) -> None:
+        if not 0 < ratio <= 1:
+            raise ValueError("The ratio must be above 0 and at most 1.")
+        self._auto_compact.threshold_ratio = ratio
+
+    @property
+    def auto_compact_effective_threshold_tokens(self) -> int:
+        return threshold_of(self._driver.agent.model, self._auto_compact)
+
+    @property
+    def cwd(self) -> Path:
+        return self._driver.agent.rights.paths.workspace
+
+    @property
+    def config_path(self) -> Path:
+        return self._driver.agent.setup.places.config
+
+    @property
+    def state_path(self) -> Path:
+        return self._driver.agent.setup.places.state
+
+    @property
+    def dir_permissions(self) -> list[Path]:
+        grants = self._driver.agent.rights.paths.grants.copy()
+        return [path for path, writable in grants.items() if writable and path != self.cwd]
+
+    @property
+    def ro_permissions(self) -> list[Path]:
+        return [path for path, writable in self._driver.agent.rights.paths.grants.copy().items() if not writable]

@@ -1,0 +1,228 @@
+"""The Enkiball class."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from enki_tui.agent.agent import Agent
+from enki_tui.agent.build import build_agent
+from enki_tui.agent.options import Options
+from enki_tui.agent.setup import Setup
+from enki_tui.api.chatting import Chatting
+from enki_tui.api.configured import Configured
+from enki_tui.api.custom_tools import CustomTool, ToolRisk, custom_tool
+from enki_tui.api.driver import Driver, log, log_alert
+from enki_tui.api.engine import Engine
+from enki_tui.api.exchange import PathLike
+from enki_tui.api.history import Remembering
+from enki_tui.api.operation import call_back
+from enki_tui.api.own_store import OwnStore
+from enki_tui.api.results import TokenUsage
+from enki_tui.config.settings import Mode, Risk
+from enki_tui.core.entries import Reply, SideRequest
+from enki_tui.core.events import Event
+from enki_tui.core.feature import Feature
+from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.features.notices import Notices
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
+_CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan"), "risk": ("strict", "auto", "danger")}
+
+
+class Enkiball(Chatting, Remembering, Configured):
+    """An agent with a conversation of its own. See docs/library.md."""
+
+    def __init__(
+        self,
+        config_path: PathLike | None = None,
+        system_prompt: str | None = None,
+        auto_start_mcp: bool = True,
+        on_tool_event: Callable[[str], object] | None = None,
+        session_dir: PathLike | None = None,
+        cwd: PathLike | None = None,
+        dir_permissions: Iterable[PathLike] | None = None,
+        ro_permissions: Iterable[PathLike] | None = None,
+        approval: bool = False,
+        sandbox: bool = True,
+        sandbox_network: str | None = None,
+        sandbox_env: Mapping[str, str] | None = None,
+        sandbox_inherit_env: Iterable[str] | None = None,
+        state_path: PathLike | None = None,
+        skill_dirs: Iterable[PathLike] | None = None,
+        model: str | None = None,
+        *,
+        persist: bool = False,
+        checkpoints: bool = False,
+        tools: Iterable[str] | None = None,
+        features: Sequence[Feature] = (),
+        on_approval: OnApproval | None = None,
+        mode: Mode | None = None,
+        risk: Risk | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
+            if value is not None and value not in _CHOICES[name]:
+                raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.")
+        options = Options(
+            in_library=True,
+            config=_path(config_path),
+            state=_path(state_path),
+            session_dir=_path(session_dir),
+            cwd=_path(cwd),
+            system_prompt=system_prompt,
+            model=model,
+            dir_permissions=_names(dir_permissions),
+            ro_permissions=_names(ro_permissions),
+            approval=approval or on_approval is not None,
+            sandbox=sandbox,
+            sandbox_network=sandbox_network,
+            set_variables={str(name): str(value) for name, value in (sandbox_env or {}).items()},
+            required_variables=_names(sandbox_inherit_env),
+            save_session=persist,
+            checkpoints=checkpoints,
+            tools=None if tools is None else _names(tools),
+            features=tuple(features),
+            mode=mode,
+            risk=risk,
+            max_steps=max_steps,
+        )
+        agent = build_agent(Setup.load(options), partial(_answer_of, on_approval) if on_approval else None)
+        agent.listener = log_alert
+        while agent.setup.warnings:
+            log.warning("%s", agent.setup.warnings.pop(0))
+        self._take_over(Driver(agent, Engine.shared()), on_tool_event)
+
+    @classmethod
+    def _around(cls, agent: Agent, engine: Engine) -> Self:
+        """For a front end that has built the agent itself."""
+        self = cls.__new__(cls)
+        self._take_over(Driver(agent, engine), None)
+        return self
+
+    def _take_over(self, driver: Driver, on_tool_event: Callable[[str], object] | None) -> None:
+        Chatting.__init__(self, driver, on_tool_event)
+        self._store = OwnStore(driver)
+        self._own_prompt = driver.agent.chosen_prompt
+        self._built_in = driver.agent.tools
+        self._custom: dict[str, CustomTool] = {}
+        self._counter = _Counter(TokenUsage())
+        driver.agent.features.append(self._counter)
+
+    @property
+    def token_usage(self) -> TokenUsage:
+        return self._counter.usage
+
+    def reset_token_usage(self) -> None:
+        self._counter.usage = TokenUsage()
+
+    @property
+    def notice_queue(self) -> list[str]:
+        """What is put here, from any thread, reaches the model with the next tool result."""
+        return self._driver.agent.feature(Notices).queue
+
+    @notice_queue.setter
+    def notice_queue(self, notices: list[str]) -> None:
+        self._driver.agent.feature(Notices).queue = notices
+
+    @overload
+    def register_tool(
+        self,
+        func: Function,
+        name: str | None = None,
+        description: str | None = None,
+        parameters: dict[str, Any] | None = None,
+        schema: dict[str, Any] | None = None,
+        *,
+        risk: ToolRisk = "external",
+        parallel: bool = False,
+    ) -> Function: ...
+
+    @overload
+    def register_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        parameters: dict[str, Any] | None = None,
+        schema: dict[str, Any] | None = None,
+        risk: ToolRisk = "external",
+        parallel: bool = False,
+    ) -> Callable[[Function], Function]: ...
+
+    def register_tool(
+        self,
+        func: Function | None = None,
+        name: str | None = None,
+        description: str | None = None,
+        parameters: dict[str, Any] | None = None,
+        schema: dict[str, Any] | None = None,
+        *,
+        risk: ToolRisk = "external",
+        parallel: bool = False,
+    ) -> Function | Callable[[Function], Function]:
+        """Offer a function to the model, from the next turn on: one that takes a dict, or one with typed parameters."""
+
+        def register(function: Function) -> Function:
+            tool = custom_tool(function, name, description, parameters, schema, risk, parallel)
+            if self._custom.setdefault(tool.name, tool) is not tool:
+                raise ValueError(f"A tool named {tool.name!r} is registered already.")
+            self._driver.agent.tools = self._built_in | self._custom
+            return function
+
+        return register if func is None else register(func)
+
+    def unregister_tool(self, name: str) -> bool:
+        found = self._custom.pop(name, None) is not None
+        self._driver.agent.tools = self._built_in | self._custom
+        return found
+
+    def list_custom_tools(self) -> list[str]:
+        return list(self._custom)
+
+    def shutdown(self) -> list[str]:
+        """Stop all turns, and close the connections. The conversation can still be read, saved or continued."""
+        for future in self._futures.copy():
+            future.cancel()
+        self._driver.rest()
+        return []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+
+    def __repr__(self) -> str:
+        counts = f"messages={len(self.messages)}, tokens={self.token_usage.total_tokens}"
+        return f"Enkiball(provider={self.provider!r}, model={self.model!r}, {counts})"
+
+
+@dataclass(eq=False)
+class _Counter(Feature):
+    usage: TokenUsage
+
+    def beside(self) -> None:
+        """Those requests come here as side requests."""
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Reply | SideRequest) and event.usage:
+            self.usage.add(event.usage.input_tokens, event.usage.output_tokens)
+
+
+async def _answer_of(on_approval: OnApproval, question: Question) -> Answer:
+    answer = await call_back(partial(on_approval, question))
+    if isinstance(answer, Denial):
+        return answer
+    return "once" if answer is True or answer == "once" else "always" if answer == "always" else "deny"
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return Path(path) if path else None
+
+
+def _names(given: Iterable[PathLike] | None) -> list[str]:
+    return [os.fspath(name) for name in ([given] if isinstance(given, str | os.PathLike) else given or ())]

@@ -1,0 +1,81 @@
+"""Slash commands that a program registers. The front end runs them, since they want its console."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.registry import Choices, Command, Registry
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.views import Open, View
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from enki_tui.api.enkiball import Enkiball
+    from enki_tui.api.store import SessionStore
+
+
+@dataclass
+class CommandContext:
+    agent: "Enkiball"
+    console: "Console"
+    session_store: "SessionStore"
+    prompt_session: Any  # prompt_toolkit's PromptSession; None in the full-screen app.
+
+
+CommandFunction = Callable[[list[str], CommandContext], bool | None]
+
+
+@dataclass(frozen=True)
+class _Custom:
+    name: str
+    function: CommandFunction
+    summary: str
+    completions: tuple[str, ...]
+
+    async def open(self, agent: Agent, given: list[str]) -> View:
+        return Open("custom", " ".join([f"/{self.name}", *given]))
+
+    async def suggest(self, agent: Agent, earlier: list[str], word: str) -> Choices:
+        return [] if earlier else [(text, "") for text in self.completions]
+
+
+class CustomCommands:
+    def __init__(self) -> None:
+        self._commands: dict[str, _Custom] = {}
+
+    def register(self, name: str, function: CommandFunction, summary: str, completions: Iterable[str] | None) -> None:
+        """It takes the place of any other of its name, so that a new built-in breaks no program."""
+        if not re.fullmatch(r"/?[A-Za-z][\w-]*", name):
+            raise ValueError(f"{name!r} cannot be a command's name: start with a letter, and use no spaces.")
+        if not callable(function):
+            raise ValueError(f"A command must be a function, not {type(function).__name__}.")
+        summary = summary or (function.__doc__ or "").strip().partition("\n")[0]
+        self._commands[_key(name)] = _Custom(_key(name), function, summary, tuple(completions or ()))
+
+    def unregister(self, name: str) -> bool:
+        return self._commands.pop(_key(name), None) is not None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._commands)
+
+    def add_to(self, registry: Registry) -> Registry:
+        for custom in self._commands.values():
+            registry.add(Command(custom.name, "", custom.summary, custom.open, custom.suggest, free_text=True))
+        return registry
+
+    def run(self, line: str, context: CommandContext) -> bool:
+        """Blocking. Whether to go on: only False ends the program, and not a forgotten `return`."""
+        try:
+            argv = shlex.split(line)
+        except ValueError as error:
+            raise ConfigError(f"{line.split()[0]}: {error}.") from None
+        return self._commands[_key(argv[0])].function(argv, context) is not False
+
+
+def _key(name: str) -> str:
+    return name.removeprefix("/").lower()

@@ -1,0 +1,16 @@
+"""The colours to draw with."""
+
+from dataclasses import dataclass
+
+from rich.style import Style
+
+
+@dataclass(frozen=True)
+class Look:
+    accent: Style
+    faint: Style
+    good: Style
+    caution: Style
+    bad: Style
+    raised: Style
+    code_style: str  # The name of a Pygments style.

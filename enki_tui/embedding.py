@@ -1,0 +1,111 @@
+"""EnkiballCLI: a program's own agent and commands behind the line REPL or the full-screen app."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from enki_tui.agent.build import build_agent
+from enki_tui.agent.onboarding import adopt_running_server
+from enki_tui.agent.options import Options
+from enki_tui.agent.setup import Setup
+from enki_tui.api.engine import Engine
+from enki_tui.api.enkiball import Enkiball
+from enki_tui.api.exchange import PathLike
+from enki_tui.commands.custom import CommandFunction
+from enki_tui.commands.host import InputTransform
+from enki_tui.config.endpoints import NoUsableModel
+from enki_tui.repl.handler import CommandHandler
+from enki_tui.repl.loop import Repl
+
+
+class EnkiballCLI:
+    """See docs/repl.md."""
+
+    def __init__(
+        self,
+        agent: Enkiball | None = None,
+        console: Console | None = None,
+        history_path: PathLike | None = None,
+        banner: str | None = None,
+        input_transform: InputTransform | None = None,
+        turn_lock: AbstractContextManager[Any] | None = None,
+        on_session_change: Callable[[str], object] | None = None,
+        debug_scope: dict[str, Any] | None = None,
+        btw_context: Callable[[], str | None] | None = None,
+    ) -> None:
+        self._owns_agent = agent is None
+        self.agent = agent or _agent_for(Options(interactive=True))
+        self.console = console or Console(highlight=False)
+        self.commands = CommandHandler(self.console, self.agent, debug_scope, btw_context)
+        host = self.commands.host
+        host.debug_scope.setdefault("cli", self)
+        host.banner, host.input_transform = banner, input_transform
+        host.turn_lock, host.on_session_change = turn_lock, on_session_change
+        host.history_path = Path(os.path.expanduser(history_path)) if history_path else None
+
+    def register_command(
+        self, name: str, func: CommandFunction, help_text: str = "", completions: Iterable[str] | None = None
+    ) -> None:
+        """`func(argv, context)` returns False to end the program. It serves `run` and `run_app` alike."""
+        self.commands.register_command(name, func, help_text, completions)
+
+    def unregister_command(self, name: str) -> bool:
+        return self.commands.unregister_command(name)
+
+    def list_custom_commands(self) -> list[str]:
+        return self.commands.list_custom_commands()
+
+    def run(self, prompt: str = "") -> None:
+        """The line REPL, until the user leaves. `prompt` is sent at once."""
+        with self._saving():
+            Repl(self.commands).run(prompt)
+
+    def run_app(self, prompt: str = "") -> None:
+        """The full-screen app in its place. Call it from the main thread."""
+        from enki_tui.tui.embedded import run_embedded
+
+        with self._saving():
+            run_embedded(self.commands.host, prompt)
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        """What a person types is saved as it happens, whatever the program's own calls do before and after."""
+        agent, was_saving = self.agent, self.agent.persist
+        agent.persist = was_saving or agent._driver.agent.setup.options.in_library
+        try:
+            yield
+        finally:
+            if self._owns_agent:
+                agent.shutdown()
+            else:
+                agent._driver.rest()
+                agent.persist = was_saving
+
+
+def _agent_for(options: Options) -> Enkiball:
+    setup, engine = Setup.load(options), Engine.shared()
+    try:
+        setup.endpoint()
+    except NoUsableModel:
+        if not engine.run(lambda: adopt_running_server(setup)):
+            raise
+    return Enkiball._around(build_agent(setup), engine)
+
+
+def run_cli(options: Options, prompt: str) -> int:
+    """`enkiball --cli`."""
+    with _agent_for(options) as enkiball:
+        agent = enkiball._driver.agent
+        for path in options.images:
+            agent.attachments.add_file(path)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        (cli := EnkiballCLI(enkiball)).run(prompt)
+    if agent.is_saved and agent.session.started:
+        cli.commands.say(f"Resume with: enkiball --cli --resume {agent.session.id}")
+    return 0

@@ -1,0 +1,24 @@
+"""Words for the model that wait for the next tool result, so that they never start or break into a reply."""
+
+import contextlib
+from dataclasses import replace
+
+from enki_tui.core.feature import CallTool, Feature
+from enki_tui.core.text import inside_notice
+from enki_tui.core.tool import CallContext, Outcome
+
+
+class Notices(Feature):
+    def __init__(self) -> None:
+        self.queue: list[str] = []  # Any thread may change it.
+
+    def beside(self) -> None:
+        """A notice must reach the conversation itself."""
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        outcome, taken = await proceed(context), []
+        with contextlib.suppress(IndexError):  # Another thread has emptied it.
+            for _ in range(len(self.queue)):
+                taken.append(inside_notice(str(self.queue.pop(0))))
+        notice = "\n".join(taken)
+        return replace(outcome, text=f"{outcome.text}\n\n<sys-notice>{notice}</sys-notice>") if taken else outcome

@@ -1,0 +1,1 @@
+"""The line REPL: the same conversation and commands as the app, in the terminal's own scrollback."""

@@ -1,0 +1,184 @@
+"""Runs one line for the REPL, or for a program's own loop: a message, a slash command or a shell command."""
+
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from rich.console import Console
+
+from enki_tui.agent.beside import run_for_user
+from enki_tui.api.enkiball import Enkiball
+from enki_tui.api.exchange import Exchange
+from enki_tui.api.operation import Operation, call_back
+from enki_tui.commands.builtin import builtin_commands
+from enki_tui.commands.custom import CommandContext, CommandFunction
+from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
+from enki_tui.commands.host import Host
+from enki_tui.commands.registry import Registry, as_message
+from enki_tui.commands.sessions import SESSION_COMMANDS
+from enki_tui.core.entries import UserMessage
+from enki_tui.core.errors import ConfigError, failure_of
+from enki_tui.core.events import Event
+from enki_tui.core.ports import Answer, Question
+from enki_tui.core.timeline import on_the_line
+from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, View
+from enki_tui.features.permissions import Gate
+from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.printer import Printer
+from enki_tui.repl.questions import approval, chosen_command
+
+
+class CommandHandler:
+    def __init__(
+        self,
+        console: Console,
+        agent: Enkiball,
+        debug_scope: dict[str, Any] | None = None,
+        btw_context: Callable[[], str | None] | None = None,
+    ) -> None:
+        self.console, self.agent = console, agent
+        self.host = Host(agent, debug_scope={} if debug_scope is None else debug_scope, btw_context=btw_context)
+        self.host.debug_scope.setdefault("agent", agent)
+        self.draft = ""  # What the next prompt should start with.
+        self._driver = agent._driver
+        self._printer = Printer(console, lambda: agent.show_thinking)
+        self._keyboard = Keyboard()
+
+    def register_command(
+        self, name: str, func: CommandFunction, help_text: str = "", completions: Iterable[str] | None = None
+    ) -> None:
+        """`func(argv, context)` returns False to end the program."""
+        self.host.commands.register(name, func, help_text, completions)
+
+    def unregister_command(self, name: str) -> bool:
+        return self.host.commands.unregister(name)
+
+    def list_custom_commands(self) -> list[str]:
+        return self.host.commands.names
+
+    @property
+    def registry(self) -> Registry:
+        registry = builtin_commands()
+        registry.add(DEBUG_COMMAND)
+        return self.host.commands.add_to(registry)
+
+    def handle(self, line: str, prompt_session: Any = None) -> bool:
+        """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
+        session = self.agent.session_store.current_session_id
+        goes_on = self._guarded(partial(self._handle, line, prompt_session))
+        if session != (now := self.agent.session_store.current_session_id) and self.host.on_session_change:
+            self._guarded(partial(self.host.on_session_change, now))
+        return goes_on is not False
+
+    def say(self, text: str, *, failed: bool = False) -> None:
+        self._printer.present(Said(text, failed))
+
+    def redraw(self) -> None:
+        self._printer.replay(on_the_line(self._driver.agent.record.backwards()))
+
+    def _guarded(self, work: Callable[[], object]) -> object:
+        try:
+            with self._asking():
+                return work()
+        except KeyboardInterrupt:
+            self.say("Interrupted.")
+        except Exception as error:  # Also one of the embedding program's, which must not end the session.
+            self.say(failure_of(error).message, failed=True)
+        return None
+
+    def _handle(self, line: str, prompt_session: Any) -> bool:
+        agent, registry = self._driver.agent, self.registry
+        if line.startswith("!") and line[1:].strip():
+            self._operate(partial(run_for_user, agent, line[1:].strip()), interruptible=True)
+        elif registry.is_command(line):
+            command, session = registry.named_in(line), agent.session
+            if command in SESSION_COMMANDS and command.name != "history" and not self._stays_unsaved:
+                self.agent.persist, session = True, agent.session
+            self.draft = line * (command is None and " " in line)  # It may have been a message, such as "/tmp is full".
+            interruptible = bool(command and command.interruptible)
+            view = self._operate(partial(registry.run, agent, line.strip()), interruptible=interruptible)
+            if agent.session.id != session.id:
+                self.redraw()
+            return self._act_on(view, prompt_session)
+        elif line.strip():
+            self.draft = line  # Until it is sent, so that a failing input_transform loses nothing.
+            text, context = self.host.transformed(line, agent)
+            self._converse(self.agent._turn(text, None, {"system_context": context}))
+        return True
+
+    @property
+    def _stays_unsaved(self) -> bool:
+        return not self._driver.agent.setup.options.in_library
+
+    def _act_on(self, view: View, prompt_session: Any) -> bool:
+        agent = self._driver.agent
+        match view:
+            case Quit():
+                return False
+            case Open("custom", line):
+                context = CommandContext(self.agent, self.console, self.agent.session_store, prompt_session)
+                return self.host.commands.run(line, context)
+            case Open("debug", source):
+                self._printer.present(Printed(run_cell(source, self.host.debug_scope)))
+            case Open("btw", question):
+                if not question:
+                    raise ConfigError("Use /btw QUESTION.")
+                told = self.host.context_for_btw()
+                self._converse(self.agent._turn(question, None, {"system_context": told}, beside=True))
+            case Open():
+                raise ConfigError(f"That needs the full-screen app. The settings are in {agent.setup.places.config}.")
+            case Offer():
+                return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
+            case Redraw():
+                self.say(view.text)
+                self.draft = as_message("\n".join(message.text for message in view.returned))
+                agent.attachments.give_back((i for m in view.returned for i in m.images), agent.session.blobs)
+            case None:
+                pass
+            case _:
+                self._printer.present(view)
+        return True
+
+    def _converse(self, exchange: Exchange) -> None:
+        exchange.logs_alerts = False
+        with self.host.turn_lock or contextlib.nullcontext(), contextlib.closing(exchange.follow()) as following:
+            self._watch(exchange.operation, (heard and heard[0] for heard in following))
+        exchange.operation.result()
+
+    def _operate(self, work: Callable[[], Awaitable[View]], *, interruptible: bool) -> View:
+        with self._driver.operation(lambda _: work(), interruptible=interruptible) as operation:
+            self._watch(operation, operation)
+        return Said("Interrupted.") if operation.stopping else operation.result()
+
+    def _watch(self, operation: Operation[Any], events: Iterable[Event | None]) -> None:
+        with self._keyboard.listening(), self._printer.working():
+            for event in events:
+                if isinstance(event, UserMessage):  # The prompt has shown it.
+                    self.draft = ""
+                else:
+                    self._printer.hear(event)
+                if self._keyboard.pressed():
+                    operation.stop()
+
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
+        agent, thread = self._driver.agent, threading.current_thread()
+        gate, own = agent.feature(Gate), agent.feature(Gate).approver
+
+        def answer(question: Question) -> Answer:
+            if threading.current_thread() is not thread:  # A turn in the background has no terminal.
+                return "deny"
+            self._printer.make_way()
+            given = approval(question, self._printer, self._keyboard, lambda: self.agent.interrupted)
+            if given is None:
+                self.agent.interrupt()
+            return given or "deny"
+
+        if own is None and agent.setup.options.approval and self._keyboard.is_there:
+            gate.approver = lambda question: call_back(partial(answer, question))
+        try:
+            yield
+        finally:
+            gate.approver = own

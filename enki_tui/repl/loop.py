@@ -1,0 +1,91 @@
+"""Reads lines until the user leaves, from the keyboard or from a pipe."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from enki_tui import __version__
+from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
+from enki_tui.config.input_history import add_to_history, load_history
+from enki_tui.core.text import counted, plain
+from enki_tui.repl.handler import CommandHandler
+from enki_tui.repl.prompt import prompt_session
+
+
+class Repl:
+    def __init__(self, handler: CommandHandler) -> None:
+        self._handler, self._driver = handler, handler.agent._driver
+        self._agent, self._console = self._driver.agent, handler.console
+        self._history = handler.host.history_file(self._agent)
+        typed = bool(sys.stdin and sys.stdin.isatty())
+        self._prompt = (
+            prompt_session(self._driver, lambda: handler.registry, load_history(self._history)) if typed else None
+        )
+
+    def run(self, first_line: str = "") -> None:
+        self._greet()
+        if self._agent.setup.options.browse:
+            self._handler.handle("/session list")
+            self._handler.draft = first_line
+        elif first_line.strip() and not self._handle_untyped(first_line):
+            return
+        if self._prompt is None:
+            lines = (
+                (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in sys.stdin.buffer) if sys.stdin else ()
+            )
+            all(self._handle_untyped(line) for line in lines if line.strip())
+        else:
+            all(self._handler.handle(line, self._prompt) for line in self._typed_lines())
+
+    def _greet(self) -> None:
+        agent, banner = self._agent, self._handler.host.banner
+        usual = (
+            f"Enkiball {__version__} in {agent.rights.paths.workspace}, with {agent.model.name}. /help lists commands."
+        )
+        self._console.print(Text(plain(usual), "dim") if banner is None else Text.from_ansi(banner, style="bold"))
+        while agent.setup.warnings:
+            self._console.print(Text(plain(agent.setup.warnings.pop(0)), "yellow"))
+        self._handler.redraw()
+        self._driver.engine.call(agent.warm_up)
+
+    def _handle_untyped(self, line: str) -> bool:
+        self._console.print(Text.assemble(("\n❯ ", "cyan"), plain(line)))
+        if is_debug(line):
+            self._handler.say(ONLY_WHEN_TYPED, failed=True)
+            return True
+        return self._handler.handle(line, self._prompt)
+
+    def _sign(self) -> str:
+        images = f"{counted(len(self._agent.attachments), 'image')} " * bool(self._agent.attachments)
+        return f"{'plan ' * (self._agent.rights.mode == 'plan')}{images}❯ "
+
+    def _typed_lines(self) -> Iterator[str]:
+        assert self._prompt
+        was_warned = False
+        while True:
+            self._console.print()
+            draft, self._handler.draft = self._handler.draft, ""
+            try:
+                # A custom command may have used the session, which keeps what it was last given.
+                line = self._prompt.prompt(self._sign, default=draft, is_password=False, in_thread=_has_running_loop())
+            except (EOFError, KeyboardInterrupt) as key:
+                if was_warned or isinstance(key, EOFError):
+                    return
+                self._agent.attachments.clear()
+                self._console.print("Press Ctrl+C again to quit.", style="dim")
+                was_warned = True
+                continue
+            was_warned = False
+            if line.strip():
+                if self._agent.is_saved:
+                    add_to_history(self._history, line)
+                yield line
+
+
+def _has_running_loop() -> bool:
+    with contextlib.suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

@@ -1,0 +1,126 @@
+"""Prints a conversation. What is finished goes to the scrollback; what is still open is redrawn below it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import dropwhile, islice
+
+from rich.console import Console
+from rich.live import Live
+from rich.segment import Segment, SegmentLines
+from rich.style import Style
+
+from enki_tui.core.entries import Entry, Prefix
+from enki_tui.core.events import Discarded, Event, Summarising
+from enki_tui.core.views import Said, Shown
+from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock
+from enki_tui.drawing.feed import Feed
+from enki_tui.drawing.look import Look
+from enki_tui.drawing.view_blocks import blocks_for
+
+# The terminal's own colours, since its background is not known.
+LOOK = Look(
+    accent=Style(color="cyan"),
+    faint=Style(dim=True),
+    good=Style(color="green"),
+    caution=Style(color="yellow"),
+    bad=Style(color="red"),
+    raised=Style(),
+    code_style="ansi_dark",
+)
+_FRAME_SECONDS = 0.08
+_ENTRIES_REDRAWN = 400
+Line = list[Segment]
+
+
+class Printer:
+    def __init__(self, console: Console, shows_thinking: Callable[[], bool]) -> None:
+        self.console = console
+        self._shows_thinking = shows_thinking
+        self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._feed, self._printed = Feed([], lambda block: None), 0
+        self._doing, self._began, self._drawn = "", 0.0, 0.0
+        self._stale = False
+
+    def show(self, *blocks: Block) -> None:
+        self._print([line for block in blocks for line in self._lines(block)])
+
+    def present(self, view: Shown) -> None:
+        self.show(*blocks_for(view))
+
+    def replay(self, newest_first: Iterable[Entry]) -> None:
+        entries = list(islice((e for e in newest_first if not isinstance(e, Prefix)), _ENTRIES_REDRAWN + 1))
+        if len(entries) > _ENTRIES_REDRAWN:
+            self.present(Said("Earlier messages are left out here; /session export has them all."))
+        feed = Feed([], lambda block: None)
+        for entry in reversed(entries):
+            feed.take(entry)
+        self.show(*feed.blocks)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._feed, self._printed = Feed([], lambda block: None), 0
+        self._doing, self._began = "Working", time.monotonic()
+        self._drawn = self._began
+        try:
+            yield
+        finally:
+            self._stop()
+            self.show(*self._feed.blocks[self._printed :])
+
+    def hear(self, event: Event | None) -> None:
+        """None only lets time pass."""
+        if event:
+            self._feed.take(event)
+            self._doing, self._stale = "Summarising" if isinstance(event, Summarising) else "Working", True
+        if isinstance(event, Discarded) and self._printed and self._feed.blocks[self._printed - 1].void:
+            self._feed.add(RemarkBlock("The reply above is withdrawn."))
+        if time.monotonic() - self._drawn > (_FRAME_SECONDS if self._stale else 1):
+            self._draw()
+
+    def make_way(self) -> None:
+        """For a question. The open part comes back with the next event."""
+        self._draw()
+        self._stop()
+
+    def _stop(self) -> None:
+        self._live.stop()
+        self._live = Live(console=self.console, auto_refresh=False, transient=True)
+
+    def _draw(self) -> None:
+        blocks, finished = self._feed.blocks, []
+        while self._printed < len(blocks) and not self._feed.is_open(blocks[self._printed]):
+            finished += self._lines(blocks[self._printed])
+            self._printed += 1
+        if self.console.is_terminal:
+            status = RemarkBlock(f"{self._doing} {time.monotonic() - self._began:.0f} s · Esc interrupts")
+            lines = [line for block in (*blocks[self._printed :], status) for line in self._lines(block)]
+            self._live.update(_stacked(lines[-max(self.console.height - 2, 1) :]))
+            self._live.start()
+            self._live.refresh()
+        self._print(finished)
+        self._stale, self._drawn = False, time.monotonic()
+
+    def _print(self, lines: list[Line]) -> None:
+        if lines:
+            self.console.print(SegmentLines(lines, new_lines=True), end="")
+
+    def _lines(self, block: Block) -> list[Line]:
+        expanded = block.toggled or (isinstance(block, ThinkingBlock) and self._shows_thinking())
+        if block.void or (drawn := block.draw(LOOK, self.console.width, expanded)) is None:
+            return []
+        lines = list(dropwhile(lambda line: not line, map(_trimmed, self.console.render_lines(drawn, pad=False))))
+        while lines and not lines[-1]:
+            lines.pop()
+        return [*[Line()] * (block.spaced and bool(lines)), *lines]
+
+
+def _stacked(lines: list[Line]) -> SegmentLines:
+    return SegmentLines(lines, new_lines=True)
+
+
+def _trimmed(line: Line) -> Line:
+    """Without the padding, which would be copied with the text and would wrap in a narrower window."""
+    while line and not line[-1].text.strip():
+        line.pop()
+    return [*line[:-1], line[-1]._replace(text=line[-1].text.rstrip())] if line else line

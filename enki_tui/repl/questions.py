@@ -1,0 +1,66 @@
+"""Approvals and offers, each answered with one key."""
+
+from collections.abc import Callable, Mapping
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from rich.text import Text
+
+from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.core.text import spelled_out
+from enki_tui.core.views import Listing, Offer, Said
+from enki_tui.drawing.blocks import diff_style
+from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.printer import LOOK, Printer
+
+
+def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]) -> Answer | None:
+    """None is for Esc."""
+    console = printer.console
+    console.print(Text(f"\nAllow {spelled_out(question.tool)}?", "bold yellow"))
+    for line in spelled_out(question.subject.replace("\t", "    ")).split("\n"):
+        console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
+    # These come last, where no long subject can push them out of sight.
+    for remark in (*question.reasons, *[f"“Always” grants {question.always}."] * bool(question.always)):
+        console.print(Text(spelled_out(remark).replace("\n", "\\n")))
+    always = {"a": "always"} if question.always else {}
+    key = _key(
+        {"o": "once", **always, "d": "deny", "r": "deny with a reason"}, "interrupt", printer, keyboard, gives_up
+    )
+    if key == "r":
+        return Denial(reason) if (reason := _reason()) else "deny"
+    answers: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
+    return answers.get(key)
+
+
+def chosen_command(offer: Offer, printer: Printer, keyboard: Keyboard) -> str | None:
+    printer.present(Listing(offer.title, offer.rows))
+    printer.present(Said(offer.remark))
+    if not keyboard.is_there:
+        printer.present(
+            Listing("Nothing is done yet. Send one of these:", tuple((o.command, o.label) for o in offer.options))
+        )
+        return None
+    key = _key({option.key: option.label for option in offer.options}, "cancel", printer, keyboard, lambda: False)
+    return next((option.command for option in offer.options if option.key == key), None)
+
+
+def _key(
+    labels: Mapping[str, str], escape: str, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]
+) -> str:
+    hints = (Text.assemble((key, LOOK.accent), f" {label}") for key, label in (*labels.items(), ("Esc", escape)))
+    printer.console.print(Text("  ").join(hints))
+    key = keyboard.choose(labels, gives_up)
+    printer.console.print(Text(f"→ {labels.get(key, escape)}", LOOK.faint))
+    return key
+
+
+def _reason() -> str:
+    session: PromptSession[str] = PromptSession()
+    typed_ahead = get_typeahead(session.input)  # That is the next message, and not the reason.
+    try:
+        return session.prompt("Why not? ", in_thread=True).strip()
+    except (EOFError, KeyboardInterrupt):
+        return ""
+    finally:
+        store_typeahead(session.input, typed_ahead)

@@ -1,0 +1,41 @@
+"""The app around a program's own Enkiball, whose connections stay on the library's event loop."""
+
+import asyncio
+import os
+import signal
+import threading
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.host import Host
+from enki_tui.core.errors import ConfigError
+from enki_tui.features.permissions import Gate
+from enki_tui.tui.app import EnkiballApp
+from enki_tui.tui.launch import STOP_SIGNALS, run_until_left
+
+
+def run_embedded(host: Host, prompt: str) -> None:
+    assert host.enkiball
+    if threading.current_thread() is not threading.main_thread() or not (os.isatty(0) and os.isatty(1)):
+        raise ConfigError("The full-screen app needs a terminal, and the main thread.")
+    driver = host.enkiball._driver
+    agent, gate = driver.agent, driver.agent.feature(Gate)
+
+    async def the_agent(app: EnkiballApp) -> Agent:
+        gate.approver = gate.approver or (app.ask if agent.setup.options.approval else None)
+        return agent
+
+    async def run() -> None:
+        try:
+            await run_until_left(EnkiballApp(agent.setup.places, the_agent, prompt, host), Agent.rest)
+        finally:
+            for number in STOP_SIGNALS:
+                asyncio.get_running_loop().remove_signal_handler(number)
+
+    approver, listener = gate.approver, agent.listener
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        driver.engine.run_here(run)
+    finally:
+        gate.approver, agent.listener = approver, listener
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
