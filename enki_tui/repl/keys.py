@@ -49,9 +49,10 @@ class Keyboard:
                 store_typeahead(self._input, [press])
         return "escape" if self._input.closed else found
 
-    def choose(self, wanted: Collection[str], gives_up: Callable[[], bool] = lambda: False) -> str:
+    def choose(self, wanted: Collection[str], ask: Callable[[], None], gives_up: Callable[[], bool]) -> str:
         with self.listening():
             early = self.pressed()  # What was typed before the question was there to read answers nothing.
+            ask()
             while not (key := early or self.pressed(wanted)):
                 if gives_up():
                     return "escape"

@@ -49,8 +49,7 @@ def _key(
     labels: Mapping[str, str], escape: str, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]
 ) -> str:
     hints = (Text.assemble((key, LOOK.accent), f" {label}") for key, label in (*labels.items(), ("Esc", escape)))
-    printer.console.print(Text("  ").join(hints))
-    key = keyboard.choose(labels, gives_up)
+    key = keyboard.choose(labels, lambda: printer.console.print(Text("  ").join(hints)), gives_up)
     printer.console.print(Text(f"→ {labels.get(key, escape)}", LOOK.faint))
     return key
 

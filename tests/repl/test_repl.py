@@ -1,0 +1,227 @@
+import io
+import time
+
+import pytest
+from rich.console import Console
+
+from enki_tui import CommandHandler
+from tests.providers.test_images import picture
+from tests.support.server import Say, call, error
+from tests.support.terminal import eventually
+
+pytestmark = pytest.mark.needs("tmux", "bwrap")
+TABLE = "**Found** it:\n\n| port | state |\n|---|---|\n| 22 | open |\n\n[red]text[/red] \x1b]2;title\x07end"
+
+
+def at_prompt(terminal, text=""):
+    assert eventually(lambda: terminal.screen.rstrip().endswith(f"❯ {text}".strip())), terminal.screen
+
+
+def send(terminal, line):
+    at_prompt(terminal)
+    terminal.submit(line)
+
+
+def scrollback(terminal):
+    return terminal.tmux("capture-pane", "-p", "-S", "-2000")
+
+
+def test_a_turn_is_drawn_once_and_redrawn_alike_when_it_is_resumed(desk, server):
+    desk.write("a.txt", "the whole result")
+    lines = "\n".join(f"line {number}." for number in range(80))
+    server.script(call("read_file", path="a.txt"), f"{lines}\n\n{TABLE}")
+    terminal = desk.open("--cli", showing="❯")
+    send(terminal, "look")
+    terminal.wait_for("[red]text[/red] end")
+    send(terminal, "/new")
+    terminal.wait_for("A new session")
+    live = scrollback(terminal).partition("❯ look")[2].partition("❯ /new")[0]
+    assert live.count("line 3.") == 1 and "✓ read_file a.txt" in live and "22    open" in live and "**" not in live
+    send(terminal, "/session use 1")
+    terminal.wait_for("Resumed")
+    assert scrollback(terminal).count(live.rstrip()) == 2 and "the whole result" not in scrollback(terminal)
+    terminal.press("C-d")
+    terminal.wait_for("[exit 0]")
+    assert f"--resume {desk.logs[0].stem}" in terminal.screen
+
+
+@pytest.mark.parametrize("key", ["Escape", "C-c"])
+def test_an_interrupt_keeps_the_text_and_what_was_typed_meanwhile(desk, server, key):
+    server.script(Say("so far", then="hang"))
+    terminal = desk.open("--cli", "go", showing="so far")
+    terminal.press("-l", "next")
+    time.sleep(0.3)  # The terminal drops unread keys at a Ctrl+C.
+    terminal.press(key)
+    at_prompt(terminal, "next")
+    terminal.press("C-j", "x", "Enter")
+    assert eventually(lambda: len(server.requests) == 2)
+    assert [message["content"] for message in server.requests[1].messages[-2:]] == ["so far", "next\nx"]
+
+
+def test_approvals(desk, server):
+    file = desk.write(desk.outside / "a.txt", "content")
+    reading = call("read_file", path=str(file))
+    server.script(reading, reading, reading, "first over", reading)
+    terminal = desk.open("--cli", "go", showing="deny with a reason", height=60)
+    for asked, key in enumerate("ro", 1):
+        assert eventually(lambda asked=asked: terminal.screen.count("o once") == asked)
+        terminal.press(key)
+        if key == "r":
+            terminal.wait_for("Why not?")
+            terminal.submit("too private")
+    assert eventually(lambda: terminal.screen.count("o once") == 3)
+    terminal.press("Escape")
+    terminal.wait_for("Interrupted.")
+    assert "too private" in server.requests[1].results[0] and "content" in server.requests[2].results[0]
+    assert len(server.requests) == 3
+
+
+def test_typing_in_progress_answers_no_question(desk, server):
+    server.script(call("run_command", command="touch made", privilleged=True))
+    terminal = desk.open("--cli", showing="❯")
+    terminal.press("-l", "go\rno, " + "o" * 50)
+    terminal.wait_for("o once")
+    terminal.press("Escape")
+    at_prompt(terminal, "no, " + "o" * 50)
+    assert not (desk.project / "made").exists()
+
+
+def test_history_completion_and_revert(desk, server):
+    (desk.config.parent / "history").write_text("\n# then\n+from before\n")
+    desk.write("notes.txt")
+    terminal = desk.open("--cli", showing="❯")
+    terminal.press("-l", "see @not")
+    terminal.wait_for("@notes.txt")
+    terminal.press("Tab", "Enter")
+    send(terminal, "/revert")
+    at_prompt(terminal, "see @notes.txt")
+    terminal.press("C-c")
+    at_prompt(terminal)
+    terminal.press("Up", "Up", "Up")
+    at_prompt(terminal, "from before")
+    assert "+see @notes.txt" in (desk.config.parent / "history").read_text()
+
+
+def test_piped_lines_run_but_never_debug(desk, server):
+    server.script(error(401, "bad key"), call("list_dir"), "/debug open('by-model', 'w')")
+    lines = [
+        "\ufeff/DEBUG open('by-file', 'w')",
+        "",
+        "fails",
+        "/notice add 'it is late'",
+        "/stream no",
+        "go",
+        "/exit",
+        "never",
+    ]
+    done = desk.run("--cli", "--no-session", "/debug open('by-flag', 'w')", piped="\r\n".join(lines))
+    assert done.returncode == 0 and done.stdout.count("only when it is typed") == 2 and "bad key" in done.stdout
+    assert "\x1b" not in done.stdout and list(desk.project.iterdir()) == desk.logs == []
+    assert len(server.requests) == 3 and server.requests[-1].body["stream"] is False
+    assert server.requests[-1].results[0].endswith("<sys-notice>it is late</sys-notice>")
+
+
+PROGRAM = """
+    import sqlite3, threading
+    from enkiball import Enkiball, EnkiballCLI
+
+    def note(*words):
+        with open("../outside/notes", "a") as file:
+            print(*words, file=file)
+
+    class Lock:
+        __enter__ = lambda self: note("locked")
+        __exit__ = lambda self, *error: note("unlocked")
+
+    def transform(text, images):
+        assert text != "boom", "no boom"
+        return f"{text} {[path[-5:] for path in images]}", "It is Tuesday."
+
+    def target(argv, context):
+        "Set the target"
+        context.agent.load_messages([*context.agent.messages, {"role": "system", "content": f"Target {argv[1]}"}])
+        context.console.print("set to", argv[1].upper(), style="green")
+
+    agent = Enkiball(approval=True)
+    agent.register_tool(lambda: "pong", "ping", risk="L1")
+    agent.chat("from the program")
+    cli = EnkiballCLI(
+        agent, banner="Mine [v1]", history_path="../outside/history", input_transform=transform, turn_lock=Lock(),
+        on_session_change=lambda session: note("changed", agent.user_turn_count()), debug_scope={"answer": 6040},
+        btw_context=lambda: "Whisper.",
+    )
+    cli.register_command("target", target, completions=["db-one"])
+    cli.register_command("/bye", lambda argv, context: False)
+    cli.METHOD()
+    print("after:", agent.chat("unsaved").content, len(agent.list_sessions()))
+"""
+
+
+@pytest.mark.parametrize("method", ["run", "run_app"])
+def test_an_embedded_front_end_uses_every_argument(desk, server, method):
+    def step(line, shown):
+        terminal.submit(line)
+        terminal.wait_for(shown)
+        if method == "run":
+            at_prompt(terminal, "boom" * (line == "boom"))
+
+    picture(desk, "a.png")
+    server.script("first", call("ping"), "second")
+    terminal = desk.open_program(PROGRAM.replace("METHOD", method), "Mine [v1]")
+    terminal.wait_for("from the program")
+    time.sleep(0.5)
+    terminal.press("-l", "/target d")
+    terminal.wait_for("db-one")
+    terminal.press("C-u")
+    step("/target 'db two'", "set to DB TWO")
+    step("/target", "IndexError")
+    step("/debug print('out' * 2); answer + agent.user_turn_count() + len(cli.list_custom_commands())", "6043")
+    assert "outout" in terminal.screen
+    step("boom", "no boom")
+    terminal.press("C-u")
+    step("/image add a.png", "1 image")
+    terminal.submit("hello")
+    terminal.wait_for("deny with a reason")
+    time.sleep(1)
+    terminal.press("o")
+    terminal.wait_for("second")
+    assert all(text in server.requests[-1].text for text in ("Target db two", "hello ['a.png']", "Tuesday", "pong"))
+    time.sleep(0.5)
+    step("/new", "A new session")
+    terminal.submit("/btw psst")
+    assert eventually(lambda: "Whisper." in server.requests[-1].text)
+    time.sleep(0.5)
+    terminal.press("Escape")
+    time.sleep(0.5)
+    terminal.submit("/bye")
+    terminal.wait_for("after: ok 1")
+    terminal.wait_for("[exit 0]")
+    assert (desk.outside / "notes").read_text().split("\n")[:3] == ["locked", "unlocked", "changed 0"]
+    assert "+/bye" in (desk.outside / "history").read_text()
+
+
+def test_debug_in_the_app_runs_only_what_is_typed(desk):
+    with desk.library() as agent:
+        agent.load_messages([{"role": "user", "content": "/debug open('by-log', 'w')"}])
+        agent.save_session()
+    terminal = desk.open("--continue", "/debug open('by-flag', 'w')", showing="only when it is typed")
+    terminal.submit("/debug agent.user_turn_count() + 7000")
+    terminal.wait_for("7001")
+    terminal.submit("/revert")
+    terminal.wait_for("back in the prompt")
+    terminal.press("Enter")
+    assert eventually(lambda: desk.server.requests) and list(desk.project.iterdir()) == []
+
+
+def test_a_command_handler_serves_a_programs_own_loop(desk):
+    agent, console = desk.library(), Console(file=io.StringIO())
+    handler = CommandHandler(console, agent)
+    handler.register_command(
+        "Diff", lambda argv, context: context.console.print(*argv, context.prompt_session, sep="|")
+    )
+    assert handler.handle("/diff 'a b'", "session") and "/diff|a b|session" in console.file.getvalue()
+    assert handler.list_custom_commands() == ["diff"] and handler.unregister_command("/diff")
+    assert handler.handle("/model other") and agent.model == "other"
+    assert handler.handle("hello") and not desk.logs
+    assert handler.handle("/session rename kept") and [record.name for record in agent.list_sessions()] == ["kept"]
+    assert not handler.handle("/exit")
