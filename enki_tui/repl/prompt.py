@@ -19,6 +19,7 @@ from enki_tui.commands.registry import Registry
 from enki_tui.core.completions import Completions
 from enki_tui.core.text import one_line
 
+_ESCAPE_SECONDS = 0.05  # Or one Esc too many would be taken for Alt, and swallow the next key.
 _STYLE = {
     "prompt": "ansicyan",
     "completion-menu": "bg:default default",
@@ -48,7 +49,7 @@ def prompt_session(driver: Driver, commands: Callable[[], Registry], earlier: Se
         text = get_app().current_buffer.text
         return text.startswith("/") or "@" in text[-300:]
 
-    return PromptSession(
+    session: PromptSession[str] = PromptSession(
         history=InMemoryHistory(earlier),
         key_bindings=keys,
         completer=_FromEngine(driver, commands),
@@ -56,6 +57,8 @@ def prompt_session(driver: Driver, commands: Callable[[], Registry], earlier: Se
         prompt_continuation="  ",
         style=Style.from_dict(_STYLE),
     )
+    session.app.ttimeoutlen = session.app.timeoutlen = _ESCAPE_SECONDS
+    return session
 
 
 class _FromEngine(completion.Completer):

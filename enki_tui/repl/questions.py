@@ -18,7 +18,7 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     """None is for Esc."""
     console = printer.console
     console.print(Text(f"\nAllow {spelled_out(question.tool)}?", "bold yellow"))
-    for line in spelled_out(question.subject.replace("\t", "    ")).split("\n"):
+    for line in spelled_out(question.subject.replace("\t", "    ")).splitlines():
         console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
     # These come last, where no long subject can push them out of sight.
     for remark in (*question.reasons, *[f"“Always” grants {question.always}."] * bool(question.always)):
