@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,6 +21,7 @@ from enki_tui.api.exchange import PathLike
 from enki_tui.commands.custom import CommandFunction
 from enki_tui.commands.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
+from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.loop import Repl
 
@@ -63,7 +65,7 @@ class EnkiballCLI:
 
     def run(self, prompt: str = "") -> None:
         """The line REPL, until the user leaves. `prompt` is sent at once."""
-        with self._saving():
+        with _leaving_on_signals(), self._saving():
             Repl(self.commands).run(prompt)
 
     def run_app(self, prompt: str = "") -> None:
@@ -84,8 +86,34 @@ class EnkiballCLI:
             if self._owns_agent:
                 agent.shutdown()
             else:
-                agent._driver.rest()
+                agent._driver.rest_and_wait()
                 agent.persist = was_saving
+
+
+class _Signalled(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _leaving_on_signals() -> Iterator[None]:
+    """By unwinding, which closes the turn and puts the terminal back. A program's own handlers stay."""
+
+    def leave(number: int, frame: object) -> None:
+        for each in taken:
+            signal.signal(each, signal.SIG_IGN)  # A closing terminal sends more than one.
+        raise _Signalled(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, leave)
+    try:
+        yield
+    except _Signalled as signalled:
+        raise SystemExit(128 + signalled.args[0]) from None
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _agent_for(options: Options) -> Enkiball:
@@ -108,4 +136,4 @@ def run_cli(options: Options, prompt: str) -> int:
         (cli := EnkiballCLI(enkiball)).run(prompt)
     if agent.is_saved and agent.session.started:
         cli.commands.say(f"Resume with: enkiball --cli --resume {agent.session.id}")
-    return 0
+    return int(cli.commands.has_failed and not os.isatty(0))

@@ -165,7 +165,7 @@ def _session(setup: Setup, repository: SessionRepository) -> Session:
     if setup.options.resume is not None:
         return repository.resume(setup.options.resume)
     if setup.options.continue_newest:
-        if session := repository.newest():
-            return session
+        if record := repository.newest():
+            return repository.open(record)
         setup.warnings.append("This folder has no session to continue, so a new one starts.")
     return repository.new()

@@ -1,5 +1,6 @@
 """Where an agent keeps what is not to be saved."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -20,9 +21,14 @@ class TemporaryFolder:
     @cached_property
     def path(self) -> Path:
         path = real(tempfile.mkdtemp(prefix="enkiball-"))
-        self._remove = weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
+        self._remove = weakref.finalize(self, _remove, path, os.getpid())
         self._policy.private += (path,)
         return path
 
     def close(self) -> None:
         self._remove()
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # And not a forked child that is exiting.
+        shutil.rmtree(folder, ignore_errors=True)

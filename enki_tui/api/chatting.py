@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import partial
 from typing import Any, Unpack
@@ -24,7 +25,7 @@ class Chatting:
         self.on_tool_event = on_tool_event
         self._driver = driver
         self._latest: Exchange | None = None
-        self._background = concurrent.futures.ThreadPoolExecutor(1, "enkiball-background")
+        self._background = _one_thread()
         self._futures: set[concurrent.futures.Future[ChatResult]] = set()
 
     def chat(
@@ -128,6 +129,8 @@ class Chatting:
     def wait(self, timeout: float | None = None) -> bool:
         """Until no turn is running or waiting. False after `timeout` seconds."""
         self._driver.engine.refuse_to_block()
+        if timeout is None and any(operation.waits_for_this_thread for operation in self._driver.pending):
+            raise RuntimeError("wait() would never return: the turn is waiting for this very thread to read it.")
         futures: list[concurrent.futures.Future[Any]] = [operation.ended for operation in self._driver.pending]
         futures += (future for future in self._futures.copy() if not future.cancelled())
         return not concurrent.futures.wait(futures, timeout).not_done
@@ -141,9 +144,15 @@ class Chatting:
     def interrupted(self) -> bool:
         return bool(self._latest and self._latest.operation.stopping)
 
+    def _end_background(self) -> None:
+        ending, self._background = self._background, _one_thread()
+        ending.shutdown(wait=False, cancel_futures=True)
+
     def _turn(self, message: str, images: Images, options: TurnOptions, *, beside: bool = False) -> Exchange:
         if unknown := options.keys() - TurnOptions.__annotations__.keys():
             raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+        if inspect.iscoroutinefunction(options.get("should_stop")):
+            raise TypeError("should_stop must be a plain function.")
         ask = Ask(message, images, options.get("system_context"), options.get("output"))
         return self._exchange(ask.beside if beside else ask.in_conversation, options, ask)
 
@@ -160,6 +169,10 @@ class Chatting:
         exchange = Exchange(self._driver.operation(as_the_latest), options, ask)
         exchange.on_every_tool = self.on_tool_event
         return exchange
+
+
+def _one_thread() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(1, "enkiball-background")
 
 
 async def _compact(focus: str, agent: Agent, operation: Operation[Any]) -> None:

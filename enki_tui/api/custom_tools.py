@@ -3,10 +3,13 @@
 import inspect
 import json
 import re
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, cast, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -31,7 +34,10 @@ class CustomTool(Tool[Callable[[], Any]]):
     parameters: dict[str, Any]
     bind: Bind
     risk: ToolRisk
-    parallel: bool
+    alone: (
+        AbstractContextManager[Any] | None
+    )  # Held while it runs, since an interrupted call may still be running on its thread.
+    blocks_its_caller: bool
 
     @property
     def spec(self) -> ToolSpec:
@@ -45,14 +51,21 @@ class CustomTool(Tool[Callable[[], Any]]):
             raise ToolError(_as_json(ok=False, error=f"Bad arguments: {faults}.")) from None
 
     def effects(self, args: Callable[[], Any]) -> Effects:
-        return Effects(self.risk, parallel=self.parallel)
+        return Effects(self.risk, parallel=self.alone is None)
 
     async def run(self, args: Callable[[], Any], context: CallContext) -> Outcome:
+        def call() -> Any:
+            with self.alone or nullcontext():
+                return None if was_interrupted.is_set() else args()
+
+        was_interrupted = threading.Event()
         try:
-            result = await call_back(args, on_any_thread=self.parallel)
+            result = await call_back(call, on_any_thread=self.alone is None, to_its_end=True)
             return Outcome(result if isinstance(result, str) else _as_json(ok=True, result=result))
         except Exception as error:
             return Outcome(_as_json(ok=False, error=f"{type(error).__name__}: {error}"), "failed")
+        finally:
+            was_interrupted.set()
 
 
 def _as_json(**fields: Any) -> str:
@@ -66,7 +79,7 @@ def custom_tool(
     parameters: dict[str, Any] | None,
     schema: dict[str, Any] | None,
     risk: ToolRisk,
-    parallel: bool,
+    alone: AbstractContextManager[Any] | None,
 ) -> CustomTool:
     if not callable(function):
         raise ValueError(f"A tool must be a function, not {type(function).__name__}.")
@@ -87,7 +100,8 @@ def custom_tool(
     if parameters is None and not _takes_one_dict(function):
         parameters, bind = _derived(function)
     documented = inspect.getdoc(function.func if isinstance(function, partial) else function)
-    return CustomTool(name, str(description or documented or name), _checked(parameters), bind, risk, parallel)
+    blocks = alone is not None and not inspect.iscoroutinefunction(function)
+    return CustomTool(name, str(description or documented or name), _checked(parameters), bind, risk, alone, blocks)
 
 
 def _checked(parameters: Any) -> dict[str, Any]:
@@ -109,10 +123,16 @@ def _takes_one_dict(function: Function) -> bool:
         return False
     if any(other.default is other.empty and "VAR" not in other.kind.name for other in others):
         return False
-    if isinstance(hint := first.annotation, str):
-        return bool(re.match(r"(\w+\.)*(dict|Dict|Mapping|MutableMapping|Any)\b", hint))
+    return _is_a_dict(first.annotation)
+
+
+def _is_a_dict(hint: Any) -> bool:
+    if isinstance(hint, str):
+        return bool(re.match(r"((\w+\.)*Optional\[)?(\w+\.)*(dict|Dict|Mapping|MutableMapping|Any|object)\b", hint))
     kind = get_origin(hint) or hint
-    return hint in (first.empty, Any) or (isinstance(kind, type) and issubclass(kind, Mapping))
+    if kind in (Union, UnionType):
+        return all(_is_a_dict(choice) for choice in get_args(hint) if choice is not NoneType)
+    return hint in (inspect.Parameter.empty, Any, object) or (isinstance(kind, type) and issubclass(kind, Mapping))
 
 
 class _Untitled(GenerateJsonSchema):

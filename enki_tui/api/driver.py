@@ -1,5 +1,6 @@
 """Lets one operation at a time at an agent, from whichever threads and loops they come."""
 
+import asyncio
 import concurrent.futures
 import logging
 import threading
@@ -34,7 +35,11 @@ class Driver:
             pending = self.pending
             if operation in pending or operation.stopping:
                 return
-            if not in_line and (any(not other.stopping for other in pending) if pending else self.agent.busy):
+            if not in_line and (
+                any(not other.stopping or other.waits_for_this_thread for other in pending)
+                if pending
+                else self.agent.busy
+            ):
                 raise RuntimeError("This Enkiball is busy with another operation. Wait for that, or interrupt it.")
             operation.earlier = [other.ended for other in pending]
             self._line.append(operation)
@@ -63,29 +68,43 @@ class Driver:
         """For what is safe while a turn runs."""
 
         async def awake() -> Result:
+            was_rested = self._rested
             await self._wake()
-            return await work()
+            try:
+                return await work()
+            finally:
+                if was_rested and not self.pending:
+                    self._let_go()
 
         return self.engine.run(awake)
 
     def settled(self) -> Agent:
         """The agent, once a turn that was just left or interrupted is in its log."""
         if not self.engine.is_here:
-            concurrent.futures.wait([operation.ended for operation in self.pending if operation.stopping])
+            concurrent.futures.wait([o.ended for o in self.pending if o.stopping and not o.waits_for_this_thread])
         return self.agent
 
-    def rest(self) -> None:
+    def rest(self) -> concurrent.futures.Future[None]:
         async def work() -> None:
+            for operation in pending:
+                await asyncio.wrap_future(operation.ended)
             await self.agent.rest()
-            if self.agent.is_saved:
-                self._rested = True
-                self.agent.session.close()
+            self._let_go()
 
+        self.engine.refuse_a_fork()
         for operation in (pending := self.pending):
             operation.stop()
-        self.engine.refuse_to_block()
-        concurrent.futures.wait([operation.ended for operation in pending])
-        self.engine.run(work)
+        return asyncio.run_coroutine_threadsafe(work(), self.engine.loop)
+
+    def rest_and_wait(self) -> None:
+        """From inside a turn of its own, or on the engine's loop, it can only begin."""
+        resting = self.rest()
+        if not (self.engine.is_here or any(operation.waits_for_this_thread for operation in self.pending)):
+            resting.result()
+
+    def _let_go(self) -> None:
+        self._rested = self.agent.is_saved
+        self.agent.session.close()
 
     async def _wake(self) -> None:
         """Another process may have gone on with the session while this one held no lock on it."""

@@ -35,7 +35,7 @@ class Engine:
     _creating: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
+        self.loop, self._process = loop, os.getpid()
         self._paused, self._resume = threading.Event(), threading.Semaphore(0)
 
     @classmethod
@@ -64,7 +64,12 @@ class Engine:
         except RuntimeError:
             return False
 
+    def refuse_a_fork(self) -> None:
+        if self._process != os.getpid():
+            raise RuntimeError("An Enkiball works only in the process that made it. Make a new one after a fork.")
+
     def refuse_to_block(self) -> None:
+        self.refuse_a_fork()
         if self.is_here:
             raise RuntimeError(
                 "This call blocks, and would stop Enkiball's own event loop. "

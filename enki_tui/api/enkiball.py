@@ -1,6 +1,8 @@
 """The Enkiball class."""
 
+import asyncio
 import os
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -109,6 +111,7 @@ class Enkiball(Chatting, Remembering, Configured):
         self._own_prompt = driver.agent.chosen_prompt
         self._built_in = driver.agent.tools
         self._custom: dict[str, CustomTool] = {}
+        self._one_tool = threading.RLock()
         self._counter = _Counter(TokenUsage())
         driver.agent.features.append(self._counter)
 
@@ -167,7 +170,9 @@ class Enkiball(Chatting, Remembering, Configured):
         """Offer a function to the model, from the next turn on: one that takes a dict, or one with typed parameters."""
 
         def register(function: Function) -> Function:
-            tool = custom_tool(function, name, description, parameters, schema, risk, parallel)
+            tool = custom_tool(
+                function, name, description, parameters, schema, risk, None if parallel else self._one_tool
+            )
             if self._custom.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"A tool named {tool.name!r} is registered already.")
             self._driver.agent.tools = self._built_in | self._custom
@@ -185,10 +190,18 @@ class Enkiball(Chatting, Remembering, Configured):
 
     def shutdown(self) -> list[str]:
         """Stop all turns, and close the connections. The conversation can still be read, saved or continued."""
-        for future in self._futures.copy():
-            future.cancel()
-        self._driver.rest()
+        self._end_background()
+        self._driver.rest_and_wait()
         return []
+
+    async def ashutdown(self) -> list[str]:
+        return await asyncio.to_thread(self.shutdown)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.ashutdown()
 
     def __enter__(self) -> Self:
         return self

@@ -112,7 +112,10 @@ class Exchange:
     def follow(self) -> Generator[Heard | None, None, None]:
         with self.operation:
             for event in self.operation:
-                heard, _ = self._take(event)
+                heard, answers = self._take(event)
+                for coroutine in filter(inspect.iscoroutine, answers):
+                    coroutine.close()
+                    raise TypeError("An async callback needs an async call, such as achat.")
                 yield heard
                 self.stop_if_asked()
 

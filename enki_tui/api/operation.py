@@ -51,6 +51,8 @@ class Operation(Generic[Result]):
         self.stopping = False
         self.unread_deltas = 0
         self.callers_loop: asyncio.AbstractEventLoop | None = None
+        self.callers_thread: threading.Thread | None = None
+        self._is_in_errand = False
         self._engine, self._work, self._admit, self._interruptible = engine, work, admit, interruptible
         self._lock = threading.RLock()  # The garbage collector may stop it from inside.
         self._items: queue.SimpleQueue[Event | _Errand | _End] = queue.SimpleQueue()
@@ -64,9 +66,21 @@ class Operation(Generic[Result]):
                 self.unread_deltas += 1
         self._post(event)
 
-    async def on_callers_thread(self, job: Callable[[], Any]) -> Any:
+    async def on_callers_thread(self, job: Callable[[], Any], *, to_its_end: bool = False) -> Any:
+        """With `to_its_end`, a job that has begun outlasts an interrupt, so that what it did is not lost."""
         self._post(errand := _Errand(job))
-        return await asyncio.wrap_future(errand.outcome)
+        try:
+            return await asyncio.wrap_future(errand.outcome)
+        except asyncio.CancelledError:
+            if errand.outcome.cancel() or not to_its_end:
+                raise
+            return await asyncio.wrap_future(errand.outcome)
+
+    @property
+    def waits_for_this_thread(self) -> bool:
+        """Whether waiting here for its end would be for ever."""
+        needs_its_caller = self._is_in_errand or not self.stopping
+        return needs_its_caller and self.callers_thread is threading.current_thread()
 
     def stop(self) -> None:
         """From any thread. The work is cancelled only once, so that its tidying up is not."""
@@ -138,7 +152,9 @@ class Operation(Generic[Result]):
         await asyncio.wrap_future(self.ended)
 
     def _launch(self) -> Self:
+        self._engine.refuse_a_fork()
         self._admit(self)
+        self.callers_thread = threading.current_thread()
         with self._lock:
             if not self.stopping:
                 self._launched = True
@@ -176,12 +192,19 @@ class Operation(Generic[Result]):
         return True
 
     def _run(self, errand: _Errand) -> None:
-        # A KeyboardInterrupt in the job is the caller's, and leaving stops the work that waits for the outcome.
         if not self.stopping and errand.outcome.set_running_or_notify_cancel():
-            errand.outcome.set_result(errand.job())
+            self._is_in_errand = True
+            try:
+                errand.outcome.set_result(errand.job())
+            except BaseException:  # Ctrl+C, which is the caller's.
+                self.stop()
+                errand.outcome.set_result((None, asyncio.CancelledError()))
+                raise
+            finally:
+                self._is_in_errand = False
 
 
-async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False) -> Any:
+async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False, to_its_end: bool = False) -> Any:
     """Call a user's function where its author expects to be.
 
     A plain one runs on the thread of a sync caller, or else on one of its own. An async one runs on the loop of an
@@ -192,13 +215,16 @@ async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False)
         operation = None
     loop = operation.callers_loop if operation else None
     if operation and not (loop or on_any_thread):
-        result, error = await operation.on_callers_thread(lambda: _tried(function, Exception))
+        result, error = await operation.on_callers_thread(lambda: _tried(function, Exception), to_its_end=to_its_end)
     else:
         result, error = await asyncio.to_thread(_tried, function, BaseException)
     if error:
         raise error
     if not inspect.isawaitable(result):
         return result
+    if operation and operation.stopping and inspect.iscoroutine(result):
+        result.close()
+        raise asyncio.CancelledError
 
     async def awaited() -> Any:
         return await result

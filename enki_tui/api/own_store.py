@@ -24,7 +24,9 @@ class OwnStore(SessionStore):
         self._driver, self._agent = driver, driver.agent
         self._open(self._agent.setup.places, self._agent.sessions.cwd)
         self._current_id = self._agent.session.id
-        self._mirror: Mirror | None = None
+        self._mirror: Mirror | None = None  # While the saved log is the start of the draft, byte for byte.
+        self._size_seen = 0  # Otherwise this tells whether somebody else has written to it.
+        self._holds_conversation = False
 
     @property
     def current_session_id(self) -> str:
@@ -42,23 +44,34 @@ class OwnStore(SessionStore):
 
     def switch_to(self, record: SessionRecord) -> None:
         if not self._agent.is_saved:
-            self._mirror = self._mirror if record.session_id == self._current_id else None
-            super().switch_to(record)
+            if record.session_id != self._current_id:
+                self._point_at(record.session_id, record.name)
         elif self._exists(record.session_id):
             self.take_up(record.session_id)
         else:
             self._driver.do(lambda: self._switch(self._sessions.new(record.session_id)))
             self.save(record)
 
-    def _write(self, session_id: str, messages: GivenMessages | None, name: str | None) -> None:
+    def _write(self, session_id: str, messages: GivenMessages | None, name: str | None, created: str = "") -> None:
         if not (self._agent.is_saved and session_id == self._agent.session.id):
-            self._mirror = None if session_id == self._current_id else self._mirror
-            return super()._write(session_id, messages, name)
+            is_as_seen = self._size() == self._size_seen
+            super()._write(session_id, messages, name, created)
+            if session_id == self._current_id:
+                self._mirror, self._size_seen = None, self._size() if is_as_seen or messages is not None else -1
+                self._holds_conversation |= messages is not None
+            return
         if messages is not None:
             self.load_conversation(messages)
         if name is not None and name != self.current_session_name:
             self._driver.aside(lambda: self._label(name))
-        return None
+
+    def _point_at(self, session_id: str, name: str, mirror: Mirror | None = None) -> None:
+        self._current_id, self._current_name, self._mirror = session_id, name, mirror
+        self._size_seen, self._holds_conversation = mirror.size if mirror else self._size(), mirror is not None
+
+    def _size(self) -> int:
+        record = self._find(self._current_id) if self._exists(self._current_id) else None
+        return record.path.stat().st_size if record and record.path.suffix == ".jsonl" else 0
 
     async def _put(self, loading: Loading) -> bool:
         agent = self._agent
@@ -75,8 +88,8 @@ class OwnStore(SessionStore):
 
     def leave_saved_session(self) -> None:
         """What is saved next must not take its place."""
-        if not self._agent.is_saved and self._mirror:
-            self._current_id, self._current_name, self._mirror = new_id(), "", None
+        if not self._agent.is_saved and self._holds_conversation:
+            self._point_at(new_id(), "")
 
     def save_conversation(self, name: str | None, messages: Callable[[], GivenMessages]) -> str:
         agent = self._driver.settled()
@@ -84,12 +97,12 @@ class OwnStore(SessionStore):
             self._driver.aside(lambda: self._label(name or agent.session.title))
             return agent.session.id
         if name and self.current_session_persisted and self.current_session_name not in (name, UNTITLED):
-            self._current_id, self._mirror = new_id(), None
+            self._point_at(new_id(), name)
         self._current_name = name or self._current_name
-        if self._mirror is None and self.current_session_persisted:  # The program chose it, or wrote to it.
-            self.save_current_messages(messages())
-            return self._current_id
-        self._driver.aside(self._copy_draft)
+        if self._mirror is None and self.current_session_persisted and self._size() == self._size_seen:
+            self.save_current_messages(messages())  # The program chose that session, or wrote to it.
+        else:
+            self._driver.aside(self._copy_draft)
         return self._current_id
 
     async def _label(self, name: str) -> None:
@@ -108,7 +121,7 @@ class OwnStore(SessionStore):
             log.warning("Session %s is open or was changed elsewhere, so this is saved as a new one.", self._current_id)
             mirror = Mirror(self._sessions.path_for(new_id()))
             mirror.catch_up(self._agent.session)
-        self._current_id, self._mirror = mirror.path.stem, mirror
+        self._point_at(mirror.path.stem, self._current_name, mirror)
 
     def take_up(self, session_id: str) -> None:
         record, agent = self._find(session_id), self._agent
@@ -117,7 +130,7 @@ class OwnStore(SessionStore):
             if not agent.is_saved:
                 draft, mirror = await asyncio.to_thread(draft_of, record, self._sessions, agent.sessions)
                 await self._switch(draft)
-                self._current_id, self._current_name, self._mirror = record.id, draft.title, mirror
+                self._point_at(record.id, draft.title, mirror)
             elif record.id != agent.session.id:
                 await self._switch(await asyncio.to_thread(self._sessions.resume, record.id))
 
@@ -134,7 +147,7 @@ class OwnStore(SessionStore):
             log.warning("%s", warning)
 
     def start_persisting(self, messages: Callable[[], GivenMessages]) -> None:
-        if self._agent.session.conversation.messages or self.current_session_persisted:
+        if self._agent.session.conversation.messages:
             self.save_conversation(None, messages)
         opening = self._sessions.resume if self.current_session_persisted else self._sessions.new
         self._driver.do(lambda: self._switch(opening(self._current_id), self.base_dir))
@@ -146,6 +159,6 @@ class OwnStore(SessionStore):
             drafts, saved = SessionRepository(agent.temporary.path / "sessions", self.cwd), agent.session
             draft, mirror = draft_of(agent.record, self._sessions, drafts) if saved.started else (drafts.new(), None)
             await self._switch(draft, drafts.root)
-            self._current_id, self._current_name, self._mirror = draft.id, draft.title, mirror
+            self._point_at(draft.id, draft.title, mirror)
 
         self._driver.do(work)

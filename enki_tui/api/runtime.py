@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack
 
@@ -11,18 +12,36 @@ from enki_tui.api.display import DisplayOptions, Json, Projection, check, extrac
 from enki_tui.api.driver import log
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.api.exchange import Exchange, Images, TurnOptions, stopped_when_dropped
-from enki_tui.api.operation import Operation
 from enki_tui.api.results import ChatResult
 from enki_tui.api.store import SessionRecord, SessionStore
 from enki_tui.core.events import Event
 from enki_tui.core.ports import Blobs
 from enki_tui.sessions.chat_form import Messages
+from enki_tui.sessions.repository import new_id
 
 Result = TypeVar("Result")
 
 
 class SessionBusy(RuntimeError):
     """The session has a turn running."""
+
+
+@dataclass
+class _Send:
+    """It counts from before its session is loaded."""
+
+    exchange: Exchange | None = None
+    was_stopped: bool = False
+
+    @property
+    def is_at_work(self) -> bool:
+        operation = self.exchange and self.exchange.operation
+        return not (self.was_stopped or (operation and (operation.stopping or operation.ended.done())))
+
+    def stop(self) -> None:
+        self.was_stopped = True
+        if self.exchange:
+            self.exchange.operation.stop()
 
 
 class SessionRuntime:
@@ -34,6 +53,8 @@ class SessionRuntime:
         self._options, self._prepare = options, prepare
         self._agents: dict[str, Enkiball] = {}
         self._changing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._sends: dict[str, _Send] = {}
+        self._is_closed = False
         self._listeners: dict[object, tuple[Callable[[Any, str], object], DisplayOptions | None]] = {}
 
     async def new_session(self, name: str | None = None) -> str:
@@ -45,7 +66,8 @@ class SessionRuntime:
             self._agents[session_id := agent.session_store.current_session_id] = agent
             return session_id
 
-        return await asyncio.shield(begin())
+        self._refuse_if_closed()
+        return await self._change(new_id(), begin)
 
     async def resume_session(self, session_id: str) -> Enkiball:
         """The session's agent, which is loaded if need be. FileNotFoundError if there is no such session."""
@@ -55,7 +77,9 @@ class SessionRuntime:
                 self._agents[session_id] = await asyncio.to_thread(self._build, lambda a: a.load_session(session_id))
             return self._agents[session_id]
 
-        return self._agents.get(session_id) or await self._change(session_id, load)
+        self._refuse_if_closed()
+        is_ready = session_id in self._agents and session_id not in self._changing
+        return self._agents[session_id] if is_ready else await self._change(session_id, load)
 
     async def release(self, session_id: str) -> None:
         """Stop its turn and free its memory. It stays saved, and the next use loads it again."""
@@ -64,15 +88,22 @@ class SessionRuntime:
             if agent := self._agents.pop(session_id, None):
                 await asyncio.to_thread(agent.shutdown)
 
+        self.abort(session_id)
+        self._sends.pop(session_id, None)
         await self._change(session_id, unload)
+
+    def _refuse_if_closed(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("This SessionRuntime is closed.")
 
     async def _change(self, session_id: str, change: Callable[[], Awaitable[Result]]) -> Result:
         """One at a time, and to its end even if the client has gone, or the log would stay locked."""
 
         async def in_its_turn() -> Result:
-            async with self._changing.setdefault(session_id, asyncio.Lock()):
+            async with lock:
                 return await change()
 
+        lock = self._changing.setdefault(session_id, asyncio.Lock())
         return await asyncio.shield(in_its_turn())
 
     def _build(self, begin: Callable[[Enkiball], object]) -> Enkiball:
@@ -103,40 +134,39 @@ class SessionRuntime:
         """The turn's events, and then its result. Leaving early interrupts it."""
         if busy_behavior not in ("reject", "interrupt"):
             raise ValueError('busy_behavior must be "reject" or "interrupt".')
-        exchange: Exchange | None = None
+        send = _Send()
 
-        async def send() -> AsyncGenerator[Event | ChatResult]:
-            nonlocal exchange
-            agent = None
-            while exchange is None or self._agents.get(session_id) is not agent:  # It may be released meanwhile.
-                agent = await self.resume_session(session_id)
-                exchange = await asyncio.to_thread(agent._turn, text, images, options)
+        async def run() -> AsyncGenerator[Event | ChatResult]:
             if self.is_busy(session_id) and busy_behavior == "reject":
                 raise SessionBusy(f"The session is busy: {session_id}")
             self.abort(session_id)
-            blobs = self._agents[session_id]._driver.agent.session.blobs
-            async with exchange.operation:
-                async for event in exchange.operation:
-                    if heard := await exchange.atake(event):
-                        await self._tell(heard[0], session_id, blobs)
-                        yield heard[0]
-                    exchange.stop_if_asked()
+            self._sends[session_id] = send
+            try:
+                agent = await self.resume_session(session_id)
+                exchange = send.exchange = await asyncio.to_thread(agent._turn, text, images, options)
+                if send.was_stopped:
+                    send.stop()
+                async with exchange.operation:
+                    async for event in exchange.operation:
+                        if heard := await exchange.atake(event):
+                            await self._tell(heard[0], session_id, agent._driver.agent.session.blobs)
+                            yield heard[0]
+                        exchange.stop_if_asked()
+            finally:
+                if self._sends.get(session_id) is send:
+                    del self._sends[session_id]
             yield exchange.result()
 
-        return stopped_when_dropped(send(), lambda: exchange.operation.stop() if exchange else None)
+        return stopped_when_dropped(run(), send.stop)
 
     def is_busy(self, session_id: str) -> bool:
-        return bool(self._at_work(session_id))
+        return session_id in self._sends and self._sends[session_id].is_at_work
 
     def abort(self, session_id: str) -> bool:
         """Interrupt the running turn, and say whether there was one."""
-        for operation in (running := self._at_work(session_id)):
-            operation.stop()
-        return bool(running)
-
-    def _at_work(self, session_id: str) -> list[Operation[Any]]:
-        agent = self._agents.get(session_id)
-        return [operation for operation in agent._driver.pending if not operation.stopping] if agent else []
+        if was_busy := self.is_busy(session_id):
+            self._sends[session_id].stop()
+        return was_busy
 
     async def get_messages(self, session_id: str) -> Messages:
         agent = await self.resume_session(session_id)
@@ -175,7 +205,9 @@ class SessionRuntime:
                 log.exception("A listener failed on an event of session %s", session_id)
 
     async def close(self) -> None:
+        self._is_closed = True
         await asyncio.gather(*map(self.release, {*self._agents, *self._changing}))
+        await asyncio.gather(*map(self.release, list(self._agents)))  # Those that were being made.
 
     async def __aenter__(self) -> Self:
         return self

@@ -127,7 +127,7 @@ class SessionStore:
         return _lazy(session_id, title, (created, last.time if last else created), header.get("cwd", ""), load)
 
     def save(self, record: SessionRecord) -> None:
-        self._write(record.session_id, record.messages, record.name)
+        self._write(record.session_id, record.messages, record.name, record.created_at)
 
     def save_messages(self, session_id: str, messages: GivenMessages) -> None:
         self._write(self._find(session_id).id, messages, None)
@@ -171,10 +171,11 @@ class SessionStore:
         except ConfigError:
             return False
 
-    def _write(self, session_id: str, messages: GivenMessages | None, name: str | None) -> None:
+    def _write(self, session_id: str, messages: GivenMessages | None, name: str | None, created: str = "") -> None:
         loading = None if messages is None else Loading(messages)
         opened = (self._sessions.resume if self._exists(session_id) else self._sessions.new)(session_id)
         with contextlib.closing(opened) as session:
+            session.created = created
             if (name is not None and name != (session.title or UNTITLED)) or not session.started:
                 session.append(named("" if name in (None, UNTITLED) else str(name)))
             if loading:

@@ -1,9 +1,10 @@
 """Slash commands that a program registers. The front end runs them, since they want its console."""
 
+import inspect
 import re
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.agent import Agent
@@ -51,8 +52,8 @@ class CustomCommands:
         """It takes the place of any other of its name, so that a new built-in breaks no program."""
         if not re.fullmatch(r"/?[A-Za-z][\w-]*", name):
             raise ValueError(f"{name!r} cannot be a command's name: start with a letter, and use no spaces.")
-        if not callable(function):
-            raise ValueError(f"A command must be a function, not {type(function).__name__}.")
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise ValueError("A command must be a plain function, and not an async one.")
         summary = summary or (function.__doc__ or "").strip().partition("\n")[0]
         self._commands[_key(name)] = _Custom(_key(name), function, summary, tuple(completions or ()))
 
@@ -65,7 +66,8 @@ class CustomCommands:
 
     def add_to(self, registry: Registry) -> Registry:
         for custom in self._commands.values():
-            registry.add(Command(custom.name, "", custom.summary, custom.open, custom.suggest, free_text=True))
+            command = Command(custom.name, "", custom.summary, custom.open, custom.suggest, free_text=True)
+            registry.add(replace(command, interruptible=True))
         return registry
 
     def run(self, line: str, context: CommandContext) -> bool:
@@ -74,7 +76,12 @@ class CustomCommands:
             argv = shlex.split(line)
         except ValueError as error:
             raise ConfigError(f"{line.split()[0]}: {error}.") from None
-        return self._commands[_key(argv[0])].function(argv, context) is not False
+        try:
+            return self._commands[_key(argv[0])].function(argv, context) is not False
+        except SystemExit as leaving:
+            if leaving.code:  # As argparse does after a typing mistake.
+                raise ConfigError(f"{argv[0]} failed: {leaving.code}") from None
+            return False
 
 
 def _key(name: str) -> str:

@@ -2,12 +2,15 @@
 
 import ast
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from enki_tui.commands.registry import opening
 from enki_tui.core.errors import ConfigError
 
-DEBUG_COMMAND = opening("debug", "PYTHON", "Run Python in this process, outside the sandbox")
+DEBUG_COMMAND = replace(
+    opening("debug", "PYTHON", "Run Python in this process, outside the sandbox"), interruptible=True
+)
 ONLY_WHEN_TYPED = "/debug runs only when it is typed at the prompt."
 _FILE = "<debug>"
 

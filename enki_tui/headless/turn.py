@@ -10,10 +10,9 @@ from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.core.entries import TurnEnd
 from enki_tui.core.events import Alert
+from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.headless.prompt import whole_prompt
 from enki_tui.headless.report import Report
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_headless(options: Options, prompt: str, report: Report, *, wait_for_stdin: bool) -> int:

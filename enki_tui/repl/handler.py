@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from enki_tui.agent.beside import run_for_user
+from enki_tui.api.custom_tools import CustomTool
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.api.exchange import Exchange
 from enki_tui.api.operation import Operation, call_back
@@ -18,9 +19,9 @@ from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host
 from enki_tui.commands.registry import Registry, as_message
 from enki_tui.commands.sessions import SESSION_COMMANDS
-from enki_tui.core.entries import UserMessage
+from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
-from enki_tui.core.events import Event
+from enki_tui.core.events import Event, ToolStarted
 from enki_tui.core.ports import Answer, Question
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, View
@@ -42,9 +43,11 @@ class CommandHandler:
         self.host = Host(agent, debug_scope={} if debug_scope is None else debug_scope, btw_context=btw_context)
         self.host.debug_scope.setdefault("agent", agent)
         self.draft = ""  # What the next prompt should start with.
+        self.has_failed = False  # Whether any turn has.
         self._driver = agent._driver
+        self._session_id = self._driver.agent.session.id
         self._printer = Printer(console, lambda: agent.show_thinking)
-        self._keyboard = Keyboard()
+        self._keyboard = Keyboard(console)
 
     def register_command(
         self, name: str, func: CommandFunction, help_text: str = "", completions: Iterable[str] | None = None
@@ -66,10 +69,9 @@ class CommandHandler:
 
     def handle(self, line: str, prompt_session: Any = None) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
-        session = self.agent.session_store.current_session_id
+        self._session_id = self._driver.agent.session.id
         goes_on = self._guarded(partial(self._handle, line, prompt_session))
-        if session != (now := self.agent.session_store.current_session_id) and self.host.on_session_change:
-            self._guarded(partial(self.host.on_session_change, now))
+        self._follow_session()
         return goes_on is not False
 
     def say(self, text: str, *, failed: bool = False) -> None:
@@ -77,6 +79,13 @@ class CommandHandler:
 
     def redraw(self) -> None:
         self._printer.replay(on_the_line(self._driver.agent.record.backwards()))
+
+    def _follow_session(self) -> None:
+        before, self._session_id = self._session_id, self._driver.agent.session.id
+        if before != self._session_id:
+            self._guarded(self.redraw)
+            if self.host.on_session_change:
+                self._guarded(partial(self.host.on_session_change, self._session_id))
 
     def _guarded(self, work: Callable[[], object]) -> object:
         try:
@@ -93,24 +102,21 @@ class CommandHandler:
         if line.startswith("!") and line[1:].strip():
             self._operate(partial(run_for_user, agent, line[1:].strip()), interruptible=True)
         elif registry.is_command(line):
-            command, session = registry.named_in(line), agent.session
-            if command in SESSION_COMMANDS and command.name != "history" and not self._stays_unsaved:
-                self.agent.persist, session = True, agent.session
-            self.draft = line * (command is None and " " in line)  # It may have been a message, such as "/tmp is full".
+            command = registry.named_in(line)
+            if command in SESSION_COMMANDS and command.name != "history" and agent.setup.options.in_library:
+                self.agent.persist = True
+                self._session_id = agent.session.id
+            if command is None and " " in line:
+                self.draft = line  # It may have been a message, such as "/tmp is full".
             interruptible = bool(command and command.interruptible)
             view = self._operate(partial(registry.run, agent, line.strip()), interruptible=interruptible)
-            if agent.session.id != session.id:
-                self.redraw()
+            self._follow_session()
             return self._act_on(view, prompt_session)
         elif line.strip():
             self.draft = line  # Until it is sent, so that a failing input_transform loses nothing.
             text, context = self.host.transformed(line, agent)
             self._converse(self.agent._turn(text, None, {"system_context": context}))
         return True
-
-    @property
-    def _stays_unsaved(self) -> bool:
-        return not self._driver.agent.setup.options.in_library
 
     def _act_on(self, view: View, prompt_session: Any) -> bool:
         agent = self._driver.agent
@@ -146,6 +152,7 @@ class CommandHandler:
         with self.host.turn_lock or contextlib.nullcontext(), contextlib.closing(exchange.follow()) as following:
             self._watch(exchange.operation, (heard and heard[0] for heard in following))
         exchange.operation.result()
+        self.has_failed |= bool(exchange.progress.end and exchange.progress.end.error)
 
     def _operate(self, work: Callable[[], Awaitable[View]], *, interruptible: bool) -> View:
         with self._driver.operation(lambda _: work(), interruptible=interruptible) as operation:
@@ -153,14 +160,24 @@ class CommandHandler:
         return Said("Interrupted.") if operation.stopping else operation.result()
 
     def _watch(self, operation: Operation[Any], events: Iterable[Event | None]) -> None:
-        with self._keyboard.listening(), self._printer.working():
+        with contextlib.ExitStack() as listening, self._printer.working():
+            listening.enter_context(self._keyboard.listening())
             for event in events:
                 if isinstance(event, UserMessage):  # The prompt has shown it.
                     self.draft = ""
                 else:
                     self._printer.hear(event)
-                if self._keyboard.pressed():
+                if isinstance(event, ToolStarted | ToolResult) and self._runs_here(event.name):
+                    self._printer.draw()
+                    listening.close()  # It may call input().
+                    if isinstance(event, ToolResult):
+                        listening.enter_context(self._keyboard.listening())
+                if self._keyboard.saw_escape():
                     operation.stop()
+
+    def _runs_here(self, name: str) -> bool:
+        tool = self._driver.agent.tools.get(name)
+        return isinstance(tool, CustomTool) and tool.blocks_its_caller
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:

@@ -8,17 +8,23 @@ from collections.abc import Callable, Collection, Iterator
 
 from prompt_toolkit.input import Input, create_input
 from prompt_toolkit.input.typeahead import store_typeahead
+from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
+from rich.console import Console
 
 _POLL_SECONDS = 0.03
-_TYPING_SECONDS = 0.7  # A key so soon after another is part of a message, and no answer.
-_LOCAL_MODES = 3
+# A key with another so near it is part of a message, and no answer.
+_QUIET_BEFORE_SECONDS, _QUIET_AFTER_SECONDS = 0.5, 0.25
+_LOCAL_MODES, _CONTROL_KEYS = 3, 6
+_MARK_PASTES, _STOP_MARKING = "\x1b[?2004h", "\x1b[?2004l"
 
 
 class Keyboard:
-    def __init__(self) -> None:
+    def __init__(self, console: Console) -> None:
+        self._console = console
         self._input: Input | None = create_input() if sys.stdin and sys.stdin.isatty() else None
         self._typed_at = float("-inf")
+        self._depth = 0
 
     @property
     def is_there(self) -> bool:
@@ -26,35 +32,57 @@ class Keyboard:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        with self._input.raw_mode() if self._input else contextlib.nullcontext():
-            if self._input:  # Ctrl+C stays a signal, which also reaches a custom tool that blocks this thread.
-                modes = termios.tcgetattr(self._input.fileno())
-                modes[_LOCAL_MODES] |= termios.ISIG
-                termios.tcsetattr(self._input.fileno(), termios.TCSANOW, modes)
-            yield
-
-    def pressed(self, wanted: Collection[str] = ()) -> str | None:
-        """Esc as "escape", or one of `wanted`."""
         if not self._input:
-            return None
-        # A lone Esc is told from the start of a sequence only once nothing has followed it.
-        found, presses = None, self._input.read_keys() or self._input.flush_keys()
-        for press in (press for press in presses if press.key != Keys.CPRResponse):
-            if press.key == Keys.Escape:
-                found = "escape"
-            elif press.key.lower() in wanted and not found and time.monotonic() - self._typed_at > _TYPING_SECONDS:
-                found = press.key.lower()
-            else:
-                self._typed_at = time.monotonic()
-                store_typeahead(self._input, [press])
-        return "escape" if self._input.closed else found
+            yield
+            return
+        with self._input.raw_mode():
+            # Ctrl+C stays a signal, which also reaches a custom tool that blocks this thread. Ctrl+Z does not.
+            modes = termios.tcgetattr(self._input.fileno())
+            modes[_LOCAL_MODES] |= termios.ISIG
+            modes[_CONTROL_KEYS][termios.VSUSP] = b"\0"
+            termios.tcsetattr(self._input.fileno(), termios.TCSANOW, modes)
+            self._write(_MARK_PASTES)  # Or each line of a paste would be sent, as if by Enter.
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                self._write(_MARK_PASTES if self._depth else _STOP_MARKING)
+
+    def _write(self, sequence: str) -> None:
+        if self._console.is_terminal:
+            self._console.file.write(sequence)
+            self._console.file.flush()
+
+    def saw_escape(self) -> bool:
+        return self._keep(self._read())
 
     def choose(self, wanted: Collection[str], ask: Callable[[], None], gives_up: Callable[[], bool]) -> str:
+        """One of `wanted`, pressed by itself, or "escape"."""
         with self.listening():
-            early = self.pressed()  # What was typed before the question was there to read answers nothing.
+            escaped = self.saw_escape()  # What was typed before the question was there to read answers nothing.
             ask()
-            while not (key := early or self.pressed(wanted)):
-                if gives_up():
-                    return "escape"
+            while not (escaped or gives_up()):
                 time.sleep(_POLL_SECONDS)
-        return key
+                presses = self._read()
+                is_quiet = time.monotonic() - self._typed_at > _QUIET_BEFORE_SECONDS
+                if presses and presses[0].key.lower() in wanted and is_quiet:
+                    time.sleep(_QUIET_AFTER_SECONDS)
+                    presses += self._read()
+                    if all(press.key == Keys.Enter for press in presses[1:]):
+                        return presses[0].key.lower()
+                escaped = self._keep(presses)
+        return "escape"
+
+    def _read(self) -> list[KeyPress]:
+        # A lone Esc is told from the start of a sequence only once nothing has followed it.
+        presses = (self._input.read_keys() or self._input.flush_keys()) if self._input else []
+        return [press for press in presses if press.key != Keys.CPRResponse]
+
+    def _keep(self, presses: list[KeyPress]) -> bool:
+        """For the next prompt. Says whether Esc was among them, or the terminal is gone."""
+        typed = [press for press in presses if press.key != Keys.Escape]
+        if self._input and typed:
+            self._typed_at = time.monotonic()
+            store_typeahead(self._input, typed)
+        return len(typed) < len(presses) or bool(self._input and self._input.closed)

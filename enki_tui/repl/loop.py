@@ -5,6 +5,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from prompt_toolkit import PromptSession
 from rich.text import Text
 
 from enki_tui import __version__
@@ -32,13 +33,15 @@ class Repl:
             self._handler.draft = first_line
         elif first_line.strip() and not self._handle_untyped(first_line):
             return
-        if self._prompt is None:
-            lines = (
-                (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in sys.stdin.buffer) if sys.stdin else ()
-            )
-            all(self._handle_untyped(line) for line in lines if line.strip())
-        else:
-            all(self._handler.handle(line, self._prompt) for line in self._typed_lines())
+        handle = self._handle_typed if self._prompt else self._handle_untyped
+        for line in self._typed_lines() if self._prompt else _piped_lines():
+            with contextlib.suppress(KeyboardInterrupt):  # One too many, which came while the last was being shown.
+                if not handle(line):
+                    return
+
+    def _handle_typed(self, line: str) -> bool:
+        # A session keeps whatever it was last given, so a command gets one of its own.
+        return self._handler.handle(line, PromptSession(history=self._prompt.history) if self._prompt else None)
 
     def _greet(self) -> None:
         agent, banner = self._agent, self._handler.host.banner
@@ -56,7 +59,7 @@ class Repl:
         if is_debug(line):
             self._handler.say(ONLY_WHEN_TYPED, failed=True)
             return True
-        return self._handler.handle(line, self._prompt)
+        return self._handle_typed(line)
 
     def _sign(self) -> str:
         images = f"{counted(len(self._agent.attachments), 'image')} " * bool(self._agent.attachments)
@@ -69,8 +72,7 @@ class Repl:
             self._console.print()
             draft, self._handler.draft = self._handler.draft, ""
             try:
-                # A custom command may have used the session, which keeps what it was last given.
-                line = self._prompt.prompt(self._sign, default=draft, is_password=False, in_thread=_has_running_loop())
+                line = self._prompt.prompt(self._sign, default=draft, in_thread=_has_running_loop())
             except (EOFError, KeyboardInterrupt) as key:
                 if was_warned or isinstance(key, EOFError):
                     return
@@ -83,6 +85,11 @@ class Repl:
                 if self._agent.is_saved:
                     add_to_history(self._history, line)
                 yield line
+
+
+def _piped_lines() -> Iterator[str]:
+    lines = (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in (sys.stdin.buffer if sys.stdin else ()))
+    return (line for line in lines if line.strip())
 
 
 def _has_running_loop() -> bool:

@@ -76,18 +76,18 @@ class Printer:
         if isinstance(event, Discarded) and self._printed and self._feed.blocks[self._printed - 1].void:
             self._feed.add(RemarkBlock("The reply above is withdrawn."))
         if time.monotonic() - self._drawn > (_FRAME_SECONDS if self._stale else 1):
-            self._draw()
+            self.draw()
 
     def make_way(self) -> None:
         """For a question. The open part comes back with the next event."""
-        self._draw()
+        self.draw()
         self._stop()
 
     def _stop(self) -> None:
         self._live.stop()
         self._live = Live(console=self.console, auto_refresh=False, transient=True)
 
-    def _draw(self) -> None:
+    def draw(self) -> None:
         blocks, finished = self._feed.blocks, []
         while self._printed < len(blocks) and not self._feed.is_open(blocks[self._printed]):
             finished += self._lines(blocks[self._printed])

@@ -28,7 +28,8 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
         {"o": "once", **always, "d": "deny", "r": "deny with a reason"}, "interrupt", printer, keyboard, gives_up
     )
     if key == "r":
-        return Denial(reason) if (reason := _reason()) else "deny"
+        with keyboard.listening():  # The prompt puts the terminal back as it finds it, but for the marking of pastes.
+            return Denial(reason) if (reason := _reason()) else "deny"
     answers: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
     return answers.get(key)
 

@@ -29,17 +29,15 @@ class Loading:
     """Messages that are checked. A bad one raises ValueError before anything has changed."""
 
     def __init__(self, messages: Iterable[Mapping[str, Any]]) -> None:
-        self._given = list(messages)
-        self._checked = [_checked(place, message) for place, message in enumerate(self._given)]
+        self._checked = [_checked(place, message) for place, message in enumerate(messages)]
         self.system_prompt: str | None = None
         if self._checked and self._checked[0].is_prompt:
             self.system_prompt = self._checked.pop(0).text
-            del self._given[0]
 
     def put_into(self, session: Session, notes: Sequence[Note]) -> bool:
         """Whether they only add to what it held, which then stays as it was sent, signatures and checkpoints too."""
         present = chat_messages(Record(session.path).line(), session.blobs)
-        grows = self._given[: len(present)] == present
+        grows = list(map(_gist, self._checked[: len(present)])) == [_gist(ChatMessage(**m)) for m in present]
         standing: list[Carried] = [*filter(None, [session.conversation.prefix]), *notes]
         new = self._checked[len(present) * grows :]
         entries = list(Importer(session.cwd, session.blobs, "loaded/unknown").entries(new, standing)) if new else []
@@ -50,6 +48,13 @@ class Loading:
         session.recover()
         session.sync()
         return grows
+
+
+def _gist(message: ChatMessage) -> tuple[object, ...]:
+    """What the model would see of it."""
+    images = [part for part in message.parts if isinstance(part, dict) and "text" not in part]
+    calls = message.tool_calls or [], message.tool_call_id
+    return message.role, message.compact, message.text, message.reasoning_content or "", images, calls
 
 
 def _checked(place: int, message: Any) -> ChatMessage:

@@ -39,13 +39,15 @@ class SessionRepository:
     def new(self, session_id: str = "") -> Session:
         return Session(self.path_for(session_id or new_id()), self.cwd)
 
-    def newest(self) -> Session | None:
+    def newest(self) -> Record | None:
         """The session of this very folder that was written to last."""
         with storage_errors(self.root):
             files = [(file.stat(), file) for file in (*self.shelf(self.cwd).glob("*.jsonl"), *self.root.glob("*.json"))]
         for _, file in sorted(((status.st_mtime_ns, file) for status, file in files if status.st_size), reverse=True):
-            if file.suffix == ".jsonl" or _folder_of(file) == self.cwd:
-                return self.resume(file.stem) if file.suffix == ".json" else Session.resume(file, self.cwd)
+            if file.suffix == ".jsonl":
+                return Record(file)
+            if _folder_of(file) == self.cwd:
+                return self.find(file.stem)
         return None
 
     def find(self, session_id: str) -> Record:
@@ -64,7 +66,10 @@ class SessionRepository:
         raise ConfigError(f"There is no session {session_id!r}.")
 
     def resume(self, session_id: str) -> Session:
-        return Session.resume(self._own_log(self.find(session_id)).path, self.cwd)
+        return self.open(self.find(session_id))
+
+    def open(self, record: Record) -> Session:
+        return Session.resume(self._own_log(record).path, self.cwd)
 
     def fork(self, record: Record, last_entry: int, turn: int) -> Session:
         """A session of its own, with a copy of the log up to that entry."""

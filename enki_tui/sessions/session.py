@@ -34,6 +34,8 @@ class Session:
         self.conversation = Conversation()
         self.blobs = BlobFolder(path.with_suffix(".blobs"))
         self.warnings: list[str] = []
+        self.created = ""  # For the header, if that is not the time of the first entry.
+        self._locked_by = 0
         self._file: io.FileIO | None = None
         self._last_id = 0
         self._torn = False
@@ -97,6 +99,8 @@ class Session:
 
     def close(self) -> None:
         if self._file:
+            if self._locked_by == os.getpid():  # A forked child shares the lock, and would keep it.
+                fcntl.flock(self._file, fcntl.LOCK_UN)
             self._file.close()
             self._file = None
 
@@ -108,7 +112,7 @@ class Session:
         except EnkiballError:
             file.close()
             raise
-        self._file = file
+        self._file, self._locked_by = file, os.getpid()
         return file
 
     def _load(self, file: io.FileIO) -> None:
@@ -126,7 +130,7 @@ class Session:
     def _write(self, file: io.FileIO, line: bytes) -> None:
         size = file.seek(0, os.SEEK_END)
         if size == 0:
-            line = header_line(self.id, self.cwd) + line
+            line = header_line(self.id, self.cwd, time=self.created or now()) + line
         elif self._torn:
             line = b"\n" + line
         try:

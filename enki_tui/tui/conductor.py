@@ -34,7 +34,7 @@ from enki_tui.tui.widgets.working import is_at_work, start
 from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
 _LONG_TURN_SECONDS = 10
-_WARM_UP_SECONDS = 0.3  # Importing the provider's client at once would hold up the first keys.
+_WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
 _INTERRUPTIBLE = "interruptible"
 
 
@@ -52,7 +52,7 @@ class Conductor(Widget):
         super().__init__()
         self.agent, self.chat, self.host = agent, chat, host or Host()
         self.hosted: Hosted = Hosted(self)
-        self.transcript, self.prompt, self.activity = Transcript(), chat.prompt, chat.activity
+        self.transcript, self.prompt, self.activity = chat.shown or Transcript(), chat.prompt, chat.activity
         self.worker = TurnWorker(self.hosted.locked(agent.run), self)
         agent.listener = self.worker.hear
         self.commands = app_commands(lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
@@ -66,9 +66,10 @@ class Conductor(Widget):
         self._waiting_for_user = False
 
     def on_mount(self) -> None:
-        self.draw_session()
+        self._draw_transcript()
         self.refresh_lines()
         self.set_timer(_WARM_UP_SECONDS, self.agent.warm_up)
+        self.set_timer(_WARM_UP_SECONDS, partial(self.attempt, self._update_cost, "cost"))
         self.attempt(self._check_sandbox)
         self.attempt(self._load_history)
         if self.agent.setup.options.browse:
@@ -112,10 +113,13 @@ class Conductor(Widget):
         self.agent.rights.mode = "plan" if self.agent.rights.mode == "auto" else "auto"
         self.refresh_lines()
 
-    def draw_session(self) -> None:
+    def _draw_transcript(self) -> None:
         usual = f"Enkiball {__version__} in {self.agent.rights.paths.workspace}"
         heading = Said(usual if self.host.banner is None else self.host.banner)
         self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
+
+    def draw_session(self) -> None:
+        self._draw_transcript()
         self.attempt(self._update_cost, "cost")
         self.attempt(self.hosted.tell_of_session)
 

@@ -8,9 +8,10 @@ import threading
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.host import Host
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.features.permissions import Gate
 from enki_tui.tui.app import EnkiballApp
-from enki_tui.tui.launch import STOP_SIGNALS, run_until_left
+from enki_tui.tui.launch import run_until_left
 
 
 def run_embedded(host: Host, prompt: str) -> None:

@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import io
+import sys
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
+from rich.text import Text
 
 from enki_tui.api.engine import DaemonThreads, Engine
 from enki_tui.commands.custom import CommandContext
 from enki_tui.commands.debug import run_cell
 from enki_tui.core.entries import TurnEnd
+from enki_tui.core.errors import failure_of
 from enki_tui.core.events import Emit
 from enki_tui.core.views import Printed, Quit, View
 from enki_tui.tui.worker import Run
@@ -60,9 +63,7 @@ class Hosted:
 
     async def custom_command(self, line: str) -> View:
         def run(enkiball: "Enkiball", console: Console) -> bool:
-            with contextlib.suppress(SystemExit):  # The app must put the terminal back first.
-                return self._host.commands.run(line, CommandContext(enkiball, console, enkiball.session_store, None))
-            return False
+            return self._host.commands.run(line, CommandContext(enkiball, console, enkiball.session_store, None))
 
         return await self._with_its_output(run)
 
@@ -83,11 +84,25 @@ class Hosted:
         console = Console(file=output, force_terminal=True, color_system="truecolor", width=width, highlight=False)
         async with self._in_order:  # There is one stdout.
             before = agent.session, agent.session.last_id
-            with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-                goes_on = await _on_a_thread(partial(run, enkiball, console))
+            try:
+                with _printing_to(output):
+                    goes_on = await _on_a_thread(partial(run, enkiball, console))
+            except Exception as error:
+                goes_on = True
+                console.print(Text(failure_of(error).message, "red"))
         if not agent.busy and before != (agent.session, agent.session.last_id):
             self._conductor.draw_session()
         return Printed(output.getvalue()) if goes_on else Quit()
+
+
+@contextlib.contextmanager
+def _printing_to(output: io.StringIO) -> Iterator[None]:
+    streams, sys.stdout, sys.stderr = (sys.stdout, sys.stderr), output, output
+    try:
+        yield
+    finally:
+        if sys.stdout is output:  # Otherwise the app has ended meanwhile, and has put the real ones back.
+            sys.stdout, sys.stderr = streams
 
 
 async def _on_a_thread(job: Callable[[], Result]) -> Result:

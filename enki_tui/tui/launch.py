@@ -13,6 +13,7 @@ from textual.events import AppFocus
 
 from enki_tui.agent.options import Options
 from enki_tui.config.places import Places
+from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.tui.app import EnkiballApp
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 # A key's echo passes between threads several times, and waits so long each time for one that imports or indexes.
 _THREAD_SLICE_SECONDS = 0.001
 _STDOUT = 1
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_app(options: Options, prompt: str, *, served: bool = False) -> tuple[int, str]:
@@ -73,6 +73,8 @@ def _orphaned(app: EnkiballApp) -> None:
 async def _agent_for(options: Options, app: EnkiballApp) -> "Agent | None":
     if app.is_web:  # Its driver has queued a blur in this same way, after which the prompt would drop a paste.
         app.call_later(app.post_message, AppFocus())
+    if options.resume is not None or options.continue_newest:
+        await (await asyncio.to_thread(importlib.import_module, "enki_tui.tui.preview")).show_session(options, app)
     for module in ("first_agent", "conductor"):  # Off the event loop, which is echoing keys by now.
         await asyncio.to_thread(importlib.import_module, f"enki_tui.tui.{module}")
     from enki_tui.tui.first_agent import first_agent

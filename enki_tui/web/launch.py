@@ -14,6 +14,7 @@ from enki_tui.agent.build import available_tools, build_agent
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import NoUsableModel
+from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.providers.local.server import missing_download
 from enki_tui.web.address import is_exposed, listen, origin_of
 from enki_tui.web.guard import Connection, Guard
@@ -57,7 +58,7 @@ async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], s
     """Returns the signal that ended it."""
     loop = asyncio.get_running_loop()
     stopping: asyncio.Future[int] = loop.create_future()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # As under nohup.
             loop.add_signal_handler(number, _signalled, stopping, number)
     guard, site = Guard(host, exposed=is_exposed(listener)), Site(arguments, tell, stopping)

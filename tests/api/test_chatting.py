@@ -268,3 +268,29 @@ def test_a_blocking_call_from_a_feature_is_refused_and_does_not_hang(desk):
     with pytest.raises(EnkiballError, match="would stop"):
         desk.library(features=[Meddler()]).chat("go")
     assert other.chat("outside").content == "ok"
+
+
+def test_an_async_callback_that_cannot_be_awaited_is_refused(desk):
+    async def callback(*arguments): ...
+
+    for name in ("on_token", "should_stop"):
+        with pytest.raises(TypeError):
+            desk.library().chat("go", **{name: callback})
+
+
+def test_a_forked_child_needs_an_agent_of_its_own_and_spoils_nothing(desk):
+    code = """if True:
+        import os, sys
+        from enkiball import Enkiball
+        agent = Enkiball()
+        agent.chat("one")
+        if not os.fork():
+            try:
+                agent.chat("two")
+            except RuntimeError as error:
+                print("fork" in str(error), Enkiball().chat("three").content)
+            sys.exit()
+        os.wait()
+        print(len(agent.save_session().messages))
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "True ok\n3\n"

@@ -240,3 +240,63 @@ def test_the_sandboxs_variables(desk, server, monkeypatch):
     assert "PASSED, which is not set" in result_of(agent, server, "run_command", command="true")
     monkeypatch.setenv("PASSED", "c")
     assert "a b,c" in result_of(agent, server, "run_command", command="echo $GIVEN,$PASSED")
+
+
+@pytest.mark.parametrize("hint", [dict | None, object, "typing.Optional[dict]", dict[str, int]])
+def test_these_hints_mean_one_dict(desk, server, hint):
+    def old(args=None):
+        return str(args)
+
+    old.__annotations__["args"], agent = hint, desk.library()
+    agent.register_tool(old)
+    assert result_of(agent, server, "old", n=1) == "{'n': 1}"
+
+
+@pytest.mark.parametrize("stop", ["interrupt", "shutdown"])
+def test_what_a_tool_did_is_kept_although_it_ends_the_turn(desk, server, stop):
+    agent = desk.library()
+
+    @agent.register_tool
+    def pay():
+        getattr(agent, stop)()
+        for blocking in (agent.wait, agent.reset):
+            with pytest.raises(RuntimeError):
+                blocking()
+        return f"paid in turn {agent.user_turn_count()}"
+
+    server.script(call("pay"))
+    assert agent.chat("go").interrupted and agent.messages[-1]["content"] == "paid in turn 1"
+
+
+def test_a_yes_that_comes_after_an_interrupt_runs_nothing(desk, server):
+    ran, agent = [], desk.library(on_approval=lambda question: agent.interrupt() or True)
+    agent.register_tool(ran.append, name="act", risk="L1")
+    server.script(call("act"))
+    assert agent.chat("go").interrupted and not ran
+
+
+def test_a_tool_waits_for_one_that_an_interrupt_left_running(desk, server):
+    agent, go_on, order = desk.library(), threading.Event(), []
+
+    @agent.register_tool
+    def slow(n: int):
+        agent.interrupt() if n == 1 else None
+        go_on.wait(30) if n == 1 else None
+        order.append(n)
+
+    server.script(call("slow", n=1), call("slow", n=2))
+    assert asyncio.run(agent.achat("go")).interrupted
+    asyncio.run(agent.achat("go", on_tool_event=lambda event: threading.Timer(0.3, go_on.set).start()))
+    assert order == [1, 2]
+
+
+def test_an_async_tool_can_use_another_agent(desk, server):
+    agent = desk.library()
+
+    @agent.register_tool
+    async def consult():
+        with desk.library() as first:
+            async with desk.library() as second:
+                return (await first.achat("a")).content + (await second.achat("b")).content
+
+    assert result_of(agent, server, "consult") == "okok"

@@ -244,3 +244,50 @@ def test_settings_are_each_instances_own(desk, server):
     )
     assert desk.library().provider == "test" and desk.library(state_path=agent.state_path).provider == "second"
     assert repr(agent) == "Enkiball(provider='second', model='test/m', messages=3, tokens=1050)"
+
+
+def test_a_session_that_the_store_has_touched_is_not_replaced_either(desk):
+    agent, other = desk.library(), desk.library()
+    agent.chat("one")
+    saved = agent.save_session("a")
+    agent.session_store.rename_current("kept")
+    other.load_session(saved.session_id)
+    other.chat("theirs")
+    other.save_session()
+    agent.chat("mine")
+    agent.save_session()
+    agent.session_store.save_current_messages(agent.messages)
+    agent.reset()
+    agent.chat("new")
+    agent.save_session()
+    late = desk.library()
+    late.session_store.switch_to(saved)
+    late.persist = True
+    assert said(late.messages) == ["one", "theirs"]
+    assert sorted(said(record.messages) for record in agent.list_sessions()) == [
+        ["new"],
+        ["one", "mine"],
+        ["one", "theirs"],
+    ]
+
+
+def test_saving_after_a_shutdown_keeps_no_lock(desk):
+    with desk.library(persist=True) as agent:
+        agent.chat("one")
+    assert desk.library(persist=True).load_session(agent.save_session("late").session_id).name == "late"
+
+
+def test_a_programs_own_growing_list_is_stored_once(desk):
+    agent, own = desk.library(persist=True), []
+    for number in range(3):
+        own += [
+            {"role": "user", "content": f"said {number}"},
+            {"role": "assistant", "content": "yes", "tool_calls": None},
+        ]
+        agent.load_messages(own)
+    assert desk.logs[0].read_text().count("said 0") == 1
+
+
+def test_a_saved_record_keeps_its_age(desk):
+    (store := SessionStore()).save(SessionRecord("old", "a", "2020-01-01T00:00:00+00:00", "", user("one")))
+    assert store.load("old").created_at == "2020-01-01T00:00:00+00:00"

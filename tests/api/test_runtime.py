@@ -105,3 +105,20 @@ def test_sessions_run_at_once_and_each_hears_its_own(desk, server):
     together = threading.Barrier(12, timeout=60)
     server.always(lambda request: (together.wait(), request.messages[-1]["content"])[1])
     serving(work)
+
+
+@pytest.mark.parametrize("stop", ["abort", "release", "close"])
+def test_a_send_counts_while_its_session_is_still_loading(desk, server, stop):
+    async def work(runtime):
+        await runtime.release(session := await runtime.new_session())
+        sending = asyncio.create_task(result_of(runtime.send_user_text(session, "a")))
+        await asyncio.sleep(0)
+        assert runtime.is_busy(session)
+        if stop == "abort":
+            assert runtime.abort(session)
+        else:
+            await (runtime.release(session) if stop == "release" else runtime.close())
+            desk.library(persist=True).load_session(session)  # Nobody has it locked.
+        assert (await sending).interrupted and not server.requests
+
+    serving(work)

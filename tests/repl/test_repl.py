@@ -1,4 +1,6 @@
 import io
+import os
+import signal
 import time
 
 import pytest
@@ -86,6 +88,51 @@ def test_typing_in_progress_answers_no_question(desk, server):
     assert not (desk.project / "made").exists()
 
 
+def test_a_paste_answers_no_question_and_runs_none_of_its_lines(desk, server):
+    server.script(call("run_command", command="touch made", privilleged=True))
+    terminal = desk.open("--cli", "go", showing="o once")
+    terminal.press("-l", "ok ")
+    time.sleep(1)
+    terminal.paste("o\n/debug open('made', 'w')\n!touch made\nend")
+    time.sleep(1)
+    terminal.press("Escape")
+    terminal.wait_for("❯ ok o\n  /debug")
+    assert len(server.requests) == 1 and list(desk.project.iterdir()) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_signal_keeps_the_reply_and_puts_the_terminal_back(desk, server, number):
+    server.script(Say("so far", then="hang"))
+    terminal = desk.open_program("from enkiball import EnkiballCLI; EnkiballCLI().run('go')", "so far")
+    os.kill(terminal.pid, number)
+    terminal.wait_for(f"[exit {128 + number}]")
+    terminal.press("-l", "echoed")
+    terminal.wait_for("echoed")
+    assert "so far" in desk.logs[0].read_text() and terminal.value("cursor_flag") == "1"
+
+
+def test_a_programs_code_can_use_the_terminal(desk, server):
+    program = """
+        import argparse
+        from enkiball import EnkiballCLI
+        cli = EnkiballCLI(banner="Ready")
+        cli.agent.register_tool(lambda: input("Colour? "), "ask")
+        cli.register_command("name", lambda argv, c: print(c.prompt_session.prompt("Name? ", bottom_toolbar="BAR") * 2))
+        cli.register_command("flags", lambda argv, c: argparse.ArgumentParser().parse_args(argv[1:]))
+        cli.run()
+    """
+    server.script(call("ask"))
+    terminal = desk.open_program(program, "Ready")
+    for line, question, answer in (("go", "Colour?", "green"), ("/name", "Name?", "Jo")):
+        send(terminal, line)
+        terminal.wait_for(question)
+        terminal.submit(answer)
+    send(terminal, "/flags --bad")
+    terminal.wait_for("/flags failed")
+    at_prompt(terminal)
+    assert server.requests[-1].results == ["green"] and "JoJo" in terminal.screen
+
+
 def test_history_completion_and_revert(desk, server):
     (desk.config.parent / "history").write_text("\n# then\n+from before\n")
     desk.write("notes.txt")
@@ -115,7 +162,7 @@ def test_piped_lines_run_but_never_debug(desk, server):
         "never",
     ]
     done = desk.run("--cli", "--no-session", "/debug open('by-flag', 'w')", piped="\r\n".join(lines))
-    assert done.returncode == 0 and done.stdout.count("only when it is typed") == 2 and "bad key" in done.stdout
+    assert done.returncode == 1 and done.stdout.count("only when it is typed") == 2 and "bad key" in done.stdout
     assert "\x1b" not in done.stdout and list(desk.project.iterdir()) == desk.logs == []
     assert len(server.requests) == 3 and server.requests[-1].body["stream"] is False
     assert server.requests[-1].results[0].endswith("<sys-notice>it is late</sys-notice>")

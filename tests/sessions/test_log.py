@@ -26,7 +26,7 @@ def saved(repository, *entries):
 
 
 def reopened(repository):
-    session = repository.newest()
+    session = repository.open(repository.newest())
     session.close()
     return [message.text for message in session.conversation.messages], session.warnings
 
@@ -54,7 +54,7 @@ def test_a_log_cut_at_any_byte_keeps_every_whole_line(repository):
     for size in range(1, len(whole)):
         session.path.write_bytes(whole[:size])
         expected = [text for text in ("one", "二", "three") if f'"{text}"}}'.encode() in whole[:size]]
-        resumed = repository.newest()
+        resumed = repository.open(repository.newest())
         resumed.append(UserMessage("after"))
         resumed.close()
         assert reopened(repository) == ([*expected, "after"], [])
@@ -104,7 +104,7 @@ def test_entries_of_a_later_release_are_passed_over_and_its_formats_refused(repo
     assert reopened(repository) == (["one", "two"], [])
     session.path.write_bytes(newer := session.path.read_bytes().replace(b'"version":1', b'"version":2'))
     with pytest.raises(EnkiballError, match="newer Enkiball"):
-        repository.newest()
+        repository.open(repository.newest())
     assert session.path.read_bytes() == newer
 
 

@@ -30,6 +30,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self.conductor: Conductor | None = None
+        self.shown: Transcript | None = None
         self.activity, self.status = ActivityLine(), StatusLine()
         self.prompt = Prompt("Describe a task, or /help")
         self.prompt.takes_key = self._takes_key
@@ -39,12 +40,17 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._find: FindBar | None = None
         self._quit_pressed = float("-inf")
 
+    async def show(self, transcript: "Transcript") -> None:
+        if self.shown is None:
+            self.shown = transcript
+            await self.mount(transcript, before=self.activity)
+
     async def attach(self, conductor: "Conductor") -> None:
         self.conductor, setup = conductor, conductor.agent.setup
         self.keys = keymap(setup.settings.keys, setup.warnings.append)
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
-        await self.mount(conductor.transcript, before=self.activity)
+        await self.show(conductor.transcript)
         await self.mount(conductor)
         for text in self._sent_early:
             conductor.typed(text)
