@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, TypeVar
@@ -41,10 +41,11 @@ class Agent:
     models: Models
     model: ProviderModel
     sandbox: Sandbox
-    tools: dict[str, Tool[Any]]
+    gather_tools: Callable[[], dict[str, Tool[Any]]]
     features: list[Feature]
     temporary: TemporaryFolder
     resources: contextlib.ExitStack
+    custom_tools: dict[str, Tool[Any]] = field(default_factory=dict)
     inbox: Inbox = field(default_factory=Inbox)
     attachments: Attachments = field(default_factory=Attachments)
     listener: Emit = lambda event: None  # Hears what happens between turns.
@@ -59,6 +60,10 @@ class Agent:
     @property
     def busy(self) -> bool:
         return self._floor.locked()
+
+    @property
+    def tools(self) -> dict[str, Tool[Any]]:
+        return self.gather_tools() | self.custom_tools
 
     @property
     def is_saved(self) -> bool:
@@ -175,12 +180,14 @@ class Agent:
 
     def warm_up(self) -> None:
         self.model.transport.warm_up()
+        for feature in self.features:
+            feature.warm_up()
 
     async def rest(self) -> None:
         """End the background work and the connections. A later turn starts them again."""
         async with self._floor:  # An undo runs to its end.
             await self.leave_session()
-        await self.models.aclose()
+        await asyncio.gather(self.models.aclose(), *(feature.rest() for feature in self.features))
         if self.sandbox.scratch.folder.exists():
             await asyncio.to_thread(self.sandbox.scratch.prune_others)
 
@@ -201,7 +208,9 @@ class Opening(Feature):
         if successor := await self.agent.models.successor_of(turn.model.name):
             turn.emit(Alert(f"{turn.model.name} is no longer configured or served, so {successor.name} is used."))
             turn.model = self.agent.model = successor
-        old = turn.log.conversation.prefix
+        for feature in turn.features:
+            await feature.prepare(turn)
+        old, turn.tools = turn.log.conversation.prefix, self.agent.tools
         if prefix := self.agent.new_prefix():
             if old and old.model and old.model.partition("/")[0] != prefix.model.partition("/")[0]:
                 turn.emit(Alert(f"This session was last with {old.model}; it now goes to {prefix.model}."))

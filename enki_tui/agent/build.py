@@ -45,7 +45,8 @@ from enki_tui.tools.run_command import RunCommand
 from enki_tui.tools.write_file import Edit, WriteFile
 
 # Groups of tools that are off until named, so that the default request stays small.
-TOOLSETS: dict[str, Callable[[Setup], Sequence[Tool[Any]]]] = {}
+TOOLSETS: dict[str, Callable[[Setup, Sequence[Feature]], Sequence[Tool[Any]]]] = {}
+_BUILT_IN = ("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command", "plan", "recall")
 _TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
 
@@ -86,7 +87,7 @@ def available_tools(setup: Setup) -> dict[str, Tool[Any]]:
     """The tools that an agent would have. This needs no model and starts no session."""
     sandbox = Sandbox(setup.rights(), Scratch(setup.places.cache / "scratch/none"))
     sessions = Sessions(setup.places.sessions, sandbox.rights.paths.workspace)
-    return _tools(setup, sandbox, _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache))
+    return _tools(setup, sandbox, _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache))()
 
 
 def _features(
@@ -139,26 +140,27 @@ def _structured_output(setup: Setup) -> list[Feature]:
     return [StructuredOutput.from_file(setup.options.json_schema)]
 
 
-def _tools(setup: Setup, sandbox: Sandbox, features: Sequence[Feature]) -> dict[str, Tool[Any]]:
-    policy = sandbox.rights.paths
-    tools: list[Tool[Any]] = [kind(policy) for kind in (ReadFile, ReadImage, ListDir, Grep, WriteFile, Edit)]
-    added = setup.options.features
-    tools += [RunCommand(sandbox), *(tool for feature in features if feature not in added for tool in feature.tools())]
-    if (kept := setup.options.tools) is not None:
-        names = [tool.name for tool in tools]
-        if strangers := [name for name in kept if name not in names]:
-            raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(names)}.")
-        tools = [tool for tool in tools if tool.name in kept]
-    tools += (tool for feature in added for tool in feature.tools())
+def _tools(setup: Setup, sandbox: Sandbox, features: Sequence[Feature]) -> Callable[[], dict[str, Tool[Any]]]:
+    policy, kept = sandbox.rights.paths, setup.options.tools
+    basic: list[Tool[Any]] = [kind(policy) for kind in (ReadFile, ReadImage, ListDir, Grep, WriteFile, Edit)]
+    basic.append(RunCommand(sandbox))
+    if strangers := [name for name in kept or () if name not in _BUILT_IN]:
+        raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(_BUILT_IN)}.")
+    of_toolsets: list[Tool[Any]] = []
     for name in dict.fromkeys((*setup.options.toolsets, *setup.settings.toolsets)):
         unknown = f"There is no toolset {name!r}. Available: {', '.join(TOOLSETS) or 'none'}."
         if name in TOOLSETS:
-            tools += TOOLSETS[name](setup)
+            of_toolsets += TOOLSETS[name](setup, features)
         elif name in setup.options.toolsets:
             raise ConfigError(unknown)
         else:
             setup.warnings.append(unknown)
-    return {tool.name: tool for tool in tools}
+
+    def gather() -> dict[str, Tool[Any]]:
+        tools = (*basic, *(tool for feature in features for tool in feature.tools()), *of_toolsets)
+        return {tool.name: tool for tool in tools if kept is None or tool.name in kept or tool.name not in _BUILT_IN}
+
+    return gather
 
 
 def _session(setup: Setup, repository: SessionRepository) -> Session:

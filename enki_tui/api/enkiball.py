@@ -15,7 +15,7 @@ from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.api.chatting import Chatting
 from enki_tui.api.configured import Configured
-from enki_tui.api.custom_tools import CustomTool, ToolRisk, custom_tool
+from enki_tui.api.custom_tools import ToolRisk, custom_tool
 from enki_tui.api.driver import Driver, log, log_alert
 from enki_tui.api.engine import Engine
 from enki_tui.api.exchange import PathLike
@@ -109,8 +109,7 @@ class Enkiball(Chatting, Remembering, Configured):
         Chatting.__init__(self, driver, on_tool_event)
         self._store = OwnStore(driver)
         self._own_prompt = driver.agent.chosen_prompt
-        self._built_in = driver.agent.tools
-        self._custom: dict[str, CustomTool] = {}
+        self._custom = driver.agent.custom_tools
         self._one_tool = threading.RLock()
         self._counter = _Counter(TokenUsage())
         driver.agent.features.append(self._counter)
@@ -175,15 +174,12 @@ class Enkiball(Chatting, Remembering, Configured):
             )
             if self._custom.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"A tool named {tool.name!r} is registered already.")
-            self._driver.agent.tools = self._built_in | self._custom
             return function
 
         return register if func is None else register(func)
 
     def unregister_tool(self, name: str) -> bool:
-        found = self._custom.pop(name, None) is not None
-        self._driver.agent.tools = self._built_in | self._custom
-        return found
+        return self._custom.pop(name, None) is not None
 
     def list_custom_tools(self) -> list[str]:
         return list(self._custom)

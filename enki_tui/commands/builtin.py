@@ -1,6 +1,6 @@
 """The commands that ship with Enkiball."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from enki_tui.agent.agent import Agent
@@ -19,6 +19,7 @@ from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
 from enki_tui.features.notices import Notices
 
+_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = ()
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
     "strict": "nothing can be changed",
@@ -27,7 +28,7 @@ _RISKS = {
 }
 
 
-def builtin_commands() -> Registry:
+def builtin_commands(agent: Agent) -> Registry:
     return Registry(
         [
             *MODEL_COMMANDS,
@@ -48,7 +49,8 @@ def builtin_commands() -> Registry:
             Command("doctor", "", "Check the sandbox, config, provider and tools", _doctor),
             Command("exit", "", "Leave", _quit),
             Command("quit", "", "Leave", _quit),
-        ]
+        ],
+        lambda: (command for find in _FINDERS for command in find(agent)),
     )
 
 

@@ -65,9 +65,15 @@ def as_message(text: str) -> str:
 
 
 class Registry:
-    def __init__(self, commands: Iterable[Command]) -> None:
+    def __init__(self, commands: Iterable[Command], find: Callable[[], Iterable[Command]] = lambda: ()) -> None:
+        """`find` gives those that come and go, such as the user's files. They replace none of the others."""
         own_help = Command("help", "", "List the commands", self._help)
-        self._commands = {command.name: command for command in (own_help, *commands)}
+        self._fixed = {command.name: command for command in (own_help, *commands)}
+        self._find = find
+
+    @property
+    def _commands(self) -> dict[str, Command]:
+        return self._fixed | {command.name: command for command in self._find() if command.name not in self._fixed}
 
     def __iter__(self) -> Iterator[Command]:
         return iter(self._commands.values())
@@ -77,7 +83,7 @@ class Registry:
 
     def add(self, command: Command) -> None:
         """It replaces one of the same name."""
-        self._commands[command.name] = command
+        self._fixed[command.name] = command
 
     @staticmethod
     def is_command(line: str) -> bool:

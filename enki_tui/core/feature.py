@@ -30,11 +30,25 @@ class Feature:
     async def leave(self) -> None:
         """The session is about to close: end any work on it."""
 
+    def warm_up(self) -> None:
+        """Start slow work in the background. It is called on the event loop, often, and again after `rest`."""
+
+    async def rest(self) -> None:
+        """End all processes and connections."""
+
+    def refresh(self) -> Sequence[str]:
+        """Look for changed settings or files, and say what the user should hear. Only the app and the REPL ask."""
+        return ()
+
+    async def prepare(self, turn: Turn) -> None:
+        """Before a turn's tools and system prompt are fixed."""
+
     def beside(self) -> Feature | None:
         """What stands in for this feature in a /btw turn, which may run at the same time as another."""
         return self
 
     def tools(self) -> Sequence[Tool[Any]]:
+        """Asked for each turn. A change breaks the cached prefix."""
         return ()
 
     def instructions(self) -> str:

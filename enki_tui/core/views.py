@@ -43,6 +43,13 @@ class Quit:
 
 
 @dataclass(frozen=True, slots=True)
+class Send:
+    """A message to send as the user's. It is never read as a command."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Open:
     """Something that only a front end can show or do."""
 
@@ -93,4 +100,4 @@ class Redraw:
 
 
 Shown = Said | Printed | Listing | Checkup | Gauge | Patch
-View = Shown | Offer | Redraw | Quit | Open | None
+View = Shown | Offer | Redraw | Quit | Send | Open | None

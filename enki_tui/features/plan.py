@@ -54,8 +54,11 @@ class PlanTool(TypedTool[PlanArguments]):
 
 
 class Plan(Feature):
+    def __init__(self) -> None:
+        self._tool = PlanTool()
+
     def tools(self) -> Sequence[Tool[Any]]:
-        return [PlanTool()]
+        return [self._tool]
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         return [note] if (note := conversation.notes.get(_OWNER)) else []

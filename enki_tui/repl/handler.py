@@ -24,7 +24,7 @@ from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Event, ToolStarted
 from enki_tui.core.ports import Answer, Question
 from enki_tui.core.timeline import on_the_line
-from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, View
+from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, Send, View
 from enki_tui.features.permissions import Gate
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import Printer
@@ -63,7 +63,7 @@ class CommandHandler:
 
     @property
     def registry(self) -> Registry:
-        registry = builtin_commands()
+        registry = builtin_commands(self._driver.agent)
         registry.add(DEBUG_COMMAND)
         return self.host.commands.add_to(registry)
 
@@ -135,6 +135,8 @@ class CommandHandler:
                 self._converse(self.agent._turn(question, None, {"system_context": told}, beside=True))
             case Open():
                 raise ConfigError(f"That needs the full-screen app. The settings are in {agent.setup.places.config}.")
+            case Send():
+                self._converse(self.agent._turn(view.text, None, {}))
             case Offer():
                 return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
             case Redraw():

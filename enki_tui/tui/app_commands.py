@@ -10,11 +10,11 @@ from enki_tui.commands.registry import Choices, Command, Registry, opening
 from enki_tui.core.views import Open, View
 
 
-def app_commands(themes: Callable[[], list[str]], *, in_browser: bool) -> Registry:
+def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: bool) -> Registry:
     async def suggest_theme(agent: Agent, earlier: list[str], word: str) -> Choices:
         return [] if earlier else [(name, "") for name in themes()]
 
-    commands = builtin_commands()
+    commands = builtin_commands(agent)
     commands.add(_opening_when(commands["model"], "models", ""))
     commands.add(_opening_when(commands["resume"], "sessions", ""))
     commands.add(_opening_when(commands["image"], "images", "", "list"))

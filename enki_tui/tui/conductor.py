@@ -22,7 +22,7 @@ from enki_tui.core.entries import Reply, SideRequest, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta, ThinkingDelta
 from enki_tui.core.timeline import on_the_line
-from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, View
+from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.tui.app_commands import app_commands
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.pasting import dropped_images
@@ -55,7 +55,7 @@ class Conductor(Widget):
         self.transcript, self.prompt, self.activity = chat.shown or Transcript(), chat.prompt, chat.activity
         self.worker = TurnWorker(self.hosted.locked(agent.run), self)
         agent.listener = self.worker.hear
-        self.commands = app_commands(lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
+        self.commands = app_commands(agent, lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
         self.host.commands.add_to(self.commands)
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
         self.prompt.takes_paste = self._takes_paste
@@ -191,6 +191,8 @@ class Conductor(Widget):
         match view := message.view:
             case Quit():
                 self.app.exit()
+            case Send():
+                self.send("", view.text, "")
             case Offer():
                 self.app.push_screen(OfferScreen(view, self.chat), self.start_command)
             case Redraw():

@@ -102,7 +102,7 @@ class Life:
         return rng.choice(moments) if moments else None
 
     async def command(self, line):
-        view = await builtin_commands().run(self.agent, line)
+        view = await builtin_commands(self.agent).run(self.agent, line)
         assert not getattr(view, "failed", False), view
 
     async def meet(self, fate, moment):

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from enki_tui.commands.builtin import builtin_commands
+from enki_tui.commands.registry import Registry
 from enki_tui.core.views import Quit
 from tests.support.server import error
 
@@ -17,7 +18,7 @@ def agent(desk):
 
 @pytest.fixture
 def command(agent):
-    return lambda line: asyncio.run(builtin_commands().run(agent, line))
+    return lambda line: asyncio.run(builtin_commands(agent).run(agent, line))
 
 
 def test_mode_and_risk(agent, command):
@@ -37,7 +38,7 @@ def test_help_tools_and_leaving(command):
     assert {"/help", "/exit", "/quit", "/tools", "/doctor"} <= {name for name, _ in command("/help").rows}
     assert "run_command" in dict(command("/tools").rows) and command("/exit") == command("/quit") == Quit()
     assert "Did you mean /doctor?" in command("/docter").text
-    assert not builtin_commands().is_command("/etc/hosts is wrong")
+    assert not Registry.is_command("/etc/hosts is wrong")
 
 
 @pytest.mark.needs("bwrap")

@@ -15,7 +15,7 @@ def chat(desk):
         agent, shown = desk.agent(), []
         for line in lines:
             if line.startswith("/"):
-                shown.append(str(await builtin_commands().run(agent, line)))
+                shown.append(str(await builtin_commands(agent).run(agent, line)))
             else:
                 agent.send(line)
                 await agent.run(desk.events.append)

@@ -85,7 +85,7 @@ def test_switching_sessions_in_one_run(desk):
     first = three_turns(desk)
 
     async def run():
-        agent, command = desk.agent(), lambda line: builtin_commands().run(agent, line)
+        agent, command = desk.agent(), lambda line: builtin_commands(agent).run(agent, line)
 
         async def sh(line):
             desk.server.script(call("run_command", command=line))

@@ -39,7 +39,7 @@ class Probe(Tool):
         return Outcome(args["label"])
 
     def install(self, agent):
-        agent.tools["probe"] = self
+        agent.custom_tools["probe"] = self
         self.turn = asyncio.current_task()
 
 

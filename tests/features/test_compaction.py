@@ -135,9 +135,9 @@ def test_an_interrupted_compaction_changes_nothing(desk):
 
     async def interrupt():
         agent = desk.agent(continue_newest=True)
-        compacting = asyncio.create_task(builtin_commands().run(agent, "/compact"))
+        compacting = asyncio.create_task(builtin_commands(agent).run(agent, "/compact"))
         await asyncio.to_thread(desk.server.hanging.wait, 30)
-        assert "has to wait" in (await builtin_commands().run(agent, "/clear")).text
+        assert "has to wait" in (await builtin_commands(agent).run(agent, "/clear")).text
         compacting.cancel()
         await asyncio.wait([compacting])
         await agent.close()

@@ -98,7 +98,7 @@ class Desk:
             agent = self.agent(**{"continue_newest": "resume" not in options} | options)
             agent.listener = self.events.append
             try:
-                return await builtin_commands().run(agent, line)
+                return await builtin_commands(agent).run(agent, line)
             finally:
                 await agent.close()
 
