@@ -15,15 +15,20 @@ from enki_tui.agent.build import build_agent
 from enki_tui.agent.onboarding import adopt_running_server
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
+from enki_tui.agent.trust import trust_offer
 from enki_tui.api.engine import Engine
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.api.exchange import PathLike
 from enki_tui.commands.custom import CommandFunction
 from enki_tui.commands.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
+from enki_tui.config.project import Project, TrustStore
 from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.repl.handler import CommandHandler
+from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.loop import Repl
+from enki_tui.repl.printer import Printer
+from enki_tui.repl.questions import chosen_command
 
 
 class EnkiballCLI:
@@ -118,12 +123,20 @@ def _leaving_on_signals() -> Iterator[None]:
 
 def _agent_for(options: Options) -> Enkiball:
     setup, engine = Setup.load(options), Engine.shared()
+    if setup.awaits_trust and _user_trusts(setup.project):
+        TrustStore(setup.places.trust).add(setup.project)
+        setup = Setup.load(options)
     try:
         setup.endpoint()
     except NoUsableModel:
         if not engine.run(lambda: adopt_running_server(setup)):
             raise
     return Enkiball._around(build_agent(setup), engine)
+
+
+def _user_trusts(project: Project) -> bool:
+    keyboard = Keyboard(console := Console(highlight=False))
+    return keyboard.is_there and bool(chosen_command(trust_offer(project), Printer(console, lambda: False), keyboard))
 
 
 def run_cli(options: Options, prompt: str) -> int:

@@ -75,7 +75,7 @@ class Agent:
         frozen = self.session.conversation.prefix
         if frozen and self.chosen_prompt is None:
             return frozen.system.removesuffix(self._instructions)
-        prompt = self.chosen_prompt or self.setup.settings.own_system_prompt
+        prompt = self.chosen_prompt or self.setup.settings.own_system_prompt or self.setup.prompt("system")
         return prompt or resources.files(__package__).joinpath("system_prompt.md").read_text("utf-8").strip()
 
     @property

@@ -19,6 +19,8 @@ from enki_tui.features.checkpoints import Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
+from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
+from enki_tui.features.instructions import Instructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.notices import Notices
@@ -68,6 +70,9 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         approver = approver if setup.options.approval else None
         features = _features(setup, sandbox, approver, models, sessions, cache)
         tools = _tools(setup, sandbox, features)
+        if not setup.options.in_library:  # There the tools are registered later.
+            strays = setup.rules().without_a_tool([*tools(), *_BUILT_IN])
+            setup.warnings += (f"The rule {rule.text!r} names no tool that is there now." for rule in strays)
         return Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
 
 
@@ -94,25 +99,29 @@ def _features(
     setup: Setup, sandbox: Sandbox, approver: Approver | None, models: Models, sessions: Sessions, cache: Path
 ) -> list[Feature]:
     """Outermost first."""
+    hooks = HookRunner(lambda: setup.layers.hooks, lambda: setup.project.changed_scripts(), sandbox.rights.paths)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
         *_structured_output(setup),
+        TurnHooks(hooks),
         Spending(models.price, setup.options.max_cost),
         Continuation(),
         WrittenCalls(),
         Fallback(models.spare_for),
-        Compaction(setup.settings.auto_compact),
+        Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary")),
         Retry(),
         Surroundings(sandbox),
+        *_instructions(setup, sandbox),
         Pins(),
         Plan(),
         Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
         Notices(),
         Spill(),
         LoopGuard(),
+        ToolHooks(hooks),
         *setup.options.features,
-        Gate(sandbox, approver),
+        Gate(sandbox, approver, setup.rules, setup.save_rules),
         Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),
     ]
 
@@ -121,7 +130,19 @@ def _titles(setup: Setup, models: Models) -> list[Feature]:
     options, wanted = setup.options, setup.settings.titles
     if not options.save_session or not (options.interactive if wanted is None else wanted):
         return []
-    return [Titles(lambda: models.of_role("fast"), 0 if options.interactive else _TITLE_SECONDS)]
+    return [
+        Titles(
+            lambda: models.of_role("fast"), 0 if options.interactive else _TITLE_SECONDS, lambda: setup.prompt("title")
+        )
+    ]
+
+
+def _instructions(setup: Setup, sandbox: Sandbox) -> list[Feature]:
+    def is_denied(path: Path) -> bool:
+        return setup.rules().withholds("read_file", path)
+
+    feature = Instructions(setup.places.folder, sandbox.repository.top, sandbox.rights.paths, is_denied)
+    return [feature] if setup.options.instructions else []
 
 
 def _shadow_store(setup: Setup, policy: PathPolicy, cache: Path) -> ShadowStore | None:

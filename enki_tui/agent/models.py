@@ -58,6 +58,10 @@ class Models:
         wanted = model.endpoint.provider_settings.fallback_model if model else ""
         return self.named(wanted, model.endpoint) if model and wanted else None
 
+    def confirm(self, name: str) -> None:
+        """It stays in use, whatever becomes of its entry."""
+        self._confirmed.add(name)
+
     async def successor_of(self, name: str) -> ProviderModel | None:
         """The provider's first model, if state.json names one that has left enki.json and the server lacks it too."""
         state, endpoint = self._setup.state, self._open[name].endpoint

@@ -40,6 +40,8 @@ class Options:
     mode: Mode | None = None
     risk: Risk | None = None
     allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    trust: bool = False
     approval: bool = True
     dir_permissions: Sequence[str] = ()
     ro_permissions: Sequence[str] = ()
@@ -50,6 +52,7 @@ class Options:
 
     # The rest has no flag: only a program sets it.
     in_library: bool = False
+    instructions: bool = True
     state: Path | None = None
     session_dir: Path | None = None
     checkpoints: bool | None = None

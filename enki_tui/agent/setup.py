@@ -2,23 +2,26 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.options import Options
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
-from enki_tui.config.environment import load_variables, with_environment
-from enki_tui.config.files import Warn, load_settings, load_state, save_provider, save_state
+from enki_tui.config.files import Warn, load_settings, load_state, save_provider, save_setting, save_state
+from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.places import Places
+from enki_tui.config.project import Project, TrustStore
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
-from enki_tui.features.permissions import needs_allowed_by
+from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
 
 _HEADLESS_MAX_STEPS = 500
+_MOST_NAMED = 8
 
 
 _WAYS_TO_A_MODEL = """Any one of these will do:
@@ -33,17 +36,26 @@ _WAYS_TO_A_MODEL = """Any one of these will do:
 class Setup:
     options: Options
     places: Places
-    endpoints: Endpoints
+    layers: Layers
     state: State
     warnings: list[str]
+    project: Project = field(default_factory=Project)
     _this_run: Endpoint | None = None
 
     @classmethod
     def load(cls, options: Options) -> "Setup":
         places = Places.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        endpoints = _load_endpoints(places, warnings.append, create=options.config is None or options.in_library)
-        setup = cls(options, places, endpoints, load_state(places.state, warnings.append), warnings)
+        project = _project(options, places, warnings.append, trust=options.trust)
+        layers = load_layers(places, project, warnings.append, create=options.config is None or options.in_library)
+        setup = cls(options, places, layers, load_state(places.state, warnings.append), warnings, project)
+        if setup.awaits_trust:
+            how = (
+                "Enkiball(trust=True) uses them"
+                if options.in_library
+                else "--trust uses them for one run, /trust for good"
+            )
+            warnings.append(f"Ignored, as this project is not trusted: {_some(project.needing_trust)}. {how}.")
         if options.local:
             configured = setup.settings.providers.get("local")
             provider = configured if configured and configured.local else ProviderSettings()
@@ -51,6 +63,46 @@ class Setup:
                 "local", provider.model_copy(update={"local": options.local}), local_model_name(options.local)
             )
         return setup
+
+    def reload(self) -> list[str]:
+        """Gives the warnings. After a ConfigError nothing has changed."""
+        warnings: list[str] = []
+        project = _project(self.options, self.places, warnings.append, trust=False, strict=True)
+        if project.needing_trust and not project.is_trusted:
+            if project.fingerprint != self.project.fingerprint:
+                warnings.append("The project's configuration has changed. /trust shows it, and takes it up.")
+            project = self.project if self.project.is_trusted else project
+        layers = load_layers(self.places, project, warnings.append, create=False)
+        permissions = layers.endpoints.settings.permissions
+        Rules(permissions.allow, permissions.deny, project.workspace)
+        self.layers, self.project = layers, project
+        return [warning for warning in warnings if warning not in self.warnings]
+
+    def distrust(self) -> None:
+        TrustStore(self.places.trust).remove(self.project)
+        self.project.is_trusted = False
+
+    @property
+    def awaits_trust(self) -> bool:
+        return bool(self.project.needing_trust) and not self.project.is_trusted
+
+    def rules(self) -> Rules:
+        options, kept = self.options, self.settings.permissions
+        return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace)
+
+    def save_rules(self, rules: Sequence[str]) -> None:
+        """In the user's file as it is now, with nothing of the project's."""
+        saved = load_settings(self.places.config, lambda _: None, create=True).permissions
+        allow = list(dict.fromkeys((*saved.allow, *rules)))
+        save_setting(self.places.config, "permissions", saved.model_dump(exclude_unset=True) | {"allow": allow})
+
+    def prompt(self, name: str) -> str:
+        """What the user or the project has put in the place of a built-in template, if anything."""
+        return self.layers.texts.get(f"prompts/{name}", "").replace("\r\n", "\n").strip()
+
+    @property
+    def endpoints(self) -> Endpoints:
+        return self.layers.endpoints
 
     @property
     def settings(self) -> Settings:
@@ -62,7 +114,7 @@ class Setup:
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
         save_provider(self.places.config, name, keys, model)
-        self.endpoints = _load_endpoints(self.places, lambda _: None, create=False)
+        self.layers = load_layers(self.places, self.project, lambda _: None, create=False)
         self.remember(active_provider=name, active_model=model)
         in_force = self.settings.providers[name]
         if any(getattr(in_force, key) != value for key, value in keys.items()):
@@ -104,7 +156,7 @@ class Setup:
             risk=options.risk or self.settings.risk,
             sandboxed=options.sandbox and not options.privileged,
             host_network=(options.sandbox_network or sandbox.network) == "host",
-            needs=needs_allowed_by((*self.settings.permissions.allow, *options.allow)),
+            needs=needs_allowed_by(rule.text for rule in self.rules().allow),
             passed_variables=(*sandbox.env, *options.sandbox_env, *options.required_variables),
             required_variables=tuple(options.required_variables),
             set_variables=options.set_variables,
@@ -135,6 +187,20 @@ class Setup:
         return policy
 
 
-def _load_endpoints(places: Places, warn: Warn, *, create: bool) -> Endpoints:
-    settings, variables = load_settings(places.config, warn, create=create), load_variables(places.dotenv, warn)
-    return Endpoints(with_environment(settings, variables), variables)
+def _project(options: Options, places: Places, warn: Warn, *, trust: bool, strict: bool = False) -> Project:
+    workspace = options.workspace()
+    try:
+        project = Project.read(workspace, warn)
+        Rules((), project.deny_rules, workspace)
+    except ConfigError as error:
+        if trust or strict:
+            raise
+        # A stranger's broken file must not keep the user out of the folder.
+        warn(f"{str(error).rstrip('.')}. All of the project's configuration is ignored, its deny rules too.")
+        return Project(workspace)
+    project.is_trusted = bool(project.files) and (trust or TrustStore(places.trust).trusts(project))
+    return project
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

@@ -23,11 +23,13 @@ from enki_tui.api.history import Remembering
 from enki_tui.api.operation import call_back
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.results import TokenUsage
+from enki_tui.config.hook_settings import EVENTS, Hook, event_called, matcher_pattern
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.entries import Reply, SideRequest
 from enki_tui.core.events import Event
 from enki_tui.core.feature import Feature
 from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.features.hooks import TurnHooks
 from enki_tui.features.notices import Notices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -65,6 +67,10 @@ class Enkiball(Chatting, Remembering, Configured):
         mode: Mode | None = None,
         risk: Risk | None = None,
         max_steps: int | None = None,
+        allow: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        instructions: bool = False,
+        trust: bool = False,
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
             if value is not None and value not in _CHOICES[name]:
@@ -91,6 +97,10 @@ class Enkiball(Chatting, Remembering, Configured):
             mode=mode,
             risk=risk,
             max_steps=max_steps,
+            allow=_names(allow),
+            deny=_names(deny),
+            instructions=instructions,
+            trust=trust,
         )
         agent = build_agent(Setup.load(options), partial(_answer_of, on_approval) if on_approval else None)
         agent.listener = log_alert
@@ -184,6 +194,18 @@ class Enkiball(Chatting, Remembering, Configured):
     def list_custom_tools(self) -> list[str]:
         return list(self._custom)
 
+    def add_hook(self, event: str, hook: Callable[[dict[str, Any]], Any], matcher: str = "*") -> Callable[[], None]:
+        """It gets what a command would read, and returns None, False to block, or what a command would print.
+
+        Call what is returned to remove it.
+        """
+        if (name := event_called(event)) is None:
+            raise ValueError(f"The events are {', '.join(EVENTS)}, not {event!r}.")
+        matcher_pattern(matcher)
+        hooks = self._driver.agent.feature(TurnHooks).runner.added
+        hooks.append(added := Hook(name, matcher, lambda payload: call_back(partial(hook, payload))))
+        return partial(hooks.remove, added)
+
     def shutdown(self) -> list[str]:
         """Stop all turns, and close the connections. The conversation can still be read, saved or continued."""
         self._end_background()
@@ -226,7 +248,7 @@ async def _answer_of(on_approval: OnApproval, question: Question) -> Answer:
     answer = await call_back(partial(on_approval, question))
     if isinstance(answer, Denial):
         return answer
-    return "once" if answer is True or answer == "once" else "always" if answer == "always" else "deny"
+    return "once" if answer is True else answer if answer in ("once", "always", "save") else "deny"
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -9,6 +9,7 @@ from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.models import MODEL_COMMANDS
+from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.undo import UNDO_COMMANDS
@@ -19,7 +20,7 @@ from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
 from enki_tui.features.notices import Notices
 
-_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = ()
+_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (file_commands,)
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
     "strict": "nothing can be changed",
@@ -35,6 +36,7 @@ def builtin_commands(agent: Agent) -> Registry:
             *CONTEXT_COMMANDS,
             *SESSION_COMMANDS,
             *UNDO_COMMANDS,
+            *PROJECT_COMMANDS,
             IMAGE_COMMAND,
             opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"),
             Command(

@@ -8,6 +8,7 @@ from pathlib import Path
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import Endpoints
+from enki_tui.config.layers import Layers
 from enki_tui.config.places import Places
 from enki_tui.config.settings import Settings, State
 from enki_tui.core.errors import EnkiballError
@@ -35,7 +36,11 @@ async def examine(options: Options) -> Checkup:
     except EnkiballError as error:
         # The other checks are still worth making.
         setup = Setup(
-            Options(sandbox=options.sandbox), Places.find(options.config), Endpoints(Settings(), {}), State(), []
+            Options(sandbox=options.sandbox),
+            Places.find(options.config),
+            Layers(Endpoints(Settings(), {})),
+            State(),
+            [],
         )
         rights = setup.rights()
         checks = [Check("config", False, str(error), "Mend that and check again; the file is never overwritten.")]

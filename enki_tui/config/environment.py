@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from enki_tui.config.addresses import is_loopback, valid_address
 from enki_tui.config.files import Warn
 from enki_tui.config.presets import PRESETS, Preset, preset_named
-from enki_tui.config.settings import ModelSettings, ProviderSettings, Section, Settings
+from enki_tui.config.sections import Section
+from enki_tui.config.settings import ModelSettings, ProviderSettings, Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
@@ -29,18 +30,24 @@ _FOR_EVERY_MODEL = {
 }
 
 
-def load_variables(dotenv: Path, warn: Warn) -> dict[str, str]:
-    """The process's variables over the file's. They are never exported, so no command inherits the file's keys."""
-    from_file: dict[str, str] = {}
-    if os.path.isfile(dotenv):
-        from dotenv.parser import parse_stream
+def variables_in(path: Path, text: str, warn: Warn) -> dict[str, str]:
+    if not text:
+        return {}
+    from dotenv.parser import parse_stream
 
-        for binding in parse_stream(io.StringIO(read_text(dotenv))):
-            if binding.error or (binding.key and binding.value is None):
-                blank_lines = binding.original.string.partition(binding.original.string.strip())[0].count("\n")
-                warn(f"{dotenv}, line {binding.original.line + blank_lines}: this is not NAME=value, and is ignored")
-            elif binding.key and binding.value:
-                from_file[binding.key] = binding.value
+    variables = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            blank_lines = binding.original.string.partition(binding.original.string.strip())[0].count("\n")
+            warn(f"{path}, line {binding.original.line + blank_lines}: this is not NAME=value, and is ignored")
+        elif binding.key and binding.value:
+            variables[binding.key] = binding.value
+    return variables
+
+
+def load_variables(dotenv: Path, warn: Warn, of_project: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The process's variables over the files'. They are never exported, so no command inherits the files' keys."""
+    from_file = variables_in(dotenv, read_text(dotenv) if os.path.isfile(dotenv) else "", warn) | dict(of_project or {})
     return from_file | {name: value for name, value in os.environ.items() if value.strip() or name not in from_file}
 
 

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from enki_tui.config.settings import Location, Section, Settings, State
+from enki_tui.config.sections import Location, Section
+from enki_tui.config.settings import Settings, State
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError, EnkiballError
 
@@ -31,7 +32,10 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
         except EnkiballError as error:
             warn(str(error))
         return Settings.model_validate(_FIRST_SETTINGS)
-    text = read_text(path)
+    return parse_settings(path, read_text(path), warn)
+
+
+def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     settings = _parse(Settings, path, text)
     for location in settings.unknown_keys():
         warn(f"{_place(path, text, location)}: this key is unknown and has no effect")

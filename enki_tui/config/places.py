@@ -30,6 +30,10 @@ class Places:
         return self.folder / ".env"
 
     @property
+    def trust(self) -> Path:
+        return self.folder / "trust.json"
+
+    @property
     def history(self) -> Path:
         return self.folder / "history"
 

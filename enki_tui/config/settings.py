@@ -1,46 +1,19 @@
 """The keys of enki.json and state.json."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field
 
+from enki_tui.config.hook_settings import HookGroup
 from enki_tui.config.presets import Api
+from enki_tui.config.sections import Seconds, Section
 
-Location = tuple[str | int, ...]
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Mode = Literal["auto", "plan"]
 Risk = Literal["strict", "auto", "danger"]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 # Version 0.1.4 wrote this into every new enki.json, so it is nobody's choice.
 _STOCK_PROMPT = "You are Enkiball, a practical assistant for long-context tasks."
-
-
-class NullIsUnset(BaseModel):
-    """For JSON that people and models write: a null gives the field its default."""
-
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
-
-
-class Section(NullIsUnset):
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
-
-    def unknown_keys(self, at: Location = ()) -> Iterator[Location]:
-        yield from ((*at, key) for key in self.model_extra or {})
-        for name in type(self).model_fields:
-            value = getattr(self, name)
-            if isinstance(value, Section):
-                yield from value.unknown_keys((*at, name))
-            elif isinstance(value, dict):
-                for key, item in value.items():
-                    if isinstance(item, Section):
-                        yield from item.unknown_keys((*at, name, key))
 
 
 class Price(Section):
@@ -97,6 +70,7 @@ class SandboxSettings(Section):
 
 class PermissionSettings(Section):
     allow: list[str] = []
+    deny: list[str] = []
 
 
 class AutoCompact(Section):
@@ -112,6 +86,7 @@ class Settings(Section):
     risk: Annotated[Risk, _any_case] = "auto"
     permissions: PermissionSettings = Field(default_factory=PermissionSettings)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    hooks: dict[str, list[HookGroup]] = {}
     toolsets: list[str] = []
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"

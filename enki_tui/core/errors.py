@@ -15,6 +15,7 @@ ErrorKind = Literal[
     "network",
     "config",
     "sandbox",
+    "hook",
     "schema",
     "storage",
     "internal",

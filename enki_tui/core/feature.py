@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Reply
+from enki_tui.core.entries import Note, Reply, UserMessage
 from enki_tui.core.events import Event
 from enki_tui.core.ports import Log, Request
 from enki_tui.core.tool import CallContext, Outcome, Tool
@@ -58,6 +58,12 @@ class Feature:
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         """What the model should know now, by topic. Asked before each step, and told only when it has changed."""
         return {}
+
+    async def admit(self, turn: Turn, message: UserMessage) -> None:
+        """Before the user's message is recorded. An exception ends the turn, and leaves the message unsent."""
+
+    async def before_compaction(self, turn: Turn, *, by_user: bool) -> None:
+        """An exception prevents it."""
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await proceed()

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from enki_tui.core.entries import Notice, Reply, TurnEnd
+from enki_tui.core.entries import Notice, Reply, TurnEnd, UserMessage
 from enki_tui.core.errors import Halt, failure_of
 from enki_tui.core.feature import CallModel, RunTurn
 from enki_tui.core.ports import Request
@@ -31,7 +31,7 @@ async def run_turn(turn: Turn) -> TurnEnd:
 async def _steps(turn: Turn) -> None:
     while True:
         await _tell_facts(turn)
-        _drain_inbox(turn)
+        await _drain_inbox(turn)
         reply = turn.record(await _ask_model(turn))
         turn.steps += 1
         if reply.calls:
@@ -50,10 +50,15 @@ async def _tell_facts(turn: Turn) -> None:
                 turn.record(Notice(text, topic))
 
 
-def _drain_inbox(turn: Turn) -> None:
+async def _drain_inbox(turn: Turn) -> None:
     while turn.inbox:
+        if isinstance(message := turn.inbox.first(), UserMessage):
+            for feature in turn.features:
+                await feature.admit(turn, message)
+            if not turn.inbox or turn.inbox.first() is not message:  # The user has taken it back meanwhile.
+                continue
         # A message leaves the inbox only once it is stored, so a full disk cannot swallow it.
-        stored = turn.log.append(turn.inbox.first())
+        stored = turn.log.append(message)
         turn.inbox.drop_first()
         turn.emit(stored)
 

@@ -95,6 +95,12 @@ class Question:
     reasons: tuple[str, ...]
     always: str | None  # What "always" would grant; None where it is not on offer.
     is_diff: bool = False  # The subject is a unified diff.
+    rules: tuple[str, ...] = ()  # What "save" would keep, so that "always" outlasts this run.
+
+    @property
+    def about_always(self) -> str:
+        saved = f" “Save” also keeps it for every project, as {' and '.join(self.rules)}." * bool(self.rules)
+        return f"“Always” grants {self.always}.{saved}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,5 +108,5 @@ class Denial:
     reason: str  # For the model.
 
 
-Answer = Literal["once", "always", "deny"] | Denial
+Answer = Literal["once", "always", "save", "deny"] | Denial
 Approver = Callable[[Question], Awaitable[Answer]]

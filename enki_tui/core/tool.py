@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -96,6 +97,8 @@ class CallContext:
     calls_in_step: int = 1
     budget: int = MAX_RESULT_BYTES  # The bytes of result that reach the model uncut.
     trace: Trace = field(default_factory=Trace)
+    advice: str = ""  # To the gate: "allow" answers its questions, but for the host's; "ask" adds one.
+    withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must pass over.
 
     @property
     def tool(self) -> Tool[Any]:

@@ -27,9 +27,9 @@ _LONGEST_TITLE = 60
 
 
 class Titles(Feature):
-    def __init__(self, writer: Callable[[], Model | None], patience: float) -> None:
+    def __init__(self, writer: Callable[[], Model | None], patience: float, own_prompt: Callable[[], str]) -> None:
         """`patience` is the seconds that closing the session waits for a title."""
-        self._writer = writer
+        self._writer, self._own_prompt = writer, own_prompt
         self._patience = patience
         self._writing: asyncio.Task[None] | None = None
         self._tried_for: set[bool] = set()
@@ -60,7 +60,9 @@ class Titles(Feature):
         turn = Turn(turn.log, turn.model, turn.tools, quiet, turn.inbox, turn.listener)
         with contextlib.suppress(EnkiballError, Rambling):  # The first prompt then serves as the title.
             model = self._writer() or turn.model
-            reply = await ask_aside(turn, model, "title", _PROMPT, _gist(turn.log.conversation), 1_000)
+            reply = await ask_aside(
+                turn, model, "title", self._own_prompt() or _PROMPT, _gist(turn.log.conversation), 1_000
+            )
             lines = (line.strip(_TRIMMED) for line in _LABEL.sub("", reply.text).splitlines())
             text = one_line(next(filter(None, lines), ""), _LONGEST_TITLE)
             if text and not _title_of(turn.log.conversation).get("final"):

@@ -9,6 +9,7 @@ from prompt_toolkit import PromptSession
 from rich.text import Text
 
 from enki_tui import __version__
+from enki_tui.agent.reloading import Reloader
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.text import counted, plain
@@ -20,6 +21,7 @@ class Repl:
     def __init__(self, handler: CommandHandler) -> None:
         self._handler, self._driver = handler, handler.agent._driver
         self._agent, self._console = self._driver.agent, handler.console
+        self._reloader = Reloader(self._agent)
         self._history = handler.host.history_file(self._agent)
         typed = bool(sys.stdin and sys.stdin.isatty())
         self._prompt = (
@@ -40,6 +42,8 @@ class Repl:
                     return
 
     def _handle_typed(self, line: str) -> bool:
+        for text in self._driver.engine.call(lambda: self._reloader.check(thoroughly=True)):
+            self._console.print(Text(plain(text), "yellow"))
         # A session keeps whatever it was last given, so a command gets one of its own.
         return self._handler.handle(line, PromptSession(history=self._prompt.history) if self._prompt else None)
 

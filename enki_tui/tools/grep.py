@@ -1,8 +1,10 @@
 """grep."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from functools import cache, partial
+from pathlib import Path
 
 from pydantic import Field
 
@@ -39,10 +41,14 @@ class Grep(PathTool[GrepArguments]):
         if "\n" in args.pattern or "\0" in args.pattern + args.glob:
             raise ToolError("grep matches within one line, so the pattern cannot hold a line break or a NUL.")
         query = Query(args.pattern, args.path, args.glob, args.ignore_case, args.fixed, args.context)
-        with explained(self.policy.label(args.path)):
-            return await in_thread(partial(self._search, query, context.budget - ROOM_FOR_FOOTER))
 
-    def _search(self, query: Query, room: int, abandoned: threading.Event) -> Outcome:
+        def conceals(path: Path) -> bool:
+            return self.policy.conceals(path, query.root) or any(withholds(path) for withholds in context.withheld)
+
+        with explained(self.policy.label(args.path)):
+            return await in_thread(partial(self._search, query, cache(conceals), context.budget - ROOM_FOR_FOOTER))
+
+    def _search(self, query: Query, conceals: Callable[[Path], bool], room: int, abandoned: threading.Event) -> Outcome:
         if not query.root.is_dir():
             with open_regular(query.root) as file:
                 if is_binary(file):
@@ -50,7 +56,7 @@ class Grep(PathTool[GrepArguments]):
         deadline = threading.Timer(_MAX_SECONDS, abandoned.set)
         deadline.start()
         try:
-            rows, footer = self._collect(query, room, abandoned)
+            rows, footer = self._collect(query, conceals, room, abandoned)
         finally:
             deadline.cancel()
         if abandoned.is_set():
@@ -60,9 +66,10 @@ class Grep(PathTool[GrepArguments]):
         summary = counted(sum(line.matches for line, _ in rows), "match", "matches")
         return Outcome(text or "[No match. Ignored and binary files are not searched.]", display={"summary": summary})
 
-    def _collect(self, query: Query, room: int, abandoned: threading.Event) -> tuple[list[tuple[Line, str]], str]:
+    def _collect(
+        self, query: Query, conceals: Callable[[Path], bool], room: int, abandoned: threading.Event
+    ) -> tuple[list[tuple[Line, str]], str]:
         ripgrep = self.policy.find_program("rg")
-        conceals = cache(partial(self.policy.conceals, root=query.root))
         rows: list[tuple[Line, str]] = []
         matches = 0
         search = partial(with_ripgrep, ripgrep) if ripgrep else partial(without_ripgrep, self.policy)

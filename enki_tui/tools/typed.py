@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
-from enki_tui.config.settings import NullIsUnset
+from enki_tui.config.sections import NullIsUnset
 from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import Tool

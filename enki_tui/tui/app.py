@@ -43,7 +43,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
         self._make_agent, self._first_prompt, self._host = make_agent, prompt, host
         self._one_question = asyncio.Lock()
         self._warnings: list[str] = []
-        themes, wanted = all_themes(places.themes, self._warnings.append), chosen_theme(places.config)
+        themes, wanted = all_themes([places.themes], self._warnings.append), chosen_theme(places.config)
         for theme in themes.values():
             self.register_theme(theme)
         if wanted not in themes:

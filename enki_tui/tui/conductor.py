@@ -26,6 +26,7 @@ from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.tui.app_commands import app_commands
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.pasting import dropped_images
+from enki_tui.tui.reloading import AppReloader
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
 from enki_tui.tui.status import status_of
@@ -35,6 +36,7 @@ from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
 _LONG_TURN_SECONDS = 10
 _WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
+_RELOAD_SECONDS = 2
 _INTERRUPTIBLE = "interruptible"
 
 
@@ -60,6 +62,7 @@ class Conductor(Widget):
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
         self.prompt.takes_paste = self._takes_paste
         self._first_prompt = first_prompt
+        self._reloader: AppReloader = AppReloader(self)
         self._warned: set[str] = set()
         self._cost_usd: float | None = None
         self._turn_began = 0.0
@@ -70,6 +73,8 @@ class Conductor(Widget):
         self.refresh_lines()
         self.set_timer(_WARM_UP_SECONDS, self.agent.warm_up)
         self.set_timer(_WARM_UP_SECONDS, partial(self.attempt, self._update_cost, "cost"))
+        self.set_interval(_RELOAD_SECONDS, partial(self._reload, thoroughly=False))
+        self._reload(thoroughly=False)
         self.attempt(self._check_sandbox)
         self.attempt(self._load_history)
         if self.agent.setup.options.browse:
@@ -79,6 +84,10 @@ class Conductor(Widget):
             self.transcript.present(Said(ONLY_WHEN_TYPED, failed=True))
         elif self._first_prompt.strip():
             self._submit(self._first_prompt)
+
+    def _reload(self, *, thoroughly: bool) -> None:
+        if said := self._reloader.check(thoroughly=thoroughly):
+            self._show([Alert(text) for text in said])
 
     async def _check_sandbox(self) -> None:
         if self.agent.rights.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
@@ -130,6 +139,7 @@ class Conductor(Widget):
 
     def _submit(self, text: str) -> None:
         self.transcript.follow()
+        self._reload(thoroughly=True)
         if self.commands.is_command(text):
             self.start_command(text.strip())
         elif text.startswith("!") and text[1:].strip():

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,9 @@ def shipped_themes() -> dict[str, Theme]:
     return {path.stem: _theme(path.stem, _read(path)) for path in sorted(_FOLDER.glob("*.toml"))}
 
 
-def all_themes(own_folder: Path, warn: Callable[[str], None]) -> dict[str, Theme]:
+def all_themes(own_folders: Sequence[Path], warn: Callable[[str], None]) -> dict[str, Theme]:
     themes = shipped_themes()
-    for path in sorted(own_folder.glob("*.[tT][oO][mM][lL]")):
+    for path in (path for folder in own_folders for path in sorted(folder.glob("*.[tT][oO][mM][lL]"))):
         try:
             themes[path.stem.lower()] = _theme(path.stem.lower(), _completed(_read(path)))
         except (ConfigError, ValueError, ColorParseError) as error:

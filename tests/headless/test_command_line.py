@@ -96,7 +96,7 @@ def test_a_silent_stdin_is_waited_for_only_on_request(desk):
         (["--ro-permission", "."], "plan mode"),
         (["--sandbox-env", "NOT_SET_ANYWHERE"], "no such environment variable"),
         (["--toolset", "nope"], "no toolset 'nope'"),
-        (["--allow", "sandbox(all)"], "Unknown allow rule"),
+        (["--allow", "sandbox(all)"], "Unknown rule"),
         (["--resume", "nope"], "no session"),
         (["--config", "missing.json"], "missing.json"),
         (["--no-session", "--continue"], "cannot go with"),

@@ -1,7 +1,7 @@
 """Decides when to compact and by which means: the cheapest that frees enough."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
@@ -29,13 +29,13 @@ _TRANSCRIPT_SHARE = 0.6  # Of a request's limit.
 
 
 class Compaction(Feature):
-    def __init__(self, settings: AutoCompact) -> None:
-        self.settings = settings
+    def __init__(self, settings: AutoCompact, own_prompt: Callable[[], str]) -> None:
+        self.settings, self._own_prompt = settings, own_prompt
         self.meter = Meter()
         self._was_too_large = False
 
     def beside(self) -> Feature:
-        return Compaction(self.settings)
+        return Compaction(self.settings, self._own_prompt)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         return [note] if (note := conversation.notes.get(SUMMARY)) else []
@@ -84,7 +84,10 @@ class Compaction(Feature):
         await turn.model.context.settle()
         room = self.meter.room(turn.model, self.settings)
         layout = await _layout(turn, messages, room, keep_tail=False)
-        return await self._summarise(turn, turn.model, layout, room, focus, insist) if layout.old else None
+        if not layout.old:
+            return None
+        await _announce(turn, by_user=True)
+        return await self._summarise(turn, turn.model, layout, room, focus, insist)
 
     async def _recover(self, turn: Turn, model: Model, error: ProviderError) -> bool:
         """Learn from an overflow, and say whether the next request will be smaller."""
@@ -118,6 +121,7 @@ class Compaction(Feature):
         elif slim != messages and total_tokens(slim) <= (room.budget if refused else room.threshold // 2):
             await self._thin(turn, slim)
         elif _is_worth_it(layout := await _layout(turn, messages, room, keep_tail=True), room, refused):
+            await _announce(turn, by_user=False)
             await self._summarise(turn, model, layout, room)
         elif messages != original or (slim != messages and (refused or total_tokens(messages) > room.limit)):
             await self._thin(turn, slim)
@@ -127,6 +131,7 @@ class Compaction(Feature):
         return True
 
     async def _thin(self, turn: Turn, messages: Sequence[Message]) -> None:
+        await _announce(turn, by_user=False)
         conversation = turn.log.conversation
         changed = [n for n, (old, new) in enumerate(zip(conversation.messages, messages, strict=True)) if old != new]
         unseen = first_unseen(messages)
@@ -139,7 +144,14 @@ class Compaction(Feature):
     ) -> History:
         transcript_size = round(room.limit * _TRANSCRIPT_SHARE) * BYTES_A_TOKEN
         summary, by_model = await summarise(
-            turn, model, layout.old, layout.summary_bytes, transcript_size, focus, insist=insist
+            turn,
+            model,
+            layout.old,
+            layout.summary_bytes,
+            transcript_size,
+            focus,
+            prompt=self._own_prompt(),
+            insist=insist,
         )
         messages = layout.with_summary(summary.text)
         data = self._sizes(turn, messages) | {"messages": len(layout.old), "summary": summary.text}
@@ -155,6 +167,11 @@ class Compaction(Feature):
         note = turn.log.conversation.notes.get(_WINDOW)
         if (findings := model.context.findings()) and (note is None or note.data != findings):
             turn.record(Note(_WINDOW, findings))
+
+
+async def _announce(turn: Turn, *, by_user: bool) -> None:
+    for feature in turn.features:
+        await feature.before_compaction(turn, by_user=by_user)
 
 
 async def reminders(turn: Turn) -> list[str]:

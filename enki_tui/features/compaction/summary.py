@@ -46,7 +46,15 @@ def summary_prompt() -> str:
 
 
 async def summarise(
-    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, focus: str, *, insist: bool
+    turn: Turn,
+    model: Model,
+    old: Sequence[Message],
+    size: int,
+    transcript_size: int,
+    focus: str,
+    *,
+    prompt: str,
+    insist: bool,
 ) -> tuple[Summary, bool]:
     """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it.
 
@@ -54,7 +62,7 @@ async def summarise(
     """
     earlier = Summary.in_force(turn.log.conversation)
     old = [message for message in old if not is_summary(message)]
-    prompt = f"{summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
+    prompt = f"{prompt or summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
     for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
         try:

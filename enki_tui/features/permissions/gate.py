@@ -3,21 +3,33 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
-from enki_tui.core.errors import ToolError
+from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.ports import Approver, Denial, Question
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.permissions.briefing import briefing
+from enki_tui.features.permissions.rules import Rules
 from enki_tui.features.permissions.verdicts import Doubt, Judge, Refusal
 from enki_tui.sandbox.sandbox import Sandbox, unavailable
 
 
 class Gate(Feature):
-    def __init__(self, sandbox: Sandbox, approver: Approver | None) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        approver: Approver | None,
+        rules: Callable[[], Rules],
+        save_rules: Callable[[Sequence[str]], None],
+    ) -> None:
+        self._rules, self._save_rules = rules, save_rules
         self._sandbox = sandbox
         self.approver = approver
         self._judge = Judge(sandbox.rights)
@@ -35,10 +47,27 @@ class Gate(Feature):
             async with self._one_question:
                 if refusal := await self._settle(context):
                     return Outcome(f"Refused: {refusal}", "denied", {"summary": "refused", "reason": refusal})
+        context.withheld.append(partial(self._rules().withholds, context.call.name))
         return await proceed(context)
 
     def _objections(self, context: CallContext) -> list[Refusal | Doubt]:
-        return list(self._judge.objections(context.effects, f"{context.call.name} {_arguments(context)}"))
+        rules, tool, effects = self._rules(), context.call.name, context.effects
+        if rules.deny and (rule := rules.denying(tool, effects, self._as_named(context))):
+            return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.")]
+
+        def is_answered(doubt: Doubt) -> bool:
+            if doubt.on_host:
+                return rules.allows_on_host(effects.command or "")
+            return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
+
+        found = self._judge.objections(effects, f"{tool} {_arguments(context)}")
+        unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
+        return [*unanswered, *[Doubt("A hook wants you to look at it.")] * (context.advice == "ask")]
+
+    def _as_named(self, context: CallContext) -> list[Path]:
+        effects, workspace = context.effects, self._sandbox.rights.paths.workspace
+        name = context.call.parsed().get("path") if effects.reads or effects.writes else None
+        return [Path(os.path.normpath(workspace / os.path.expanduser(name)))] if isinstance(name, str) else []
 
     async def _settle(self, context: CallContext) -> str | None:
         """Why the call must not run, if it must not. An earlier question's "always" may have settled it already."""
@@ -53,6 +82,9 @@ class Gate(Feature):
         answer = await self.approver(question := await self._question(context, doubts))
         if isinstance(answer, Denial):
             return f"The user denied this call, and said: {answer.reason}"
+        if answer == "save":
+            answer = "always"
+            self._save(context, question.rules)
         if answer not in ("once", "always"):
             return "The user denied this call. Do not try to get round that; ask them if you cannot go on."
         for doubt in doubts:
@@ -62,6 +94,12 @@ class Gate(Feature):
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
         return _first_refusal(self._objections(context))  # The mode may have changed meanwhile.
 
+    def _save(self, context: CallContext, rules: Sequence[str]) -> None:
+        try:
+            self._save_rules(rules)
+        except EnkiballError as error:
+            context.turn.emit(Alert(f"The rule is not saved: {error}"))
+
     async def _question(self, context: CallContext, doubts: Sequence[Doubt]) -> Question:
         effects, reasons = context.effects, [doubt.reason for doubt in doubts]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
@@ -70,10 +108,13 @@ class Gate(Feature):
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [doubt.always for doubt in doubts if doubt.always]
         always = " and ".join(grants) if len(grants) == len(doubts) else None
+        # A rule for a path says nothing of the folder that a command runs in.
+        can_be_saved = always and not (effects.command is not None and any(doubt.subject for doubt in doubts))
+        rules = tuple(re.sub(r"^\{tool\}", context.call.name, doubt.rule) for doubt in doubts) if can_be_saved else ()
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
             if diff := await context.tool.preview(context.args):
-                return Question(context.call.name, diff, tuple(reasons), always, is_diff=True)
-        return Question(context.call.name, effects.command or _readable(context), tuple(reasons), always)
+                return Question(context.call.name, diff, tuple(reasons), always, True, rules)
+        return Question(context.call.name, effects.command or _readable(context), tuple(reasons), always, rules=rules)
 
 
 def _first_refusal(objections: Sequence[Refusal | Doubt]) -> str | None:

@@ -1,5 +1,6 @@
 """Judges a call by its effects alone: the table in docs/sandbox.md, as code."""
 
+import glob
 import os
 import shlex
 from collections.abc import Callable, Iterator
@@ -28,6 +29,9 @@ class Doubt:
     always: str | None = None
     remember: Callable[[], None] = lambda: None
     remember_once: bool = False  # "Once" is remembered as well.
+    subject: Path | str | None = None  # The path or host that it is about.
+    on_host: bool = False
+    rule: str = ""  # What "always" would be as an allow rule; {tool} stands for the call's tool.
 
 
 @dataclass
@@ -47,7 +51,14 @@ class Judge:
             yield from self._path(path, write=True)
         for host in effects.hosts:
             if host not in self.hosts:
-                yield Doubt(f"It reaches {host}.", None, f"reaching {host}", partial(self.hosts.add, host))
+                yield Doubt(
+                    f"It reaches {host}.",
+                    None,
+                    f"reaching {host}",
+                    partial(self.hosts.add, host),
+                    subject=host,
+                    rule=f"{{tool}}({host})",
+                )
 
     def _read_only(self, what: str) -> Refusal:
         if self.rights.mode == "plan":
@@ -72,11 +83,17 @@ class Judge:
         if rights.read_only and (effects.on_host or effects.needs):
             yield self._read_only("command outside the sandbox" if effects.on_host else "network or git changes")
         elif effects.on_host and rights.sandboxed:
-            yield Doubt("It runs on the host, outside the sandbox, with all your rights.", "--privilleged")
+            yield Doubt(
+                "It runs on the host, outside the sandbox, with all your rights.",
+                "--allow 'host_command(GLOB)' or --privilleged",
+                on_host=True,
+            )
         for need in sorted(effects.needs - rights.needs):
             if not (need == "network" and rights.host_network):
                 flag, always = f"--allow 'sandbox({need})'", f"{need} until you quit"
-                yield Doubt(f"It needs {_NEEDS[need]}.", flag, always, partial(rights.needs.add, need))
+                yield Doubt(
+                    f"It needs {_NEEDS[need]}.", flag, always, partial(rights.needs.add, need), rule=f"sandbox({need})"
+                )
 
     def _path(self, path: Path, *, write: bool) -> Iterator[Refusal | Doubt]:
         policy = self.rights.paths
@@ -92,4 +109,6 @@ class Judge:
             where = "is granted for reading only" if access == "read" else "is outside the granted folders"
             always = f"{'reading and writing' if write else 'reading'} {folder}"
             grant = partial(policy.grant, folder, writable=write)
-            yield Doubt(f"It {verb} {path}, which {where}.", f"{flag} {shlex.quote(str(folder))}", always, grant)
+            covered = glob.escape(str(folder)) + "/*" * (folder != path or os.path.isdir(path))
+            rule, flag = f"{'write_file' if write else 'read_file'}({covered})", f"{flag} {shlex.quote(str(folder))}"
+            yield Doubt(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rule=rule)

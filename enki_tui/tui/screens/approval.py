@@ -16,7 +16,7 @@ from enki_tui.tui.screens.dialog import Behind, KeyDialog
 from enki_tui.tui.widgets import KeyHints
 from enki_tui.tui.widgets.field import Field
 
-_ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
+_ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
 _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
@@ -26,7 +26,7 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
     def __init__(
         self, question: Question, answer: asyncio.Future[Answer], behind: Behind, interrupt: Callable[[], object]
     ) -> None:
-        always = [("a", "always")] * bool(question.always)
+        always = [("a", "always")] * bool(question.always) + [("s", "save")] * bool(question.rules)
         self._hints = (("o", "once"), *always, ("d", "deny"), ("r", "deny with a reason"), ("Esc", "interrupt"))
         super().__init__(behind, dict(self._hints))
         self._question = question
@@ -45,7 +45,7 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
                     id="subject",
                 )
             if question.always:
-                yield Static(Content(f"“Always” grants {_on_one_line(question.always)}."), id="remark")
+                yield Static(Content(_on_one_line(question.about_always)), id="remark")
             yield Field(placeholder="Tell the model why not, or what to do instead", compact=True, id="reason")
             yield KeyHints(*self._hints, id="keys")
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from textual import events, on
@@ -45,11 +46,14 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.shown = transcript
             await self.mount(transcript, before=self.activity)
 
-    async def attach(self, conductor: "Conductor") -> None:
-        self.conductor, setup = conductor, conductor.agent.setup
-        self.keys = keymap(setup.settings.keys, setup.warnings.append)
+    def bind_keys(self, chosen: Mapping[str, str], warn: Callable[[str], None]) -> None:
+        self.keys = keymap(chosen, warn)
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
+
+    async def attach(self, conductor: "Conductor") -> None:
+        self.conductor, setup = conductor, conductor.agent.setup
+        self.bind_keys(setup.settings.keys, setup.warnings.append)
         await self.show(conductor.transcript)
         await self.mount(conductor)
         for text in self._sent_early:
@@ -89,9 +93,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def make_room(self, rows: int) -> None:
         """Lift the transcript clear of a dialog: its last lines are what the question is about."""
-        if self.is_attached and self.app.is_running:
+        if self.shown and self.is_attached and self.app.is_running:
             below = self.size.height - self.activity.region.y
-            self.transcript.styles.margin = (0, 0, max(rows - below, 0), 0)
+            self.shown.styles.margin = (0, 0, max(rows - below, 0), 0)
 
     def _action_for(self, key: str) -> str | None:
         actions = (action for action, keys in self.keys.items() if key in keys.split(","))

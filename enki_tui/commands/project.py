@@ -1,0 +1,83 @@
+"""Commands about the project's configuration, and those that are Markdown files."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from importlib import resources
+
+from enki_tui.agent.agent import Agent
+from enki_tui.agent.reloading import reload
+from enki_tui.agent.trust import trust_offer
+from enki_tui.commands.registry import Command
+from enki_tui.config.project import Project, TrustStore
+from enki_tui.core.text import one_line
+from enki_tui.core.views import Listing, Said, Send, View
+from enki_tui.features.hooks import TurnHooks
+
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
+
+
+async def _init(agent: Agent, arguments: list[str]) -> View:
+    usual = resources.files(__package__).joinpath("init_prompt.md").read_text("utf-8")
+    return await _send(agent.setup.prompt("init") or usual, agent, arguments)
+
+
+async def _send(template: str, agent: Agent, given: list[str]) -> View:
+    whole = "".join(given)
+    try:
+        words = shlex.split(whole)
+    except ValueError:
+        words = whole.split()
+    text, used = _PLACEHOLDER.subn(lambda m: "".join(words[int(m[1]) - 1 :][:1]) if m[1] else whole, template.strip())
+    return Send(text if used else f"{text}\n\n{whole}".strip())
+
+
+def file_commands(agent: Agent) -> Iterator[Command]:
+    for name, text in agent.setup.layers.texts.items():
+        if name.startswith("commands/"):
+            head = _FRONT_MATTER.match(text := text.replace("\r\n", "\n"))
+            lines = (line.partition(":") for line in (head[1].splitlines() if head else ()))
+            fields = {key.lower(): value.strip(" \t\"'") for key, _, value in lines}
+            body = text[head.end() if head else 0 :]
+            summary = one_line(fields.get("description") or body.strip().partition("\n")[0].lstrip("# "), 80)
+            name = re.sub(r"[^\w-]+", "-", name.removeprefix("commands/"))
+            yield Command(
+                name, one_line(fields.get("argument-hint", ""), 40), summary, partial(_send, body), free_text=True
+            )
+
+
+async def _trust(agent: Agent, arguments: list[str]) -> View:
+    setup = agent.setup
+    project, store = Project.read(setup.project.workspace, lambda _: None), TrustStore(setup.places.trust)
+    if [word.lower() for word in arguments] == ["no"]:
+        setup.distrust()
+    elif not project.needing_trust:
+        return Said("This project has no configuration that needs your trust.")
+    elif arguments == [project.fingerprint]:  # What was shown, and not what may have taken its place since.
+        store.add(project)
+    else:
+        return (
+            Said("It is trusted as it stands. /trust no withdraws that.")
+            if store.trusts(project)
+            else trust_offer(project)
+        )
+    said = reload(agent)
+    return Said("\n".join([f"The project is {'' if setup.project.is_trusted else 'not '}trusted now.", *said]))
+
+
+async def _rules(agent: Agent, arguments: list[str]) -> View:
+    rules = agent.setup.rules()
+    rows = [("deny", rule.text) for rule in rules.deny] + [("allow", rule.text) for rule in rules.allow]
+    for hook in agent.feature(TurnHooks).runner.all:
+        action = hook.action if isinstance(hook.action, str) else "a function of the program"
+        rows.append((hook.event, f"{hook.matcher or '*'}  {action}{'  (project)' * hook.of_project}"))
+    return Listing("Rules and hooks", tuple(rows)) if rows else Said("There is no rule and no hook.")
+
+
+PROJECT_COMMANDS = (
+    Command("init", "[WISHES]", "Have the model draft an AGENTS.md", _init, free_text=True),
+    Command("trust", "[no]", "Review and trust the project's configuration", _trust),
+    Command("rules", "", "List the allow and deny rules, and the hooks", _rules),
+)

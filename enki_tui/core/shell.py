@@ -1,0 +1,75 @@
+"""Splits a shell command into its simple commands, with tree-sitter's Bash grammar. That is imported on first use."""
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+# All that a command may be made of if what it runs is to be read off its text.
+_PLAIN_NODES = {"program", "list", "pipeline", "command", "command_name", "word", "number", "concatenation"}
+_PLAIN_NODES |= {"string", "string_content", "raw_string", '"', "&&", "||", ";", "|"}
+_UNCERTAIN = re.compile(r"[$`\\]")
+_NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "comment")
+_SHELLS = ("sh", "bash", "zsh", "dash", "eval")
+_DEEPEST = 3
+
+
+@dataclass(frozen=True)
+class Split:
+    written: tuple[str, ...]  # Each simple command as it is written, with single spaces between its words.
+    words: tuple[tuple[str, ...], ...]  # Without quotes, and also of the scripts given to a shell.
+    is_plain: bool  # No substitution, expansion, redirection, assignment or control structure.
+
+
+@lru_cache(maxsize=32)
+def split(command: str, depth: int = 0) -> Split:
+    from tree_sitter import Parser
+
+    root = Parser(_bash()).parse(command.encode(errors="replace")).root_node
+    nodes = list(_below(root))
+    commands = [
+        [_text(n) for n in node.children if n.type not in _NOT_WORDS] for node in nodes if node.type == "command"
+    ]
+    words = [tuple(map(_unquoted, parts)) for parts in commands if parts]
+    for simple in words.copy() if depth < _DEEPEST else ():
+        if any(program_name(word) in _SHELLS for word in simple):
+            words += (inner for word in simple if " " in word for inner in split(word, depth + 1).words)
+    unquoted = re.sub(r"'[^']*'", "", command) if '"' not in command else command
+    is_plain = not (root.has_error or _UNCERTAIN.search(unquoted)) and all(n.type in _PLAIN_NODES for n in nodes)
+    is_plain &= command.replace("\n", "").replace("\t", "").isprintable() and bool(commands)
+    return Split(tuple(map(" ".join, commands)), tuple(words), is_plain)
+
+
+def program_name(word: str) -> str:
+    return word.rpartition("/")[2]
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _below(root: "Node") -> Iterator["Node"]:
+    waiting = [root]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += reversed(node.children)
+
+
+def _text(node: "Node") -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _unquoted(word: str) -> str:
+    with contextlib.suppress(ValueError):
+        return " ".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word
+    return word

@@ -1,0 +1,131 @@
+"""Runs one hook, and reads its answer."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from enki_tui.config.hook_settings import Hook, matcher_pattern
+from enki_tui.core.ports import Log
+from enki_tui.core.text import one_line, to_json, without_middle
+from enki_tui.core.tool import MAX_STORED_BYTES
+from enki_tui.sandbox.policy import PathPolicy
+
+_BLOCKS = 2
+_LONGEST_TEXT = 20_000
+_TAKE_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
+_GUARDS = ("PreToolUse", "UserPromptSubmit")
+
+
+@dataclass
+class Verdict:
+    blocked: str | None = None  # The reason.
+    halts: bool = False  # It ends the whole turn.
+    decision: str = ""  # "allow" or "ask".
+    new_input: dict[str, Any] | None = None
+    context: str = ""  # For the model.
+    warnings: list[str] = field(default_factory=list)
+
+
+class HookRunner:
+    def __init__(
+        self, configured: Callable[[], Sequence[Hook]], changed_scripts: Callable[[], list[str]], policy: PathPolicy
+    ) -> None:
+        self.added: list[Hook] = []  # By a program.
+        self._configured, self._changed_scripts, self._policy = configured, changed_scripts, policy
+
+    @property
+    def all(self) -> list[Hook]:
+        return [*self._configured(), *self.added]
+
+    def hooks(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
+        """Those of the event whose matcher fits one of the names, if it has any to match."""
+        hooks = (hook for hook in self.all if hook.event == event)
+        return [hook for hook in hooks if names is None or any(map(matcher_pattern(hook.matcher).fullmatch, names))]
+
+    async def run(self, hook: Hook, log: Log, details: dict[str, Any]) -> Verdict:
+        payload = {"session_id": log.path.stem, "transcript_path": str(log.path), "cwd": str(self._policy.workspace)}
+        payload |= {"hook_event_name": hook.event, **details}
+        if not isinstance(hook.action, str):
+            try:
+                return _verdict_of(await hook.action(json.loads(to_json(payload))))
+            except Exception as error:
+                return _failed(hook, f"A {hook.event} hook failed: {error!r}")
+        if hook.of_project and (changed := await asyncio.to_thread(self._changed_scripts)):
+            why = f"{', '.join(changed)} changed since the project was trusted"
+            return _failed(hook, f"The project's {hook.event} hook did not run: {why}. The user can trust it again.")
+        name = f"The {hook.event} hook `{one_line(hook.action, 60)}`"
+        try:
+            status, output, complaint = await self._execute(hook.action, to_json(payload), hook.seconds)
+        except TimeoutError:
+            return Verdict(warnings=[f"{name} was stopped after {hook.seconds:g} s."])
+        except OSError as error:
+            return Verdict(warnings=[f"{name} could not start: {error.strerror}."])
+        if status == _BLOCKS:
+            return Verdict(_bounded(complaint) or "No reason was given.")
+        if status:
+            return Verdict(warnings=[f"{name} failed with status {status}. {one_line(complaint, 300)}".strip()])
+        if output.startswith("{"):
+            try:
+                return _verdict_of(json.loads(output))
+            except (ValueError, TypeError, RecursionError) as error:
+                return Verdict(warnings=[f"{name} printed JSON that cannot be used: {error}"])
+        return Verdict(context=_bounded(output) * (hook.event in _TAKE_PLAIN_OUTPUT))
+
+    async def _execute(self, command: str, payload: bytes, seconds: float) -> tuple[int, str, str]:
+        workspace = str(self._policy.workspace)
+        # Files and not pipes: a hook need not read its input, and may leave a job in the background.
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            os.pwrite(stdin.fileno(), payload + b"\n", 0)
+            process = await asyncio.create_subprocess_exec(
+                self._policy.find_program("bash") or "/bin/sh",
+                *("-c", command),
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=workspace,
+                env=os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
+                start_new_session=True,
+            )
+            try:
+                status = await asyncio.wait_for(process.wait(), seconds)
+            finally:
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    await process.wait()
+            output, complaint = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (stdout, stderr))
+        return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace")
+
+
+def _failed(hook: Hook, why: str) -> Verdict:
+    """A guard that cannot judge lets nothing past."""
+    return Verdict(why if hook.event in _GUARDS else None, warnings=[why])
+
+
+def _bounded(text: object) -> str:
+    return without_middle(str(text or "").strip(), _LONGEST_TEXT)
+
+
+def _verdict_of(answer: Any) -> Verdict:
+    if answer is None or isinstance(answer, bool):
+        return Verdict("No reason was given." if answer is False else None)
+    specific = answer.get("hookSpecificOutput") or {} if isinstance(answer, dict) else None
+    if not isinstance(specific, dict) or not isinstance(specific.get("updatedInput") or {}, dict):
+        raise TypeError("it must be an object, as must its hookSpecificOutput and updatedInput")
+    decision = str(specific.get("permissionDecision") or answer.get("decision") or "").lower()
+    reason = specific.get("permissionDecisionReason") or answer.get("reason") or answer.get("stopReason")
+    halts = answer.get("continue") is False
+    return Verdict(
+        blocked=(_bounded(reason) or "No reason was given.") if halts or decision in ("deny", "block") else None,
+        halts=halts,
+        decision={"approve": "allow", "allow": "allow", "ask": "ask"}.get(decision, ""),
+        new_input=specific.get("updatedInput"),
+        context=_bounded(specific.get("additionalContext")),
+        warnings=[_bounded(message)] if (message := answer.get("systemMessage")) else [],
+    )

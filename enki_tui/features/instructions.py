@@ -1,0 +1,80 @@
+"""Tells the model what AGENTS.md and its kin say, and tells it again when they change."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from enki_tui.config.text_files import read_text
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.events import Alert
+from enki_tui.core.feature import Feature
+from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share
+from enki_tui.core.text import byte_size, head, inside_notice
+from enki_tui.core.turn import Turn
+from enki_tui.sandbox.policy import PathPolicy, real, within
+
+_TOPIC = "instructions"
+_FIRST_OF = ("agents.md", "claude.md")
+_ALSO = (".agent/memory.md", ".codex/memory.md", ".github/copilot-instructions.md")
+_MOST_BYTES, _SHARE_OF_WINDOW = 40_000, 8
+_HEADING = "The user's standing instructions. Where they differ, a later file wins:"
+
+
+class Instructions(Feature):
+    def __init__(
+        self, own_folder: Path, top: Path | None, policy: PathPolicy, is_denied: Callable[[Path], bool]
+    ) -> None:
+        self._own_folder, self._policy, self._is_denied = own_folder, policy, is_denied
+        self._top = top if top and within(policy.workspace, top) else policy.workspace
+        self._text = ""
+        self._warned: set[str] = set()
+
+    async def prepare(self, turn: Turn) -> None:
+        texts: dict[Path, tuple[Path, str]] = {}
+        for path in self._paths():
+            try:
+                texts.setdefault(real(path), (path, self._read(path)))
+            except ConfigError as error:
+                self._warn(turn, f"{error}. It is left out.")
+        room = min(_MOST_BYTES, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)
+        cap, quoted = fair_share((byte_size(text) for _, text in texts.values()), room), []
+        for path, text in (found for found in texts.values() if found[1]):
+            if byte_size(text) > cap:
+                self._warn(turn, f"{path} is too long for this model: it gets the first {cap:,} bytes.")
+                text = f"{head(text, cap)}\n[Cut here. Read the file for the rest.]"
+            quoted.append(f'<instructions file="{self._policy.label(path)}">\n{text}\n</instructions>')
+        self._text = inside_notice("\n".join([_HEADING, *quoted])) if quoted else ""
+
+    async def facts(self, turn: Turn) -> Mapping[str, str]:
+        was_told = _TOPIC in turn.log.conversation.told
+        return {_TOPIC: self._text or "The instruction files are gone."} if self._text or was_told else {}
+
+    def _warn(self, turn: Turn, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            turn.emit(Alert(warning))
+
+    def _paths(self) -> Iterator[Path]:
+        workspace = self._policy.workspace
+        yield from _main_file(self._own_folder)
+        for folder in reversed([path for path in (workspace, *workspace.parents) if within(path, self._top)]):
+            yield from _main_file(folder)
+            yield from (folder / name for name in _ALSO if os.path.isfile(folder / name))
+
+    def _read(self, path: Path) -> str:
+        target, access = real(path), self._policy.access(real(path))
+        # The folders above the workspace are not granted, so of those only the repository's own Markdown is read.
+        is_above = access == "outside" and within(target, self._top) and target.suffix.lower() == ".md"
+        if path.parent != self._own_folder and not (access in ("read", "write") or is_above):
+            raise ConfigError(f"{path} leads to {target}, which is not granted")
+        if self._is_denied(path) or self._is_denied(target):
+            raise ConfigError(f"A rule denies {path}")
+        return read_text(path).replace("\r\n", "\n").strip()
+
+
+def _main_file(folder: Path) -> list[Path]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.lower() in _FIRST_OF)
+    except OSError:
+        return []
+    return [folder / name for name in sorted(names, key=str.lower) if os.path.isfile(folder / name)][:1]
