@@ -21,16 +21,16 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     for line in spelled_out(question.subject.replace("\t", "    ")).splitlines():
         console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
     # These come last, where no long subject can push them out of sight.
-    for remark in (*question.reasons, *[f"“Always” grants {question.always}."] * bool(question.always)):
+    for remark in (*question.reasons, *[question.about_always] * bool(question.always)):
         console.print(Text(spelled_out(remark).replace("\n", "\\n")))
-    always = {"a": "always"} if question.always else {}
+    always = ({"a": "always"} if question.always else {}) | ({"s": "save"} if question.rules else {})
     key = _key(
         {"o": "once", **always, "d": "deny", "r": "deny with a reason"}, "interrupt", printer, keyboard, gives_up
     )
     if key == "r":
         with keyboard.listening():  # The prompt puts the terminal back as it finds it, but for the marking of pastes.
             return Denial(reason) if (reason := _reason()) else "deny"
-    answers: dict[str, Answer] = {"o": "once", "a": "always", "d": "deny"}
+    answers: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
     return answers.get(key)
 
 

@@ -207,7 +207,7 @@ def test_a_users_theme_is_previewed_and_saved_alone(desk):
 def test_a_broken_theme_is_a_warning(tmp_path, text):
     (tmp_path / "mine.toml").write_text(text)
     warnings = []
-    assert "mine" not in all_themes(tmp_path, warnings.append) and "mine.toml" in warnings[0]
+    assert "mine" not in all_themes([tmp_path], warnings.append) and "mine.toml" in warnings[0]
 
 
 def test_no_color(desk):
