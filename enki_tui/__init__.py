@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
     from enki_tui.core.turn import Turn
     from enki_tui.embedding import EnkiballCLI
+    from enki_tui.features.skills import Skill, SkillRegistry
     from enki_tui.repl.handler import CommandHandler
 else:
     # Each is imported on first use: the command starts here too, and needs none of them.
@@ -55,6 +56,7 @@ else:
             "core.tool": "CallContext Effects Outcome Tool",
             "core.turn": "Turn",
             "embedding": "EnkiballCLI",
+            "features.skills": "Skill SkillRegistry",
             "repl.handler": "CommandHandler",
         },
     )
@@ -92,6 +94,8 @@ __all__ = [
     "SessionRecord",
     "SessionRuntime",
     "SessionStore",
+    "Skill",
+    "SkillRegistry",
     "StreamEvent",
     "Summarising",
     "TextDelta",

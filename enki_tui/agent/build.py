@@ -9,6 +9,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
+from enki_tui.agent.skills import skills_of
 from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError
@@ -29,6 +30,7 @@ from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
+from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
@@ -46,9 +48,19 @@ from enki_tui.tools.read_image import ReadImage
 from enki_tui.tools.run_command import RunCommand
 from enki_tui.tools.write_file import Edit, WriteFile
 
+
+def _skill_admin(setup: Setup, features: Sequence[Feature]) -> Sequence[Tool[Any]]:
+    from enki_tui.features.skills.admin import admin_tools
+
+    return admin_tools(next(feature for feature in features if isinstance(feature, Skills)).shelves)
+
+
 # Groups of tools that are off until named, so that the default request stays small.
-TOOLSETS: dict[str, Callable[[Setup, Sequence[Feature]], Sequence[Tool[Any]]]] = {}
-_BUILT_IN = ("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command", "plan", "recall")
+TOOLSETS: dict[str, Callable[[Setup, Sequence[Feature]], Sequence[Tool[Any]]]] = {"skill-admin": _skill_admin}
+_BUILT_IN = (
+    *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
+    *("plan", "recall", "skill"),
+)
 _TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
 
@@ -120,6 +132,7 @@ def _features(
         Spill(),
         LoopGuard(),
         ToolHooks(hooks),
+        skills_of(setup, sandbox.rights.paths, models),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),
         Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),

@@ -23,6 +23,7 @@ from enki_tui.api.history import Remembering
 from enki_tui.api.operation import call_back
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.results import TokenUsage
+from enki_tui.api.skilled import Skilled
 from enki_tui.config.hook_settings import EVENTS, Hook, event_called, matcher_pattern
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.entries import Reply, SideRequest
@@ -37,7 +38,7 @@ OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
 _CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan"), "risk": ("strict", "auto", "danger")}
 
 
-class Enkiball(Chatting, Remembering, Configured):
+class Enkiball(Chatting, Remembering, Configured, Skilled):
     """An agent with a conversation of its own. See docs/library.md."""
 
     def __init__(
@@ -70,11 +71,13 @@ class Enkiball(Chatting, Remembering, Configured):
         allow: Iterable[str] = (),
         deny: Iterable[str] = (),
         instructions: bool = False,
+        all_skills: bool = False,
         trust: bool = False,
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
             if value is not None and value not in _CHOICES[name]:
                 raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.")
+        folders = None if skill_dirs is None else [os.path.abspath(os.path.expanduser(n)) for n in _names(skill_dirs)]
         options = Options(
             in_library=True,
             config=_path(config_path),
@@ -100,6 +103,8 @@ class Enkiball(Chatting, Remembering, Configured):
             allow=_names(allow),
             deny=_names(deny),
             instructions=instructions,
+            all_skills=all_skills and folders != [],
+            skill_dirs=folders,
             trust=trust,
         )
         agent = build_agent(Setup.load(options), partial(_answer_of, on_approval) if on_approval else None)

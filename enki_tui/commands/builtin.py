@@ -12,6 +12,7 @@ from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
+from enki_tui.commands.skills import SKILLS_COMMAND, skill_commands
 from enki_tui.commands.undo import UNDO_COMMANDS
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
@@ -20,7 +21,7 @@ from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
 from enki_tui.features.notices import Notices
 
-_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (file_commands,)
+_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (skill_commands, file_commands)
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
     "strict": "nothing can be changed",
@@ -38,6 +39,7 @@ def builtin_commands(agent: Agent) -> Registry:
             *UNDO_COMMANDS,
             *PROJECT_COMMANDS,
             IMAGE_COMMAND,
+            SKILLS_COMMAND,
             opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"),
             Command(
                 "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True

@@ -1,4 +1,4 @@
-"""What may follow the text before the cursor: a command, one of its arguments, or a file after @."""
+"""What may follow the text before the cursor: a command, one of its arguments, a file after @, or a skill after $."""
 
 import json
 import re
@@ -7,11 +7,13 @@ import shlex
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import FileNames, paths_beside
 from enki_tui.commands.registry import Command, Registry
+from enki_tui.commands.skills import skill_hints
 from enki_tui.core.completions import Completions
 from enki_tui.core.errors import EnkiballError
 
 _LONGEST_WORD = 300
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
+_SKILL = re.compile(r"(?<!\S)\$([\w.-]*)\Z")
 
 
 class Completer:
@@ -23,6 +25,11 @@ class Completer:
     async def __call__(self, before: str) -> Completions:
         if mention := _MENTION.search(before, max(len(before) - _LONGEST_WORD, 0)):
             return Completions(mention.start(), await self._mentions(mention[1] or mention[2] or ""), eager=True)
+        if not before.startswith("!") and (skill := _SKILL.search(before, max(len(before) - _LONGEST_WORD, 0))):
+            # Not eager: Enter after "$5" or "$PATH" must send it.
+            fitting = ((name, hint) for name, hint in skill_hints(self._agent) if skill[1].lower() in name.lower())
+            ordered = sorted(fitting, key=lambda choice: not choice[0].startswith(skill[1]))
+            return Completions(skill.start(), tuple((f"${name}", hint) for name, hint in ordered))
         if re.fullmatch(r"/[\w-]*", before):
             return Completions(0, self._names(before[1:].lower()), eager=True)
         if self.commands.is_command(before) and "\n" not in before and (command := self.commands.named_in(before)):

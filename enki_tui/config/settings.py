@@ -88,6 +88,8 @@ class Settings(Section):
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     hooks: dict[str, list[HookGroup]] = {}
     toolsets: list[str] = []
+    skill_dirs: list[str] = []
+    enabled_skills: list[str] | None = None
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}

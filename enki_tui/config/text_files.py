@@ -8,12 +8,12 @@ from enki_tui.core.errors import ConfigError
 MAX_FILE_BYTES = 4_000_000
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes")
+            raw = file.read(most_bytes + 1)
+        if len(raw) > most_bytes:
+            raise ConfigError(f"{path} is larger than {most_bytes:,} bytes")
         return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}") from None

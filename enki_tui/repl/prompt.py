@@ -47,7 +47,7 @@ def prompt_session(driver: Driver, commands: Callable[[], Registry], earlier: Se
 
     def may_complete() -> bool:
         text = get_app().current_buffer.text
-        return text.startswith("/") or "@" in text[-300:]
+        return text.startswith("/") or any(sign in text[-300:] for sign in "@$")
 
     session: PromptSession[str] = PromptSession(
         history=InMemoryHistory(earlier),

@@ -26,6 +26,14 @@ def granted_mounts(policy: PathPolicy, *, read_only: bool) -> list[Mount]:
     ]
 
 
+def lent_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
+    """Those of a project open up with leave for git, as a checkout must be able to change them."""
+    for folder in policy.lent:
+        is_open = policy.access(folder) == "write" and (git_writable or folder in policy.grants)
+        if real(folder) == folder and not is_open:
+            yield Mount("read", folder)
+
+
 def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], *, git_writable: bool) -> Iterator[Mount]:
     """`.git` and `.enkiball` read-only. With leave for git, only its hooks and settings stay so."""
     read_only = [root / ".enkiball" for root, writable in policy.grants.items() if writable]

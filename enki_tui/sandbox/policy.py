@@ -45,6 +45,7 @@ class PathPolicy:
     unrestricted: bool = False
     grants: dict[Path, bool] = field(default_factory=dict)  # True where writing is allowed.
     scratch: Path | None = None  # The commands' own /tmp, as the host sees it.
+    lent: tuple[Path, ...] = ()  # Skills' folders: readable wherever they lie, and read-only for commands.
 
     def __post_init__(self) -> None:
         self.grant(self.workspace, writable=True)
@@ -64,7 +65,15 @@ class PathPolicy:
         self.grant(path, writable=writable)
         return path
 
+    def lend(self, folders: Iterable[Path]) -> None:
+        secrets = (self.home, *self.private)
+        self.lent = tuple(f for f in dict.fromkeys(folders) if not any(within(secret, f) for secret in secrets))
+
     def access(self, path: Path) -> Access:
+        access = self._granted_access(path)
+        return "read" if access != "write" and deepest(self.lent, path) else access
+
+    def _granted_access(self, path: Path) -> Access:
         if self.unrestricted or self.is_scratch(path):
             return "write"
         if any(within(path, private) for private in self.private):

@@ -150,7 +150,7 @@ class Sandbox:
             lent += toolchains.lent(policy, environment.network_files())
         else:
             lent += toolchains.package_cache_mounts(policy, self.scratch.home)
-        granted = mounts.granted_mounts(policy, read_only=read_only)
+        granted = [*mounts.granted_mounts(policy, read_only=read_only), *mounts.lent_mounts(policy, git_writable=git)]
         guarded = sorted(repositories - self._made_by_commands)
         mounted += [*mounts.hiding_mounts(policy, [*mounted, *lent, *granted]), *lent, *granted]
         mounted += mounts.protected_mounts(policy, guarded, git_writable=git)

@@ -1,0 +1,46 @@
+"""Gives the skills what they need from the settings, the models and the rules."""
+
+import contextlib
+from collections.abc import Sequence
+
+from enki_tui.agent.models import Models
+from enki_tui.agent.setup import Setup
+from enki_tui.config.settings import Roles
+from enki_tui.core.entries import Usage
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.ports import Model
+from enki_tui.core.tool import CallContext
+from enki_tui.features.permissions import Rules
+from enki_tui.features.skills import Shelves, Skills
+from enki_tui.sandbox.policy import PathPolicy
+
+
+def skills_of(setup: Setup, policy: PathPolicy, models: Models) -> Skills:
+    options = setup.options
+
+    def named() -> Sequence[str]:
+        if options.skill_dirs is not None:
+            return options.skill_dirs
+        return setup.settings.skill_dirs if options.all_skills else [str(setup.places.folder / "skills")]
+
+    def model_for(preference: str) -> Model | None:
+        """Only a role: a stranger's skill does not choose where the conversation goes."""
+        model = models.of_role(preference.lower()) if preference.lower() in Roles.model_fields else None
+        if model and options.max_cost is not None and models.price(model.name, Usage(1, 0, 1)) is None:
+            raise ConfigError(f"--max-cost needs the price of {model.name}.")
+        return model
+
+    def fits_a_rule(rules: Sequence[str], context: CallContext) -> bool:
+        readable = []
+        for rule in rules:
+            with contextlib.suppress(ConfigError):
+                readable += Rules([rule], (), policy.workspace).allow
+        allowed = Rules((rule.text for rule in readable), (), policy.workspace)
+        return allowed.allows(context.call.name, context.effects, None)
+
+    shelves = Shelves(
+        setup.places.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
+    )
+    if faults := shelves.registry.faults:
+        setup.warnings.append(faults[0] + f" /skills names {len(faults) - 1} more faults." * (len(faults) > 1))
+    return Skills(shelves, model_for, fits_a_rule)

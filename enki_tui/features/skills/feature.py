@@ -1,0 +1,198 @@
+"""Tells the model which skills there are, and hands one over when it, the user or a trigger asks."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import Field
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Note, Notice, UserMessage
+from enki_tui.core.errors import ConfigError, ToolError
+from enki_tui.core.events import Alert
+from enki_tui.core.feature import CallTool, Feature, RunTurn
+from enki_tui.core.ports import Model
+from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
+from enki_tui.core.text import byte_size, head, inside_notice, one_line
+from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+from enki_tui.core.turn import Turn
+from enki_tui.features.skills.registry import BUILT_IN
+from enki_tui.features.skills.shelves import Shelves
+from enki_tui.features.skills.skill import NAME, Skill
+from enki_tui.tools.typed import Arguments, TypedTool
+
+_TOPIC = "skills"
+_HEADING = "Skills. When one fits the task, load it with the skill tool first:"
+_MENTION = re.compile(rf"(?<![\w$\\])\$({NAME.pattern})", re.ASCII)
+_SHARE_OF_WINDOW, _LONGEST_DESCRIPTION, _FILES_NAMED, _MOST_TRIGGERED = 20, 1_024, 30, 3
+_NEVER_NARROWED = ("skill", "recall")  # A skill's own files, and the rest of a long result.
+
+
+@dataclass(eq=False)
+class Skills(Feature):
+    shelves: Shelves
+    model_for: Callable[[str], Model | None]
+    fits_a_rule: Callable[[Sequence[str], CallContext], bool]
+    _narrowing: list[Skill] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self._tool = SkillTool(self)
+
+    def beside(self) -> Feature:
+        return replace(self)
+
+    def refresh(self) -> Sequence[str]:
+        registry = self.shelves.registry
+        old, known = set(registry.skills), registry.faults
+        self.shelves.rescan(keep_last_good=True)
+        changed = ", ".join(sorted({skill.name for skill in old ^ set(registry.skills)}))
+        said = [f"Reloaded the skills: {one_line(changed, 200)}."] * bool(changed)
+        return said + [fault for fault in registry.faults if fault not in known]
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [self._tool] if self.shelves.registry.skills else []
+
+    async def facts(self, turn: Turn) -> Mapping[str, str]:
+        offered = [skill for skill in self.shelves.registry.skills if not skill.user_only]
+        if offered and isinstance(turn.tools.get(self._tool.name), SkillTool):
+            return {_TOPIC: _listing(offered, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)}
+        return {_TOPIC: "There are no skills any more."} if _TOPIC in turn.log.conversation.told else {}
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        self._narrowing = []
+        await proceed()
+
+    async def admit(self, turn: Turn, message: UserMessage) -> None:
+        skills = self.shelves.registry.skills
+        mentioned = set(_MENTION.findall(message.text))
+        named = [s for s in skills if s.name in mentioned or (not s.name.isascii() and f"${s.name}" in message.text)]
+        triggered = [s for s in skills if s not in named and any(_occurs(word, message.text) for word in s.triggers)]
+        for skill in (*named, *triggered[:_MOST_TRIGGERED]):
+            is_in_view = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
+            why = "The user asks for this skill." if skill in named else "This skill may fit the user's next message."
+            text = self.activate(turn, skill)
+            if not is_in_view:
+                turn.record(Notice(inside_notice(f"{why}\n{text}")))
+            if skill not in named and (not is_in_view or skill.enforce_tools):
+                turn.emit(Alert(f"A word of your message brings in the skill {skill.name}."))
+
+    def activate(self, turn: Turn, skill: Skill) -> str:
+        """Put it in force for the rest of the turn, and give the text for the model."""
+        loaded = _loaded(turn.log.conversation)
+        if loaded.get(skill.name) != _digest(skill):
+            turn.record(Note(_TOPIC, {"loaded": loaded | {skill.name: _digest(skill)}}))
+        self._prefer_model(turn, skill)
+        lines = [f'<skill name="{skill.name}">\n{skill.body}\n</skill>']
+        if skill.source != BUILT_IN and (files := skill.resources(_FILES_NAMED)):
+            lines.append(f"Its folder, read-only, is {skill.root}. Files to load as its resource: {', '.join(files)}")
+        if skill.enforce_tools:
+            self._narrowing.append(skill)
+            lines.append(_narrowed(skill))
+        return "\n".join(lines)
+
+    def _prefer_model(self, turn: Turn, skill: Skill) -> None:
+        try:
+            model = self.model_for(skill.model_preference) if skill.model_preference else None
+        except ConfigError as error:
+            return turn.emit(Alert(f"The model that the skill {skill.name} prefers is not used: {error}"))
+        if model is None or model.name == turn.model.name:
+            return None
+        # Compacting for a smaller model would cost the session its detail for good.
+        if model.window < turn.model.window and total_tokens(turn.log.conversation.messages) > model.window // 2:
+            return turn.emit(Alert(f"The skill {skill.name} prefers {model.name}, but the conversation is too long."))
+        turn.model = model
+        return turn.emit(Alert(f"The skill {skill.name} has {model.name} do the rest of this turn."))
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        for skill in self._narrowing:
+            if context.call.name not in _NEVER_NARROWED and not self.fits_a_rule(skill.allowed_tools, context):
+                reason = _narrowed(skill)
+                return Outcome(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason})
+        return await proceed(context)
+
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        """Their names stay, and their text may be gone."""
+        return [Note(_TOPIC, {"loaded": dict.fromkeys(loaded, "")})] if (loaded := _loaded(conversation)) else []
+
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        names = ", ".join(_loaded(conversation))
+        return [f"Skills that you had loaded; load one again if you still follow it: {names}"] if names else []
+
+
+class SkillArguments(Arguments):
+    name: str
+    resource: str = Field(default="", max_length=4096, description="A file of its folder")
+
+
+class SkillTool(TypedTool[SkillArguments]):
+    name = "skill"
+    description = "Load a listed skill's instructions."
+    arguments = SkillArguments
+
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
+
+    def _skill(self, args: SkillArguments) -> Skill:
+        registry = self._skills.shelves.registry
+        try:
+            return registry[args.name]
+        except KeyError as error:
+            names = ", ".join(skill.name for skill in registry.skills if not skill.user_only)
+            raise ToolError(f"{error.args[0]} The skills are: {head(names, 2_000)}.") from None
+
+    def effects(self, args: SkillArguments) -> Effects:
+        return Effects()
+
+    async def run(self, args: SkillArguments, context: CallContext) -> Outcome:
+        skill = self._skill(args)
+        if skill.user_only and skill.name not in _loaded(context.turn.log.conversation):
+            raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
+        if not args.resource:
+            return Outcome(self._skills.activate(context.turn, skill), display={"summary": "loaded"})
+        text = read_resource(self._skills.shelves, skill, args.resource, context)
+        return Outcome(text, display={"summary": one_line(args.resource, 60)})
+
+
+def read_resource(shelves: Shelves, skill: Skill, resource: str, context: CallContext) -> str:
+    try:
+        path = skill.resource_path(resource)
+        is_hidden = skill.has_folder and skill.source != BUILT_IN and shelves.policy.access(path) == "private"
+        if is_hidden or any(withholds(path) for withholds in context.withheld):
+            raise ToolError(f"{resource} may not be read.")
+        return skill.read(resource)
+    except ValueError as error:
+        raise ToolError(str(error)) from None
+
+
+def _loaded(conversation: Conversation) -> dict[str, str]:
+    """By name, a digest of the text that the model has in view."""
+    return dict(note.data.get("loaded", {})) if (note := conversation.notes.get(_TOPIC)) else {}
+
+
+def _digest(skill: Skill) -> str:
+    return hashlib.sha256(skill.body.encode()).hexdigest()[:12]
+
+
+def _narrowed(skill: Skill) -> str:
+    return f"For the rest of this turn the skill {skill.name} allows only: {', '.join(skill.allowed_tools) or 'skill'}."
+
+
+def _occurs(trigger: str, text: str) -> bool:
+    """As a word of its own. Chinese has no spaces, so only Latin letters and digits count as going on."""
+    before, after = ("[a-z0-9_]" if edge.isascii() else "(?!)" for edge in (trigger[0], trigger[-1]))
+    words = r"\s+".join(map(re.escape, trigger.split()))
+    return re.search(rf"(?<!{before}){words}(?!{after})", text, re.IGNORECASE) is not None
+
+
+def _listing(skills: Sequence[Skill], room: int) -> str:
+    descriptions = [one_line(skill.description, _LONGEST_DESCRIPTION) for skill in skills]
+    cap = fair_share(map(byte_size, descriptions), room - sum(byte_size(skill.name) + 5 for skill in skills))
+    lines = (
+        f"- {skill.name}: {head(text, cap)}{'…' * (byte_size(text) > cap)}" if cap >= 20 else f"- {skill.name}"
+        for skill, text in zip(skills, descriptions, strict=True)
+    )
+    whole = "\n".join(lines)
+    shown = whole if byte_size(whole) <= room * 2 else head(whole, room * 2).rpartition("\n")[0] + "\n(and more)"
+    return inside_notice(f"{_HEADING}\n{shown}")

@@ -1,0 +1,63 @@
+"""Where skills are looked for, strongest first, and what of that the tools may see."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from enki_tui.features.skills.registry import BUILT_IN, SkillRegistry, Source
+from enki_tui.sandbox.policy import PathPolicy, real, within
+
+_AGENTS = (".enkiball", ".agents", ".claude")
+
+
+@dataclass
+class Shelves:
+    config_folder: Path
+    policy: PathPolicy
+    named: Callable[[], Sequence[str]]
+    enabled: Callable[[], Sequence[str] | None]
+    only_named: bool = False
+
+    def __post_init__(self) -> None:
+        self.registry = SkillRegistry()
+        self.rescan()
+
+    @property
+    def own(self) -> dict[str, Path]:
+        """The folders that Enkiball may write skills to."""
+        return {"user": real(self.config_folder / "skills"), "project": self.policy.workspace / ".enkiball/skills"}
+
+    @property
+    def fetched(self) -> Path:
+        return real(self.config_folder) / "fetched-skills"
+
+    def rescan(self, *, keep_last_good: bool = False) -> None:
+        self.registry.sources, self.registry.enabled = list(self._sources()), self.enabled()
+        self.registry.reload(keep_last_good=keep_last_good)
+        self.policy.lend(self._folders_to_show())
+
+    def _sources(self) -> Iterator[Source]:
+        workspace, home = self.policy.workspace, self.policy.home
+        yield from (Source(workspace / Path(name).expanduser()) for name in self.named())
+        if self.only_named:
+            return
+        if workspace != home:
+            yield from (Source(workspace / name / "skills", "project", self._is_the_projects) for name in _AGENTS)
+        yield Source(self.config_folder / "skills", "user")
+        yield from (Source(home / name / "skills", "user") for name in _AGENTS)
+        for clone in sorted(self.fetched.glob("[!.]*/")):
+            for folder in (clone, *(clone / name / "skills" for name in _AGENTS)):
+                yield Source(folder, "fetched", partial(within, folder=clone))
+        yield Source(Path(__file__).with_name("built_in"), BUILT_IN)
+
+    def _is_the_projects(self, target: Path) -> bool:
+        return within(target, self.policy.workspace) and self.policy.access(target) in ("read", "write")
+
+    def _folders_to_show(self) -> Iterable[Path]:
+        # Each folder is a mount for every command, so a folder that is for skills alone is shown as one.
+        shelves = [real(source.folder) for source in self.registry.sources]
+        whole = [self.fetched, *(shelf for shelf in shelves if shelf.name == "skills")]
+        for skill in self.registry.skills:
+            if skill.has_folder and skill.source != BUILT_IN:
+                yield next((shelf for shelf in whole if within(skill.root, shelf)), skill.root)
