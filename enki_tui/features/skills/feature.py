@@ -38,7 +38,7 @@ class Skills(Feature):
     _narrowing: list[Skill] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        self._tool = SkillTool(self)
+        self._tool = SkillTool(self.shelves)
 
     def beside(self) -> Feature:
         return replace(self)
@@ -131,11 +131,11 @@ class SkillTool(TypedTool[SkillArguments]):
     description = "Load a listed skill's instructions."
     arguments = SkillArguments
 
-    def __init__(self, skills: Skills) -> None:
-        self._skills = skills
+    def __init__(self, shelves: Shelves) -> None:
+        self._shelves = shelves
 
     def _skill(self, args: SkillArguments) -> Skill:
-        registry = self._skills.shelves.registry
+        registry = self._shelves.registry
         try:
             return registry[args.name]
         except KeyError as error:
@@ -150,8 +150,9 @@ class SkillTool(TypedTool[SkillArguments]):
         if skill.user_only and skill.name not in _loaded(context.turn.log.conversation):
             raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
         if not args.resource:
-            return Outcome(self._skills.activate(context.turn, skill), display={"summary": "loaded"})
-        text = read_resource(self._skills.shelves, skill, args.resource, context)
+            of_this_turn = next(feature for feature in context.turn.features if isinstance(feature, Skills))
+            return Outcome(of_this_turn.activate(context.turn, skill), display={"summary": "loaded"})
+        text = read_resource(self._shelves, skill, args.resource, context)
         return Outcome(text, display={"summary": one_line(args.resource, 60)})
 
 
