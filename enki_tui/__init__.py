@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from enki_tui.api.chatting import DEFAULT_COMPACT_PROMPT
     from enki_tui.api.display import extract_display_images, to_display_event, to_display_messages
     from enki_tui.api.enkiball import Enkiball
+    from enki_tui.api.mcp import MCPManager
     from enki_tui.api.progress import StreamEvent
     from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent, TokenUsage
     from enki_tui.api.runtime import SessionBusy, SessionRuntime
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         ToolStarted,
     )
     from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
+    from enki_tui.core.forms import Form, FormField
     from enki_tui.core.ports import Denial, Question, Request
     from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
     from enki_tui.core.turn import Turn
@@ -43,6 +45,7 @@ else:
             "api.chatting": "DEFAULT_COMPACT_PROMPT",
             "api.display": "extract_display_images to_display_event to_display_messages",
             "api.enkiball": "Enkiball",
+            "api.mcp": "MCPManager",
             "api.progress": "StreamEvent",
             "api.results": "ChatResult LiveSnapshot RetryEvent TokenUsage",
             "api.runtime": "SessionBusy SessionRuntime",
@@ -52,6 +55,7 @@ else:
             "core.errors": "EnkiballError Halt ToolError",
             "core.events": "Alert Discarded Event Retrying Summarising TextDelta ThinkingDelta ToolOutput ToolStarted",
             "core.feature": "CallModel CallTool Feature RunTurn",
+            "core.forms": "Form FormField",
             "core.ports": "Denial Question Request",
             "core.tool": "CallContext Effects Outcome Tool",
             "core.turn": "Turn",
@@ -78,9 +82,12 @@ __all__ = [
     "EnkiballError",
     "Event",
     "Feature",
+    "Form",
+    "FormField",
     "Halt",
     "History",
     "LiveSnapshot",
+    "MCPManager",
     "Note",
     "Notice",
     "Outcome",

@@ -1,5 +1,6 @@
 """Builds an Agent. The order of the features is decided here and nowhere else."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,6 +37,8 @@ from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.titles import Titles
 from enki_tui.features.written_calls import WrittenCalls
+from enki_tui.mcp.feature import Mcp
+from enki_tui.mcp.servers import Servers
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
@@ -100,11 +103,19 @@ def _check_models(setup: Setup, models: Models, name: str) -> None:
                 raise ConfigError(f"--max-cost needs the price of {priced}. Give that model {example} in enki.json.")
 
 
-def available_tools(setup: Setup) -> dict[str, Tool[Any]]:
+def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, Tool[Any]]:
     """The tools that an agent would have. This needs no model and starts no session."""
     sandbox = Sandbox(setup.rights(), Scratch(setup.places.cache / "scratch/none"))
     sessions = Sessions(setup.places.sessions, sandbox.rights.paths.workspace)
-    return _tools(setup, sandbox, _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache))()
+    features = _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache)
+    gather, servers = _tools(setup, sandbox, features), next(f for f in features if isinstance(f, Mcp)).servers
+
+    async def with_the_servers() -> dict[str, Tool[Any]]:
+        async with servers.running():
+            setup.warnings += servers.take_news()
+            return gather()
+
+    return asyncio.run(with_the_servers()) if start_servers else gather()
 
 
 def _features(
@@ -130,6 +141,7 @@ def _features(
         Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
         Notices(),
         Spill(),
+        Mcp(Servers(setup, auto_start=setup.options.auto_start_mcp)),
         LoopGuard(),
         ToolHooks(hooks),
         skills_of(setup, sandbox.rights.paths, models),

@@ -20,6 +20,7 @@ from enki_tui.api.driver import Driver, log, log_alert
 from enki_tui.api.engine import Engine
 from enki_tui.api.exchange import PathLike
 from enki_tui.api.history import Remembering
+from enki_tui.api.mcp import MCPManager
 from enki_tui.api.operation import call_back
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.results import TokenUsage
@@ -32,6 +33,7 @@ from enki_tui.core.feature import Feature
 from enki_tui.core.ports import Answer, Denial, Question
 from enki_tui.features.hooks import TurnHooks
 from enki_tui.features.notices import Notices
+from enki_tui.mcp.feature import Mcp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
@@ -103,6 +105,7 @@ class Enkiball(Chatting, Remembering, Configured, Skilled):
             allow=_names(allow),
             deny=_names(deny),
             instructions=instructions,
+            auto_start_mcp=auto_start_mcp,
             all_skills=all_skills and folders != [],
             skill_dirs=folders,
             trust=trust,
@@ -112,6 +115,8 @@ class Enkiball(Chatting, Remembering, Configured, Skilled):
         while agent.setup.warnings:
             log.warning("%s", agent.setup.warnings.pop(0))
         self._take_over(Driver(agent, Engine.shared()), on_tool_event)
+        if any(servers := agent.feature(Mcp).servers):
+            self._driver.engine.call(servers.warm_up)
 
     @classmethod
     def _around(cls, agent: Agent, engine: Engine) -> Self:
@@ -123,6 +128,7 @@ class Enkiball(Chatting, Remembering, Configured, Skilled):
     def _take_over(self, driver: Driver, on_tool_event: Callable[[str], object] | None) -> None:
         Chatting.__init__(self, driver, on_tool_event)
         self._store = OwnStore(driver)
+        self.mcp = MCPManager(driver)
         self._own_prompt = driver.agent.chosen_prompt
         self._custom = driver.agent.custom_tools
         self._one_tool = threading.RLock()
@@ -211,11 +217,18 @@ class Enkiball(Chatting, Remembering, Configured, Skilled):
         hooks.append(added := Hook(name, matcher, lambda payload: call_back(partial(hook, payload))))
         return partial(hooks.remove, added)
 
+    def mcp_enable(self, name: str, save: bool = False) -> tuple[bool, str]:
+        return self.mcp._switch(name, on=True, save=save)
+
+    def mcp_disable(self, name: str, save: bool = False) -> tuple[bool, str]:
+        return self.mcp._switch(name, on=False, save=save)
+
     def shutdown(self) -> list[str]:
-        """Stop all turns, and close the connections. The conversation can still be read, saved or continued."""
+        """Stop all turns, MCP servers and connections. The conversation can still be read, saved or continued."""
+        stopped = [f"{server.name} is stopped." for server in self._driver.agent.feature(Mcp).servers if server.is_up]
         self._end_background()
         self._driver.rest_and_wait()
-        return []
+        return stopped
 
     async def ashutdown(self) -> list[str]:
         return await asyncio.to_thread(self.shutdown)

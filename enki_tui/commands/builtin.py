@@ -8,6 +8,7 @@ from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.images import IMAGE_COMMAND
+from enki_tui.commands.mcp import MCP_COMMAND, prompt_commands
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
@@ -21,7 +22,7 @@ from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
 from enki_tui.features.notices import Notices
 
-_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (skill_commands, file_commands)
+_FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
     "strict": "nothing can be changed",
@@ -40,6 +41,7 @@ def builtin_commands(agent: Agent) -> Registry:
             *PROJECT_COMMANDS,
             IMAGE_COMMAND,
             SKILLS_COMMAND,
+            MCP_COMMAND,
             opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"),
             Command(
                 "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True

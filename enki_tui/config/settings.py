@@ -97,8 +97,7 @@ class Settings(Section):
     auto_compact: AutoCompact = Field(default_factory=AutoCompact)
     checkpoints: bool = True
     titles: bool | None = None  # Unset: in interactive use only.
-    # Every file that 0.1.4 created has this key, so it must not draw a warning.
-    mcp: dict[str, Any] = {}
+    mcp: dict[str, Any] = {}  # Each server is checked by itself, so that a wrong one costs only its own tools.
 
     @property
     def own_system_prompt(self) -> str | None:

@@ -20,7 +20,7 @@ def doctor(options: Options) -> int:
 
 def list_tools(options: Options) -> int:
     setup = Setup.load(options)
-    listing = tool_listing(available_tools(setup).values())
+    listing = tool_listing(available_tools(setup, start_servers=True).values())
     _warn(setup)
     output.print_listing(listing)
     return 0

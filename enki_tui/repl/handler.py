@@ -22,10 +22,13 @@ from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Event, ToolStarted
+from enki_tui.core.forms import Form, FormAnswer
 from enki_tui.core.ports import Answer, Question
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, Send, View
 from enki_tui.features.permissions import Gate
+from enki_tui.mcp.feature import Mcp
+from enki_tui.repl.forms import filled_in
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import approval, chosen_command
@@ -185,6 +188,7 @@ class CommandHandler:
     def _asking(self) -> Iterator[None]:
         agent, thread = self._driver.agent, threading.current_thread()
         gate, own = agent.feature(Gate), agent.feature(Gate).approver
+        servers, asker = agent.feature(Mcp).servers, agent.feature(Mcp).servers.asker
 
         def answer(question: Question) -> Answer:
             if threading.current_thread() is not thread:  # A turn in the background has no terminal.
@@ -195,9 +199,17 @@ class CommandHandler:
                 self.agent.interrupt()
             return given or "deny"
 
+        def fill_in(form: Form) -> FormAnswer:
+            if threading.current_thread() is not thread:
+                return "decline"
+            self._printer.make_way()
+            return filled_in(form, self._printer, self._keyboard, lambda: self.agent.interrupted)
+
+        if asker is None and self._keyboard.is_there:
+            servers.asker = lambda form: call_back(partial(fill_in, form))
         if own is None and agent.setup.options.approval and self._keyboard.is_there:
             gate.approver = lambda question: call_back(partial(answer, question))
         try:
             yield
         finally:
-            gate.approver = own
+            gate.approver, servers.asker = own, asker

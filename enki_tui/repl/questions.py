@@ -24,12 +24,11 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     for remark in (*question.reasons, *[question.about_always] * bool(question.always)):
         console.print(Text(spelled_out(remark).replace("\n", "\\n")))
     always = ({"a": "always"} if question.always else {}) | ({"s": "save"} if question.rules else {})
-    key = _key(
+    key = chosen_key(
         {"o": "once", **always, "d": "deny", "r": "deny with a reason"}, "interrupt", printer, keyboard, gives_up
     )
     if key == "r":
-        with keyboard.listening():  # The prompt puts the terminal back as it finds it, but for the marking of pastes.
-            return Denial(reason) if (reason := _reason()) else "deny"
+        return Denial(reason) if (reason := typed_line("Why not? ", keyboard)) else "deny"
     answers: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
     return answers.get(key)
 
@@ -42,11 +41,11 @@ def chosen_command(offer: Offer, printer: Printer, keyboard: Keyboard) -> str | 
             Listing("Nothing is done yet. Send one of these:", tuple((o.command, o.label) for o in offer.options))
         )
         return None
-    key = _key({option.key: option.label for option in offer.options}, "cancel", printer, keyboard, lambda: False)
+    key = chosen_key({option.key: option.label for option in offer.options}, "cancel", printer, keyboard, lambda: False)
     return next((option.command for option in offer.options if option.key == key), None)
 
 
-def _key(
+def chosen_key(
     labels: Mapping[str, str], escape: str, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]
 ) -> str:
     hints = (Text.assemble((key, LOOK.accent), f" {label}") for key, label in (*labels.items(), ("Esc", escape)))
@@ -55,12 +54,14 @@ def _key(
     return key
 
 
-def _reason() -> str:
+def typed_line(sign: str, keyboard: Keyboard) -> str | None:
+    """None is for Ctrl+C and Ctrl+D."""
     session: PromptSession[str] = PromptSession()
-    typed_ahead = get_typeahead(session.input)  # That is the next message, and not the reason.
+    typed_ahead = get_typeahead(session.input)  # That is the next message, and not the answer.
     try:
-        return session.prompt("Why not? ", in_thread=True).strip()
+        with keyboard.listening():  # The prompt puts the terminal back as it finds it, but for the marking of pastes.
+            return session.prompt(sign, in_thread=True).strip()
     except (EOFError, KeyboardInterrupt):
-        return ""
+        return None
     finally:
         store_typeahead(session.input, typed_ahead)

@@ -10,10 +10,15 @@ from enki_tui.sandbox.process import Sink, run_process
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
+def supervised(command: str, lifeline: int) -> list[str]:
+    """What runs the command, and ends all its processes once the pipe that `lifeline` reads is closed."""
+    return [sys.executable, "-I", "-S", str(_SUPERVISOR), str(lifeline), command]
+
+
 async def run_on_host(command: str, sink: Sink, *, cwd: Path, timeout: float) -> int | None:
     theirs, ours = os.pipe()
     with open(theirs, "rb"), open(ours, "wb") as lifeline:
-        argv = [sys.executable, "-I", "-S", str(_SUPERVISOR), str(theirs), command]
+        argv = supervised(command, theirs)
         env = dict(os.environ) | UNATTENDED
         return await run_process(
             argv, sink, kill=lambda _: lifeline.close(), cwd=cwd, env=env, timeout=timeout, pass_fds=[theirs]

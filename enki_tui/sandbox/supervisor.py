@@ -1,7 +1,7 @@
 """A script that runs one command on the host and leaves none of its processes behind.
 
 Usage: python -I -S supervisor.py LIFELINE_FD COMMAND. It kills the command's whole tree when the shell ends or when
-the lifeline pipe closes, which it does however Enkiball dies.
+the lifeline pipe closes, which it does however Enkiball dies. SIGTERM is passed on.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ def supervise(lifeline: int, command: str) -> int:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     restored = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and children would inherit that.
     shell = os.posix_spawnp("bash", ["bash", "-c", command], os.environ, setpgroup=0, setsigdef=restored)
+    signal.signal(signal.SIGTERM, lambda *_: os.killpg(shell, signal.SIGTERM))
     try:
         while lifeline not in select.select([lifeline, woken], [], [])[0]:
             os.read(woken, 4096)

@@ -4,9 +4,10 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from textual.app import App
+from textual.screen import Screen
 
 from enki_tui.config.places import Places
 from enki_tui.core.text import one_line
@@ -16,8 +17,10 @@ from enki_tui.tui.themes import all_themes, chosen_theme
 if TYPE_CHECKING:
     from enki_tui.agent.agent import Agent
     from enki_tui.commands.host import Host
+    from enki_tui.core.forms import Form, FormAnswer
     from enki_tui.core.ports import Answer, Question
 
+Reply = TypeVar("Reply")
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
 
 
@@ -63,9 +66,12 @@ class EnkiballApp(App[str], inherit_bindings=False):
     async def _bring_in_agent(self) -> None:
         try:
             if agent := await self._make_agent(self):
+                from enki_tui.mcp.feature import Mcp
                 from enki_tui.tui.conductor import Conductor
 
                 agent.setup.warnings += self._warnings
+                servers = agent.feature(Mcp).servers
+                servers.asker = servers.asker or self.fill_in
                 await self.chat.attach(Conductor(agent, self.chat, self._first_prompt, self._host))
         except Exception as error:
             self.failure = error
@@ -87,9 +93,19 @@ class EnkiballApp(App[str], inherit_bindings=False):
         interrupt = INTERRUPT.get(conductor.interrupt)
         if interrupt not in (conductor.interrupt, conductor.worker.interrupt):
             question = replace(question, tool=f"{question.tool} for /btw")
+        return await self._answer_from(lambda answer: ApprovalScreen(question, answer, self.chat, interrupt))
+
+    async def fill_in(self, form: "Form") -> "FormAnswer":
+        from enki_tui.tui.screens.form import FormScreen
+
+        return await self._answer_from(lambda answer: FormScreen(form, answer, self.chat))
+
+    async def _answer_from(self, dialog: Callable[[asyncio.Future[Reply]], Screen[None]]) -> Reply:
+        conductor = self.chat.conductor
+        assert conductor
         async with self._one_question:
-            answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-            self.push_screen(ApprovalScreen(question, answer, self.chat, interrupt))
+            answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+            self.push_screen(dialog(answer))
             conductor.call_attention(waiting=True)
             try:
                 return await answer

@@ -37,7 +37,7 @@ from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 _LONG_TURN_SECONDS = 10
 _WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
 _RELOAD_SECONDS = 2
-_INTERRUPTIBLE = "interruptible"
+INTERRUPTIBLE = "interruptible"
 
 
 @dataclass
@@ -143,7 +143,7 @@ class Conductor(Widget):
         if self.commands.is_command(text):
             self.start_command(text.strip())
         elif text.startswith("!") and text[1:].strip():
-            self.attempt(partial(self._run_shell, text), _INTERRUPTIBLE)
+            self.attempt(partial(self._run_shell, text), INTERRUPTIBLE)
         elif self.host.input_transform:
             self.attempt(partial(self.hosted.send_transformed, text))
         else:
@@ -177,7 +177,7 @@ class Conductor(Widget):
             command = self.commands.named_in(line)
             if command is None and " " in line:
                 self.prompt.restore([line])  # It may have been a message, such as "/tmp is full".
-            group = _INTERRUPTIBLE if command and command.interruptible else "commands"
+            group = INTERRUPTIBLE if command and command.interruptible else "commands"
             self.attempt(partial(self.commands.run, self.agent, line), group)
 
     def attempt(self, work: Callable[[], Awaitable[View]], group: str = "commands") -> None:
@@ -193,7 +193,7 @@ class Conductor(Widget):
         except Exception as error:
             view = Said(failure_of(error).message, failed=True)
         except asyncio.CancelledError:
-            view = Said("Interrupted.") if group == _INTERRUPTIBLE else None
+            view = Said("Interrupted.") if group == INTERRUPTIBLE else None
         self.post_message(_Answered(view))  # So that it comes after the events that the work caused.
 
     @on(_Answered)
@@ -253,7 +253,7 @@ class Conductor(Widget):
         self.refresh_lines()
 
     def interrupt(self) -> None:
-        self.workers.cancel_group(self, _INTERRUPTIBLE)
+        self.workers.cancel_group(self, INTERRUPTIBLE)
         self.worker.interrupt()
 
     def call_attention(self, *, waiting: bool) -> None:

@@ -10,6 +10,7 @@ from enki_tui.commands.host import Host
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.features.permissions import Gate
+from enki_tui.mcp.feature import Mcp
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.launch import run_until_left
 
@@ -32,11 +33,12 @@ def run_embedded(host: Host, prompt: str) -> None:
             for number in STOP_SIGNALS:
                 asyncio.get_running_loop().remove_signal_handler(number)
 
-    approver, listener = gate.approver, agent.listener
+    servers = agent.feature(Mcp).servers
+    approver, listener, asker = gate.approver, agent.listener, servers.asker
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         driver.engine.run_here(run)
     finally:
-        gate.approver, agent.listener = approver, listener
+        gate.approver, agent.listener, servers.asker = approver, listener, asker
         for number, handler in handlers.items():
             signal.signal(number, handler)

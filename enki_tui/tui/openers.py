@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from enki_tui.commands.registry import number
 from enki_tui.config.files import save_setting
@@ -13,16 +13,14 @@ from enki_tui.core.text import counted
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Said, View
 from enki_tui.tui import desktop
+from enki_tui.tui.conductor import INTERRUPTIBLE, Conductor
 from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
 from enki_tui.tui.pasting import paste_from_clipboard
 from enki_tui.tui.screens.picker import Picker
 from enki_tui.tui.widgets import Choice
 
-if TYPE_CHECKING:
-    from enki_tui.tui.conductor import Conductor
 
-
-async def _login(conductor: "Conductor", argument: str) -> View:
+async def _login(conductor: Conductor, argument: str) -> View:
     from enki_tui.tui.screens.login import LoginScreen
 
     agent = conductor.agent
@@ -32,7 +30,7 @@ async def _login(conductor: "Conductor", argument: str) -> View:
     return Said(f"Now using {agent.model.name}; saved in {agent.setup.places.config}.")
 
 
-async def _sessions(conductor: "Conductor", query: str) -> View:
+async def _sessions(conductor: Conductor, query: str) -> View:
     from enki_tui.tui.screens.sessions import SessionsScreen
 
     if line := await conductor.app.push_screen_wait(SessionsScreen(conductor.agent, query)):
@@ -40,21 +38,36 @@ async def _sessions(conductor: "Conductor", query: str) -> View:
     return None
 
 
-async def _images(conductor: "Conductor", argument: str) -> View:
+async def _images(conductor: Conductor, argument: str) -> View:
     from enki_tui.tui.screens.images import ImageTray
 
     await conductor.app.push_screen_wait(ImageTray(conductor.agent))
     return None
 
 
-async def _help(conductor: "Conductor", argument: str) -> View:
+async def _mcp(conductor: Conductor, argument: str) -> View:
+    from enki_tui.tui.screens.mcp import McpScreen
+
+    async def carry_out(line: str) -> View:
+        view = await conductor.commands.run(conductor.agent, line)
+        if not (isinstance(view, Said) and panel in conductor.app.screen_stack):
+            return view
+        panel.tell(view)
+        return None
+
+    panel = McpScreen(conductor.agent, lambda line: conductor.attempt(partial(carry_out, line), INTERRUPTIBLE))
+    await conductor.app.push_screen_wait(panel)
+    return None
+
+
+async def _help(conductor: Conductor, argument: str) -> View:
     from enki_tui.tui.screens.help import HelpScreen
 
     await conductor.app.push_screen_wait(HelpScreen(conductor.chat.keys, conductor.commands))
     return None
 
 
-async def _btw(conductor: "Conductor", question: str) -> View:
+async def _btw(conductor: Conductor, question: str) -> View:
     from enki_tui.tui.screens.btw import BtwScreen
 
     if not question:
@@ -63,7 +76,7 @@ async def _btw(conductor: "Conductor", question: str) -> View:
     return None
 
 
-async def _palette(conductor: "Conductor", argument: str) -> View:
+async def _palette(conductor: Conductor, argument: str) -> View:
     commands = [Choice(f"/{command.name}", f"/{command.name}", command.summary) for command in conductor.commands]
     actions = [action for action in ACTIONS if action not in (*OF_THE_PROMPT, "palette", "cancel", "quit")]
     keys = [Choice(action, label(conductor.chat.keys[action]), ACTIONS[action][1]) for action in actions]
@@ -77,7 +90,7 @@ async def _palette(conductor: "Conductor", argument: str) -> View:
     return None
 
 
-async def _models(conductor: "Conductor", argument: str) -> View:
+async def _models(conductor: Conductor, argument: str) -> View:
     agent = conductor.agent
 
     def choices(names: list[str]) -> list[Choice]:
@@ -97,7 +110,7 @@ async def _models(conductor: "Conductor", argument: str) -> View:
     return await conductor.commands["model"].run(agent, [chosen]) if chosen else None
 
 
-async def _theme(conductor: "Conductor", name: str) -> View:
+async def _theme(conductor: Conductor, name: str) -> View:
     app, before = conductor.app, conductor.app.theme
     names = sorted(app.available_themes)
     if not name:
@@ -112,7 +125,7 @@ async def _theme(conductor: "Conductor", name: str) -> View:
     return Said(f"The theme is now {app.theme}{', but NO_COLOR is set' * app.no_color}.")
 
 
-async def _copy(conductor: "Conductor", argument: str) -> View:
+async def _copy(conductor: Conductor, argument: str) -> View:
     from enki_tui.drawing.markdown import code_blocks
 
     words = argument.lower().split()
@@ -130,22 +143,23 @@ async def _copy(conductor: "Conductor", argument: str) -> View:
     return Said(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
 
 
-async def _selection(conductor: "Conductor", text: str) -> None:
+async def _selection(conductor: Conductor, text: str) -> None:
     conductor.activity.flash(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
 
 
-async def _editor(conductor: "Conductor", argument: str) -> None:
+async def _editor(conductor: Conductor, argument: str) -> None:
     conductor.prompt.value = await desktop.edited(conductor.app, conductor.agent.rights.paths, conductor.prompt.value)
 
 
-async def _paste(conductor: "Conductor", argument: str) -> None:
+async def _paste(conductor: Conductor, argument: str) -> None:
     conductor.prompt.paste(await paste_from_clipboard(conductor.agent))
 
 
-OPENERS: dict[str, Callable[["Conductor", str], Awaitable[View]]] = {
+OPENERS: dict[str, Callable[[Conductor, str], Awaitable[View]]] = {
     "login": _login,
     "sessions": _sessions,
     "images": _images,
+    "mcp": _mcp,
     "help": _help,
     "btw": _btw,
     "palette": _palette,

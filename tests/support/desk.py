@@ -93,12 +93,15 @@ class Desk:
 
     def command(self, line, **options):
         """Run a slash command in the newest session, and return its view."""
+        return self.commands(line, **options)[0]
+
+    def commands(self, *lines, **options):
 
         async def run():
             agent = self.agent(**{"continue_newest": "resume" not in options} | options)
             agent.listener = self.events.append
             try:
-                return await builtin_commands(agent).run(agent, line)
+                return [await builtin_commands(agent).run(agent, line) for line in lines]
             finally:
                 await agent.close()
 

@@ -1,0 +1,1 @@
+"""All that needs the MCP SDK, which is slow to import."""

@@ -1,0 +1,170 @@
+"""A server as a child process. The SDK's own transport knows one framing, and its process survives a kill of ours."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from enki_tui.core.text import one_line, to_json
+from enki_tui.mcp.client.streams import LARGEST_MESSAGE, Streams
+from enki_tui.mcp.log import ServerLog
+from enki_tui.mcp.offer import Unreachable
+from enki_tui.mcp.settings import ServerSettings
+from enki_tui.sandbox.host import supervised
+
+_HEADER = re.compile(rb"content-length:\s*(\d{1,10})\s*", re.IGNORECASE)
+_GRACE_SECONDS = 1  # After its input is closed, and again after SIGTERM.
+_CHUNK = 1 << 16
+
+
+class Child:
+    def __init__(self, settings: ServerSettings, workspace: Path, log: ServerLog) -> None:
+        self._settings, self._log = settings, log
+        self._folder = workspace / os.path.expanduser(settings.cwd)
+        self._environment = dict(os.environ) | settings.env | settings.environment
+        self._last_words = ""
+        self.ending = ""  # How it ended, if it did so by itself.
+
+    def _argv(self) -> list[str]:
+        words = [self._settings.command]
+        if " " in words[0] and not self._found(words[0]):
+            words = shlex.split(words[0]) or words
+        if not os.path.isdir(self._folder):
+            raise Unreachable(f"Its cwd, {self._folder}, is not a folder.")
+        if not (program := self._found(words[0])):
+            raise Unreachable(f"The program {words[0]} is not to be found, or is not executable.")
+        return [program, *(os.path.expanduser(word) for word in (*words[1:], *self._settings.args))]
+
+    def _found(self, name: str) -> str | None:
+        name = str(self._folder / os.path.expanduser(name)) if "/" in name else name
+        return shutil.which(name, path=self._environment.get("PATH"))
+
+    @contextlib.asynccontextmanager
+    async def streams(self) -> AsyncIterator[Streams]:
+        heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, said = anyio.create_memory_object_stream[SessionMessage](16)
+        theirs, ours = os.pipe()
+        with heard, incoming, outgoing, said, open(ours, "wb") as lifeline:
+            process = await self._spawn(theirs)
+            assert process.stdin and process.stderr
+            logging = asyncio.create_task(self._keep_log(process.stderr))
+            writing = asyncio.create_task(self._write(said, process.stdin))
+            reading = asyncio.create_task(self._read(process, heard, logging))
+            try:
+                yield incoming, outgoing
+            finally:
+                outgoing.close()
+                try:
+                    with anyio.CancelScope(shield=True):
+                        if not await _ends(process):
+                            with contextlib.suppress(ProcessLookupError):
+                                process.terminate()
+                            await _ends(process)
+                finally:
+                    lifeline.close()
+                    with anyio.CancelScope(shield=True):
+                        await _ends(process)
+                    for task in (logging, writing, reading):
+                        task.cancel()
+
+    async def _spawn(self, lifeline: int) -> asyncio.subprocess.Process:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            return await asyncio.create_subprocess_exec(
+                *supervised(f"exec {shlex.join(self._argv())}", lifeline),
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=self._folder,
+                env=self._environment,
+                pass_fds=[lifeline],
+                start_new_session=True,
+                limit=LARGEST_MESSAGE,
+            )
+        except (OSError, ValueError) as error:
+            raise Unreachable(f"It cannot be started: {error}.") from None
+        finally:
+            os.close(lifeline)
+
+    async def _write(self, said: ObjectReceiveStream[SessionMessage], stdin: asyncio.StreamWriter) -> None:
+        has_headers = self._settings.transports == ("content-length",)
+        with contextlib.suppress(OSError, anyio.ClosedResourceError), contextlib.closing(stdin):
+            async for item in said:
+                body = to_json(item.message.model_dump(by_alias=True, mode="json", exclude_unset=True))
+                stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body) if has_headers else body + b"\n")
+                await stdin.drain()
+
+    async def _read(
+        self,
+        process: asyncio.subprocess.Process,
+        heard: ObjectSendStream[SessionMessage | Exception],
+        logging: asyncio.Task[None],
+    ) -> None:
+        assert process.stdout
+        async with heard:
+            try:
+                while frame := await _next_frame(process.stdout):
+                    if message := self._message_in(frame.decode(errors="replace")):
+                        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                            await heard.send(message)
+            except ValueError:
+                self.ending = f"It sent a message of over {LARGEST_MESSAGE:,} bytes."
+                return
+            await asyncio.wait([logging], timeout=_GRACE_SECONDS)
+            how = f"exited with status {process.returncode}" if await _ends(process) else "closed its output"
+            self.ending = f"It {how}{f': {one_line(self._last_words, 200)}' if self._last_words else '.'}"
+
+    def _message_in(self, text: str) -> SessionMessage | None:
+        # What it printed without a line break may come first.
+        if (start := text.find("{")) >= 0 and '"jsonrpc"' in text:
+            with contextlib.suppress(ValueError, RecursionError):
+                return SessionMessage(jsonrpc_message_adapter.validate_python(json.loads(text[start:]), by_name=False))
+        self._log.write(text)
+        return None
+
+    async def _keep_log(self, stderr: asyncio.StreamReader) -> None:
+        unfinished = b""
+        while True:
+            chunk = await stderr.read(_CHUNK)
+            lines, _, unfinished = (unfinished + (chunk or b"\n")).rpartition(b"\n")
+            unfinished = unfinished[-_CHUNK:]
+            if text := lines.decode(errors="replace").strip("\r\n"):
+                self._log.write(text)
+                self._last_words = self._log.cleaned(_most_telling(text.splitlines()[-30:]))
+            if not chunk:
+                return
+
+
+def _most_telling(lines: list[str]) -> str:
+    """Node ends a stack trace with its version."""
+    return next((line for line in reversed(lines) if re.match(r"\S*(error|exception)\b", line, re.I)), lines[-1])
+
+
+async def _next_frame(stdout: asyncio.StreamReader) -> bytes:
+    """In either framing, whichever it was told to use. Empty at the end."""
+    if not (header := _HEADER.fullmatch(line := await stdout.readline())):
+        return line
+    if int(header[1]) > LARGEST_MESSAGE:
+        raise ValueError
+    while (await stdout.readline()).strip():
+        pass
+    try:
+        return await stdout.readexactly(int(header[1])) or b"\n"
+    except asyncio.IncompleteReadError:
+        return b""
+
+
+async def _ends(process: asyncio.subprocess.Process) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+    return process.returncode is not None

@@ -1,0 +1,27 @@
+"""The latest of what a server wrote beside the protocol, and of what happened to it."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from enki_tui.core.text import plain
+
+_MOST_LINES = 500
+_LONGEST_LINE = 1_000
+_SHORTEST_SECRET = 6
+
+
+class ServerLog:
+    def __init__(self) -> None:
+        self.lines: deque[str] = deque(maxlen=_MOST_LINES)
+        self._secrets: set[str] = set()
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._secrets |= {secret for secret in secrets if len(secret) >= _SHORTEST_SECRET}
+
+    def cleaned(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return plain(text[:_LONGEST_LINE])
+
+    def write(self, text: str) -> None:
+        self.lines.extend(self.cleaned(line) for line in text.splitlines()[-_MOST_LINES:] if line.strip())

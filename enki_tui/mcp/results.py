@@ -1,0 +1,82 @@
+"""A server's content, as text for a model and images for the session."""
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from enki_tui.core.images import Attachment, BadImage, examined
+from enki_tui.core.text import strict_json, well_formed
+from enki_tui.mcp.offer import Json
+
+_MOST_IMAGES = 10
+
+
+@dataclass
+class Content:
+    """Making one blocks, since it decodes the images."""
+
+    parts: list[str] = field(default_factory=list)
+    images: list[Attachment] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return well_formed("\n".join(self.parts))
+
+    @classmethod
+    def of(cls, blocks: Iterable[Json]) -> "Content":
+        content = cls()
+        for block in blocks:
+            content.parts.append(content._taken(block))
+        return content
+
+    @classmethod
+    def of_call(cls, result: Json) -> "Content":
+        content, structured = cls.of(result.get("content", ())), result.get("structuredContent")
+        # Servers are asked to repeat it as text, and most do.
+        if structured is not None and not any(_says(part, structured) for part in content.parts):
+            content.parts.append(json.dumps(structured, ensure_ascii=False))
+        return content
+
+    def _taken(self, block: Json) -> str:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                return text
+            case {"type": "resource_link"}:
+                return f"[Resource {described(block)}]"
+            case {"resource": {"uri": uri, "text": str(text)}}:
+                return f"[Resource {uri}]\n{text}"
+            case {"resource": {"uri": uri, "blob": str(data)} as resource}:
+                return self._binary(f"Resource {uri}", resource.get("mimeType") or "", data)
+            case {"type": "image" | "audio" as kind, "data": str(data)}:
+                return self._binary(kind.capitalize(), block.get("mimeType") or "", data)
+        return json.dumps(block, ensure_ascii=False)
+
+    def _binary(self, name: str, media_type: str, data: str) -> str:
+        try:
+            content = base64.b64decode(data.rpartition(",")[2] + "==")  # Some send a data URL, or no padding.
+        except ValueError:
+            return f"[{name} is not valid base64.]"
+        if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+            return f"[{name}]\n{content.decode(errors='replace')}"
+        if not (name == "Image" or media_type.startswith("image/")) or len(self.images) >= _MOST_IMAGES:
+            return f"[{name}: {len(content):,} bytes of {media_type or 'an unknown type'}, which are not shown.]"
+        try:
+            self.images.append(image := examined(content, well_formed(name)))
+        except BadImage as error:
+            return f"[{name} {error}.]"
+        return f"[{name}, {image.width}×{image.height} pixels.]"
+
+
+def described(resource: Json) -> str:
+    address = resource.get("uri") or resource.get("uriTemplate")
+    return " - ".join(filter(None, (address, *(resource.get(key) for key in ("name", "mimeType", "description")))))
+
+
+def _says(text: str, structured: object) -> bool:
+    """Python's SDK wraps a plain value as {"result": …}."""
+    try:
+        value = strict_json(text)
+    except (ValueError, RecursionError):
+        value = text
+    return structured in (value, {"result": value}, {"result": text})

@@ -1,0 +1,210 @@
+"""An agent's servers, kept in step with its settings."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, Protocol
+
+from enki_tui.config.endpoints import Endpoints
+from enki_tui.config.files import load_settings, save_setting
+from enki_tui.config.places import Places
+from enki_tui.config.project import Project
+from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.core.forms import Asker, Form, FormAnswer
+from enki_tui.core.text import counted
+from enki_tui.mcp.server import Server, Setting
+
+START_SECONDS = 10  # How long a request waits for the servers.
+_RELISTING_SECONDS = 2
+Report = tuple[bool, str]  # Whether it worked, and a sentence for the user.
+
+
+class Configuration(Protocol):
+    places: Places
+    project: Project
+
+    @property
+    def endpoints(self) -> Endpoints: ...
+
+
+class Servers:
+    """But for making and reading it, use it on the event loop."""
+
+    def __init__(self, configuration: Configuration, *, auto_start: bool = True) -> None:
+        self._configuration, self._auto_start = configuration, auto_start
+        self._setting = Setting(
+            lambda: configuration.project,
+            lambda: configuration.endpoints.variables,
+            configuration.places.folder / "mcp-auth",
+            self._ask,
+        )
+        self.asker: Asker | None = None  # With none, a server's questions are declined.
+        self._servers: dict[str, Server] = {}
+        self._retired: set[asyncio.Task[None]] = set()
+        self._section: Any = None
+        self.follow_settings()
+
+    def __iter__(self) -> Iterator[Server]:
+        return iter(self._servers.values())
+
+    def named(self, name: str) -> Server:
+        """Or by its place in the list, from 1."""
+        self.follow_settings()
+        places = {str(place): server for place, server in enumerate(self, 1)}
+        if server := ({server.name.lower(): server for server in self} | places | self._servers).get(name):
+            return server
+        raise ConfigError(f"There is no MCP server {name!r}. There are: {', '.join(self._servers) or 'none'}.")
+
+    def take_news(self) -> list[str]:
+        news, self._setting.news = self._setting.news, []
+        return list(dict.fromkeys(news))
+
+    async def _ask(self, form: Form) -> FormAnswer:
+        if self.asker:
+            return await self.asker(form)
+        self._setting.news.append(f"The MCP server {form.server} asked a question, which nobody is here to answer.")
+        return "decline"
+
+    def follow_settings(self) -> None:
+        """A server whose entry has not changed is left as it is."""
+        section, project, news = (
+            self._configuration.endpoints.settings.mcp,
+            self._configuration.project,
+            self._setting.news,
+        )
+        if section is self._section:
+            return
+        if section != self._section:
+            news += (
+                f"mcp.{key} is unknown and has no effect. Servers go in mcp.servers."
+                for key in section.keys() - {"servers"}
+            )
+        if not isinstance(entries := section.get("servers") or {}, dict):
+            news.append('mcp.servers must look like {"NAME": {"command": …}}.')
+            entries = {}
+        self._section, old = section, dict(self._servers)
+        self._servers = {
+            name: self._server_for(name, entry, project.is_trusted and name in project.servers)
+            for name, entry in entries.items()
+        }
+        for server in (server for server in old.values() if server not in self._servers.values()):
+            server.halt()
+            self._retired.add(task := asyncio.create_task(server.stop()))
+            task.add_done_callback(self._retired.discard)
+
+    def _server_for(self, name: str, entry: Any, of_project: bool) -> Server:
+        old, new = self._servers.get(name), Server(name, entry, self._setting, of_project=of_project)
+        new.is_wanted = new.enabled and self._auto_start
+        if old and old.of_project == of_project and _but_for_the_switch(old.entry) == _but_for_the_switch(entry):
+            if old.entry != entry and old.enabled != new.enabled:
+                old.enabled, old.is_wanted = new.enabled, new.is_wanted
+                if not new.enabled:
+                    old.halt()
+            old.entry = entry
+            return old
+        if old and old.state == "running" and not new.settings and old.of_project == of_project:
+            self._setting.news.append(f"The MCP server {name} goes on as it was. {new.trouble}")
+            return old
+        for key in new.settings.strange_keys() if new.settings else ():
+            self._setting.news.append(f"mcp.servers.{name}.{key} is unknown and has no effect.")
+        return new
+
+    def warm_up(self) -> None:
+        self.follow_settings()
+        for server in self:
+            if server.is_wanted and server.state == "stopped":
+                server.start()
+
+    async def wait(self) -> None:
+        """For those that are starting, but only once for each start: a slow one must not hold up every turn."""
+        starting = [server for server in self if server.state == "starting" and not server.was_awaited]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(START_SECONDS):
+                for server in starting:
+                    await server.started()
+        for server in (server for server in starting if server.state == "starting"):
+            server.was_awaited = True
+            self._setting.news.append(
+                f"The MCP server {server.name} is still starting. Its tools come with a later turn."
+            )
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RELISTING_SECONDS):
+                for server in list(self):
+                    await server.listed()
+
+    async def rest(self) -> None:
+        await asyncio.gather(*(server.stop() for server in self), *self._retired)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """For a look at them, with no turn."""
+        try:
+            self.warm_up()
+            await self.wait()
+            yield
+        finally:
+            await self.rest()
+
+    async def start(self, server: Server) -> Report:
+        server.start()
+        await server.started()
+        # The caller is told at once.
+        self._setting.news[:] = (
+            text for text in self._setting.news if not text.startswith(f"The MCP server {server.name} ")
+        )
+        if server.state == "running" and server.offer:
+            return True, f"{server.name} is running, with {counted(len(server.offer.tools), 'tool')}."
+        return False, f"{server.name} did not start. {server.trouble}".strip()
+
+    async def stop(self, server: Server) -> Report:
+        was_running, server.is_wanted = server.is_up, False
+        await server.stop()
+        return was_running, f"{server.name} {'is stopped' if was_running else 'was not running'}."
+
+    async def restart(self, server: Server) -> Report:
+        server.halt()
+        return await self.start(server)
+
+    async def switch(self, server: Server, *, on: bool, save: bool) -> Report:
+        remark = self._save_switch(server, on) if save else ""
+        server.enabled = on
+        if on:
+            worked, said = await self.start(server)
+            return worked, said + remark
+        await self.stop(server)
+        return True, f"{server.name} is disabled.{remark}"
+
+    def _save_switch(self, server: Server, on: bool) -> str:
+        """In the user's file as it is now, where the variables are not expanded."""
+        path = self._configuration.places.config
+        if server.of_project:
+            return " That holds until you quit, as it is the project's server."
+        try:
+            section = load_settings(path, lambda _: None, create=False).mcp
+            entries = section.get("servers")
+            if not (isinstance(entries, dict) and isinstance(entry := entries.get(server.name), dict)):
+                return f" That is not saved, as {path} has no such entry."
+            entry.pop("disabled", None)
+            entry["enabled"] = on
+            save_setting(path, "mcp", section)
+        except EnkiballError as error:
+            return f" That is not saved: {error}"
+        return ""
+
+    async def sign_in(self, server: Server, show: Callable[[str], Awaitable[object]]) -> Report:
+        try:
+            await server.sign_in(show)
+        except EnkiballError as error:
+            return False, f"The sign-in to {server.name} failed. {server.log.cleaned(str(error))}"
+        return await self.restart(server)
+
+    async def sign_out(self, server: Server) -> Report:
+        await server.sign_out()
+        server.is_wanted = False
+        return True, f"Signed out of {server.name}."
+
+
+def _but_for_the_switch(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return entry
+    return {key: value for key, value in entry.items() if key not in ("enabled", "disabled")}

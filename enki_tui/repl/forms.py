@@ -1,0 +1,39 @@
+"""An MCP server's question: one key to take it up, and then a prompt for each field."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.text import Text
+
+from enki_tui.core.forms import Form, FormAnswer, FormField
+from enki_tui.core.text import one_line, plain, spelled_out
+from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.printer import LOOK, Printer
+from enki_tui.repl.questions import chosen_key, typed_line
+
+
+def filled_in(form: Form, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]) -> FormAnswer:
+    console = printer.console
+    console.print(Text(f"\nThe MCP server {one_line(form.server, 60)} asks:", "bold yellow"))
+    for line in (*plain(form.message).splitlines(), *spelled_out(form.url).splitlines()):
+        console.print(Text.assemble(("│ ", LOOK.faint), line), soft_wrap=True)
+    if (key := chosen_key({"y": form.yes_means, "n": "decline"}, "cancel", printer, keyboard, gives_up)) != "y":
+        return "decline" if key == "n" else "cancel"
+    values: dict[str, Any] = {}
+    for field in form.fields:
+        for remark in filter(None, (field.description, _how(field))):
+            console.print(Text(plain(remark), LOOK.faint))
+        while field.name not in values:
+            if (text := typed_line(f"{one_line(field.title, 60)}{' *' * field.required}: ", keyboard)) is None:
+                return "cancel"
+            try:
+                values[field.name] = field.read(text)
+            except ValueError as error:
+                console.print(Text(plain(str(error)), LOOK.bad))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _how(field: FormField) -> str:
+    choices = "  ".join(f"{place} {label}" for place, (_, label) in enumerate(field.choices, 1))
+    default = f"Enter gives {field.shown_default}" * (field.default is not None)
+    return " · ".join(filter(None, (field.hint, choices, "any number, with commas" * (field.kind == "array"), default)))

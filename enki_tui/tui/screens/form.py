@@ -1,0 +1,130 @@
+"""An MCP server's question. Its fields open only on a key, since it may come while the user is typing."""
+
+import asyncio
+from typing import Any
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Vertical, VerticalScroll
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import Input, Select, SelectionList, Static
+
+from enki_tui.core.forms import Form, FormAnswer, FormField
+from enki_tui.core.text import one_line, plain, spelled_out
+from enki_tui.tui.screens.dialog import Behind, KeyDialog
+from enki_tui.tui.widgets import KeyHints
+from enki_tui.tui.widgets.field import Field
+
+
+class _Row(Vertical):
+    def __init__(self, field: FormField) -> None:
+        super().__init__(classes="row")
+        self.field, self.control, self._fault = field, _control_for(field), Static(classes="fault")
+
+    def compose(self) -> ComposeResult:
+        title, about = one_line(self.field.title, 100) + " *" * self.field.required, plain(self.field.description)
+        yield Static(Content.assemble((title, "bold"), (f"  {about}", "$text-muted")))
+        yield from (self.control, self._fault)
+
+    def value(self) -> Any:
+        """Raises ValueError, and shows it."""
+        self.remove_class("wrong")
+        try:
+            return self._read()
+        except ValueError as error:
+            self._fault.update(Content(plain(str(error))))
+            self.add_class("wrong")
+            raise
+
+    def _read(self) -> Any:
+        field, control = self.field, self.control
+        if isinstance(control, SelectionList):
+            chosen = [field.choices[place][0] for place in sorted(control.selected)]
+            return field.checked(chosen if chosen or field.required or field.default else None)
+        if isinstance(control, Select):
+            return field.checked(None if control.selection is None else field.choices[control.selection][0])
+        assert isinstance(control, Input)
+        return field.read(control.value)
+
+
+def _control_for(field: FormField) -> Widget:
+    labels = [(Content(one_line(label, 200)), place) for place, (_, label) in enumerate(field.choices)]
+    chosen = [place for place, (value, _) in enumerate(field.choices) if value in field.default_values]
+    if labels and field.kind == "array":
+        return SelectionList(*((label, place, place in chosen) for label, place in labels), compact=True)
+    if labels:
+        first = chosen[0] if chosen else Select.NULL
+        return Select(labels, prompt="Enter shows the choices", allow_blank=not chosen, value=first, compact=True)
+    return Field(field.shown_default, plain(field.hint), compact=True)
+
+
+class FormScreen(KeyDialog[None], inherit_bindings=False):
+    BINDINGS = [
+        Binding("escape,ctrl+c", "back"),
+        Binding("ctrl+s", "send", priority=True),
+        Binding("tab", "app.focus_next"),
+        Binding("shift+tab", "app.focus_previous"),
+    ]
+
+    def __init__(self, form: Form, answer: asyncio.Future[FormAnswer], behind: Behind) -> None:
+        super().__init__(behind, ("y", "n"))
+        self._form, self._answer = form, answer
+        self._rows = [_Row(field) for field in form.fields]
+        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
+
+    def compose(self) -> ComposeResult:
+        form = self._form
+        with Vertical(id="dialog") as dialog:
+            dialog.border_title = Content(f"The MCP server {one_line(form.server, 40)} asks")
+            with VerticalScroll(id="details"):
+                yield Static(Content(plain(form.message)))
+                if subject := spelled_out(form.url) or ", ".join(one_line(field.title, 60) for field in form.fields):
+                    yield Static(Content(subject), id="subject")
+                yield from self._rows
+            yield KeyHints(("y", form.yes_means), ("n", "decline"), ("Esc", "cancel"), id="keys")
+
+    def answered(self, key: str) -> None:
+        if key == "n" or not self._rows:
+            return self._settle("decline" if key == "n" else {})
+        self.listening = self.query_one("#details").can_focus = False
+        self.add_class("filling")
+        self.query_one(KeyHints).hints = (("Tab", "next"), ("Space", "choose"), ("^S", "send"), ("Esc", "cancel"))
+        self.call_after_refresh(self._rows[0].control.focus)
+        return self.on_resize()
+
+    @on(Input.Submitted)
+    def _entered(self, message: Input.Submitted) -> None:
+        if message.input is self._rows[-1].control:
+            self.action_send()
+        else:
+            self.focus_next()
+
+    def action_send(self) -> None:
+        values, wrong = {}, []
+        for row in self._rows:
+            try:
+                values[row.field.name] = None if self.listening else row.value()
+            except ValueError:
+                wrong.append(row)
+        if wrong:
+            self.set_focus(wrong[0].control, scroll_visible=False)
+            self.call_after_refresh(wrong[0].scroll_visible, animate=False)
+            self.on_resize()
+        elif not self.listening:
+            self._settle({name: value for name, value in values.items() if value is not None})
+
+    def action_back(self) -> None:
+        self._settle("cancel")
+
+    def _settle(self, answer: FormAnswer) -> None:
+        if not self._answer.done():
+            self._answer.set_result(answer)
+
+    def on_screen_resume(self) -> None:
+        self._close_if_settled()
+
+    def _close_if_settled(self) -> None:
+        if self._answer.done() and self.is_active:
+            self.dismiss()

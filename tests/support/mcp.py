@@ -1,0 +1,83 @@
+"""MCP servers for the tests."""
+
+import contextlib
+import json
+import os
+import socket
+import socketserver
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support.terminal import eventually
+
+PEER = Path(__file__).with_name("mcp_peer.py")
+
+
+def peer(*faults, notes=os.devnull, **settings):
+    """An entry of mcp.servers for mcp_peer.py, which writes what happens to it in `notes`."""
+    return {"command": sys.executable, "args": [str(PEER), *faults], "env": {"NOTES": str(notes)}, **settings}
+
+
+def serve(desk, model=(), top=(), **servers):
+    desk.configure(model, mcp={"servers": servers}, **dict(top))
+
+
+def noted(notes):
+    return notes.read_text().splitlines() if notes.exists() else []
+
+
+def living(notes):
+    """Those of the peer's processes."""
+    return [line for line in noted(notes) if line.startswith("pid ") and Path("/proc", line[4:], "cwd").exists()]
+
+
+def offered(request):
+    functions = (tool["function"] for tool in request.body["tools"])
+    return {function["name"]: function for function in functions if function["name"].startswith("mcp__")}
+
+
+def said(result):
+    return json.loads(result["content"][0]["text"])
+
+
+def npm_program(package):
+    path = Path(__file__).parents[2] / ".ci/peers/node_modules/@modelcontextprotocol" / package / "dist/index.js"
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("run: npm install --prefix .ci/peers --no-package-lock")
+    return str(path)
+
+
+@contextlib.contextmanager
+def everything_at(transport):
+    """The reference server would listen on every interface. So it has no network, and a loopback port leads to it."""
+
+    class Forwarder(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.socket(socket.AF_UNIX) as inner, contextlib.suppress(OSError):
+                inner.connect(path)
+                threading.Thread(target=_pump, args=(self.request, inner), daemon=True).start()
+                _pump(inner, self.request)
+
+    argv = ["unshare", "-rn", "node", npm_program("server-everything"), transport]
+    with tempfile.TemporaryDirectory() as folder, socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forwarder) as front:
+        path, front.daemon_threads = f"{folder}/socket", True
+        with subprocess.Popen(argv, env=os.environ | {"PORT": path}, stdout=subprocess.DEVNULL) as process:
+            threading.Thread(target=front.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                assert eventually(lambda: os.path.exists(path))
+                yield f"http://127.0.0.1:{front.server_address[1]}/{'sse' if transport == 'sse' else 'mcp'}"
+            finally:
+                front.shutdown()
+                process.kill()
+
+
+def _pump(source, target):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+        target.shutdown(socket.SHUT_RDWR)
