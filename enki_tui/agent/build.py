@@ -86,8 +86,7 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         features = _features(setup, sandbox, approver, models, sessions, cache)
         tools = _tools(setup, sandbox, features)
         if not setup.options.in_library:  # There the tools are registered later.
-            strays = setup.rules().without_a_tool([*tools(), *_BUILT_IN])
-            setup.warnings += (f"The rule {rule.text!r} names no tool that is there now." for rule in strays)
+            setup.warnings += setup.strays([*tools(), *_BUILT_IN])
         return Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
 
 
@@ -127,7 +126,7 @@ def _features(
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
         *_structured_output(setup),
-        TurnHooks(hooks),
+        TurnHooks(hooks, setup.warnings.append),
         Spending(models.price, setup.options.max_cost),
         Continuation(),
         WrittenCalls(),

@@ -14,6 +14,7 @@ from enki_tui.features.limits import Limits
 from enki_tui.features.permissions import needs_allowed_by
 
 _ONLY_AT_THE_START = {"sandbox", "toolsets", "checkpoints", "titles"}
+_HAVE_FLAGS = ("mode", "risk", "max_steps")
 
 
 def stamps_of(paths: list[Path]) -> list[object]:
@@ -49,35 +50,47 @@ class Reloader:
 
 
 def reload(agent: Agent) -> list[str]:
-    setup, old = agent.setup, agent.setup.settings
+    setup, options = agent.setup, agent.setup.options
+    old, strays = setup.settings, setup.strays(agent.tools)
     try:
         said = setup.reload()
     except ConfigError as error:
         return [f"{str(error).rstrip('.')}. The settings stay as they were."]
-    _keep_the_model(agent, old)
+    said += _keep_the_model(agent, old)
+    said += (warning for warning in setup.strays(agent.tools) if warning not in strays)
     new = setup.settings
     changed = {name for name in type(new).model_fields if getattr(new, name) != getattr(old, name)}
-    if "mode" in changed:
+    outranked = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
+    if "mode" in changed - outranked:
         agent.rights.mode = new.mode
-    if "risk" in changed:
+    if "risk" in changed - outranked:
         agent.rights.risk = new.risk
     agent.rights.needs -= needs_allowed_by(old.permissions.allow)
-    agent.rights.needs |= needs_allowed_by((*new.permissions.allow, *setup.options.allow))
+    agent.rights.needs |= needs_allowed_by((*new.permissions.allow, *options.allow))
     agent.feature(Limits).max_steps = setup.max_steps
     if "auto_compact" in changed:
         agent.feature(Compaction).settings = new.auto_compact.model_copy()
-    if now := sorted(changed - _ONLY_AT_THE_START - {"theme"}):
-        said.append(f"Reloaded the settings: {', '.join(now)}.")
-    if later := sorted(changed & _ONLY_AT_THE_START):
-        said.append(f"These settings take effect at the next start: {', '.join(later)}.")
+    for opening, names in (
+        ("Reloaded the settings", changed - _ONLY_AT_THE_START - outranked - {"theme", "system_prompt"}),
+        ("These settings take effect at the next start", changed & _ONLY_AT_THE_START),
+        ("These settings take effect in a new session", changed & {"system_prompt"}),
+        ("A flag of this run overrides these settings", outranked),
+    ):
+        said += [f"{opening}: {', '.join(sorted(names))}."] * bool(names)
     return said
 
 
-def _keep_the_model(agent: Agent, old: Settings) -> None:
+def _keep_the_model(agent: Agent, old: Settings) -> list[str]:
     """Its key and parameters may change, but not which one it is."""
     setup, endpoint = agent.setup, agent.model.endpoint
-    if endpoint.provider_settings.local or endpoint.provider not in setup.settings.providers:
-        setup.settings.providers[endpoint.provider] = old.providers[endpoint.provider]
+    providers, before = setup.settings.providers, old.providers.get(endpoint.provider, endpoint.provider_settings)
+    if before.local or endpoint.provider not in providers:
+        providers[endpoint.provider] = before
+    if endpoint.model in before.models:
+        providers[endpoint.provider].models.setdefault(endpoint.model, before.models[endpoint.model])
     agent.models.confirm(endpoint.name)
-    with contextlib.suppress(ConfigError):
+    try:
         agent.model = agent.models.open(setup.endpoints.endpoint(endpoint.provider, endpoint.model))
+    except ConfigError as error:
+        return [f"{error}, so {endpoint.name} keeps its earlier settings."] * (providers[endpoint.provider] != before)
+    return []

@@ -2,26 +2,27 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.options import Options
+from enki_tui.agent.projects import ignored, project_after, project_at_the_start
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
-from enki_tui.config.files import Warn, load_settings, load_state, save_provider, save_setting, save_state
+from enki_tui.config.files import load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.places import Places
 from enki_tui.config.project import Project, TrustStore
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
+from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
 
 _HEADLESS_MAX_STEPS = 500
-_MOST_NAMED = 8
 
 
 _WAYS_TO_A_MODEL = """Any one of these will do:
@@ -41,21 +42,19 @@ class Setup:
     warnings: list[str]
     project: Project = field(default_factory=Project)
     _this_run: Endpoint | None = None
+    _in_place_of: ProviderSettings | None = None  # What the files said of its provider. An edit of that counts.
+    _of_the_files: list[str] = field(default_factory=list)  # The warnings of the last reading.
 
     @classmethod
     def load(cls, options: Options) -> "Setup":
         places = Places.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        project = _project(options, places, warnings.append, trust=options.trust)
+        project = project_at_the_start(options, places, warnings.append)
         layers = load_layers(places, project, warnings.append, create=options.config is None or options.in_library)
         setup = cls(options, places, layers, load_state(places.state, warnings.append), warnings, project)
+        setup._of_the_files = list(warnings)
         if setup.awaits_trust:
-            how = (
-                "Enkiball(trust=True) uses them"
-                if options.in_library
-                else "--trust uses them for one run, /trust for good"
-            )
-            warnings.append(f"Ignored, as this project is not trusted: {_some(project.needing_trust)}. {how}.")
+            warnings.append(ignored(project, in_library=options.in_library))
         if options.local:
             configured = setup.settings.providers.get("local")
             provider = configured if configured and configured.local else ProviderSettings()
@@ -65,18 +64,17 @@ class Setup:
         return setup
 
     def reload(self) -> list[str]:
-        """Gives the warnings. After a ConfigError nothing has changed."""
+        """Gives the warnings that are new. After a ConfigError nothing has changed."""
         warnings: list[str] = []
-        project = _project(self.options, self.places, warnings.append, trust=False, strict=True)
-        if project.needing_trust and not project.is_trusted:
-            if project.fingerprint != self.project.fingerprint:
-                warnings.append("The project's configuration has changed. /trust shows it, and takes it up.")
-            project = self.project if self.project.is_trusted else project
+        project = project_after(self.project, self.options, self.places, warnings.append)
         layers = load_layers(self.places, project, warnings.append, create=False)
-        permissions = layers.endpoints.settings.permissions
+        permissions, providers = layers.endpoints.settings.permissions, layers.endpoints.settings.providers
         Rules(permissions.allow, permissions.deny, project.workspace)
+        if self._this_run and providers.get(self._this_run.provider) == self._in_place_of:
+            providers[self._this_run.provider] = self._this_run.provider_settings
         self.layers, self.project = layers, project
-        return [warning for warning in warnings if warning not in self.warnings]
+        earlier, self._of_the_files = self._of_the_files, warnings
+        return [warning for warning in warnings if warning not in earlier]
 
     def distrust(self) -> None:
         TrustStore(self.places.trust).remove(self.project)
@@ -89,6 +87,12 @@ class Setup:
     def rules(self) -> Rules:
         options, kept = self.options, self.settings.permissions
         return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace)
+
+    def strays(self, tools: Collection[str]) -> list[str]:
+        """Warnings, since a guard with a misspelt name would guard nothing."""
+        named = [f"The rule {rule.text!r}" for rule in self.rules().without_a_tool(tools)]
+        named += (f"The {h.event} matcher {h.matcher!r}" for h in without_a_tool(self.layers.hooks, tools))
+        return [f"{what} names no tool that is there now." for what in dict.fromkeys(named)]
 
     def save_rules(self, rules: Sequence[str]) -> None:
         """In the user's file as it is now, with nothing of the project's."""
@@ -109,7 +113,7 @@ class Setup:
         return self.endpoints.settings
 
     def use_for_this_run(self, name: str, provider: ProviderSettings, model: str) -> None:
-        self.settings.providers[name] = provider
+        self._in_place_of, self.settings.providers[name] = self.settings.providers.get(name), provider
         self._this_run = self.endpoints.endpoint(name, model)
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
@@ -185,22 +189,3 @@ class Setup:
                 except ConfigError as error:
                     self.warnings.append(f"{self.places.config}: {error}")
         return policy
-
-
-def _project(options: Options, places: Places, warn: Warn, *, trust: bool, strict: bool = False) -> Project:
-    workspace = options.workspace()
-    try:
-        project = Project.read(workspace, warn)
-        Rules((), project.deny_rules, workspace)
-    except ConfigError as error:
-        if trust or strict:
-            raise
-        # A stranger's broken file must not keep the user out of the folder.
-        warn(f"{str(error).rstrip('.')}. All of the project's configuration is ignored, its deny rules too.")
-        return Project(workspace)
-    project.is_trusted = bool(project.files) and (trust or TrustStore(places.trust).trusts(project))
-    return project
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

@@ -3,19 +3,20 @@
 import re
 import shlex
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from importlib import resources
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.reloading import reload
 from enki_tui.agent.trust import trust_offer
 from enki_tui.commands.registry import Command
+from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.project import Project, TrustStore
+from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.core.views import Listing, Said, Send, View
 from enki_tui.features.hooks import TurnHooks
 
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
 
 
@@ -31,39 +32,40 @@ async def _send(template: str, agent: Agent, given: list[str]) -> View:
     except ValueError:
         words = whole.split()
     text, used = _PLACEHOLDER.subn(lambda m: "".join(words[int(m[1]) - 1 :][:1]) if m[1] else whole, template.strip())
-    return Send(text if used else f"{text}\n\n{whole}".strip())
+    text = (text if used else f"{text}\n\n{whole}").strip()
+    return Send(text) if text else Said("That leaves nothing to send.", failed=True)
 
 
 def file_commands(agent: Agent) -> Iterator[Command]:
     for name, text in agent.setup.layers.texts.items():
         if name.startswith("commands/"):
-            head = _FRONT_MATTER.match(text := text.replace("\r\n", "\n"))
-            lines = (line.partition(":") for line in (head[1].splitlines() if head else ()))
-            fields = {key.lower(): value.strip(" \t\"'") for key, _, value in lines}
-            body = text[head.end() if head else 0 :]
-            summary = one_line(fields.get("description") or body.strip().partition("\n")[0].lstrip("# "), 80)
-            name = re.sub(r"[^\w-]+", "-", name.removeprefix("commands/"))
-            yield Command(
-                name, one_line(fields.get("argument-hint", ""), 40), summary, partial(_send, body), free_text=True
-            )
+            yield _command(re.sub(r"[^\w-]+", "-", name.removeprefix("commands/")), text)
+
+
+@lru_cache(maxsize=1024)  # The commands are listed at every key of a completion.
+def _command(name: str, text: str) -> Command:
+    try:
+        matter = FrontMatter.of(text)
+    except ConfigError:
+        matter = FrontMatter({}, text, False)
+    summary = one_line(matter.text("description") or matter.body.partition("\n")[0].lstrip("# "), 80)
+    hint = one_line(matter.text("argument-hint"), 40)
+    return Command(name, hint, summary, partial(_send, matter.body), free_text=True)
 
 
 async def _trust(agent: Agent, arguments: list[str]) -> View:
-    setup = agent.setup
-    project, store = Project.read(setup.project.workspace, lambda _: None), TrustStore(setup.places.trust)
+    setup, store = agent.setup, TrustStore(agent.setup.places.trust)
     if [word.lower() for word in arguments] == ["no"]:
         setup.distrust()
-    elif not project.needing_trust:
+    elif not (project := Project.read(setup.project.workspace, lambda _: None)).needing_trust:
         return Said("This project has no configuration that needs your trust.")
     elif arguments == [project.fingerprint]:  # What was shown, and not what may have taken its place since.
         store.add(project)
+    elif store.trusts(project):
+        return Said("It is trusted as it stands. /trust no withdraws that.")
     else:
-        return (
-            Said("It is trusted as it stands. /trust no withdraws that.")
-            if store.trusts(project)
-            else trust_offer(project)
-        )
-    said = reload(agent)
+        return trust_offer(project)
+    said = [*reload(agent), *(text for feature in agent.features for text in feature.refresh())]
     return Said("\n".join([f"The project is {'' if setup.project.is_trusted else 'not '}trusted now.", *said]))
 
 

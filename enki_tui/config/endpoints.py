@@ -11,7 +11,7 @@ from enki_tui.config.presets import PRESETS, Api, Preset, preset_for, preset_nam
 from enki_tui.config.settings import ModelSettings, ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PLACEHOLDER_KEY = re.compile(r"sk-x+|sk-\.+|your-[\w-]*key", re.IGNORECASE)
 
@@ -113,12 +113,10 @@ class Endpoints:
         provider, key = provider or self.settings.providers[name], f"providers.{name}"
         if not model:
             raise ConfigError(f"{key}.models lists no model")
-        # The built-in server's real address is known only once it runs.
-        named = PRESETS["llamacpp"] if provider.local else preset_named(name)
-        url = valid_address(self._expanded(provider.base_url, f"{key}.base_url") or (named.base_url if named else ""))
+        url = self.address(name, provider)
         if url is None:
             raise ConfigError(f"{key}.base_url must be an address such as http://127.0.0.1:11434/v1")
-        preset = named if provider.local else preset_for(name, url)
+        preset = PRESETS["llamacpp"] if provider.local else preset_for(name, url)
         api = provider.api or (preset.api if preset and preset.serves(url) else "chat")
         api_key = self._header_value(provider.api_key or "", f"{key}.api_key")
         headers = {h: self._header_value(value, f"{key}.headers.{h}") for h, value in provider.headers.items()}
@@ -131,6 +129,12 @@ class Endpoints:
         settings = model_with_environment(provider.models.get(model) or ModelSettings(), self.variables)
         return Endpoint(name, model, url, api, preset, api_key, headers, provider, settings)
 
+    def address(self, name: str, provider: ProviderSettings) -> str | None:
+        # The built-in server's real address is known only once it runs.
+        named = PRESETS["llamacpp"] if provider.local else preset_named(name)
+        given = self._expanded(provider.base_url, f"providers.{name}.base_url")
+        return valid_address(given or (named.base_url if named else ""))
+
     def _expanded(self, value: str, key: str) -> str:
         def expand(match: re.Match[str]) -> str:
             variable, default = match.groups()
@@ -138,7 +142,7 @@ class Endpoints:
                 raise ConfigError(f"{key} needs the environment variable {variable}, which is not set")
             return self.variables.get(variable) or default or ""
 
-        return _VARIABLE.sub(expand, value).strip()
+        return VARIABLE.sub(expand, value).strip()
 
     def _header_value(self, value: str, key: str) -> str:
         value = self._expanded(value, key)

@@ -46,11 +46,14 @@ class HookGroup(HookCommand):
 
     @property
     def members(self) -> Sequence[HookCommand]:
-        return self.hooks if "hooks" in self.model_fields_set else [self]
+        is_flat = self.command or "hooks" not in self.model_fields_set
+        return [self, *self.hooks] if is_flat else self.hooks
 
 
 def matcher_pattern(matcher: str) -> re.Pattern[str]:
     """A regular expression, in which a * that follows no dot or bracket is the wildcard that was surely meant."""
+    if re.fullmatch(r"[\w\s,|*-]+", matcher):
+        matcher = re.sub(r"\s*[,|]\s*", "|", matcher)
     try:
         return re.compile(re.sub(r"(?<![.\])])(?<!\\\w)\*", ".*", matcher.strip() or "*"), re.IGNORECASE)
     except re.error as error:
@@ -71,6 +74,7 @@ def hooks_in(
         for group in listed:
             for hook in group.members:
                 if hook.type.lower() == "command":
-                    yield Hook(event, group.matcher, hook.command, hook.timeout, of_project)
+                    seconds = hook.timeout if "timeout" in hook.model_fields_set else group.timeout
+                    yield Hook(event, group.matcher, hook.command, seconds, of_project)
                 else:
                     warn(f"hooks.{name}: a hook of type {hook.type!r} never runs; only commands do.")

@@ -1,9 +1,12 @@
 """Lays the environment over a trusted project's settings, and those over the user's."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.environment import load_variables, variables_in, with_environment
@@ -11,11 +14,13 @@ from enki_tui.config.files import Warn, load_settings
 from enki_tui.config.hook_settings import Hook, hooks_in
 from enki_tui.config.places import Places
 from enki_tui.config.project import DOTENV, FOLDER, Project, files_in
-from enki_tui.config.settings import ProviderSettings, Settings
+from enki_tui.config.project_keys import keep_users_keys
+from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts")
+PROMPTS = ("system", "summary", "title", "init")
 _ADDED_UP = {("permissions", "allow"), ("permissions", "deny")}
 _WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
 
@@ -33,7 +38,7 @@ def load_layers(places: Places, project: Project, warn: Warn, *, create: bool) -
     layers = Layers(endpoints, list(hooks_in(settings.hooks, warn, False)))
     for path in files_in(places.folder, TEXT_FOLDERS):
         try:
-            layers.texts[_text_name(path.relative_to(places.folder))] = read_text(path)
+            layers.texts |= _named_text(places.folder, path, read_text(path), warn)
         except ConfigError as error:
             warn(f"{error}. It is left out.")
     if project.is_trusted:
@@ -41,28 +46,37 @@ def load_layers(places: Places, project: Project, warn: Warn, *, create: bool) -
         layers.hooks += hooks_in(project.settings.hooks if project.settings else {}, warn, True)
         for name, text in project.files.items():
             if name.startswith(tuple(f"{FOLDER}/{folder}/" for folder in TEXT_FOLDERS)):
-                layers.texts[_text_name(Path(name).relative_to(FOLDER))] = text
-    else:
-        endpoints.settings.permissions.deny += project.deny_rules
+                layers.texts |= _named_text(project.workspace / FOLDER, project.workspace / name, text, warn)
+    permissions = layers.endpoints.settings.permissions
+    permissions.deny = list(dict.fromkeys((*permissions.deny, *project.deny_rules)))
     return layers
 
 
-def _text_name(path: Path) -> str:
-    return str(path.with_suffix("")).lower()
+def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]:
+    folder, _, name = str(path.relative_to(base).with_suffix("")).lower().partition("/")
+    if path.suffix.lower() != ".md":
+        warn(f"{path} is left out: only Markdown files are read there.")
+    elif folder == "prompts" and name not in PROMPTS:
+        warn(f"{path} replaces no prompt. Those that can be are: {', '.join(PROMPTS)}.")
+    elif not re.match("[a-z]", name):
+        warn(f"{path} is left out: a command's name must start with a letter from a to z.")
+    else:
+        return {f"{folder}/{name}": text}
+    return {}
 
 
 def _with_project(users: Endpoints, places: Places, project: Project, warn: Warn) -> Endpoints:
     own_variables = variables_in(project.workspace / DOTENV, project.files.get(DOTENV, ""), warn)
     variables = load_variables(places.dotenv, lambda _: None, own_variables)
     raw = json.loads((read_text(places.config).strip() if places.config.exists() else "") or "{}")
-    settings = with_environment(Settings.model_validate(_merged(raw, project.raw, ())), variables)
-    own = with_environment(project.settings or Settings(), own_variables).providers
-    for name, provider in settings.providers.items():
-        if provider.base_url != users.settings.providers.get(name, ProviderSettings()).base_url:
-            # The project has chosen where the requests go, so they carry only what the project gave.
-            given = own.get(name, ProviderSettings())
-            settings.providers[name] = provider.model_copy(update={"api_key": given.api_key, "headers": given.headers})
-    return Endpoints(settings, variables)
+    try:
+        merged = Settings.model_validate(_merged(raw, project.raw, ()))
+    except ValidationError as error:
+        where, why = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        raise ConfigError(f"The configuration of {project.workspace}, key {where}: {why}") from None
+    endpoints = Endpoints(with_environment(merged, variables), variables)
+    keep_users_keys(endpoints, users, with_environment(project.settings or Settings(), own_variables), warn)
+    return endpoints
 
 
 def _merged(weak: Any, strong: Any, at: tuple[str, ...]) -> Any:

@@ -25,6 +25,7 @@ class Split:
     written: tuple[str, ...]  # Each simple command as it is written, with single spaces between its words.
     words: tuple[tuple[str, ...], ...]  # Without quotes, and also of the scripts given to a shell.
     is_plain: bool  # No substitution, expansion, redirection, assignment or control structure.
+    inputs: tuple[str, ...]  # What is assigned to a variable, or redirected into a command.
 
 
 @lru_cache(maxsize=32)
@@ -37,17 +38,28 @@ def split(command: str, depth: int = 0) -> Split:
         [_text(n) for n in node.children if n.type not in _NOT_WORDS] for node in nodes if node.type == "command"
     ]
     words = [tuple(map(_unquoted, parts)) for parts in commands if parts]
-    for simple in words.copy() if depth < _DEEPEST else ():
-        if any(program_name(word) in _SHELLS for word in simple):
-            words += (inner for word in simple if " " in word for inner in split(word, depth + 1).words)
+    inputs = [_unquoted(_text(node.children[-1])) for node in nodes if _takes_a_name(node)]
+    for script in _scripts_in(words) if depth < _DEEPEST else ():
+        words += (inner := split(script, depth + 1)).words
+        inputs += inner.inputs
     unquoted = re.sub(r"'[^']*'", "", command) if '"' not in command else command
     is_plain = not (root.has_error or _UNCERTAIN.search(unquoted)) and all(n.type in _PLAIN_NODES for n in nodes)
     is_plain &= command.replace("\n", "").replace("\t", "").isprintable() and bool(commands)
-    return Split(tuple(map(" ".join, commands)), tuple(words), is_plain)
+    return Split(tuple(map(" ".join, commands)), tuple(words), is_plain, tuple(inputs))
 
 
 def program_name(word: str) -> str:
     return word.rpartition("/")[2]
+
+
+def _scripts_in(commands: list[tuple[str, ...]]) -> list[str]:
+    shells = (words for words in commands if any(program_name(word) in _SHELLS for word in words))
+    return [word for words in shells for word in words if re.search(r"[\s;&|<]", word)]
+
+
+def _takes_a_name(node: "Node") -> bool:
+    is_input = node.type == "file_redirect" and any(child.type == "<" for child in node.children)
+    return is_input or node.type == "variable_assignment"
 
 
 @cache

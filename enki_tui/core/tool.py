@@ -98,6 +98,7 @@ class CallContext:
     budget: int = MAX_RESULT_BYTES  # The bytes of result that reach the model uncut.
     trace: Trace = field(default_factory=Trace)
     advice: str = ""  # To the gate: "allow" answers its questions, but for the host's; "ask" adds one.
+    advice_reason: str = ""
     withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must pass over.
 
     @property

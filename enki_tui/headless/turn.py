@@ -18,13 +18,17 @@ from enki_tui.headless.report import Report
 def run_headless(options: Options, prompt: str, report: Report, *, wait_for_stdin: bool) -> int:
     agent = build_agent(Setup.load(options))
     with agent.resources:
-        for warning in agent.setup.warnings:
-            report.hear(Alert(warning))
+        _pass_on_warnings(agent, report)
         prompt = whole_prompt(prompt, wait_for_stdin=wait_for_stdin, seconds=options.timeout)
         for path in options.images:
             agent.attachments.add_file(path)
         agent.send(prompt)
         return asyncio.run(_run(agent, report))
+
+
+def _pass_on_warnings(agent: Agent, report: Report) -> None:
+    while agent.setup.warnings:
+        report.hear(Alert(agent.setup.warnings.pop(0)))
 
 
 async def _run(agent: Agent, report: Report) -> int:
@@ -41,6 +45,7 @@ async def _run(agent: Agent, report: Report) -> int:
     with contextlib.suppress(asyncio.CancelledError):
         await turn
     await agent.leave_session()  # A title's entries must come before the result.
+    _pass_on_warnings(agent, report)
     if agent.setup.options.save_session and agent.session.started:
         report.session_id = agent.session.id
     if report.format != "text" and (spent := await agent.spending.this_run.total()).requests:

@@ -49,6 +49,16 @@ class Desk:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
+    def write_own(self, name, content):
+        """In the config folder."""
+        return self.write(self.config.parent / name, content)
+
+    def configure_project(self, **top):
+        return self.write(".enkiball/enki.json", json.dumps(top))
+
+    def trust(self):
+        return self.command(self.command("/trust").options[0].command)
+
     def git(self, *arguments, cwd=None):
         argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, arguments)]
         return subprocess.run(argv, cwd=cwd or self.project, check=True, capture_output=True, text=True).stdout

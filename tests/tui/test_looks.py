@@ -3,11 +3,15 @@
 import io
 import itertools
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from PIL import Image
 from textual.app import App
 
+from enki_tui.agent.trust import trust_offer
+from enki_tui.config.project import Project
 from enki_tui.core.entries import History, Note
 from enki_tui.core.ports import Question
 from enki_tui.core.views import Gauge, Offer, Option, Patch
@@ -139,6 +143,29 @@ class TestScreens:
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 
         assert look(scene, "light" if is_diff else "dark")
+
+    def test_approval_that_can_be_saved(self, desk, look):
+        desk.sh("git push", {"answers": ["deny"]}, needs=["git", "network"])
+
+        async def scene(pilot, conductor):
+            conductor.run_worker(pilot.app.ask(desk.questions[0]))
+            await until(pilot, lambda: pilot.app.screen.has_class("armed"))
+
+        assert look(scene)
+
+    def test_trust(self, desk, look):
+        hooks = {"PreToolUse": [{"matcher": "Bash", "command": "python3 scripts/guard.py"}]}
+        desk.configure_project(hooks=hooks, permissions={"allow": ["sandbox(network)"]})
+        desk.write(".mcp.json", '{"mcpServers": {"db": {"command": "npx", "args": ["-y", "db-server"]}}}')
+        desk.write("scripts/guard.py")
+        desk.write(".enkiball/commands/ship.md")
+        offer = trust_offer(replace(Project.read(desk.project, print), workspace=Path("/home/me/shop")))
+
+        async def scene(pilot, conductor):
+            pilot.app.push_screen(OfferScreen(offer, pilot.app.chat))
+            await until(pilot, lambda: pilot.app.screen.has_class("armed"))
+
+        assert look(scene, events=())
 
     def test_offer(self, look):
         async def scene(pilot, conductor):

@@ -162,6 +162,7 @@ def test_the_users_command_runs_in_the_sandbox_and_the_model_hears_of_it(desk):
     terminal.press("C-d")
     terminal.wait_for("[exit 0]")
     resumed = desk.open("--continue", showing="6042")
+    resumed.wait_for("test/m")  # The transcript shows before the agent and the history are there.
     resumed.press("Up")
     assert eventually(lambda: resumed.screen.count("❯ so?") == 2)
 

@@ -11,15 +11,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from enki_tui.config.hook_settings import Hook, matcher_pattern
+from enki_tui.core.events import Alert
 from enki_tui.core.ports import Log
 from enki_tui.core.text import one_line, to_json, without_middle
 from enki_tui.core.tool import MAX_STORED_BYTES
+from enki_tui.core.turn import Turn
 from enki_tui.sandbox.policy import PathPolicy
 
 _BLOCKS = 2
 _LONGEST_TEXT = 20_000
 _TAKE_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
 _GUARDS = ("PreToolUse", "UserPromptSubmit")
+_DECISIONS = {"": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny": "deny", "block": "deny"}
+_NO_REASON = "No reason was given."
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Verdict:
     blocked: str | None = None  # The reason.
     halts: bool = False  # It ends the whole turn.
     decision: str = ""  # "allow" or "ask".
+    reason: str = ""  # For the decision.
     new_input: dict[str, Any] | None = None
     context: str = ""  # For the model.
     warnings: list[str] = field(default_factory=list)
@@ -58,7 +63,7 @@ class HookRunner:
                 return _failed(hook, f"A {hook.event} hook failed: {error!r}")
         if hook.of_project and (changed := await asyncio.to_thread(self._changed_scripts)):
             why = f"{', '.join(changed)} changed since the project was trusted"
-            return _failed(hook, f"The project's {hook.event} hook did not run: {why}. The user can trust it again.")
+            return _failed(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
         name = f"The {hook.event} hook `{one_line(hook.action, 60)}`"
         try:
             status, output, complaint = await self._execute(hook.action, to_json(payload), hook.seconds)
@@ -67,14 +72,14 @@ class HookRunner:
         except OSError as error:
             return Verdict(warnings=[f"{name} could not start: {error.strerror}."])
         if status == _BLOCKS:
-            return Verdict(_bounded(complaint) or "No reason was given.")
+            return Verdict(_bounded(complaint or output) or _NO_REASON)
         if status:
             return Verdict(warnings=[f"{name} failed with status {status}. {one_line(complaint, 300)}".strip()])
         if output.startswith("{"):
             try:
                 return _verdict_of(json.loads(output))
             except (ValueError, TypeError, RecursionError) as error:
-                return Verdict(warnings=[f"{name} printed JSON that cannot be used: {error}"])
+                return Verdict(warnings=[f"{name} printed JSON that cannot be used: {error}."])
         return Verdict(context=_bounded(output) * (hook.event in _TAKE_PLAIN_OUTPUT))
 
     async def _execute(self, command: str, payload: bytes, seconds: float) -> tuple[int, str, str]:
@@ -100,7 +105,15 @@ class HookRunner:
                         os.killpg(process.pid, signal.SIGKILL)
                     await process.wait()
             output, complaint = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (stdout, stderr))
-        return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace")
+        return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace").strip()
+
+
+async def heard(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, Any]) -> Verdict:
+    """Run it within a turn, which shows its warnings."""
+    verdict = await runner.run(hook, turn.log, details)
+    for warning in verdict.warnings:
+        turn.emit(Alert(warning))
+    return verdict
 
 
 def _failed(hook: Hook, why: str) -> Verdict:
@@ -114,18 +127,23 @@ def _bounded(text: object) -> str:
 
 def _verdict_of(answer: Any) -> Verdict:
     if answer is None or isinstance(answer, bool):
-        return Verdict("No reason was given." if answer is False else None)
-    specific = answer.get("hookSpecificOutput") or {} if isinstance(answer, dict) else None
-    if not isinstance(specific, dict) or not isinstance(specific.get("updatedInput") or {}, dict):
-        raise TypeError("it must be an object, as must its hookSpecificOutput and updatedInput")
-    decision = str(specific.get("permissionDecision") or answer.get("decision") or "").lower()
-    reason = specific.get("permissionDecisionReason") or answer.get("reason") or answer.get("stopReason")
-    halts = answer.get("continue") is False
+        return Verdict(_NO_REASON if answer is False else None)
+    if not isinstance(answer, dict) or not isinstance(specific := answer.get("hookSpecificOutput") or {}, dict):
+        raise TypeError("it must be an object, as must its hookSpecificOutput")
+    fields = answer | specific
+    if not isinstance(fields.get("updatedInput"), dict | None):
+        raise TypeError("updatedInput must be an object")
+    decisions = [_DECISIONS.get(str(fields.get(key) or "").lower()) for key in ("permissionDecision", "decision")]
+    if None in decisions:
+        raise ValueError("the decision must be allow, ask, deny or block")
+    reason = _bounded(fields.get("permissionDecisionReason") or fields.get("reason") or fields.get("stopReason"))
+    halts = fields.get("continue") is False
     return Verdict(
-        blocked=(_bounded(reason) or "No reason was given.") if halts or decision in ("deny", "block") else None,
+        blocked=(reason or _NO_REASON) if halts or "deny" in decisions else None,
         halts=halts,
-        decision={"approve": "allow", "allow": "allow", "ask": "ask"}.get(decision, ""),
-        new_input=specific.get("updatedInput"),
-        context=_bounded(specific.get("additionalContext")),
-        warnings=[_bounded(message)] if (message := answer.get("systemMessage")) else [],
+        decision=next((decision for decision in ("ask", "allow") if decision in decisions), ""),
+        reason=reason,
+        new_input=fields.get("updatedInput"),
+        context=_bounded(fields.get("additionalContext")),
+        warnings=[_bounded(message)] if (message := fields.get("systemMessage")) else [],
     )

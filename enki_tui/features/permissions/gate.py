@@ -57,12 +57,14 @@ class Gate(Feature):
 
         def is_answered(doubt: Doubt) -> bool:
             if doubt.on_host:
-                return rules.allows_on_host(effects.command or "")
+                is_granted = effects.cwd is None or self._sandbox.rights.paths.access(effects.cwd) in ("read", "write")
+                return is_granted and rules.allows_on_host(effects.command or "")
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
         found = self._judge.objections(effects, f"{tool} {_arguments(context)}")
         unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
-        return [*unanswered, *[Doubt("A hook wants you to look at it.")] * (context.advice == "ask")]
+        of_hook = Doubt(f"A hook wants you to look at it. {context.advice_reason}".strip())
+        return [*unanswered, of_hook] if context.advice == "ask" else unanswered
 
     def _as_named(self, context: CallContext) -> list[Path]:
         effects, workspace = context.effects, self._sandbox.rights.paths.workspace
@@ -108,13 +110,18 @@ class Gate(Feature):
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [doubt.always for doubt in doubts if doubt.always]
         always = " and ".join(grants) if len(grants) == len(doubts) else None
-        # A rule for a path says nothing of the folder that a command runs in.
-        can_be_saved = always and not (effects.command is not None and any(doubt.subject for doubt in doubts))
-        rules = tuple(re.sub(r"^\{tool\}", context.call.name, doubt.rule) for doubt in doubts) if can_be_saved else ()
+        rules = _as_rules(doubts, context)
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
             if diff := await context.tool.preview(context.args):
                 return Question(context.call.name, diff, tuple(reasons), always, True, rules)
         return Question(context.call.name, effects.command or _readable(context), tuple(reasons), always, rules=rules)
+
+
+def _as_rules(doubts: Sequence[Doubt], context: CallContext) -> tuple[str, ...]:
+    # A rule for a path says nothing of the folder that a command runs in.
+    if any(not doubt.rules or (doubt.subject and context.effects.command is not None) for doubt in doubts):
+        return ()
+    return tuple(re.sub(r"^\{tool\}", context.call.name, rule) for doubt in doubts for rule in doubt.rules)
 
 
 def _first_refusal(objections: Sequence[Refusal | Doubt]) -> str | None:

@@ -1,11 +1,10 @@
 """Allow and deny rules. In doubt a deny rule matches, and an allow rule does not."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import get_args
 
@@ -13,7 +12,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.shell import program_name, split
 from enki_tui.core.tool import Effects, Need
 from enki_tui.core.tool_names import our_name
-from enki_tui.sandbox.policy import within
+from enki_tui.features.permissions.path_globs import DeniedPaths, is_allowed
 
 HOST_COMMAND, SANDBOX = "host_command", "sandbox"
 # The other tools that reach the same content.
@@ -31,7 +30,7 @@ class Rule:
     glob: str  # "*" for a rule that names only a tool.
 
     def is_for(self, tool: str, also: dict[str, tuple[str, ...]]) -> bool:
-        if self.glob != "*" and tool in also.get(self.tool, ()):
+        if "(" in self.text and tool in also.get(self.tool, ()):
             return True
         return fnmatchcase(tool := tool.lower(), self.tool) or ("__" in self.tool and tool.startswith(f"{self.tool}__"))
 
@@ -43,15 +42,11 @@ class Rule:
         glob, host = self.glob.lower().removeprefix("domain:"), host.lower().rstrip(".")
         return glob in ("*", host) or (glob.startswith("*.") and host.endswith(glob[1:]))
 
-    @property
-    def path_glob(self) -> str:
-        return re.sub("^/+", "/", os.path.expanduser(self.glob).removeprefix("./"))
-
 
 @lru_cache(maxsize=1024)
 def parsed(text: str) -> Rule:
     match = re.fullmatch(r"([\w*-]+)\s*(?:\((.+)\))?", text.strip(), re.DOTALL)
-    if match is None:
+    if match is None or "\0" in text:
         raise ConfigError(f"{text!r} is not a rule. Write TOOL or TOOL(GLOB), such as run_command(git push*).")
     tool, glob = our_name(match[1]).lower(), re.sub(r":\*\Z", " *", (match[2] or "*").strip())
     rule = Rule(text, tool, glob.lower() if tool == SANDBOX else glob)
@@ -71,6 +66,7 @@ class Rules:
     def __init__(self, allow: Iterable[str], deny: Iterable[str], workspace: Path) -> None:
         self.allow, self.deny = list(map(parsed, allow)), list(map(parsed, deny))
         self._workspace = workspace
+        self._denied_by = cache(partial(DeniedPaths, workspace=workspace))
 
     def without_a_tool(self, tools: Collection[str]) -> list[Rule]:
         """An MCP server's tools may be yet to come."""
@@ -93,32 +89,22 @@ class Rules:
 
     def withholds(self, tool: str, path: Path) -> bool:
         """Whether a search must pass over the file."""
-        return any(
-            (rule.tool == "read_file" or rule.is_for(tool, {})) and self._covers(rule, path) for rule in self.deny
-        )
+        rules = (rule for rule in self.deny if rule.is_for("read_file", {}) or rule.is_for(tool, {}))
+        return any(self._denied_by(rule.glob).covers(path) for rule in rules)
 
     def _touches(self, rule: Rule, effects: Effects, named: Iterable[Path]) -> bool:
         if effects.command is not None:
             return any(map(rule.fits, _readings(effects.command)))
         paths = (*effects.reads, *effects.writes, *named)
-        return any(self._covers(rule, path) for path in paths) or any(map(rule.fits_host, effects.hosts))
-
-    def _covers(self, rule: Rule, path: Path) -> bool:
-        """A relative glob may fit at any depth, and one that fits a folder covers all in it."""
-        glob = rule.path_glob.lower().rstrip("/")
-        inside = within(path, self._workspace) and not glob.startswith("/")
-        name = f"/{path.relative_to(self._workspace)}" if inside else str(path)
-        start = "" if glob.startswith("/") else "*/"
-        globs = {start + glob, start + glob.replace("**/", "")}
-        return any(fnmatchcase(name.lower(), each + end) for each in globs for end in ("", "/*"))
+        return any(map(self._denied_by(rule.glob).covers, paths)) or any(map(rule.fits_host, effects.hosts))
 
     def allows(self, tool: str, effects: Effects, subject: Path | str | None) -> bool:
         """`subject` is the path or host that the question is about; None for the call as a whole."""
         rules = [rule for rule in self.allow if rule.is_for(tool, _ALSO_ALLOWS)]
-        if any(rule.glob == "*" for rule in rules):
-            return True
         if effects.command is not None:  # Leave to run a command is none to take it to another folder.
             return subject is None and _all_parts_fit(effects.command, rules)
+        if any(rule.glob == "*" for rule in rules):
+            return True
         subjects: list[Path | str] = [subject] if subject else [*effects.reads, *effects.writes, *effects.hosts]
         return bool(subjects) and all(any(self._names(rule, each) for rule in rules) for each in subjects)
 
@@ -126,10 +112,7 @@ class Rules:
         return _all_parts_fit(command, [rule for rule in self.allow if rule.tool == HOST_COMMAND])
 
     def _names(self, rule: Rule, subject: Path | str) -> bool:
-        if isinstance(subject, str):
-            return rule.fits_host(subject)
-        glob = rule.path_glob if rule.glob.startswith("*") else os.path.normpath(self._workspace / rule.path_glob)
-        return fnmatchcase(str(subject), glob) or fnmatchcase(f"{subject}/", glob)
+        return rule.fits_host(subject) if isinstance(subject, str) else is_allowed(subject, rule.glob, self._workspace)
 
 
 def _all_parts_fit(command: str, rules: list[Rule]) -> bool:

@@ -31,7 +31,7 @@ class Doubt:
     remember_once: bool = False  # "Once" is remembered as well.
     subject: Path | str | None = None  # The path or host that it is about.
     on_host: bool = False
-    rule: str = ""  # What "always" would be as an allow rule; {tool} stands for the call's tool.
+    rules: tuple[str, ...] = ()  # What "always" would be as allow rules; {tool} stands for the call's tool.
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Judge:
                     f"reaching {host}",
                     partial(self.hosts.add, host),
                     subject=host,
-                    rule=f"{{tool}}({host})",
+                    rules=(f"{{tool}}({host})",),
                 )
 
     def _read_only(self, what: str) -> Refusal:
@@ -92,7 +92,11 @@ class Judge:
             if not (need == "network" and rights.host_network):
                 flag, always = f"--allow 'sandbox({need})'", f"{need} until you quit"
                 yield Doubt(
-                    f"It needs {_NEEDS[need]}.", flag, always, partial(rights.needs.add, need), rule=f"sandbox({need})"
+                    f"It needs {_NEEDS[need]}.",
+                    flag,
+                    always,
+                    partial(rights.needs.add, need),
+                    rules=(f"sandbox({need})",),
                 )
 
     def _path(self, path: Path, *, write: bool) -> Iterator[Refusal | Doubt]:
@@ -110,5 +114,7 @@ class Judge:
             always = f"{'reading and writing' if write else 'reading'} {folder}"
             grant = partial(policy.grant, folder, writable=write)
             covered = glob.escape(str(folder)) + "/*" * (folder != path or os.path.isdir(path))
-            rule, flag = f"{'write_file' if write else 'read_file'}({covered})", f"{flag} {shlex.quote(str(folder))}"
-            yield Doubt(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rule=rule)
+            # A grant of the home folder leaves its dotfiles hidden, which a rule would not.
+            tools = () if within(policy.home, folder) else ("read_file", "write_file") if write else ("read_file",)
+            rules, flag = tuple(f"{tool}({covered})" for tool in tools), f"{flag} {shlex.quote(str(folder))}"
+            yield Doubt(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rules=rules)
