@@ -53,7 +53,7 @@ def test_an_answer_is_saved_as_a_rule(desk, server, flags):
 
 @both
 def test_edits_are_taken_up_and_a_broken_one_is_told_of(desk, server, flags):
-    terminal = desk.open(*flags, showing="test/m")
+    terminal = desk.open(*flags, showing="test/m", width=300)
     desk.write_own("commands/hi.md", "Hello $1")
     desk.configure(bell=False)
     terminal.submit("/hi you")
