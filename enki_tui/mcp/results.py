@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from enki_tui.core.text import strict_json, well_formed
 from enki_tui.mcp.offer import Json
 
 _MOST_IMAGES = 10
+_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 @dataclass
@@ -62,10 +64,22 @@ class Content:
         if not (name == "Image" or media_type.startswith("image/")) or len(self.images) >= _MOST_IMAGES:
             return f"[{name}: {len(content):,} bytes of {media_type or 'an unknown type'}, which are not shown.]"
         try:
-            self.images.append(image := examined(content, well_formed(name)))
+            self.images.append(image := examined(_without_broken_extras(content), well_formed(name)))
         except BadImage as error:
             return f"[{name} {error}.]"
         return f"[{name}, {image.width}×{image.height} pixels.]"
+
+
+def _without_broken_extras(image: bytes) -> bytes:
+    """Pillow refuses a PNG for a wrong checksum on a chunk that browsers skip. The reference server sends one."""
+    if not image.startswith(_PNG):
+        return image
+    chunks, start = [_PNG], len(_PNG)
+    while start < len(image):
+        chunk = image[start : (start := start + 12 + int.from_bytes(image[start : start + 4]))]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def described(resource: Json) -> str:

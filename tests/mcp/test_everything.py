@@ -55,7 +55,9 @@ def test_tools_resources_progress_and_a_question(everything, desk, server):
 
 
 def test_a_prompt_is_a_command(everything, desk):
-    assert desk.commands("/mcp start all", "/mcp__all__args-prompt 'New York'")[1] == Send("What's weather in New York?")
+    assert desk.commands("/mcp start all", "/mcp__all__args-prompt 'New York'")[1] == Send(
+        "What's weather in New York?"
+    )
 
 
 @pytest.mark.parametrize(("transport", "path"), [("sse", "/sse"), ("streamableHttp", "/mcp")])

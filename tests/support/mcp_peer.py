@@ -89,7 +89,9 @@ def answer(request_id, method, params):
             return {"prompts": [PROMPT]}
         case "prompts/get":
             image = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
-            return {"messages": [{"role": "user", "content": c} for c in (*text(params["arguments"])["content"], image)]}
+            return {
+                "messages": [{"role": "user", "content": c} for c in (*text(params["arguments"])["content"], image)]
+            }
         case "server/discover" if QUIRKS.get("probe") == "ignored":
             return None
         case "server/discover" if QUIRKS.get("probe") == "fatal":

@@ -3,8 +3,10 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx2
 import jwt
@@ -30,12 +32,30 @@ class _Store(oauth.FileOAuthStore):
         return await super().get(key) if self._folder.exists() else None
 
 
+class _Steps(oauth.OAuthSteps):
+    async def discover(self, context: oauth.StepContext, /) -> oauth.Discovery:
+        """Servers of March 2025 are their own issuer, and may name it with a path. That is safe on their own origin."""
+        try:
+            return await super().discover(context)
+        except oauth.OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lax = replace(context.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(context, settings=lax))
+            issuer = found.authorization_server
+            addresses = (context.server_url, issuer.issuer, issuer.authorization_endpoint or "", issuer.token_endpoint)
+            if len({urlsplit(address)[:2] for address in addresses}) > 1:
+                raise
+            return found
+
+
 async def authorizer(server: ServerSettings, tokens: Path) -> oauth.UserAuth:
     given = server.oauth or OAuthSettings()
     try:
         app = oauth.OAuthApp(
             "Enkiball",
             store=_Store(tokens),
+            steps=_Steps(),
             client_metadata_url=given.client_metadata_url or None,
             server_settings={server.url: await _settings(server.url, given)},
         )
@@ -89,7 +109,7 @@ async def _settings(url: str, given: OAuthSettings) -> oauth.ServerSettings:
 
 
 async def _issuer_of(url: str) -> str:
-    return (await oauth.OAuthSteps().discover(oauth.StepContext(server_url=url))).authorization_server.issuer
+    return (await _Steps().discover(oauth.StepContext(server_url=url))).authorization_server.issuer
 
 
 async def _signed(given: OAuthSettings, audience: str) -> str:
