@@ -182,7 +182,7 @@ class ToolBlock(Block):
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         argument = self.call.main_argument
-        name = one_line(self.call.name, 40) + " " * bool(argument)
+        name = one_line(self.call.name, 64) + " " * bool(argument)
         line = Text.assemble(self._mark(look), " ", (name, Style(bold=True)))
         outcome = Text(f"  {one_line(self._summary(), max(width // 2, 1))}", look.faint)
         shown = _clipped(Text(one_line(argument, width)), width - line.cell_len - outcome.cell_len)

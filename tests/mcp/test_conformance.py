@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mcp import npm_program
+from tests.support.mcp_servers import npm_program
 
 pytestmark = [pytest.mark.heavy, pytest.mark.needs("node", "unshare", "ip")]
 CLIENT = shlex.join([sys.executable, str(Path(__file__).with_name("conformance_client.py"))])

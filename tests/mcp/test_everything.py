@@ -5,7 +5,7 @@ import pytest
 from enki_tui.core.events import ToolOutput
 from enki_tui.core.views import Send
 from enki_tui.mcp.feature import Mcp
-from tests.support.mcp import everything_at, npm_program, offered, serve
+from tests.support.mcp_servers import everything_at, npm_program, offered, serve
 from tests.support.server import Say, call
 
 pytestmark = pytest.mark.needs("node", "unshare")

@@ -8,7 +8,7 @@ import pytest
 from enki_tui.agent.reloading import Reloader
 from enki_tui.core.views import Said, Send
 from enki_tui.mcp.settings import parsed
-from tests.support.mcp import PEER, living, noted, offered, peer, said, serve
+from tests.support.mcp_servers import PEER, living, noted, offered, peer, said, serve
 from tests.support.server import call
 from tests.support.terminal import eventually
 

@@ -7,8 +7,9 @@ import signal
 import pytest
 
 from enki_tui.core.events import ToolOutput
-from tests.support.mcp import living, noted, offered, peer, serve
+from enki_tui.mcp.feature import Mcp
 from tests.support.mcp_peer import PIXEL
+from tests.support.mcp_servers import living, noted, offered, peer, serve
 from tests.support.server import Say, call
 from tests.support.terminal import eventually
 
@@ -167,6 +168,19 @@ def test_a_question_is_declined_where_nobody_can_answer(desk):
     serve(desk, p=peer())
     result = desk.use("mcp__p__ask", message="Sure?", requestedSchema={"type": "object", "properties": {}})
     assert json.loads(result.text) == {"action": "decline"} and "nobody is here" in desk.warnings[0]
+
+
+def test_the_time_that_the_user_takes_is_not_the_servers(desk):
+    async def slowly(form):
+        await asyncio.sleep(4)
+        return {}
+
+    serve(desk, p=peer(timeout=3))
+    desk.turn(
+        call("mcp__p__ask", mode="url", message="Pay", url="https://example.com/pay", elicitationId="1"),
+        prepare=lambda agent: setattr(agent.feature(Mcp).servers, "asker", slowly),
+    )
+    assert json.loads(desk.results[0].text) == {"action": "accept"}
 
 
 def test_instructions_reach_the_model_as_bounded_text(desk, server):

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from enki_tui.mcp.names import tool_name
 from enki_tui.mcp.schemas import acceptable
-from tests.support.mcp import noted, offered, peer, serve
+from tests.support.mcp_servers import noted, offered, peer, serve
 from tests.support.server import Say, call
 
 TEXT = {"type": "string"}

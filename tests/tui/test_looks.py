@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,12 @@ from textual.app import App
 from enki_tui.agent.trust import trust_offer
 from enki_tui.config.project import Project
 from enki_tui.core.entries import History, Note
+from enki_tui.core.forms import Form
 from enki_tui.core.ports import Question
 from enki_tui.core.views import Gauge, Offer, Option, Patch
 from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
+from tests.support.mcp_servers import FORM, PEER
 from tests.support.pilot import TURN, app_for, ready, until
 from tests.support.server import Say, call
 
@@ -62,8 +65,8 @@ def look(desk, snap_compare, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
 
-    def compare(scene, theme="dark", size=(80, 24), events=TURN[:3]):
-        desk.configure(theme=theme, titles=False, model={"context_window": 60_000})
+    def compare(scene, theme="dark", size=(80, 24), events=TURN[:3], **settings):
+        desk.configure(theme=theme, titles=False, model={"context_window": 60_000}, **settings)
         agent = desk.agent()
 
         async def run(pilot):
@@ -200,6 +203,35 @@ class TestScreens:
     def test_panel(self, desk, look, line):
         desk.server.script("A small **marsupial**, 短尾矮袋鼠.")
         assert look(opening("/btw what is a quokka", "conversation") if line == "btw" else opening(f"/{line}"))
+
+    @pytest.mark.parametrize(("theme", "keys"), [("dark", ()), ("light", ("down", "tab"))])
+    def test_mcp_panel(self, desk, look, monkeypatch, theme, keys):
+        monkeypatch.setenv("PYTHON", sys.executable)
+        desk.write("server.py", PEER.read_text())
+        servers = {
+            "files": {"command": "${PYTHON}", "args": ["server.py", "many=2"]},
+            "数据[b]": {"command": "sh -c 'echo Error: no [key] >&2; exit 2'", "protocol": "legacy"},
+            "tickets": {"url": "https://example.com/mcp", "enabled": False},
+        }
+
+        async def scene(pilot, conductor):
+            await opening("/mcp", "running")(pilot, conductor)
+            await until(pilot, lambda: "failed" in pilot.app.export_screenshot())
+            await pilot.press(*keys)
+
+        assert look(scene, theme, mcp={"servers": servers})
+
+    @pytest.mark.parametrize("is_filling", [False, True])
+    def test_form(self, look, is_filling):
+        async def scene(pilot, conductor):
+            conductor.run_worker(pilot.app.fill_in(Form.of("deploy", FORM["message"], FORM["requestedSchema"])))
+            await until(pilot, lambda: pilot.app.screen.has_class("armed"))
+            if is_filling:
+                await pilot.press("y")
+                await until(pilot, lambda: pilot.app.screen.has_class("filling"))
+                await pilot.press(*"shop", "tab", "9", "ctrl+s")
+
+        assert look(scene, size=(80, 36 if is_filling else 24))
 
     def test_palette(self, look):
         async def scene(pilot, conductor):

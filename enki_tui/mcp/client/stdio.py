@@ -23,7 +23,8 @@ from enki_tui.mcp.settings import ServerSettings
 from enki_tui.sandbox.host import supervised
 
 _HEADER = re.compile(rb"content-length:\s*(\d{1,10})\s*", re.IGNORECASE)
-_GRACE_SECONDS = 1  # After its input is closed, and again after SIGTERM.
+_SECONDS_BEFORE_SIGTERM = 0.5  # From the closing of its input, which many take no notice of.
+_GRACE_SECONDS = 2
 _CHUNK = 1 << 16
 
 
@@ -66,7 +67,7 @@ class Child:
                 outgoing.close()
                 try:
                     with anyio.CancelScope(shield=True):
-                        if not await _ends(process):
+                        if not await _ends(process, _SECONDS_BEFORE_SIGTERM):
                             with contextlib.suppress(ProcessLookupError):
                                 process.terminate()
                             await _ends(process)
@@ -164,7 +165,7 @@ async def _next_frame(stdout: asyncio.StreamReader) -> bytes:
         return b""
 
 
-async def _ends(process: asyncio.subprocess.Process) -> bool:
+async def _ends(process: asyncio.subprocess.Process, seconds: float = _GRACE_SECONDS) -> bool:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+        await asyncio.wait_for(process.wait(), seconds)
     return process.returncode is not None

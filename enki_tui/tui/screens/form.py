@@ -28,6 +28,9 @@ class _Row(Vertical):
         yield Static(Content.assemble((title, "bold"), (f"  {about}", "$text-muted")))
         yield from (self.control, self._fault)
 
+    def on_input_changed(self) -> None:
+        self.remove_class("wrong")
+
     def value(self) -> Any:
         """Raises ValueError, and shows it."""
         self.remove_class("wrong")
@@ -64,8 +67,8 @@ class FormScreen(KeyDialog[None], inherit_bindings=False):
     BINDINGS = [
         Binding("escape,ctrl+c", "back"),
         Binding("ctrl+s", "send", priority=True),
-        Binding("tab", "app.focus_next"),
-        Binding("shift+tab", "app.focus_previous"),
+        Binding("tab", "app.focus_next", priority=True),
+        Binding("shift+tab", "app.focus_previous", priority=True),
     ]
 
     def __init__(self, form: Form, answer: asyncio.Future[FormAnswer], behind: Behind) -> None:
@@ -91,8 +94,8 @@ class FormScreen(KeyDialog[None], inherit_bindings=False):
         self.listening = self.query_one("#details").can_focus = False
         self.add_class("filling")
         self.query_one(KeyHints).hints = (("Tab", "next"), ("Space", "choose"), ("^S", "send"), ("Esc", "cancel"))
-        self.call_after_refresh(self._rows[0].control.focus)
-        return self.on_resize()
+        self.set_focus(self._rows[0].control, scroll_visible=False)
+        return self.watch(self.query_one("#details"), "virtual_size", self.on_resize)
 
     @on(Input.Submitted)
     def _entered(self, message: Input.Submitted) -> None:
@@ -111,7 +114,6 @@ class FormScreen(KeyDialog[None], inherit_bindings=False):
         if wrong:
             self.set_focus(wrong[0].control, scroll_visible=False)
             self.call_after_refresh(wrong[0].scroll_visible, animate=False)
-            self.on_resize()
         elif not self.listening:
             self._settle({name: value for name, value in values.items() if value is not None})
 

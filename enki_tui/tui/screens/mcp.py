@@ -82,13 +82,16 @@ class McpScreen(Screen[None], inherit_bindings=False):
         if server:
             self._pane.border_title = "Log" if self._shows_log else "Tools and their tokens"
             self._details.set_class(not self._shows_log, "rows")
+            if self._shows_log and self._pane.is_vertical_scroll_end:
+                self._pane.scroll_end(animate=False)
             self._details.update(Content("\n".join(server.log.lines)) if self._shows_log else self._tools(server))
 
     def _described(self, server: Server) -> Content:
         offer = server.offer
         prompts = f" · {counted(len(offer.prompts), 'prompt')}" if offer and offer.prompts else ""
-        lines = [(one_line(server.target, 150), "$text-muted")]
-        lines += [(one_line(offer.about + prompts, 150), "$text-muted")] if offer else []
+        width = max(self.app.size.width - 2, 20)
+        lines = [(one_line(server.target, width), "$text-muted")]
+        lines += [(one_line(offer.about + prompts, width), "$text-muted")] if offer else []
         if server.sign_in_url:
             lines.append((f"Sign in with a browser on this machine:\n{server.sign_in_url}", "$primary"))
         elif server.trouble:
@@ -119,9 +122,7 @@ class McpScreen(Screen[None], inherit_bindings=False):
 
     def _start_over(self) -> None:
         self.tell(Said(""))
-        self._pane.anchor(self._shows_log)
-        if not self._shows_log:
-            self._pane.scroll_home(animate=False)
+        (self._pane.scroll_end if self._shows_log else self._pane.scroll_home)(animate=False)
 
     def action_page(self, direction: int) -> None:
         self._pane.scroll_relative(y=direction * (self._pane.size.height - 1), animate=False)

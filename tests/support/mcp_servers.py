@@ -16,6 +16,25 @@ import pytest
 from tests.support.terminal import eventually
 
 PEER = Path(__file__).with_name("mcp_peer.py")
+MODERN = PEER.with_name("mcp_modern.py")
+FORM = {
+    "message": "Where shall [b]it[/b] go? 请选择\x1b[2J",
+    "requestedSchema": {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "title": "Name", "description": "Of the [new] service"},
+            "copies": {"type": "integer", "minimum": 1, "maximum": 5},
+            "region": {
+                "type": "string",
+                "oneOf": [{"const": "eu", "title": "Europe"}, {"const": "us", "title": "America"}],
+                "default": "eu",
+            },
+            "extras": {"type": "array", "items": {"type": "string", "enum": ["logs", "[/metrics]"]}},
+            "notify": {"type": "boolean", "default": True},
+        },
+        "required": ["name"],
+    },
+}
 
 
 def peer(*faults, notes=os.devnull, **settings):
@@ -43,6 +62,34 @@ def offered(request):
 
 def said(result):
     return json.loads(result["content"][0]["text"])
+
+
+class Hosted:
+    """mcp_modern.py on a loopback port, which stays the same when it is started again."""
+
+    def __init__(self, *arguments):
+        self._socket, self._arguments, self._process = socket.create_server(("127.0.0.1", 0)), arguments, None
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/mcp"
+
+    def __enter__(self):
+        self.restart()
+        return self
+
+    def restart(self):
+        self._end()
+        descriptor = self._socket.fileno()
+        self._process = subprocess.Popen(
+            [sys.executable, MODERN, str(descriptor), *self._arguments], pass_fds=[descriptor]
+        )
+
+    def _end(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def __exit__(self, *exception):
+        self._end()
+        self._socket.close()
 
 
 def npm_program(package):
