@@ -30,6 +30,7 @@ class Reloader:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._stamps = self._look()
+        self._is_broken = False
 
     def _look(self) -> list[object]:
         places, project = self._agent.setup.places, self._agent.setup.project
@@ -43,19 +44,28 @@ class Reloader:
     def check(self, *, thoroughly: bool) -> list[str]:
         """On the event loop. Gives what the user should hear. `thoroughly` also lets each feature look at its files."""
         stamps, self._stamps = self._stamps, self._look()
-        said = reload(self._agent) if stamps != self._stamps else []
+        said = self._reload() if stamps != self._stamps else []
         if thoroughly or stamps != self._stamps:
             said += (text for feature in self._agent.features for text in feature.refresh())
         return said
 
+    def _reload(self) -> list[str]:
+        was_broken, self._is_broken = self._is_broken, False
+        try:
+            return reload(self._agent) or ["The settings are valid again."] * was_broken
+        except ConfigError as error:
+            self._is_broken = True
+            return [str(error)]
+
 
 def reload(agent: Agent) -> list[str]:
+    """After a ConfigError nothing has changed."""
     setup, options = agent.setup, agent.setup.options
     old, strays = setup.settings, setup.strays(agent.tools)
     try:
         said = setup.reload()
     except ConfigError as error:
-        return [f"{str(error).rstrip('.')}. The settings stay as they were."]
+        raise ConfigError(f"{str(error).rstrip('.')}. The settings stay as they were.") from None
     said += _keep_the_model(agent, old)
     said += (warning for warning in setup.strays(agent.tools) if warning not in strays)
     new = setup.settings

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,6 +40,12 @@ def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     settings = _parse(Settings, path, text)
     for location in settings.unknown_keys():
         warn(f"{_place(path, text, location)}: this key is unknown and has no effect")
+
+    def warn_of_repeats(pairs: list[tuple[str, Any]]) -> None:
+        for key in (key for key, count in Counter(key for key, _ in pairs).items() if count > 1):
+            warn(f"{path}: the key {key!r} is given twice in one object, and only the last counts")
+
+    json.loads(text.strip() or "{}", object_pairs_hook=warn_of_repeats)
     return settings
 
 

@@ -12,7 +12,8 @@ from enki_tui.core.text import plain
 
 # Whatever $PROJECT_DIR/ or $(git rev-parse --show-toplevel)/ comes to, it may be the workspace.
 _EXPANDED_START = re.compile(r".*(?:\$\w+|[)}`])(?:/|\Z)", re.DOTALL)
-_RUN_NO_FILE = ("tee", "touch", "echo", "printf", "mkdir", "rm")  # Or a hook's own log would count as a change.
+# Or a hook's own log or marker would count as a change.
+_RUN_NO_FILE = ("tee", "touch", "echo", "printf", "mkdir", "rm", "test", "ls", "stat", "wc")
 
 
 def named_files(workspace: Path, scripts: Iterable[str], servers: Mapping[str, Any]) -> Iterator[str]:

@@ -63,8 +63,8 @@ def test_a_broken_edit_keeps_the_old_settings_and_says_so_once(desk, start, brok
     desk.config.write_text(broken)
     assert "The settings stay as they were." in running.check() and running.check() == ""
     assert "denies" in running.turn(call("list_dir")).results[0]
-    desk.configure()
-    assert running.check() == "Reloaded the settings: permissions."
+    desk.configure(permissions={"deny": ["list_dir"]})
+    assert running.check() == "The settings are valid again."
 
 
 @pytest.mark.parametrize("edit", [{"name": "other"}, {"provider": {"models": {"n": {}}}}])
@@ -140,3 +140,12 @@ def test_a_project_that_was_broken_all_along_does_not_hold_up_the_users_edit(des
     running = start()
     desk.configure(mode="plan")
     assert running.check() == "Reloaded the settings: mode."
+
+
+def test_a_project_that_breaks_keeps_its_deny_rules_and_can_lose_its_trust(desk, start):
+    file = desk.configure_project(mode="plan", permissions={"deny": ["list_dir"]})
+    running = start(trust=True)
+    file.write_text("{")
+    assert "stay as they were" in running.check() and running.agent.rights.mode == "plan"
+    running.command("/trust no")
+    assert running.agent.rights.mode == "auto" and "denies" in running.turn(call("list_dir")).results[0]

@@ -95,7 +95,7 @@ def test_so_is_one_that_a_server_names(desk):
 
 
 def test_a_hooks_own_log_is_not(desk):
-    at_each_prompt(desk, "tee -a a.log >> b.log")
+    at_each_prompt(desk, "test -e a.log || tee -a a.log >> b.log")
     desk.trust()
     assert desk.turn().stop == "done" and (desk.project / "b.log").exists() and is_trusted()
 

@@ -175,8 +175,9 @@ def test_a_blocked_message_is_never_sent_and_another_gets_context(desk, server):
 def test_a_stop_hook_sends_the_model_back_but_not_for_ever(desk, server):
     hook(desk, "Stop", """grep -q '"stop_hook_active":true' || { echo run the tests >&2; exit 2; }""")
     assert desk.turn().stop == "done" and len(server.requests) == 2 and "run the tests" in server.requests[1].text
+    assert "run the tests" in desk.warnings[0]
     hook(desk, "Stop", says({"decision": "block", "reason": "never"}))
-    assert desk.turn().stop == "done" and len(server.requests) == 2 + 9 and "still objects" in desk.warnings[0]
+    assert desk.turn().stop == "done" and len(server.requests) == 2 + 9 and "still objects" in desk.warnings[-1]
 
 
 def test_the_opening_context_is_told_once_and_renewed_after_a_summary(desk, server):
@@ -209,6 +210,11 @@ def test_hooks_that_fail_or_can_never_run_are_told_of(desk):
     done = desk.run("-c", "go")
     expected = ("SessionStart hook `exit 3`", "SessionEnd hook `exit 3`", "Notification never", "'Bsah'", "'prompt'")
     assert done.returncode == 0 and [done.stderr.count(text) for text in expected] == [1] * 5
+
+
+def test_an_event_that_was_pasted_in_twice_is_told_of(desk):
+    desk.config.write_text(desk.config.read_text().replace("{", '{"hooks": {"Stop": [], "Stop": []}, ', 1))
+    assert "'Stop' is given twice" in desk.run("-c", "go").stderr
 
 
 @pytest.mark.parametrize("group", [{}, {"hooks": [{"comand": "x"}]}, {"command": "x", "matcher": "("}, "x"])

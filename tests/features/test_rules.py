@@ -86,7 +86,9 @@ def test_an_allowed_path_is_anchored():
     assert [rules.allows("edit", Effects(), path) for path in paths] == [True, True, False, False]
 
 
-@pytest.mark.parametrize("text", ["", "run command", "run_command(", "run_command()", "sandbox(netwrok)", "edit(\0)"])
+@pytest.mark.parametrize(
+    "text", ["", "run command", "run_command(", "run_command()", "sandbox(netwrok)", "edit(\0)", "Bash(a), Read(b)"]
+)
 def test_a_malformed_rule_is_an_error(text):
     with pytest.raises(ConfigError):
         Rules((), [text], WORKSPACE)

@@ -9,7 +9,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.events import Alert, Event
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
-from enki_tui.core.text import inside_notice
+from enki_tui.core.text import inside_notice, one_line
 from enki_tui.core.turn import Turn
 from enki_tui.features.hooks.runner import HookRunner, Verdict, heard
 
@@ -70,6 +70,7 @@ class TurnHooks(Feature):
             if not (objections := await self._objections_to_stopping(turn, restarts > 0)):
                 return
             if restarts < _MOST_RESTARTS:
+                turn.emit(Alert(f"A Stop hook sends the model back: {one_line(objections, 200)}"))
                 turn.inbox.put(Notice(inside_notice(f"A hook says that you are not done: {objections}")))
         turn.emit(Alert(f"A Stop hook still objects after {_MOST_RESTARTS} more tries: {objections}"))
 

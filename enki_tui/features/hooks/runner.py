@@ -21,7 +21,6 @@ from enki_tui.sandbox.policy import PathPolicy
 _BLOCKS = 2
 _LONGEST_TEXT = 20_000
 _TAKE_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
-_GUARDS = ("PreToolUse", "UserPromptSubmit")
 _DECISIONS = {"": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny": "deny", "block": "deny"}
 _NO_REASON = "No reason was given."
 
@@ -118,7 +117,9 @@ async def heard(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, A
 
 def _failed(hook: Hook, why: str) -> Verdict:
     """A guard that cannot judge lets nothing past."""
-    return Verdict(why if hook.event in _GUARDS else None, warnings=[why])
+    if hook.event == "UserPromptSubmit":
+        return Verdict(why)
+    return Verdict(why if hook.event == "PreToolUse" else None, warnings=[why])
 
 
 def _bounded(text: object) -> str:

@@ -86,7 +86,8 @@ class Gate(Feature):
             return f"The user denied this call, and said: {answer.reason}"
         if answer == "save":
             answer = "always"
-            self._save(context, question.rules)
+            if question.rules:
+                self._save(context, question.rules)
         if answer not in ("once", "always"):
             return "The user denied this call. Do not try to get round that; ask them if you cannot go on."
         for doubt in doubts:
@@ -99,6 +100,7 @@ class Gate(Feature):
     def _save(self, context: CallContext, rules: Sequence[str]) -> None:
         try:
             self._save_rules(rules)
+            context.turn.emit(Alert("Saved in enki.json. /rules lists the rules."))
         except EnkiballError as error:
             context.turn.emit(Alert(f"The rule is not saved: {error}"))
 

@@ -48,6 +48,8 @@ def parsed(text: str) -> Rule:
     match = re.fullmatch(r"([\w*-]+)\s*(?:\((.+)\))?", text.strip(), re.DOTALL)
     if match is None or "\0" in text:
         raise ConfigError(f"{text!r} is not a rule. Write TOOL or TOOL(GLOB), such as run_command(git push*).")
+    if re.match(r"[^(]*\)[\s,]+[\w*-]+\(", match[2] or ""):
+        raise ConfigError(f"{text!r} is several rules. Give each by itself.")
     tool, glob = our_name(match[1]).lower(), re.sub(r":\*\Z", " *", (match[2] or "*").strip())
     rule = Rule(text, tool, glob.lower() if tool == SANDBOX else glob)
     if tool == SANDBOX and not any(map(rule.fits, get_args(Need))):
