@@ -47,7 +47,7 @@ def total_cost(agent: Agent) -> str:
     mcp, window = agent.feature(Mcp), agent.model.window
     tokens = sum(tool.tokens for tool in mcp.catalogue().values())
     if mcp.crowds(window):
-        return f"{tokens:,} tokens would pass a tenth of the window, so the model searches the tools."
+        return f"Too much for each request ({tokens:,} tokens), so the model searches the tools."
     return f"The tools take about {tokens:,} of {window:,} tokens in each request." * bool(tokens)
 
 

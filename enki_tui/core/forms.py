@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FormAnswer = dict[str, Any] | Literal["decline", "cancel"]
-_CHECKED = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "format")
+_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+_CHECKED: dict[str, tuple[type, ...]] = {"format": (str,), **dict.fromkeys(_BOUNDS, (int, float))}
 _FORMATS = {"date": "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ", "email": "an e-mail address", "uri": "a URI"}
 _YES_OR_NO = ((True, "yes"), (False, "no"))
 
@@ -34,7 +35,7 @@ class FormField:
             required,
             schema.get("default"),
             _YES_OR_NO if kind == "boolean" else _choices_in(schema.get("items") or schema),
-            {key: schema[key] for key in _CHECKED if key in schema},
+            {key: schema[key] for key, kinds in _CHECKED.items() if isinstance(schema.get(key), kinds)},
         )
 
     @property

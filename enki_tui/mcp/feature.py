@@ -17,6 +17,7 @@ from enki_tui.mcp.servers import Servers
 from enki_tui.mcp.tools import ServerTool, tools_of
 
 _SHARE_OF_THE_WINDOW = 10
+_MOST_TOOLS = 100  # OpenAI takes 128 in all.
 _LONGEST_INSTRUCTIONS = 4_000
 _NAMES_SHOWN = 400  # In characters, for each server.
 _TOPIC = "mcp"
@@ -41,7 +42,8 @@ class Mcp(Feature):
         return {tool.name: tool for server in self.servers for tool in self.tools_of(server)}
 
     def crowds(self, window: int) -> bool:
-        return sum(tool.tokens for tool in self.catalogue().values()) > window / _SHARE_OF_THE_WINDOW
+        tools = self.catalogue().values()
+        return len(tools) > _MOST_TOOLS or sum(tool.tokens for tool in tools) > window / _SHARE_OF_THE_WINDOW
 
     def tools(self) -> Sequence[Tool[Any]]:
         if self.window and self.crowds(self.window):

@@ -25,7 +25,7 @@ _CLOSING_SECONDS = 3
 
 
 @dataclass
-class Setting:
+class Shared:
     """What all of an agent's servers have around them."""
 
     project: Callable[[], Project]
@@ -36,12 +36,12 @@ class Setting:
 
 
 class Server:
-    def __init__(self, name: str, entry: Any, setting: Setting, *, of_project: bool) -> None:
-        self.name, self.entry, self.of_project, self._setting = name, entry, of_project, setting
+    def __init__(self, name: str, entry: Any, shared: Shared, *, of_project: bool) -> None:
+        self.name, self.entry, self.of_project, self._shared = name, entry, of_project, shared
         self.log = ServerLog()
         self.state: State = "stopped"
         self.trouble = ""
-        self.offer: Offer | None = None  # Outlasts a crash, so that the requests' prefix does.
+        self.offer: Offer | None = None  # Outlasts a failure: the prefix stays, and a call can try again.
         self.settings: ServerSettings | None = None
         try:
             self.settings = parsed(entry)
@@ -114,13 +114,14 @@ class Server:
             if self._task is asyncio.current_task():
                 self._failed(error)
 
-    async def _ready_settings(self) -> ServerSettings:
-        project = self._setting.project()
-        if self.of_project and (changed := await asyncio.to_thread(project.changed_scripts)):
+    async def _check_trust(self) -> None:
+        if self.of_project and (changed := await asyncio.to_thread(self._shared.project().changed_scripts)):
             raise ConfigError(f"{changed[0]} has changed since you trusted the project. /trust shows it.")
-        workspace = str(project.workspace)
+
+    async def _ready_settings(self) -> ServerSettings:
+        workspace = str(self._shared.project().workspace)
         places = dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR", "ENKIBALL_PROJECT_DIR", "PWD"), workspace)
-        variables = {**self._setting.variables(), **places, "userHome": str(Path.home())}
+        variables = {**self._shared.variables(), **places, "userHome": str(Path.home())}
         settings, secrets = parsed(self.entry).expanded(variables)
         self.log.hide(secrets)
         await asyncio.to_thread(importlib.import_module, "enki_tui.mcp.client.connection")
@@ -129,7 +130,7 @@ class Server:
     async def _connect(self, settings: ServerSettings) -> None:
         from enki_tui.mcp.client.connection import Connection
 
-        setting, failures, task = self._setting, dict[str, ServerError](), self._task
+        shared, failures, task = self._shared, dict[str, ServerError](), self._task
 
         def offered(offer: Offer) -> None:
             if self._task is task:
@@ -141,14 +142,15 @@ class Server:
         for transport in settings.transports:
             # Asking for the newest protocol makes some old servers quit.
             for mode in ("legacy",) if transport == "sse" or settings.protocol == "legacy" else ("auto", "legacy"):
+                await self._check_trust()
                 self._connection = Connection(
                     self.name,
                     settings,
                     transport,
                     self.log,
-                    setting.ask,
-                    workspace=setting.project().workspace,
-                    tokens=setting.tokens,
+                    shared.ask,
+                    workspace=shared.project().workspace,
+                    tokens=shared.tokens,
                 )
                 try:
                     await self._connection.serve(mode, offered)
@@ -162,9 +164,8 @@ class Server:
     def _failed(self, error: Exception) -> None:
         was_running, self._connection = self.state == "running", None
         self.state, self.trouble = "needs sign-in" if isinstance(error, SignInNeeded) else "failed", self._told(error)
-        self.offer = self.offer if was_running else None
         self.log.write(self.trouble)
-        self._setting.news.append(
+        self._shared.news.append(
             f"The MCP server {self.name} {'stopped' if was_running else 'did not start'}. {self.trouble}"
         )
         self._settled.set()
@@ -178,13 +179,15 @@ class Server:
     async def ask(self, request: Callable[[Connection], Awaitable[Json]]) -> Json:
         """A server that has crashed is started again first. Raises ServerError."""
         try:
+            connection = await self._open_connection()
             try:
-                return await request(await self._open_connection())
+                return await request(connection)
             except SessionLost:
-                offer = self.offer
-                self.halt()
-                self.offer = offer
-                self.start()
+                if self._connection is connection:  # Or another call has seen to it.
+                    offer = self.offer
+                    self.halt()
+                    self.offer = offer
+                    self.start()
                 return await request(await self._open_connection())
         except EnkiballError as error:
             raise ServerError(f"MCP server {self.name}: {self._told(error)}") from None
@@ -210,7 +213,7 @@ class Server:
         from enki_tui.mcp.client.oauth import sign_in
 
         try:
-            await sign_in(settings, self._setting.tokens, self._challenge, shown)
+            await sign_in(settings, self._shared.tokens, self._challenge, shown)
         finally:
             self.sign_in_url = ""
         self._challenge = None
@@ -220,7 +223,7 @@ class Server:
         from enki_tui.mcp.client.oauth import sign_out
 
         await self.stop()
-        await sign_out(settings, self._setting.tokens)
+        await sign_out(settings, self._shared.tokens)
 
     async def _remote_settings(self) -> ServerSettings:
         if not parsed(self.entry).is_remote:

@@ -12,7 +12,7 @@ from enki_tui.config.project import Project
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.forms import Asker, Form, FormAnswer
 from enki_tui.core.text import counted
-from enki_tui.mcp.server import Server, Setting
+from enki_tui.mcp.server import Server, Shared
 
 START_SECONDS = 10  # How long a request waits for the servers.
 _RELISTING_SECONDS = 2
@@ -32,7 +32,7 @@ class Servers:
 
     def __init__(self, configuration: Configuration, *, auto_start: bool = True) -> None:
         self._configuration, self._auto_start = configuration, auto_start
-        self._setting = Setting(
+        self._shared = Shared(
             lambda: configuration.project,
             lambda: configuration.endpoints.variables,
             configuration.places.folder / "mcp-auth",
@@ -56,13 +56,13 @@ class Servers:
         raise ConfigError(f"There is no MCP server {name!r}. There are: {', '.join(self._servers) or 'none'}.")
 
     def take_news(self) -> list[str]:
-        news, self._setting.news = self._setting.news, []
+        news, self._shared.news = self._shared.news, []
         return list(dict.fromkeys(news))
 
     async def _ask(self, form: Form) -> FormAnswer:
         if self.asker:
             return await self.asker(form)
-        self._setting.news.append(f"The MCP server {form.server} asked a question, which nobody is here to answer.")
+        self._shared.news.append(f"The MCP server {form.server} asked a question, which nobody is here to answer.")
         return "decline"
 
     def follow_settings(self) -> None:
@@ -70,7 +70,7 @@ class Servers:
         section, project, news = (
             self._configuration.endpoints.settings.mcp,
             self._configuration.project,
-            self._setting.news,
+            self._shared.news,
         )
         if section is self._section:
             return
@@ -93,7 +93,7 @@ class Servers:
             task.add_done_callback(self._retired.discard)
 
     def _server_for(self, name: str, entry: Any, of_project: bool) -> Server:
-        old, new = self._servers.get(name), Server(name, entry, self._setting, of_project=of_project)
+        old, new = self._servers.get(name), Server(name, entry, self._shared, of_project=of_project)
         new.is_wanted = new.enabled and self._auto_start
         if old and old.of_project == of_project and _but_for_the_switch(old.entry) == _but_for_the_switch(entry):
             if old.entry != entry and old.enabled != new.enabled:
@@ -103,10 +103,10 @@ class Servers:
             old.entry = entry
             return old
         if old and old.state == "running" and not new.settings and old.of_project == of_project:
-            self._setting.news.append(f"The MCP server {name} goes on as it was. {new.trouble}")
+            self._shared.news.append(f"The MCP server {name} goes on as it was. {new.trouble}")
             return old
         for key in new.settings.strange_keys() if new.settings else ():
-            self._setting.news.append(f"mcp.servers.{name}.{key} is unknown and has no effect.")
+            self._shared.news.append(f"mcp.servers.{name}.{key} is unknown and has no effect.")
         return new
 
     def warm_up(self) -> None:
@@ -124,7 +124,7 @@ class Servers:
                     await server.started()
         for server in (server for server in starting if server.state == "starting"):
             server.was_awaited = True
-            self._setting.news.append(
+            self._shared.news.append(
                 f"The MCP server {server.name} is still starting. Its tools come with a later turn."
             )
         with contextlib.suppress(TimeoutError):
@@ -149,8 +149,8 @@ class Servers:
         server.start()
         await server.started()
         # The caller is told at once.
-        self._setting.news[:] = (
-            text for text in self._setting.news if not text.startswith(f"The MCP server {server.name} ")
+        self._shared.news[:] = (
+            text for text in self._shared.news if not text.startswith(f"The MCP server {server.name} ")
         )
         if server.state == "running" and server.offer:
             return True, f"{server.name} is running, with {counted(len(server.offer.tools), 'tool')}."

@@ -22,6 +22,7 @@ ANSWER = {"name": "Ada", "copies": 3, "region": "us", "extras": ["logs"], "notif
         ({"type": "string", "enum": ["a", "b"], "enumNames": ["Ant", "Bee"]}, "be", "b"),
         ({"type": "array", "items": {"enum": ["a", "b"]}}, "2, a", ["b", "a"]),
         ({"type": "string"}, " ", None),
+        ({"type": "string", "minLength": "3", "format": []}, "a", "a"),
         ({"type": "number"}, "nan", ValueError),
         ({"type": "integer"}, "1.5", ValueError),
         ({"type": "string", "format": "date"}, "2026-02-30", ValueError),

@@ -41,6 +41,7 @@ def test_pages_that_go_round_come_to_an_end(desk, server):
         ({"command": "no-such-program"}, "no-such-program is not to be found"),
         ({"command": "sh -c 'echo no key given >&2; exit 7'"}, "exited with status 7: no key given"),
         ({"command": "sleep", "args": [600], "startup_timeout": 0.2}, "did not start within 0.2 s"),
+        ({"command": "cat /dev/zero", "protocol": "legacy"}, "a message of over 64,000,000 bytes"),
         ({"command": "true", "cwd": "nowhere"}, "is not a folder"),
         ({"command": "true", "args": ["a\0b"]}, "cannot be started"),
         ({"command": "true", "args": ["${NOT_SET_AT_ALL}"]}, "variable NOT_SET_AT_ALL"),

@@ -116,6 +116,13 @@ def test_many_tools_are_found_and_called(desk, server):
     assert nothing.startswith("No tool matches")
 
 
+@pytest.mark.parametrize(("many", "window", "tools"), [(80, 16_000, 2), (80, 400_000, 87), (120, 400_000, 2)])
+def test_both_the_size_and_the_number_count(desk, server, many, window, tools):
+    serve(desk, {"context_window": window}, p=peer(f"many={many}"))
+    desk.turn()
+    assert len(offered(server.requests[0])) == tools
+
+
 def test_rules_and_hooks_see_the_real_call(desk, server):
     serve(desk, SMALL, p=peer("many=300", notes=(notes := desk.outside / "notes")))
     agent, seen = desk.library(deny=["mcp__p__crash"]), []

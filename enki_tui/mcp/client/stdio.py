@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -26,6 +27,8 @@ _HEADER = re.compile(rb"content-length:\s*(\d{1,10})\s*", re.IGNORECASE)
 _SECONDS_BEFORE_SIGTERM = 0.5  # From the closing of its input, which many take no notice of.
 _GRACE_SECONDS = 2
 _CHUNK = 1 << 16
+# A flood of output is slowed down, or it would have the event loop to itself.
+_NOISY_LINES, _PAUSE_SECONDS = 200, 0.01
 
 
 class Child:
@@ -73,10 +76,11 @@ class Child:
                             await _ends(process)
                 finally:
                     lifeline.close()
-                    with anyio.CancelScope(shield=True):
-                        await _ends(process)
                     for task in (logging, writing, reading):
                         task.cancel()
+                    with anyio.move_on_after(_GRACE_SECONDS, shield=True):
+                        await asyncio.wait([logging, writing, reading])
+                        await process.communicate()  # Asyncio closes only a pipe that was read to its end.
 
     async def _spawn(self, lifeline: int) -> asyncio.subprocess.Process:
         pipe = asyncio.subprocess.PIPE
@@ -90,7 +94,6 @@ class Child:
                 env=self._environment,
                 pass_fds=[lifeline],
                 start_new_session=True,
-                limit=LARGEST_MESSAGE,
             )
         except (OSError, ValueError) as error:
             raise Unreachable(f"It cannot be started: {error}.") from None
@@ -112,12 +115,15 @@ class Child:
         logging: asyncio.Task[None],
     ) -> None:
         assert process.stdout
+        noise = itertools.count(1)
         async with heard:
             try:
                 while frame := await _next_frame(process.stdout):
                     if message := self._message_in(frame.decode(errors="replace")):
                         with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                             await heard.send(message)
+                    elif next(noise) % _NOISY_LINES == 0:
+                        await asyncio.sleep(_PAUSE_SECONDS)
             except ValueError:
                 self.ending = f"It sent a message of over {LARGEST_MESSAGE:,} bytes."
                 return
@@ -144,6 +150,7 @@ class Child:
                 self._last_words = self._log.cleaned(_most_telling(text.splitlines()[-30:]))
             if not chunk:
                 return
+            await asyncio.sleep(_PAUSE_SECONDS)
 
 
 def _most_telling(lines: list[str]) -> str:
@@ -153,7 +160,7 @@ def _most_telling(lines: list[str]) -> str:
 
 async def _next_frame(stdout: asyncio.StreamReader) -> bytes:
     """In either framing, whichever it was told to use. Empty at the end."""
-    if not (header := _HEADER.fullmatch(line := await stdout.readline())):
+    if not (header := _HEADER.fullmatch(line := await _next_line(stdout))):
         return line
     if int(header[1]) > LARGEST_MESSAGE:
         raise ValueError
@@ -163,6 +170,19 @@ async def _next_frame(stdout: asyncio.StreamReader) -> bytes:
         return await stdout.readexactly(int(header[1])) or b"\n"
     except asyncio.IncompleteReadError:
         return b""
+
+
+async def _next_line(stdout: asyncio.StreamReader) -> bytes:
+    """Raising the reader's own limit would also let it buffer that much."""
+    line = bytearray()
+    while len(line) <= LARGEST_MESSAGE:
+        try:
+            return bytes(line + await stdout.readuntil())
+        except asyncio.LimitOverrunError as overrun:
+            line += await stdout.readexactly(overrun.consumed)
+        except asyncio.IncompleteReadError as end:
+            return bytes(line + end.partial)
+    raise ValueError
 
 
 async def _ends(process: asyncio.subprocess.Process, seconds: float = _GRACE_SECONDS) -> bool:

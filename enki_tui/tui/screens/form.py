@@ -9,13 +9,34 @@ from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Input, Select, SelectionList, Static
+from textual.widgets import Input, Select, Static
 
 from enki_tui.core.forms import Form, FormAnswer, FormField
 from enki_tui.core.text import one_line, plain, spelled_out
 from enki_tui.tui.screens.dialog import Behind, KeyDialog
-from enki_tui.tui.widgets import KeyHints
+from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints
 from enki_tui.tui.widgets.field import Field
+
+
+class _Ticks(ChoiceList):
+    """Textual's SelectionList marks its choices by colour alone."""
+
+    BINDINGS = [Binding("space", "select")]
+
+    def __init__(self, labels: list[str], ticked: set[int]) -> None:
+        super().__init__()
+        self._labels, self.ticked = labels, ticked
+
+    def on_mount(self) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        marks = ("[x]" if place in self.ticked else "[ ]" for place in range(len(self._labels)))
+        self.choices = [Choice(str(place), f"{mark} {self._labels[place]}") for place, mark in enumerate(marks)]
+
+    def on_option_list_option_selected(self, message: ChoiceList.OptionSelected) -> None:
+        self.ticked ^= {message.option_index}
+        self._draw()
 
 
 class _Row(Vertical):
@@ -25,7 +46,7 @@ class _Row(Vertical):
 
     def compose(self) -> ComposeResult:
         title, about = one_line(self.field.title, 100) + " *" * self.field.required, plain(self.field.description)
-        yield Static(Content.assemble((title, "bold"), (f"  {about}", "$text-muted")))
+        yield Static(Content.assemble((title, "bold"), (f"  {about}", "$text-muted")), classes="label")
         yield from (self.control, self._fault)
 
     def on_input_changed(self) -> None:
@@ -43,8 +64,8 @@ class _Row(Vertical):
 
     def _read(self) -> Any:
         field, control = self.field, self.control
-        if isinstance(control, SelectionList):
-            chosen = [field.choices[place][0] for place in sorted(control.selected)]
+        if isinstance(control, _Ticks):
+            chosen = [field.choices[place][0] for place in sorted(control.ticked)]
             return field.checked(chosen if chosen or field.required or field.default else None)
         if isinstance(control, Select):
             return field.checked(None if control.selection is None else field.choices[control.selection][0])
@@ -56,7 +77,7 @@ def _control_for(field: FormField) -> Widget:
     labels = [(Content(one_line(label, 200)), place) for place, (_, label) in enumerate(field.choices)]
     chosen = [place for place, (value, _) in enumerate(field.choices) if value in field.default_values]
     if labels and field.kind == "array":
-        return SelectionList(*((label, place, place in chosen) for label, place in labels), compact=True)
+        return _Ticks([label for _, label in field.choices], set(chosen))
     if labels:
         first = chosen[0] if chosen else Select.NULL
         return Select(labels, prompt="Enter shows the choices", allow_blank=not chosen, value=first, compact=True)
