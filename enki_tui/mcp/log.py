@@ -24,4 +24,5 @@ class ServerLog:
         return plain(text[:_LONGEST_LINE])
 
     def write(self, text: str) -> None:
-        self.lines.extend(self.cleaned(line) for line in text.splitlines()[-_MOST_LINES:] if line.strip())
+        lines = deque(filter(str.strip, text.splitlines()), _MOST_LINES)
+        self.lines.extend(map(self.cleaned, lines))
