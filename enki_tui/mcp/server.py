@@ -84,7 +84,7 @@ class Server:
             await self._settled.wait()
 
     async def listed(self) -> None:
-        if self._connection:
+        if self._connection and self.state == "running":
             await self._connection.is_listed.wait()
 
     def halt(self) -> None:

@@ -60,7 +60,8 @@ def test_the_environment_is_the_hosts_with_the_settings_over_it(desk, monkeypatc
 
 def test_the_log_is_bounded_plain_text(desk):
     serve(desk, p=peer("noisy"))
-    (mcp := desk.library().mcp).status()
+    mcp = desk.library().mcp
+    assert eventually(lambda: "chatter" in mcp.log("p") and len(mcp.log("p")) >= 500)
     assert len(log := mcp.log("p")) == 500 and max(map(len, log)) <= 1_000 and "\x1b" not in "".join(log)
 
 
@@ -154,13 +155,13 @@ def test_changed_settings_touch_only_their_server(desk):
 
 
 def test_the_commands(desk):
-    serve(desk, **{"my p": peer("say=hello", enabled=False)})
+    serve(desk, **{"my p": peer(enabled=False)})
     lines = ["list", "enable 1", "status", "tools my p", "log 1", "restart 'my p'", "stop 1", "path", "stop 2", "stop"]
     listed, enabled, status, tools, log, *rest = desk.commands(*(f"/mcp {line}" for line in lines), "/mcp login 1")
     restarted, stopped, path, *wrong = rest
     assert listed.rows[0][0] == "1 my p" and listed.rows[0][1].startswith("disabled\n")
     assert enabled == restarted == Said("my p is running, with 7 tools.") and stopped == Said("my p is stopped.")
-    assert "running · 7 tools" in status.rows[0][1] and len(tools.rows) == 7 and "hello" in log.text
+    assert "running · 7 tools" in status.rows[0][1] and len(tools.rows) == 7 and "Connected: peer 1" in log.text
     assert path == Said(str(desk.config)) and all(view.failed for view in wrong)
     assert json.loads(desk.config.read_text())["mcp"]["servers"]["my p"]["enabled"]
 

@@ -60,14 +60,14 @@ def test_a_broken_server_costs_only_its_own_tools(desk, entry, reason):
 
 
 def test_a_slow_server_is_waited_for_once_and_joins_a_later_turn(desk, server, monkeypatch):
-    serve(desk, slow=peer(f"wait_for={desk.outside / 'go'}", protocol="legacy", startup_timeout=300), p=peer())
+    serve(desk, slow=peer(f"wait_for={desk.outside / 'go'}", protocol="legacy", startup_timeout=60), p=peer())
     agent = desk.library()
     assert agent.mcp.start("p")[0]
     monkeypatch.setattr("enki_tui.mcp.servers.START_SECONDS", 0.1)
     agent.chat("one")
     monkeypatch.setattr("enki_tui.mcp.servers.START_SECONDS", 600)
     agent.chat("two")
-    assert agent.mcp.status() == {"slow": "STOPPED", "p": "RUNNING"}
+    assert agent.mcp.status() == {"slow": "STOPPED", "p": "RUNNING"} and not agent.mcp.log("slow")
     (desk.outside / "go").touch()
     assert agent.mcp.start("slow")[0]
     agent.chat("three")

@@ -28,7 +28,7 @@ _SECONDS_BEFORE_SIGTERM = 0.5  # From the closing of its input, which many take 
 _GRACE_SECONDS = 2
 _CHUNK = 1 << 16
 # A flood of output is slowed down, or it would have the event loop to itself.
-_NOISY_LINES, _PAUSE_SECONDS = 200, 0.01
+_NOISY_LINES, _NOISY_BYTES, _PAUSE_SECONDS = 200, 4_000, 0.01
 
 
 class Child:
@@ -150,7 +150,8 @@ class Child:
                 self._last_words = self._log.cleaned(_most_telling(text.splitlines()[-30:]))
             if not chunk:
                 return
-            await asyncio.sleep(_PAUSE_SECONDS)
+            if len(chunk) > _NOISY_BYTES:
+                await asyncio.sleep(_PAUSE_SECONDS)
 
 
 def _most_telling(lines: list[str]) -> str:
