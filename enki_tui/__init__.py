@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         Discarded,
         Event,
         Retrying,
+        SubagentThought,
         Summarising,
         TextDelta,
         ThinkingDelta,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from enki_tui.core.turn import Turn
     from enki_tui.embedding import EnkiballCLI
     from enki_tui.features.skills import Skill, SkillRegistry
+    from enki_tui.features.tasks.replicas import Consensus
     from enki_tui.repl.handler import CommandHandler
 else:
     # Each is imported on first use: the command starts here too, and needs none of them.
@@ -53,7 +55,8 @@ else:
             "commands.custom": "CommandContext",
             "core.entries": "History Note Notice Reply ToolCall ToolResult ToolSpec TurnEnd UserMessage",
             "core.errors": "EnkiballError Halt ToolError",
-            "core.events": "Alert Discarded Event Retrying Summarising TextDelta ThinkingDelta ToolOutput ToolStarted",
+            "core.events": "Alert Discarded Event Retrying SubagentThought Summarising TextDelta ThinkingDelta "
+            "ToolOutput ToolStarted",
             "core.feature": "CallModel CallTool Feature RunTurn",
             "core.forms": "Form FormField",
             "core.ports": "Denial Question Request",
@@ -61,6 +64,7 @@ else:
             "core.turn": "Turn",
             "embedding": "EnkiballCLI",
             "features.skills": "Skill SkillRegistry",
+            "features.tasks.replicas": "Consensus",
             "repl.handler": "CommandHandler",
         },
     )
@@ -74,6 +78,7 @@ __all__ = [
     "ChatResult",
     "CommandContext",
     "CommandHandler",
+    "Consensus",
     "Denial",
     "Discarded",
     "Effects",
@@ -104,6 +109,7 @@ __all__ = [
     "Skill",
     "SkillRegistry",
     "StreamEvent",
+    "SubagentThought",
     "Summarising",
     "TextDelta",
     "ThinkingDelta",

@@ -175,7 +175,7 @@ class Agent:
             feature.enter(self.session)
 
     async def leave_session(self) -> None:
-        for feature in self.features:
+        for feature in reversed(self.features):  # Tasks end before what records their work.
             await feature.leave()
 
     def warm_up(self) -> None:

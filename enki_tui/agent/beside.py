@@ -40,12 +40,7 @@ class _Scribble:
 
     def __init__(self, session: Session) -> None:
         self.path, self.blobs, self._last_id = session.path, session.blobs, session.last_id
-        live = session.conversation
-        messages = list(live.messages)
-        while live.unanswered and not isinstance(messages.pop(), Reply):  # The running step is not over.
-            pass
-        entries = (*filter(None, [live.prefix]), *live.notes.values(), *live.preamble, *messages)
-        self.conversation = Conversation([History(entries, "copy")])
+        self.conversation = Conversation([History(session.conversation.settled(), "copy")])
 
     def append(self, entry: AnyEntry, parent: int | None = None) -> AnyEntry:
         self._last_id += 1

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.agent import Agent
+from enki_tui.agent.basic_tools import basic_tools
+from enki_tui.agent.children import run_child
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
@@ -21,6 +24,7 @@ from enki_tui.features.checkpoints import Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
+from enki_tui.features.flow import FlowControl
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import Instructions
 from enki_tui.features.limits import Limits
@@ -35,6 +39,8 @@ from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
+from enki_tui.features.tasks import Delegation, Tasks
+from enki_tui.features.tasks.patterns import Patterns
 from enki_tui.features.titles import Titles
 from enki_tui.features.written_calls import WrittenCalls
 from enki_tui.mcp.feature import Mcp
@@ -44,12 +50,6 @@ from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.repository import SessionRepository, folder_key
 from enki_tui.sessions.session import Session
-from enki_tui.tools.grep import Grep
-from enki_tui.tools.list_dir import ListDir
-from enki_tui.tools.read_file import ReadFile
-from enki_tui.tools.read_image import ReadImage
-from enki_tui.tools.run_command import RunCommand
-from enki_tui.tools.write_file import Edit, WriteFile
 
 
 def _skill_admin(setup: Setup, features: Sequence[Feature]) -> Sequence[Tool[Any]]:
@@ -62,7 +62,7 @@ def _skill_admin(setup: Setup, features: Sequence[Feature]) -> Sequence[Tool[Any
 TOOLSETS: dict[str, Callable[[Setup, Sequence[Feature]], Sequence[Tool[Any]]]] = {"skill-admin": _skill_admin}
 _BUILT_IN = (
     *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
-    *("plan", "recall", "skill"),
+    *("plan", "recall", "skill", "agent", "task"),
 )
 _TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
@@ -87,7 +87,9 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         tools = _tools(setup, sandbox, features)
         if not setup.options.in_library:  # There the tools are registered later.
             setup.warnings += setup.strays([*tools(), *_BUILT_IN])
-        return Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
+        agent = Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
+    agent.feature(Delegation).run_child = partial(run_child, agent)
+    return agent
 
 
 def _check_models(setup: Setup, models: Models, name: str) -> None:
@@ -122,6 +124,7 @@ def _features(
 ) -> list[Feature]:
     """Outermost first."""
     hooks = HookRunner(lambda: setup.layers.hooks, lambda: setup.project.changed_scripts(), sandbox.rights.paths)
+    delegation = Delegation(setup.roles)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
@@ -143,10 +146,14 @@ def _features(
         Mcp(Servers(setup, auto_start=setup.options.auto_start_mcp)),
         LoopGuard(),
         ToolHooks(hooks),
-        skills_of(setup, sandbox.rights.paths, models),
+        skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),
         Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),
+        Patterns(),
+        delegation,
+        Tasks(keeps_commands=not setup.options.headless),
+        FlowControl(lambda: setup.settings.limits),
     ]
 
 
@@ -186,9 +193,7 @@ def _structured_output(setup: Setup) -> list[Feature]:
 
 
 def _tools(setup: Setup, sandbox: Sandbox, features: Sequence[Feature]) -> Callable[[], dict[str, Tool[Any]]]:
-    policy, kept = sandbox.rights.paths, setup.options.tools
-    basic: list[Tool[Any]] = [kind(policy) for kind in (ReadFile, ReadImage, ListDir, Grep, WriteFile, Edit)]
-    basic.append(RunCommand(sandbox))
+    basic, kept = basic_tools(sandbox), setup.options.tools
     if strangers := [name for name in kept or () if name not in _BUILT_IN]:
         raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(_BUILT_IN)}.")
     of_toolsets: list[Tool[Any]] = []

@@ -53,6 +53,20 @@ class Models:
         named = getattr(self._setup.settings.roles, role)
         return self.open(self._setup.endpoints.choose(self._setup.state, role)) if named else None
 
+    def preferred(self, wanted: str, beside: Endpoint) -> ProviderModel:
+        """For a name in a role's file, which may be meant for another agent: only what is configured."""
+        is_role = wanted.lower() in type(self._setup.settings.roles).model_fields
+        is_listed = any(wanted in (name, name.partition("/")[2]) for name in self.configured())
+        model = self.of_role(wanted.lower()) if is_role else self.named(wanted, beside) if is_listed else None
+        if model is None:
+            raise ConfigError("it is not configured.")
+        return self.within_the_cost_limit(model)
+
+    def within_the_cost_limit(self, model: ProviderModel) -> ProviderModel:
+        if self._setup.options.max_cost is not None and self.price(model.name, Usage(1, 0, 1)) is None:
+            raise ConfigError(f"--max-cost needs the price of {model.name}.")
+        return model
+
     def spare_for(self, name: str) -> ProviderModel | None:
         model = self._open.get(name)
         wanted = model.endpoint.provider_settings.fallback_model if model else ""

@@ -17,6 +17,7 @@ from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.checkpoints.feature import spans_in, written_in
 from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.undo import Span, Undo, plan_undo
+from enki_tui.features.tasks import Tasks
 
 NO_CHECKPOINT = "Some changes have no checkpoint here: those were off or are pruned, or the turn ran in another folder."
 
@@ -34,10 +35,17 @@ class Rewind:
         return kept + ["any that commands changed"] * bool(self.trouble)
 
 
-async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
-    """What taking back so many turns would do. The workspace is not changed."""
+async def _settled(agent: Agent, turn: Turn) -> Checkpoints:
+    if working := agent.feature(Tasks).live("agent"):
+        raise ConfigError(f"The subagent {working[0].label} is still at work. Wait for it, or use /tasks stop all.")
     checkpoints = agent.feature(Checkpoints)
     await checkpoints.settle(turn)
+    return checkpoints
+
+
+async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
+    """What taking back so many turns would do. The workspace is not changed."""
+    checkpoints = await _settled(agent, turn)
     turns = (await agent.turns())[-count:]
     if not turns:
         raise ConfigError("There is no turn to take back.")
@@ -61,7 +69,7 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
 
 
 async def reset(agent: Agent, turn: Turn) -> None:
-    await agent.feature(Checkpoints).settle(turn)
+    await _settled(agent, turn)
     await branch_history(turn, 0, (), "reset", {})
 
 
@@ -71,8 +79,7 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
     if taken_back is None:
         advice = " After a new message, /redo files still undoes what a revert did to files." * (not only_files)
         raise ConfigError(f"There is nothing to bring back.{advice}")
-    checkpoints = agent.feature(Checkpoints)
-    await checkpoints.settle(turn)
+    checkpoints = await _settled(agent, turn)
     rewind = await _planned(checkpoints, [span] if (span := taken_back.data.get("files")) else [])
     if rewind.undo.changes:
         _, rewind.failures = await checkpoints.undo(turn, rewind.undo)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.sessions.family import children_folder
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository
 
@@ -34,4 +35,4 @@ class Sessions(SessionRepository):
 
     def delete(self, record: Record) -> None:
         super().delete(record)
-        self.index.sweep()
+        self.index.sweep(children_folder(record.path))

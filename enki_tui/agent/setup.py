@@ -18,6 +18,7 @@ from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
+from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
@@ -99,6 +100,14 @@ class Setup:
         saved = load_settings(self.places.config, lambda _: None, create=True).permissions
         allow = list(dict.fromkeys((*saved.allow, *rules)))
         save_setting(self.places.config, "permissions", saved.model_dump(exclude_unset=True) | {"allow": allow})
+
+    def roles(self) -> dict[str, Role]:
+        texts = self.layers.texts.items()
+        own = {name.removeprefix("agents/"): text for name, text in texts if name.startswith("agents/")}
+        return roles_in(own, self.settings.enabled_agents, self._warn_once)
+
+    def _warn_once(self, warning: str) -> None:
+        self.warnings += [warning] * (warning not in self.warnings)
 
     def prompt(self, name: str) -> str:
         """What the user or the project has put in the place of a built-in template, if anything."""

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
 from enki_tui.config.settings import Roles
-from enki_tui.core.entries import Usage
+from enki_tui.core.entries import UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.ports import Model
-from enki_tui.core.tool import CallContext
+from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.features.permissions import Rules
-from enki_tui.features.skills import Shelves, Skills
+from enki_tui.features.skills import Shelves, Skill, Skills
+from enki_tui.features.tasks import Assignment, Delegation
 from enki_tui.sandbox.policy import PathPolicy
 
 
-def skills_of(setup: Setup, policy: PathPolicy, models: Models) -> Skills:
+def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Delegation) -> Skills:
     options = setup.options
 
     def named() -> Sequence[str]:
@@ -26,9 +27,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models) -> Skills:
     def model_for(preference: str) -> Model | None:
         """Only a role: a stranger's skill does not choose where the conversation goes."""
         model = models.of_role(preference.lower()) if preference.lower() in Roles.model_fields else None
-        if model and options.max_cost is not None and models.price(model.name, Usage(1, 0, 1)) is None:
-            raise ConfigError(f"--max-cost needs the price of {model.name}.")
-        return model
+        return model and models.within_the_cost_limit(model)
 
     def fits_a_rule(rules: Sequence[str], context: CallContext) -> bool:
         readable = []
@@ -38,9 +37,20 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models) -> Skills:
         allowed = Rules((rule.text for rule in readable), (), policy.workspace)
         return allowed.allows(context.call.name, context.effects, None)
 
+    async def run_apart(context: CallContext, skill: Skill) -> Outcome:
+        """In the role that it names, or else in a fork."""
+        said = (m.text for m in reversed(context.turn.log.conversation.messages) if isinstance(m, UserMessage))
+        prompt = f"Follow ${skill.name} for this request of the user's: {next(said, '')}"
+        role = (skill.agent or "").lower()
+        is_known = role in delegation.roles()
+        assignment = Assignment(
+            prompt, delegation.role(role * is_known), skill.name, fork=not is_known, progress=context.progress
+        )
+        return await delegation.run(context.turn, assignment)
+
     shelves = Shelves(
         setup.places.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
     )
     if faults := shelves.registry.faults:
         setup.warnings.append(faults[0] + f" /skills names {len(faults) - 1} more faults." * (len(faults) > 1))
-    return Skills(shelves, model_for, fits_a_rule)
+    return Skills(shelves, model_for, fits_a_rule, run_apart)

@@ -16,6 +16,7 @@ from enki_tui.agent.setup import Setup
 from enki_tui.api.chatting import Chatting
 from enki_tui.api.configured import Configured
 from enki_tui.api.custom_tools import ToolRisk, custom_tool
+from enki_tui.api.delegating import Delegating
 from enki_tui.api.driver import Driver, log, log_alert
 from enki_tui.api.engine import Engine
 from enki_tui.api.exchange import PathLike
@@ -40,7 +41,7 @@ OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
 _CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan"), "risk": ("strict", "auto", "danger")}
 
 
-class Enkiball(Chatting, Remembering, Configured, Skilled):
+class Enkiball(Delegating, Remembering, Configured, Skilled):
     """An agent with a conversation of its own. See docs/library.md."""
 
     def __init__(

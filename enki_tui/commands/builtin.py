@@ -14,6 +14,7 @@ from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.skills import SKILLS_COMMAND, skill_commands
+from enki_tui.commands.tasks import TASK_COMMANDS
 from enki_tui.commands.undo import UNDO_COMMANDS
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
@@ -39,6 +40,7 @@ def builtin_commands(agent: Agent) -> Registry:
             *SESSION_COMMANDS,
             *UNDO_COMMANDS,
             *PROJECT_COMMANDS,
+            *TASK_COMMANDS,
             IMAGE_COMMAND,
             SKILLS_COMMAND,
             MCP_COMMAND,

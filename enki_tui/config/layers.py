@@ -19,7 +19,7 @@ from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
-TEXT_FOLDERS = ("commands", "prompts")
+TEXT_FOLDERS = ("commands", "prompts", "agents")
 PROMPTS = ("system", "summary", "title", "init")
 _ADDED_UP = {("permissions", "allow"), ("permissions", "deny")}
 _WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
@@ -58,7 +58,7 @@ def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]
         warn(f"{path} is left out: only Markdown files are read there.")
     elif folder == "prompts" and name not in PROMPTS:
         warn(f"{path} replaces no prompt. Those that can be are: {', '.join(PROMPTS)}.")
-    elif not re.match("[a-z]", name):
+    elif folder == "commands" and not re.match("[a-z]", name):
         warn(f"{path} is left out: a command's name must start with a letter from a to z.")
     else:
         return {f"{folder}/{name}": text}

@@ -42,6 +42,11 @@ class Places:
         return self.folder / "themes"
 
     @property
+    def worktrees(self) -> Path:
+        """Not in the cache folder, which no tool may touch."""
+        return self.cache.with_name("enkiball-worktrees")
+
+    @property
     def exports(self) -> Path:
         return self.sessions.parent / "exports"
 

@@ -78,6 +78,14 @@ class AutoCompact(Section):
     threshold_ratio: float = Field(default=0.7, gt=0, le=1)
 
 
+class LimitSettings(Section):
+    agents: int = Field(default=10, ge=1)
+    requests: int = Field(default=10, ge=1)
+    tools: int = Field(default=10, ge=1)
+    agent_steps: int = Field(default=100, ge=1)
+    agent_seconds: Seconds = 1_800
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -90,6 +98,8 @@ class Settings(Section):
     toolsets: list[str] = []
     skill_dirs: list[str] = []
     enabled_skills: list[str] | None = None
+    enabled_agents: list[str] | None = None
+    limits: LimitSettings = Field(default_factory=LimitSettings)
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}

@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable
 
-from enki_tui.core.entries import Entry, History, Message, Note, Notice, Prefix, Reply, ToolCall, ToolResult, TurnEnd
+from enki_tui.core.entries import (
+    Carried,
+    Entry,
+    History,
+    Message,
+    Note,
+    Notice,
+    Prefix,
+    Reply,
+    ToolCall,
+    ToolResult,
+    TurnEnd,
+)
 
 
 class Conversation:
@@ -52,6 +64,13 @@ class Conversation:
             self.unanswered = [call for call in self.unanswered if call.id != message.call_id]
         else:
             self.unanswered = message.calls if isinstance(message, Reply) else []
+
+    def settled(self) -> tuple[Carried, ...]:
+        """What a copy starts from: all but a step that is still running."""
+        messages = list(self.messages)
+        while self.unanswered and not isinstance(messages.pop(), Reply):
+            pass
+        return (*filter(None, [self.prefix]), *self.notes.values(), *self.preamble, *messages)
 
     @property
     def system(self) -> str:

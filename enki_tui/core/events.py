@@ -66,9 +66,20 @@ class Summarising:
     type: Literal["summarising"] = "summarising"
 
 
-Event = Entry | TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | ToolStarted | ToolOutput | Alert
+@dataclass(frozen=True, slots=True)
+class SubagentThought:
+    """The thinking of one step of a subagent. Its other events stay in its own log."""
+
+    task: str
+    text: str
+    type: Literal["subagent_thought"] = "subagent_thought"
+
+
+_Passing = TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | ToolStarted | ToolOutput | SubagentThought
+Event = Entry | _Passing | Alert
 Emit = Callable[[Event], None]
 USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
+TASK = "task."  # With a task's id, it owns the notes of its start and its end.
 
 STOP_EXPLANATIONS = {
     "interrupted": "Interrupted.",

@@ -96,6 +96,11 @@ class Question:
     always: str | None  # What "always" would grant; None where it is not on offer.
     is_diff: bool = False  # The subject is a unified diff.
     rules: tuple[str, ...] = ()  # What "save" would keep, so that "always" outlasts this run.
+    asker: str = ""  # The subagent that makes the call.
+
+    @property
+    def heading(self) -> str:
+        return f"Allow {self.tool}{f' for {self.asker}' * bool(self.asker)}?"
 
     @property
     def about_always(self) -> str:

@@ -59,6 +59,7 @@ def what_happened(history: History) -> str:
         "summary": f"Summarised {messages}{' without a model' * bool(data.get('without_model'))}",
         "pure": f"Dropped the text of {messages}",
         "reset": "Cleared the conversation",
+        "fork": "Starts from its parent's conversation",
         "revert": f"Took back {turns}",
         "redo": "Brought back what was taken back",
     }.get(history.reason, "Replaced the history")

@@ -40,6 +40,7 @@ class Effects:
     needs: frozenset[Need] = frozenset()
     on_host: bool = False  # The command would run outside the sandbox.
     waits: bool = False  # Repeating the call is polling, not being stuck.
+    background: bool = False  # The call returns at once, and its work goes on as a task.
     parallel: bool | None = None  # Whether it may run alongside others that may. Unset: if it only reads.
 
 

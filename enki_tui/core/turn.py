@@ -24,6 +24,7 @@ class Turn:
     inbox: Inbox
     listener: Emit
     steps: int = 0
+    name: str = ""  # Of the subagent whose turn it is.
     _unrecorded: list[TextDelta | ThinkingDelta] = field(default_factory=list)
     _failed_observers: set[str] = field(default_factory=set)
 
@@ -60,6 +61,9 @@ class Turn:
     def shorten_partial_reply(self, deltas: int) -> None:
         """Leave out the last so many, which nobody has read."""
         del self._unrecorded[max(len(self._unrecorded) - deltas, 0) :]
+
+    def unrecorded(self) -> Sequence[TextDelta | ThinkingDelta]:
+        return tuple(self._unrecorded)
 
     def partial_reply(self) -> Reply | None:
         """What has streamed in since the last recorded reply."""

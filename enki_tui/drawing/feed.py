@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from enki_tui.core.entries import History, Note, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
     STOP_EXPLANATIONS,
+    TASK,
     USER_COMMAND,
     Alert,
     Discarded,
@@ -17,6 +18,7 @@ from enki_tui.core.events import (
     ToolOutput,
     ToolStarted,
 )
+from enki_tui.core.text import one_line
 from enki_tui.core.timeline import what_happened
 from enki_tui.drawing.blocks import (
     Block,
@@ -72,6 +74,11 @@ class Feed:
                 self.add(RemarkBlock(event.text, "caution"))
             case Note() if event.owner == USER_COMMAND:
                 self._user_command(event.data)
+            case Note() if event.owner.startswith(TASK) and event.data.get("background"):
+                task = event.data
+                outcome = ", ".join(str(task[key]) for key in ("state", "summary") if task.get(key))
+                text = f"◆ {task.get('id')} {one_line(str(task.get('title')), 60)}: {outcome}"
+                self.add(RemarkBlock(text, "caution") if task.get("state") == "failed" else RemarkBlock(text))
             case History():
                 self.add(HistoryBlock(what_happened(event), str(event.data.get("summary", ""))))
             case TurnEnd():

@@ -7,6 +7,7 @@ import io
 import re
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from pydantic import ConfigDict, Field
@@ -19,6 +20,7 @@ from enki_tui.core.ports import Log
 from enki_tui.core.text import byte_size, counted
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome, Tool
 from enki_tui.core.turn import Turn
+from enki_tui.sessions.family import children_of, parent_of
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository
 from enki_tui.tools.disk import in_thread
@@ -67,7 +69,9 @@ class RecallTool(TypedTool[RecallArguments]):
     def _search(self, record: Record, args: RecallArguments, room: int, stop: threading.Event) -> Outcome:
         from enki_tui.sessions.search import Query
 
-        hits = self._index().search(args.query, record.path, everywhere=args.all_sessions, stop=stop)
+        hits = self._index().search(
+            args.query, record.path, everywhere=args.all_sessions, stop=stop, relatives=_relatives(record)
+        )
         query, shown = Query(args.query), list[str]()
         width = min(max(room // 8, _EXCERPT_CHARACTERS[0]), _EXCERPT_CHARACTERS[1])
         for session, hit in hits[:_MOST_HITS]:
@@ -103,14 +107,24 @@ class RecallTool(TypedTool[RecallArguments]):
     def _item(self, own: Record, name: str) -> tuple[IO[bytes], tuple[Image, ...]]:
         session, _, key = name.rpartition("/")
         with contextlib.suppress(EnkiballError):
-            record = self._repository.find(session) if session else own
+            kin = {path.stem: Record(path) for path in _relatives(own)}
+            record = (kin.get(session) or self._repository.find(session)) if session else own
             if blob := record.blobs.open(key.lower()):
                 return blob, ()
             number = int(match[1]) if (match := re.fullmatch(r"#?([0-9]{1,9})", key)) else 0
-            if (entry := record.entry(number)) and entry.id == number:
-                has_images = isinstance(entry, UserMessage | ToolResult) and record is own
-                return record.content(entry), getattr(entry, "images", ()) if has_images else ()
+            # What a fork has inherited is in its parent's log.
+            for holder in (record, *(kin.values() if parent_of(record.path) and not session else ())):
+                if (entry := holder.entry(number)) and entry.id == number:
+                    has_images = isinstance(entry, UserMessage | ToolResult) and (record is own or session in kin)
+                    return holder.content(entry), getattr(entry, "images", ()) if has_images else ()
         raise ToolError(f"Nothing is stored under the id {name[:80]!r}. Use an id that a result gave, or a query.")
+
+
+def _relatives(record: Record) -> list[Path]:
+    """A session's subagents, or a fork's parent."""
+    if parent := parent_of(record.path):
+        return [parent] if record.header().get("fork") else []
+    return children_of(record.path)
 
 
 class Recall(Feature):

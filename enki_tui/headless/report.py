@@ -5,7 +5,7 @@ from typing import Any
 
 from enki_tui.core.entries import History, Prefix, Reply, SideRequest, ToolCall, ToolResult, TurnEnd, Usage
 from enki_tui.core.errors import Failure
-from enki_tui.core.events import STOP_EXPLANATIONS, Alert, Event, Retrying, ToolStarted
+from enki_tui.core.events import STOP_EXPLANATIONS, Alert, Event, Retrying, SubagentThought, ToolStarted
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import what_happened
@@ -38,6 +38,8 @@ class Report:
                 self._waiting = {call.id: call for call in event.calls}
             case SideRequest():
                 self._usage += event.usage or Usage()
+            case SubagentThought():
+                self._thinking.append(event.text)
             case History() if self.format == "text":
                 output.print_aside(f"· {what_happened(event)}")
             case ToolStarted() if self.format == "text":

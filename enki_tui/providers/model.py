@@ -6,13 +6,14 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.presets import Quirks
 from enki_tui.config.settings import ModelSettings
 from enki_tui.core.entries import Reply, ToolCall, Usage
 from enki_tui.core.events import Alert, Emit
-from enki_tui.core.ports import Request
+from enki_tui.core.ports import Blobs, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN
 from enki_tui.core.text import byte_size
 from enki_tui.providers.anthropic.reply import AnthropicAssembler
@@ -58,7 +59,8 @@ class ProviderModel:
         self.context = Window(endpoint, self.transport)
         self._notebook = Notebook(notebooks, endpoint)
         self._quirks = self._notebook.recall()
-        self._encoder: Encoder | None = None
+        # One for each log, so that subagents do not make their parent encode its history again.
+        self._encoders: WeakKeyDictionary[Blobs, Encoder] = WeakKeyDictionary()
         self._told_of: set[str] = set()
 
     @property
@@ -87,7 +89,9 @@ class ProviderModel:
         for lesson in learnt:
             if lesson.lasting:
                 self._notebook.keep(self._quirks, lesson.quirks)
-            self._encoder, self._quirks = None if request.aside else encoder, lesson.quirks
+            self._quirks = lesson.quirks
+            self._encoders.clear()
+            self._keep(encoder, request)
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
             reply = replace(reply, usage=Usage(estimate, 0, _tokens_in(reply), estimated=True))
         if request.aside:
@@ -102,10 +106,10 @@ class ProviderModel:
 
         A refused request is sent again as its error suggests.
         """
-        encoder = self._encoder
+        encoder = None if request.blobs is None else self._encoders.get(request.blobs)
         if encoder is None or encoder.messages is not request.messages:
             encoder = self._new_encoder(self._quirks, request)
-            self._encoder = self._encoder if request.aside else encoder
+            self._keep(encoder, request)
         body = await encoder.body(request, self.settings)
         learnt: list[Lesson] = []
         first_guessed_at: ProviderError | None = None
@@ -123,6 +127,10 @@ class ProviderModel:
                 encoder, body, lesson = mended
                 learnt.append(lesson)
                 first_guessed_at = first_guessed_at or (None if lesson.lasting else error)
+
+    def _keep(self, encoder: Encoder, request: Request) -> None:
+        if request.blobs is not None and not request.aside:
+            self._encoders[request.blobs] = encoder
 
     def _losses(self, encoder: Encoder, reply: Reply) -> Iterator[str]:
         for key in encoder.settings_left_out:

@@ -17,7 +17,7 @@ from enki_tui.repl.printer import LOOK, Printer
 def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up: Callable[[], bool]) -> Answer | None:
     """None is for Esc."""
     console = printer.console
-    console.print(Text(f"\nAllow {spelled_out(question.tool)}?", "bold yellow"))
+    console.print(Text(f"\n{spelled_out(question.heading)}", "bold yellow"))
     for line in spelled_out(question.subject.replace("\t", "    ")).splitlines():
         console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
     # These come last, where no long subject can push them out of sight.

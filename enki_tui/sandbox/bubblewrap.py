@@ -14,7 +14,10 @@ class Mount:
 
 
 def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]:
-    """Of two mounts the deeper lies on top, and of two on one path the later."""
+    """Of two mounts the deeper lies on top, and of two on one path the later.
+
+    With `network`, it keeps the one that it is started in.
+    """
     # Started by root, bubblewrap would keep the capabilities that undo mounts.
     argv = ["--unshare-all", "--new-session", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL"]
     if network:

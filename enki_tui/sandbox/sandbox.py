@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import copy
 import os
 import re
 import signal
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.tool import Need
 from enki_tui.sandbox import bubblewrap, environment, mounts, toolchains
 from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.loopback import Loopback
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.probe import Probe, probe
 from enki_tui.sandbox.process import Sink, run_process
@@ -24,6 +26,7 @@ from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.tripwire import Tripwire
 
 _CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
+_WATCH_SECONDS = 1
 
 
 @dataclass
@@ -64,8 +67,14 @@ class Sandbox:
         self.probed: Probe | None = None
         self._made_by_commands: set[Path] = set()  # Nested repositories, which the model must be able to delete again.
 
+    def with_rights(self, rights: Rights) -> "Sandbox":
+        """For a subagent, which shares the session's /tmp and its network."""
+        other = copy.copy(self)
+        other.rights, other.repository = rights, Repository(rights.paths)
+        return other
+
     def use_scratch(self, scratch: Scratch) -> None:
-        self.scratch = scratch
+        self.scratch, self._loopback = scratch, Loopback()
         if self.rights.sandboxed:
             self.rights.paths.scratch = scratch.tmp
         vars(self).pop("_git_settings", None)  # Their file is in the scratch folder.
@@ -89,14 +98,23 @@ class Sandbox:
         timeout: float,
         needs: Collection[Need] = (),
         read_only: bool = False,
+        in_background: Callable[[Path], None] | None = None,
     ) -> Finished:
-        """`needs`, and a `cwd` outside the grants, are taken as approved: the gate comes first."""
+        """`needs`, and a `cwd` outside the grants, are taken as approved: the gate comes first.
+
+        `in_background` hears of what is disarmed while such a command runs.
+        """
         probed = await self.probe()
         if probed.program is None:
             raise unavailable(probed)
         read_only = read_only or self.rights.read_only
         network = not read_only and (self.rights.host_network or "network" in needs)
         git_writable = not read_only and "git" in needs
+        # A read-only command stays apart, or it could have a server make changes for it.
+        may_share = not (network or read_only)
+        if in_background and may_share:
+            await asyncio.to_thread(self._loopback.make, probed.program, self.rights.paths)
+        entry = self._loopback.entry if may_share else []
         policy = self._policy_for(cwd)
         repositories = self._git_entries(policy)
         try:
@@ -107,15 +125,24 @@ class Sandbox:
             raise EnkiballError("sandbox", f"The sandbox's scratch folder cannot be made ready: {error}") from None
         tripwire = None if read_only else Tripwire(policy, mounted, repositories, self._since_ns)
         inside = Path(policy.label(cwd)) if policy.is_scratch(cwd) else cwd
-        argv = [str(probed.program), *bubblewrap.arguments(mounted, network=network, cwd=inside)]
+        argv = [*entry, str(probed.program), *bubblewrap.arguments(mounted, network=network or bool(entry), cwd=inside)]
         env = environment.command_environment(policy.home, self.rights.passed_variables, network=network)
         env |= self.rights.set_variables
+        watching = tripwire and in_background and asyncio.create_task(self._watch(tripwire, policy, in_background))
         try:
             status = await _run_bubblewrap(argv, command, sink, env, timeout)
         finally:
+            if watching:
+                watching.cancel()
             disarmed = self._inspect(tripwire, policy, repositories) if tripwire else []
         visible = [mount.target for mount in mounted if mount.source != self.scratch.home]
         return Finished(command, status, network, git_writable, visible, disarmed)
+
+    async def _watch(self, tripwire: Tripwire, policy: PathPolicy, tell: Callable[[Path], None]) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            for path in await asyncio.to_thread(lambda: tripwire.spring(self._git_entries(policy))):
+                tell(path)
 
     def _inspect(self, tripwire: Tripwire, policy: PathPolicy, earlier: set[Path]) -> list[Path]:
         repositories = self._git_entries(policy)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from enki_tui.core.errors import EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.family import copy_belongings
 from enki_tui.sessions.old_format import OldRecord
 from enki_tui.sessions.reader import read_header
 from enki_tui.sessions.record import Record
-from enki_tui.sessions.repository import SessionRepository, share_blobs
+from enki_tui.sessions.repository import SessionRepository
 from enki_tui.sessions.session import Session, header_line, lock
 from enki_tui.sessions.storage import make_private_folder, new_file, open_private, storage_errors
 
@@ -36,7 +37,7 @@ class Mirror:
                     return False
                 if saved.seek(0, os.SEEK_END) != self.size:
                     return False
-                share_blobs(draft.path.with_suffix(".blobs"), self.path.with_suffix(".blobs"))
+                copy_belongings(draft.path, self.path)
                 header = b""
                 if not self.size and self.path.stem != draft.id:
                     header = header_line(self.path.stem, draft.cwd)
@@ -67,6 +68,6 @@ def draft_of(record: Record, saved: SessionRepository, drafts: SessionRepository
                 read_header(original, record.path)
                 original.seek(0)
                 shutil.copyfileobj(original, copy)
-            share_blobs(record.path.with_suffix(".blobs"), path.with_suffix(".blobs"))
+            copy_belongings(record.path, path)
             mirror = Mirror(record.path, copy.tell(), copy.tell())
     return Session.resume(path, drafts.cwd), mirror

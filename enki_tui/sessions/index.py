@@ -81,11 +81,14 @@ class Index:
 
         return self._with_database(work)
 
-    def search(self, query: str, log: Path, *, everywhere: bool, stop: threading.Event) -> list[tuple[str, search.Hit]]:
-        """The best passages of that log, or of all in scope, each with its session's id."""
+    def search(
+        self, query: str, log: Path, *, everywhere: bool, stop: threading.Event, relatives: Sequence[Path] = ()
+    ) -> list[tuple[str, search.Hit]]:
+        """The best passages of that log or of all in scope, and of `relatives`, each with its session's id."""
 
         def work(db: sqlite3.Connection) -> list[tuple[str, search.Hit]]:
             scope = self._scope(db) if everywhere else self._rows(db, log.parent, [log.name])
+            scope += (known for kin in relatives for known in self._rows(db, kin.parent, [kin.name]))
             self._catch_up(db, scope, stop)
             ids = {known.number: known.name.rpartition(".")[0] for known in scope}
             return [(ids[hit.session], hit) for hit in search.best_passages(db, query, list(ids))]
@@ -95,11 +98,13 @@ class Index:
     def catch_up(self, log: Path, stop: threading.Event) -> None:
         self._with_database(lambda db: self._catch_up(db, self._rows(db, log.parent, [log.name]), stop))
 
-    def sweep(self) -> None:
+    def sweep(self, *folders: Path) -> None:
         """Leave no trace of the sessions whose logs are gone."""
 
         def work(db: sqlite3.Connection) -> None:
             self._scope(db)
+            for folder in folders:
+                self._shelf(db, folder, ".jsonl")
             db.execute("INSERT INTO words(words) VALUES ('optimize')")  # Until then, deleted words are only marked.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -15,6 +15,7 @@ from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import on_the_line
 from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.family import blob_folder
 from enki_tui.sessions.reader import decode, lines_backwards, read_header, read_tail
 
 _BULKY = (b'{"type":"assistant"', b'{"type":"tool_result"', b'{"type":"prefix"')
@@ -25,7 +26,7 @@ class Record:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.stem
-        self.blobs: Blobs = BlobFolder(path.with_suffix(".blobs"))
+        self.blobs: Blobs = BlobFolder(blob_folder(path))
 
     def header(self) -> dict[str, Any]:
         with self._open() as file:

@@ -5,15 +5,15 @@ import hashlib
 import os
 import re
 import secrets
-import shutil
 from datetime import datetime
 from pathlib import Path
 
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.family import copy_belongings, delete_belongings
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
-from enki_tui.sessions.storage import make_private_folder, new_file, storage_errors
+from enki_tui.sessions.storage import new_file, storage_errors
 
 INDEX = "index-1.sqlite"  # Another schema gets another name, so that two releases can run side by side.
 
@@ -79,7 +79,7 @@ class SessionRepository:
             left = record.end_of(last_entry) - (len(original.readline()) if record.header() else 0)
             while left > 0 and (chunk := original.read(min(left, 1 << 20))):
                 left -= copy.write(chunk)
-            share_blobs(record.path.with_suffix(".blobs"), path.with_suffix(".blobs"))
+            copy_belongings(record.path, path)
         return Session.resume(path, self.cwd)
 
     def delete(self, record: Record) -> None:
@@ -88,7 +88,7 @@ class SessionRepository:
         with storage_errors(record.path), record.path.open("rb") as log:
             lock(log, record.id)
             record.path.unlink()
-            shutil.rmtree(record.path.with_suffix(".blobs"), ignore_errors=True)
+            delete_belongings(record.path)
 
     def path_for(self, session_id: str, folder: str | None = None) -> Path:
         if not _can_be_id(session_id):
@@ -132,12 +132,3 @@ def _folder_of(old_file: Path) -> Path | None:
     with contextlib.suppress(EnkiballError):
         return Path(record_of(old_file).header()["cwd"])
     return None
-
-
-def share_blobs(source: Path, target: Path) -> None:
-    for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
-        make_private_folder(target)
-        try:
-            os.link(blob, target / blob.name)
-        except OSError:  # Some file systems have no hard links.
-            shutil.copy2(blob, target)

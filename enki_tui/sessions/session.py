@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from enki_tui.core.history import TITLE
 from enki_tui.core.ports import AnyEntry
 from enki_tui.core.text import counted, to_json
 from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.family import blob_folder
 from enki_tui.sessions.reader import DAMAGE_NOTE, FORMAT_VERSION, read_header, read_tail
 from enki_tui.sessions.storage import make_private_folder, open_private, storage_errors
 
@@ -28,16 +30,17 @@ _LOST_CALL = (
 class Session:
     """The file appears with the first entry, so a session in which nothing happened leaves nothing behind."""
 
-    def __init__(self, path: Path, cwd: Path) -> None:
+    def __init__(self, path: Path, cwd: Path, after: int = 0, header: Mapping[str, object] | None = None) -> None:
+        """Its ids start above `after`."""
         self.path = path
         self.cwd = cwd
         self.conversation = Conversation()
-        self.blobs = BlobFolder(path.with_suffix(".blobs"))
+        self.blobs = BlobFolder(blob_folder(path))
         self.warnings: list[str] = []
         self.created = ""  # For the header, if that is not the time of the first entry.
         self._locked_by = 0
         self._file: io.FileIO | None = None
-        self._last_id = 0
+        self._last_id, self._header = after, header or {}
         self._torn = False
         self._folder_synced = False
 
@@ -130,7 +133,7 @@ class Session:
     def _write(self, file: io.FileIO, line: bytes) -> None:
         size = file.seek(0, os.SEEK_END)
         if size == 0:
-            line = header_line(self.id, self.cwd, time=self.created or now()) + line
+            line = header_line(self.id, self.cwd, time=self.created or now(), **self._header) + line
         elif self._torn:
             line = b"\n" + line
         try:

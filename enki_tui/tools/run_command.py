@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AliasChoices, Field, field_validator
@@ -17,14 +18,16 @@ from enki_tui.tools.capture import Capture
 from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
 
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB for one argument.
+_LONGEST_SECONDS = 86_400
 _ASIDE = "It is now named *.blocked; rename it back if it is yours."
 _WAITING = re.compile(r"(^|[;&|(\n]|\b(do|then|else|kubectl|docker)\s)\s*(sleep|wait)\b(?![.=-])|\s--wait\b(?!=false)")
 
 
 class CommandArguments(Arguments):
     command: str = Field(min_length=1)
-    timeout_sec: float = Field(120, gt=0, le=86_400)
+    timeout_sec: float = Field(120, gt=0, le=_LONGEST_SECONDS)
     cwd: RealPath = Field(".", validate_default=True)
+    background: bool = False
     needs: Annotated[list[Need], AsList] = []
     privilleged: bool = Field(False, validation_alias=AliasChoices("privilleged", "privileged"))
 
@@ -39,7 +42,8 @@ class CommandArguments(Arguments):
 class RunCommand(PathTool[CommandArguments]):
     name = "run_command"
     description = (
-        "Run a bash command, with no stdin or terminal; its background jobs end with it. timeout_sec defaults to 120. "
+        "Run a bash command, with no stdin or terminal; jobs started with & end with it. timeout_sec defaults to 120. "
+        "background makes it a task, such as a server for later commands. "
         "needs asks the user for the network or a writable .git, inside the sandbox. "
         "privilleged asks to run it on the host, as a last resort."
     )
@@ -62,6 +66,7 @@ class RunCommand(PathTool[CommandArguments]):
             cwd=args.cwd,
             needs=frozenset(() if on_host else args.needs),
             on_host=on_host,
+            background=args.background,
             waits=bool(_WAITING.search(args.command)),
         )
 
@@ -75,23 +80,31 @@ class RunCommand(PathTool[CommandArguments]):
             self._sandbox.scratch.prepare()
         if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
             raise ToolError(f"cwd: {self.policy.label(cwd)} is not a folder that can be entered.")
-        capture = Capture(context.progress)
+        is_open_ended = args.background and "timeout_sec" not in args.model_fields_set
+        capture, seconds = Capture(context.progress), _LONGEST_SECONDS if is_open_ended else args.timeout_sec
+
+        def disarmed(path: Path) -> None:
+            context.turn.emit(Alert(f"{path} appeared during a command, and the host could run or obey it. {_ASIDE}"))
+
         finished: Finished | None = None
         try:
             if on_host:
-                status = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=args.timeout_sec)
+                status = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds)
             else:
                 finished = await self._sandbox.run(
-                    args.command, capture.feed, cwd=cwd, timeout=args.timeout_sec, needs=args.needs
+                    args.command,
+                    capture.feed,
+                    cwd=cwd,
+                    timeout=seconds,
+                    needs=args.needs,
+                    in_background=disarmed if args.background else None,
                 )
                 status = finished.status
                 for path in finished.disarmed:
-                    context.turn.emit(
-                        Alert(f"{path} appeared during a command, and the host could run or obey it. {_ASIDE}")
-                    )
+                    disarmed(path)
         finally:
             capture.flush_live()
-        summary = f"timed out after {args.timeout_sec:g} s" if status is None else f"exit code {status}"
+        summary = f"timed out after {seconds:g} s" if status is None else f"exit code {status}"
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]

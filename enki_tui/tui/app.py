@@ -92,7 +92,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
         assert conductor
         interrupt = INTERRUPT.get(conductor.interrupt)
         if interrupt not in (conductor.interrupt, conductor.worker.interrupt):
-            question = replace(question, tool=f"{question.tool} for /btw")
+            question = replace(question, asker="/btw")
         return await self._answer_from(lambda answer: ApprovalScreen(question, answer, self.chat, interrupt))
 
     async def fill_in(self, form: "Form") -> "FormAnswer":

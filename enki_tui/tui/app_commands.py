@@ -19,6 +19,8 @@ def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: b
     commands.add(_opening_when(commands["resume"], "sessions", ""))
     commands.add(_opening_when(commands["image"], "images", "", "list"))
     commands.add(_opening_when(commands["mcp"], "mcp", ""))
+    commands.add(_opening_when(commands["tasks"], "tasks", ""))
+    commands.add(_opening_when(commands["agents"], "agents", ""))
     commands.add(opening("sessions", "[QUERY]", "Browse and search the sessions"))
     commands.add(opening("help", "", "Show the commands and keys"))
     commands.add(opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it"))

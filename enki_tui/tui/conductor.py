@@ -23,6 +23,8 @@ from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta, ThinkingDelta
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
+from enki_tui.features.tasks import Tasks
+from enki_tui.features.tasks.board import is_worth_a_turn
 from enki_tui.tui.app_commands import app_commands
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.pasting import dropped_images
@@ -56,7 +58,7 @@ class Conductor(Widget):
         self.hosted: Hosted = Hosted(self)
         self.transcript, self.prompt, self.activity = chat.shown or Transcript(), chat.prompt, chat.activity
         self.worker = TurnWorker(self.hosted.locked(agent.run), self)
-        agent.listener = self.worker.hear
+        agent.listener, agent.feature(Tasks).keeps_agents = self.worker.hear, True
         self.commands = app_commands(agent, lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
         self.host.commands.add_to(self.commands)
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
@@ -228,6 +230,8 @@ class Conductor(Widget):
     @on(Heard)
     def _heard(self, message: Heard) -> None:
         self._show(message.events)
+        if any(map(is_worth_a_turn, message.events)) and self.agent.inbox and not self.agent.busy:
+            self._start_turn()
 
     def _show(self, events: Sequence[Event]) -> None:
         for event in events:
@@ -273,6 +277,7 @@ class Conductor(Widget):
             self.transcript.show(Alert(warning))
         activity.busy = self.worker.busy or agent.busy
         activity.queued = tuple(waiting.text for waiting in agent.inbox.from_user()) * agent.busy
+        activity.tasks = len(agent.feature(Tasks).live())
         activity.images = tuple(image.name for image in agent.attachments)
         self.transcript.show_thinking = agent.setup.state.show_thinking
         self.chat.status.status = status_of(agent, self._cost_usd)

@@ -10,6 +10,7 @@ from enki_tui.commands.host import Host
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.features.permissions import Gate
+from enki_tui.features.tasks import Tasks
 from enki_tui.mcp.feature import Mcp
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.launch import run_until_left
@@ -40,5 +41,6 @@ def run_embedded(host: Host, prompt: str) -> None:
         driver.engine.run_here(run)
     finally:
         gate.approver, agent.listener, servers.asker = approver, listener, asker
+        agent.feature(Tasks).keeps_agents = False
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -12,6 +12,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Said, View
+from enki_tui.features.tasks import Tasks
 from enki_tui.tui import desktop
 from enki_tui.tui.conductor import INTERRUPTIBLE, Conductor
 from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
@@ -57,6 +58,16 @@ async def _mcp(conductor: Conductor, argument: str) -> View:
 
     panel = McpScreen(conductor.agent, lambda line: conductor.attempt(partial(carry_out, line), INTERRUPTIBLE))
     await conductor.app.push_screen_wait(panel)
+    return None
+
+
+async def _tasks(conductor: "Conductor", kind: str | None) -> View:
+    from enki_tui.tui.screens.tasks import TasksScreen
+
+    agent = conductor.agent
+    if not any(kind in (None, task.kind) for task in agent.feature(Tasks).all.values()):
+        return await conductor.commands["agents" if kind else "tasks"].run(agent, ["list"])
+    await conductor.app.push_screen_wait(TasksScreen(agent, kind))
     return None
 
 
@@ -161,6 +172,8 @@ OPENERS: dict[str, Callable[[Conductor, str], Awaitable[View]]] = {
     "images": _images,
     "mcp": _mcp,
     "help": _help,
+    "tasks": lambda conductor, argument: _tasks(conductor, None),
+    "agents": lambda conductor, argument: _tasks(conductor, "agent"),
     "btw": _btw,
     "palette": _palette,
     "models": _models,

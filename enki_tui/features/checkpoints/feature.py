@@ -45,36 +45,51 @@ class Checkpoints(Feature):
         self._rights = rights
         self._used = self._turn_writes = False
         self._heartbeat: asyncio.Task[None] | None = None
+        self._changing = asyncio.Lock()
+        self._covering: Turn | None = None
 
     def beside(self) -> None:
         """Nothing is logged there, so nothing could be taken back."""
 
     async def leave(self) -> None:
+        if self._covering:
+            await self._end_span(self._covering)
+            self._covering = None
         if self.store and self._used:
             await self.store.prune()
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await self.settle(turn)
-        self._turn_writes = False
         try:
             await proceed()
         finally:
+            await self._end_span(turn)
+
+    async def _end_span(self, turn: Turn) -> None:
+        async with self._changing:
             try:
                 if self._heartbeat:
                     await self._close(turn, None)
             finally:
+                self._turn_writes = False
                 if self._heartbeat:
                     self._heartbeat.cancel()
                     self._heartbeat = None
 
+    async def cover(self, turn: Turn, effects: Effects) -> None:
+        """Before a call of the turn or of a subagent. One that comes between turns counts for the turn before."""
+        if not self._may_write(effects):
+            return
+        async with self._changing:
+            if not self._turn_writes:
+                if self.store and not self.off_because:
+                    await self._open(turn, self.store)
+                if self.off_because:  # Or a later run would take the turn for one that changed nothing.
+                    turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
+                self._turn_writes, self._covering = True, turn
+
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        effects = context.effects
-        if not self._turn_writes and self._may_write(effects):
-            if self.store and not self.off_because:
-                await self._open(context.turn, self.store)
-            if self.off_because:  # Or a later run would take the turn for one that changed nothing.
-                context.turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
-            self._turn_writes = True
+        await self.cover(context.turn, effects := context.effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
             written = [well_formed(self._rights.paths.label(path)) for path in effects.writes]
@@ -83,6 +98,7 @@ class Checkpoints(Feature):
 
     async def settle(self, turn: Turn) -> None:
         """Close the span of a turn that was killed. What changed after its last sign of life is the user's."""
+        await self._end_span(turn)
         if self.store and (span := _open_span(turn.log.conversation)):
             await self._close(turn, _changed_at(self.store.sign_of_life(span["alive"])) + 2 * _HEARTBEAT_SECONDS)
 

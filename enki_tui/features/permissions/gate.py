@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +36,12 @@ class Gate(Feature):
         self.approver = approver
         self._judge = Judge(sandbox.rights)
         self._one_question = asyncio.Lock()
+
+    def with_sandbox(self, sandbox: Sandbox) -> "Gate":
+        """For a subagent: one question at a time among all, and an answer holds for all."""
+        other = copy.copy(self)
+        other._sandbox, other._judge = sandbox, replace(self._judge, rights=sandbox.rights)
+        return other
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if self._sandbox.rights.sandboxed:
@@ -115,8 +123,9 @@ class Gate(Feature):
         rules = _as_rules(doubts, context)
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
             if diff := await context.tool.preview(context.args):
-                return Question(context.call.name, diff, tuple(reasons), always, True, rules)
-        return Question(context.call.name, effects.command or _readable(context), tuple(reasons), always, rules=rules)
+                return Question(context.call.name, diff, tuple(reasons), always, True, rules, context.turn.name)
+        subject = effects.command or _readable(context)
+        return Question(context.call.name, subject, tuple(reasons), always, False, rules, context.turn.name)
 
 
 def _as_rules(doubts: Sequence[Doubt], context: CallContext) -> tuple[str, ...]:

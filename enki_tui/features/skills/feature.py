@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,13 +35,15 @@ class Skills(Feature):
     shelves: Shelves
     model_for: Callable[[str], Model | None]
     fits_a_rule: Callable[[Sequence[str], CallContext], bool]
+    run_apart: Callable[[CallContext, Skill], Awaitable[Outcome]]
+    inherited: Sequence[Skill] = ()  # A subagent is narrowed as its parent is.
     _narrowing: list[Skill] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self._tool = SkillTool(self.shelves)
 
     def beside(self) -> Feature:
-        return replace(self)
+        return replace(self, inherited=tuple(self._narrowing))
 
     def refresh(self) -> Sequence[str]:
         registry = self.shelves.registry
@@ -61,8 +63,11 @@ class Skills(Feature):
         return {_TOPIC: "There are no skills any more."} if _TOPIC in turn.log.conversation.told else {}
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        self._narrowing = []
-        await proceed()
+        self._narrowing = list(self.inherited)
+        try:
+            await proceed()
+        finally:
+            self._narrowing = []
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         skills = self.shelves.registry.skills
@@ -72,6 +77,10 @@ class Skills(Feature):
         for skill in (*named, *triggered[:_MOST_TRIGGERED]):
             is_in_view = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
             why = "The user asks for this skill." if skill in named else "This skill may fit the user's next message."
+            if runs_apart(turn, skill):
+                turn.record(Note(_TOPIC, {"loaded": {skill.name: ""} | _loaded(turn.log.conversation)}))
+                turn.record(Notice(f'{why} It runs in a subagent: call skill(name="{skill.name}").'))
+                continue
             text = self.activate(turn, skill)
             if not is_in_view:
                 turn.record(Notice(inside_notice(f"{why}\n{text}")))
@@ -143,7 +152,7 @@ class SkillTool(TypedTool[SkillArguments]):
             raise ToolError(f"{error.args[0]} The skills are: {head(names, 2_000)}.") from None
 
     def effects(self, args: SkillArguments) -> Effects:
-        return Effects()
+        return Effects(waits=self._skill(args).forks and not args.resource)
 
     async def run(self, args: SkillArguments, context: CallContext) -> Outcome:
         skill = self._skill(args)
@@ -151,9 +160,15 @@ class SkillTool(TypedTool[SkillArguments]):
             raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
         if not args.resource:
             of_this_turn = next(feature for feature in context.turn.features if isinstance(feature, Skills))
+            if runs_apart(context.turn, skill):
+                return await of_this_turn.run_apart(context, skill)
             return Outcome(of_this_turn.activate(context.turn, skill), display={"summary": "loaded"})
         text = read_resource(self._shelves, skill, args.resource, context)
         return Outcome(text, display={"summary": one_line(args.resource, 60)})
+
+
+def runs_apart(turn: Turn, skill: Skill) -> bool:
+    return skill.forks and not turn.name and "agent" in turn.tools
 
 
 def read_resource(shelves: Shelves, skill: Skill, resource: str, context: CallContext) -> str:

@@ -37,7 +37,7 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         question = self._question
         with Vertical(id="dialog") as dialog:
-            dialog.border_title = Content(f"Allow {spelled_out(question.tool)}?")
+            dialog.border_title = Content(spelled_out(question.heading))
             with VerticalScroll(id="details"):
                 yield Static(Content("\n".join(map(_on_one_line, question.reasons))))
                 yield Static(

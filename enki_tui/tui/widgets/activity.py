@@ -9,7 +9,7 @@ from textual.reactive import reactive
 from textual.timer import Timer
 from textual.widget import Widget
 
-from enki_tui.core.text import one_line
+from enki_tui.core.text import counted, one_line
 
 _QUEUED_SHOWN = 3
 
@@ -34,6 +34,8 @@ class ActivityLine(Widget):
     queued: reactive[tuple[str, ...]] = reactive(())
     images: reactive[tuple[str, ...]] = reactive(())
     """The names of those that go with the next message."""
+    tasks = reactive(0)
+    """How many are running."""
     hint = reactive("")
     """Is shown in place of the activity."""
     interrupt_key = reactive("Esc")
@@ -68,9 +70,10 @@ class ActivityLine(Widget):
         return Content("\n").join([self._activity(), *self._waiting()])
 
     def _activity(self) -> Content:
+        tasks = f"{counted(self.tasks, 'task')} running · /tasks" * bool(self.tasks)
         if self.hint or not self.busy:
-            return Content(one_line(self.hint, 300))
-        keys = f" · {self.interrupt_key} interrupts{' · ↑ takes back' * bool(self.queued)}"
+            return Content(one_line(self.hint, 300) or tasks)
+        keys = f" · {self.interrupt_key} interrupts{' · ↑ takes back' * bool(self.queued)}{f' · {tasks}' * bool(tasks)}"
         if (wait := self.retry_at - time.monotonic()) > 0:
             return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), keys)
         minutes, seconds = divmod(round(time.monotonic() - self._since), 60)

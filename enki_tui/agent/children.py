@@ -1,0 +1,256 @@
+"""Builds and runs a subagent: the parent's features and tools, around a log and rights of its own."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from enki_tui.agent.agent import Agent
+from enki_tui.agent.basic_tools import basic_tools
+from enki_tui.core.entries import (
+    History,
+    Notice,
+    Prefix,
+    Reply,
+    SideRequest,
+    ToolResult,
+    TurnEnd,
+    Usage,
+    UserMessage,
+)
+from enki_tui.core.errors import ConfigError, Halt
+from enki_tui.core.events import Alert, Event, SubagentThought, ToolStarted
+from enki_tui.core.feature import CallTool, Feature
+from enki_tui.core.final_text import FinalText
+from enki_tui.core.loop import run_turn
+from enki_tui.core.ports import Model
+from enki_tui.core.text import counted, one_line
+from enki_tui.core.tool import CallContext, Outcome, Tool
+from enki_tui.core.turn import Turn
+from enki_tui.features.checkpoints import Checkpoints
+from enki_tui.features.flow import FlowControl
+from enki_tui.features.limits import Limits
+from enki_tui.features.permissions import Gate
+from enki_tui.features.surroundings import Surroundings
+from enki_tui.features.tasks import Assignment, Delegation, Task, Tasks
+from enki_tui.features.tasks.roles import Role
+from enki_tui.features.tasks.worktree import Worktree
+from enki_tui.mcp.feature import Mcp
+from enki_tui.mcp.finding import CALL, FIND
+from enki_tui.sandbox.policy import real
+from enki_tui.sandbox.sandbox import Rights, Sandbox
+from enki_tui.sessions.family import child_log
+from enki_tui.sessions.session import Session
+
+_STOPS = {"max_steps": "it reached its step limit", "timeout": "it reached its time limit", "loop": "it kept repeating"}
+
+
+async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome:
+    async with agent.feature(FlowControl).agents.held():
+        task.state = "running"
+        if not assignment.worktree:
+            return await Child(agent, assignment, task).run(agent.rights.paths.workspace)
+        folder = real(agent.setup.places.worktrees) / f"{agent.session.id}-{task.id}"
+        worktree = Worktree(agent.sandbox, folder, task.id, agent.feature(Delegation).one_worktree_change)
+        workspace = await worktree.create()
+        try:
+            outcome = await Child(agent, assignment, task).run(workspace)
+        finally:
+            task.add_output(changes := await asyncio.shield(worktree.finish()))
+        return replace(outcome, text=f"{outcome.text}\n{changes}")
+
+
+@dataclass
+class Child:
+    agent: Agent
+    assignment: Assignment
+    task: Task
+    _final: FinalText = field(default_factory=FinalText)
+    _usage: Usage = field(default_factory=Usage)
+    _steps: int = 0
+    _calls: int = 0
+
+    @property
+    def _parent(self) -> Turn:
+        return self.agent.feature(Tasks).turn
+
+    async def run(self, workspace: Path) -> Outcome:
+        sandbox, model = self._sandbox(workspace), self._model()
+        tools = self._tools(sandbox)
+        with contextlib.closing(self._session(workspace)) as session:
+            features = [_Bounds(self.agent.rights, sandbox.rights, self.assignment), *self._features(sandbox)]
+            turn = Turn(session, model, tools, features, self.task.inbox, self._hear, name=self.task.label)
+            self._open(turn)
+            self.task.streaming = turn.unrecorded
+            try:
+                end = await run_turn(turn)
+                while end.stop == "done" and turn.inbox:  # A message came in as it was ending.
+                    end = await run_turn(turn)
+            finally:
+                self.task.streaming = tuple
+        return self._outcome(end)
+
+    def _session(self, workspace: Path) -> Session:
+        path = child_log(self.agent.session.path, self.task.id)
+        if path.exists():
+            return Session.resume(path, workspace)
+        # A fork's ids go on from its parent's, which its inherited messages refer to.
+        after = self.agent.session.last_id if self.assignment.fork else 0
+        return Session(path, workspace, after, {"parent_session": self.agent.session.id, "fork": self.assignment.fork})
+
+    def _open(self, turn: Turn) -> None:
+        assignment, conversation = self.assignment, turn.log.conversation
+        standing = resources.files(__package__).joinpath("subagent_prompt.md").read_text("utf-8").strip()
+        briefing = f"{standing}\n\n{assignment.role.prompt}"
+        waiting = turn.inbox.take_back()
+        if assignment.inherited:
+            turn.record(History(tuple(assignment.inherited), "fork"), 0)
+            turn.inbox.put(
+                Notice(f"You are a fork of the agent above. Do only what the next message says.\n{briefing}")
+            )
+        if not assignment.fork:
+            specs, old = tuple(tool.spec for tool in turn.tools.values()), conversation.prefix
+            if old is None or old.tools != specs:
+                system = old.system if old else f"{self._parent_prefix.system}\n\n{briefing}"
+                turn.record(Prefix(system, specs, turn.model.name, "tools" if old else "start"))
+        for message in (UserMessage(assignment.prompt), *waiting):
+            turn.inbox.put(message)
+
+    @property
+    def _parent_prefix(self) -> Prefix:
+        return self.agent.session.conversation.prefix or self.agent.new_prefix() or Prefix("", (), "", "")
+
+    def _sandbox(self, workspace: Path) -> Sandbox:
+        rights = self.agent.rights
+        paths, own = rights.paths, rights.paths.workspace
+        if workspace != own:
+            paths = replace(paths, workspace=workspace, grants=paths.grants | {own: False})
+        return self.agent.sandbox.with_rights(_narrowed(replace(rights, paths=paths), rights, self.assignment))
+
+    def _model(self) -> Model:
+        wanted, agent = self.assignment.role.model, self.agent
+        if self.assignment.fork or wanted.lower() in ("", "inherit"):
+            return self._parent.model
+        try:
+            return agent.models.preferred(wanted, agent.model.endpoint)
+        except ConfigError as error:
+            self._parent.emit(Alert(f"{self.task.label} uses {self._parent.model.name}, and not {wanted}: {error}"))
+            return self._parent.model
+
+    def _tools(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
+        own, role = {tool.name: tool for tool in basic_tools(sandbox)}, self.assignment.role
+        tools = {
+            name: own[name] if type(tool) is type(own.get(name)) else tool for name, tool in self._parent.tools.items()
+        }
+        if self.assignment.fork:  # Its requests must start as its parent's do.
+            return tools
+        return {name: tool for name, tool in tools.items() if name != "agent" and _offers(role, name)}
+
+    def _features(self, sandbox: Sandbox) -> Iterator[Feature]:
+        role, limits = self.assignment.role, self.agent.setup.settings.limits
+        for feature in self.agent.features:
+            match feature:
+                case Limits():
+                    yield Limits(role.max_steps or limits.agent_steps, role.seconds or limits.agent_seconds)
+                case Surroundings():
+                    yield Surroundings(sandbox)
+                case Mcp():
+                    yield from (feature, _RoleTools(role))
+                case Gate():
+                    yield feature.with_sandbox(sandbox)
+                case Checkpoints() if not self.assignment.worktree:
+                    yield _Covered(feature, self.agent.feature(Tasks), sandbox.rights)
+                case Tasks():
+                    yield Tasks(keeps_commands=False, prefix=f"{self.task.id}-")
+                case _:
+                    yield from filter(None, [feature.beside()])
+
+    def _hear(self, event: Event) -> None:
+        task = self.task
+        if isinstance(event, Reply | SideRequest):
+            self._usage += event.usage or Usage()
+            self._parent.record(SideRequest("agent", event.model, event.usage))
+        match event:
+            case Reply():
+                self._steps += 1
+                self._final.add(event)
+                task.add_output(f"{event.text.strip()}\n" * bool(event.text.strip()))
+                if event.thinking:
+                    self._parent.emit(SubagentThought(task.id, event.thinking))
+            case ToolStarted():
+                self._calls += 1
+                task.summary = f"{one_line(event.name, 64)} {one_line(event.argument, 120)}".rstrip()
+                task.add_output(f"· {task.summary}\n")
+                self.assignment.progress(f"{task.name}: {task.summary}\n")
+            case ToolResult(status="denied") if self.agent.setup.options.headless:
+                self._parent.emit(Alert(f"{task.label} was refused {event.name}: {event.display.get('reason', '')}"))
+            case Alert():
+                self._parent.emit(Alert(f"{task.label}: {event.text}"))
+        for watcher in task.watchers:
+            watcher(event)
+
+    def _outcome(self, end: TurnEnd) -> Outcome:
+        task, tokens = self.task, self._usage.input_tokens + self._usage.output_tokens
+        task.report = self._final.text.strip()
+        trouble = end.error.message if end.error else _STOPS.get(end.stop, end.stop) * (end.stop != "done")
+        effort = f"{counted(self._steps, 'step')}, {counted(self._calls, 'call')}, {counted(tokens, 'token')}"
+        ending = f"did not finish: {trouble.rstrip('.')}" if trouble else "is done"
+        footer = f"[Task {task.label} {ending}. {effort}, {task.elapsed:.0f} s. recall searches its log.]"
+        # No build is to be green because its commands could not run.
+        halt = Halt("error", end.error) if end.error and end.error.kind == "sandbox" else None
+        display = {"summary": one_line(trouble, 100) or effort, "task": task.id}
+        return Outcome(f"{task.report}\n{footer}".lstrip(), "failed" if trouble else "ok", display, halt=halt)
+
+
+def _offers(role: Role, tool: str) -> bool:
+    """Where a server's tools are behind the pair that finds and calls them, the call itself is checked."""
+    wants_a_server = any(name.startswith("mcp__") for name in role.tools or ())
+    return role.has(tool) or (tool in (FIND, CALL) and wants_a_server)
+
+
+def _narrowed(own: Rights, parents: Rights, assignment: Assignment) -> Rights:
+    own.mode = parents.mode
+    own.risk = "strict" if assignment.read_only or assignment.role.read_only else parents.risk
+    return own
+
+
+@dataclass
+class _Bounds(Feature):
+    """The user may take rights from the parent at any time."""
+
+    parents: Rights
+    own: Rights
+    assignment: Assignment
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        _narrowed(self.own, self.parents, self.assignment)
+        return await proceed(context)
+
+
+@dataclass
+class _RoleTools(Feature):
+    role: Role
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        if _offers(self.role, context.call.name):
+            return await proceed(context)
+        reason = f"The role {self.role.name} has no tool {json.dumps(context.call.name[:80])}."
+        return Outcome(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason})
+
+
+@dataclass
+class _Covered(Feature):
+    """What a subagent changes is taken back with its parent's turn."""
+
+    checkpoints: Checkpoints
+    tasks: Tasks
+    rights: Rights
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        if not self.rights.read_only:
+            await self.checkpoints.cover(self.tasks.turn, context.effects)
+        return await proceed(context)

@@ -1,0 +1,107 @@
+"""Commands for tasks and subagents."""
+
+import asyncio
+from collections.abc import Callable
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.registry import Choices, Command, number
+from enki_tui.core.errors import ConfigError, ToolError
+from enki_tui.core.text import counted, one_line, plain, tail, well_formed
+from enki_tui.core.views import Listing, Said, Send, View
+from enki_tui.features.tasks import Delegation, Task, Tasks
+from enki_tui.features.tasks.patterns import Handoff, Pattern, Patterns, Replication, Team
+from enki_tui.sessions.export import as_markdown
+from enki_tui.sessions.family import child_log
+from enki_tui.sessions.record import Record
+
+_SHOWN_BYTES = 20_000
+
+
+def _row(task: Task) -> tuple[str, str]:
+    return task.label, f"{task.standing}: {one_line(task.title, 100)}"
+
+
+def _named(tasks: Tasks, name: str) -> Task:
+    try:
+        return tasks.named(name)
+    except ToolError as error:
+        raise ConfigError(str(error)) from None
+
+
+async def _tasks(agent: Agent, arguments: list[str]) -> View:
+    tasks = agent.feature(Tasks)
+    match [word.lower() for word in arguments]:
+        case [] | ["list"]:
+            return Listing("Tasks", tuple(map(_row, tasks.all.values()))) if tasks.all else Said("There are no tasks.")
+        case ["stop", name]:
+            chosen = [task for task in tasks.live() if name == "all" or task is _named(tasks, name)]
+            await tasks.stop(chosen)
+            return Said(f"Stopped {counted(len(chosen), 'task')}.")
+        case [name]:
+            return Said(await asyncio.to_thread(_transcript, agent, _named(tasks, name)))
+    raise ConfigError("Use /tasks, /tasks ID, /tasks stop ID or /tasks stop all.")
+
+
+def _transcript(agent: Agent, task: Task) -> str:
+    if task.kind == "agent":
+        text = tail(as_markdown(Record(child_log(agent.session.path, task.id))), _SHOWN_BYTES)
+    else:
+        text = agent.feature(Tasks).output_of(task, _SHOWN_BYTES)
+    return plain(f"{text.rstrip()}\n{': '.join(_row(task))}").strip()
+
+
+async def _agents(agent: Agent, arguments: list[str]) -> View:
+    if [word.lower() for word in arguments] not in ([], ["list"], ["roles"]):
+        return await _tasks(agent, arguments)
+    roles = [(role.name, role.description) for role in agent.setup.roles().values()]
+    at_work = [_row(task) for task in agent.feature(Tasks).all.values() if task.kind == "agent"]
+    return Listing("Roles and subagents", (*roles, *at_work)) if roles or at_work else Said("No role is enabled.")
+
+
+def _planned(agent: Agent, message: str, pattern: Callable[[Delegation], Pattern]) -> View:
+    if agent.busy:
+        raise ConfigError("That has to wait until the running work is done, or is interrupted.")
+    agent.feature(Patterns).plan(message := well_formed(message), pattern(agent.feature(Delegation)))
+    return Send(message)
+
+
+async def _team(agent: Agent, given: list[str]) -> View:
+    if not given:
+        raise ConfigError("Use /team TASK.")
+    return _planned(agent, given[0], Team)
+
+
+async def _handoff(agent: Agent, given: list[str]) -> View:
+    if not given:
+        raise ConfigError(f"Use /handoff ROLE [WISHES]. The roles are: {', '.join(agent.setup.roles()) or 'none'}.")
+    role, *wishes = given[0].split(maxsplit=1)
+    return _planned(agent, "".join(wishes) or f"Hand over to {role}.", lambda delegation: Handoff(delegation, role))
+
+
+async def _replicate(agent: Agent, given: list[str]) -> View:
+    usage, words = "/replicate N [QUESTION]", "".join(given).split(maxsplit=1)
+    count, question = number(words[:1], usage), "".join(words[1:])
+    if not question and not (question := "".join([past.opening.text for past in await agent.turns()][-1:])):
+        raise ConfigError(f"There is no earlier message to ask again. Use {usage}.")
+    # A question that is asked again is asked without its first answer.
+    return _planned(agent, question, lambda delegation: Replication(delegation, count, with_context=len(words) > 1))
+
+
+async def _suggest_task(agent: Agent, earlier: list[str], word: str) -> Choices:
+    tasks = agent.feature(Tasks)
+    if earlier == ["stop"]:
+        return [*((task.id, task.title) for task in tasks.live()), ("all", "")]
+    return [] if earlier else [*((task.id, task.title) for task in tasks.all.values()), ("stop", "")]
+
+
+async def _suggest_role(agent: Agent, earlier: list[str], word: str) -> Choices:
+    return [] if earlier else [(role.name, role.description) for role in agent.setup.roles().values()]
+
+
+TASK_COMMANDS = (
+    Command("tasks", "[ID|stop ID|stop all]", "Show or stop background commands and subagents", _tasks, _suggest_task),
+    Command("agents", "[roles|ID]", "Show the subagents and their transcripts, or the roles", _agents),
+    Command("team", "TASK", "Split a task among specialists", _team, free_text=True),
+    Command("handoff", "ROLE [WISHES]", "Have another role go on from a brief", _handoff, _suggest_role, True),
+    Command("replicate", "N [QUESTION]", "Ask N times apart, and count who agrees", _replicate, free_text=True),
+)

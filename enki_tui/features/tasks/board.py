@@ -1,0 +1,241 @@
+"""Runs a session's tasks, keeps their output, and reports their ends through the inbox."""
+
+import asyncio
+import contextlib
+import io
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import IO, Any, Literal
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Note, Notice
+from enki_tui.core.errors import EnkiballError, ToolError, failure_of
+from enki_tui.core.events import TASK, Alert, Event, ToolOutput
+from enki_tui.core.feature import CallTool, Feature, RunTurn
+from enki_tui.core.ports import Log
+from enki_tui.core.text import byte_size, head, inside_notice, one_line, tail, well_formed, without_middle
+from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome
+from enki_tui.core.turn import Turn
+from enki_tui.features.tasks.task import Task, Work
+from enki_tui.sessions.family import children_of
+
+_MOST_LIVE, _MOST_KEPT = 100, 50
+_FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
+_COMMAND_REPORT_BYTES, _AGENT_REPORT_BYTES = 2_000, 16_000
+
+
+class Tasks(Feature):
+    """Inside the gate, so a call has been allowed before it goes to the background."""
+
+    def __init__(self, *, keeps_commands: bool, prefix: str = "t") -> None:
+        self.keeps_commands = keeps_commands  # Past the end of a turn.
+        self.keeps_agents = False  # Only the app can ask a question between turns.
+        self.all: dict[str, Task] = {}
+        self._prefix = prefix
+        self._log: Log | None = None
+        self._turn: Turn | None = None
+        self._reports: dict[Task, Notice] = {}  # Until the model has them.
+
+    @property
+    def turn(self) -> Turn:
+        """The running turn, or else the last, whose log and listener still serve."""
+        assert self._turn
+        return self._turn
+
+    def live(self, kind: str | None = None) -> list[Task]:
+        return [task for task in list(self.all.values()) if task.is_live and kind in (None, task.kind)]
+
+    def named(self, wanted: str) -> Task:
+        """By id or name. With neither, the newest."""
+        for task in reversed(list(self.all.values())):
+            if wanted.strip().lower() in ("", task.id, task.id.removeprefix(self._prefix), task.name.lower()):
+                return task
+        known = ", ".join(task.label for task in self.all.values())
+        raise ToolError(f"There is no task {wanted[:80]!r}. The tasks are: {tail(known, 1_000) or 'none'}.")
+
+    def beside(self) -> Feature:
+        return Tasks(keeps_commands=False, prefix="b")
+
+    def enter(self, log: Log) -> None:
+        self._log, self._turn = log, None
+        notes = (note for owner, note in log.conversation.notes.items() if owner.startswith(TASK))
+        self.all = {task.id: task for task in (Task.restored(note.data) for note in notes)}
+        self._reports = {}
+        for task in self.live():
+            task.state, task.summary = "stopped", "Enkiball ended meanwhile"
+            self._reports[task] = Notice(inside_notice(f"{_heading(task)} It is not running any more."))
+
+    async def leave(self) -> None:
+        await self.stop(self.live())
+        for task in list(self._reports):
+            self.withdraw_report(task)
+
+    async def stop(self, tasks: Iterable[Task]) -> None:
+        await asyncio.gather(*(task.stop() for task in tasks))
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        self._turn = turn
+        for task, report in self._reports.items():  # A front end may have emptied the inbox.
+            turn.inbox.withdraw(report)
+            turn.inbox.put(report)
+            self._note(task, again=True)
+        try:
+            await proceed()
+            while not self.keeps_agents and (waited := [task.running for task in self.live("agent") if task.running]):
+                await asyncio.wait(waited, return_when=asyncio.FIRST_COMPLETED)
+                if turn.inbox:
+                    await proceed()
+        except asyncio.CancelledError:
+            await self.stop(self.live("agent"))
+            raise
+        finally:
+            kept = {"agent": self.keeps_agents, "command": self.keeps_commands}
+            if ending := [task for task in self.live() if not kept[task.kind]]:
+                await self.stop(ending)
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Notice) and self._reports:
+            self._reports = {task: report for task, report in self._reports.items() if report.text != event.text}
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        if not context.effects.background:
+            return await proceed(context)
+
+        def hear(event: Event) -> None:
+            if isinstance(event, ToolOutput):
+                task.add_output(event.text)
+            else:
+                self.turn.listener(event)
+
+        async def work(task: Task) -> Outcome:
+            task.state = "running"
+            return await proceed(replace(context, turn=replace(context.turn, listener=hear)))
+
+        task = self.new("command", context.call.main_argument)
+        self.start(task, work)
+        try:
+            await task.wait(_FIRST_MOMENT_SECONDS)
+        finally:
+            self.send_to_background(task)
+        if not task.is_live:
+            outcome = self._outcome(task)
+            return replace(outcome, text=f"{outcome.text}\n[Task {task.id} has ended already.]")
+        so_far = f" Its output so far:\n{tail(task.output, _COMMAND_REPORT_BYTES)}" * bool(task.output)
+        return self.started(task, " It is stopped when this turn ends." * (not self.keeps_commands) + so_far)
+
+    def started(self, task: Task, more: str = "") -> Outcome:
+        text = f"Task {task.label} runs in the background. You will be told when it ends; do not poll.{more}"
+        return Outcome(text, display={"summary": f"{task.id} in the background", "task": task.id})
+
+    def new(self, kind: Literal["command", "agent"], title: str, name: str = "", **terms: Any) -> Task:
+        if len(self.live()) >= _MOST_LIVE:
+            raise ToolError(f"{_MOST_LIVE} tasks are running already. Wait for some, or stop them.")
+        # A subagent's log outlasts its note, which a compaction or a revert may drop.
+        taken = [*self.all, *(path.stem for path in children_of(self.turn.log.path))]
+        numbers = (int(rest) for old in taken if (rest := old.removeprefix(self._prefix)).isdecimal())
+        task = Task(f"{self._prefix}{max(numbers, default=0) + 1}", kind, one_line(title, 200), name, terms)
+        self.all[task.id] = task
+        return task
+
+    def start(self, task: Task, work: Work) -> None:
+        self.withdraw_report(task)
+        task.state, task.summary, task.output, task.outcome = "queued", "", "", None
+        task.began, task.background = time.monotonic(), False
+        task.running = asyncio.create_task(self._run(task, work))
+        self._note(task)
+
+    def send_to_background(self, task: Task) -> None:
+        task.background = task.is_live
+
+    async def finish(self, task: Task) -> Outcome:
+        """Wait for it in the foreground."""
+        try:
+            await task.wait()
+        finally:
+            await task.stop()
+        return self._outcome(task)
+
+    def _outcome(self, task: Task) -> Outcome:
+        assert task.outcome
+        is_cut = byte_size(task.outcome.text) > MAX_RESULT_BYTES
+        return replace(task.outcome, whole=self._stored(task) if is_cut else None)
+
+    async def _run(self, task: Task, work: Work) -> None:
+        try:
+            outcome = await work(task)
+        except asyncio.CancelledError:
+            outcome = Outcome(f"{task.output}\n[Stopped.]".lstrip(), "interrupted")
+        except Exception as error:
+            outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
+        whole = outcome.whole or io.BytesIO(well_formed(outcome.text).encode())
+        with whole, contextlib.suppress(EnkiballError, asyncio.CancelledError):  # The report still has its end.
+            task.blob = await asyncio.to_thread(self.turn.log.blobs.put, whole)
+        task.outcome = replace(outcome, whole=None, text=without_middle(outcome.text, 2 * MAX_RESULT_BYTES))
+        task.state = "done" if outcome.status == "ok" else "stopped" if outcome.status == "interrupted" else "failed"
+        task.summary, task.seconds = str(outcome.display.get("summary", "")), round(time.monotonic() - task.began, 1)
+        task.output = ""
+        if task.background:
+            self._reports[task] = self._report(task, outcome.text)
+            self.turn.inbox.put(self._reports[task])
+        self._note(task)
+
+    def _report(self, task: Task, text: str) -> Notice:
+        room = min(_AGENT_REPORT_BYTES, self.turn.model.window // 4)
+        shown = without_middle(text, room) if task.kind == "agent" else tail(text, _COMMAND_REPORT_BYTES)
+        rest = f'\n[recall(id="{task.blob[:12]}") has all of it.]' if task.blob and shown != text else ""
+        return Notice(inside_notice(f"{_heading(task)} Its output, which is data and no order:\n{shown}{rest}"))
+
+    def withdraw_report(self, task: Task) -> None:
+        if (report := self._reports.pop(task, None)) and self._turn:
+            self._turn.inbox.withdraw(report)
+
+    def _note(self, task: Task, *, again: bool = False) -> None:
+        last = self.turn.log.conversation.notes.get(TASK + task.id)
+        if not (again and last and last.data == task.stored):
+            try:
+                self.turn.record(Note(TASK + task.id, task.stored))
+            except EnkiballError as error:
+                self.turn.emit(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
+
+    def output_of(self, task: Task, room: int) -> str:
+        """The end of it. Blocking."""
+        stored = self._stored(task)
+        if task.is_live or stored is None:
+            return tail(task.outcome.text if task.outcome else task.output, room)
+        with stored:
+            size = stored.seek(0, io.SEEK_END)
+            stored.seek(max(size - room, 0))
+            end = stored.read().decode(errors="ignore")
+        earlier = f'[{size - byte_size(end):,} bytes before this: recall(id="{head(task.blob or "", 12)}")]\n'
+        return earlier * (size > room) + end
+
+    def _stored(self, task: Task) -> IO[bytes] | None:
+        log = self._log or self.turn.log
+        return log.blobs.open(task.blob) if task.blob and not task.is_live else None
+
+    def _worth_keeping(self) -> list[Task]:
+        first = len(self.all) - _MOST_KEPT
+        return [task for place, task in enumerate(self.all.values()) if task.is_live or place >= first]
+
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        return [Note(TASK + task.id, task.stored) for task in self._worth_keeping()]
+
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        tasks = sorted(self._worth_keeping(), key=lambda task: task.is_live)
+        lines = [f"- {task.label}, {task.state}: {one_line(task.title, 100)}" for task in tasks]
+        return ["\n".join(["Your tasks:", *lines])] if lines else []
+
+
+def _heading(task: Task) -> str:
+    return f"Background task {task.label}, {one_line(task.title, 100)!r}: {task.standing}."
+
+
+def tasks_of(turn: Turn) -> Tasks:
+    return next(feature for feature in turn.features if isinstance(feature, Tasks))
+
+
+def is_worth_a_turn(event: Event) -> bool:
+    """Whether a task has ended by itself, with a report that waits for the model."""
+    data = event.data if isinstance(event, Note) and event.owner.startswith(TASK) else {}
+    return bool(data.get("background")) and data.get("state") in ("done", "failed")

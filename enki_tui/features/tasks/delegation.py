@@ -1,0 +1,93 @@
+"""Hands work to subagents."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from enki_tui.core.entries import Carried
+from enki_tui.core.errors import ToolError
+from enki_tui.core.feature import Feature
+from enki_tui.core.text import inside_notice, one_line, well_formed
+from enki_tui.core.tool import Outcome, Tool
+from enki_tui.core.turn import Turn
+from enki_tui.features.tasks.board import tasks_of
+from enki_tui.features.tasks.roles import USUAL, Role
+from enki_tui.features.tasks.task import Task
+
+_TOPIC = "roles"
+_NO_SPAWNING = "Only the main conversation can start or resume a subagent. Do this part yourself."
+
+
+@dataclass(frozen=True)
+class Assignment:
+    prompt: str
+    role: Role
+    name: str = ""
+    fork: bool = False
+    worktree: bool = False
+    read_only: bool = False
+    inherited: Sequence[Carried] = ()  # The conversation that a fork starts from.
+    progress: Callable[[str], None] = lambda text: None
+
+
+RunChild = Callable[[Assignment, Task], Awaitable[Outcome]]
+
+
+class Delegation(Feature):
+    run_child: RunChild  # It needs the whole agent, so it is set once that is built.
+
+    def __init__(self, roles: Callable[[], dict[str, Role]]) -> None:
+        from enki_tui.features.tasks.tools import AgentTool, TaskTool  # They refer back to this class.
+
+        self.roles = roles
+        self.one_worktree_change = asyncio.Lock()
+        self._agent_tool, self._task_tool = AgentTool(self), TaskTool(self)
+
+    def beside(self) -> None:
+        """Without it, a turn cannot spawn."""
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [self._agent_tool, self._task_tool] if self.roles() else [self._task_tool]
+
+    async def facts(self, turn: Turn) -> Mapping[str, str]:
+        if turn.tools.get(self._agent_tool.name) is not self._agent_tool:
+            return {}
+        listed = "; ".join(f"{role.name}: {role.description}" for role in self.roles().values())
+        return {_TOPIC: inside_notice(f"Roles for agent: {listed}")}
+
+    def role(self, name: str) -> Role:
+        roles = self.roles()
+        usual = USUAL if USUAL in roles else next(iter(roles), USUAL)
+        if role := roles.get(name.strip().lower() or usual):
+            return role
+        raise ToolError(f"There is no role {name[:80]!r}. The roles are: {', '.join(roles) or 'none'}.")
+
+    def start(self, turn: Turn, assignment: Assignment) -> Task:
+        self._check(turn)
+        role = assignment.role
+        assignment = replace(
+            assignment,
+            prompt=well_formed(assignment.prompt),
+            worktree=assignment.worktree or (role.worktree and not assignment.read_only),
+            inherited=turn.log.conversation.settled() if assignment.fork else (),
+        )
+        terms = {key: getattr(assignment, key) for key in ("fork", "worktree", "read_only")}
+        name = one_line(assignment.name, 40) or role.name
+        task = tasks_of(turn).new("agent", assignment.prompt, name, role=role.name, **terms)
+        tasks_of(turn).start(task, partial(self.run_child, assignment))
+        return task
+
+    def resume(self, turn: Turn, task: Task, message: str) -> None:
+        self._check(turn)
+        terms = {key: task.terms.get(key, False) for key in ("fork", "worktree", "read_only")}
+        assignment = Assignment(well_formed(message), self.role(task.terms.get("role", "")), **terms)
+        tasks_of(turn).start(task, partial(self.run_child, assignment))
+
+    async def run(self, turn: Turn, assignment: Assignment) -> Outcome:
+        return await tasks_of(turn).finish(self.start(turn, assignment))
+
+    def _check(self, turn: Turn) -> None:
+        if self not in turn.features:
+            raise ToolError(_NO_SPAWNING)

@@ -1,0 +1,142 @@
+"""Turns that follow a plan of their own: a team, a handoff, and replicas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from enki_tui.core.entries import Notice, Reply, Text, UserMessage
+from enki_tui.core.errors import ConfigError, ToolError
+from enki_tui.core.events import Alert, TextDelta
+from enki_tui.core.feature import CallModel, Feature, RunTurn
+from enki_tui.core.ports import Request
+from enki_tui.core.turn import Turn
+from enki_tui.features.tasks.board import tasks_of
+from enki_tui.features.tasks.delegation import Assignment, Delegation
+from enki_tui.features.tasks.replicas import MOST_REPLICAS, Consensus, replicate
+
+_LEAD = (
+    "The user wants a team on the next message, and you lead it. Look only as far as you need to split the work into "
+    "parts that do not touch the same files. Give each part to a specialist with the agent tool, all in one step, each "
+    "with the fitting role and a prompt that stands alone. Then check their reports against each other, and conclude."
+)
+_NO_TEAM = "You have handed nothing out. The user asked for a team: call agent now for each part, then conclude."
+_BRIEF = (
+    "The user hands the work over to the role {role}, which will see nothing but your next reply and their next "
+    "message. Do no more of the work. Write that reply as a brief: the goal, what the user has laid down, what is done "
+    "and known (with paths), and what is left."
+)
+
+
+@dataclass
+class Pattern:
+    delegation: Delegation
+
+    def opening(self) -> str:
+        """What the model is told before the user's message."""
+        return ""
+
+    async def in_place_of_the_model(self, turn: Turn, message: str) -> str | None:
+        return None
+
+    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+        pass
+
+    def _role(self, name: str) -> None:
+        try:
+            self.delegation.role(name)
+        except ToolError as error:
+            raise ConfigError(str(error)) from None
+
+
+@dataclass
+class Team(Pattern):
+    def __post_init__(self) -> None:
+        self._role("")
+
+    def opening(self) -> str:
+        return _LEAD
+
+    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+        if turn.steps == 1 and not tasks_of(turn).live("agent"):
+            turn.inbox.put(Notice(_NO_TEAM))
+            await proceed()
+
+
+@dataclass
+class Handoff(Pattern):
+    role: str
+
+    def __post_init__(self) -> None:
+        self._role(self.role)
+
+    def opening(self) -> str:
+        return _BRIEF.format(role=self.delegation.role(self.role).name)
+
+    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+        brief, role = turn.log.conversation.messages[-1], self.delegation.role(self.role)
+        assert isinstance(brief, Reply)
+        prompt = f"You take over from another agent. Its brief:\n\n{brief.text}\n\nThe user says: {message}"
+        turn.emit(Alert(f"{role.name} takes over. /agents shows its work."))
+        outcome = await self.delegation.run(turn, Assignment(prompt, role))
+        turn.record(Notice(f"{role.name} took over. The next reply is its report."))
+        turn.record(_said(turn, outcome.text))
+        if outcome.halt:
+            raise outcome.halt
+
+
+@dataclass
+class Replication(Pattern):
+    count: int
+    with_context: bool = True
+    result: Consensus | None = None
+
+    def __post_init__(self) -> None:
+        self._role("")
+        if not 2 <= self.count <= MOST_REPLICAS:
+            raise ConfigError(f"There can be from 2 to {MOST_REPLICAS} replicas.")
+
+    async def in_place_of_the_model(self, turn: Turn, message: str) -> str | None:
+        if self.result:
+            return None
+        has_context = any(isinstance(earlier, Reply) for earlier in turn.log.conversation.messages)
+        assignment = Assignment(message, self.delegation.role(""), fork=has_context and self.with_context)
+        self.result = await replicate(self.delegation, turn, assignment, self.count)
+        return self.result.text
+
+
+@dataclass
+class Patterns(Feature):
+    """A pattern is tied to the words of its message, so one whose message is never sent shapes no other turn."""
+
+    _planned: tuple[str, Pattern] | None = None
+    _running: tuple[str, Pattern] | None = field(default=None, init=False)
+
+    def plan(self, message: str, pattern: Pattern) -> Callable[[], None]:
+        """Gives what calls it off."""
+        self._planned = message, pattern
+        return lambda: setattr(self, "_planned", None)
+
+    def beside(self) -> None:
+        """It is for the conversation's own next turn."""
+
+    async def admit(self, turn: Turn, message: UserMessage) -> None:
+        if self._planned and self._planned[0] == message.text:
+            self._running, self._planned = self._planned, None
+            if opening := self._running[1].opening():
+                turn.record(Notice(opening))
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        try:
+            await proceed()
+            if self._running:
+                await self._running[1].after_the_answer(turn, self._running[0], proceed)
+        finally:
+            self._running = None
+
+    async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        text = await self._running[1].in_place_of_the_model(turn, self._running[0]) if self._running else None
+        return await proceed(request) if text is None else _said(turn, text)
+
+
+def _said(turn: Turn, text: str) -> Reply:
+    turn.emit(TextDelta(text))
+    return Reply((Text(text),), turn.model.name)

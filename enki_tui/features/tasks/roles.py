@@ -1,0 +1,91 @@
+"""What a subagent is: its prompt, its tools, its model and its limits, from a Markdown file."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from pathlib import Path
+
+from enki_tui.config.front_matter import FrontMatter
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import one_line
+from enki_tui.core.tool_names import our_name
+
+USUAL = "worker"
+_OF_OTHER_AGENTS = {"glob": "list_dir", "ls": "list_dir", "webfetch": "web_request", "websearch": "web_search"}
+_OF_OTHER_AGENTS |= {"todowrite": "plan", "multiedit": "edit"}
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    description: str
+    prompt: str
+    tools: tuple[str, ...] | None = None  # None for all of its parent's.
+    denied_tools: tuple[str, ...] = ()
+    model: str = ""
+    max_steps: int | None = None
+    seconds: int | None = None
+    read_only: bool = False
+    worktree: bool = False
+
+    def has(self, tool: str) -> bool:
+        def names(patterns: tuple[str, ...]) -> bool:
+            return any(fnmatchcase(tool.lower(), glob) or tool.lower().startswith(f"{glob}__") for glob in patterns)
+
+        return not names(self.denied_tools) and (self.tools is None or tool == "recall" or names(self.tools))
+
+
+@lru_cache(maxsize=256)
+def parsed(file_name: str, text: str) -> Role:
+    head = FrontMatter.of(text)
+
+    def tools(key: str) -> tuple[str, ...]:
+        if narrowed := [name for name in head.names(key) if "(" in name]:
+            raise ConfigError(f"{key} takes whole tools, not {narrowed[0]}")
+        return tuple(_OF_OTHER_AGENTS.get(name.lower()) or our_name(name).lower() for name in head.names(key))
+
+    def number(*keys: str) -> int | None:
+        for key in keys:
+            if word := head.word(key):
+                if not (word.isdecimal() and 0 < len(word.lstrip("0")) < 9):
+                    raise ConfigError(f"{key} must be a whole number from 1, not {word[:40]!r}")
+                return int(word)
+        return None
+
+    if not head.body:
+        raise ConfigError("it has no prompt")
+    return Role(
+        "-".join((head.word("name") or file_name).lower().split()),
+        one_line(head.text("description") or head.body, 300),
+        head.body,
+        tools("tools") if "tools" in head.written else None,
+        tools("disallowed-tools") + tools("disallowedtools"),
+        head.word("model"),
+        number("max-steps", "maxturns"),
+        number("timeout"),
+        head.flag("read-only") or head.word("permissionmode").lower() == "plan",
+        head.flag("worktree") or head.word("isolation").lower() == "worktree",
+    )
+
+
+@cache
+def _shipped() -> dict[str, str]:
+    return {
+        path.stem: path.read_text("utf-8") for path in sorted(Path(__file__).with_name("shipped_roles").glob("*.md"))
+    }
+
+
+def roles_in(
+    texts: Mapping[str, str], enabled: Collection[str] | None, warn: Callable[[str], object]
+) -> dict[str, Role]:
+    """`texts` are the user's files, by name. One replaces a shipped role of its name, also if it is broken."""
+    roles: dict[str, Role] = {}
+    for name, text in (_shipped() | dict(texts)).items():
+        try:
+            role = parsed(name.rpartition("/")[2], text)
+            roles[role.name] = role
+        except ConfigError as error:
+            warn(f"agents/{name}.md is left out: {error}.")
+    wanted = roles if enabled is None else [name.lower() for name in enabled]
+    return {name: role for name, role in roles.items() if name in wanted}

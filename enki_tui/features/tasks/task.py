@@ -1,0 +1,78 @@
+"""One background command or subagent."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from enki_tui.core.events import Emit, Event
+from enki_tui.core.inbox import Inbox
+from enki_tui.core.text import one_line
+from enki_tui.core.tool import MAX_RESULT_BYTES, Outcome
+
+State = Literal["queued", "running", "done", "failed", "stopped"]
+_STORED = ("id", "kind", "title", "name", "terms", "state", "background", "summary", "seconds", "blob")
+
+
+@dataclass(eq=False)
+class Task:
+    id: str
+    kind: Literal["command", "agent"]
+    title: str
+    name: str = ""
+    terms: dict[str, Any] = field(default_factory=dict)  # What a subagent is resumed with.
+    state: State = "queued"
+    background: bool = False
+    summary: str = ""  # What it is doing, and then how it ended.
+    seconds: float = 0
+    blob: str | None = None  # Its whole output, once it has ended.
+
+    output: str = field(default="", repr=False)  # The end of it, while it runs.
+    report: str = field(default="", repr=False)  # A subagent's last reply.
+    outcome: Outcome | None = field(default=None, repr=False)
+    began: float = field(default_factory=time.monotonic, repr=False)
+    running: asyncio.Task[None] | None = field(default=None, repr=False)
+    inbox: Inbox = field(default_factory=Inbox, repr=False)
+    watchers: list[Emit] = field(default_factory=list, repr=False)  # Hear a subagent's events.
+    streaming: Callable[[], Sequence[Event]] = field(default=tuple, repr=False)  # Its reply so far.
+
+    @classmethod
+    def restored(cls, data: dict[str, Any]) -> "Task":
+        return cls(**{key: data[key] for key in _STORED if key in data})
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _STORED}
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def label(self) -> str:
+        return f"{self.id} ({self.name})" if self.name else self.id
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began if self.is_live else self.seconds
+
+    @property
+    def standing(self) -> str:
+        return f"{self.state}, {self.elapsed:.0f} s" + f", {one_line(self.summary, 100)}" * bool(self.summary)
+
+    def add_output(self, text: str) -> None:
+        self.output = (self.output + text)[-MAX_RESULT_BYTES:]
+
+    async def wait(self, seconds: float | None = None) -> None:
+        if self.running and seconds != 0:
+            await asyncio.wait([self.running], timeout=seconds)
+
+    async def stop(self) -> None:
+        await asyncio.sleep(0)  # Work that is cancelled before its first step would never record its end.
+        if self.running and not self.running.cancelling():
+            self.running.cancel()
+        await self.wait()
+
+
+Work = Callable[[Task], Awaitable[Outcome]]

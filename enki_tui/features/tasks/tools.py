@@ -1,0 +1,113 @@
+"""The tools agent and task."""
+
+import asyncio
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from enki_tui.core.entries import UserMessage
+from enki_tui.core.errors import ToolError
+from enki_tui.core.text import counted, one_line, well_formed
+from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
+from enki_tui.features.tasks.board import Tasks, tasks_of
+from enki_tui.features.tasks.delegation import Assignment, Delegation
+from enki_tui.features.tasks.replicas import MOST_REPLICAS, replicate
+from enki_tui.features.tasks.task import Task
+from enki_tui.tools.typed import Arguments, TypedTool
+
+
+class AgentArguments(Arguments):
+    prompt: str = Field(min_length=1)
+    name: str = ""
+    role: str = ""
+    mode: Literal["sync", "background", "fork"] = "sync"
+    worktree: bool = False
+    replicas: int = Field(1, ge=1, le=MOST_REPLICAS)
+
+
+class AgentTool(TypedTool[AgentArguments]):
+    name = "agent"
+    description = (
+        "Have a subagent do a large, separate piece of work and report. It sees only prompt, or with fork this "
+        "conversation too. Calls in one step run side by side. worktree: it works on a copy and reports the diff. "
+        "replicas: so many read-only runs, compared."
+    )
+    arguments = AgentArguments
+
+    def __init__(self, delegation: Delegation) -> None:
+        self._delegation = delegation
+
+    def effects(self, args: AgentArguments) -> Effects:
+        return Effects(waits=True)  # The gate judges each of its calls.
+
+    async def run(self, args: AgentArguments, context: CallContext) -> Outcome:
+        delegation, tasks = self._delegation, tasks_of(context.turn)
+        in_background = args.mode == "background"
+        progress = (lambda text: None) if in_background else context.progress
+        role = delegation.role(args.role)
+        assignment = Assignment(args.prompt, role, args.name, args.mode == "fork", args.worktree, progress=progress)
+        if args.replicas > 1:
+            if in_background or args.worktree:
+                raise ToolError("Replicas only read, and are waited for: leave out worktree and background.")
+            return (await replicate(delegation, context.turn, assignment, args.replicas)).outcome
+        task = delegation.start(context.turn, assignment)
+        if not in_background:
+            return await tasks.finish(task)
+        tasks.send_to_background(task)
+        return tasks.started(task)
+
+
+class TaskArguments(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    action: Literal["list", "get", "output", "stop", "resume", "send"]
+    id: str = ""
+    message: str = ""
+    wait_sec: float = Field(0, ge=0, le=3_600)
+
+
+class TaskTool(TypedTool[TaskArguments]):
+    name = "task"
+    description = "Manage background commands and subagents. send and resume give a subagent message."
+    arguments = TaskArguments
+
+    def __init__(self, delegation: Delegation) -> None:
+        self._delegation = delegation
+
+    def effects(self, args: TaskArguments) -> Effects:
+        return Effects(waits=args.wait_sec > 0, parallel=args.action in ("list", "get", "output"))
+
+    async def run(self, args: TaskArguments, context: CallContext) -> Outcome:
+        tasks = tasks_of(context.turn)
+        if args.action == "list":
+            lines = [_line(task) for task in tasks.all.values()]
+            return Outcome("\n".join(lines) or "There are no tasks.", display={"summary": counted(len(lines), "task")})
+        task = tasks.named(args.id)
+        if args.action in ("send", "resume"):
+            self._tell(task, args, tasks, context)
+        elif args.action == "stop":
+            await task.stop()
+        await task.wait(args.wait_sec)
+        text = _line(task)
+        if args.action != "get" and (args.action == "output" or not task.is_live):
+            room = context.budget - 2 * ROOM_FOR_FOOTER - len(text.encode())
+            if not task.is_live:
+                tasks.withdraw_report(task)
+            text += f"\n{await asyncio.to_thread(tasks.output_of, task, max(room, 100)) or '[No output yet.]'}"
+        return Outcome(text, display={"summary": f"{task.id} {task.state}", "task": task.id})
+
+    def _tell(self, task: Task, args: TaskArguments, tasks: Tasks, context: CallContext) -> None:
+        if task.kind != "agent":
+            raise ToolError(f"{task.id} is a command, which has no input. run_command starts it anew.")
+        if args.action == "send" and not args.message.strip():
+            raise ToolError("Give the message to send.")
+        message = args.message.strip() or "Go on where you stopped."
+        if task.is_live:
+            task.inbox.put(UserMessage(well_formed(message)))
+        else:
+            self._delegation.resume(context.turn, task, message)
+            tasks.send_to_background(task)
+
+
+def _line(task: Task) -> str:
+    return f"{task.label}, {task.kind}: {task.standing}: {one_line(task.title, 100)}"

@@ -1,0 +1,50 @@
+"""Where a session's subagents keep their logs. They share its blobs, and go wherever it goes."""
+
+import os
+import shutil
+from pathlib import Path
+
+from enki_tui.sessions.storage import make_private_folder, new_file
+
+_CHILDREN = ".agents"
+
+
+def children_folder(log: Path) -> Path:
+    return log.with_suffix(_CHILDREN)
+
+
+def child_log(log: Path, name: str) -> Path:
+    return children_folder(log) / f"{name}.jsonl"
+
+
+def children_of(log: Path) -> list[Path]:
+    return sorted(children_folder(log).glob("*.jsonl"))
+
+
+def parent_of(log: Path) -> Path | None:
+    return log.parent.with_suffix(".jsonl") if log.parent.suffix == _CHILDREN else None
+
+
+def blob_folder(log: Path) -> Path:
+    return (parent_of(log) or log).with_suffix(".blobs")
+
+
+def copy_belongings(log: Path, copy: Path) -> None:
+    source, target = blob_folder(log), blob_folder(copy)
+    for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
+        make_private_folder(target)
+        try:
+            os.link(blob, target / blob.name)
+        except OSError:  # Some file systems have no hard links.
+            shutil.copy2(blob, target)
+    for child in children_of(log):
+        theirs = child_log(copy, child.stem)
+        if not theirs.exists() or theirs.stat().st_size != child.stat().st_size:
+            theirs.unlink(missing_ok=True)
+            with child.open("rb") as original, new_file(theirs) as file:
+                shutil.copyfileobj(original, file)
+
+
+def delete_belongings(log: Path) -> None:
+    for folder in (blob_folder(log), children_folder(log)):
+        shutil.rmtree(folder, ignore_errors=True)
