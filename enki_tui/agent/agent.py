@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.temporary import TemporaryFolder
+from enki_tui.agent.toolbox import Toolbox
 from enki_tui.core.entries import Notice, Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
@@ -41,7 +42,7 @@ class Agent:
     models: Models
     model: ProviderModel
     sandbox: Sandbox
-    gather_tools: Callable[[], dict[str, Tool[Any]]]
+    toolbox: Toolbox
     features: list[Feature]
     temporary: TemporaryFolder
     resources: contextlib.ExitStack
@@ -63,7 +64,7 @@ class Agent:
 
     @property
     def tools(self) -> dict[str, Tool[Any]]:
-        return self.gather_tools() | self.custom_tools
+        return self.toolbox() | self.custom_tools
 
     @property
     def is_saved(self) -> bool:

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from enki_tui.agent.agent import Agent, Opening
 from enki_tui.core.conversation import Conversation
@@ -25,13 +26,16 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.ports import AnyEntry
 from enki_tui.core.scheduler import run_calls
+from enki_tui.core.side_requests import ask_aside
 from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.core.turn import Turn
+from enki_tui.features.flow import FlowControl
 from enki_tui.features.permissions import Gate
 from enki_tui.features.spill import Spill
 from enki_tui.sessions.session import Session
 
 _COMMAND_SECONDS = 3600
+_LONGEST_ANSWER = 20_000
 _BTW = "The user asks this on the side. Answer it briefly, and do not go on with the main task."
 
 
@@ -63,9 +67,7 @@ async def ask_beside(
     """With the conversation and the tools, also while a turn runs. Only its cost is recorded."""
 
     def hear(event: Event) -> None:
-        if isinstance(event, Reply | SideRequest):
-            used = SideRequest("btw", event.model, event.usage)
-            (agent.aside().record if agent.session.started else agent.aside().emit)(used)
+        _count(agent, "btw", event)
         listener(event)
 
     inbox = Inbox()
@@ -74,6 +76,19 @@ async def ask_beside(
     features = [Opening(agent), *outer, *filter(None, (feature.beside() for feature in agent.features))]
     agent.warm_up()
     return await run_turn(Turn(_Scribble(agent.session), agent.model, agent.tools, features, inbox, hear))
+
+
+async def ask_quietly(agent: Agent, purpose: str, system: str, text: str) -> str:
+    """Without the conversation, of the fast model if there is one. Only its cost is recorded."""
+    flow, model = agent.feature(FlowControl), agent.models.of_role("fast") or agent.model
+    turn = Turn(_Scribble(agent.session), model, {}, [flow], Inbox(), partial(_count, agent, purpose))
+    return (await ask_aside(turn, model, purpose, system, text, _LONGEST_ANSWER)).text
+
+
+def _count(agent: Agent, purpose: str, event: Event) -> None:
+    if isinstance(event, Reply | SideRequest):
+        used = SideRequest(purpose, event.model, event.usage)
+        (agent.aside().record if agent.session.started else agent.aside().emit)(used)
 
 
 async def run_for_user(agent: Agent, command: str) -> None:

@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.basic_tools import basic_tools
 from enki_tui.agent.children import run_child
+from enki_tui.agent.memory import connect_memory, memory_of
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.skills import skills_of
 from enki_tui.agent.temporary import TemporaryFolder
+from enki_tui.agent.toolbox import BUILT_IN, Toolbox
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
@@ -25,6 +25,7 @@ from enki_tui.features.compaction import Compaction
 from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
+from enki_tui.features.follow_ups import FollowUps
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import Instructions
 from enki_tui.features.limits import Limits
@@ -35,7 +36,6 @@ from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
-from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
@@ -51,19 +51,6 @@ from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.repository import SessionRepository, folder_key
 from enki_tui.sessions.session import Session
 
-
-def _skill_admin(setup: Setup, features: Sequence[Feature]) -> Sequence[Tool[Any]]:
-    from enki_tui.features.skills.admin import admin_tools
-
-    return admin_tools(next(feature for feature in features if isinstance(feature, Skills)).shelves)
-
-
-# Groups of tools that are off until named, so that the default request stays small.
-TOOLSETS: dict[str, Callable[[Setup, Sequence[Feature]], Sequence[Tool[Any]]]] = {"skill-admin": _skill_admin}
-_BUILT_IN = (
-    *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
-    *("plan", "recall", "skill", "agent", "task"),
-)
 _TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
 
@@ -84,11 +71,12 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         sandbox = Sandbox(rights, Scratch(cache / "scratch" / session.id))
         approver = approver if setup.options.approval else None
         features = _features(setup, sandbox, approver, models, sessions, cache)
-        tools = _tools(setup, sandbox, features)
+        tools = Toolbox(setup, sandbox, models, features)
         if not setup.options.in_library:  # There the tools are registered later.
-            setup.warnings += setup.strays([*tools(), *_BUILT_IN])
+            setup.warnings += setup.strays([*tools(), *BUILT_IN])
         agent = Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
     agent.feature(Delegation).run_child = partial(run_child, agent)
+    connect_memory(agent)
     return agent
 
 
@@ -108,8 +96,8 @@ def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, T
     """The tools that an agent would have. This needs no model and starts no session."""
     sandbox = Sandbox(setup.rights(), Scratch(setup.places.cache / "scratch/none"))
     sessions = Sessions(setup.places.sessions, sandbox.rights.paths.workspace)
-    features = _features(setup, sandbox, None, Models(setup), sessions, setup.places.cache)
-    gather, servers = _tools(setup, sandbox, features), next(f for f in features if isinstance(f, Mcp)).servers
+    features = _features(setup, sandbox, None, models := Models(setup), sessions, setup.places.cache)
+    gather, servers = Toolbox(setup, sandbox, models, features), next(f for f in features if isinstance(f, Mcp)).servers
 
     async def with_the_servers() -> dict[str, Tool[Any]]:
         async with servers.running():
@@ -141,10 +129,12 @@ def _features(
         Pins(),
         Plan(),
         Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
+        *memory_of(setup, sandbox, models),
         Notices(),
         Spill(),
         Mcp(Servers(setup, auto_start=setup.options.auto_start_mcp)),
         LoopGuard(),
+        FollowUps(),
         ToolHooks(hooks),
         skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
@@ -190,27 +180,6 @@ def _structured_output(setup: Setup) -> list[Feature]:
     from enki_tui.features.structured_output import StructuredOutput  # Its validator is slow to import.
 
     return [StructuredOutput.from_file(setup.options.json_schema)]
-
-
-def _tools(setup: Setup, sandbox: Sandbox, features: Sequence[Feature]) -> Callable[[], dict[str, Tool[Any]]]:
-    basic, kept = basic_tools(sandbox), setup.options.tools
-    if strangers := [name for name in kept or () if name not in _BUILT_IN]:
-        raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(_BUILT_IN)}.")
-    of_toolsets: list[Tool[Any]] = []
-    for name in dict.fromkeys((*setup.options.toolsets, *setup.settings.toolsets)):
-        unknown = f"There is no toolset {name!r}. Available: {', '.join(TOOLSETS) or 'none'}."
-        if name in TOOLSETS:
-            of_toolsets += TOOLSETS[name](setup, features)
-        elif name in setup.options.toolsets:
-            raise ConfigError(unknown)
-        else:
-            setup.warnings.append(unknown)
-
-    def gather() -> dict[str, Tool[Any]]:
-        tools = (*basic, *(tool for feature in features for tool in feature.tools()), *of_toolsets)
-        return {tool.name: tool for tool in tools if kept is None or tool.name in kept or tool.name not in _BUILT_IN}
-
-    return gather
 
 
 def _session(setup: Setup, repository: SessionRepository) -> Session:

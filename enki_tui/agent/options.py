@@ -53,6 +53,7 @@ class Options:
     # The rest has no flag: only a program sets it.
     in_library: bool = False
     instructions: bool = True
+    memory: bool = True
     auto_start_mcp: bool = True
     all_skills: bool = True  # Or only those of `skill_dirs`, or else of the config folder.
     skill_dirs: Sequence[str] | None = None

@@ -75,6 +75,8 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         deny: Iterable[str] = (),
         instructions: bool = False,
         all_skills: bool = False,
+        memory: bool = False,
+        toolsets: Iterable[str] = (),
         trust: bool = False,
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
@@ -109,6 +111,8 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
             auto_start_mcp=auto_start_mcp,
             all_skills=all_skills and folders != [],
             skill_dirs=folders,
+            memory=memory,
+            toolsets=_names(toolsets),
             trust=trust,
         )
         agent = build_agent(Setup.load(options), partial(_answer_of, on_approval) if on_approval else None)

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from enki_tui.agent.agent import Agent
+from enki_tui.agent.toolbox import TOOLSETS
 from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.mcp import MCP_COMMAND, prompt_commands
+from enki_tui.commands.memory import MEMORY_COMMAND
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
-from enki_tui.commands.registry import Command, Registry, chosen, opening, unquoted
+from enki_tui.commands.registry import Choices, Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.skills import SKILLS_COMMAND, skill_commands
 from enki_tui.commands.tasks import TASK_COMMANDS
@@ -41,6 +43,7 @@ def builtin_commands(agent: Agent) -> Registry:
             *UNDO_COMMANDS,
             *PROJECT_COMMANDS,
             *TASK_COMMANDS,
+            MEMORY_COMMAND,
             IMAGE_COMMAND,
             SKILLS_COMMAND,
             MCP_COMMAND,
@@ -53,7 +56,9 @@ def builtin_commands(agent: Agent) -> Registry:
             Command(
                 "grant", "[PATH [ro]|network|git]", "List the grants, or add one until you quit", _grant, suggest_path
             ),
-            Command("tools", "", "List the model's tools", _tools),
+            Command(
+                "tools", "[TOOLSET [on|off]]", "List the model's tools, or switch a toolset", _tools, _suggest_toolset
+            ),
             Command("doctor", "", "Check the sandbox, config, provider and tools", _doctor),
             Command("exit", "", "Leave", _quit),
             Command("quit", "", "Leave", _quit),
@@ -111,7 +116,16 @@ async def _notice(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _tools(agent: Agent, arguments: list[str]) -> View:
-    return tool_listing(agent.tools.values())
+    box = agent.toolbox
+    if arguments:
+        box.switch(name := arguments[0].lower(), on=chosen(arguments[1:], ("on", "off"), "on") == "on")
+        return Said(f"The toolset {name} is {'on' if box.is_on(name) else 'off'} from the next turn, until you quit.")
+    off = ((name, f"A toolset that is off. /tools {name} switches it on.") for name in TOOLSETS if not box.is_on(name))
+    return Listing("Tools", (*tool_listing(agent.tools.values()).rows, *off))
+
+
+async def _suggest_toolset(agent: Agent, earlier: list[str], word: str) -> Choices:
+    return [(name, "") for name in (("on", "off") if earlier else TOOLSETS)]
 
 
 async def _doctor(agent: Agent, arguments: list[str]) -> View:

@@ -42,6 +42,10 @@ class Places:
         return self.folder / "themes"
 
     @property
+    def memories(self) -> Path:
+        return self.folder / "memory.sqlite"
+
+    @property
     def worktrees(self) -> Path:
         """Not in the cache folder, which no tool may touch."""
         return self.cache.with_name("enkiball-worktrees")

@@ -11,6 +11,7 @@ from enki_tui.config.sections import Seconds, Section
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Mode = Literal["auto", "plan"]
 Risk = Literal["strict", "auto", "danger"]
+SearchEngine = Literal["openai", "exa", "searxng"]
 
 # Version 0.1.4 wrote this into every new enki.json, so it is nobody's choice.
 _STOCK_PROMPT = "You are Enkiball, a practical assistant for long-context tasks."
@@ -86,6 +87,22 @@ class LimitSettings(Section):
     agent_seconds: Seconds = 1_800
 
 
+class MemorySettings(Section):
+    enabled: bool = False
+    headless: bool = False
+    local_embedder: bool = False
+
+
+class WebSettings(Section):
+    search: Annotated[SearchEngine | None, _any_case] = None
+    searxng_url: str = ""
+    exa_url: str = ""
+    openai_provider: str = ""
+    search_model: str = ""
+    image_model: str = "gpt-image-2.6-flare"
+    timeout: Seconds = 30
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -100,6 +117,8 @@ class Settings(Section):
     enabled_skills: list[str] | None = None
     enabled_agents: list[str] | None = None
     limits: LimitSettings = Field(default_factory=LimitSettings)
+    memory: MemorySettings = Field(default_factory=MemorySettings)
+    web: WebSettings = Field(default_factory=WebSettings)
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}

@@ -40,8 +40,17 @@ class Effects:
     needs: frozenset[Need] = frozenset()
     on_host: bool = False  # The command would run outside the sandbox.
     waits: bool = False  # Repeating the call is polling, not being stuck.
-    background: bool = False  # The call returns at once, and its work goes on as a task.
     parallel: bool | None = None  # Whether it may run alongside others that may. Unset: if it only reads.
+    background: bool = False  # The call returns at once, and its work goes on as a task.
+    addresses: tuple[str, ...] = ()  # Private ones that a name has led to.
+
+
+@dataclass(frozen=True, slots=True)
+class FollowUp:
+    """The call goes on with these arguments, if they are allowed too."""
+
+    arguments: dict[str, Any]
+    is_answered: bool = False  # The leave for the last hop covers this one. Deny rules and hooks still apply.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +62,7 @@ class Outcome:
     blob: str | None = None
     images: tuple[Image, ...] = ()
     halt: Halt | None = None  # Ends the turn once this result is recorded.
+    follow_up: FollowUp | None = None
 
 
 class Tool(ABC, Generic[Args]):
@@ -101,6 +111,7 @@ class CallContext:
     advice: str = ""  # To the gate: "allow" answers its questions, but for the host's; "ask" adds one.
     advice_reason: str = ""
     withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must pass over.
+    hop: int = 0  # Above 0, the arguments are a follow-up, and not the model's.
 
     @property
     def tool(self) -> Tool[Any]:

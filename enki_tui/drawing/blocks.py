@@ -213,6 +213,8 @@ class ToolBlock(Block):
         display = self.result.display if self.result else {}
         if isinstance(steps := display.get("steps"), list):
             return [_step(step, look) for step in steps if isinstance(step, dict)]
+        if isinstance(rows := display.get("preview"), list):
+            return [*_picture(rows, width), Text(one_line(str(display.get("file")), 200), look.faint)]
         if diff := display.get("diff"):
             lines = [Text(line, diff_style(line, look)) for line in plain(str(diff)).split("\n")]
             if expanded:
@@ -230,6 +232,15 @@ class ToolBlock(Block):
         if self.result and self.result.status == "denied":
             return [Text(text, look.faint)]
         return [_clipped(Text(line[: width * 2], look.faint), width) for line in last_lines[-_FOLDED_OUTPUT_LINES:]]
+
+
+def _picture(rows: list[Any], width: int) -> list[Text]:
+    """Each row is its pixels' colours in hex. A cell shows two, one above the other."""
+    colours = [[f"#{colour}" for colour in re.findall("[0-9a-f]{6}", str(row))][:width] for row in rows]
+    return [
+        Text.assemble(*(("▀", Style(color=top, bgcolor=below)) for top, below in zip(*pair, strict=False)))
+        for pair in zip(colours[::2], colours[1::2], strict=False)
+    ]
 
 
 def _step(step: dict[str, Any], look: Look) -> Text:

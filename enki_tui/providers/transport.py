@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from enki_tui.config.addresses import is_loopback
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import to_json
 from enki_tui.providers.errors import ProviderError, provider_error
 from enki_tui.providers.local.server import LocalServer
 from enki_tui.providers.loose import objects, record
@@ -82,6 +83,11 @@ class Transport:
                 async with aclosing(_events(response, exchange)) as events:
                     async for event in events:
                         yield event
+
+    async def ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """For what is no chat: one object in, and one out."""
+        async with aclosing(self.post(path, to_json(body))) as events:
+            return await anext(events, {})
 
     async def get(self, path: str, *, from_root: bool = False) -> dict[str, Any]:
         connection = await self.ready()

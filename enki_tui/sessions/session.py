@@ -155,6 +155,17 @@ def lock(file: IO[bytes], session_id: str) -> None:
         raise EnkiballError("storage", message) from None
 
 
+def is_open(log: Path) -> bool:
+    try:
+        with log.open("rb") as file:
+            lock(file, log.stem)
+    except EnkiballError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
 def header_line(session_id: str, cwd: Path, **more: object) -> bytes:
     header = {"type": "session", "version": FORMAT_VERSION, "session_id": session_id, "cwd": str(cwd), "time": now()}
     return to_json(header | more) + b"\n"

@@ -67,6 +67,8 @@ class Gate(Feature):
             if doubt.on_host:
                 is_granted = effects.cwd is None or self._sandbox.rights.paths.access(effects.cwd) in ("read", "write")
                 return is_granted and rules.allows_on_host(effects.command or "")
+            if doubt.by_name_only:
+                return context.advice == "allow" or rules.allows_by_name(tool, str(doubt.subject))
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
         found = self._judge.objections(effects, f"{tool} {_arguments(context)}")

@@ -98,7 +98,9 @@ class Rules:
         if effects.command is not None:
             return any(map(rule.fits, _readings(effects.command)))
         paths = (*effects.reads, *effects.writes, *named)
-        return any(map(self._denied_by(rule.glob).covers, paths)) or any(map(rule.fits_host, effects.hosts))
+        return any(map(self._denied_by(rule.glob).covers, paths)) or any(
+            map(rule.fits_host, effects.hosts + effects.addresses)
+        )
 
     def allows(self, tool: str, effects: Effects, subject: Path | str | None) -> bool:
         """`subject` is the path or host that the question is about; None for the call as a whole."""
@@ -109,6 +111,9 @@ class Rules:
             return True
         subjects: list[Path | str] = [subject] if subject else [*effects.reads, *effects.writes, *effects.hosts]
         return bool(subjects) and all(any(self._names(rule, each) for rule in rules) for each in subjects)
+
+    def allows_by_name(self, tool: str, host: str) -> bool:
+        return any(rule.is_for(tool, {}) and "*" not in rule.glob and rule.fits_host(host) for rule in self.allow)
 
     def allows_on_host(self, command: str) -> bool:
         return _all_parts_fit(command, [rule for rule in self.allow if rule.tool == HOST_COMMAND])

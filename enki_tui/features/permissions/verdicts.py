@@ -31,6 +31,7 @@ class Doubt:
     remember_once: bool = False  # "Once" is remembered as well.
     subject: Path | str | None = None  # The path or host that it is about.
     on_host: bool = False
+    by_name_only: bool = False  # No rule with a wildcard answers it.
     rules: tuple[str, ...] = ()  # What "always" would be as allow rules; {tool} stands for the call's tool.
 
 
@@ -49,16 +50,17 @@ class Judge:
             yield from self._path(path, write=False)
         for path in effects.writes:
             yield from self._path(path, write=True)
-        for host in effects.hosts:
-            if host not in self.hosts:
-                yield Doubt(
-                    f"It reaches {host}.",
-                    None,
-                    f"reaching {host}",
-                    partial(self.hosts.add, host),
-                    subject=host,
-                    rules=(f"{{tool}}({host})",),
-                )
+        for host in (host for host in (*effects.hosts, *effects.addresses) if host not in self.hosts):
+            is_behind_a_name = host in effects.addresses
+            yield Doubt(
+                f"The name leads to {host}, a private address." if is_behind_a_name else f"It reaches {host}.",
+                "--allow " + shlex.quote(f"{call.partition(' ')[0]}({host})"),
+                f"reaching {host}",
+                partial(self.hosts.add, host),
+                subject=host,
+                rules=(f"{{tool}}({host})",),
+                by_name_only=is_behind_a_name,
+            )
 
     def _read_only(self, what: str) -> Refusal:
         if self.rights.mode == "plan":

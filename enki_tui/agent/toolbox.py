@@ -1,0 +1,95 @@
+"""Which tools an agent has now. Toolsets are off until named, so that the default request stays small."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from enki_tui.agent.basic_tools import basic_tools
+from enki_tui.agent.models import Models
+from enki_tui.agent.setup import Setup
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.feature import Feature
+from enki_tui.core.tool import Tool
+from enki_tui.features.skills import Skills
+from enki_tui.providers.model import ProviderModel
+from enki_tui.sandbox.sandbox import Sandbox
+
+BUILT_IN = (
+    *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
+    *("plan", "recall", "skill", "agent", "task", "memory"),
+)
+
+
+@dataclass
+class Toolbox:
+    setup: Setup
+    sandbox: Sandbox
+    models: Models
+    features: Sequence[Feature]
+    switched: dict[str, bool] = field(default_factory=dict)  # By the user, for this run.
+
+    def __post_init__(self) -> None:
+        options, self._basic = self.setup.options, basic_tools(self.sandbox)
+        self._made: dict[str, Sequence[Tool[Any]]] = {}
+        self._made_from = self.setup.settings
+        if strangers := [name for name in options.tools or () if name not in BUILT_IN]:
+            raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(BUILT_IN)}.")
+        for name in options.toolsets:
+            self.switch(name, on=True)
+        self.setup.warnings += (_unknown(name) for name in self.setup.settings.toolsets if name not in TOOLSETS)
+
+    def switch(self, name: str, *, on: bool) -> None:
+        if name not in TOOLSETS:
+            raise ConfigError(_unknown(name))
+        self.switched[name] = on
+
+    def is_on(self, name: str) -> bool:
+        return self.switched.get(name, name in self.setup.settings.toolsets)
+
+    def __call__(self) -> dict[str, Tool[Any]]:
+        if self._made_from is not self.setup.settings:
+            self._made, self._made_from = {}, self.setup.settings
+        tools = [*self._basic, *(tool for feature in self.features for tool in feature.tools())]
+        for name in filter(self.is_on, TOOLSETS):
+            if name not in self._made:
+                self._made[name] = TOOLSETS[name](self)
+            tools += self._made[name]
+        kept = self.setup.options.tools
+        return {tool.name: tool for tool in tools if kept is None or tool.name in kept or tool.name not in BUILT_IN}
+
+
+def _unknown(name: str) -> str:
+    return f"There is no toolset {name!r}. Available: {', '.join(TOOLSETS)}."
+
+
+def _skill_admin(box: Toolbox) -> Sequence[Tool[Any]]:
+    from enki_tui.features.skills.admin import admin_tools
+
+    return admin_tools(next(feature for feature in box.features if isinstance(feature, Skills)).shelves)
+
+
+def _web(box: Toolbox) -> Sequence[Tool[Any]]:
+    from enki_tui.tools.web.images import GenerateImage
+    from enki_tui.tools.web.request import WebRequest
+    from enki_tui.tools.web.search import WebSearch
+
+    settings = box.setup.settings.web
+    searcher, painter = _at_openai(box, settings.search_model), _at_openai(box, settings.image_model)
+    drawing = [GenerateImage(box.sandbox.rights.paths, painter)] if painter else []
+    return [WebRequest(settings.timeout), WebSearch(settings, searcher), *drawing]
+
+
+def _at_openai(box: Toolbox, model: str) -> ProviderModel | None:
+    """Without a model's name, the provider's first."""
+    endpoints, chosen = box.setup.endpoints, box.setup.settings.web.openai_provider
+    for name in [chosen] if chosen else list(endpoints.settings.providers):
+        with contextlib.suppress(ConfigError):
+            name = endpoints.provider_called(name)
+            endpoint = endpoints.endpoint(name, model or endpoints.first_model(name))
+            if chosen or name.lower() == "openai" or endpoint.host == "api.openai.com":
+                return box.models.open(endpoint)
+    return None
+
+
+TOOLSETS: dict[str, Callable[[Toolbox], Sequence[Tool[Any]]]] = {"web": _web, "skill-admin": _skill_admin}

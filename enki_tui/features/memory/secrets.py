@@ -1,0 +1,49 @@
+"""Takes keys and tokens out of a text."""
+
+import re
+from collections.abc import Sequence
+
+from enki_tui.providers.wire_log import without_secrets
+
+REMOVED = "[key]"
+_SHAPES = re.compile(
+    r"""-----BEGIN[A-Z ]*PRIVATE\ KEY[A-Z ]*-----.*?(?:-----END[A-Z ]*-----|\Z)
+      | (?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|gsk|xai)[-_][\w-]{16,}
+      | (?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
+    """,
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_IN_A_URL = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
+_LABELLED = re.compile(
+    r"""(?P<label>
+          (?:(?P<password>passw(?:or)?d|passphrase|密码|口令)|secret|token|(?:api|access)[ -]?key|_key|密钥|令牌)["']?
+          (?:\ (?:for|of|to)(?:\ [\w.-]+){1,4}?)?
+          (?:\s*(?P<sign>[:=：])\s*|\s+is:?\s+|\s*[是为]\s*)["'`]?
+        | \bbearer\s+ | authorization:\s*basic\s+)
+        (?P<value>[!#-&(-+\--:<-_a-~]{4,})""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+_-]{32,}={0,2}")
+
+
+def scrubbed(text: str, known: Sequence[str]) -> str:
+    """The user's configured keys go for certain, and others by their look or their label."""
+    text = _IN_A_URL.sub(rf"\1{REMOVED}", _SHAPES.sub(REMOVED, without_secrets(text, known)))
+    return _LONG_WORD.sub(_unless_readable, _LABELLED.sub(_unless_prose, text))
+
+
+def _unless_prose(match: re.Match[str]) -> str:
+    value = match["value"].rstrip(".)")
+    says_where = value.startswith(("$", "~/", "./", "/", REMOVED)) or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)
+    # "The token is rotated weekly" holds none.
+    is_a_word = re.fullmatch("[A-Za-z]?[a-z]{1,14}", value) and not match["sign"]
+    goes_on = match.string[match.end() :].strip()[:1].isalnum() and value == match["value"]
+    if says_where or (is_a_word and (goes_on or not match["password"])):
+        return match[0]
+    return match["label"] + REMOVED + match["value"][len(value) :]
+
+
+def _unless_readable(match: re.Match[str]) -> str:
+    """A commit's hash and a long name have no mix of digits and both cases."""
+    is_mixed = all(len(re.findall(kind, match[0])) >= 3 for kind in ("[a-z]", "[A-Z]", "[0-9]"))
+    return REMOVED if is_mixed else match[0]

@@ -1,0 +1,185 @@
+"""The memories, in SQLite. Unlike the sessions' index, this is their only copy. Every method blocks."""
+
+import contextlib
+import os
+import re
+import sqlite3
+import time
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import plain
+from enki_tui.features.memory.secrets import scrubbed
+from enki_tui.sessions.storage import make_private_folder, open_private
+
+USER = "user"
+LONGEST = 2_000
+_VERSION = 1
+_LEASE_SECONDS = 600
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS memories (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, text TEXT, source TEXT, day TEXT,
+    state TEXT, successor INT, embedder TEXT, vector BLOB);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize='porter unicode61 remove_diacritics 2');
+CREATE TABLE IF NOT EXISTS sessions (log BLOB PRIMARY KEY, scope TEXT, read_to INT, written_to INT, leased_until REAL);
+PRAGMA user_version = {_VERSION};
+"""
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_FILLERS = """
+a about all an and any are as at be but by can could did do does for from go had has have how i if in is it its let me
+my no not now of on or our please should so that the their them then there these they this to us was we were what when
+where which who why will with would you your
+""".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Memory:
+    id: int
+    scope: str  # USER, or the project's folder.
+    text: str
+    source: str
+    day: str
+
+    @property
+    def origin(self) -> str:
+        return f"{USER if self.scope == USER else 'project'}; {self.source}, {self.day}"
+
+    def __str__(self) -> str:
+        return f"#{self.id} {self.text} ({self.origin})"
+
+
+@dataclass(frozen=True)
+class MemoryStore:
+    """It sees the user's memories and one project's."""
+
+    path: Path
+    project: str
+    secrets: Callable[[], Sequence[str]]
+
+    def all(self, state: str = "kept") -> list[Memory]:
+        """`state` may also be "candidate" or "superseded"."""
+        return self._select("state = ? ORDER BY id", state)
+
+    def get(self, number: int) -> Memory:
+        for memory in self._select("state = 'kept' AND id = ?", number):
+            return memory
+        raise ConfigError(f"There is no memory #{number}.")
+
+    def matching(self, query: str, most: int) -> list[Memory]:
+        """Those with any of its words, the best first."""
+        words = [word for word in re.findall(r"[^\W_]+", _spaced(query[:4_000]).lower()) if word not in _FILLERS]
+        any_of = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(words))[:200])
+        joined = "JOIN (SELECT rowid AS hit, rank FROM words WHERE words MATCH ?) ON hit = id"
+        return self._select("state = 'kept' ORDER BY rank LIMIT ?", most, join=(joined, any_of)) if words else []
+
+    def add(self, text: str, source: str, *, for_user: bool = False, state: str = "kept") -> Memory:
+        """One with the same words is given instead, if there is one."""
+        text, scope = self._cleaned(text), USER if for_user else self.project
+        for old in (*self.all(), *self.all(state) * (state != "kept")):
+            if _bare(old.text) == _bare(text) and old.scope in (scope, USER):
+                return old
+        memory = (scope, text, source, str(date.today()))
+        with self._database() as db:
+            insert = "INSERT INTO memories (scope, text, source, day, state) VALUES (?, ?, ?, ?, ?)"
+            number = db.execute(insert, (*memory, state)).lastrowid or 0
+            db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, _spaced(text)))
+        return Memory(number, *memory)
+
+    def keep(self, memory: Memory, text: str, source: str, in_place_of: Sequence[Memory] = ()) -> None:
+        """Change a memory, or make a candidate one."""
+        text = self._cleaned(text)
+        with self._database() as db:
+            change = "UPDATE memories SET text = ?, source = ?, day = ?, state = 'kept', embedder = NULL WHERE id = ?"
+            if db.execute(change, (text, source, str(date.today()), memory.id)).rowcount:
+                db.execute("UPDATE words SET text = ? WHERE rowid = ?", (_spaced(text), memory.id))
+                retire = "UPDATE memories SET state = 'superseded', successor = ?1 WHERE ?2 IN (id, successor)"
+                db.executemany(retire, [(memory.id, old.id) for old in in_place_of])
+
+    def earlier_forms(self, memory: Memory) -> list[Memory]:
+        return self._select("successor = ?", memory.id)
+
+    def delete(self, memory: Memory) -> None:
+        """With what it superseded, and without a trace in the file."""
+        with self._database() as db:
+            db.execute(
+                "DELETE FROM words WHERE rowid IN (SELECT id FROM memories WHERE ? IN (id, successor))", [memory.id]
+            )
+            db.execute("DELETE FROM memories WHERE ? IN (id, successor)", [memory.id])
+            db.execute("INSERT INTO words(words) VALUES ('optimize')")
+
+    def vectors(self, embedder: str) -> dict[int, "array[float]"]:
+        with self._database() as db:
+            select = "SELECT id, vector FROM memories WHERE embedder = ? AND scope IN (?, ?)"
+            return {number: array("f", vector) for number, vector in db.execute(select, (embedder, USER, self.project))}
+
+    def set_vectors(self, embedder: str, vectors: dict[int, "array[float]"]) -> None:
+        with self._database() as db:
+            rows = [(embedder, vector.tobytes(), number) for number, vector in vectors.items()]
+            db.executemany("UPDATE memories SET embedder = ?, vector = ? WHERE id = ?", rows)
+
+    def note_progress(self, log: Path, first_entry: int, last_entry: int) -> None:
+        """That session has something to learn from."""
+        with self._database() as db:
+            upsert = "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT DO UPDATE SET written_to = ?4"
+            db.execute(upsert, (os.fsencode(log), self.project, first_entry, last_entry))
+
+    def unread_sessions(self) -> list[tuple[Path, int, int]]:
+        """Each with the entries that it was read and written up to."""
+        with self._database() as db:
+            select = "SELECT log, read_to, written_to FROM sessions WHERE scope = ? AND read_to < written_to"
+            return [(Path(os.fsdecode(log)), start, end) for log, start, end in db.execute(select, [self.project])]
+
+    def lease(self, log: Path) -> bool:
+        """False if another process is reading it."""
+        with self._database() as db:
+            take = "UPDATE sessions SET leased_until = ?1 + ?2 WHERE log = ?3 AND leased_until < ?1"
+            return bool(db.execute(take, (time.time(), _LEASE_SECONDS, os.fsencode(log))).rowcount)
+
+    def release(self, log: Path, read_to: int) -> None:
+        with self._database() as db:
+            db.execute("UPDATE sessions SET read_to = ?, leased_until = 0 WHERE log = ?", (read_to, os.fsencode(log)))
+
+    def _cleaned(self, text: str) -> str:
+        if not 0 < len(text := " ".join(plain(text).split())) <= LONGEST:
+            raise ConfigError(f"A memory has from 1 to {LONGEST:,} characters.")
+        return scrubbed(text, self.secrets())
+
+    def _select(self, condition: str, *values: object, join: tuple[str, ...] = ("",)) -> list[Memory]:
+        if not self.path.exists():
+            return []
+        select = f"SELECT id, scope, text, source, day FROM memories {join[0]} WHERE scope IN (?, ?) AND {condition}"
+        with self._database() as db:
+            return [Memory(*row) for row in db.execute(select, (*join[1:], USER, self.project, *values))]
+
+    @contextlib.contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            make_private_folder(self.path.parent)
+            with contextlib.suppress(FileExistsError):  # SQLite would make it readable by all.
+                os.close(open_private(str(self.path), os.O_CREAT | os.O_EXCL))
+            with contextlib.closing(sqlite3.connect(self.path, timeout=20)) as db:
+                version = db.execute("PRAGMA user_version").fetchone()[0]
+                if version > _VERSION:
+                    raise ConfigError(f"{self.path} was written by a newer Enkiball.")
+                db.executescript("PRAGMA secure_delete = ON;" + f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT" * (not version))
+                with db:
+                    yield db
+        except (OSError, sqlite3.Error, OverflowError) as error:
+            raise ConfigError(f"The memories in {self.path} cannot be used: {error}.") from None
+
+
+def _spaced(text: str) -> str:
+    """Chinese has no spaces, so each two neighbouring characters count as a word."""
+
+    def pairs(run: re.Match[str]) -> str:
+        return f" {' '.join(run[0][at : at + 2] for at in range(max(len(run[0]) - 1, 1)))} "
+
+    return _UNSPACED.sub(pairs, text)
+
+
+def _bare(text: str) -> str:
+    return text.casefold().rstrip(".。")

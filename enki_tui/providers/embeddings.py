@@ -1,0 +1,87 @@
+"""Turns texts into vectors, at a provider or on this machine."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import one_line
+from enki_tui.providers.errors import ProviderError
+from enki_tui.providers.loose import count, objects
+from enki_tui.providers.model import ProviderModel
+
+_LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"  # The ONNX form of sentence-transformers/all-MiniLM-L6-v2.
+
+
+class Embedder(Protocol):
+    @property
+    def name(self) -> str:
+        """Vectors can be compared only with others of the same name."""
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
+
+
+@dataclass
+class ProviderEmbedder:
+    model: ProviderModel
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        answer = await self.model.transport.ask("/embeddings", {"model": self.model.endpoint.model, "input": texts})
+        items = sorted(objects(answer.get("data")), key=lambda item: count(item.get("index")))
+        vectors = [item.get("embedding") for item in items]
+        if len(vectors) != len(texts) or not all(map(_is_a_vector, vectors)):
+            raise ProviderError("bad_request", f"{self.name} gave no embeddings")
+        return vectors  # type: ignore[return-value]
+
+
+def _is_a_vector(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(number, int | float) for number in value)
+
+
+class LocalEmbedder:
+    name = _LOCAL_MODEL
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        try:
+            model = await asyncio.shield(asyncio.wrap_future(_loading()))
+        except ImportError:
+            raise ConfigError("The local embedder is not installed: it comes with enki-tui[embed].") from None
+        except Exception as error:
+            _loading.cache_clear()
+            raise ConfigError(f"{_LOCAL_MODEL} cannot be loaded: {one_line(str(error), 200)}") from None
+        return await asyncio.to_thread(lambda: [vector.tolist() for vector in model.embed(texts)])
+
+
+@cache
+def _loading() -> Future[Any]:
+    """On a thread that does not hold up an exit: the first time, it downloads 90 MB."""
+    loaded: Future[Any] = Future()
+
+    def load() -> None:
+        try:
+            loaded.set_result(_load())
+        except Exception as error:
+            loaded.set_exception(error)
+
+    threading.Thread(target=load, daemon=True).start()
+    return loaded
+
+
+def _load() -> Any:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+    from huggingface_hub import constants
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    if all(known["model"] != _LOCAL_MODEL for known in TextEmbedding.list_supported_models()):
+        TextEmbedding.add_custom_model(_LOCAL_MODEL, PoolingType.MEAN, True, ModelSource(hf=_LOCAL_MODEL), dim=384)
+    return TextEmbedding(_LOCAL_MODEL, cache_dir=constants.HF_HUB_CACHE)

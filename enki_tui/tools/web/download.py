@@ -1,0 +1,87 @@
+"""One GET, bounded in size and time, to an address that was judged before."""
+
+import asyncio
+import ipaddress
+import socket
+import urllib.request
+from dataclasses import dataclass
+from email.message import Message
+
+import httpx2
+
+from enki_tui import __version__
+from enki_tui.core.errors import ToolError
+from enki_tui.core.text import one_line
+
+MOST_BYTES = 3_000_000
+_HEADERS = {"user-agent": f"Enkiball/{__version__}", "accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
+
+
+@dataclass(frozen=True)
+class Download:
+    status: int
+    media_type: str
+    charset: str | None
+    location: str
+    content: bytes
+    is_cut: bool
+
+
+def is_an_address(host: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(host).version)
+    except ValueError:
+        return False
+
+
+def is_private(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    embedded = getattr(parsed, "ipv4_mapped", None) or getattr(parsed, "sixtofour", None)
+    if parsed in ipaddress.ip_network("64:ff9b::/96"):
+        embedded = ipaddress.ip_address(int(parsed) & 0xFFFFFFFF)
+    return not (embedded or parsed).is_global or parsed.is_multicast
+
+
+def goes_by_proxy(url: httpx2.URL) -> bool:
+    proxies = urllib.request.getproxies()
+    return bool(proxies.get(url.scheme) or proxies.get("all")) and not urllib.request.proxy_bypass(url.host)
+
+
+async def addresses_of(host: str) -> list[str]:
+    """IPv4 first, which more networks route."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise ToolError(f"The name {host} cannot be resolved: {getattr(error, 'strerror', error)}.") from None
+    return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
+
+
+async def download(url: httpx2.URL, address: str | None, seconds: float) -> Download:
+    """With `address`, the name is not looked up again, which could give another. Without it, a proxy may be used."""
+    headers, target = _HEADERS | {"host": url.netloc.decode()}, url.copy_with(host=address) if address else url
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            await asyncio.to_thread(_client, by_proxy=address is None) as client,
+            client.stream("GET", target, headers=headers, extensions={"sni_hostname": url.raw_host.decode()}) as answer,
+        ):
+            content = bytearray()
+            if not answer.has_redirect_location:
+                async for chunk in answer.aiter_bytes():
+                    content += chunk[: MOST_BYTES + 1 - len(content)]
+                    if len(content) > MOST_BYTES:
+                        break
+    except TimeoutError:
+        raise ToolError(f"{url.host} did not finish its answer within {seconds:g} s.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, ImportError) as error:
+        raise ToolError(f"The request to {url.host} failed: {one_line(str(error) or repr(error), 300)}") from None
+    kind = Message()
+    kind["content-type"] = answer.headers.get("content-type", "")
+    location = answer.headers["location"] if answer.has_redirect_location else ""
+    media_type, charset, is_cut = kind.get_content_type(), kind.get_content_charset(), len(content) > MOST_BYTES
+    return Download(answer.status_code, media_type, charset, location, bytes(content[:MOST_BYTES]), is_cut)
+
+
+def _client(*, by_proxy: bool) -> httpx2.AsyncClient:
+    # The environment's certificates count either way.
+    return httpx2.AsyncClient(verify=httpx2.create_ssl_context(), trust_env=by_proxy, timeout=None)

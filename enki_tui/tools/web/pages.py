@@ -1,0 +1,33 @@
+"""A page as text for a model."""
+
+import contextlib
+import warnings
+from urllib.parse import urljoin
+
+from bs4 import BeautifulSoup, UnicodeDammit
+from markdownify import MarkdownConverter
+
+_NO_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav", "head")
+
+
+def as_text(content: bytes, charset: str | None) -> str:
+    return UnicodeDammit(content, [charset] if charset else []).unicode_markup or ""
+
+
+def as_markdown(content: bytes, charset: str | None, url: str) -> str:
+    with warnings.catch_warnings(action="ignore"):  # They are advice for programmers, and would land on the screen.
+        page = BeautifulSoup(content, "html.parser", from_encoding=charset)
+    title = page.title.get_text(" ", strip=True) if page.title else ""
+    for element in page.find_all(_NO_CONTENT):
+        element.extract()
+    for key in ("href", "src"):
+        for element in page.find_all(True, attrs={key: True}):
+            link, element[key] = str(element[key]), ""
+            with contextlib.suppress(ValueError):
+                element[key] = "" if link.startswith(("data:", "javascript:")) else urljoin(url, link)
+    try:
+        converter = MarkdownConverter(heading_style="atx", escape_underscores=False, escape_asterisks=False)
+        text = str(converter.convert_soup(page))
+    except RecursionError:
+        text = page.get_text("\n", strip=True)
+    return f"Title: {title}\n\n" * bool(title) + text.strip()
