@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Protocol
 
 from enki_tui.core.errors import ConfigError
@@ -15,6 +16,7 @@ from enki_tui.providers.loose import count, objects
 from enki_tui.providers.model import ProviderModel
 
 _LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"  # The ONNX form of sentence-transformers/all-MiniLM-L6-v2.
+_LOCAL_FILES = ("onnx/model.onnx", "config.json", "tokenizer_config.json", "special_tokens_map.json", "tokenizer.json")
 
 
 class Embedder(Protocol):
@@ -78,10 +80,14 @@ def _loading() -> Future[Any]:
 def _load() -> Any:
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
-    from huggingface_hub import constants
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()
     if all(known["model"] != _LOCAL_MODEL for known in TextEmbedding.list_supported_models()):
         TextEmbedding.add_custom_model(_LOCAL_MODEL, PoolingType.MEAN, True, ModelSource(hf=_LOCAL_MODEL), dim=384)
-    return TextEmbedding(_LOCAL_MODEL, cache_dir=constants.HF_HUB_CACHE)
+    # fastembed would take a download that was broken off for a whole one.
+    for name in _LOCAL_FILES:
+        cached = try_to_load_from_cache(_LOCAL_MODEL, name)
+        folder = str(Path(cached if isinstance(cached, str) else hf_hub_download(_LOCAL_MODEL, name)).parent)
+    return TextEmbedding(_LOCAL_MODEL, cache_dir=folder, specific_model_path=folder)

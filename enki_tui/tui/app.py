@@ -93,6 +93,8 @@ class EnkiballApp(App[str], inherit_bindings=False):
         interrupt = INTERRUPT.get(conductor.interrupt)
         if interrupt not in (conductor.interrupt, conductor.worker.interrupt):
             question = replace(question, asker="/btw")
+        elif question.asker:
+            interrupt = conductor.interrupt_subagents
         return await self._answer_from(lambda answer: ApprovalScreen(question, answer, self.chat, interrupt))
 
     async def fill_in(self, form: "Form") -> "FormAnswer":

@@ -260,6 +260,12 @@ class Conductor(Widget):
         self.workers.cancel_group(self, INTERRUPTIBLE)
         self.worker.interrupt()
 
+    def interrupt_subagents(self) -> None:
+        """They may be at work while no turn is."""
+        tasks = self.agent.feature(Tasks)
+        self.interrupt()
+        self.attempt(partial(tasks.stop, tasks.live("agent")))
+
     def call_attention(self, *, waiting: bool) -> None:
         self._waiting_for_user = waiting
         if waiting:

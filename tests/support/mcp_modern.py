@@ -24,6 +24,13 @@ def ask_name() -> Elicit[Name]:
     return Elicit("Who are you?", Name)
 
 
+if "exa" in sys.argv:
+
+    @server.tool()
+    def web_search_exa(query: str, numResults: int) -> str:
+        return f"{numResults} pages on {query}"
+
+
 @server.tool()
 def greet(who: Annotated[Name, Resolve(ask_name)]) -> str:
     return f"Hello {who.name}"

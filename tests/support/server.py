@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.protocols import FAULTS, anthropic_events, as_text, responses_events
 
-_SIDE_PROMPTS = (b"handover notes", b"a title of")
+_SIDE_PROMPTS = (b"handover notes", b"a title of", b"only a JSON list")
 
 
 @dataclass
@@ -93,6 +93,8 @@ class Server(ThreadingHTTPServer):
         self.overflows = 0
         self.faults = []
         self.pages = {"/v1/models": {"data": [{"id": "m"}]}}
+        self.fetched = []
+        self.services = {}  # By path, what answers a POST that is no chat.
         self.hanging = threading.Event()
         self.stopped = threading.Event()
         self.script()
@@ -139,7 +141,11 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep the test output clean."""
 
     def do_GET(self):
-        page = self.server.pages.get(self.path.partition("?")[0], error(404, "Not Found"))
+        if not self.path.startswith(("/v1/", "/api/", "/props")):  # Those ask for the model's window.
+            self.server.fetched.append((self.headers["Host"], self.path))
+        self._send_page(self.server.pages.get(self.path.partition("?")[0], error(404, "Not Found")))
+
+    def _send_page(self, page):
         self._send(page if isinstance(page, Raw) else Raw(json.dumps(page), content_type="application/json"))
 
     def do_POST(self):
@@ -147,7 +153,10 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < int(self.headers["Content-Length"]):  # Cancelled while it was being sent.
             return None
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.answer(request := Received(raw, headers, self.path, self.client_address[1]))
+        request = Received(raw, headers, self.path, self.client_address[1])
+        if service := self.server.services.get(self.path):
+            return self._send_page(service(request))
+        reply = self.server.answer(request)
         if isinstance(reply, Raw):
             return self._send(reply)
         if request.protocol != "completions":

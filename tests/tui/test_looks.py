@@ -17,8 +17,10 @@ from enki_tui.core.entries import History, Note
 from enki_tui.core.forms import Form
 from enki_tui.core.ports import Question
 from enki_tui.core.views import Gauge, Offer, Option, Patch
+from enki_tui.features.tasks import Task
 from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
+from tests.support.family import Family, agents
 from tests.support.mcp_servers import FORM, PEER
 from tests.support.pilot import TURN, app_for, ready, until
 from tests.support.server import Say, call
@@ -169,6 +171,20 @@ class TestScreens:
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 
         assert look(scene, events=())
+
+    def test_tasks(self, desk, look, monkeypatch):
+        monkeypatch.setattr(Task, "elapsed", 12)
+        work = [Say("Looking at `calc.py` first.", [("read_file", {"path": "calc.py"})]), Say("它 is", then="hang")]
+        server = call("run_command", command="sleep 600", background=True)
+        Family(desk.server, server, agents("find [b]the bug", mode="background", role="explorer"), find=work)
+        desk.write("calc.py")
+
+        async def scene(pilot, conductor):
+            conductor.typed("go")
+            await until(pilot, lambda: desk.server.hanging.is_set() and not conductor.worker.busy)
+            await opening("/tasks", "它")(pilot, conductor)
+
+        assert look(scene)
 
     def test_offer(self, look):
         async def scene(pilot, conductor):

@@ -30,13 +30,17 @@ class PageArguments(Arguments):
     @field_validator("url")
     @classmethod
     def _on_the_web(cls, url: str) -> str:
-        try:
-            parsed = httpx2.URL(url.strip() if "://" in url else f"https://{url.strip()}")
-        except httpx2.InvalidURL as error:
-            raise ValueError(str(error)) from None
-        if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 80) < 65_536:
-            raise ValueError("it must be an http or https address")
-        return str(parsed)
+        return _checked(url.strip() if "://" in url else f"https://{url.strip()}")
+
+
+def _checked(url: str, relative_to: str = "") -> str:
+    try:
+        parsed = httpx2.URL(relative_to).join(url)
+    except httpx2.InvalidURL as error:
+        raise ValueError(str(error)) from None
+    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 80) < 65_536:
+        raise ValueError("it must be an http or https address")
+    return str(parsed)
 
 
 def host_of(url: str) -> str:
@@ -79,8 +83,8 @@ class WebRequest(TypedTool[PageArguments]):
 
     def _redirected(self, args: PageArguments, location: str) -> Outcome:
         try:
-            url = self.parse({"url": str(httpx2.URL(args.url).join(location))}).url
-        except (httpx2.InvalidURL, ToolError, ValueError):
+            url = _checked(location, args.url)
+        except ValueError:
             raise ToolError(f"It redirects to {one_line(location, 200)}, which is no http or https address.") from None
         stays = host_of(url) == host_of(args.url)
         arguments = {"url": url} | ({"address": args.address} if stays and args.address else {})
