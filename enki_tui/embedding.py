@@ -1,8 +1,10 @@
 """EnkiballCLI: a program's own agent and commands behind the line REPL or the full-screen app."""
 
 import contextlib
+import io
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -135,6 +137,8 @@ def _agent_for(options: Options) -> Enkiball:
 
 
 def _user_trusts(project: Project) -> bool:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     keyboard = Keyboard(console := Console(highlight=False))
     return keyboard.is_there and bool(chosen_command(trust_offer(project), Printer(console, lambda: False), keyboard))
 

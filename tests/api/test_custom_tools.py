@@ -145,6 +145,7 @@ def test_under_a_sync_call_tools_run_in_order_on_the_callers_thread(desk, server
 
 
 def test_tools_marked_parallel_run_together(desk, server):
+    desk.configure(limits={"tools": 20})
     agent, together = desk.library(), threading.Barrier(20, timeout=30)
     agent.register_tool(lambda args: str(together.wait()), name="meet", parallel=True)
     server.script(Say(calls=[("meet", {})] * 20))

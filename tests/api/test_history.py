@@ -134,7 +134,7 @@ def test_of_two_programs_that_load_one_session_neither_loses_a_turn(desk, server
 
 
 def test_a_saved_session_has_its_images_and_goes_on_with_the_same_prefix(desk, server):
-    with desk.library(all_skills=True) as agent:
+    with desk.library(all_skills=True, memory=True) as agent:
         agent.chat("look", [picture(desk, "a.png")])
         saved = agent.save_session()
     desk.turn(resume=saved.session_id)

@@ -35,7 +35,7 @@ def test_grant(desk, agent, command):
 
 
 def test_help_tools_and_leaving(command):
-    assert {"/help", "/exit", "/quit", "/tools", "/doctor"} <= {name for name, _ in command("/help").rows}
+    assert {"/help", "/exit", "/quit", "/tools", "/doctor"} <= {name.split()[0] for name, _ in command("/help").rows}
     assert "run_command" in dict(command("/tools").rows) and command("/exit") == command("/quit") == Quit()
     assert "Did you mean /doctor?" in command("/docter").text
     assert not Registry.is_command("/etc/hosts is wrong")

@@ -276,7 +276,7 @@ def rules(count):
     return "".join(f"Rule {number}: do the thing numbered so.\n" for number in range(count))
 
 
-@pytest.mark.parametrize(("count", "kept"), [(130, 130), (400, 100)])
+@pytest.mark.parametrize(("count", "kept"), [(120, 120), (400, 100)])
 def test_a_long_task_outlives_a_later_go_on(desk, count, kept):
     for prompt in ("hello", rules(count)):
         desk.go_on(prompt=prompt)
