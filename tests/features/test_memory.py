@@ -6,6 +6,7 @@ import sqlite3
 import pytest
 
 from enki_tui.features.memory.secrets import scrubbed
+from enki_tui.features.memory.store import MemoryStore
 from tests.support.server import call, error
 from tests.support.terminal import eventually
 
@@ -166,6 +167,28 @@ def test_a_session_that_could_not_be_read_is_read_later_in_the_apps_background(d
     terminal.wait_for("Learnt 1 thing")
     terminal.submit("when do we release?")
     assert eventually(lambda: "Releases are on Mondays." in server.requests[-1].text)
+
+
+def test_only_turns_made_while_it_was_on_are_read_and_a_refused_session_holds_up_no_other(desk, server):
+    server.side_reply = error(400, "refused")
+    desk.configure(memory=ON), desk.turn(prompt="a forbidden thing")
+    desk.turn(prompt="the first")
+    desk.configure(), desk.go_on(prompt="off the record")
+    learn = learning(["Releases are on Mondays."])
+    server.side_reply = lambda request: error(400, "refused") if "forbidden" in request.text else learn(request)
+    desk.configure(memory=ON), desk.go_on(prompt="the last")
+    read = server.side_requests[-1].text
+    assert "the first" in read and "the last" in read and "off the record" not in read
+    assert len(desk.command("/memory").rows) == 1
+
+
+def test_one_process_learns_at_a_time(desk, server):
+    desk.configure(memory=ON)
+    with MemoryStore(desk.config.with_name("memory.sqlite"), "another project", tuple).sole_learner():
+        desk.turn(prompt="the first")
+    assert not server.side_requests
+    desk.go_on()
+    assert "the first" in server.side_requests[0].text
 
 
 def test_the_embedding_role_finds_by_meaning_and_its_failure_leaves_keywords(desk, server):

@@ -96,15 +96,16 @@ class Remembering(Feature):
         return None
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        def latest() -> int:
-            return max((entry.id for entry in turn.log.conversation.entries[-1:]), default=0)
+        def latest() -> int:  # What a compaction carried over has its old id.
+            conversation = turn.log.conversation
+            return max((entry.id for entry in (conversation.origin, *conversation.entries[-1:]) if entry), default=0)
 
-        before = latest()
+        before, was_on = latest(), self.learns()
         await proceed()
-        if self.learns():
+        if was_on and self.learns():
             self._written = turn.log.path
             with contextlib.suppress(ConfigError):  # The next message's offer says what is wrong.
-                await asyncio.to_thread(self.store.note_progress, turn.log.path, before, latest())
+                await asyncio.to_thread(self.store.note_turn, turn.log.path, before, latest())
 
     def enter(self, log: Log) -> None:
         was_at_work, self._learning = self._learning is not None, None

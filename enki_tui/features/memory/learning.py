@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.core.entries import Reply, UserMessage
-from enki_tui.core.errors import ConfigError
+from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import without_middle
 from enki_tui.features.memory.store import USER, Memory, MemoryStore
 from enki_tui.providers.loose import objects, string
@@ -44,26 +45,32 @@ class Learner:
 
     async def learn(self, also: Path | None = None) -> int:
         """`also` is an open session that is finished all the same. Gives the number of memories gained."""
-        unread = await asyncio.to_thread(self.store.unread_sessions)
-        finished = [session for session in unread if session[0] == also or not is_open(session[0])]
-        for log, read_to, written_to in finished[-_SESSIONS_AT_A_TIME:]:
-            if await asyncio.to_thread(self.store.lease, log):
-                try:
-                    await self._extract(Record(log), read_to)
-                    read_to = written_to
-                finally:
-                    await asyncio.to_thread(self.store.release, log, read_to)
+        with self.store.sole_learner() as is_sole:
+            return await self._learn(also) if is_sole else 0
+
+    async def _learn(self, also: Path | None) -> int:
+        unread, failures = await asyncio.to_thread(self.store.unread), list[Exception]()
+        finished = [log for log in unread if log == also or not is_open(log)][-_SESSIONS_AT_A_TIME:]
+        for log in finished:
+            try:
+                await self._extract(Record(log), unread[log])
+                await asyncio.to_thread(self.store.mark_read, log, unread[log][-1].stop - 1)
+            except (EnkiballError, Rambling) as error:  # A session that the provider refuses holds up no other.
+                failures.append(error)
         candidates, gained = await asyncio.to_thread(self.store.all, "candidate"), 0
         for at in range(0, len(candidates), _CANDIDATES_A_REQUEST):
             gained += await self._consolidate(candidates[at : at + _CANDIDATES_A_REQUEST])
+        if failures and not gained:
+            raise failures[0]
         return gained
 
-    async def _extract(self, record: Record, after: int) -> None:
+    async def _extract(self, record: Record, turns: Sequence[range]) -> None:
         # No tool's output: a web page or a file must not be able to write to the memory.
         said = [
             f"{'User' if isinstance(entry, UserMessage) else 'Agent'}: {without_middle(entry.text, _MESSAGE_BYTES)}"
             for entry in await asyncio.to_thread(record.line)
-            if entry.id > after and (isinstance(entry, UserMessage) or (isinstance(entry, Reply) and not entry.calls))
+            if (isinstance(entry, UserMessage) or (isinstance(entry, Reply) and not entry.calls))
+            and any(entry.id in turn for turn in turns)
         ]
         reply = await self.ask(_EXTRACT, without_middle("\n\n".join(said), self.room)) if said else ""
         for found in _listed(reply)[:_CANDIDATES_A_SESSION]:
@@ -82,7 +89,7 @@ class Learner:
                 await asyncio.to_thread(self.store.delete, new)
                 continue
             named = decision.get("replaces") if decision.get("action") == "replace" else []
-            olds = [old for old in alike.values() if isinstance(named, list) and old.id in named]
+            olds = [old for old in alike.values() if isinstance(named, list) and str(old.id) in map(str, named)]
             # One project's news must not take away what holds for all the others.
             replaced = [alike.pop(old.id) for old in olds if old.scope == new.scope or new.scope == USER]
             text = string(decision.get("text"))[:1_000].strip() if replaced else ""

@@ -1,10 +1,10 @@
 """The memories, in SQLite. Unlike the sessions' index, this is their only copy. Every method blocks."""
 
 import contextlib
+import fcntl
 import os
 import re
 import sqlite3
-import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,13 +19,12 @@ from enki_tui.sessions.storage import make_private_folder, open_private
 USER = "user"
 LONGEST = 2_000
 _VERSION = 1
-_LEASE_SECONDS = 600
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS memories (
     id INTEGER PRIMARY KEY AUTOINCREMENT, scope TEXT, text TEXT, source TEXT, day TEXT,
     state TEXT, successor INT, embedder TEXT, vector BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize='porter unicode61 remove_diacritics 2');
-CREATE TABLE IF NOT EXISTS sessions (log BLOB PRIMARY KEY, scope TEXT, read_to INT, written_to INT, leased_until REAL);
+CREATE TABLE IF NOT EXISTS unread (id INTEGER PRIMARY KEY, log BLOB, scope TEXT, after INT, last INT);
 PRAGMA user_version = {_VERSION};
 """
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
@@ -121,27 +120,36 @@ class MemoryStore:
             rows = [(embedder, vector.tobytes(), number) for number, vector in vectors.items()]
             db.executemany("UPDATE memories SET embedder = ?, vector = ? WHERE id = ?", rows)
 
-    def note_progress(self, log: Path, first_entry: int, last_entry: int) -> None:
-        """That session has something to learn from."""
+    def note_turn(self, log: Path, after: int, last: int) -> None:
+        """The entries between these are to be learnt from."""
         with self._database() as db:
-            upsert = "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, 0) ON CONFLICT DO UPDATE SET written_to = ?4"
-            db.execute(upsert, (os.fsencode(log), self.project, first_entry, last_entry))
+            db.execute("INSERT INTO unread VALUES (NULL, ?, ?, ?, ?)", (os.fsencode(log), self.project, after, last))
 
-    def unread_sessions(self) -> list[tuple[Path, int, int]]:
-        """Each with the entries that it was read and written up to."""
+    def unread(self) -> dict[Path, list[range]]:
+        """The ids of each session's entries that are still to be learnt from, the oldest session first."""
+        sessions: dict[Path, list[range]] = {}
         with self._database() as db:
-            select = "SELECT log, read_to, written_to FROM sessions WHERE scope = ? AND read_to < written_to"
-            return [(Path(os.fsdecode(log)), start, end) for log, start, end in db.execute(select, [self.project])]
+            for log, after, last in db.execute(
+                "SELECT log, after, last FROM unread WHERE scope = ? ORDER BY id", [self.project]
+            ):
+                sessions.setdefault(Path(os.fsdecode(log)), []).append(range(after + 1, last + 1))
+        return sessions
 
-    def lease(self, log: Path) -> bool:
-        """False if another process is reading it."""
+    def mark_read(self, log: Path, last: int) -> None:
         with self._database() as db:
-            take = "UPDATE sessions SET leased_until = ?1 + ?2 WHERE log = ?3 AND leased_until < ?1"
-            return bool(db.execute(take, (time.time(), _LEASE_SECONDS, os.fsencode(log))).rowcount)
+            db.execute("DELETE FROM unread WHERE log = ? AND last <= ?", (os.fsencode(log), last))
 
-    def release(self, log: Path, read_to: int) -> None:
-        with self._database() as db:
-            db.execute("UPDATE sessions SET read_to = ?, leased_until = 0 WHERE log = ?", (read_to, os.fsencode(log)))
+    @contextlib.contextmanager
+    def sole_learner(self) -> Iterator[bool]:
+        """False while another process learns, in any project: the user's memories are common to all. It never waits."""
+        with contextlib.ExitStack() as held:
+            try:
+                lock = held.enter_context(open(self.path.with_suffix(".lock"), "ab", opener=open_private))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_sole = True
+            except OSError as error:
+                is_sole = not isinstance(error, BlockingIOError)  # Some file systems have no locks.
+            yield is_sole
 
     def _cleaned(self, text: str) -> str:
         if not 0 < len(text := " ".join(plain(text).split())) <= LONGEST:
