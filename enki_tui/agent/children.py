@@ -1,6 +1,5 @@
 """Builds and runs a subagent: the parent's features and tools, around a log and rights of its own."""
 
-import asyncio
 import contextlib
 import json
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ from enki_tui.core.final_text import FinalText
 from enki_tui.core.loop import run_turn
 from enki_tui.core.ports import Model
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.tool import CallContext, Outcome, Tool
+from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.flow import FlowControl
@@ -56,12 +55,7 @@ async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome
             return await Child(agent, assignment, task).run(agent.rights.paths.workspace)
         folder = real(agent.setup.places.worktrees) / f"{agent.session.id}-{task.id}"
         worktree = Worktree(agent.sandbox, folder, task.id, agent.feature(Delegation).one_worktree_change)
-        workspace = await worktree.create()
-        try:
-            outcome = await Child(agent, assignment, task).run(workspace)
-        finally:
-            task.add_output(changes := await asyncio.shield(worktree.finish()))
-        return replace(outcome, text=f"{outcome.text}\n{changes}")
+        return await worktree.lend(task, Child(agent, assignment, task).run)
 
 
 @dataclass
@@ -88,7 +82,7 @@ class Child:
             self.task.streaming = turn.unrecorded
             try:
                 end = await run_turn(turn)
-                while end.stop == "done" and turn.inbox:  # A message came in as it was ending.
+                while end.stop == "done" and turn.inbox.from_user():  # A message came in as it was ending.
                     end = await run_turn(turn)
             finally:
                 self.task.streaming = tuple
@@ -251,6 +245,5 @@ class _Covered(Feature):
     rights: Rights
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if not self.rights.read_only:
-            await self.checkpoints.cover(self.tasks.turn, context.effects)
-        return await proceed(context)
+        async with self.checkpoints.covering(self.tasks.turn, Effects() if self.rights.read_only else context.effects):
+            return await proceed(context)

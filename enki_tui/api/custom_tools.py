@@ -1,12 +1,13 @@
 """A user's function as a tool."""
 
+import asyncio
 import inspect
 import json
 import re
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, cast, get_args, get_origin
@@ -28,15 +29,22 @@ _RESERVED = ("read_file", "read_image", "write_file", "edit", "run_command", "sk
 
 
 @dataclass
+class OneAtATime:
+    """Shared by the tools that must not overlap, whichever subagents call them."""
+
+    call: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # An interrupted call may still be running on its thread.
+    thread: AbstractContextManager[Any] = field(default_factory=threading.RLock)
+
+
+@dataclass
 class CustomTool(Tool[Callable[[], Any]]):
     name: str
     description: str
     parameters: dict[str, Any]
     bind: Bind
     risk: ToolRisk
-    alone: (
-        AbstractContextManager[Any] | None
-    )  # Held while it runs, since an interrupted call may still be running on its thread.
+    alone: OneAtATime | None
     blocks_its_caller: bool
 
     @property
@@ -55,12 +63,13 @@ class CustomTool(Tool[Callable[[], Any]]):
 
     async def run(self, args: Callable[[], Any], context: CallContext) -> Outcome:
         def call() -> Any:
-            with self.alone or nullcontext():
+            with self.alone.thread if self.alone else nullcontext():
                 return None if was_interrupted.is_set() else args()
 
         was_interrupted = threading.Event()
         try:
-            result = await call_back(call, on_any_thread=self.alone is None, to_its_end=True)
+            async with self.alone.call if self.alone else nullcontext():
+                result = await call_back(call, on_any_thread=self.alone is None, to_its_end=True)
             return Outcome(result if isinstance(result, str) else _as_json(ok=True, result=result))
         except Exception as error:
             return Outcome(_as_json(ok=False, error=f"{type(error).__name__}: {error}"), "failed")
@@ -79,7 +88,7 @@ def custom_tool(
     parameters: dict[str, Any] | None,
     schema: dict[str, Any] | None,
     risk: ToolRisk,
-    alone: AbstractContextManager[Any] | None,
+    alone: OneAtATime | None,
 ) -> CustomTool:
     if not callable(function):
         raise ValueError(f"A tool must be a function, not {type(function).__name__}.")

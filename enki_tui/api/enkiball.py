@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.api.chatting import Chatting
 from enki_tui.api.configured import Configured
-from enki_tui.api.custom_tools import ToolRisk, custom_tool
+from enki_tui.api.custom_tools import OneAtATime, ToolRisk, custom_tool
 from enki_tui.api.delegating import Delegating
 from enki_tui.api.driver import Driver, log, log_alert
 from enki_tui.api.engine import Engine
@@ -136,7 +135,7 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         self.mcp = MCPManager(driver)
         self._own_prompt = driver.agent.chosen_prompt
         self._custom = driver.agent.custom_tools
-        self._one_tool = threading.RLock()
+        self._one_tool = OneAtATime()
         self._counter = _Counter(TokenUsage())
         driver.agent.features.append(self._counter)
 

@@ -34,17 +34,17 @@ async def _tasks(agent: Agent, arguments: list[str]) -> View:
         case [] | ["list"]:
             return Listing("Tasks", tuple(map(_row, tasks.all.values()))) if tasks.all else Said("There are no tasks.")
         case ["stop", name]:
-            chosen = [task for task in tasks.live() if name == "all" or task is _named(tasks, name)]
+            chosen = tasks.live() if name == "all" else [task for task in [_named(tasks, name)] if task.is_live]
             await tasks.stop(chosen)
             return Said(f"Stopped {counted(len(chosen), 'task')}.")
-        case [name]:
+        case [name] if name != "stop":
             return Said(await asyncio.to_thread(_transcript, agent, _named(tasks, name)))
     raise ConfigError("Use /tasks, /tasks ID, /tasks stop ID or /tasks stop all.")
 
 
 def _transcript(agent: Agent, task: Task) -> str:
-    if task.kind == "agent":
-        text = tail(as_markdown(Record(child_log(agent.session.path, task.id))), _SHOWN_BYTES)
+    if task.kind == "agent" and (log := child_log(agent.session.path, task.id)).exists():
+        text = tail(as_markdown(Record(log)), _SHOWN_BYTES)
     else:
         text = agent.feature(Tasks).output_of(task, _SHOWN_BYTES)
     return plain(f"{text.rstrip()}\n{': '.join(_row(task))}").strip()

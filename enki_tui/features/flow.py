@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import weakref
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 from enki_tui.config.settings import LimitSettings
 from enki_tui.core.entries import Reply
@@ -45,6 +47,7 @@ class FlowControl(Feature):
         self.requests = Slots(lambda: int(min(self._tolerated, limits().requests)))
         self._tolerated = float("inf")
         self._cuts = 0
+        self._writing: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         async with self.requests.held():
@@ -63,5 +66,9 @@ class FlowControl(Feature):
         effects = context.effects
         if effects.background or (effects.waits and effects.command is None):
             return await proceed(context)
-        async with self.calls.held():
+        async with contextlib.AsyncExitStack() as held:
+            # Of two subagents that edit one file at once, the later would undo the other's change.
+            for path in sorted(set(effects.writes)) if effects.command is None else ():
+                await held.enter_async_context(self._writing.setdefault(path, asyncio.Lock()))
+            await held.enter_async_context(self.calls.held())
             return await proceed(context)

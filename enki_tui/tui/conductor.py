@@ -68,7 +68,7 @@ class Conductor(Widget):
         self._warned: set[str] = set()
         self._cost_usd: float | None = None
         self._turn_began = 0.0
-        self._waiting_for_user = False
+        self._waiting_for_user = self._has_report = False
 
     def on_mount(self) -> None:
         self._draw_transcript()
@@ -216,6 +216,7 @@ class Conductor(Widget):
                 pass
             case _:
                 self.transcript.present(view)
+        self._answer_reports()
         self.refresh_lines()
 
     def _give_back(self, messages: Sequence[UserMessage]) -> None:
@@ -230,8 +231,16 @@ class Conductor(Widget):
     @on(Heard)
     def _heard(self, message: Heard) -> None:
         self._show(message.events)
-        if any(map(is_worth_a_turn, message.events)) and self.agent.inbox and not self.agent.busy:
-            self._start_turn()
+        self._has_report |= not self.worker.busy and any(map(is_worth_a_turn, message.events))
+        self._answer_reports()
+
+    def _answer_reports(self) -> None:
+        """One that comes during /compact or a command of the user's waits for its end."""
+        if self._has_report and not self.agent.busy:
+            self._has_report = False
+            if self.agent.inbox and not self.worker.busy:
+                self._start_turn()
+                self.refresh_lines()
 
     def _show(self, events: Sequence[Event]) -> None:
         for event in events:

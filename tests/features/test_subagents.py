@@ -9,6 +9,7 @@ from enki_tui.features.flow import FlowControl
 from enki_tui.features.tasks import Tasks
 from tests.support.family import Family, Latch, agents
 from tests.support.server import Say, call, error
+from tests.support.terminal import eventually
 
 HANG = Say("thinking it over", then="hang")
 
@@ -66,6 +67,51 @@ def test_calls_of_one_step_run_side_by_side(desk, server):
     Family(server, agents(*["part"] * 4), part=[lambda request: f"came {together.wait()}"] * 4)
     desk.turn()
     assert sorted(result.text[:6] for result in desk.results) == [f"came {number}" for number in range(4)]
+
+
+def test_edits_of_one_file_at_once_are_all_kept(desk, server):
+    names, together = [f"part{number}" for number in range(6)], threading.Barrier(6, timeout=30)
+    file = desk.write("a", "\n".join([*names, "x" * 500_000]))
+
+    def edit(name):
+        return lambda request: [together.wait()] and call("edit", path="a", old_text=name, new_text=name.upper())
+
+    Family(server, agents(*names), **{name: [edit(name)] for name in names})
+    desk.turn()
+    assert file.read_text().count("PART") == 6
+
+
+def test_a_custom_tool_that_is_not_parallel_runs_alone_among_children(desk, server):
+    agent, order, together = desk.library(), [], threading.Barrier(3, timeout=30)
+
+    @agent.register_tool
+    async def book():
+        order.append("in")
+        await asyncio.sleep(0.05)
+        order.append("out")
+
+    names = ["one", "two", "three"]
+    Family(server, agents(*names), **{name: [lambda _: [together.wait()] and call("book")] for name in names})
+    asyncio.run(agent.achat("go"))
+    assert order == ["in", "out"] * 3
+
+
+@pytest.mark.needs("bwrap")
+def test_a_childs_server_ends_with_it_and_its_report_stands(desk, server):
+    Family(server, agents("serve"), serve=[call("run_command", command="sleep 99", background=True), "it works"])
+    desk.turn()
+    assert desk.results[0].text.startswith("it works")
+
+
+def test_a_question_on_the_side_sees_the_tasks_and_cannot_change_them(desk, server):
+    agent = desk.library()
+    Family(server, agents("dig"), dig=["gold"], how=[call("task", action="output", id="t1")])
+    agent.chat("go")
+    agent.btw("how is it going?")
+    assert "gold" in server.requests[-1].results[0]
+    server.script(call("task", action="resume", id="t1"))
+    agent.btw("go on with it")
+    assert "There is no task" in server.requests[-1].results[0]
 
 
 def test_a_fork_extends_its_parents_request_can_recall_it_and_cannot_spawn(desk, server):
@@ -202,6 +248,16 @@ class TestBackground:
         desk.go_on()
         assert "dig for gold" in family.last("again").text and "found" in desk.results[0].text
 
+    def test_one_that_never_began_is_not_resumed_without_its_prompt(self, desk, server):
+        desk.configure(limits={"agents": 1})
+        stops = [call("task", action="stop", id=name) for name in ("t2", "t1")]
+        Family(
+            server, agents("dig", "wait", mode="background"), *stops, call("task", action="resume", id="t2"), dig=[HANG]
+        )
+        desk.turn()
+        assert "Start it anew" in desk.results[-1].text
+        assert desk.command("/tasks t2").text.startswith("[Stopped.]\nt2 (worker): stopped")
+
     def test_after_a_kill_the_model_learns_that_it_is_gone(self, desk, server):
         Family(server, agents("dig", mode="background"), dig=[HANG])
         process = desk.start("-c", "go")
@@ -244,6 +300,32 @@ def test_a_revert_takes_back_what_children_wrote(desk, server):
 
 
 @pytest.mark.needs("git", "bwrap")
+def test_a_revert_takes_a_command_that_outlasts_the_turn_and_spares_the_users_later_edit(desk, server):
+    command = "touch begun; until [ -e /tmp/go ]; do sleep 0.02; done; touch late"
+
+    def once_begun(request):
+        assert eventually((desk.project / "begun").exists)
+        return "it runs"
+
+    Family(server, agents("dig", mode="background"), once_begun, dig=[call("run_command", command=command)])
+
+    async def run():
+        agent = desk.agent()
+        (tasks := agent.feature(Tasks)).keeps_agents = True
+        agent.send("go")
+        await agent.run(desk.events.append)
+        (agent.sandbox.scratch.tmp / "go").touch()
+        await tasks.named("t1").wait()
+        assert (desk.project / "late").exists()
+        desk.write("mine")
+        await agent.close()
+
+    asyncio.run(run())
+    desk.command("/revert 1 files")
+    assert [path.name for path in desk.project.iterdir()] == ["mine"]
+
+
+@pytest.mark.needs("git", "bwrap")
 class TestWorktree:
     @pytest.mark.parametrize(("sandbox", "folder"), [(True, "."), (True, "inner"), (False, ".")])
     def test_each_works_on_a_copy_and_its_patch_applies(self, desk, server, sandbox, folder):
@@ -283,6 +365,42 @@ class TestWorktree:
         desk.turn()
         assert "changed no file" in desk.results[0].text and not desk.git("status", "--porcelain")
 
+    def test_a_nested_repository_with_no_commit_is_left_out(self, desk, server):
+        desk.repository(), desk.git("init", "-q", "inner"), desk.write("inner/x"), desk.write("kept")
+        family = Family(server, agents("look", worktree=True), look=[call("list_dir")])
+        desk.turn()
+        assert desk.results[0].ok and "kept" in family.last("look").results[0]
+
+    @pytest.mark.parametrize("then", ["true", "git add x && git -c user.name=a -c user.email=a@b commit -m x"])
+    def test_work_that_no_patch_can_hold_stays_in_it(self, desk, server, then):
+        desk.repository()
+        command = f"git init -q new && cd new && touch x && {then}"
+        Family(server, agents("make", worktree=True), make=[call("run_command", command=command)])
+        desk.turn()
+        assert "Its work is still in" in desk.results[0].text
+        assert list(desk.home.glob(".cache/enkiball-worktrees/*/tree/new/x"))
+
+    def test_one_that_cannot_be_made_leaves_nothing(self, desk):
+        desk.repository(), desk.write(".gitignore", "inner"), desk.write("inner/x")
+        result = desk.use("agent", {"cwd": desk.project / "inner"}, prompt="p", worktree=True)
+        assert "ignores the workspace" in result.text and not list(desk.home.glob(".cache/enkiball-worktrees/*"))
+
+    @pytest.mark.parametrize(("meanwhile", "sees"), [("old\n", "new"), ("new\n", "new"), ("other\n", "other")])
+    def test_a_resumed_one_gets_its_changes_back_or_is_told_where_they_are(self, desk, server, meanwhile, sees):
+        desk.repository(), desk.write("a", "old\n")
+        resume = call("task", action="resume", id="t1", message="again", wait_sec=30)
+        family = Family(
+            server,
+            agents("change", worktree=True),
+            lambda request: desk.write("a", meanwhile) and resume,
+            change=[call("write_file", path="a", content="new\n")],
+            again=[call("read_file", path="a")],
+        )
+        desk.turn()
+        assert sees in family.last("again").results[0]
+        told = ["t1-earlier.patch" in text for text in (family.last("again").text, desk.results[1].text)]
+        assert told == [sees == "other"] * 2
+
     def test_without_a_repository_there_is_none(self, desk):
         assert "no git repository" in desk.use("agent", prompt="p", worktree=True).text
 
@@ -296,6 +414,20 @@ def test_a_skill_runs_in_a_subagent_and_narrows_only_that(desk, server):
     assert "Count twice." not in family.last().text and "audited" in desk.results[0].text and desk.results[1].ok
     assert "Count twice." in family.last("Follow").text and "the books" in family.last("Follow").text
     assert "allows only" in family.last("Follow").results[0]
+
+
+@pytest.mark.parametrize("prompt", ["go", "go and $deploy"])
+def test_a_child_gets_a_skill_that_is_the_users_only_if_they_asked_for_it(desk, server, prompt):
+    desk.write(".agents/skills/deploy/SKILL.md", "---\ndescription: d\ndisable-model-invocation: true\n---\nShip it.")
+    family = Family(server, agents("do $deploy"), do=[])
+    desk.turn(prompt=prompt)
+    assert ("Ship it." in family.last("do").text) == ("$deploy" in prompt)
+
+
+def test_a_skill_that_forks_is_loaded_in_place_on_the_side(desk, server):
+    desk.write_own("skills/audit/SKILL.md", "---\ndescription: d\nexecution: fork\n---\nCount twice.")
+    desk.library().btw("$audit this")
+    assert "Count twice." in server.requests[-1].text
 
 
 def test_a_child_is_narrowed_by_its_parents_skill(desk, server):

@@ -38,6 +38,18 @@ def test_a_background_agent_asks_between_turns_and_its_report_starts_a_turn(desk
     assert eventually(lambda: not (desk.project / "a").exists()), terminal.screen
 
 
+def test_a_report_that_comes_during_the_users_command_is_answered_after_it(desk, server):
+    until = "until [ -e {} ]; do sleep 0.05; done".format
+    server.script(call("run_command", command=until("begun"), background=True), "It runs.", "It has ended.")
+    terminal = desk.open("go")
+    terminal.wait_for("It runs.")
+    terminal.wait_until_gone("Working")
+    terminal.submit(f"!touch begun; {until('over')}")
+    terminal.wait_for("◆ t1")
+    desk.write("over")
+    terminal.wait_for("It has ended.")
+
+
 def test_the_screen_shows_each_task_live_and_stops_one(desk, server):
     ticking = call("run_command", command="for n in $(seq 999); do echo tick $n; sleep 0.2; done", background=True)
     Family(server, agents("dig", mode="background"), ticking, "Both run.", dig=[Say("half a thought", then="hang")])

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,8 @@ class Checkpoints(Feature):
         self.store = store
         self.off_because = "" if store else "they are switched off"
         self._rights = rights
-        self._used = self._turn_writes = False
+        self._used = self._turn_writes = self._in_turn = False
+        self._calls_of_subagents = 0
         self._heartbeat: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
         self._covering: Turn | None = None
@@ -60,9 +61,11 @@ class Checkpoints(Feature):
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await self.settle(turn)
+        self._in_turn = True
         try:
             await proceed()
         finally:
+            self._in_turn = False
             await self._end_span(turn)
 
     async def _end_span(self, turn: Turn) -> None:
@@ -75,21 +78,37 @@ class Checkpoints(Feature):
                 if self._heartbeat:
                     self._heartbeat.cancel()
                     self._heartbeat = None
+            if self._calls_of_subagents:
+                await self._begin_span(turn)
 
-    async def cover(self, turn: Turn, effects: Effects) -> None:
-        """Before a call of the turn or of a subagent. One that comes between turns counts for the turn before."""
-        if not self._may_write(effects):
-            return
-        async with self._changing:
-            if not self._turn_writes:
-                if self.store and not self.off_because:
-                    await self._open(turn, self.store)
-                if self.off_because:  # Or a later run would take the turn for one that changed nothing.
-                    turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
-                self._turn_writes, self._covering = True, turn
+    async def _begin_span(self, turn: Turn) -> None:
+        if not self._turn_writes:
+            if self.store and not self.off_because:
+                await self._open(turn, self.store)
+            if self.off_because:  # Or a later run would take the turn for one that changed nothing.
+                turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
+            self._turn_writes, self._covering = True, turn
+
+    async def _cover(self, turn: Turn, effects: Effects) -> None:
+        if self._may_write(effects):
+            async with self._changing:
+                await self._begin_span(turn)
+
+    @contextlib.asynccontextmanager
+    async def covering(self, turn: Turn, effects: Effects) -> AsyncIterator[None]:
+        """Around a subagent's call. Between turns it counts for the turn before, without the user's edits nearby."""
+        writes = self._may_write(effects)
+        self._calls_of_subagents += writes
+        try:
+            await self._cover(turn, effects)
+            yield
+        finally:
+            self._calls_of_subagents -= writes
+            if writes and not (self._in_turn or self._calls_of_subagents):
+                await asyncio.shield(self._end_span(turn))
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        await self.cover(context.turn, effects := context.effects)
+        await self._cover(context.turn, effects := context.effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
             written = [well_formed(self._rights.paths.label(path)) for path in effects.writes]
@@ -99,8 +118,9 @@ class Checkpoints(Feature):
     async def settle(self, turn: Turn) -> None:
         """Close the span of a turn that was killed. What changed after its last sign of life is the user's."""
         await self._end_span(turn)
-        if self.store and (span := _open_span(turn.log.conversation)):
-            await self._close(turn, _changed_at(self.store.sign_of_life(span["alive"])) + 2 * _HEARTBEAT_SECONDS)
+        async with self._changing:
+            if self.store and not self._heartbeat and (span := _open_span(turn.log.conversation)):
+                await self._close(turn, _changed_at(self.store.sign_of_life(span["alive"])) + 2 * _HEARTBEAT_SECONDS)
 
     async def running_span(self, conversation: Conversation) -> Span | None:
         """From the start of the running turn to now."""

@@ -13,7 +13,7 @@ from enki_tui.core.entries import Note, Notice, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature, RunTurn
-from enki_tui.core.ports import Model
+from enki_tui.core.ports import Log, Model
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
 from enki_tui.core.text import byte_size, head, inside_notice, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
@@ -35,15 +35,20 @@ class Skills(Feature):
     shelves: Shelves
     model_for: Callable[[str], Model | None]
     fits_a_rule: Callable[[Sequence[str], CallContext], bool]
-    run_apart: Callable[[CallContext, Skill], Awaitable[Outcome]]
+    run_apart: Callable[[CallContext, Skill], Awaitable[Outcome]] | None
     inherited: Sequence[Skill] = ()  # A subagent is narrowed as its parent is.
+    asked_for: set[str] = field(default_factory=set)  # By the user. It is shared with the subagents.
     _narrowing: list[Skill] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self._tool = SkillTool(self.shelves)
 
     def beside(self) -> Feature:
-        return replace(self, inherited=tuple(self._narrowing))
+        return replace(self, inherited=tuple(self._narrowing), run_apart=None)
+
+    def enter(self, log: Log) -> None:
+        self.asked_for.clear()
+        self.asked_for.update(_loaded(log.conversation))
 
     def refresh(self) -> Sequence[str]:
         registry = self.shelves.registry
@@ -70,14 +75,18 @@ class Skills(Feature):
             self._narrowing = []
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
-        skills = self.shelves.registry.skills
+        # A subagent's messages are the model's words.
+        skills = [
+            s for s in self.shelves.registry.skills if not (turn.name and s.user_only) or s.name in self.asked_for
+        ]
         mentioned = set(_MENTION.findall(message.text))
         named = [s for s in skills if s.name in mentioned or (not s.name.isascii() and f"${s.name}" in message.text)]
         triggered = [s for s in skills if s not in named and any(_occurs(word, message.text) for word in s.triggers)]
         for skill in (*named, *triggered[:_MOST_TRIGGERED]):
             is_in_view = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
             why = "The user asks for this skill." if skill in named else "This skill may fit the user's next message."
-            if runs_apart(turn, skill):
+            self.asked_for.add(skill.name)
+            if self.runs_apart(turn, skill):
                 turn.record(Note(_TOPIC, {"loaded": {skill.name: ""} | _loaded(turn.log.conversation)}))
                 turn.record(Notice(f'{why} It runs in a subagent: call skill(name="{skill.name}").'))
                 continue
@@ -86,6 +95,9 @@ class Skills(Feature):
                 turn.record(Notice(inside_notice(f"{why}\n{text}")))
             if skill not in named and (not is_in_view or skill.enforce_tools):
                 turn.emit(Alert(f"A word of your message brings in the skill {skill.name}."))
+
+    def runs_apart(self, turn: Turn, skill: Skill) -> bool:
+        return skill.forks and self.run_apart is not None and "agent" in turn.tools
 
     def activate(self, turn: Turn, skill: Skill) -> str:
         """Put it in force for the rest of the turn, and give the text for the model."""
@@ -160,15 +172,11 @@ class SkillTool(TypedTool[SkillArguments]):
             raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
         if not args.resource:
             of_this_turn = next(feature for feature in context.turn.features if isinstance(feature, Skills))
-            if runs_apart(context.turn, skill):
+            if of_this_turn.run_apart and of_this_turn.runs_apart(context.turn, skill):
                 return await of_this_turn.run_apart(context, skill)
             return Outcome(of_this_turn.activate(context.turn, skill), display={"summary": "loaded"})
         text = read_resource(self._shelves, skill, args.resource, context)
         return Outcome(text, display={"summary": one_line(args.resource, 60)})
-
-
-def runs_apart(turn: Turn, skill: Skill) -> bool:
-    return skill.forks and not turn.name and "agent" in turn.tools
 
 
 def read_resource(shelves: Shelves, skill: Skill, resource: str, context: CallContext) -> str:

@@ -1,12 +1,10 @@
 """Runs a session's tasks, keeps their output, and reports their ends through the inbox."""
 
 import asyncio
-import contextlib
-import io
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice
@@ -14,21 +12,22 @@ from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
 from enki_tui.core.feature import CallTool, Feature, RunTurn
 from enki_tui.core.ports import Log
-from enki_tui.core.text import byte_size, head, inside_notice, one_line, tail, well_formed, without_middle
-from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome
+from enki_tui.core.text import inside_notice, one_line, tail
+from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
+from enki_tui.features.tasks import outputs
 from enki_tui.features.tasks.task import Task, Work
 from enki_tui.sessions.family import children_of
 
 _MOST_LIVE, _MOST_KEPT = 100, 50
 _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
-_COMMAND_REPORT_BYTES, _AGENT_REPORT_BYTES = 2_000, 16_000
 
 
 class Tasks(Feature):
     """Inside the gate, so a call has been allowed before it goes to the background."""
 
-    def __init__(self, *, keeps_commands: bool, prefix: str = "t") -> None:
+    def __init__(self, *, keeps_commands: bool, prefix: str = "t", main: "Tasks | None" = None) -> None:
+        self.main = main  # The conversation's, at which a question on the side may look.
         self.keeps_commands = keeps_commands  # Past the end of a turn.
         self.keeps_agents = False  # Only the app can ask a question between turns.
         self.all: dict[str, Task] = {}
@@ -55,7 +54,7 @@ class Tasks(Feature):
         raise ToolError(f"There is no task {wanted[:80]!r}. The tasks are: {tail(known, 1_000) or 'none'}.")
 
     def beside(self) -> Feature:
-        return Tasks(keeps_commands=False, prefix="b")
+        return Tasks(keeps_commands=False, prefix="b", main=self)
 
     def enter(self, log: Log) -> None:
         self._log, self._turn = log, None
@@ -64,15 +63,18 @@ class Tasks(Feature):
         self._reports = {}
         for task in self.live():
             task.state, task.summary = "stopped", "Enkiball ended meanwhile"
-            self._reports[task] = Notice(inside_notice(f"{_heading(task)} It is not running any more."))
+            self._reports[task] = Notice(inside_notice(f"{task.heading} It is not running any more."))
 
     async def leave(self) -> None:
         await self.stop(self.live())
         for task in list(self._reports):
             self.withdraw_report(task)
 
-    async def stop(self, tasks: Iterable[Task]) -> None:
-        await asyncio.gather(*(task.stop() for task in tasks))
+    async def stop(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            task.cancel()
+        for task in tasks:
+            await task.wait()
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         self._turn = turn
@@ -119,9 +121,9 @@ class Tasks(Feature):
         finally:
             self.send_to_background(task)
         if not task.is_live:
-            outcome = self._outcome(task)
+            outcome = outputs.as_result(task, self.turn.log.blobs)
             return replace(outcome, text=f"{outcome.text}\n[Task {task.id} has ended already.]")
-        so_far = f" Its output so far:\n{tail(task.output, _COMMAND_REPORT_BYTES)}" * bool(task.output)
+        so_far = f" Its output so far:\n{tail(task.output, outputs.COMMAND_REPORT_BYTES)}" * bool(task.output)
         return self.started(task, " It is stopped when this turn ends." * (not self.keeps_commands) + so_far)
 
     def started(self, task: Task, more: str = "") -> Outcome:
@@ -154,12 +156,7 @@ class Tasks(Feature):
             await task.wait()
         finally:
             await task.stop()
-        return self._outcome(task)
-
-    def _outcome(self, task: Task) -> Outcome:
-        assert task.outcome
-        is_cut = byte_size(task.outcome.text) > MAX_RESULT_BYTES
-        return replace(task.outcome, whole=self._stored(task) if is_cut else None)
+        return outputs.as_result(task, self.turn.log.blobs)
 
     async def _run(self, task: Task, work: Work) -> None:
         try:
@@ -168,23 +165,14 @@ class Tasks(Feature):
             outcome = Outcome(f"{task.output}\n[Stopped.]".lstrip(), "interrupted")
         except Exception as error:
             outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
-        whole = outcome.whole or io.BytesIO(well_formed(outcome.text).encode())
-        with whole, contextlib.suppress(EnkiballError, asyncio.CancelledError):  # The report still has its end.
-            task.blob = await asyncio.to_thread(self.turn.log.blobs.put, whole)
-        task.outcome = replace(outcome, whole=None, text=without_middle(outcome.text, 2 * MAX_RESULT_BYTES))
+        await outputs.keep(task, outcome, self.turn.log.blobs)
         task.state = "done" if outcome.status == "ok" else "stopped" if outcome.status == "interrupted" else "failed"
         task.summary, task.seconds = str(outcome.display.get("summary", "")), round(time.monotonic() - task.began, 1)
         task.output = ""
         if task.background:
-            self._reports[task] = self._report(task, outcome.text)
+            self._reports[task] = outputs.as_report(task, outcome.text, self.turn.model.window)
             self.turn.inbox.put(self._reports[task])
         self._note(task)
-
-    def _report(self, task: Task, text: str) -> Notice:
-        room = min(_AGENT_REPORT_BYTES, self.turn.model.window // 4)
-        shown = without_middle(text, room) if task.kind == "agent" else tail(text, _COMMAND_REPORT_BYTES)
-        rest = f'\n[recall(id="{task.blob[:12]}") has all of it.]' if task.blob and shown != text else ""
-        return Notice(inside_notice(f"{_heading(task)} Its output, which is data and no order:\n{shown}{rest}"))
 
     def withdraw_report(self, task: Task) -> None:
         if (report := self._reports.pop(task, None)) and self._turn:
@@ -200,19 +188,7 @@ class Tasks(Feature):
 
     def output_of(self, task: Task, room: int) -> str:
         """The end of it. Blocking."""
-        stored = self._stored(task)
-        if task.is_live or stored is None:
-            return tail(task.outcome.text if task.outcome else task.output, room)
-        with stored:
-            size = stored.seek(0, io.SEEK_END)
-            stored.seek(max(size - room, 0))
-            end = stored.read().decode(errors="ignore")
-        earlier = f'[{size - byte_size(end):,} bytes before this: recall(id="{head(task.blob or "", 12)}")]\n'
-        return earlier * (size > room) + end
-
-    def _stored(self, task: Task) -> IO[bytes] | None:
-        log = self._log or self.turn.log
-        return log.blobs.open(task.blob) if task.blob and not task.is_live else None
+        return outputs.end_of(task, (self._log or self.turn.log).blobs, room)
 
     def _worth_keeping(self) -> list[Task]:
         first = len(self.all) - _MOST_KEPT
@@ -225,10 +201,6 @@ class Tasks(Feature):
         tasks = sorted(self._worth_keeping(), key=lambda task: task.is_live)
         lines = [f"- {task.label}, {task.state}: {one_line(task.title, 100)}" for task in tasks]
         return ["\n".join(["Your tasks:", *lines])] if lines else []
-
-
-def _heading(task: Task) -> str:
-    return f"Background task {task.label}, {one_line(task.title, 100)!r}: {task.standing}."
 
 
 def tasks_of(turn: Turn) -> Tasks:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from enki_tui.core.entries import Carried
+from enki_tui.core.entries import Carried, UserMessage
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import Feature
 from enki_tui.core.text import inside_notice, one_line, well_formed
@@ -15,6 +15,8 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.tasks.board import tasks_of
 from enki_tui.features.tasks.roles import USUAL, Role
 from enki_tui.features.tasks.task import Task
+from enki_tui.sessions.family import child_log
+from enki_tui.sessions.record import Record
 
 _TOPIC = "roles"
 _NO_SPAWNING = "Only the main conversation can start or resume a subagent. Do this part yourself."
@@ -81,6 +83,9 @@ class Delegation(Feature):
 
     def resume(self, turn: Turn, task: Task, message: str) -> None:
         self._check(turn)
+        said = (entry for entry, _ in Record(child_log(turn.log.path, task.id)).forwards())
+        if not any(isinstance(entry, UserMessage) for entry in said):
+            raise ToolError(f"{task.label} ended before it had read its prompt. Start it anew with agent.")
         terms = {key: task.terms.get(key, False) for key in ("fork", "worktree", "read_only")}
         assignment = Assignment(well_formed(message), self.role(task.terms.get("role", "")), **terms)
         tasks_of(turn).start(task, partial(self.run_child, assignment))

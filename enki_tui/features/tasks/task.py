@@ -61,6 +61,10 @@ class Task:
     def standing(self) -> str:
         return f"{self.state}, {self.elapsed:.0f} s" + f", {one_line(self.summary, 100)}" * bool(self.summary)
 
+    @property
+    def heading(self) -> str:
+        return f"Background task {self.label}, {one_line(self.title, 100)!r}: {self.standing}."
+
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-MAX_RESULT_BYTES:]
 
@@ -68,10 +72,13 @@ class Task:
         if self.running and seconds != 0:
             await asyncio.wait([self.running], timeout=seconds)
 
+    def cancel(self) -> None:
+        """Only once, so that it can tidy up, and not before its first step, or it would never record its end."""
+        if running := self.running:
+            running.get_loop().call_soon(lambda: running.cancelling() or running.cancel())
+
     async def stop(self) -> None:
-        await asyncio.sleep(0)  # Work that is cancelled before its first step would never record its end.
-        if self.running and not self.running.cancelling():
-            self.running.cancel()
+        self.cancel()
         await self.wait()
 
 

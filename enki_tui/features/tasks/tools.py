@@ -15,6 +15,8 @@ from enki_tui.features.tasks.replicas import MOST_REPLICAS, replicate
 from enki_tui.features.tasks.task import Task
 from enki_tui.tools.typed import Arguments, TypedTool
 
+_LOOKS = ("list", "get", "output")
+
 
 class AgentArguments(Arguments):
     prompt: str = Field(min_length=1)
@@ -75,10 +77,12 @@ class TaskTool(TypedTool[TaskArguments]):
         self._delegation = delegation
 
     def effects(self, args: TaskArguments) -> Effects:
-        return Effects(waits=args.wait_sec > 0, parallel=args.action in ("list", "get", "output"))
+        return Effects(waits=args.wait_sec > 0, parallel=args.action in _LOOKS)
 
     async def run(self, args: TaskArguments, context: CallContext) -> Outcome:
-        tasks = tasks_of(context.turn)
+        tasks = own = tasks_of(context.turn)
+        if own.main and not own.all and args.action in _LOOKS:
+            tasks = own.main
         if args.action == "list":
             lines = [_line(task) for task in tasks.all.values()]
             return Outcome("\n".join(lines) or "There are no tasks.", display={"summary": counted(len(lines), "task")})
@@ -92,7 +96,7 @@ class TaskTool(TypedTool[TaskArguments]):
         if args.action != "get" and (args.action == "output" or not task.is_live):
             room = context.budget - 2 * ROOM_FOR_FOOTER - len(text.encode())
             if not task.is_live:
-                tasks.withdraw_report(task)
+                own.withdraw_report(task)
             text += f"\n{await asyncio.to_thread(tasks.output_of, task, max(room, 100)) or '[No output yet.]'}"
         return Outcome(text, display={"summary": f"{task.id} {task.state}", "task": task.id})
 

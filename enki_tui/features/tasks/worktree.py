@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
-import os
 import shlex
 import shutil
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from enki_tui.core.entries import Notice
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.text import one_line, plain, without_middle
+from enki_tui.core.tool import Outcome
+from enki_tui.features.tasks.task import Task
 from enki_tui.sandbox.host import run_on_host
+from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.sandbox import Sandbox
+from enki_tui.sandbox.small_files import read_small
 
 _SECONDS = 300
 _SHOWN_BYTES = 60_000
@@ -20,27 +25,32 @@ git() {{ command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c comm
     -c user.name=Enkiball -c user.email=enkiball@localhost "$@"; }}
 own=$PWD workspace={workspace} patch={patch}
 """
+# A file that git cannot add, such as a nested repository with no commit, makes it exit with 1.
 _CREATE = """cd "$workspace"
-if [ ! -e "$own/base" ]; then
-    head=$(git rev-parse -q --verify HEAD) || head=
-    cp "$(git rev-parse --git-path index)" "$own/index" 2>/dev/null || true
-    GIT_INDEX_FILE=$own/index git add -A .
-    base=$(git commit-tree -m "The workspace" ${head:+-p "$head"} "$(GIT_INDEX_FILE=$own/index git write-tree)")
-    git worktree add -q -f --detach "$own/tree" "$base"
-    [ ! -s "$patch" ] || git -C "$own/tree" apply "$patch" 2>/dev/null || true
-    echo "$base" > "$own/base"
+if [ -n "$(git rev-parse --show-prefix)" ] && git check-ignore -q "$PWD"; then
+    echo "The repository ignores the workspace."; exit 1
 fi
+(cd "$(git rev-parse --git-common-dir)" && pwd -P) > "$own/repository"
+head=$(git rev-parse -q --verify HEAD) || head=
+cp "$(git rev-parse --git-path index)" "$own/index" 2>/dev/null || true
+GIT_INDEX_FILE=$own/index git add -A --ignore-errors . || [ $? = 1 ]
+base=$(git commit-tree -m "The workspace" ${head:+-p "$head"} "$(GIT_INDEX_FILE=$own/index git write-tree)")
+git worktree add -q -f --detach "$own/tree" "$base"
+cd "$own/tree"
+if [ -s "$patch" ] && ! git apply -R --check "$patch" && ! git apply "$patch"; then
+    cp "$patch" "${patch%.patch}-earlier.patch"; touch "$own/conflict"
+fi
+echo "$base" > "$own/base"
 """
 _FINISH = """cd tree
-git add -A
+git add -A 2>&1 | sed -n '/^error/p'
+compare() { git diff --cached --no-ext-diff --no-textconv --no-color --src-prefix=a/ --dst-prefix=b/ "$@" "$base"; }
+base=$(cat "$own/base")
+if compare --raw | grep '^:000000 160000'; then echo "A patch cannot hold a new repository."; exit 1; fi
 mkdir -p "$(dirname "$patch")"
-compare() { git diff --cached --no-ext-diff --no-textconv --no-color --src-prefix=a/ --dst-prefix=b/ "$@"; }
-compare --binary "$(cat "$own/base")" > "$patch"
-compare --stat --patch "$(cat "$own/base")"
-cd "$workspace"
+compare --binary > "$patch"
+compare --stat --patch
 rm "$own/base"
-admin=$(git -C "$own/tree" rev-parse --absolute-git-dir)
-echo "$admin" > "$own/admin"
 """
 
 
@@ -57,22 +67,52 @@ class Worktree:
     def _patch(self) -> Path:
         return self.sandbox.scratch.tmp / "worktrees" / f"{self.task_id}.patch"
 
-    async def create(self) -> Path:
+    async def lend(self, task: Task, work: Callable[[Path], Awaitable[Outcome]]) -> Outcome:
+        """However the work ends, its changes are saved and the task's output says where."""
+        workspace, caution = await self._create(), self._caution()
+        if caution:
+            task.inbox.put(Notice(caution))
+        try:
+            outcome = await work(workspace)
+        finally:
+            finishing = asyncio.create_task(self._finish())
+            try:
+                await asyncio.shield(finishing)
+            finally:
+                task.add_output(changes := f"{await finishing}\n{caution}".rstrip())
+        return replace(outcome, text=f"{outcome.text}\n{changes}")
+
+    async def _create(self) -> Path:
         """Gives what stands for the workspace in it."""
         top, rights = self.sandbox.repository.top, self.sandbox.rights
         if top is None:
             raise ToolError("The workspace is in no git repository, so there can be no worktree.")
         if rights.read_only:
             raise ToolError("Nothing can be changed now, so a worktree is of no use. Leave it out.")
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.sandbox.scratch.prepare()
         async with self.one_at_a_time:
-            await self._run(_CREATE)
+            if not (self.folder / "base").exists():
+                await self._make()
         inside = self.folder / "tree" / rights.paths.workspace.relative_to(top)
         inside.mkdir(parents=True, exist_ok=True)
         return inside
 
-    async def finish(self) -> str:
+    async def _make(self) -> None:
+        await asyncio.to_thread(self._remove)  # What a kill left half made.
+        self.folder.mkdir(mode=0o700, parents=True)
+        try:
+            await self._run(_CREATE)
+        except BaseException:
+            await asyncio.to_thread(self._remove)
+            raise
+
+    def _caution(self) -> str:
+        if not (self.folder / "conflict").exists():
+            return ""
+        earlier = self.sandbox.rights.paths.label(self._patch.with_stem(f"{self.task_id}-earlier"))
+        return f"The earlier changes no longer fit the workspace, so the worktree lacks them. They are in {earlier}."
+
+    async def _finish(self) -> str:
         """Save its changes as a patch, remove it, and say what they are."""
         async with self.one_at_a_time:
             try:
@@ -87,11 +127,12 @@ class Worktree:
 
     def _remove(self) -> None:
         """What `git worktree remove` does, which in the sandbox cannot get past the read-only parts of .git."""
-        with contextlib.suppress(OSError):
-            admin, tree = Path((self.folder / "admin").read_text().strip()), self.folder / "tree"
-            if admin.parent.name == "worktrees" and (admin / "gitdir").read_text().strip() == str(tree / ".git"):
-                shutil.rmtree(admin)
-                os.rmdir(admin.parent)
+        with contextlib.suppress(OSError, ValueError):
+            listed = Path(read_small(self.folder / "repository").removesuffix("\n") or self.folder, "worktrees")
+            for admin in listed.iterdir():
+                if real(admin / read_small(admin / "gitdir").strip()) == self.folder / "tree/.git":
+                    shutil.rmtree(admin)
+            listed.rmdir()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     async def _run(self, script: str) -> str:
