@@ -161,6 +161,8 @@ def _parser() -> _Parser:
         "--list-sessions", nargs="?", const="", metavar="QUERY", help="this folder's sessions, or those that hold QUERY"
     )
     add("--export", metavar="ID", help="that session as Markdown")
+    add("--replay", metavar="ID", help="that session with its tools' whole results; nothing is run")
+    add("--recheck", metavar="ID", help="make that session's observations again, read-only; exit 1 if any differs")
     add("--doctor", action="store_true", help="check the sandbox, config, provider and tools")
     add("--version", action="version", version=f"enkiball {__version__}")
     return parser

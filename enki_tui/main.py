@@ -67,6 +67,14 @@ def _run(flags: argparse.Namespace) -> int:
         from enki_tui.headless.stored_sessions import export, list_sessions
 
         return list_sessions(options, flags.list_sessions) if flags.export is None else export(options, flags.export)
+    if flags.replay is not None:
+        from enki_tui.headless.stored_sessions import replay
+
+        return replay(options, flags.replay)
+    if flags.recheck is not None:
+        from enki_tui.headless.recheck import run_recheck
+
+        return run_recheck(options, flags.recheck)
     if flags.doctor or flags.list_tools or flags.list_models:
         from enki_tui.headless.inquiries import doctor, list_models, list_tools
 

@@ -29,6 +29,7 @@ from enki_tui.core.scheduler import run_calls
 from enki_tui.core.side_requests import ask_aside
 from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.core.turn import Turn
+from enki_tui.features.audit import Audit
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.permissions import Gate
 from enki_tui.features.spill import Spill
@@ -110,5 +111,5 @@ async def run_for_user(agent: Agent, command: str) -> None:
         if agent.rights.sandboxed:
             await agent.sandbox.probe()
         turn.record(Note(USER_COMMAND, {"call_id": call.id, "command": command}))
-        features = [agent.feature(Spill), agent.feature(Gate)]
+        features = [agent.feature(Spill), replace(agent.feature(Audit), caller="user"), agent.feature(Gate)]
         await run_calls(Turn(_Scribble(agent.session), agent.model, agent.tools, features, Inbox(), hear), [call])

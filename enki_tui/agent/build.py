@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +23,10 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
 from enki_tui.core.ports import Approver
 from enki_tui.core.tool import Tool
+from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
+from enki_tui.features.conditions import Conditions
 from enki_tui.features.continuation import Continuation
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
@@ -30,6 +35,7 @@ from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import Instructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
+from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
 from enki_tui.features.permissions import Gate
 from enki_tui.features.pins import Pins
@@ -92,19 +98,36 @@ def _check_models(setup: Setup, models: Models, name: str) -> None:
                 raise ConfigError(f"--max-cost needs the price of {priced}. Give that model {example} in enki.json.")
 
 
-def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, Tool[Any]]:
-    """The tools that an agent would have. This needs no model and starts no session."""
-    sandbox = Sandbox(setup.rights(), Scratch(setup.places.cache / "scratch/none"))
-    sessions = Sessions(setup.places.sessions, sandbox.rights.paths.workspace)
-    features = _features(setup, sandbox, None, models := Models(setup), sessions, setup.places.cache)
-    gather, servers = Toolbox(setup, sandbox, models, features), next(f for f in features if isinstance(f, Mcp)).servers
+@dataclass
+class Parts:
+    setup: Setup
+    sandbox: Sandbox
+    features: list[Feature]
+    toolbox: Toolbox
+    log: Session
 
-    async def with_the_servers() -> dict[str, Tool[Any]]:
+
+@contextlib.contextmanager
+def parts_without_a_session(setup: Setup) -> Iterator[Parts]:
+    """What an agent would have. This needs no model, and leaves nothing behind."""
+    rights, models = setup.rights(), Models(setup)
+    with contextlib.closing(TemporaryFolder(rights.paths)) as temporary:
+        sandbox = Sandbox(rights, Scratch(temporary.path / "scratch"))
+        sessions = Sessions(temporary.path / "sessions", rights.paths.workspace)
+        features = _features(setup, sandbox, None, models, sessions, temporary.path)
+        with contextlib.closing(sessions.new()) as log:
+            yield Parts(setup, sandbox, features, Toolbox(setup, sandbox, models, features), log)
+
+
+def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, Tool[Any]]:
+    async def with_the_servers(parts: Parts) -> dict[str, Tool[Any]]:
+        servers = next(feature for feature in parts.features if isinstance(feature, Mcp)).servers
         async with servers.running():
             setup.warnings += servers.take_news()
-            return gather()
+            return parts.toolbox()
 
-    return asyncio.run(with_the_servers()) if start_servers else gather()
+    with parts_without_a_session(setup) as parts:
+        return asyncio.run(with_the_servers(parts)) if start_servers else parts.toolbox()
 
 
 def _features(
@@ -124,17 +147,21 @@ def _features(
         Fallback(models.spare_for),
         Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary")),
         Retry(),
+        *_tracing(setup),
         Surroundings(sandbox),
         *_instructions(setup, sandbox),
         Pins(),
         Plan(),
+        Method(lambda: setup.settings.method, lambda: setup.prompt("method")),
         Recall(sessions, lambda: sessions.index, after_turns=setup.options.interactive),
         *memory_of(setup, sandbox, models),
+        Conditions(),
         Notices(),
         Spill(),
         Mcp(Servers(setup, auto_start=setup.options.auto_start_mcp)),
         LoopGuard(),
         FollowUps(),
+        Audit(lambda: setup.settings.audit, setup.scrub),
         ToolHooks(hooks),
         skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
@@ -156,6 +183,25 @@ def _titles(setup: Setup, models: Models) -> list[Feature]:
             lambda: models.of_role("fast"), 0 if options.interactive else _TITLE_SECONDS, lambda: setup.prompt("title")
         )
     ]
+
+
+def _tracing(setup: Setup) -> list[Feature]:
+    settings, endpoints = setup.settings.otel, setup.endpoints
+    is_asked_for = any(os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT") for kind in ("", "TRACES_"))
+    if not (settings.endpoint or is_asked_for):
+        return []
+    try:
+        from enki_tui.features.tracing import Tracing
+
+        headers = {
+            name: endpoints.header_value(text, f"otel.headers.{name}") for name, text in settings.headers.items()
+        }
+        return [Tracing(endpoints.expanded(settings.endpoint, "otel.endpoint"), headers, setup.warnings.append)]
+    except ImportError:  # The variables may be meant for other programs.
+        setup.warnings += ["No traces are sent: that needs the extra enki-tui[otel]."] * bool(settings.endpoint)
+    except ConfigError as error:
+        setup.warnings.append(f"No traces are sent: {error}.")
+    return []
 
 
 def _instructions(setup: Setup, sandbox: Sandbox) -> list[Feature]:

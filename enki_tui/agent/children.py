@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.basic_tools import basic_tools
 from enki_tui.core.entries import (
     History,
     Notice,
@@ -30,6 +29,7 @@ from enki_tui.core.ports import Model
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.core.turn import Turn
+from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.limits import Limits
@@ -38,7 +38,6 @@ from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Assignment, Delegation, Task, Tasks
 from enki_tui.features.tasks.roles import Role
 from enki_tui.features.tasks.worktree import Worktree
-from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.finding import CALL, FIND
 from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.sandbox import Rights, Sandbox
@@ -136,7 +135,7 @@ class Child:
             return self._parent.model
 
     def _tools(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
-        own, role = {tool.name: tool for tool in basic_tools(sandbox)}, self.assignment.role
+        own, role = self.agent.toolbox.bound_to(sandbox), self.assignment.role
         tools = {
             name: own[name] if type(tool) is type(own.get(name)) else tool for name, tool in self._parent.tools.items()
         }
@@ -152,7 +151,7 @@ class Child:
                     yield Limits(role.max_steps or limits.agent_steps, role.seconds or limits.agent_seconds)
                 case Surroundings():
                     yield Surroundings(sandbox)
-                case Mcp():
+                case Audit():
                     yield from (feature, _RoleTools(role))
                 case Gate():
                     yield feature.with_sandbox(sandbox)

@@ -13,7 +13,7 @@ from enki_tui.features.compaction import Compaction
 from enki_tui.features.limits import Limits
 from enki_tui.features.permissions import needs_allowed_by
 
-_ONLY_AT_THE_START = {"sandbox", "checkpoints", "titles"}
+_ONLY_AT_THE_START = {"sandbox", "checkpoints", "titles", "otel"}
 _HAVE_FLAGS = ("mode", "risk", "max_steps")
 
 

@@ -16,6 +16,7 @@ from enki_tui.config.places import Places
 from enki_tui.config.project import Project, TrustStore
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.secrets import scrubbed
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
@@ -24,6 +25,7 @@ from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
 
 _HEADLESS_MAX_STEPS = 500
+_HOLDS_A_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW")
 
 
 _WAYS_TO_A_MODEL = """Any one of these will do:
@@ -42,6 +44,7 @@ class Setup:
     state: State
     warnings: list[str]
     project: Project = field(default_factory=Project)
+    _secrets: tuple[Layers | None, Sequence[str]] = (None, ())
     _this_run: Endpoint | None = None
     _in_place_of: ProviderSettings | None = None  # What the files said of its provider. An edit of that counts.
     _of_the_files: list[str] = field(default_factory=list)  # The warnings of the last reading.
@@ -143,8 +146,14 @@ class Setup:
         save_state(self.places.state, load_state(self.places.state, lambda _: None).model_copy(update=choices))
 
     def secrets(self) -> list[str]:
-        named = [value for name, value in self.endpoints.variables.items() if re.search("KEY|TOKEN|SECRET", name)]
-        return [*named, *(provider.api_key or "" for provider in self.settings.providers.values())]
+        if self._secrets[0] is not self.layers:  # Each call's audit asks.
+            variables = self.endpoints.variables.items()
+            self._secrets = self.layers, [value for name, value in variables if _HOLDS_A_SECRET.search(name)]
+        keys = (provider.api_key or "" for provider in self.settings.providers.values())
+        return [*self._secrets[1], *keys, self.settings.prometheus.token]
+
+    def scrub(self, text: str) -> str:
+        return scrubbed(text, self.secrets())
 
     @property
     def max_steps(self) -> int:

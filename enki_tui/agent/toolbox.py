@@ -1,9 +1,10 @@
 """Which tools an agent has now. Toolsets are off until named, so that the default request stays small."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.basic_tools import basic_tools
 from enki_tui.agent.models import Models
@@ -14,6 +15,9 @@ from enki_tui.core.tool import Tool
 from enki_tui.features.skills import Skills
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from enki_tui.tools.k8s.kubectl import Target
 
 BUILT_IN = (
     *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
@@ -28,11 +32,12 @@ class Toolbox:
     models: Models
     features: Sequence[Feature]
     switched: dict[str, bool] = field(default_factory=dict)  # By the user, for this run.
+    clusters: dict[str, "Target"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         options, self._basic = self.setup.options, basic_tools(self.sandbox)
         self._made: dict[str, Sequence[Tool[Any]]] = {}
-        self._made_from = self.setup.settings
+        self._made_from, self.paths = self.setup.settings, self.sandbox.rights.paths
         if strangers := [name for name in options.tools or () if name not in BUILT_IN]:
             raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(BUILT_IN)}.")
         for name in options.toolsets:
@@ -47,14 +52,23 @@ class Toolbox:
     def is_on(self, name: str) -> bool:
         return self.switched.get(name, name in self.setup.settings.toolsets)
 
-    def __call__(self) -> dict[str, Tool[Any]]:
+    def bound_to(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
+        """The tools that are no feature's, for other rights."""
+        other = copy.copy(self)
+        other.sandbox, other._made = sandbox, {}
+        return {tool.name: tool for tool in (*basic_tools(sandbox), *other._of_toolsets())}
+
+    def _of_toolsets(self) -> list[Tool[Any]]:
         if self._made_from is not self.setup.settings:
             self._made, self._made_from = {}, self.setup.settings
-        tools = [*self._basic, *(tool for feature in self.features for tool in feature.tools())]
         for name in filter(self.is_on, TOOLSETS):
             if name not in self._made:
                 self._made[name] = TOOLSETS[name](self)
-            tools += self._made[name]
+        return [tool for name in filter(self.is_on, TOOLSETS) for tool in self._made[name]]
+
+    def __call__(self) -> dict[str, Tool[Any]]:
+        own = self._of_toolsets()
+        tools = [*self._basic, *(tool for feature in self.features for tool in feature.tools()), *own]
         kept = self.setup.options.tools
         return {tool.name: tool for tool in tools if kept is None or tool.name in kept or tool.name not in BUILT_IN}
 
@@ -80,6 +94,25 @@ def _web(box: Toolbox) -> Sequence[Tool[Any]]:
     return [WebRequest(settings.timeout), WebSearch(settings, searcher), *drawing]
 
 
+def _ops(box: Toolbox) -> Sequence[Tool[Any]]:
+    from enki_tui.tools.ops import ops_tools
+
+    return ops_tools(box.sandbox, box.setup.scrub)
+
+
+def _k8s(box: Toolbox) -> Sequence[Tool[Any]]:
+    from enki_tui.tools.k8s import Kubectl, k8s_tools
+
+    # Whatever the session's own commands can write counts, also for a subagent with narrower rights.
+    return k8s_tools(Kubectl(box.paths, box.setup.scrub, box.clusters))
+
+
+def _prometheus(box: Toolbox) -> Sequence[Tool[Any]]:
+    from enki_tui.tools.prometheus import Prometheus, prometheus_tools
+
+    return prometheus_tools(Prometheus(box.setup.endpoints))
+
+
 def _at_openai(box: Toolbox, model: str) -> ProviderModel | None:
     """Without a model's name, the provider's first."""
     endpoints, chosen = box.setup.endpoints, box.setup.settings.web.openai_provider
@@ -92,4 +125,10 @@ def _at_openai(box: Toolbox, model: str) -> ProviderModel | None:
     return None
 
 
-TOOLSETS: dict[str, Callable[[Toolbox], Sequence[Tool[Any]]]] = {"web": _web, "skill-admin": _skill_admin}
+TOOLSETS: dict[str, Callable[[Toolbox], Sequence[Tool[Any]]]] = {
+    "web": _web,
+    "ops": _ops,
+    "k8s": _k8s,
+    "prometheus": _prometheus,
+    "skill-admin": _skill_admin,
+}

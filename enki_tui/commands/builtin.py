@@ -11,6 +11,8 @@ from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.mcp import MCP_COMMAND, prompt_commands
 from enki_tui.commands.memory import MEMORY_COMMAND
+from enki_tui.commands.method import METHOD_COMMANDS
+from enki_tui.commands.metrics import METRIC_COMMANDS
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Choices, Command, Registry, chosen, opening, unquoted
@@ -43,6 +45,8 @@ def builtin_commands(agent: Agent) -> Registry:
             *UNDO_COMMANDS,
             *PROJECT_COMMANDS,
             *TASK_COMMANDS,
+            *METHOD_COMMANDS,
+            *METRIC_COMMANDS,
             MEMORY_COMMAND,
             IMAGE_COMMAND,
             SKILLS_COMMAND,

@@ -118,8 +118,8 @@ class Endpoints:
             raise ConfigError(f"{key}.base_url must be an address such as http://127.0.0.1:11434/v1")
         preset = PRESETS["llamacpp"] if provider.local else preset_for(name, url)
         api = provider.api or (preset.api if preset and preset.serves(url) else "chat")
-        api_key = self._header_value(provider.api_key or "", f"{key}.api_key")
-        headers = {h: self._header_value(value, f"{key}.headers.{h}") for h, value in provider.headers.items()}
+        api_key = self.header_value(provider.api_key or "", f"{key}.api_key")
+        headers = {h: self.header_value(value, f"{key}.headers.{h}") for h, value in provider.headers.items()}
         for header in headers:
             if not _HEADER_NAME.fullmatch(header):
                 raise ConfigError(f"{key}.headers has {header!r}, which is no header name")
@@ -132,10 +132,10 @@ class Endpoints:
     def address(self, name: str, provider: ProviderSettings) -> str | None:
         # The built-in server's real address is known only once it runs.
         named = PRESETS["llamacpp"] if provider.local else preset_named(name)
-        given = self._expanded(provider.base_url, f"providers.{name}.base_url")
+        given = self.expanded(provider.base_url, f"providers.{name}.base_url")
         return valid_address(given or (named.base_url if named else ""))
 
-    def _expanded(self, value: str, key: str) -> str:
+    def expanded(self, value: str, key: str) -> str:
         def expand(match: re.Match[str]) -> str:
             variable, default = match.groups()
             if default is None and variable not in self.variables:
@@ -144,8 +144,8 @@ class Endpoints:
 
         return VARIABLE.sub(expand, value).strip()
 
-    def _header_value(self, value: str, key: str) -> str:
-        value = self._expanded(value, key)
+    def header_value(self, value: str, key: str) -> str:
+        value = self.expanded(value, key)
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"{key} holds a line break or a character that is not ASCII")
         return value

@@ -20,8 +20,9 @@ from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
-PROMPTS = ("system", "summary", "title", "init")
+PROMPTS = ("system", "summary", "title", "init", "method")
 _ADDED_UP = {("permissions", "allow"), ("permissions", "deny")}
+_WHOLE = {("prometheus",), ("otel",)}  # The user's token does not go to a project's address.
 _WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
 
 
@@ -80,7 +81,7 @@ def _with_project(users: Endpoints, places: Places, project: Project, warn: Warn
 
 
 def _merged(weak: Any, strong: Any, at: tuple[str, ...]) -> Any:
-    if isinstance(weak, dict) and isinstance(strong, dict) and at[:-1] != _WHOLE_BELOW:
+    if isinstance(weak, dict) and isinstance(strong, dict) and at[:-1] != _WHOLE_BELOW and at not in _WHOLE:
         return weak | {key: _merged(weak.get(key), value, (*at, key)) for key, value in strong.items()}
     if at in _ADDED_UP:
         return [*(weak or ()), *(strong or ())]

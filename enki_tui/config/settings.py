@@ -103,6 +103,17 @@ class WebSettings(Section):
     timeout: Seconds = 30
 
 
+class PrometheusSettings(Section):
+    url: str = ""
+    token: str = Field(default="", validation_alias=AliasChoices("token", "bearer_token"))
+    timeout: Seconds = 60
+
+
+class OtelSettings(Section):
+    endpoint: str = ""
+    headers: dict[str, str] = {}
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -119,6 +130,10 @@ class Settings(Section):
     limits: LimitSettings = Field(default_factory=LimitSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
     web: WebSettings = Field(default_factory=WebSettings)
+    prometheus: PrometheusSettings = Field(default_factory=PrometheusSettings)
+    otel: OtelSettings = Field(default_factory=OtelSettings)
+    method: bool = False
+    audit: bool = True
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}

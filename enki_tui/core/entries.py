@@ -85,7 +85,9 @@ class ToolCall:
     def main_argument(self) -> str:
         """The argument that says most about the call in a one-line view."""
         strings = {key: value for key, value in (self.parsed_or_none() or {}).items() if isinstance(value, str)}
-        telling = (strings[key] for key in ("command", "pattern", "query", "path", "prompt", "text") if key in strings)
+        telling = (
+            strings[key] for key in ("command", "pattern", "query", "path", "prompt", "text", "name") if key in strings
+        )
         return next(telling, next(iter(strings.values()), ""))
 
 

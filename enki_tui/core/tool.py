@@ -93,6 +93,8 @@ class Trace:
 
     started: bool = False
     output: str = ""
+    judged: ToolCall | None = None  # As it reached the gate.
+    decision: tuple[Literal["allowed", "denied"], str] | None = None  # With who or what made it.
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from enki_tui.core.entries import Image, ToolCall, ToolResult
 from enki_tui.core.text import counted, one_line, plain
 from enki_tui.drawing.look import Look
 from enki_tui.drawing.markdown_pieces import Piece
+from enki_tui.drawing.pictures import chart, picture
 
 _FOLDED_DIFF_LINES = 14
 _FOLDED_OUTPUT_LINES = 4
@@ -214,7 +215,9 @@ class ToolBlock(Block):
         if isinstance(steps := display.get("steps"), list):
             return [_step(step, look) for step in steps if isinstance(step, dict)]
         if isinstance(rows := display.get("preview"), list):
-            return [*_picture(rows, width), Text(one_line(str(display.get("file")), 200), look.faint)]
+            return [*picture(rows, width), Text(one_line(str(display.get("file")), 200), look.faint)]
+        if isinstance(series := display.get("chart"), dict) and self.result:
+            return [*chart(series, look, width), *[Text(plain(self.result.text), look.faint)] * expanded]
         if diff := display.get("diff"):
             lines = [Text(line, diff_style(line, look)) for line in plain(str(diff)).split("\n")]
             if expanded:
@@ -232,15 +235,6 @@ class ToolBlock(Block):
         if self.result and self.result.status == "denied":
             return [Text(text, look.faint)]
         return [_clipped(Text(line[: width * 2], look.faint), width) for line in last_lines[-_FOLDED_OUTPUT_LINES:]]
-
-
-def _picture(rows: list[Any], width: int) -> list[Text]:
-    """Each row is its pixels' colours in hex. A cell shows two, one above the other."""
-    colours = [[f"#{colour}" for colour in re.findall("[0-9a-f]{6}", str(row))][:width] for row in rows]
-    return [
-        Text.assemble(*(("▀", Style(color=top, bgcolor=below)) for top, below in zip(*pair, strict=False)))
-        for pair in zip(colours[::2], colours[1::2], strict=False)
-    ]
 
 
 def _step(step: dict[str, Any], look: Look) -> Text:

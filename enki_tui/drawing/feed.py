@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import History, Note, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
     STOP_EXPLANATIONS,
@@ -79,6 +80,8 @@ class Feed:
                 outcome = ", ".join(str(task[key]) for key in ("state", "summary") if task.get(key))
                 text = f"◆ {task.get('id')} {one_line(str(task.get('title')), 60)}: {outcome}"
                 self.add(RemarkBlock(text, "caution") if task.get("state") == "failed" else RemarkBlock(text))
+            case Note() if event.owner == UNFOUNDED:
+                self.add(RemarkBlock(str(event.data.get("text")), "caution"))
             case History():
                 self.add(HistoryBlock(what_happened(event), str(event.data.get("summary", ""))))
             case TurnEnd():

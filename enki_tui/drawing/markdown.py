@@ -1,5 +1,6 @@
 """Draws pieces of Markdown with Rich."""
 
+import re
 from functools import cache
 from typing import cast
 
@@ -14,6 +15,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
+from enki_tui.core.citations import CITATION
 from enki_tui.core.text import plain
 from enki_tui.drawing.look import Look
 
@@ -41,6 +43,7 @@ class Prose(Markdown):
                 child.content = plain(child.content)  # An entity such as &#13; has become a character by now.
                 if child.type == "softbreak":
                     child.type = "hardbreak"  # In a chat, a line break is meant.
+            token.children = token.children and [part for child in token.children for part in _with_citations(child)]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         with console.use_theme(_styles(self.look)):
@@ -89,6 +92,17 @@ def _parser() -> MarkdownIt:
     # Rich drops HTML, and in a model's answer <T> is text.
     # A link's definition is in another piece than the link, so both stay text.
     return MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["image", "reference"])
+
+
+def _with_citations(token: Token) -> list[Token]:
+    """They stand out as code does."""
+    if token.type != "text" or not CITATION.search(token.content):
+        return [token]
+    parts = re.split(f"({CITATION.pattern})", token.content)
+    return [
+        Token(*(("code_inline", "code") if place % 2 else ("text", "")), nesting=0, content=part)
+        for place, part in enumerate(parts)
+    ]
 
 
 @cache

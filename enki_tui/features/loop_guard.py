@@ -69,6 +69,11 @@ class LoopGuard(Feature):
         return next((n for n in periods if len(seen) >= n and seen[-n * repeats :] == seen[-n:] * repeats), None)
 
 
+def without_nudge(text: str) -> str:
+    start, _, end = _NUDGE.partition("{what}")
+    return text.rpartition(f"\n{start}")[0] if text.endswith(end) else text
+
+
 def _waits(context: CallContext) -> bool:
     with contextlib.suppress(ToolError):
         return context.effects.waits

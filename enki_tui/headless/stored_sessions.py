@@ -1,4 +1,4 @@
-"""--list-sessions and --export. They need no model and no settings."""
+"""--list-sessions, --export and --replay. They need no model and no settings."""
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.sessions import Sessions
@@ -7,6 +7,7 @@ from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
 from enki_tui.headless import output
 from enki_tui.sessions.export import as_markdown
+from enki_tui.sessions.replay import replayed
 
 
 def list_sessions(options: Options, query: str) -> int:
@@ -24,6 +25,12 @@ def list_sessions(options: Options, query: str) -> int:
 
 def export(options: Options, session_id: str) -> int:
     output.print_text(as_markdown(_sessions(options).find(session_id)))
+    return 1 if output.lost_output else 0
+
+
+def replay(options: Options, session_id: str) -> int:
+    for text in replayed(_sessions(options).find(session_id)):
+        output.print_text(text)
     return 1 if output.lost_output else 0
 
 

@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from enki_tui.core.errors import EnkiballError, ErrorKind
+from enki_tui.core.secrets import without_secrets
 from enki_tui.core.text import one_line
 from enki_tui.providers.loose import objects, record, string
-from enki_tui.providers.wire_log import without_secrets
 
 _OVERFLOW = (
     r"context.(length|window|size)|exceed context limit|(prompt|input) (is )?too long|model token limit"

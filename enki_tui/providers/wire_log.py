@@ -8,13 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
-_SHORTEST_SECRET = 8  # A shorter one is a stand-in such as "123", and would blot out ordinary text.
-
-
-def without_secrets(text: str, secrets: Sequence[str]) -> str:
-    for secret in (word for value in secrets for word in value.split() if len(word) >= _SHORTEST_SECRET):
-        text = text.replace(secret, "[key]")
-    return text
+from enki_tui.core.secrets import without_secrets
 
 
 @dataclass

@@ -20,6 +20,7 @@ _GIT_SETTINGS = re.compile(r"\.git/(hooks|config)|config file")
 _GIT = re.compile(r"\.git\b|\.lock\b|\bref\b")
 _MISSING = re.compile(r"^.*(no such file or directory|cannot access).*$", re.IGNORECASE | re.MULTILINE)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+(?:/[\w.@+-]+)*")
+NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
 def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[str]:
@@ -27,7 +28,7 @@ def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[st
     unwritable = "\n".join(match[0] for match in _NOT_WRITABLE.finditer(output_end))
     offline = not finished.network and _NO_NETWORK.search(output_end)
     if rights.read_only and (unwritable or offline):
-        yield "In this mode commands can change nothing and have no network. Say what you would do instead."
+        yield NEEDS_MORE_THAN_READING
     elif offline:
         yield 'The sandbox has no network. If the command requires it, repeat it with needs=["network"].'
     elif _GIT_SETTINGS.search(unwritable):

@@ -84,6 +84,11 @@ class Sandbox:
         """Whether a sandbox is wanted and the probe has found that there is none."""
         return self.rights.sandboxed and self.probed is not None and self.probed.program is None
 
+    @property
+    def has_servers(self) -> bool:
+        """Whether a background command may be listening in the session's own network."""
+        return bool(self._loopback.entry)
+
     async def probe(self) -> Probe:
         if self.probed is None:
             self.probed = await asyncio.to_thread(probe, self.rights.paths.find_program("bwrap"))

@@ -1,4 +1,4 @@
-"""Where a session's subagents keep their logs. They share its blobs, and go wherever it goes."""
+"""What goes wherever a session goes: its blobs, its audit log, and its subagents' logs, which share those two."""
 
 import os
 import shutil
@@ -29,6 +29,10 @@ def blob_folder(log: Path) -> Path:
     return (parent_of(log) or log).with_suffix(".blobs")
 
 
+def audit_log(log: Path) -> Path:
+    return (parent_of(log) or log).with_suffix(".audit")
+
+
 def copy_belongings(log: Path, copy: Path) -> None:
     source, target = blob_folder(log), blob_folder(copy)
     for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
@@ -37,14 +41,14 @@ def copy_belongings(log: Path, copy: Path) -> None:
             os.link(blob, target / blob.name)
         except OSError:  # Some file systems have no hard links.
             shutil.copy2(blob, target)
-    for child in children_of(log):
-        theirs = child_log(copy, child.stem)
-        if not theirs.exists() or theirs.stat().st_size != child.stat().st_size:
-            theirs.unlink(missing_ok=True)
-            with child.open("rb") as original, new_file(theirs) as file:
+    growing = [(child, child_log(copy, child.stem)) for child in children_of(log)]
+    for ours, theirs in (*growing, (audit_log(log), audit_log(copy))):
+        if ours.is_file() and (not theirs.exists() or theirs.stat().st_size != ours.stat().st_size):
+            with ours.open("rb") as original, new_file(theirs) as file:
                 shutil.copyfileobj(original, file)
 
 
 def delete_belongings(log: Path) -> None:
+    audit_log(log).unlink(missing_ok=True)
     for folder in (blob_folder(log), children_folder(log)):
         shutil.rmtree(folder, ignore_errors=True)

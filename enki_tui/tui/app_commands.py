@@ -21,6 +21,8 @@ def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: b
     commands.add(_opening_when(commands["mcp"], "mcp", ""))
     commands.add(_opening_when(commands["tasks"], "tasks", ""))
     commands.add(_opening_when(commands["agents"], "agents", ""))
+    commands.add(opening("evidence", "ID", commands["evidence"].summary))
+    commands.add(_playing(commands["experiments"]))
     commands.add(opening("sessions", "[QUERY]", "Browse and search the sessions"))
     commands.add(opening("help", "", "Show the commands and keys"))
     commands.add(opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it"))
@@ -28,6 +30,14 @@ def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: b
     if not in_browser:
         commands.add(DEBUG_COMMAND)
     return commands
+
+
+def _playing(command: Command) -> Command:
+    async def run(agent: Agent, given: list[str]) -> View:
+        plays = [word.lower() for word in given[:1]] == ["play"]
+        return Open("playback", " ".join(given[1:])) if plays else await command.run(agent, given)
+
+    return replace(command, run=run)
 
 
 def _opening_when(command: Command, screen: str, *bare: str) -> Command:

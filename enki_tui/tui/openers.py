@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from enki_tui.commands.method import cited, experiment
 from enki_tui.commands.registry import number
 from enki_tui.config.files import save_setting
 from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
-from enki_tui.core.timeline import on_the_line
+from enki_tui.core.timeline import local_time, on_the_line
 from enki_tui.core.views import Said, View
 from enki_tui.features.tasks import Tasks
 from enki_tui.tui import desktop
@@ -69,6 +71,25 @@ async def _tasks(conductor: "Conductor", kind: str | None) -> View:
         return await conductor.commands["agents" if kind else "tasks"].run(agent, ["list"])
     await conductor.app.push_screen_wait(TasksScreen(agent, kind))
     return None
+
+
+async def _evidence(conductor: "Conductor", given: str) -> None:
+    from enki_tui.tui.screens.playback import PlaybackScreen
+
+    call, result, text = await cited(conductor.agent, given)
+    title, entries = f"[E{result.id}] {local_time(result.time)}", (Reply((call,), ""), replace(result, text=text))
+    await conductor.app.push_screen_wait(PlaybackScreen([(title, entries)]))
+
+
+async def _playback(conductor: "Conductor", given: str) -> None:
+    from enki_tui.tui.screens.playback import PlaybackScreen
+
+    place, steps = await experiment(conductor.agent, given.split())
+    pages = [
+        (f"Turn {place}, step {count} of {len(steps)}, +{step.seconds:.1f} s", (step.opening, *step.rest))
+        for count, step in enumerate(steps, 1)
+    ]
+    await conductor.app.push_screen_wait(PlaybackScreen(pages))
 
 
 async def _help(conductor: Conductor, argument: str) -> View:
@@ -172,6 +193,8 @@ OPENERS: dict[str, Callable[[Conductor, str], Awaitable[View]]] = {
     "images": _images,
     "mcp": _mcp,
     "help": _help,
+    "evidence": _evidence,
+    "playback": _playback,
     "tasks": lambda conductor, argument: _tasks(conductor, None),
     "agents": lambda conductor, argument: _tasks(conductor, "agent"),
     "btw": _btw,

@@ -6,7 +6,7 @@ import socket
 import pytest
 from PIL import Image
 
-from enki_tui.tools.web.download import is_private
+from enki_tui.tools.web.hosts import is_private
 from tests.support.mcp_servers import Hosted
 from tests.support.server import Raw, error
 

@@ -13,11 +13,13 @@ from textual.app import App
 
 from enki_tui.agent.trust import trust_offer
 from enki_tui.config.project import Project
+from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import History, Note
 from enki_tui.core.forms import Form
 from enki_tui.core.ports import Question
 from enki_tui.core.views import Gauge, Offer, Option, Patch
 from enki_tui.features.tasks import Task
+from enki_tui.tools.prometheus.series import Series
 from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
 from tests.support.family import Family, agents
@@ -185,6 +187,25 @@ class TestScreens:
             await opening("/tasks", "它")(pilot, conductor)
 
         assert look(scene)
+
+    def test_a_chart_and_a_report(self, look):
+        def series(name, value):
+            points = [(1_767_322_800 + 15 * at, value(at)) for at in range(240) if not 150 < at < 160]
+            return Series(f'memory_bytes{{pod="{name}"}}', points, 0).chart(1_767_322_800, 1_767_326_385)
+
+        rising, flat = (
+            series("结账-[b]", lambda at: 9e7 + at % 60 * 7.4e6),
+            series("api", lambda at: 50 + 900 * (at == 99)),
+        )
+        chart = {"from": "2026-01-02T03:00:00Z", "to": "2026-01-02T03:59:45Z", "series": [rising, flat]}
+        query = widgets.ToolCall("1", "prometheus_query_range", '{"query": "memory_bytes"}')
+        events = [
+            widgets.Reply((query,), "p/m"),
+            widgets.ToolResult("1", query.name, "", display={"summary": "2 series", "chart": chart}),
+            widgets.Reply((widgets.Text("It grows to its limit [E12], and **is killed** [E9, E99]."),), "p/m"),
+            Note(UNFOUNDED, {"text": "No stored result has the id [E99]."}),
+        ]
+        assert look(lambda pilot, conductor: pilot.pause(), events=events)
 
     def test_offer(self, look):
         async def scene(pilot, conductor):

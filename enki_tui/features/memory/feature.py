@@ -165,7 +165,7 @@ class MemoryTool(TypedTool[MemoryArguments]):
             raise ToolError(str(error)) from None
 
     async def _save(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        from enki_tui.features.memory.secrets import REMOVED
+        from enki_tui.core.secrets import REMOVED
         from enki_tui.sessions.family import parent_of
 
         log = context.turn.log.path

@@ -12,8 +12,8 @@ from datetime import date
 from pathlib import Path
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.secrets import scrubbed
 from enki_tui.core.text import plain
-from enki_tui.features.memory.secrets import scrubbed
 from enki_tui.sessions.storage import make_private_folder, open_private
 
 USER = "user"

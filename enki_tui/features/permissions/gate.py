@@ -51,17 +51,25 @@ class Gate(Feature):
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if context.effects.command is not None and self._sandbox.is_broken and self.approver is None:
             raise unavailable(await self._sandbox.probe())
+        trace = context.trace
+        trace.judged = context.call
         if self._objections(context):
             async with self._one_question:
-                if refusal := await self._settle(context):
-                    return Outcome(f"Refused: {refusal}", "denied", {"summary": "refused", "reason": refusal})
+                refusal, by = await self._settle(context)
+            trace.decision = "denied" if refusal else "allowed", by
+            if refusal:
+                return Outcome(f"Refused: {refusal}", "denied", {"summary": "refused", "reason": refusal})
+        else:
+            was_in_doubt = any(self._judge.objections(context.effects, _identity(context)))
+            answerer = "rule" if context.advice != "allow" else "the last hop" if context.hop else "hook"
+            trace.decision = "allowed", answerer if was_in_doubt else "policy"
         context.withheld.append(partial(self._rules().withholds, context.call.name))
         return await proceed(context)
 
     def _objections(self, context: CallContext) -> list[Refusal | Doubt]:
         rules, tool, effects = self._rules(), context.call.name, context.effects
         if rules.deny and (rule := rules.denying(tool, effects, self._as_named(context))):
-            return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.")]
+            return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
 
         def is_answered(doubt: Doubt) -> bool:
             if doubt.on_host:
@@ -71,7 +79,7 @@ class Gate(Feature):
                 return context.advice == "allow" or rules.allows_by_name(tool, str(doubt.subject))
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
-        found = self._judge.objections(effects, f"{tool} {_arguments(context)}")
+        found = self._judge.objections(effects, _identity(context))
         unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
         of_hook = Doubt(f"A hook wants you to look at it. {context.advice_reason}".strip())
         return [*unanswered, of_hook] if context.advice == "ask" else unanswered
@@ -81,8 +89,8 @@ class Gate(Feature):
         name = context.call.parsed().get("path") if effects.reads or effects.writes else None
         return [Path(os.path.normpath(workspace / os.path.expanduser(name)))] if isinstance(name, str) else []
 
-    async def _settle(self, context: CallContext) -> str | None:
-        """Why the call must not run, if it must not. An earlier question's "always" may have settled it already."""
+    async def _settle(self, context: CallContext) -> tuple[str | None, str]:
+        """Why the call must not run, if it must not, and who says so. An earlier "always" may have settled it."""
         objections = self._objections(context)
         doubts = [objection for objection in objections if isinstance(objection, Doubt)]
         if len(doubts) < len(objections) or not doubts:
@@ -90,16 +98,16 @@ class Gate(Feature):
         if self.approver is None:
             flags = " ".join(doubt.flag for doubt in doubts if doubt.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
-            return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}"
+            return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}", "policy"
         answer = await self.approver(question := await self._question(context, doubts))
         if isinstance(answer, Denial):
-            return f"The user denied this call, and said: {answer.reason}"
+            return f"The user denied this call, and said: {answer.reason}", "user"
         if answer == "save":
             answer = "always"
             if question.rules:
                 self._save(context, question.rules)
         if answer not in ("once", "always"):
-            return "The user denied this call. Do not try to get round that; ask them if you cannot go on."
+            return "The user denied this call. Do not try to get round that; ask them if you cannot go on.", "user"
         for doubt in doubts:
             if doubt.remember_once or (answer == "always" and doubt.always):
                 doubt.remember()
@@ -137,13 +145,14 @@ def _as_rules(doubts: Sequence[Doubt], context: CallContext) -> tuple[str, ...]:
     return tuple(re.sub(r"^\{tool\}", context.call.name, rule) for doubt in doubts for rule in doubt.rules)
 
 
-def _first_refusal(objections: Sequence[Refusal | Doubt]) -> str | None:
-    return next((objection.reason for objection in objections if isinstance(objection, Refusal)), None)
+def _first_refusal(objections: Sequence[Refusal | Doubt]) -> tuple[str | None, str]:
+    return next(((one.reason, one.by) for one in objections if isinstance(one, Refusal)), (None, "user"))
 
 
-def _arguments(context: CallContext) -> str:
+def _identity(context: CallContext) -> str:
     # Only an L1 call is remembered by its arguments, and a file's content can be large.
-    return json.dumps(context.call.parsed(), sort_keys=True) if context.effects.level == "L1" else ""
+    arguments = json.dumps(context.call.parsed(), sort_keys=True) if context.effects.level == "L1" else ""
+    return f"{context.call.name} {arguments}"
 
 
 def _readable(context: CallContext) -> str:

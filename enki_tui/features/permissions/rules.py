@@ -16,8 +16,16 @@ from enki_tui.features.permissions.path_globs import DeniedPaths, is_allowed
 
 HOST_COMMAND, SANDBOX = "host_command", "sandbox"
 # The other tools that reach the same content.
-_ALSO_DENIES = {"read_file": ("grep", "read_image", "edit"), "write_file": ("edit",), "edit": ("write_file",)}
-_ALSO_ALLOWS = {"read_file": ("grep", "read_image", "list_dir"), "write_file": ("edit",), "edit": ("write_file",)}
+_ALSO_DENIES = {
+    "read_file": ("grep", "search_logs", "read_image", "edit"),
+    "write_file": ("edit",),
+    "edit": ("write_file",),
+}
+_ALSO_ALLOWS = {
+    "read_file": ("grep", "search_logs", "read_image", "list_dir"),
+    "write_file": ("edit",),
+    "edit": ("write_file",),
+}
 _WRAPPERS = {"sudo", "doas", "env", "xargs", "nohup", "time", "timeout", "command", "builtin", "exec", "nice"}
 _WRAPPERS |= {"setsid", "stdbuf", "watch", "find", "eval", "busybox"}
 _MOST_WRAPPED_WORDS = 30
@@ -81,7 +89,7 @@ class Rules:
         for rule in self.deny:
             if rule.tool == SANDBOX:
                 is_denied = any(map(rule.fits, effects.needs))
-            elif rule.is_for(tool, _ALSO_DENIES) or (rule.tool == HOST_COMMAND and effects.on_host):
+            elif rule.is_for(tool, _ALSO_DENIES) or _is_for_its_command(rule, effects):
                 is_denied = rule.glob == "*" or self._touches(rule, effects, named)
             else:
                 is_denied = False
@@ -120,6 +128,13 @@ class Rules:
 
     def _names(self, rule: Rule, subject: Path | str) -> bool:
         return rule.fits_host(subject) if isinstance(subject, str) else is_allowed(subject, rule.glob, self._workspace)
+
+
+def _is_for_its_command(rule: Rule, effects: Effects) -> bool:
+    """Whichever tool runs it."""
+    return (rule.tool == "run_command" and effects.command is not None) or (
+        rule.tool == HOST_COMMAND and effects.on_host
+    )
 
 
 def _all_parts_fit(command: str, rules: list[Rule]) -> bool:

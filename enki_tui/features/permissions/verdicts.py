@@ -18,6 +18,7 @@ _NEEDS = {"network": "the network", "git": "a writable .git (not hooks or settin
 @dataclass(frozen=True)
 class Refusal:
     reason: str
+    by: str = "policy"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """One GET, bounded in size and time, to an address that was judged before."""
 
 import asyncio
-import ipaddress
-import socket
 import urllib.request
 from dataclasses import dataclass
 from email.message import Message
@@ -12,6 +10,7 @@ import httpx2
 from enki_tui import __version__
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
+from enki_tui.tools.web.hosts import is_private
 
 MOST_BYTES = 3_000_000
 _HEADERS = {"user-agent": f"Enkiball/{__version__}", "accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
@@ -27,37 +26,15 @@ class Download:
     is_cut: bool
 
 
-def is_an_address(host: str) -> bool:
-    try:
-        return bool(ipaddress.ip_address(host).version)
-    except ValueError:
-        return False
-
-
-def is_private(address: str) -> bool:
-    parsed = ipaddress.ip_address(address)
-    embedded = getattr(parsed, "ipv4_mapped", None) or getattr(parsed, "sixtofour", None)
-    if parsed in ipaddress.ip_network("64:ff9b::/96"):
-        embedded = ipaddress.ip_address(int(parsed) & 0xFFFFFFFF)
-    return not (embedded or parsed).is_global or parsed.is_multicast
-
-
-def goes_by_proxy(url: httpx2.URL) -> bool:
+def has_a_proxy(url: httpx2.URL) -> bool:
     proxies = urllib.request.getproxies()
     return bool(proxies.get(url.scheme) or proxies.get("all")) and not urllib.request.proxy_bypass(url.host)
 
 
-async def addresses_of(host: str) -> list[str]:
-    """IPv4 first, which more networks route."""
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise ToolError(f"The name {host} cannot be resolved: {getattr(error, 'strerror', error)}.") from None
-    return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
-
-
 async def download(url: httpx2.URL, address: str | None, seconds: float) -> Download:
-    """With `address`, the name is not looked up again, which could give another. Without it, a proxy may be used."""
+    """With `address`, the name is not looked up again, which could give another. A proxy gets public names."""
+    if address and has_a_proxy(url) and not is_private(address):
+        address = None
     headers, target = _HEADERS | {"host": url.netloc.decode()}, url.copy_with(host=address) if address else url
     try:
         async with (

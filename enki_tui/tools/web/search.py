@@ -18,7 +18,7 @@ from enki_tui.providers.loose import count, objects, record, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.tools.typed import Arguments, TypedTool
 from enki_tui.tools.web.download import download
-from enki_tui.tools.web.request import host_of
+from enki_tui.tools.web.hosts import host_of
 
 _EXA = "https://mcp.exa.ai/mcp"
 _MOST_RESULTS = 8

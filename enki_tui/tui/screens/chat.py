@@ -142,6 +142,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     def on_transcript_selected(self, message: "Transcript.Selected") -> None:
         self._open("selection", message.text)
 
+    def on_transcript_cited(self, message: "Transcript.Cited") -> None:
+        self._open("evidence", str(message.entry))
+
     def action_interrupt(self) -> None:
         self._interrupt()
 

@@ -11,6 +11,7 @@ from textual.message import Message
 from textual.reactive import reactive
 from textual.strip import Strip
 
+from enki_tui.core.citations import cited_at
 from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
 from enki_tui.core.views import Shown
@@ -41,6 +42,12 @@ class Transcript(PagedView):
         """The user has selected this text with the mouse."""
 
         text: str
+
+    @dataclass
+    class Cited(Message):
+        """The user has clicked a citation of the entry with this id."""
+
+        entry: int
 
     def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
@@ -135,7 +142,10 @@ class Transcript(PagedView):
         if self._selection or event.button != 1 or not (row := self._row_at(event.y)):
             return
         block = self._column.blocks[row[0][0]]
-        if block.folds and event.chain == 1 and (row[0][1] <= block.spaced or not self._is_expanded(block)):
+        before = row[1].crop(0, max(event.x - self.gutter.left, 0)).text
+        if not block.folds and event.chain == 1 and (entry := cited_at(row[1].text, len(before))):
+            self.post_message(self.Cited(entry))
+        elif block.folds and event.chain == 1 and (row[0][1] <= block.spaced or not self._is_expanded(block)):
             self._toggle(block)
             self._lay_out()
         elif event.chain > 1 and (point := self._point_at(event)):

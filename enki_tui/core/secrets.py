@@ -1,11 +1,15 @@
 """Takes keys and tokens out of a text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from enki_tui.providers.wire_log import without_secrets
+from enki_tui.core.text import without_middle
 
+Scrub = Callable[[str], str]
 REMOVED = "[key]"
+_SHORTEST_SECRET = 8  # A shorter one is a stand-in such as "123", and would blot out ordinary text.
+_LONGEST_VALUE, _DEEPEST = 2_000, 8
 _SHAPES = re.compile(
     r"""-----BEGIN[A-Z ]*PRIVATE\ KEY[A-Z ]*-----.*?(?:-----END[A-Z ]*-----|\Z)
       | (?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|gsk|xai)[-_][\w-]{16,}
@@ -23,13 +27,36 @@ _LABELLED = re.compile(
         (?P<value>[!#-&(-+\--:<-_a-~]{4,})""",
     re.VERBOSE | re.IGNORECASE,
 )
+_AFTER_A_FLAG = re.compile(
+    r"(--[\w-]*(?:password|passwd|token|secret|api-?key)\s+|\s(?:-u|--user)\s+[^\s:]+:)[^\s-]\S*"
+)
+_SECRET_NAME = re.compile("passw|secret|token$|api.?key|authorization|credential", re.IGNORECASE)
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+_-]{32,}={0,2}")
+
+
+def without_secrets(text: str, secrets: Sequence[str]) -> str:
+    for secret in (word for value in secrets for word in value.split() if len(word) >= _SHORTEST_SECRET):
+        text = text.replace(secret, REMOVED)
+    return text
+
+
+def scrubbed_data(value: Any, scrub: Scrub, depth: int = _DEEPEST) -> Any:
+    """JSON data, with its long texts shortened too."""
+    if isinstance(value, dict) and depth:
+        hidden = {key: REMOVED for key, item in value.items() if _SECRET_NAME.search(key) and isinstance(item, str)}
+        return {scrub(key): scrubbed_data(item, scrub, depth - 1) for key, item in (value | hidden).items()}
+    if isinstance(value, list) and depth:
+        return [scrubbed_data(item, scrub, depth - 1) for item in value]
+    if isinstance(value, str):  # Cut twice, so that a key across the last cut is still seen whole.
+        return without_middle(scrub(without_middle(value, 4 * _LONGEST_VALUE)), _LONGEST_VALUE)
+    return "…" if isinstance(value, dict | list) else value
 
 
 def scrubbed(text: str, known: Sequence[str]) -> str:
     """The user's configured keys go for certain, and others by their look or their label."""
     text = _IN_A_URL.sub(rf"\1{REMOVED}", _SHAPES.sub(REMOVED, without_secrets(text, known)))
-    return _LONG_WORD.sub(_unless_readable, _LABELLED.sub(_unless_prose, text))
+    text = _LABELLED.sub(_unless_prose, _AFTER_A_FLAG.sub(rf"\1{REMOVED}", text))
+    return _LONG_WORD.sub(_unless_readable, text)
 
 
 def _unless_prose(match: re.Match[str]) -> str:

@@ -1,0 +1,158 @@
+"""Makes a stored session's observations again, under plan mode's policy, and compares what they show."""
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, cast
+
+from enki_tui.agent.build import Parts, parts_without_a_session
+from enki_tui.agent.setup import Setup
+from enki_tui.agent.toolbox import TOOLSETS
+from enki_tui.core.entries import Note, Reply, ToolCall, ToolResult
+from enki_tui.core.errors import ToolError
+from enki_tui.core.feature import CallTool, Feature
+from enki_tui.core.inbox import Inbox
+from enki_tui.core.ports import Model
+from enki_tui.core.scheduler import run_calls
+from enki_tui.core.text import well_formed
+from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Effects, Outcome
+from enki_tui.core.turn import Turn
+from enki_tui.features.audit import Audit
+from enki_tui.features.conditions import CONDITIONS
+from enki_tui.features.follow_ups import FollowUps
+from enki_tui.features.hooks import ToolHooks
+from enki_tui.features.loop_guard import without_nudge
+from enki_tui.features.permissions import Gate
+from enki_tui.features.spill import result_budget
+from enki_tui.sandbox.policy import real
+from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING
+from enki_tui.sessions.family import children_of, parent_of
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.replay import text_of, whole_line
+
+_ADDED_NOTICES = re.compile(r"(\n\n<sys-notice>(?:(?!sys-notice>).)*</sys-notice>)+\Z", re.DOTALL)
+_ADVICE = re.compile(r"(\[exit code \d+\])(\n\[[^\n]*\])+\Z")  # It depends on the mode, and was not observed.
+
+
+@dataclass(frozen=True)
+class Observation:
+    id: str
+    log: Record
+    call: ToolCall
+    result: ToolResult
+    budget: int
+    is_custom: bool
+
+
+@dataclass(frozen=True)
+class Finding:
+    observation: Observation
+    verdict: Literal["same", "differs", "skipped"]
+    reason: str = ""
+    then: str = ""
+    now: str = ""
+
+
+async def recheck(setup: Setup, record: Record) -> AsyncIterator[Finding]:
+    observations = sorted(_observations(record), key=lambda one: one.result.time)
+    latest = {_identity(one): one for one in observations if one.result.status in ("ok", "failed")}
+    with parts_without_a_session(setup) as parts:
+        parts.sandbox.rights.mode = "plan"
+        parts.toolbox.switched = dict.fromkeys(TOOLSETS, True)
+        if parts.sandbox.rights.sandboxed:
+            await parts.sandbox.probe()
+        try:
+            for one in observations:
+                later = latest.get(_identity(one), one)
+                if one.result.status not in ("ok", "failed"):
+                    yield Finding(one, "skipped", f"it was {one.result.status} then")
+                elif later is not one:
+                    yield Finding(one, "skipped", f"it was made again as [{later.id}]")
+                else:
+                    yield await _again(parts, one)
+        finally:
+            await parts.toolbox.models.aclose()
+
+
+def _identity(one: Observation) -> tuple[str, str]:
+    return one.call.name, one.call.arguments
+
+
+def _observations(record: Record) -> Iterator[Observation]:
+    for log in (record, *map(Record, children_of(record.path))):
+        conditions, calls = {}, list[ToolCall]()
+        for entry in whole_line(log):
+            if isinstance(entry, Note) and entry.owner == CONDITIONS:
+                conditions = entry.data
+            elif isinstance(entry, Reply):
+                calls = entry.calls
+            elif isinstance(entry, ToolResult) and (made := [call for call in calls if call.id == entry.call_id]):
+                # A page of a file is as long as the model's window let it be.
+                budget = result_budget(conditions.get("window") or 4 * MAX_RESULT_BYTES, len(calls))
+                name = f"{log.id}/" * (log is not record) + f"E{entry.id}"
+                yield Observation(name, log, made[0], entry, budget, entry.name in conditions.get("custom", ()))
+
+
+async def _again(parts: Parts, one: Observation) -> Finding:
+    name, tools = one.call.name, parts.toolbox.bound_to(parts.sandbox)
+    if one.is_custom or name.startswith("mcp__"):
+        return Finding(one, "skipped", f"it is {'a custom' if one.is_custom else 'an MCP'} tool")
+    if name not in tools or name.startswith("skill_"):
+        return Finding(one, "skipped", "it is no observation")
+    if parent_of(one.log.path) and Path(one.log.header().get("cwd", "")).is_relative_to(
+        real(parts.setup.places.worktrees)
+    ):
+        return Finding(one, "skipped", "it was made in a worktree")
+    guards = [feature for feature in parts.features if isinstance(feature, FollowUps | Audit | ToolHooks | Gate)]
+    again = _Again(one.budget)
+    features = [
+        again,
+        *(replace(f, caller="recheck", session_log=one.log.path) if isinstance(f, Audit) else f for f in guards),
+    ]
+    no_model = cast(Model, None)  # Nothing on a call's way asks for it.
+    await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
+    if again.obstacle:
+        return Finding(one, "skipped", again.obstacle)
+    then, now = _observed(text_of(one.log, one.result)), _observed(again.text)
+    if then != now and NEEDS_MORE_THAN_READING in again.text:
+        return Finding(one, "skipped", "it needs to write, or the network")
+    return Finding(one, "same" if then == now else "differs", "", then, now)
+
+
+def _observed(text: str) -> str:
+    return _ADVICE.sub(r"\1", _ADDED_NOTICES.sub("", without_nudge(_ADDED_NOTICES.sub("", text))))
+
+
+@dataclass
+class _Again(Feature):
+    budget: int
+    obstacle: str = ""
+    text: str = ""
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        try:
+            self.obstacle = _obstacle(context.effects)
+        except ToolError:
+            self.obstacle = "its arguments are wrong"
+        if self.obstacle:
+            return Outcome("")
+        outcome = await proceed(replace(context, budget=self.budget))
+        if outcome.status == "denied" or outcome.halt:
+            self.obstacle = str(outcome.display.get("reason", outcome.text))
+        self.text = well_formed(outcome.text)
+        if outcome.whole:
+            with outcome.whole as whole:
+                whole.seek(0)
+                self.text = whole.read().decode(errors="replace")
+        return Outcome("")
+
+
+def _obstacle(effects: Effects) -> str:
+    obstacles = {
+        "it runs outside the sandbox": effects.on_host,
+        "it needs the network or a writable .git": effects.needs,
+        "it runs in the background": effects.background,
+        "it changes something": effects.writes or (effects.level != "read" and effects.command is None),
+    }
+    return next((text for text, applies in obstacles.items() if applies), "")

@@ -1,0 +1,143 @@
+"""Commands for an investigation: the method's steps, its evidence, and its turns as experiments."""
+
+import asyncio
+from functools import partial
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.metrics import duration
+from enki_tui.commands.registry import Command, number
+from enki_tui.core.entries import Reply, ToolCall, ToolResult, TurnEnd
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import counted, one_line, plain, without_middle
+from enki_tui.core.timeline import local_time
+from enki_tui.core.views import Listing, Said, Send, View
+from enki_tui.features.method import Method, evidence, switch
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.replay import Step, experiments_of, seconds_between, text_of
+
+_SHOWN_BYTES = 100_000
+_STEPS = {
+    "hypothesis": (
+        "List the hypotheses",
+        "List the hypotheses that fit what is known, likeliest first, each with the observation that would refute it. "
+        "Make no call yet.",
+    ),
+    "observe": (
+        "Gather evidence, changing nothing",
+        "Make the observations that best tell the open hypotheses apart, and change nothing. Say what each showed.",
+    ),
+    "document": (
+        "Write down what is known so far",
+        "Write down the investigation so far, in the order of events: each observation with its id, what it rules in "
+        "or out, and what is still open.",
+    ),
+    "verify": (
+        "Try to refute the conclusion",
+        "Try to refute your conclusion with a new observation that does not depend on the earlier ones, and change "
+        "nothing. Say whether it held.",
+    ),
+    "report": (
+        "Write the report, citing its evidence",
+        "Write the report for someone who was not here: conclusion, evidence with its ids, what was ruled out, "
+        "confidence with its reason, limitations, and what to do next.",
+    ),
+    "limitations": (
+        "Say what the evidence cannot show",
+        "Say what the evidence does not show: what you could not see, what may be stale, what you only assumed, and "
+        "what would change your conclusion.",
+    ),
+}
+
+
+def _switch(agent: Agent, *, on: bool) -> None:
+    if agent.feature(Method).is_on(agent.session.conversation) != on:
+        switch(agent.aside(), on=on)
+
+
+async def _method(agent: Agent, given: list[str]) -> View:
+    word = "".join(given).lower()
+    _switch(agent, on=word != "off")
+    if word not in ("", "on", "off"):
+        return Send(given[0])
+    on = "The method is on for this session: hypothesis, observation, cited evidence, conclusion. /method off ends it."
+    return Said("The method is off." if word == "off" else on)
+
+
+async def _step(prompt: str, agent: Agent, given: list[str]) -> View:
+    _switch(agent, on=True)
+    return Send("\n\n".join([prompt, *given]))
+
+
+async def cited(agent: Agent, given: str) -> tuple[ToolCall, ToolResult, str]:
+    wanted = number([given.strip("[] ").upper().removeprefix("E")], "/evidence ID")
+    return await asyncio.to_thread(_looked_up, agent.record, wanted)
+
+
+def _looked_up(record: Record, wanted: int) -> tuple[ToolCall, ToolResult, str]:
+    if not (result := evidence(record, wanted)):
+        raise ConfigError(f"No stored result has the id [E{wanted}].")
+    replies = (entry for entry in record.backwards(record.end_of(wanted)) if isinstance(entry, Reply))
+    calls = [call for call in next(replies, Reply((), "")).calls if call.id == result.call_id]
+    text = without_middle(text_of(record, result), _SHOWN_BYTES)
+    return calls[0] if calls else ToolCall(result.call_id, result.name, "{}"), result, text
+
+
+async def _evidence(agent: Agent, given: list[str]) -> View:
+    call, result, text = await cited(agent, "".join(given))
+    return Said(plain(f"[E{result.id}] {call.name} {call.arguments}, {local_time(result.time)}\n{text}"))
+
+
+async def experiment(agent: Agent, given: list[str]) -> tuple[int, list[Step]]:
+    """By default the last."""
+    turns = await asyncio.to_thread(experiments_of, agent.record)
+    place = number(given, "/experiments [play] N", max(len(turns), 1))
+    if place > len(turns):
+        raise ConfigError(f"There is no turn {place}; this session has {len(turns)}.")
+    return place, turns[place - 1]
+
+
+async def _experiments(agent: Agent, arguments: list[str]) -> View:
+    plays = [word.lower() for word in arguments[:1]] == ["play"]
+    if arguments:
+        place, steps = await experiment(agent, arguments[plays:])
+        return Listing(f"Turn {place}", tuple(row for step in steps for row in _timeline(step, with_results=plays)))
+    turns = await asyncio.to_thread(experiments_of, agent.record)
+    rows = tuple(
+        (f"{place}  {local_time(steps[0].opening.time)}", _gist(steps)) for place, steps in enumerate(turns, 1)
+    )
+    title = "Turns. /experiments N gives one's timeline, and /experiments play N its steps."
+    return Listing(title, rows) if rows else Said("There is no turn yet.")
+
+
+def _gist(steps: list[Step]) -> str:
+    ends = [entry for step in steps for entry in step.rest if isinstance(entry, TurnEnd)]
+    ending = (
+        f"{ends[-1].stop}, {duration(seconds_between(steps[0].opening.time, ends[-1].time))}" if ends else "running"
+    )
+    names = [call.name for step in steps for call, _ in step.calls]
+    path = f": {one_line(' → '.join(names), 200)}" * bool(names)
+    return f"{one_line(steps[0].opening.text, 80)}\n{ending}, {counted(len(names), 'call')}{path}"
+
+
+def _timeline(step: Step, *, with_results: bool) -> list[tuple[str, str]]:
+    def shown(text: str) -> str:
+        return without_middle(plain(text).strip(), 4_000) if with_results else one_line(text, 160)
+
+    who = "model" if isinstance(step.opening, Reply) else "you"
+    lines = [f"{who}: {shown(step.opening.text)}"] * bool(step.opening.text.strip())
+    for call, result in step.calls:
+        outcome = ", ".join(filter(None, (result.status, str(result.display.get("summary", "")))))
+        line = f"[E{result.id}] {one_line(f'{call.name} {call.main_argument}', 100)} → {one_line(outcome, 80)}"
+        lines.append(line + f"\n{shown(result.text)}" * with_results)
+    return [(f"+{step.seconds:.1f} s" * (not place), line) for place, line in enumerate(lines)]
+
+
+METHOD_COMMANDS = (
+    Command("method", "[off|QUESTION]", "Investigate by hypothesis and cited evidence", _method, free_text=True),
+    *(
+        Command(name, "[TEXT]", about, partial(_step, prompt), free_text=True)
+        for name, (about, prompt) in _STEPS.items()
+    ),
+    Command("evidence", "ID", "Show the result that a citation names", _evidence, free_text=True),
+    Command("experiments", "[play] [N]", "List the turns, or show or play one's timeline", _experiments),
+)

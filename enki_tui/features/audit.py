@@ -1,0 +1,62 @@
+"""One line for every call: who made it, with what, what the gate said and how it ended."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from enki_tui.core.errors import ToolError
+from enki_tui.core.events import Alert
+from enki_tui.core.feature import CallTool, Feature
+from enki_tui.core.secrets import Scrub, scrubbed_data
+from enki_tui.core.text import to_json
+from enki_tui.core.tool import CallContext, Outcome
+from enki_tui.sessions.family import audit_log, parent_of
+from enki_tui.sessions.session import now
+from enki_tui.sessions.storage import make_private_folder, open_private
+
+
+@dataclass
+class Audit(Feature):
+    """Outside the hooks and the gate, so that it hears of what they refuse."""
+
+    is_on: Callable[[], bool]
+    scrub: Scrub
+    caller: str = "agent"
+    session_log: Path | None = None  # In place of the turn's.
+    _has_failed: bool = field(default=False, init=False)
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        began, outcome = time.monotonic(), Outcome("", "interrupted")
+        context.trace.decision, context.trace.judged = None, None
+        try:
+            outcome = await proceed(context)
+            return outcome
+        except ToolError as error:
+            outcome = Outcome(str(error), "failed")
+            raise
+        finally:
+            if self.is_on():
+                self._write(context, outcome, time.monotonic() - began)
+
+    def _write(self, context: CallContext, outcome: Outcome, seconds: float) -> None:
+        call, log, is_denied = (
+            context.trace.judged or context.call,
+            self.session_log or context.turn.log.path,
+            outcome.status == "denied",
+        )
+        decision, by = context.trace.decision or (("denied", "hook or skill") if is_denied else ("none", "nobody"))
+        arguments = call.parsed_or_none()
+        given = {"tool": call.name, "arguments": call.arguments if arguments is None else arguments}
+        told = {"summary": outcome.display.get("reason") or outcome.display.get("summary") or outcome.text[:200]}
+        line = {"time": now(), "session": (parent_of(log) or log).stem, "caller": context.turn.name or self.caller}
+        line |= {"call_id": call.id, **scrubbed_data(given, self.scrub), "decision": decision, "decided_by": by}
+        ending = {"outcome": outcome.status, **scrubbed_data(told, self.scrub), "seconds": round(seconds, 3)}
+        try:
+            make_private_folder(audit_log(log).parent)
+            with open(audit_log(log), "ab", opener=open_private) as file:
+                file.write(to_json(line | ending) + b"\n")
+        except OSError as error:
+            if not self._has_failed:
+                context.turn.emit(Alert(f"The audit log {audit_log(log)} cannot be written: {error.strerror}."))
+            self._has_failed = True

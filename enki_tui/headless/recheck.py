@@ -1,0 +1,48 @@
+"""--recheck."""
+
+import asyncio
+import difflib
+from collections import Counter
+
+from enki_tui.agent.options import Options
+from enki_tui.agent.recheck import Finding, recheck
+from enki_tui.agent.sessions import Sessions
+from enki_tui.agent.setup import Setup
+from enki_tui.core.text import counted, one_line, plain
+from enki_tui.headless import output
+
+_LINES_SHOWN, _LINES_COMPARED, _LONGEST_LINE = 200, 2_000, 500
+
+
+def run_recheck(options: Options, session_id: str) -> int:
+    setup = Setup.load(options)
+    record, verdicts = Sessions(setup.places.sessions, options.workspace()).find(session_id), Counter[str]()
+
+    async def report() -> None:
+        async for finding in recheck(setup, record):
+            verdicts[finding.verdict] += 1
+            output.print_text(plain("\n".join([_heading(finding), *_difference(finding)])))
+
+    asyncio.run(report())
+    for warning in setup.warnings:
+        output.print_aside(f"warning: {warning}")
+    output.print_text(f"{verdicts['differs']} changed, {verdicts['same']} the same, {verdicts['skipped']} skipped.")
+    return 1 if verdicts["differs"] or output.lost_output else 0
+
+
+def _heading(finding: Finding) -> str:
+    call = finding.observation.call
+    why = f": {one_line(finding.reason, 400)}" * bool(finding.reason)
+    return f"{finding.verdict:<8}[{finding.observation.id}] {one_line(f'{call.name} {call.main_argument}', 100)}{why}"
+
+
+def _difference(finding: Finding) -> list[str]:
+    then, now = finding.then.split("\n"), finding.now.split("\n")
+    same = next(
+        (place for place, (old, new) in enumerate(zip(then, now, strict=False)) if old != new), min(len(then), len(now))
+    )
+    # Comparing takes time that grows with the square of the lines.
+    window = slice(max(same - 2, 0), same + _LINES_COMPARED)
+    lines = list(difflib.unified_diff(then[window], now[window], n=2, lineterm=""))[3:]
+    shown = ["    …" if line.startswith("@@") else f"    {line[:_LONGEST_LINE]}" for line in lines[:_LINES_SHOWN]]
+    return shown + [f"    … and at least {counted(len(lines) - len(shown), 'more line')}"] * (len(lines) > len(shown))

@@ -1,0 +1,173 @@
+"""Runs the user's kubectl, on the host."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PrivateAttr
+
+from enki_tui.core.errors import ToolError
+from enki_tui.core.secrets import REMOVED, Scrub
+from enki_tui.core.text import one_line, plain
+from enki_tui.providers.loose import objects, record, string
+from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.tools.typed import Arguments
+
+Json = dict[str, Any]
+# It cannot start with a dash, and holds no slash, comma or space.
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
+_SECONDS = 60
+_MOST_BYTES = 200_000_000
+_SHORTEST_SECRET = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    context: str
+    namespace: str
+
+    def __str__(self) -> str:
+        return f"context {self.context or '(the current one)'}, namespace {self.namespace}"
+
+
+class InCluster(Arguments):
+    namespace: Name | None = None
+    context: str = Field("", pattern=r"^[^\x00-\x1f]*$", max_length=253)
+    _target: Target | None = PrivateAttr(None)
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: int
+    output: str
+    complaint: str
+
+
+@dataclass
+class Kubectl:
+    policy: PathPolicy
+    scrub: Scrub
+    pinned: dict[str, Target] = field(default_factory=dict)  # So that `use-context` elsewhere does not move the agent.
+
+    async def target(self, args: InCluster) -> Target:
+        """Settled once for a call, so it acts where the dialog said."""
+        if args.context not in self.pinned:
+            chosen = [f"--context={args.context}"] * bool(args.context)
+            view = _parsed((await self._checked(["config", "view", "--minify", "--output=json", *chosen])).output)
+            first = next(iter(objects(view.get("contexts"))), {})
+            namespace = string(record(first.get("context")).get("namespace")) or "default"
+            self.pinned.setdefault(args.context, Target(args.context or string(first.get("name")), namespace))
+        usual = self.pinned[args.context]
+        args._target = args._target or Target(usual.context, args.namespace or usual.namespace)
+        return args._target
+
+    async def run(self, target: Target, *words: str, may_fail: bool = False, seconds: float = _SECONDS) -> Ran:
+        where = [f"--context={target.context}"] * bool(target.context) + [f"--namespace={target.namespace}"]
+        return await (self._run if may_fail else self._checked)([*where, *words], seconds)
+
+    async def get(self, target: Target, *words: str) -> Json:
+        return await asyncio.to_thread(_parsed, (await self.run(target, "get", *words, "--output=json")).output)
+
+    async def items(self, target: Target, *words: str) -> list[Json]:
+        return objects((await self.get(target, *words)).get("items"))
+
+    async def without_secrets(self, target: Target, pod: Json, text: str) -> str:
+        """A program may print the Secrets that its pod is given."""
+        values: list[str] = []
+        unread = ""
+        if names := sorted(set(_secrets_of(pod.get("spec")))):
+            ran = await self.run(
+                target, "get", "secrets", "--output=json", "--ignore-not-found", "--", *names, may_fail=True
+            )
+            found = _parsed(ran.output)
+            values = [value for secret in objects(found.get("items")) or [found] for value in _values_of(secret)]
+            unread = "\n[Its Secrets cannot be read, so only what looks like a key was removed.]" * bool(ran.status)
+        for value in sorted(values, key=len, reverse=True):
+            text = text.replace(value, REMOVED)
+        return await asyncio.to_thread(self.scrub, text) + unread
+
+    async def _checked(self, words: Sequence[str], seconds: float = _SECONDS) -> Ran:
+        ran = await self._run(words, seconds)
+        if ran.status:
+            last = (ran.complaint or ran.output).strip().rpartition("\n")[2]
+            raise ToolError(f"kubectl failed: {self.scrub(one_line(last, 600))}")
+        return ran
+
+    async def _run(self, words: Sequence[str], seconds: float) -> Ran:
+        program, pipe = self.policy.find_program("kubectl"), asyncio.subprocess.PIPE
+        if program is None:
+            raise ToolError("kubectl is not installed, or lies only where commands can write.")
+        process = await asyncio.create_subprocess_exec(
+            program,
+            *words,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            cwd="/",
+            env=self._environment(),
+            start_new_session=True,
+        )
+        try:
+            async with asyncio.timeout(seconds):
+                output, complaint = await asyncio.gather(_all_of(process.stdout), _all_of(process.stderr))
+                return Ran(await process.wait(), output, complaint)
+        except TimeoutError:
+            raise ToolError(f"kubectl did not finish within {seconds:g} s.") from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.communicate()
+
+    def _environment(self) -> dict[str, str]:
+        """A kubeconfig can name programs to run, so neither it nor they may be the sandbox's to write."""
+
+        def is_writable(name: str) -> bool:
+            places = (Path(os.path.abspath(name)), real(name))
+            return not self.policy.unrestricted and any(self.policy.access(place) == "write" for place in places)
+
+        named = list(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep)))
+        for name in filter(is_writable, named or [str(self.policy.home / ".kube/config")]):
+            raise ToolError(f"The kubeconfig {name} lies where commands can change it. The user must move it.")
+        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and not is_writable(folder)]
+        files = {"KUBECONFIG": os.pathsep.join(map(os.path.abspath, named))} if named else {}
+        return {**os.environ, "PATH": os.pathsep.join(folders), **files}
+
+
+async def _all_of(stream: asyncio.StreamReader | None) -> str:
+    content = bytearray()
+    while stream and (chunk := await stream.read(1 << 16)):
+        content += chunk
+        if len(content) > _MOST_BYTES:
+            raise ToolError(f"kubectl gave over {_MOST_BYTES:,} bytes. Ask for less.")
+    return plain(content.decode(errors="replace"))
+
+
+def _parsed(text: str) -> Json:
+    try:
+        return record(json.loads(text))
+    except ValueError:
+        return {}
+
+
+def _secrets_of(part: Any) -> Iterator[str]:
+    for key, value in part.items() if isinstance(part, dict) else enumerate(part) if isinstance(part, list) else ():
+        if key in ("secretKeyRef", "secretRef", "secret"):
+            yield from filter(None, [string(record(value).get("name") or record(value).get("secretName"))])
+        else:
+            yield from _secrets_of(value)
+
+
+def _values_of(secret: Json) -> Iterator[str]:
+    for encoded in map(string, record(secret.get("data")).values()):
+        with contextlib.suppress(ValueError):
+            text = plain(base64.b64decode(encoded).decode(errors="replace"))
+            forms = (encoded, text.strip(), *(line.strip() for line in text.splitlines() if len(line.strip()) >= 12))
+            yield from (form for form in forms if len(form) >= _SHORTEST_SECRET)

@@ -1,0 +1,148 @@
+"""The five tools that look at a cluster."""
+
+import asyncio
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from pydantic import AliasChoices, Field
+
+from enki_tui.core.errors import ToolError
+from enki_tui.core.text import counted, one_line
+from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.tools.k8s import condensing
+from enki_tui.tools.k8s.condensing import is_healthy, name_of, pods_table, worst_first
+from enki_tui.tools.k8s.kubectl import InCluster, Json, Kubectl, Name, Target
+from enki_tui.tools.tables import table
+from enki_tui.tools.times import Moment, as_utc
+from enki_tui.tools.typed import TypedTool
+
+Args = TypeVar("Args", bound=InCluster)
+_MOST_ROWS, _MOST_HEALTHY = 200, 30
+_LOG_BYTES = 10_000_000
+
+
+class ClusterTool(TypedTool[Args], Generic[Args]):
+    def __init__(self, kubectl: Kubectl) -> None:
+        self.kubectl = kubectl
+
+    def effects(self, args: Args) -> Effects:
+        return Effects()
+
+    @abstractmethod
+    async def act(self, args: Args, target: Target) -> tuple[str, str]:
+        """A summary, and the text."""
+
+    async def run(self, args: Args, context: CallContext) -> Outcome:
+        summary, text = await self.act(args, target := await self.kubectl.target(args))
+        return Outcome(f"[{target}]\n{text}", display={"summary": one_line(summary, 60)})
+
+    async def events_of(self, target: Target, kind: str, name: str, *more: str) -> str:
+        about = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
+        try:
+            return condensing.events_table(await self.kubectl.items(target, "events", about, *more))
+        except ToolError as error:
+            return f"The events cannot be read. {error}"
+
+
+class Listing(InCluster):
+    selector: str = Field("", pattern=r"^[\w./=!,() -]*$", description="Labels, such as app=web")
+    all_namespaces: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--selector={self.selector}"] * bool(self.selector) + ["--all-namespaces"] * self.all_namespaces
+
+
+class OfPod(InCluster):
+    name: Name = Field(validation_alias=AliasChoices("name", "pod", "pod_name"))
+
+
+def _worst_pods(pods: list[Json], *, with_namespace: bool) -> tuple[str, str]:
+    unhealthy = sum(not is_healthy(pod) for pod in pods)
+    summary, shown = f"{counted(len(pods), 'pod')}, {unhealthy} unhealthy", min(unhealthy + _MOST_HEALTHY, _MOST_ROWS)
+    listed = f"\n{pods_table(worst_first(pods)[:shown], with_namespace=with_namespace)}" * bool(pods)
+    return summary, summary + listed + f"\n[{len(pods) - shown} more are left out.]" * (len(pods) > shown)
+
+
+class GetPods(ClusterTool[Listing]):
+    name = "k8s_get_pods"
+    description = "List pods, the unhealthy first."
+    arguments = Listing
+
+    async def act(self, args: Listing, target: Target) -> tuple[str, str]:
+        return _worst_pods(await self.kubectl.items(target, "pods", *args.flags), with_namespace=args.all_namespaces)
+
+
+class DescribePod(ClusterTool[OfPod]):
+    name = "k8s_describe_pod"
+    description = "A pod's containers, last exits, limits, probes and recent events."
+    arguments = OfPod
+
+    async def act(self, args: OfPod, target: Target) -> tuple[str, str]:
+        pod, events = await asyncio.gather(
+            self.kubectl.get(target, f"pod/{args.name}"), self.events_of(target, "Pod", args.name)
+        )
+        text = "\n".join([*condensing.described_pod(pod), events])
+        return condensing.state_of(pod), await self.kubectl.without_secrets(target, pod, text)
+
+
+class LogArguments(OfPod):
+    container: Name | None = None
+    lines: int = Field(100, ge=1, le=100_000, validation_alias=AliasChoices("lines", "tail"))
+    previous: bool = Field(False, description="Of the container before its last restart")
+    since: Moment | None = None
+
+
+class GetLogs(ClusterTool[LogArguments]):
+    name = "k8s_get_logs"
+    description = "The last lines (100) of a pod's log."
+    arguments = LogArguments
+
+    async def act(self, args: LogArguments, target: Target) -> tuple[str, str]:
+        flags = [f"--tail={args.lines}", f"--limit-bytes={_LOG_BYTES}", *["--previous"] * args.previous]
+        flags += [f"--container={args.container}"] * bool(args.container)
+        flags += [f"--since-time={as_utc(args.since)}"] if args.since else []
+        ran = await self.kubectl.run(target, "logs", f"pod/{args.name}", *flags)
+        pod = await self.kubectl.get(target, f"pod/{args.name}")
+        text = await self.kubectl.without_secrets(target, pod, ran.complaint + ran.output)
+        return counted(len(ran.output.splitlines()), "line"), text.strip() or "The log is empty."
+
+
+class GetDeployments(ClusterTool[Listing]):
+    name = "k8s_get_deployments"
+    description = "List deployments, those that are not fully up first."
+    arguments = Listing
+
+    async def act(self, args: Listing, target: Target) -> tuple[str, str]:
+        found = sorted(await self.kubectl.items(target, "deployments", *args.flags), key=condensing.is_rolled_out)
+        summary = (
+            f"{counted(len(found), 'deployment')}, {sum(not condensing.is_rolled_out(one) for one in found)} not up"
+        )
+        listed = condensing.deployments_table(found[:_MOST_ROWS], with_namespace=args.all_namespaces)
+        return summary, summary + f"\n{listed}" * bool(found) + "\n[More are left out.]" * (len(found) > _MOST_ROWS)
+
+
+class OfNode(InCluster):
+    name: Name | None = Field(None, validation_alias=AliasChoices("name", "node", "node_name"))
+
+
+class DescribeNode(ClusterTool[OfNode]):
+    name = "k8s_describe_node"
+    description = "A node's conditions, capacity, pods and events. Without a name, all nodes."
+    arguments = OfNode
+
+    async def act(self, args: OfNode, target: Target) -> tuple[str, str]:
+        if args.name is None:
+            nodes = await self.kubectl.items(target, "nodes")
+            rows = sorted(
+                ((name_of(node), condensing.node_trouble(node)) for node in nodes), key=lambda row: not row[1]
+            )
+            summary = counted(len(rows), "node")
+            return summary, f"{summary}\n{table(('NAME', 'TROUBLE'), rows[:_MOST_ROWS])}"
+        node = await self.kubectl.get(target, f"node/{args.name}")
+        pods = await self.kubectl.items(
+            target, "pods", "--all-namespaces", f"--field-selector=spec.nodeName={args.name}"
+        )
+        lines = [*condensing.described_node(node), _worst_pods(pods, with_namespace=True)[1]]
+        events = await self.events_of(target, "Node", args.name, "--all-namespaces")
+        return lines[0].partition(": ")[2], "\n".join([*lines, events])

@@ -1,0 +1,111 @@
+"""The four tools that change a cluster."""
+
+import shlex
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Generic, Literal
+
+from pydantic import AliasChoices, Field
+
+from enki_tui.core.errors import ToolError
+from enki_tui.core.shell import split
+from enki_tui.core.tool import CallContext, Effects, Level, Outcome
+from enki_tui.tools.k8s.condensing import at
+from enki_tui.tools.k8s.kubectl import InCluster, Name, Target
+from enki_tui.tools.k8s.reading import Args, ClusterTool, OfPod
+
+_EXEC_SECONDS = 120
+
+
+class ChangingTool(ClusterTool[Args], Generic[Args]):
+    level: Level = "L1"
+
+    @abstractmethod
+    def words(self, args: Args) -> list[str]: ...
+
+    def effects(self, args: Args) -> Effects:
+        return Effects(self.level)
+
+    async def preview(self, args: Args) -> str:
+        return f"In {await self.kubectl.target(args)}:\nkubectl {shlex.join(self.words(args))}"
+
+    async def act(self, args: Args, target: Target) -> tuple[str, str]:
+        said = (await self.kubectl.run(target, *self.words(args))).output.strip()
+        return said, said
+
+
+class ExecArguments(OfPod):
+    command: str = Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$", max_length=10_000)
+    container: Name | None = None
+
+
+class Exec(ChangingTool[ExecArguments]):
+    name = "k8s_exec"
+    description = "Run a command in a pod."
+    arguments = ExecArguments
+
+    def words(self, args: ExecArguments) -> list[str]:
+        parts = split(args.command)
+        # Many images have no shell, so one is asked for only where the command needs it.
+        is_simple = parts.is_plain and len(parts.words) == 1 and not set(args.command) & set("$*?~[{=&")
+        container = [f"--container={args.container}"] * bool(args.container)
+        return [
+            "exec",
+            f"pod/{args.name}",
+            *container,
+            "--",
+            *(parts.words[0] if is_simple else ["sh", "-c", args.command]),
+        ]
+
+    async def act(self, args: ExecArguments, target: Target) -> tuple[str, str]:
+        pod = await self.kubectl.get(target, f"pod/{args.name}")
+        ran = await self.kubectl.run(target, *self.words(args), may_fail=True, seconds=_EXEC_SECONDS)
+        text = await self.kubectl.without_secrets(target, pod, ran.output + ran.complaint)
+        return f"exit code {ran.status}", f"{text.rstrip()}\n[exit code {ran.status}]".lstrip()
+
+    async def run(self, args: ExecArguments, context: CallContext) -> Outcome:
+        outcome = await super().run(args, context)
+        return replace(outcome, status="ok" if outcome.text.endswith("[exit code 0]") else "failed")
+
+
+class RestartPod(ChangingTool[OfPod]):
+    name = "k8s_restart_pod"
+    description = "Delete a pod, so that its controller makes a new one."
+    arguments = OfPod
+
+    def words(self, args: OfPod) -> list[str]:
+        return ["delete", f"pod/{args.name}", "--wait=false"]
+
+    async def act(self, args: OfPod, target: Target) -> tuple[str, str]:
+        pod = await self.kubectl.get(target, f"pod/{args.name}")
+        if pod.get("metadata") and not at(pod, "metadata.ownerReferences"):
+            raise ToolError(f"No controller owns {args.name}, so it would be gone for good. It is not deleted.")
+        return await super().act(args, target)
+
+
+class OfWorkload(InCluster):
+    name: Name = Field(validation_alias=AliasChoices("name", "deployment", "deployment_name"))
+    kind: Literal["deployment", "statefulset", "daemonset"] = "deployment"
+
+
+class RolloutRestart(ChangingTool[OfWorkload]):
+    name = "k8s_rollout_restart"
+    description = "Replace a workload's pods one by one."
+    arguments = OfWorkload
+
+    def words(self, args: OfWorkload) -> list[str]:
+        return ["rollout", "restart", f"{args.kind}/{args.name}"]
+
+
+class ScaleArguments(OfWorkload):
+    replicas: int = Field(ge=0, le=10_000)
+
+
+class Scale(ChangingTool[ScaleArguments]):
+    name = "k8s_scale"
+    description = "Set a workload's number of replicas."
+    arguments = ScaleArguments
+    level = "L2"
+
+    def words(self, args: ScaleArguments) -> list[str]:
+        return ["scale", f"{args.kind}/{args.name}", f"--replicas={args.replicas}"]

@@ -1,0 +1,84 @@
+"""What all tools share that reach a host: the leave for its name, and then for a private address behind that."""
+
+import asyncio
+import ipaddress
+import socket
+from typing import Annotated
+
+import httpx2
+from pydantic import AfterValidator, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from enki_tui.core.errors import ToolError
+from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
+from enki_tui.tools.typed import Arguments
+
+
+def checked_url(url: str, relative_to: str = "") -> str:
+    try:
+        parsed = httpx2.URL(relative_to).join(url)
+    except httpx2.InvalidURL as error:
+        raise ValueError(str(error)) from None
+    if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 80) < 65_536:
+        raise ValueError("it must be an http or https address")
+    return str(parsed)
+
+
+def _as_url(given: str) -> str:
+    return checked_url(given.strip() if "://" in given else f"https://{given.strip()}")
+
+
+Url = Annotated[str, Field(max_length=8_000), AfterValidator(_as_url)]
+
+
+class Reaching(Arguments):
+    address: SkipJsonSchema[str] = ""  # The private one that the name led to, on a later hop.
+
+
+class Unresolved(ToolError):
+    pass
+
+
+def host_of(url: str) -> str:
+    return httpx2.URL(url).raw_host.decode().rstrip(".")
+
+
+def effects_of(args: Reaching, host: str) -> Effects:
+    return Effects(addresses=(args.address,)) if args.address else Effects(hosts=(host,))
+
+
+async def vetted(args: Reaching, host: str, context: CallContext) -> str | Outcome:
+    """The address to connect to, or the outcome that has the gate judge it first."""
+    if args.address and not context.hop:
+        raise ToolError("Leave out address.")
+    if args.address or is_an_address(host):
+        return args.address or host
+    found = await addresses_of(host)
+    if private := next(filter(is_private, found), None):
+        again = FollowUp(context.call.parsed() | {"address": private})
+        return Outcome(f"{host} is the private address {private}.", follow_up=again)
+    return found[0]
+
+
+def is_an_address(host: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(host).version)
+    except ValueError:
+        return False
+
+
+def is_private(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    embedded = getattr(parsed, "ipv4_mapped", None) or getattr(parsed, "sixtofour", None)
+    if parsed in ipaddress.ip_network("64:ff9b::/96"):
+        embedded = ipaddress.ip_address(int(parsed) & 0xFFFFFFFF)
+    return not (embedded or parsed).is_global or parsed.is_multicast
+
+
+async def addresses_of(host: str) -> list[str]:
+    """IPv4 first, which more networks route."""
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise Unresolved(f"The name {host} cannot be resolved: {getattr(error, 'strerror', error)}.") from None
+    return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)

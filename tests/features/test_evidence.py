@@ -1,0 +1,246 @@
+"""The method, experiments, replay, recheck, the audit log, metrics and traces."""
+
+import json
+import re
+import socket
+
+import pytest
+
+from enki_tui.core.citations import cited_at, cited_in
+from enki_tui.core.views import Send
+from tests.support.family import Family, agents
+from tests.support.server import Raw, Say, call, error
+
+
+def citing(more=""):
+    return lambda request: f"It is down {re.findall(r'.E[0-9]+.(?= read_file)', request.text)[-1]}.{more}"
+
+
+class TestMethod:
+    def test_a_result_gets_its_stored_id_and_a_citation_of_nothing_is_flagged(self, desk, server):
+        desk.write("status", "replicas: 0")
+        assert desk.command("/method why?") == Send("why?")
+        desk.go_on(call("read_file", path="status"), citing(" And [E999], [E1]."))
+        number = desk.results[0].id
+        assert "Hypothesis" in server.requests[0].text and f"[E{number}] read_file status" in server.requests[1].text
+        assert desk.warnings == ["No stored result has the id [E1], [E999]. What is cited to it rests on nothing."]
+        assert desk.command(f"/evidence e{number}").text.endswith("replicas: 0") and desk.command("/evidence 1").failed
+        assert "[E999]. What is cited" in desk.run("--replay", desk.logs[0].stem).stdout
+        desk.go_on("Sorry.")
+        assert "rests on nothing" in server.requests[-1].text and not desk.warnings
+        assert server.requests[-1].extends(server.requests[-2]) and server.requests[-1].text.count("Ids of") == 1
+
+    def test_a_step_switches_it_on_and_labels_the_earlier_results(self, desk, server):
+        desk.write("status")
+        desk.turn(call("read_file", path="status"), call("read_file", path=str(desk.outside)), "Lint says [E501].")
+        assert "Ids of" not in server.requests[-1].text and not desk.warnings
+        assert desk.command("/report briefly").text.endswith("what to do next.\n\nbriefly")
+        desk.go_on(citing())
+        assert len(re.findall(r"\[E\d+\] read_file", server.requests[-1].text)) == 1 and not desk.warnings
+        desk.command("/method off")
+        desk.go_on()
+        assert "The method is off" in server.requests[-1].text
+
+    def test_a_citation_outlasts_a_compaction(self, desk):
+        desk.configure(method=True)
+        desk.turn(call("list_dir"))
+        number = desk.results[0].id
+        desk.command("/compact")
+        desk.go_on(f"As seen [E{number}].")
+        assert not desk.warnings
+
+    def test_citations_are_found_by_place(self):
+        line = "down [E12, E15] or [x]"
+        assert cited_in(line) == [12, 15] and [cited_at(line, at) for at in (4, 5, 8, 11, 14, 20)] == [
+            *(None, 12, 12, 15, 15, None)
+        ]
+
+
+def test_experiments_list_the_turns_and_their_timelines(desk):
+    desk.write("a", "the content")
+    desk.turn(Say("Looking.", [("read_file", {"path": "a"}), ("list_dir", {})]), "Found.", prompt="first")
+    desk.go_on(error(400, "no"), prompt="second")
+    first, second = (text for _, text in desk.command("/experiments").rows)
+    assert re.fullmatch(r"first\ndone, .*, 2 calls: read_file → list_dir", first) and "second\nerror" in second
+    timeline = [re.sub(r"\[E\d+\] ", "", text) for _, text in desk.command("/experiments 1").rows]
+    assert (
+        timeline[:3] == ["you: first", "model: Looking.", "read_file a → ok, 1 line"]
+        and timeline[-1] == "model: Found."
+    )
+    assert "the content" in str(desk.command("/experiments play 1").rows) and desk.command("/experiments 3").failed
+
+
+@pytest.mark.needs("bwrap")
+def test_a_replay_has_whole_results_and_subagents_as_plain_text(desk, server):
+    loud = call("run_command", command="seq 100000")
+    Family(server, loud, agents("dig"), "The \x1b]0;x\x07end", dig=["gold"])
+    desk.turn()
+    desk.config.unlink()
+    text = desk.run("--replay", desk.logs[0].stem).stdout
+    assert "\n50000\n" in text and "The end" in text and "=== Subagent t1 ===" in text and len(server.requests) == 4
+    assert desk.run("--replay", "nothing").returncode == 2
+
+
+@pytest.mark.needs("bwrap")
+class TestRecheck:
+    def verdicts(self, desk, *flags, status=0):
+        done = desk.run("--recheck", desk.logs[0].stem, *flags)
+        assert done.returncode == status, done
+        return [re.sub(r" +\[[\w/]+\]", "", line) for line in done.stdout.splitlines()]
+
+    def test_only_observations_run_again(self, desk, server):
+        desk.write("status", "replicas: 3\n")
+        agent = desk.library(persist=True, allow=["host_command(*)", "sandbox(network)"])
+        agent.register_tool(lambda args: "custom", name="grep")
+        server.script(
+            call("run_command", command="cat status"),
+            call("run_command", command="echo x >> count"),
+            call("run_command", command="true", needs=["network"]),
+            call("run_command", command="touch host", privilleged=True),
+            call("write_file", path="written", content="x"),
+            call("grep", pattern="x"),
+            call("plan", steps=["a"]),
+            call("read_file", path=str(desk.outside)),
+        )
+        agent.notice_queue.append("by the way")
+        agent.chat("go")
+        agent.shutdown()
+        for name in ("host", "written"):
+            (desk.project / name).unlink()
+        log, asked = desk.logs[0].read_bytes(), len(server.requests)
+        assert self.verdicts(desk, "--allow", "host_command(*)", "--mode", "auto") == [
+            "same run_command cat status",
+            "skipped run_command echo x >> count: it needs to write, or the network",
+            "skipped run_command true: it needs the network or a writable .git",
+            "skipped run_command touch host: it runs outside the sandbox",
+            "skipped write_file written: it changes something",
+            "skipped grep x: it is a custom tool",
+            "skipped plan: it is no observation",
+            f"skipped read_file {desk.outside}: it was denied then",
+            "0 changed, 1 the same, 7 skipped.",
+        ]
+        desk.write("status", "replicas: 0\n")
+        assert self.verdicts(desk, status=1)[:3] == [
+            "differs run_command cat status",
+            "    -replicas: 3",
+            "    +replicas: 0",
+        ]
+        assert self.verdicts(desk, "--no-sandbox")[-1] == "0 changed, 0 the same, 8 skipped."
+        assert sorted(path.name for path in desk.project.iterdir()) == ["count", "status"]
+        assert (desk.project / "count").read_text() == "x\n"
+        assert (desk.logs[0].read_bytes(), len(server.requests), len(desk.logs)) == (log, asked, 1)
+
+    def test_long_results_pages_repeats_and_subagents_compare_as_the_same(self, desk, server):
+        desk.configure(model={"context_window": 32_000})
+        big = desk.write("big", "".join(f"line {number}\n" for number in range(200_000)))
+        together = Say(calls=[("read_file", {"path": "big"}), ("run_command", {"command": "cat big"})])
+        Family(
+            server, together, *[call("list_dir", glob="x")] * 3, agents("dig"), dig=[call("grep", pattern="line 777$")]
+        )
+        desk.turn()
+        assert self.verdicts(desk)[-1] == "0 changed, 4 the same, 3 skipped."
+        big.write_text(big.read_text().replace("line 100000\n", "was changed\n"))
+        assert "    +was changed" in self.verdicts(desk, status=1)
+        assert "denies this" in self.verdicts(desk, "--deny", "run_command(cat *)")[1]
+
+    def test_a_host_needs_leave_again(self, desk, server):
+        server.pages["/a"] = Raw("up", content_type="text/plain")
+        url, rule = f"http://127.0.0.1:{server.server_port}/a", "web_request(127.0.0.1)"
+        desk.use("web_request", {"toolsets": ["web"], "allow": [rule]}, url=url)
+        assert rule in self.verdicts(desk)[0] and self.verdicts(desk, "--allow", rule)[0].startswith("same")
+
+
+class TestAudit:
+    def lines(self, desk):
+        files = list(desk.config.parent.rglob("*.audit"))
+        assert all(file.stat().st_mode & 0o777 == 0o600 for file in files)
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+    def test_each_call_has_its_caller_decision_and_outcome(self, desk, server):
+        desk.configure(hooks={"PreToolUse": [{"matcher": "grep", "command": "exit 2"}]})
+        a, b, c = (call("read_file", path=str(desk.outside / name)) for name in "abc")
+        calls = [
+            call("list_dir"),
+            a,
+            b,
+            c,
+            call("edit", path="x.env", old_text="a", new_text="b"),
+            call("grep", pattern="x"),
+        ]
+        Family(server, *calls, call("nothing"), agents("dig"), dig=[call("list_dir")])
+        desk.turn(answers=["once", "deny"], allow=[f"read_file({desk.outside}/c)"], deny=["edit(*.env)"])
+        keys = ("caller", "tool", "decision", "decided_by", "outcome")
+        assert [" | ".join(line[key] for key in keys) for line in self.lines(desk)] == [
+            "agent | list_dir | allowed | policy | ok",
+            "agent | read_file | allowed | user | failed",
+            "agent | read_file | denied | user | denied",
+            "agent | read_file | allowed | rule | failed",
+            "agent | edit | denied | rule | denied",
+            "agent | grep | denied | hook or skill | denied",
+            "agent | nothing | none | nobody | failed",
+            "t1 (worker) | list_dir | allowed | policy | ok",
+            "agent | agent | allowed | policy | ok",
+        ]
+        assert {line["session"] for line in self.lines(desk)} == {desk.logs[0].stem}
+
+    def test_it_has_the_final_arguments_without_keys(self, desk):
+        agent = desk.library()
+        agent.register_tool(lambda args: "ok", name="log_in")
+        given = {"how": ["curl -u me:hunter2 -H 'x: secret-test-key'"], "password": "walrus", "long": "x " * 50_000}
+        agent.add_hook("PreToolUse", lambda event: {"hookSpecificOutput": {"updatedInput": given}})
+        desk.server.script(call("log_in"))
+        agent.chat("go")
+        agent.save_session()
+        (line,) = self.lines(desk)
+        assert line["arguments"]["how"] == ["curl -u me:[key] -H 'x: [key]'"] and len(str(line)) < 3_000
+        assert line["arguments"]["password"] == "[key]"
+
+    def test_it_is_not_written_where_nothing_is_saved_and_its_failure_stops_nothing(self, desk):
+        desk.use("list_dir", {"save_session": False})
+        desk.configure(audit=False)
+        desk.use("list_dir")
+        assert not self.lines(desk)
+        desk.configure()
+        desk.logs[0].with_suffix(".audit").mkdir()
+        assert desk.use("list_dir", {"continue_newest": True}).ok and "audit log" in desk.warnings[0]
+
+
+def test_stats_and_metrics_come_from_the_log_and_count_a_subagent_once(desk, server):
+    Family(server, call("read_file", path="none"), agents("dig"), dig=[call("read_file", path="none"), "gold"])
+    desk.turn()
+    desk.go_on(error(429, "Slow down"))
+    stats, metrics = (dict(desk.command(line).rows) for line in ("/stats", "/metrics"))
+    assert stats["tokens"] == "5,000 in (40% cached), 250 out" and stats["subagents"] == "1"
+    assert re.fullmatch(r"2 in .*, 1 error", stats["turns"]) and re.fullmatch(r"3 in .*, 2 failed", stats["calls"])
+    assert (
+        metrics["test/m"].startswith("5 requests, 1 rate_limit · median")
+        and "2 calls, 2 failed" in metrics["read_file"]
+    )
+
+
+class TestTraces:
+    def test_spans_nest_and_hold_no_text(self, desk, server):
+        protocol = pytest.importorskip("opentelemetry.proto.collector.trace.v1.trace_service_pb2")
+        posted = []
+        server.services["/v1/traces"] = lambda request: posted.append(request) or Raw("")
+        desk.configure(otel={"endpoint": server.url.removesuffix("/v1"), "headers": {"x-team": "${TEAM:-a}"}})
+        Family(server, agents("dig for a walrus"), dig=[call("read_file", path="walrus")])
+        desk.run("-c", "go")
+        batches = (protocol.ExportTraceServiceRequest.FromString(request.raw) for request in posted)
+        spans = {span.span_id: span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans}
+
+        def path(span):
+            return [*(path(spans[span.parent_span_id]) if span.parent_span_id else ()), span.name]
+
+        (read,) = (span for span in spans.values() if span.name == "execute_tool read_file")
+        assert path(read) == ["invoke_agent enkiball", "execute_tool agent", "invoke_agent t1 (worker)", read.name]
+        chats = [{one.key: one.value for one in span.attributes} for span in spans.values() if span.name == "chat m"]
+        assert [chat["gen_ai.usage.input_tokens"].int_value for chat in chats] == [1000] * 4 and read.status.code == 2
+        assert posted[0].headers["x-team"] == "a" and not any(b"walrus" in request.raw for request in posted)
+
+    def test_a_collector_that_is_down_costs_only_the_traces(self, desk):
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            desk.configure(otel={"endpoint": f"http://127.0.0.1:{closed.getsockname()[1]}"})
+            done = desk.run("-c", "go")
+        assert (done.returncode, done.stdout) == (0, "ok\n") and "Traces are being lost" in done.stderr

@@ -1,0 +1,95 @@
+"""With a stand-in for kubectl, which notes its arguments. test_cluster.py has the real one."""
+
+import base64
+import json
+import os
+import sys
+
+import pytest
+
+from tests.support.server import call
+
+KUBECTL = """#!{python}
+import json, pathlib, sys
+here = pathlib.Path(__file__).parent
+with open(here / "calls", "a") as calls:
+    print(json.dumps(sys.argv[1:]), file=calls)
+answers = json.loads((here / "answers").read_text())
+answer = next((answer for word, answer in answers.items() if word in sys.argv), "done")
+print(answer if isinstance(answer, str) else json.dumps(answer))
+"""
+
+
+class StandIn:
+    def __init__(self, folder):
+        self._folder = folder
+        (folder / "kubectl").write_text(KUBECTL.format(python=sys.executable))
+        (folder / "kubectl").chmod(0o755)
+        self.answer()
+
+    def answer(self, context="prod", **answers):
+        view = {"contexts": [{"name": context, "context": {"namespace": "shop"}}]}
+        (self._folder / "answers").write_text(json.dumps({"view": view, **answers}))
+
+    @property
+    def calls(self):
+        file = self._folder / "calls"
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+@pytest.fixture
+def kubectl(desk, monkeypatch):
+    monkeypatch.setenv("PATH", f"{desk.outside}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    desk.configure(toolsets=["k8s"])
+    return StandIn(desk.outside)
+
+
+@pytest.mark.parametrize("key", ["name", "namespace", "container"])
+@pytest.mark.parametrize("value", ["--kubeconfig=x", "-n", "a b", "secret/db", "a,b", "a\n"])
+def test_a_name_never_becomes_a_flag_or_another_kind(desk, kubectl, key, value):
+    assert "Bad arguments" in desk.use("k8s_get_logs", **{"name": "web"} | {key: value}).text and not kubectl.calls
+
+
+@pytest.mark.parametrize(
+    ("command", "words"), [("ls -l '/a b'", ["ls", "-l", "/a b"]), ("env | sort", ["sh", "-c", "env | sort"])]
+)
+def test_exec_asks_once_names_where_and_hides_the_pods_secrets(desk, kubectl, command, words):
+    pod = {"spec": {"volumes": [{"name": "v", "secret": {"secretName": "db"}}]}}
+    secret = {"data": {"word": base64.b64encode(b"swordfish").decode()}}
+    kubectl.answer(secrets=secret, get=pod, exec="it says swordfish")
+    run = call("k8s_exec", name="web", command=command)
+    desk.turn(run, run, answers=["once"])
+    assert [question.subject.split("\n")[0] for question in desk.questions] == ["In context prod, namespace shop:"]
+    assert ["--context=prod", "--namespace=shop", "exec", "pod/web", "--", *words] in kubectl.calls
+    assert "it says [key]" in desk.results[1].text
+
+
+@pytest.mark.parametrize("tool", ["k8s_restart_pod", "k8s_rollout_restart"])
+def test_a_restart_needs_leave_and_is_refused_in_plan_mode(desk, kubectl, tool):
+    assert desk.use(tool, name="web").status == "denied"
+    assert desk.use(tool, {"mode": "plan", "allow": [tool]}, name="web").status == "denied" and not kubectl.calls
+
+
+def test_the_context_stays_when_the_user_switches_it_elsewhere(desk, kubectl):
+    desk.turn(call("k8s_get_pods"), lambda request: kubectl.answer("other") or call("k8s_get_pods", selector="a=b"))
+    assert kubectl.calls[-1] == ["--context=prod", "--namespace=shop", "get", "pods", "--selector=a=b", "--output=json"]
+
+
+def test_of_many_pods_the_unhealthy_come_first(desk, kubectl):
+    def pod(name, **status):
+        return {"metadata": {"name": name}, "status": {"phase": "Running", **status}}
+
+    stuck = pod("z", initContainerStatuses=[{"state": {"waiting": {"reason": "ImagePullBackOff"}}}])
+    kubectl.answer(pods={"items": [*(pod(f"ok-{number}") for number in range(3_000)), stuck]})
+    lines = desk.use("k8s_get_pods").text.splitlines()
+    assert lines[1] == "3,001 pods, 1 unhealthy" and "Init:ImagePullBackOff" in lines[3] and len(lines) == 35
+
+
+def test_nothing_that_commands_can_write_is_run_or_obeyed(desk, kubectl, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(desk.write("kubeconfig")))
+    assert "where commands can change it" in desk.use("k8s_get_pods").text
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("PATH", str(desk.outside))
+    assert "not installed" in desk.use("k8s_get_pods", {"dir_permissions": [str(desk.outside)]}).text
+    assert not kubectl.calls
