@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from enki_tui.agent.agent import Agent
 from enki_tui.core.entries import (
@@ -20,7 +20,7 @@ from enki_tui.core.entries import (
     Usage,
     UserMessage,
 )
-from enki_tui.core.errors import ConfigError, Halt
+from enki_tui.core.errors import ConfigError, Halt, Stop
 from enki_tui.core.events import Alert, Event, SubagentThought, ToolStarted
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.final_text import FinalText
@@ -189,12 +189,13 @@ class Child:
     def _outcome(self, end: TurnEnd) -> Outcome:
         task, tokens = self.task, self._usage.input_tokens + self._usage.output_tokens
         task.report = self._final.text.strip()
+        task.halt = None if end.stop == "done" else Halt(cast(Stop, end.stop), end.error)
         trouble = end.error.message if end.error else _STOPS.get(end.stop, end.stop) * (end.stop != "done")
         effort = f"{counted(self._steps, 'step')}, {counted(self._calls, 'call')}, {counted(tokens, 'token')}"
         ending = f"did not finish: {trouble.rstrip('.')}" if trouble else "is done"
         footer = f"[Task {task.label} {ending}. {effort}, {task.elapsed:.0f} s. recall searches its log.]"
         # No build is to be green because its commands could not run.
-        halt = Halt("error", end.error) if end.error and end.error.kind == "sandbox" else None
+        halt = task.halt if end.error and end.error.kind == "sandbox" else None
         display = {"summary": one_line(trouble, 100) or effort, "task": task.id}
         return Outcome(f"{task.report}\n{footer}".lstrip(), "failed" if trouble else "ok", display, halt=halt)
 

@@ -40,11 +40,16 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
     async def run_apart(context: CallContext, skill: Skill) -> Outcome:
         """In the role that it names, or else in a fork."""
         said = (m.text for m in reversed(context.turn.log.conversation.messages) if isinstance(m, UserMessage))
-        prompt = f"Follow ${skill.name} for this request of the user's: {next(said, '')}"
+        prompt = f"Follow ${skill.name} for this request of the user's: {(request := next(said, ''))}"
         role = (skill.agent or "").lower()
         is_known = role in delegation.roles()
         assignment = Assignment(
-            prompt, delegation.role(role * is_known), skill.name, fork=not is_known, progress=context.progress
+            prompt,
+            delegation.role(role * is_known),
+            skill.name,
+            fork=not is_known,
+            title=request,
+            progress=context.progress,
         )
         return await delegation.run(context.turn, assignment)
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Choices, Command, number
+from enki_tui.core.entries import Entry, Reply, ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import counted, one_line, plain, tail, well_formed
 from enki_tui.core.views import Listing, Said, Send, View
 from enki_tui.features.tasks import Delegation, Task, Tasks
 from enki_tui.features.tasks.patterns import Handoff, Pattern, Patterns, Replication, Team
-from enki_tui.sessions.export import as_markdown
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.record import Record
 
@@ -43,11 +43,23 @@ async def _tasks(agent: Agent, arguments: list[str]) -> View:
 
 
 def _transcript(agent: Agent, task: Task) -> str:
-    if task.kind == "agent" and (log := child_log(agent.session.path, task.id)).exists():
-        text = tail(as_markdown(Record(log)), _SHOWN_BYTES)
-    else:
-        text = agent.feature(Tasks).output_of(task, _SHOWN_BYTES)
-    return plain(f"{text.rstrip()}\n{': '.join(_row(task))}").strip()
+    lines = [line for entry in Record(child_log(agent.session.path, task.id)).line() for line in _lines(entry)]
+    if not lines or (task.terms.get("worktree") and not task.is_live):  # Its output ends with its changes.
+        lines.append(agent.feature(Tasks).output_of(task, _SHOWN_BYTES // 2).rstrip())
+    text = tail("\n".join(lines), _SHOWN_BYTES)
+    return plain(f"{text}\n{': '.join(_row(task))}").strip()
+
+
+def _lines(entry: Entry) -> list[str]:
+    match entry:
+        case UserMessage():
+            return [f"❯ {entry.text}"]
+        case Reply():
+            calls = (f"· {call.name} {one_line(call.main_argument, 200)}" for call in entry.calls)
+            return [*filter(None, [entry.text.strip()]), *calls]
+        case ToolResult():
+            return [f"  {'✓' if entry.ok else '✗'} {one_line(str(entry.display.get('summary') or entry.text), 200)}"]
+    return []
 
 
 async def _agents(agent: Agent, arguments: list[str]) -> View:

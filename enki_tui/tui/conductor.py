@@ -24,7 +24,7 @@ from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta,
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.features.tasks import Tasks
-from enki_tui.features.tasks.board import is_worth_a_turn
+from enki_tui.features.tasks.reports import is_worth_a_turn
 from enki_tui.tui.app_commands import app_commands
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.pasting import dropped_images

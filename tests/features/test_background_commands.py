@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from enki_tui.core.entries import Note
+from enki_tui.core.events import TASK
 from tests.support.server import call
 from tests.support.terminal import eventually
 
@@ -115,3 +117,21 @@ def test_a_summary_keeps_the_running_tasks_in_view(desk, server):
     agent.compact()
     agent.chat("and now?")
     assert "Your tasks:\n- t1, running: sleep 600" in server.requests[-1].text
+
+
+def test_a_resumed_session_is_told_once_that_it_was_stopped(desk, server):
+    desk.turn(call("run_command", command="sleep 99", background=True))
+    desk.go_on("fine"), desk.go_on("fine")
+    assert [request.text.count("'sleep 99': stopped") for request in server.requests[-3:]] == [0, 1, 1]
+
+
+def test_where_nobody_listens_between_turns_the_next_turn_shows_its_end(desk, server):
+    server.script(call("run_command", command="until [ -e over ]; do sleep 0.02; done", background=True))
+    agent = desk.library(persist=True)
+    agent.chat("go")
+    desk.write("over")
+    assert eventually(lambda: '"state":"done"' in desk.logs[0].read_text())
+    notes = [
+        event.data for event in agent.events("and now?") if isinstance(event, Note) and event.owner.startswith(TASK)
+    ]
+    assert [note["state"] for note in notes] == ["done"] and server.requests[-1].text.count("Background task t1") == 1

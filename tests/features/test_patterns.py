@@ -2,9 +2,10 @@ import asyncio
 
 import pytest
 
+from enki_tui.core.errors import EnkiballError
 from enki_tui.core.views import Send
 from tests.support.family import Family, agents
-from tests.support.server import call, error
+from tests.support.server import Say, call, error
 
 
 def test_a_lead_that_hands_nothing_out_is_told_once(desk, server):
@@ -20,7 +21,7 @@ def test_a_handoff_gives_the_role_only_the_brief_and_its_report_stays(desk, serv
     family = Family(server, "noted", "Brief: check calc.py", You=["It is wrong."])
     agent = desk.library()
     agent.chat("go, with a private aside")
-    assert asyncio.run(agent.ahandoff("reviewer", "go easy")).final_text.startswith("It is wrong.")
+    assert asyncio.run(agent.ahandoff("reviewer", "go easy")).final_text == "It is wrong."
     seen = family.last("You").text
     assert "Brief: check calc.py" in seen and "go easy" in seen and "You review" in seen and "private" not in seen
     agent.chat("go on")
@@ -52,6 +53,25 @@ def test_confidence_is_the_share_of_runs_that_agree(desk, server, judgement, con
     found = desk.library().replicate("Which port?", 5)
     assert (found.confidence, found.answer, found.runs, len(found.failed)) == (confidence, answer, 5, 1)
     assert "Disagreeing: 1 of 5 (t4):\n\nIt is 8080" in found.text and "No answer from t5: failed" in found.text
+
+
+@pytest.mark.parametrize("ask", [lambda agent: agent.handoff("worker"), lambda agent: agent.replicate("You there?", 2)])
+def test_the_turn_fails_if_nobody_could_do_the_work(desk, server, ask):
+    Family(server, You=[error(401, "Bad key")] * 2)
+    with pytest.raises(EnkiballError, match="Bad key"):
+        ask(desk.library())
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_requests_only_grow_through_forks_and_made_up_replies(desk, server, api):
+    desk.configure(provider={"api": api})
+    server.script(
+        Say(thinking="hm", calls=[("agent", {"prompt": "p", "mode": "fork"})]), "forked", Say("a", thinking="hm")
+    )
+    agent = desk.library()
+    agent.chat("go"), agent.replicate("Which?", 2), agent.handoff("reviewer"), agent.chat("go on")
+    first, fork, second, replica, _, brief, _, last = server.requests
+    assert fork.extends(first) and replica.extends(second) and brief.extends(second) and last.extends(brief)
 
 
 def test_a_tie_has_no_answer_and_replicas_only_read(desk, server):

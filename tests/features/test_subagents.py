@@ -35,6 +35,9 @@ def test_a_child_has_its_own_context_and_log_and_its_cost_is_the_parents(desk, s
     child = desk.logs[0].with_suffix(".agents") / "t1.jsonl"
     assert json.loads(child.read_text().splitlines()[0])["parent_session"] == result["session_id"]
     assert "bulky" not in desk.logs[0].read_text()
+    assert desk.command("/tasks t1").text.startswith(
+        "❯ study\n· read_file big.txt\n  ✓ 1 line\nthe gist\nt1 (worker): done"
+    )
 
 
 def test_recall_finds_a_childs_work_in_a_fork_of_the_session_and_not_once_deleted(desk, server):

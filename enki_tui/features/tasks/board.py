@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Notice
+from enki_tui.core.entries import Note, Notice, TurnEnd
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
 from enki_tui.core.feature import CallTool, Feature, RunTurn
@@ -16,6 +16,7 @@ from enki_tui.core.text import inside_notice, one_line, tail
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks import outputs
+from enki_tui.features.tasks.reports import Reports
 from enki_tui.features.tasks.task import Task, Work
 from enki_tui.sessions.family import children_of
 
@@ -34,7 +35,8 @@ class Tasks(Feature):
         self._prefix = prefix
         self._log: Log | None = None
         self._turn: Turn | None = None
-        self._reports: dict[Task, Notice] = {}  # Until the model has them.
+        self.reports = Reports()
+        self._unheard: list[Event] | None = None  # A list between turns, where only the app listens.
 
     @property
     def turn(self) -> Turn:
@@ -60,15 +62,14 @@ class Tasks(Feature):
         self._log, self._turn = log, None
         notes = (note for owner, note in log.conversation.notes.items() if owner.startswith(TASK))
         self.all = {task.id: task for task in (Task.restored(note.data) for note in notes)}
-        self._reports = {}
+        self.reports, self._unheard = Reports(), None
         for task in self.live():
             task.state, task.summary = "stopped", "Enkiball ended meanwhile"
-            self._reports[task] = Notice(inside_notice(f"{task.heading} It is not running any more."))
+            self.reports.add(task.id, Notice(inside_notice(f"{task.heading} It is not running any more.")))
 
     async def leave(self) -> None:
         await self.stop(self.live())
-        for task in list(self._reports):
-            self.withdraw_report(task)
+        self.reports.put_by()
 
     async def stop(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -77,10 +78,11 @@ class Tasks(Feature):
             await task.wait()
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        self._turn = turn
-        for task, report in self._reports.items():  # A front end may have emptied the inbox.
-            turn.inbox.withdraw(report)
-            turn.inbox.put(report)
+        self._turn, unheard, self._unheard = turn, self._unheard, None
+        for event in unheard or ():
+            turn.listener(event)
+        self.reports.hand_to(turn)
+        for task in filter(None, map(self.all.get, self.reports.waiting)):
             self._note(task, again=True)
         try:
             await proceed()
@@ -97,8 +99,9 @@ class Tasks(Feature):
                 await self.stop(ending)
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, Notice) and self._reports:
-            self._reports = {task: report for task, report in self._reports.items() if report.text != event.text}
+        self.reports.observe(event)
+        if isinstance(event, TurnEnd) and not self.keeps_agents:
+            self._unheard = []
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if not context.effects.background:
@@ -108,7 +111,7 @@ class Tasks(Feature):
             if isinstance(event, ToolOutput):
                 task.add_output(event.text)
             else:
-                self.turn.listener(event)
+                self._tell(event)
 
         async def work(task: Task) -> Outcome:
             task.state = "running"
@@ -141,7 +144,7 @@ class Tasks(Feature):
         return task
 
     def start(self, task: Task, work: Work) -> None:
-        self.withdraw_report(task)
+        self.reports.withdraw(task.id)
         task.state, task.summary, task.output, task.outcome = "queued", "", "", None
         task.began, task.background = time.monotonic(), False
         task.running = asyncio.create_task(self._run(task, work))
@@ -170,21 +173,19 @@ class Tasks(Feature):
         task.summary, task.seconds = str(outcome.display.get("summary", "")), round(time.monotonic() - task.began, 1)
         task.output = ""
         if task.background:
-            self._reports[task] = outputs.as_report(task, outcome.text, self.turn.model.window)
-            self.turn.inbox.put(self._reports[task])
+            self.reports.add(task.id, outputs.as_report(task, outcome.text, self.turn.model.window))
         self._note(task)
 
-    def withdraw_report(self, task: Task) -> None:
-        if (report := self._reports.pop(task, None)) and self._turn:
-            self._turn.inbox.withdraw(report)
+    def _tell(self, event: Event) -> None:
+        (self.turn.listener if self._unheard is None else self._unheard.append)(event)
 
     def _note(self, task: Task, *, again: bool = False) -> None:
         last = self.turn.log.conversation.notes.get(TASK + task.id)
         if not (again and last and last.data == task.stored):
             try:
-                self.turn.record(Note(TASK + task.id, task.stored))
+                self._tell(self.turn.log.append(Note(TASK + task.id, task.stored)))
             except EnkiballError as error:
-                self.turn.emit(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
+                self._tell(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
 
     def output_of(self, task: Task, room: int) -> str:
         """The end of it. Blocking."""
@@ -205,9 +206,3 @@ class Tasks(Feature):
 
 def tasks_of(turn: Turn) -> Tasks:
     return next(feature for feature in turn.features if isinstance(feature, Tasks))
-
-
-def is_worth_a_turn(event: Event) -> bool:
-    """Whether a task has ended by itself, with a report that waits for the model."""
-    data = event.data if isinstance(event, Note) and event.owner.startswith(TASK) else {}
-    return bool(data.get("background")) and data.get("state") in ("done", "failed")

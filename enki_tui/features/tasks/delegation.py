@@ -31,6 +31,7 @@ class Assignment:
     worktree: bool = False
     read_only: bool = False
     inherited: Sequence[Carried] = ()  # The conversation that a fork starts from.
+    title: str = ""  # For lists, in place of the prompt.
     progress: Callable[[str], None] = lambda text: None
 
 
@@ -77,7 +78,7 @@ class Delegation(Feature):
         )
         terms = {key: getattr(assignment, key) for key in ("fork", "worktree", "read_only")}
         name = one_line(assignment.name, 40) or role.name
-        task = tasks_of(turn).new("agent", assignment.prompt, name, role=role.name, **terms)
+        task = tasks_of(turn).new("agent", assignment.title or assignment.prompt, name, role=role.name, **terms)
         tasks_of(turn).start(task, partial(self.run_child, assignment))
         return task
 

@@ -8,6 +8,7 @@ from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.events import Alert, TextDelta
 from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.ports import Request
+from enki_tui.core.text import inside_notice
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks.board import tasks_of
 from enki_tui.features.tasks.delegation import Assignment, Delegation
@@ -76,11 +77,15 @@ class Handoff(Pattern):
         assert isinstance(brief, Reply)
         prompt = f"You take over from another agent. Its brief:\n\n{brief.text}\n\nThe user says: {message}"
         turn.emit(Alert(f"{role.name} takes over. /agents shows its work."))
-        outcome = await self.delegation.run(turn, Assignment(prompt, role))
-        turn.record(Notice(f"{role.name} took over. The next reply is its report."))
-        turn.record(_said(turn, outcome.text))
-        if outcome.halt:
-            raise outcome.halt
+        task = self.delegation.start(turn, Assignment(prompt, role, title=message))
+        outcome = await tasks_of(turn).finish(task)
+        ending = outcome.text.removeprefix(task.report).strip()
+        turn.record(Notice(inside_notice(f"{role.name} took over, and its report follows.\n{ending}")))
+        # The user needs a worktree's changes as much as the model.
+        is_whole = outcome.status == "ok" and task.report and not role.worktree
+        turn.record(_said(turn, task.report if is_whole else f"{task.report}\n\n{ending}".strip()))
+        if task.halt:
+            raise task.halt
 
 
 @dataclass
@@ -99,7 +104,7 @@ class Replication(Pattern):
             return None
         has_context = any(isinstance(earlier, Reply) for earlier in turn.log.conversation.messages)
         assignment = Assignment(message, self.delegation.role(""), fork=has_context and self.with_context)
-        self.result = await replicate(self.delegation, turn, assignment, self.count)
+        self.result = await replicate(self.delegation, turn, assignment, self.count, or_halt=True)
         return self.result.text
 
 

@@ -72,10 +72,13 @@ class Consensus:
         return Outcome(self.text, "ok" if self.positions else "failed", display)
 
 
-async def replicate(delegation: Delegation, turn: Turn, assignment: Assignment, count: int) -> Consensus:
+async def replicate(
+    delegation: Delegation, turn: Turn, assignment: Assignment, count: int, *, or_halt: bool = False
+) -> Consensus:
+    """With `or_halt`, what has kept every run from answering, such as a bad key, ends the turn too."""
     if not 2 <= count <= MOST_REPLICAS:
         raise ToolError(f"There can be from 2 to {MOST_REPLICAS} replicas.")
-    each = replace(assignment, prompt=f"{assignment.prompt}\n\n{_DEMAND}", read_only=True)
+    each = replace(assignment, prompt=f"{assignment.prompt}\n\n{_DEMAND}", title=assignment.prompt, read_only=True)
     runs: list[Task] = []
     try:
         for number in range(1, count + 1):
@@ -85,6 +88,8 @@ async def replicate(delegation: Delegation, turn: Turn, assignment: Assignment, 
     finally:
         await tasks_of(turn).stop(runs)
     reports = {run.id: run.report for run in runs if run.state == "done" and run.report}
+    if or_halt and not reports and runs[0].halt:
+        raise runs[0].halt
     failed = (f"{run.id}: {run.standing}" for run in runs if run.id not in reports)
     alike: dict[str, Position] = {}
     for run_id, report in reports.items():

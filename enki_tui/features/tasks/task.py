@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from enki_tui.core.errors import Halt
 from enki_tui.core.events import Emit, Event
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.text import one_line
@@ -30,6 +31,7 @@ class Task:
 
     output: str = field(default="", repr=False)  # The end of it, while it runs.
     report: str = field(default="", repr=False)  # A subagent's last reply.
+    halt: Halt | None = field(default=None, repr=False)  # What ended a subagent early.
     outcome: Outcome | None = field(default=None, repr=False)
     began: float = field(default_factory=time.monotonic, repr=False)
     running: asyncio.Task[None] | None = field(default=None, repr=False)

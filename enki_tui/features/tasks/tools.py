@@ -96,7 +96,7 @@ class TaskTool(TypedTool[TaskArguments]):
         if args.action != "get" and (args.action == "output" or not task.is_live):
             room = context.budget - 2 * ROOM_FOR_FOOTER - len(text.encode())
             if not task.is_live:
-                own.withdraw_report(task)
+                own.reports.withdraw(task.id)
             text += f"\n{await asyncio.to_thread(tasks.output_of, task, max(room, 100)) or '[No output yet.]'}"
         return Outcome(text, display={"summary": f"{task.id} {task.state}", "task": task.id})
 

@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -22,6 +23,7 @@ from enki_tui.tui.widgets.working import start
 
 _REDRAW_SECONDS = 0.2
 _OUTPUT_BYTES = 20_000
+_LABEL_CELLS = 32
 _MARKS = {"queued": "○", "running": "●", "done": "✓", "failed": "✗", "stopped": "■"}
 
 
@@ -58,10 +60,7 @@ class TasksScreen(Screen[None], inherit_bindings=False):
     @on(OptionList.OptionHighlighted)
     def _draw(self) -> None:
         listed = [task for task in reversed(self._tasks.all.values()) if self._kind in (None, task.kind)]
-        self._list.choices = [
-            Choice(task.id, f"{_MARKS[task.state]} {task.label} {one_line(task.title, 30)}", task.standing)
-            for task in listed
-        ]
+        self._list.choices = [Choice(task.id, _label(task), task.standing) for task in listed]
         task = self._tasks.all.get(choice.value) if (choice := self._list.chosen) else None
         if task is not self._shown:
             self._follow(task)
@@ -103,3 +102,9 @@ class TasksScreen(Screen[None], inherit_bindings=False):
     def action_stop(self) -> None:
         if self._shown:
             start(self, self._shown.stop, "stop", alone=False)
+
+
+def _label(task: Task) -> str:
+    label = Text(one_line(f"{_MARKS[task.state]} {task.label} {task.title}", 200))
+    label.truncate(_LABEL_CELLS, overflow="ellipsis")
+    return label.plain
