@@ -1,14 +1,13 @@
-"""Builds and runs a subagent: the parent's features and tools, around a log and rights of its own."""
+"""Runs a subagent in a log of its own, and tells its parent how that goes."""
 
 import contextlib
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from enki_tui.agent.agent import Agent
+from enki_tui.agent.inheritance import Inheritance
 from enki_tui.core.entries import (
     History,
     Notice,
@@ -20,27 +19,17 @@ from enki_tui.core.entries import (
     Usage,
     UserMessage,
 )
-from enki_tui.core.errors import ConfigError, Halt, Stop
+from enki_tui.core.errors import Halt, Stop
 from enki_tui.core.events import Alert, Event, SubagentThought, ToolStarted
-from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.loop import run_turn
-from enki_tui.core.ports import Model
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+from enki_tui.core.tool import Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.features.audit import Audit
-from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.flow import FlowControl
-from enki_tui.features.limits import Limits
-from enki_tui.features.permissions import Gate
-from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Assignment, Delegation, Task, Tasks
-from enki_tui.features.tasks.roles import Role
 from enki_tui.features.tasks.worktree import Worktree
-from enki_tui.mcp.finding import CALL, FIND
 from enki_tui.sandbox.policy import real
-from enki_tui.sandbox.sandbox import Rights, Sandbox
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.session import Session
 
@@ -48,13 +37,14 @@ _STOPS = {"max_steps": "it reached its step limit", "timeout": "it reached its t
 
 
 async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome:
+    child = Child(agent, assignment, task, Inheritance(agent, assignment, task))
     async with agent.feature(FlowControl).agents.held():
         task.state = "running"
         if not assignment.worktree:
-            return await Child(agent, assignment, task).run(agent.rights.paths.workspace)
+            return await child.run(agent.rights.paths.workspace)
         folder = real(agent.setup.places.worktrees) / f"{agent.session.id}-{task.id}"
         worktree = Worktree(agent.sandbox, folder, task.id, agent.feature(Delegation).one_worktree_change)
-        return await worktree.lend(task, Child(agent, assignment, task).run)
+        return await worktree.lend(task, child.run)
 
 
 @dataclass
@@ -62,6 +52,7 @@ class Child:
     agent: Agent
     assignment: Assignment
     task: Task
+    inherited: Inheritance
     _final: FinalText = field(default_factory=FinalText)
     _usage: Usage = field(default_factory=Usage)
     _steps: int = 0
@@ -72,10 +63,9 @@ class Child:
         return self.agent.feature(Tasks).turn
 
     async def run(self, workspace: Path) -> Outcome:
-        sandbox, model = self._sandbox(workspace), self._model()
-        tools = self._tools(sandbox)
+        sandbox, model = self.inherited.sandbox(workspace), self.inherited.model()
+        tools, features = self.inherited.tools(sandbox), list(self.inherited.features(sandbox))
         with contextlib.closing(self._session(workspace)) as session:
-            features = [_Bounds(self.agent.rights, sandbox.rights, self.assignment), *self._features(sandbox)]
             turn = Turn(session, model, tools, features, self.task.inbox, self._hear, name=self.task.label)
             self._open(turn)
             self.task.streaming = turn.unrecorded
@@ -117,51 +107,6 @@ class Child:
     def _parent_prefix(self) -> Prefix:
         return self.agent.session.conversation.prefix or self.agent.new_prefix() or Prefix("", (), "", "")
 
-    def _sandbox(self, workspace: Path) -> Sandbox:
-        rights = self.agent.rights
-        paths, own = rights.paths, rights.paths.workspace
-        if workspace != own:
-            paths = replace(paths, workspace=workspace, grants=paths.grants | {own: False})
-        return self.agent.sandbox.with_rights(_narrowed(replace(rights, paths=paths), rights, self.assignment))
-
-    def _model(self) -> Model:
-        wanted, agent = self.assignment.role.model, self.agent
-        if self.assignment.fork or wanted.lower() in ("", "inherit"):
-            return self._parent.model
-        try:
-            return agent.models.preferred(wanted, agent.model.endpoint)
-        except ConfigError as error:
-            self._parent.emit(Alert(f"{self.task.label} uses {self._parent.model.name}, and not {wanted}: {error}"))
-            return self._parent.model
-
-    def _tools(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
-        own, role = self.agent.toolbox.bound_to(sandbox), self.assignment.role
-        tools = {
-            name: own[name] if type(tool) is type(own.get(name)) else tool for name, tool in self._parent.tools.items()
-        }
-        if self.assignment.fork:  # Its requests must start as its parent's do.
-            return tools
-        return {name: tool for name, tool in tools.items() if name != "agent" and _offers(role, name)}
-
-    def _features(self, sandbox: Sandbox) -> Iterator[Feature]:
-        role, limits = self.assignment.role, self.agent.setup.settings.limits
-        for feature in self.agent.features:
-            match feature:
-                case Limits():
-                    yield Limits(role.max_steps or limits.agent_steps, role.seconds or limits.agent_seconds)
-                case Surroundings():
-                    yield Surroundings(sandbox)
-                case Audit():
-                    yield from (feature, _RoleTools(role))
-                case Gate():
-                    yield feature.with_sandbox(sandbox)
-                case Checkpoints() if not self.assignment.worktree:
-                    yield _Covered(feature, self.agent.feature(Tasks), sandbox.rights)
-                case Tasks():
-                    yield Tasks(keeps_commands=False, prefix=f"{self.task.id}-")
-                case _:
-                    yield from filter(None, [feature.beside()])
-
     def _hear(self, event: Event) -> None:
         task = self.task
         if isinstance(event, Reply | SideRequest):
@@ -198,52 +143,3 @@ class Child:
         halt = task.halt if end.error and end.error.kind == "sandbox" else None
         display = {"summary": one_line(trouble, 100) or effort, "task": task.id}
         return Outcome(f"{task.report}\n{footer}".lstrip(), "failed" if trouble else "ok", display, halt=halt)
-
-
-def _offers(role: Role, tool: str) -> bool:
-    """Where a server's tools are behind the pair that finds and calls them, the call itself is checked."""
-    wants_a_server = any(name.startswith("mcp__") for name in role.tools or ())
-    return role.has(tool) or (tool in (FIND, CALL) and wants_a_server)
-
-
-def _narrowed(own: Rights, parents: Rights, assignment: Assignment) -> Rights:
-    own.mode = parents.mode
-    own.risk = "strict" if assignment.read_only or assignment.role.read_only else parents.risk
-    return own
-
-
-@dataclass
-class _Bounds(Feature):
-    """The user may take rights from the parent at any time."""
-
-    parents: Rights
-    own: Rights
-    assignment: Assignment
-
-    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        _narrowed(self.own, self.parents, self.assignment)
-        return await proceed(context)
-
-
-@dataclass
-class _RoleTools(Feature):
-    role: Role
-
-    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if _offers(self.role, context.call.name):
-            return await proceed(context)
-        reason = f"The role {self.role.name} has no tool {json.dumps(context.call.name[:80])}."
-        return Outcome(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason})
-
-
-@dataclass
-class _Covered(Feature):
-    """What a subagent changes is taken back with its parent's turn."""
-
-    checkpoints: Checkpoints
-    tasks: Tasks
-    rights: Rights
-
-    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        async with self.checkpoints.covering(self.tasks.turn, Effects() if self.rights.read_only else context.effects):
-            return await proceed(context)

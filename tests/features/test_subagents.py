@@ -6,6 +6,7 @@ import pytest
 
 from enki_tui.core.entries import SideRequest
 from enki_tui.features.flow import FlowControl
+from enki_tui.features.permissions import Gate
 from enki_tui.features.tasks import Tasks
 from tests.support.family import Family, Latch, agents
 from tests.support.server import Say, call, error
@@ -152,6 +153,19 @@ def test_a_child_loses_a_right_with_its_parent(desk, server):
     Family(server, agents("write"), write=[call("write_file", path="a", content="x"), switch_to_plan])
     desk.turn(prepare=made.append)
     assert [path.name for path in desk.project.iterdir()] == ["a"]
+
+
+def test_a_right_that_goes_while_a_child_is_asking_is_gone_for_that_call(desk, server):
+    def answer_in_plan_mode(agent):
+        async def approver(question):
+            agent.rights.mode = "plan"
+            return "once"
+
+        agent.feature(Gate).approver = approver
+
+    Family(server, agents("write"), write=[call("write_file", path=str(desk.outside / "a"), content="x")])
+    desk.turn(prepare=answer_in_plan_mode)
+    assert not list(desk.outside.iterdir())
 
 
 def test_a_question_comes_under_the_childs_name_and_always_holds_for_all(desk, server):
@@ -368,6 +382,13 @@ class TestWorktree:
         desk.turn()
         assert "changed no file" in desk.results[0].text and not desk.git("status", "--porcelain")
 
+    def test_a_file_that_is_denied_by_its_whole_path_is_denied_in_it(self, desk, server):
+        desk.repository(), desk.write("vault/a", "hunter2")
+        tries = [call("read_file", path="vault/a"), call("grep", pattern="hunter")]
+        family = Family(server, agents("look", worktree=True), look=tries)
+        desk.turn(deny=[f"read_file({desk.project}/vault/*)"])
+        assert "denies this" in family.last("look").text and "hunter2" not in family.last("look").text
+
     def test_a_nested_repository_with_no_commit_is_left_out(self, desk, server):
         desk.repository(), desk.git("init", "-q", "inner"), desk.write("inner/x"), desk.write("kept")
         family = Family(server, agents("look", worktree=True), look=[call("list_dir")])
@@ -438,6 +459,25 @@ def test_a_child_is_narrowed_by_its_parents_skill(desk, server):
     Family(server, agents("write"), write=[call("write_file", path="a", content="x")])
     desk.turn(prompt="go $look")
     assert desk.results[0].ok and not (desk.project / "a").exists()
+
+
+def test_a_child_that_begins_after_the_turn_is_still_narrowed(desk, server):
+    desk.configure(limits={"agents": 1})
+    desk.write(".agents/skills/look/SKILL.md", "---\ndescription: d\nallowed-tools: agent\nenforce-tools: true\n---\nx")
+    write = [call("write_file", path="a", content="x")]
+    family = Family(server, agents("dig", "write", mode="background"), dig=[HANG], write=write)
+
+    async def run():
+        agent = desk.agent()
+        (tasks := agent.feature(Tasks)).keeps_agents = True
+        agent.send("go $look")
+        await agent.run(desk.events.append)
+        await tasks.named("t1").stop()
+        await tasks.named("t2").wait()
+        await agent.close()
+
+    asyncio.run(run())
+    assert "allows only" in family.last("write").results[0]
 
 
 class TestFlow:
