@@ -25,7 +25,7 @@ from enki_tui.commands.custom import CommandFunction
 from enki_tui.commands.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
 from enki_tui.config.project import Project, TrustStore
-from enki_tui.core.signals import STOP_SIGNALS
+from enki_tui.core.signals import STOP_SIGNALS, Signalled
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.loop import Repl
@@ -97,10 +97,6 @@ class EnkiballCLI:
                 agent.persist = was_saving
 
 
-class _Signalled(BaseException):
-    pass
-
-
 @contextlib.contextmanager
 def _leaving_on_signals() -> Iterator[None]:
     """By unwinding, which closes the turn and puts the terminal back. A program's own handlers stay."""
@@ -108,7 +104,7 @@ def _leaving_on_signals() -> Iterator[None]:
     def leave(number: int, frame: object) -> None:
         for each in taken:
             signal.signal(each, signal.SIG_IGN)  # A closing terminal sends more than one.
-        raise _Signalled(number)
+        raise Signalled(128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
     taken = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
@@ -116,8 +112,6 @@ def _leaving_on_signals() -> Iterator[None]:
         signal.signal(number, leave)
     try:
         yield
-    except _Signalled as signalled:
-        raise SystemExit(128 + signalled.args[0]) from None
     finally:
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
@@ -137,14 +131,14 @@ def _agent_for(options: Options) -> Enkiball:
 
 
 def _user_trusts(project: Project) -> bool:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     keyboard = Keyboard(console := Console(highlight=False))
     return keyboard.is_there and bool(chosen_command(trust_offer(project), Printer(console, lambda: False), keyboard))
 
 
 def run_cli(options: Options, prompt: str) -> int:
     """`enkiball --cli`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     with _agent_for(options) as enkiball:
         agent = enkiball._driver.agent
         for path in options.images:

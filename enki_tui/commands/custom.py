@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Choices, Command, Registry
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.signals import Signalled
 from enki_tui.core.views import Open, View
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class CustomCommands:
             raise ConfigError(f"{line.split()[0]}: {error}.") from None
         try:
             return self._commands[_key(argv[0])].function(argv, context) is not False
+        except Signalled:
+            raise
         except SystemExit as leaving:
             if leaving.code:  # As argparse does after a typing mistake.
                 raise ConfigError(f"{argv[0]} failed: {leaving.code}") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 from enki_tui.commands.registry import opening
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.signals import Signalled
 
 DEBUG_COMMAND = replace(
     opening("debug", "PYTHON", "Run Python in this process, outside the sandbox"), interruptible=True
@@ -29,6 +30,8 @@ def run_cell(source: str, scope: dict[str, Any]) -> str:
         exec(compile(cell, _FILE, "exec"), scope)
         value = eval(compile(ast.Expression(last.value), _FILE, "eval"), scope) if isinstance(last, ast.Expr) else None
         return "" if value is None else repr(value)
+    except Signalled:
+        raise
     except (Exception, SystemExit) as error:
         frames = None if isinstance(error, SyntaxError) else error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

@@ -3,3 +3,7 @@
 from signal import SIGHUP, SIGINT, SIGTERM
 
 STOP_SIGNALS = (SIGINT, SIGTERM, SIGHUP)
+
+
+class Signalled(SystemExit):
+    """Any other exception would be swallowed if it were raised in a callback of an event loop."""

@@ -44,13 +44,15 @@ def chart(data: dict[str, Any], look: Look, width: int) -> list[Text]:
 
 
 def _resized(columns: list[Column], count: int) -> list[float | None]:
-    """A cell shows that value of its columns which is furthest from the usual, so neither a spike nor a dip is lost."""
+    """A cell shows its columns' highest value, unless they hold a dip that is far more unusual."""
     tops = sorted(column[1] for column in columns if column)
     usual, values = tops[len(tops) // 2], list[float | None]()
     for cell in range(count):
         first = cell * len(columns) // count
         inside = columns[first : max((cell + 1) * len(columns) // count, first + 1)]
-        values.append(max((v for c in inside if c for v in c), key=lambda value: abs(value - usual), default=None))
+        present = [value for column in inside if column for value in column]
+        is_a_dip = present and usual - min(present) > 3 * abs(max(present) - usual)
+        values.append((min if is_a_dip else max)(present, default=None))
     return values
 
 

@@ -2,34 +2,23 @@
 
 from collections.abc import Sequence
 
-from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical
 from textual.content import Content
 
 from enki_tui.core.entries import Entry
-from enki_tui.tui.screens.picker import Panel
-from enki_tui.tui.widgets import Transcript
+from enki_tui.tui.screens.transcript_panel import TranscriptPanel
 
 
-class PlaybackScreen(Panel[None]):
-    DEFAULT_CSS = "PlaybackScreen #dialog { height: 90%; } PlaybackScreen Transcript { height: 1fr; }"
+class PlaybackScreen(TranscriptPanel):
     BINDINGS = [Binding("right,space,enter", "step(1)", priority=True), Binding("left", "step(-1)", priority=True)]
-    BINDINGS += [Binding("up", "scroll(-1)"), Binding("down", "scroll(1)")]
-    BINDINGS += [Binding("pageup", "scroll(-10)"), Binding("pagedown", "scroll(10)")]
 
     def __init__(self, pages: Sequence[tuple[str, Sequence[Entry]]]) -> None:
         """Each has a title."""
         super().__init__()
         self._pages, self._place = pages, 0
-        self._transcript, self._panel = Transcript(), Vertical(id="dialog")
-
-    def compose(self) -> ComposeResult:
-        self._panel.border_subtitle = "← → steps · " * (len(self._pages) > 1) + "↑ ↓ scrolls · Esc closes"
-        with self._panel:
-            yield self._transcript
 
     def on_mount(self) -> None:
+        self._panel.border_subtitle = "← → steps · " * (len(self._pages) > 1) + "↑ ↓ scrolls · Esc closes"
         self._transcript.expanded = True
         self.action_step(0)
 
@@ -39,6 +28,3 @@ class PlaybackScreen(Panel[None]):
         self._panel.border_title = Content(title)
         self._transcript.start_over(reversed(entries))
         self.call_after_refresh(self._transcript.scroll_lines, -(10**6))
-
-    def action_scroll(self, lines: int) -> None:
-        self._transcript.scroll_lines(lines)
