@@ -15,6 +15,8 @@ from enki_tui.features.skills import Shelves, Skill, Skills
 from enki_tui.features.tasks import Assignment, Delegation
 from enki_tui.sandbox.policy import PathPolicy
 
+_OF_OTHER_AGENTS = {"explore": "explorer", "plan": "explorer", "general-purpose": "worker"}
+
 
 def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Delegation) -> Skills:
     options = setup.options
@@ -42,6 +44,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         said = (m.text for m in reversed(context.turn.log.conversation.messages) if isinstance(m, UserMessage))
         prompt = f"Follow ${skill.name} for this request of the user's: {(request := next(said, ''))}"
         role = (skill.agent or "").lower()
+        role = role if role in delegation.roles() else _OF_OTHER_AGENTS.get(role, role)
         is_known = role in delegation.roles()
         assignment = Assignment(
             prompt,

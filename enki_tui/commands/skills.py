@@ -44,8 +44,7 @@ async def _skills(agent: Agent, arguments: list[str]) -> View:
         case ["add", url]:
             return Said(await _fetch(shelves, url))
         case ["update"]:
-            said = [await _fetch(shelves, url) for url in fetched_urls(shelves)]
-            return Said("\n".join(said) or "No skills were fetched. /skills add URL does that.")
+            return await _update(shelves)
         case ["remove", url]:
             forget(shelves, url)
             return Said(f"The skills of {shown(url)} are removed.")
@@ -60,6 +59,17 @@ async def _skills(agent: Agent, arguments: list[str]) -> View:
 async def _fetch(shelves: Shelves, url: str) -> str:
     names = [skill.name for skill in await fetch(shelves, url)]
     return f"{shown(url)} gives {counted(len(names), 'skill')}: {', '.join(names) or '/skills says why'}."
+
+
+async def _update(shelves: Shelves) -> View:
+    said, failed = [], False
+    for url in fetched_urls(shelves):
+        try:
+            said.append(await _fetch(shelves, url))
+        except ConfigError as error:
+            said.append(str(error))
+            failed = True
+    return Said("\n".join(said) or "No skills were fetched. /skills add URL does that.", failed)
 
 
 def _overview(shelves: Shelves) -> View:

@@ -310,6 +310,13 @@ class TestFetching:
         desk.command(f"/skills add '{url}#v1'")
         assert "Bisect" in desk.use("skill", name="remote").text
 
+    def test_a_failed_update_holds_up_no_other(self, desk, url):
+        desk.git("clone", "-q", url, gone := desk.outside / "gone")
+        desk.commands(f"/skills add {gone}", f"/skills add {url}")
+        gone.rename(desk.outside / "moved")
+        said = desk.command("/skills update")
+        assert said.failed and said.text.startswith("Cannot fetch") and f"{url} gives" in said.text
+
     def test_a_failed_update_keeps_the_copy(self, desk, url):
         desk.command(f"/skills add {url}")
         desk.outside.rename(desk.outside.with_name("moved"))
@@ -395,3 +402,10 @@ class TestLibrary:
         desk.server.script(call("skill", name="fix"))
         agent.chat("go")
         assert "Bisect first." in last(desk).results[0]
+
+
+def test_enforced_tools_still_hold_when_a_stop_hook_sends_the_model_back(desk):
+    desk.configure(hooks={"Stop": [{"command": "grep -q 'stop_hook_active.: *true' || { echo more >&2; exit 2; }"}]})
+    desk.write_own("skills/look/SKILL.md", "---\ndescription: d\nallowed-tools: Read\nenforce-tools: true\n---\nx")
+    desk.turn("done", call("write_file", path="a", content="x"), prompt="$look")
+    assert [result.status for result in desk.results] == ["denied"]

@@ -448,6 +448,13 @@ def test_a_child_gets_a_skill_that_is_the_users_only_if_they_asked_for_it(desk, 
     assert ("Ship it." in family.last("do").text) == ("$deploy" in prompt)
 
 
+def test_a_skill_for_another_agents_explorer_only_reads(desk, server):
+    desk.write(".agents/skills/audit/SKILL.md", "---\ndescription: d\ncontext: fork\nagent: Explore\n---\nCount twice.")
+    family = Family(server, call("skill", name="audit"), Follow=[call("write_file", path="a", content="x")])
+    desk.turn()
+    assert family.last("Follow").results[0].startswith("Refused")
+
+
 def test_a_skill_that_forks_is_loaded_in_place_on_the_side(desk, server):
     desk.write_own("skills/audit/SKILL.md", "---\ndescription: d\nexecution: fork\n---\nCount twice.")
     desk.library().btw("$audit this")

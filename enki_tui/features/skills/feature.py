@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import Field
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Notice, UserMessage
+from enki_tui.core.entries import Note, Notice, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
-from enki_tui.core.events import Alert
-from enki_tui.core.feature import CallTool, Feature, RunTurn
+from enki_tui.core.events import Alert, Event
+from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.ports import Log, Model
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
 from enki_tui.core.text import byte_size, head, inside_notice, one_line
@@ -38,10 +38,9 @@ class Skills(Feature):
     run_apart: Callable[[CallContext, Skill], Awaitable[Outcome]] | None
     inherited: Sequence[Skill] = ()  # A subagent is narrowed as its parent is.
     asked_for: set[str] = field(default_factory=set)  # By the user. It is shared with the subagents.
-    _narrowing: list[Skill] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        self._tool = SkillTool(self.shelves)
+        self._tool, self._narrowing = SkillTool(self.shelves), list(self.inherited)
 
     def beside(self) -> Feature:
         return replace(self, inherited=tuple(self._narrowing), run_apart=None)
@@ -67,12 +66,9 @@ class Skills(Feature):
             return {_TOPIC: _listing(offered, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)}
         return {_TOPIC: "There are no skills any more."} if _TOPIC in turn.log.conversation.told else {}
 
-    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        self._narrowing = list(self.inherited)
-        try:
-            await proceed()
-        finally:
-            self._narrowing = []
+    def observe(self, event: Event) -> None:
+        if isinstance(event, TurnEnd):  # Not in wrap_turn, which starts again when a Stop hook sends the model back.
+            self._narrowing = list(self.inherited)
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         # A subagent's messages are the model's words.
