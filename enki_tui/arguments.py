@@ -31,7 +31,7 @@ def output_format(argv: Sequence[str]) -> str:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
+    parser = full_parser()
     flags = parser.parse_intermixed_args(argv)
     if flags.local and " " in flags.local and not flags.local.endswith(".gguf"):  # --local "fix the bug"
         flags.prompt, flags.local = [flags.local, *flags.prompt], DEFAULT_LOCAL_MODEL
@@ -90,7 +90,7 @@ def _names(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
 
-def _parser() -> _Parser:
+def full_parser() -> _Parser:
     parser = _Parser(prog="enkiball", usage="enkiball [options] [PROMPT]", allow_abbrev=False)
     parser.description = "A terminal agent for long tasks. With no options it opens the full-screen app."
     parser.add_argument("prompt", nargs="*", metavar="PROMPT", help="a message or slash command to send at once")
@@ -164,5 +164,6 @@ def _parser() -> _Parser:
     add("--replay", metavar="ID", help="that session with its tools' whole results; nothing is run")
     add("--recheck", metavar="ID", help="make that session's observations again, read-only; exit 1 if any differs")
     add("--doctor", action="store_true", help="check the sandbox, config, provider and tools")
+    add("--completion", choices=("bash", "zsh", "fish"), help="the script that completes these flags in that shell")
     add("--version", action="version", version=f"enkiball {__version__}")
     return parser

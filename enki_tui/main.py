@@ -63,6 +63,10 @@ def _run(flags: argparse.Namespace) -> int:
     from enki_tui.agent.options import Options
 
     options = Options(**{f.name: getattr(flags, f.name) for f in dataclasses.fields(Options) if f.name in flags})
+    if flags.completion:
+        from enki_tui.headless.completion import print_completion
+
+        return print_completion(arguments.full_parser(), flags.completion)
     if flags.list_sessions is not None or flags.export is not None:
         from enki_tui.headless.stored_sessions import export, list_sessions
 

@@ -1,8 +1,11 @@
 """Checks the config, the provider, the sandbox and the tools, and names the cure for what is wrong."""
 
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 from enki_tui.agent.options import Options
@@ -19,6 +22,7 @@ from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.sandbox import Rights, Sandbox
 from enki_tui.sandbox.scratch import Scratch
+from enki_tui.sandbox.small_files import read_small
 
 # Each program, whether Enkiball can do without it, and its Debian package with what it is for.
 _PROGRAMS = (
@@ -44,7 +48,9 @@ async def examine(options: Options) -> Checkup:
         )
         rights = setup.rights()
         checks = [Check("config", False, str(error), "Mend that and check again; the file is never overwritten.")]
-    return Checkup((*checks, await _sandbox(rights), _storage(setup.places.sessions), *_programs(rights.paths)))
+    return Checkup(
+        (*checks, await _sandbox(rights), _storage(setup.places.sessions), *_programs(rights.paths), *_older_program())
+    )
 
 
 async def _provider(setup: Setup) -> Check:
@@ -100,3 +106,14 @@ def _programs(policy: PathPolicy) -> Iterator[Check]:
             yield Check(name, True, str(path))
         else:
             yield Check(name, optional, f"not found, so {loss}", f"Install the package {package}.")
+
+
+def _older_program() -> Iterator[Check]:
+    """The `enkiball` of PyPI owns the same command and the same import."""
+    for found in metadata.distributions(name="enkiball"):
+        cure = f"Run {sys.executable} -m pip uninstall enkiball, and then install enki-tui again."
+        yield Check("0.1.4", False, f"enkiball {found.version} is installed in the same Python", cure)
+    for command in dict.fromkeys(real(Path(folder, "enkiball")) for folder in os.get_exec_path()):
+        if re.search(r"^(from|import) enkiball\b", read_small(command), re.MULTILINE):
+            cure = "Remove it with pipx uninstall enkiball, or with the pip beside it."
+            yield Check("0.1.4", True, f"{command} is the older program, and may be run in place of this one", cure)
