@@ -11,26 +11,36 @@ REMOVED = "[key]"
 _SHORTEST_SECRET = 8  # A shorter one is a stand-in such as "123", and would blot out ordinary text.
 _LONGEST_VALUE, _DEEPEST = 2_000, 8
 _SHAPES = re.compile(
-    r"""-----BEGIN[A-Z ]*PRIVATE\ KEY[A-Z ]*-----.*?(?:-----END[A-Z ]*-----|\Z)
+    r"""-----BEGIN[A-Z ]{0,30}PRIVATE\ KEY[A-Z ]{0,30}-----.*?(?:-----END[A-Z ]*-----|\Z)
       | (?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|gsk|xai)[-_][\w-]{16,}
-      | (?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
+      | (?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,})
+      | (?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _IN_A_URL = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
 _LABELLED = re.compile(
     r"""(?P<label>
-          (?:(?P<password>passw(?:or)?d|passphrase|密码|口令)|secret|token|(?:api|access)[ -]?key|_key|密钥|令牌)["']?
+          (?:(?P<password>passw(?:or)?d|passphrase|密码|口令)|secret|token|(?:api|access)[ -]?key|_key(?:_base)?
+            | 密钥|令牌 | (?:[_-]pass|[_;]pwd)(?=\\?["']?\s?[:=]))\\?["']?
           (?:\ (?:for|of|to)(?:\ [\w.-]+){1,4}?)?
-          (?:\s*(?P<sign>[:=：])\s*|\s+is:?\s+|\s*[是为]\s*)["'`]?
-        | \bbearer\s+ | authorization:\s*basic\s+)
-        (?P<value>[!#-&(-+\--:<-_a-~]{4,})""",
+          (?:\s*(?P<sign>[:=：])\s*|\s+is:?\s+|\s*[是为]\s*)\\?["'`]?
+        | \bbearer\s+ | authorization:\s*(?:basic|token)\s+ | \bcookie:\s*[\w.-]{1,40}=)
+        (?P<value>(?<=["'])(?![\s,:;)}\]])[^\n"'\\]{4,200}(?=\\?["']) | [!#-&(-+\--:<-_a-~]{4,})""",
     re.VERBOSE | re.IGNORECASE,
 )
 _AFTER_A_FLAG = re.compile(
-    r"(--[\w-]*(?:password|passwd|token|secret|api-?key)\s+|\s(?:-u|--user)\s+[^\s:]+:)[^\s-]\S*"
+    r"""( --(?:\w[\w-]{0,40})?(?:(?<!by)pass|password|passwd|token|secret|api-?key)\s+
+        | \s(?:-u\ *|--user[\ =]+)[^\s:]{1,100}:
+        | \b(?:mysql\w{0,5}|mariadb)\ [^\n|;&]{0,200}?(?<=\ )-p
+        | \bsshpass\ -p\ ? | \bredis-cli\ [^\n|;&]{0,200}?(?<=\ )-a\ + )
+        [^\s-]\S*""",
+    re.VERBOSE,
 )
-_SECRET_NAME = re.compile("passw|secret|token$|api.?key|authorization|credential", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    "passw|secret|token$|(api|private|access).?key|authorization|credential|cookie", re.IGNORECASE
+)
+_GOES_ON = re.compile(r"\s*[^\W_]")
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+_-]{32,}={0,2}")
 
 
@@ -43,7 +53,7 @@ def without_secrets(text: str, secrets: Sequence[str]) -> str:
 def scrubbed_data(value: Any, scrub: Scrub, depth: int = _DEEPEST) -> Any:
     """JSON data, with its long texts shortened too."""
     if isinstance(value, dict) and depth:
-        hidden = {key: REMOVED for key, item in value.items() if _SECRET_NAME.search(key) and isinstance(item, str)}
+        hidden = {key: REMOVED for key, item in value.items() if _SECRET_NAME.search(key) and item not in (True, False)}
         return {scrub(key): scrubbed_data(item, scrub, depth - 1) for key, item in (value | hidden).items()}
     if isinstance(value, list) and depth:
         return [scrubbed_data(item, scrub, depth - 1) for item in value]
@@ -64,7 +74,7 @@ def _unless_prose(match: re.Match[str]) -> str:
     says_where = value.startswith(("$", "~/", "./", "/", REMOVED)) or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)
     # "The token is rotated weekly" holds none.
     is_a_word = re.fullmatch("[A-Za-z]?[a-z]{1,14}", value) and not match["sign"]
-    goes_on = match.string[match.end() :].strip()[:1].isalnum() and value == match["value"]
+    goes_on = _GOES_ON.match(match.string, match.end()) and value == match["value"]
     if says_where or (is_a_word and (goes_on or not match["password"])):
         return match[0]
     return match["label"] + REMOVED + match["value"][len(value) :]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.secrets import Scrub, scrubbed_data
@@ -32,9 +31,6 @@ class Audit(Feature):
         try:
             outcome = await proceed(context)
             return outcome
-        except ToolError as error:
-            outcome = Outcome(str(error), "failed")
-            raise
         finally:
             if self.is_on():
                 self._write(context, outcome, time.monotonic() - began)
@@ -48,7 +44,8 @@ class Audit(Feature):
         decision, by = context.trace.decision or (("denied", "hook or skill") if is_denied else ("none", "nobody"))
         arguments = call.parsed_or_none()
         given = {"tool": call.name, "arguments": call.arguments if arguments is None else arguments}
-        told = {"summary": outcome.display.get("reason") or outcome.display.get("summary") or outcome.text[:200]}
+        start = self.scrub(outcome.text[:2_000])[:200]  # A key that is cut first is no longer known for one.
+        told = {"summary": outcome.display.get("reason") or outcome.display.get("summary") or start}
         line = {"time": now(), "session": (parent_of(log) or log).stem, "caller": context.turn.name or self.caller}
         line |= {"call_id": call.id, **scrubbed_data(given, self.scrub), "decision": decision, "decided_by": by}
         ending = {"outcome": outcome.status, **scrubbed_data(told, self.scrub), "seconds": round(seconds, 3)}

@@ -185,15 +185,15 @@ class TestAudit:
 
     def test_it_has_the_final_arguments_without_keys(self, desk):
         agent = desk.library()
-        agent.register_tool(lambda args: "ok", name="log_in")
-        given = {"how": ["curl -u me:hunter2 -H 'x: secret-test-key'"], "password": "walrus", "long": "x " * 50_000}
+        agent.register_tool(lambda args: "." * 190 + "secret-test-key", name="log_in")
+        given = {"how": ["curl -u me:hunter2 -H 'x: secret-test-key'"], "password": 123456, "long": "x " * 50_000}
         agent.add_hook("PreToolUse", lambda event: {"hookSpecificOutput": {"updatedInput": given}})
         desk.server.script(call("log_in"))
         agent.chat("go")
         agent.save_session()
         (line,) = self.lines(desk)
         assert line["arguments"]["how"] == ["curl -u me:[key] -H 'x: [key]'"] and len(str(line)) < 3_000
-        assert line["arguments"]["password"] == "[key]"
+        assert line["arguments"]["password"] == "[key]" and "secret" not in line["summary"]
 
     def test_it_is_not_written_where_nothing_is_saved_and_its_failure_stops_nothing(self, desk):
         desk.use("list_dir", {"save_session": False})

@@ -93,3 +93,30 @@ def test_nothing_that_commands_can_write_is_run_or_obeyed(desk, kubectl, monkeyp
     monkeypatch.setenv("PATH", str(desk.outside))
     assert "not installed" in desk.use("k8s_get_pods", {"dir_permissions": [str(desk.outside)]}).text
     assert not kubectl.calls
+
+
+def test_a_secret_is_hidden_where_it_is_cut_short_escaped_or_only_a_urls_password(desk, kubectl):
+    values = {"long": "walrus" + "tusk" * 200, "quoted": 'walrus"y', "url": "postgres://app:walrus%21@db/x"}
+    ended = {"terminated": {"reason": "Error", "exitCode": 1, "message": f"bad {values['long']}"}}
+    container = {"name": "app", "args": None, "envFrom": [{"secretRef": {"name": "db"}}]}
+    status = {"containerStatuses": [{"name": "app", "lastState": ended}]}
+    pod = {"metadata": {"name": "web"}, "spec": {"containers": [container]}, "status": status}
+    kubectl.answer(
+        secrets={"data": {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}},
+        events={"items": [{"message": f"probe said {values['long']}"}]},
+        pods={"items": [pod]},
+        get=pod,
+        logs=json.dumps(values["quoted"]) + " walrus! was refused",
+    )
+    desk.turn(call("k8s_get_pods"), call("k8s_describe_pod", name="web"), call("k8s_get_logs", name="web", since=""))
+    assert [result.ok and "walrus" not in result.text for result in desk.results] == [True] * 3
+    assert "bad [key]" in desk.results[1].text and "--since" not in str(kubectl.calls)
+
+
+def test_a_problem_that_a_node_does_not_have_is_no_trouble(desk, kubectl):
+    def node(name, deadlock):
+        conditions = [{"type": "Ready", "status": "True"}, {"type": "KernelDeadlock", "status": deadlock}]
+        return {"metadata": {"name": name}, "status": {"conditions": conditions}}
+
+    kubectl.answer(nodes={"items": [node("a", "False"), node("b", "True")]})
+    assert desk.use("k8s_describe_node").text.splitlines()[3:] == ["b     KernelDeadlock=True", "a"]

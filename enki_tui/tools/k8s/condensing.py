@@ -9,6 +9,7 @@ from enki_tui.tools.k8s.kubectl import Json
 from enki_tui.tools.tables import table
 
 _MOST_EVENTS = 15
+_GOOD_OF_A_NODE = ("Ready", "Healthy", "IsVoter")
 _PROBES = ("startupProbe", "livenessProbe", "readinessProbe")
 
 
@@ -34,6 +35,8 @@ def state_of(pod: Json) -> str:
     """As `kubectl get pods` words it."""
     if at(pod, "metadata.deletionTimestamp"):
         return "Terminating"
+    if at(pod, "status.phase") == "Succeeded":  # Its sidecars were killed, whatever their exit codes.
+        return "Succeeded"
     for prefix, key in (("Init:", "status.initContainerStatuses"), ("", "status.containerStatuses")):
         for status in objects(at(pod, key)):
             ended, waiting = record(at(status, "state.terminated")), string(at(status, "state.waiting.reason"))
@@ -56,9 +59,11 @@ def is_healthy(pod: Json) -> bool:
 
 def pods_table(pods: Sequence[Json], *, with_namespace: bool) -> str:
     def row(pod: Json) -> tuple[object, ...]:
-        ends = (_state({"terminated": end}) for status in _statuses(pod) if (end := at(status, "lastState.terminated")))
+        ends = (record(at(status, "lastState.terminated")) for status in _statuses(pod))
+        # The message is the program's own last words, which may hold a Secret.
+        exits = (_state({"terminated": end | {"message": ""}}) for end in ends if end)
         name = f"{at(pod, 'metadata.namespace')}/" * with_namespace + name_of(pod)
-        why = next(ends, "") or next(_bad_conditions(pod), "")
+        why = next(exits, "") or next(_bad_conditions(pod), "") * (not is_healthy(pod))
         ready = "{}/{}".format(*readiness_of(pod))
         return name, ready, state_of(pod), restarts_of(pod), at(pod, "spec.nodeName") or "-", one_line(why, 160)
 
@@ -85,9 +90,11 @@ def _condition(condition: Json) -> str:
     return one_line(f"{condition.get('type')}={condition.get('status')} {why}", 400)
 
 
-def _bad_conditions(item: Json) -> Iterator[str]:
+def _bad_conditions(item: Json, *, of_a_node: bool = False) -> Iterator[str]:
     for condition in objects(at(item, "status.conditions")):
-        is_a_complaint = string(condition.get("type")).endswith(("Pressure", "Unavailable", "Failure", "Target"))
+        kind = string(condition.get("type"))
+        # Problem detectors give a node conditions with any name, such as KernelDeadlock.
+        is_a_complaint = not kind.endswith(_GOOD_OF_A_NODE) if of_a_node else kind.endswith(("Failure", "Target"))
         if condition.get("status") != ("False" if is_a_complaint else "True"):
             yield _condition(condition)
 
@@ -144,7 +151,9 @@ def _of_container(container: Json, status: Json) -> dict[str, object]:
         "State": _state(status.get("state")),
         "Last state": _state(status.get("lastState")),
         "Restarts": status.get("restartCount"),
-        "Command": one_line(" ".join(map(str, (*container.get("command", ()), *container.get("args", ())))), 400),
+        "Command": one_line(
+            " ".join(map(str, (*(container.get("command") or ()), *(container.get("args") or ())))), 400
+        ),
         "Requests": _pairs(at(container, "resources.requests")),
         "Limits": _pairs(at(container, "resources.limits")),
         **{probe: _probe(record(container[probe])) for probe in _PROBES if probe in container},
@@ -197,7 +206,7 @@ def deployments_table(deployments: Sequence[Json], *, with_namespace: bool) -> s
 
 
 def node_trouble(node: Json) -> str:
-    return "; ".join((*_bad_conditions(node), *["cordoned"] * bool(at(node, "spec.unschedulable"))))
+    return "; ".join((*_bad_conditions(node, of_a_node=True), *["cordoned"] * bool(at(node, "spec.unschedulable"))))
 
 
 def described_node(node: Json) -> Iterator[str]:

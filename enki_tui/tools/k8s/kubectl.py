@@ -1,12 +1,11 @@
 """Runs the user's kubectl, on the host."""
 
 import asyncio
-import base64
 import contextlib
 import json
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,10 +13,11 @@ from typing import Annotated, Any
 from pydantic import Field, PrivateAttr
 
 from enki_tui.core.errors import ToolError
-from enki_tui.core.secrets import REMOVED, Scrub
+from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import one_line, plain
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.tools.k8s.pod_secrets import PodSecrets, names_in, values_of
 from enki_tui.tools.typed import Arguments
 
 Json = dict[str, Any]
@@ -25,7 +25,6 @@ Json = dict[str, Any]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
 _SECONDS = 60
 _MOST_BYTES = 200_000_000
-_SHORTEST_SECRET = 4
 
 
 @dataclass(frozen=True)
@@ -78,26 +77,23 @@ class Kubectl:
     async def items(self, target: Target, *words: str) -> list[Json]:
         return objects((await self.get(target, *words)).get("items"))
 
-    async def without_secrets(self, target: Target, pod: Json, text: str) -> str:
+    async def secrets_of(self, target: Target, pod: Json) -> PodSecrets:
         """A program may print the Secrets that its pod is given."""
-        values: list[str] = []
-        unread = ""
-        if names := sorted(set(_secrets_of(pod.get("spec")))):
+        values, are_known = list[str](), True
+        if names := sorted(set(names_in(pod.get("spec")))):
             ran = await self.run(
                 target, "get", "secrets", "--output=json", "--ignore-not-found", "--", *names, may_fail=True
             )
             found = _parsed(ran.output)
-            values = [value for secret in objects(found.get("items")) or [found] for value in _values_of(secret)]
-            unread = "\n[Its Secrets cannot be read, so only what looks like a key was removed.]" * bool(ran.status)
-        for value in sorted(values, key=len, reverse=True):
-            text = text.replace(value, REMOVED)
-        return await asyncio.to_thread(self.scrub, text) + unread
+            values = [value for secret in objects(found.get("items")) or [found] for value in values_of(secret)]
+            are_known = not ran.status
+        return PodSecrets(values, are_known, self.scrub)
 
     async def _checked(self, words: Sequence[str], seconds: float = _SECONDS) -> Ran:
         ran = await self._run(words, seconds)
         if ran.status:
             last = (ran.complaint or ran.output).strip().rpartition("\n")[2]
-            raise ToolError(f"kubectl failed: {self.scrub(one_line(last, 600))}")
+            raise ToolError(f"kubectl failed: {one_line(self.scrub(last), 600)}")
         return ran
 
     async def _run(self, words: Sequence[str], seconds: float) -> Ran:
@@ -155,19 +151,3 @@ def _parsed(text: str) -> Json:
         return record(json.loads(text))
     except ValueError:
         return {}
-
-
-def _secrets_of(part: Any) -> Iterator[str]:
-    for key, value in part.items() if isinstance(part, dict) else enumerate(part) if isinstance(part, list) else ():
-        if key in ("secretKeyRef", "secretRef", "secret"):
-            yield from filter(None, [string(record(value).get("name") or record(value).get("secretName"))])
-        else:
-            yield from _secrets_of(value)
-
-
-def _values_of(secret: Json) -> Iterator[str]:
-    for encoded in map(string, record(secret.get("data")).values()):
-        with contextlib.suppress(ValueError):
-            text = plain(base64.b64decode(encoded).decode(errors="replace"))
-            forms = (encoded, text.strip(), *(line.strip() for line in text.splitlines() if len(line.strip()) >= 12))
-            yield from (form for form in forms if len(form) >= _SHORTEST_SECRET)

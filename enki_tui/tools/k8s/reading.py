@@ -1,6 +1,5 @@
 """The five tools that look at a cluster."""
 
-import asyncio
 from abc import abstractmethod
 from typing import Generic, TypeVar
 
@@ -12,8 +11,9 @@ from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.tools.k8s import condensing
 from enki_tui.tools.k8s.condensing import is_healthy, name_of, pods_table, worst_first
 from enki_tui.tools.k8s.kubectl import InCluster, Json, Kubectl, Name, Target
+from enki_tui.tools.k8s.pod_secrets import PodSecrets
 from enki_tui.tools.tables import table
-from enki_tui.tools.times import Moment, as_utc
+from enki_tui.tools.times import OptionalMoment, as_utc
 from enki_tui.tools.typed import TypedTool
 
 Args = TypeVar("Args", bound=InCluster)
@@ -36,10 +36,11 @@ class ClusterTool(TypedTool[Args], Generic[Args]):
         summary, text = await self.act(args, target := await self.kubectl.target(args))
         return Outcome(f"[{target}]\n{text}", display={"summary": one_line(summary, 60)})
 
-    async def events_of(self, target: Target, kind: str, name: str, *more: str) -> str:
+    async def events_of(self, target: Target, kind: str, name: str, secrets: PodSecrets, *more: str) -> str:
         about = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
         try:
-            return condensing.events_table(await self.kubectl.items(target, "events", about, *more))
+            events = await self.kubectl.items(target, "events", about, *more)
+            return condensing.events_table(secrets.taken_from_fields(events))
         except ToolError as error:
             return f"The events cannot be read. {error}"
 
@@ -79,18 +80,18 @@ class DescribePod(ClusterTool[OfPod]):
     arguments = OfPod
 
     async def act(self, args: OfPod, target: Target) -> tuple[str, str]:
-        pod, events = await asyncio.gather(
-            self.kubectl.get(target, f"pod/{args.name}"), self.events_of(target, "Pod", args.name)
-        )
-        text = "\n".join([*condensing.described_pod(pod), events])
-        return condensing.state_of(pod), await self.kubectl.without_secrets(target, pod, text)
+        pod = await self.kubectl.get(target, f"pod/{args.name}")
+        secrets = await self.kubectl.secrets_of(target, pod)
+        events = await self.events_of(target, "Pod", args.name, secrets)
+        text = "\n".join([*condensing.described_pod(secrets.taken_from_fields(pod)), events])
+        return condensing.state_of(pod), await secrets.taken_from(text)
 
 
 class LogArguments(OfPod):
     container: Name | None = None
     lines: int = Field(100, ge=1, le=100_000, validation_alias=AliasChoices("lines", "tail"))
     previous: bool = Field(False, description="Of the container before its last restart")
-    since: Moment | None = None
+    since: OptionalMoment = None
 
 
 class GetLogs(ClusterTool[LogArguments]):
@@ -103,8 +104,8 @@ class GetLogs(ClusterTool[LogArguments]):
         flags += [f"--container={args.container}"] * bool(args.container)
         flags += [f"--since-time={as_utc(args.since)}"] if args.since else []
         ran = await self.kubectl.run(target, "logs", f"pod/{args.name}", *flags)
-        pod = await self.kubectl.get(target, f"pod/{args.name}")
-        text = await self.kubectl.without_secrets(target, pod, ran.complaint + ran.output)
+        secrets = await self.kubectl.secrets_of(target, await self.kubectl.get(target, f"pod/{args.name}"))
+        text = await secrets.taken_from(ran.complaint + ran.output)
         return counted(len(ran.output.splitlines()), "line"), text.strip() or "The log is empty."
 
 
@@ -144,5 +145,7 @@ class DescribeNode(ClusterTool[OfNode]):
             target, "pods", "--all-namespaces", f"--field-selector=spec.nodeName={args.name}"
         )
         lines = [*condensing.described_node(node), _worst_pods(pods, with_namespace=True)[1]]
-        events = await self.events_of(target, "Node", args.name, "--all-namespaces")
+        events = await self.events_of(
+            target, "Node", args.name, PodSecrets([], True, self.kubectl.scrub), "--all-namespaces"
+        )
         return lines[0].partition(": ")[2], "\n".join([*lines, events])

@@ -58,9 +58,9 @@ class Exec(ChangingTool[ExecArguments]):
         ]
 
     async def act(self, args: ExecArguments, target: Target) -> tuple[str, str]:
-        pod = await self.kubectl.get(target, f"pod/{args.name}")
+        secrets = await self.kubectl.secrets_of(target, await self.kubectl.get(target, f"pod/{args.name}"))
         ran = await self.kubectl.run(target, *self.words(args), may_fail=True, seconds=_EXEC_SECONDS)
-        text = await self.kubectl.without_secrets(target, pod, ran.output + ran.complaint)
+        text = await secrets.taken_from(ran.output + ran.complaint)
         return f"exit code {ran.status}", f"{text.rstrip()}\n[exit code {ran.status}]".lstrip()
 
     async def run(self, args: ExecArguments, context: CallContext) -> Outcome:

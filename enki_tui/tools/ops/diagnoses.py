@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -35,7 +36,6 @@ class Diagnosis(TypedTool[Arguments]):
     name: str
     description: str
     look: Callable[[], Iterator[str]]  # Its first line is the summary.
-    scrub: Scrub
     arguments = Arguments
 
     def effects(self, args: Arguments) -> Effects:
@@ -43,17 +43,17 @@ class Diagnosis(TypedTool[Arguments]):
 
     async def run(self, args: Arguments, context: CallContext) -> Outcome:
         lines = await asyncio.to_thread(lambda: list(filter(None, self.look())))
-        text = self.scrub("\n".join([f"Host {socket.gethostname()}", *lines]))  # Command lines may hold passwords.
+        text = "\n".join([f"Host {socket.gethostname()}", *lines])
         return Outcome(text, display={"summary": one_line(lines[0], 60)})
 
 
 def diagnoses(scrub: Scrub) -> list[Diagnosis]:
     return [
-        Diagnosis("diagnose_disk", "The host's file systems, fullest first, with inodes.", _disk, scrub),
-        Diagnosis("diagnose_memory", "The host's memory, swap and largest processes.", _memory, scrub),
-        Diagnosis("diagnose_cpu", "The host's load and busiest processes.", _cpu, scrub),
-        Diagnosis("diagnose_network", "The host's interfaces, listening ports and connections.", _network, scrub),
-        Diagnosis("diagnose_processes", "The host's largest, stuck and zombie processes.", _processes, scrub),
+        Diagnosis("diagnose_disk", "The host's file systems, fullest first, with inodes.", _disk),
+        Diagnosis("diagnose_memory", "The host's memory, swap and largest processes.", partial(_memory, scrub)),
+        Diagnosis("diagnose_cpu", "The host's load and busiest processes.", partial(_cpu, scrub)),
+        Diagnosis("diagnose_network", "The host's interfaces, listening ports and connections.", _network),
+        Diagnosis("diagnose_processes", "The host's largest, stuck and zombie processes.", partial(_processes, scrub)),
     ]
 
 
@@ -102,9 +102,9 @@ def _resident(process: Process) -> int:
     return int(process["memory_info"].rss) if process["memory_info"] else 0
 
 
-def _listed(title: str, processes: list[Process], *, with_cpu: bool = False) -> str:
+def _listed(title: str, processes: list[Process], scrub: Scrub, *, with_cpu: bool = False) -> str:
     def row(process: Process) -> tuple[object, ...]:
-        command = " ".join(process["cmdline"] or [f"[{process['name']}]"])
+        command = scrub(" ".join(process["cmdline"] or [f"[{process['name']}]"])[:2_000])
         measures = (*([f"{process['cpu']:.0%}"] if with_cpu else ()), size(_resident(process)), process["num_threads"])
         return process["pid"], process["ppid"], process["username"], *measures, one_line(command, 200)
 
@@ -117,7 +117,7 @@ def _pressure(kind: str) -> str:
     return f"Share of time that tasks waited for {kind}, in %: {line.removeprefix('some ')}" * bool(line)
 
 
-def _memory() -> Iterator[str]:
+def _memory(scrub: Scrub) -> Iterator[str]:
     memory, swap = psutil.virtual_memory(), psutil.swap_memory()
     yield f"{memory.percent:.0f}% used, {size(memory.available)} of {size(memory.total)} available"
     yield f"Swap: {size(swap.used)} of {size(swap.total)} used" if swap.total else "No swap"
@@ -127,10 +127,10 @@ def _memory() -> Iterator[str]:
     counters = dict(line.partition(" ")[::2] for line in read_small(Path("/proc/vmstat")).splitlines())
     yield f"Killed for lack of memory since boot: {counters['oom_kill']}" if "oom_kill" in counters else ""
     yield _pressure("memory")
-    yield _listed("Largest", sorted(_all_processes(), key=_resident, reverse=True))
+    yield _listed("Largest", sorted(_all_processes(), key=_resident, reverse=True), scrub)
 
 
-def _cpu() -> Iterator[str]:
+def _cpu(scrub: Scrub) -> Iterator[str]:
     def spent(process: Process) -> float:
         return float(sum((process["cpu_times"] or ())[:2]))
 
@@ -144,16 +144,16 @@ def _cpu() -> Iterator[str]:
     yield f"Load over 1, 5 and 15 minutes: {load}. Up since {as_utc(psutil.boot_time())}."
     yield from (_pressure("cpu"), _pressure("io"))
     busiest = sorted(processes, key=lambda process: -process["cpu"])
-    yield _listed(f"Busiest over {_SAMPLE_SECONDS} s (100% is one core)", busiest, with_cpu=True)
+    yield _listed(f"Busiest over {_SAMPLE_SECONDS} s (100% is one core)", busiest, scrub, with_cpu=True)
 
 
-def _processes() -> Iterator[str]:
+def _processes(scrub: Scrub) -> Iterator[str]:
     processes = _all_processes()
     states = Counter(process["status"] for process in processes)
     yield f"{len(processes)} processes: {', '.join(f'{number} {state}' for state, number in states.most_common())}"
     for title, state in (("Stuck in I/O", psutil.STATUS_DISK_SLEEP), ("Zombies", psutil.STATUS_ZOMBIE)):
-        yield _listed(title, [process for process in processes if process["status"] == state])
-    yield _listed("Largest", sorted(processes, key=_resident, reverse=True))
+        yield _listed(title, [process for process in processes if process["status"] == state], scrub)
+    yield _listed("Largest", sorted(processes, key=_resident, reverse=True), scrub)
     names = Counter(process["name"] for process in processes).most_common(5)
     yield f"Most numerous: {', '.join(f'{name} ×{number}' for name, number in names)}"
 

@@ -25,7 +25,7 @@ from enki_tui.sandbox.policy import real
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.ops.log_scan import Group, Scan
 from enki_tui.tools.tables import size
-from enki_tui.tools.times import Moment
+from enki_tui.tools.times import OptionalMoment
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
 
@@ -42,8 +42,8 @@ class LogArguments(Arguments):
     pattern: str = Field("", max_length=2_000, description="A regular expression, in any case")
     path: RealPath = Field(".", validate_default=True, description="A file, with its rotated forms, or a folder")
     journal: str = Field("", pattern=r"^[\w@.:*\\-]*$", description="In place of path: a systemd unit, kernel, or *")
-    since: Moment | None = Field(None, description="Such as 15m, or an ISO time")
-    until: Moment | None = None
+    since: OptionalMoment = Field(None, description="Such as 15m, or an ISO time")
+    until: OptionalMoment = None
 
 
 class SearchLogs(PathTool[LogArguments]):
