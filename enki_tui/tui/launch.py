@@ -15,6 +15,7 @@ from enki_tui.agent.options import Options
 from enki_tui.config.places import Places
 from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.tui.app import EnkiballApp
+from enki_tui.tui.lost_terminal import on_lost_terminal
 
 if TYPE_CHECKING:
     from enki_tui.agent.agent import Agent
@@ -46,7 +47,8 @@ async def run_until_left(app: EnkiballApp, tidy_up: Callable[["Agent"], Awaitabl
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, _signalled, app, number)
     try:
-        farewell = await app.run_async()
+        with on_lost_terminal(partial(_signalled, app, signal.SIGHUP)):
+            farewell = await app.run_async()
     finally:
         if conductor := app.chat.conductor:
             try:

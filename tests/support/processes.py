@@ -1,0 +1,16 @@
+"""Finds what a run has left behind."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def processes_of(desk):
+    """The command lines, by id, of all that were started with this home or work in this project."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            at_home = f"HOME={desk.home}\0".encode() in (folder / "environ").read_bytes()
+            if int(folder.name) != os.getpid() and (at_home or (folder / "cwd").readlink() == desk.project):
+                found[int(folder.name)] = (folder / "cmdline").read_bytes()
+    return found
