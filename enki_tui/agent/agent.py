@@ -17,7 +17,7 @@ from enki_tui.core.entries import Notice, Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
-from enki_tui.core.inbox import Inbox
+from enki_tui.core.inbox import Inbox, check_prompt
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
@@ -117,6 +117,7 @@ class Agent:
 
     def send(self, text: str, context: str = "") -> None:
         """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""
+        check_prompt(text, context)
         message = UserMessage(well_formed(text), tuple(self.attachments.take(self.session.blobs)))
         if context:
             self.inbox.put_with_context(message, Notice(inside_notice(context)))

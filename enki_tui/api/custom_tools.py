@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from enki_tui.api.operation import call_back
 from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ToolError
+from enki_tui.core.text import strict_json
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 
 ToolRisk = Literal["read", "external", "L1", "L2"]
@@ -118,8 +119,8 @@ def _checked(parameters: Any) -> dict[str, Any]:
     if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
         raise ValueError('parameters must be a JSON Schema with "type": "object".')
     try:
-        return {"type": "object", "properties": {}} | dict(json.loads(json.dumps(parameters, allow_nan=False)))
-    except (TypeError, ValueError) as error:
+        return {"type": "object", "properties": {}} | dict(strict_json(json.dumps(parameters, allow_nan=False)))
+    except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"parameters must be plain JSON: {error}.") from None
 
 

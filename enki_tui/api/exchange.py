@@ -20,6 +20,7 @@ from enki_tui.core.entries import Reply
 from enki_tui.core.errors import EnkiballError, ErrorKind
 from enki_tui.core.events import Event
 from enki_tui.core.feature import CallModel, CallTool, Feature
+from enki_tui.core.inbox import check_prompt
 from enki_tui.core.ports import Request
 from enki_tui.core.text import well_formed
 from enki_tui.core.tool import CallContext, Outcome
@@ -70,6 +71,7 @@ class Ask:
     def __init__(self, message: str, images: Images, context: str | None, output: type[Any] | None = None) -> None:
         if not isinstance(message, str):
             raise TypeError(f"The message must be a str, not {type(message).__name__}.")
+        check_prompt(message, context or "")
         self._text, self._context = well_formed(message), context or ""
         self.attachments = Attachments()
         for path in [images] if isinstance(images, str | os.PathLike) else images or ():

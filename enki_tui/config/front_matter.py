@@ -1,11 +1,13 @@
 """The keys at the top of a Markdown file. People write them as YAML, or as what only looks like it."""
 
+import json
 import re
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import joined
 
 _BLOCK = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""^["']?(\w[\w -]*?)["']?[ \t]*[:：]""", re.MULTILINE)
@@ -80,6 +82,8 @@ def _as_yaml(written: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):  # A few aliases can stand for gigabytes.
                 return None
-        return yaml.load(source, yaml.BaseLoader)["key"]
-    except (yaml.YAMLError, ValueError):
+        value = yaml.load(source, yaml.BaseLoader)["key"]
+        # An escape can spell half of a surrogate pair, as JSON writes an emoji.
+        return json.loads(joined([json.dumps(value, ensure_ascii=False)]))
+    except (yaml.YAMLError, ValueError, OverflowError):
         return None

@@ -69,7 +69,7 @@ class ToolCall:
     def parsed(self) -> dict[str, Any]:
         try:
             value = strict_json(self.arguments.strip() or "{}")
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             raise ToolError(f"The arguments are not valid JSON ({error}). Send the call again.") from None
         if not isinstance(value, dict):
             raise ToolError("The arguments must be one JSON object. Send the call again.")

@@ -4,6 +4,15 @@ import contextlib
 from collections import deque
 
 from enki_tui.core.entries import Notice, UserMessage
+from enki_tui.core.errors import ConfigError
+
+MAX_PIPED_BYTES = 16_000_000
+MAX_PROMPT_CHARACTERS = 20_000_000  # Room for a prompt beside the most that may be piped in.
+
+
+def check_prompt(*texts: str) -> None:
+    if sum(map(len, texts)) > MAX_PROMPT_CHARACTERS:
+        raise ConfigError(f"The message is over {MAX_PROMPT_CHARACTERS:,} characters. Save it to a file and name that.")
 
 
 class Inbox:

@@ -1,5 +1,6 @@
 """Text made safe to store, send and show."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -8,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+MAX_JSON_DEPTH = 64  # The log's reader gives up at 200, and validators run out of stack before that.
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -83,14 +85,27 @@ def dollars(amount: float) -> str:
 
 
 def strict_json(text: str) -> Any:
-    """Parse JSON that can be written out again: no NaN, and no number too large for a float."""
+    """Parse JSON that can be written out again: no NaN, no number too large for a float, and no great depth."""
 
     def finite(number: str) -> float:
         if not math.isfinite(value := float(number)):
             raise ValueError(f"{number} is not a finite number")
         return value
 
-    return json.loads(text, parse_constant=finite, parse_float=finite)
+    with contextlib.suppress(RecursionError):
+        value = json.loads(text, parse_constant=finite, parse_float=finite)
+        if not is_too_deep(value):
+            return value
+    raise ValueError(f"it is nested over {MAX_JSON_DEPTH} levels deep")
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        if not (holders := [item for item in level if isinstance(item, dict | list)]):
+            return False
+        level = [item for holder in holders for item in (holder.values() if isinstance(holder, dict) else holder)]
+    return True
 
 
 def to_json(value: Any) -> bytes:

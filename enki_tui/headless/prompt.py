@@ -6,9 +6,9 @@ import sys
 import time
 
 from enki_tui.core.errors import ConfigError, Halt
+from enki_tui.core.inbox import MAX_PIPED_BYTES
 from enki_tui.headless.output import print_aside
 
-MAX_PIPED_BYTES = 16_000_000
 _FIRST_BYTE_SECONDS = 3
 _LONGEST_WAIT_SECONDS = 1e9  # select overflows on more.
 

@@ -7,6 +7,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from enki_tui.core.text import is_too_deep
 from enki_tui.mcp.offer import Json, as_object
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -53,6 +54,7 @@ class _Rewriter:
             del kept["pattern"]
         kept |= {"enum": [schema["const"]]} if "const" in schema else {}
         kept |= {"default": schema["default"]} if schema.get("default") is not None else {}
+        kept = {key: value for key, value in kept.items() if not is_too_deep(value)}
         kinds = [kind for kind in _listed(schema.get("type")) if kind in [*_TYPES] and kind != "null"]
         choices = _choices(schema) if depth < _DEEPEST else []
         if len(kinds) > 1:

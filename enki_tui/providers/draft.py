@@ -1,6 +1,5 @@
 """A reply as it streams in, in any protocol."""
 
-import json
 import re
 import secrets
 from abc import ABC, abstractmethod
@@ -10,7 +9,7 @@ from typing import Any, Literal
 
 from enki_tui.core.entries import Part, Reply, Text, Thinking, ToolCall, Usage
 from enki_tui.core.events import Discarded, Emit, TextDelta, ThinkingDelta
-from enki_tui.core.text import joined, to_json
+from enki_tui.core.text import joined, strict_json, to_json
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.think_tags import ThinkTags
 
@@ -26,8 +25,11 @@ class PartDraft:
     name: str = ""
 
     def _stored_opaque(self) -> dict[str, Any] | None:
-        """As it will read back from the log."""
-        return json.loads(to_json(self.opaque)) if self.opaque else None
+        """As it will read back from the log. What would not read back must not cost the reply."""
+        try:
+            return strict_json(to_json(self.opaque).decode()) if self.opaque else None
+        except (ValueError, RecursionError):
+            return None
 
     def as_call(self) -> ToolCall:
         return ToolCall(self.id, self.name or "unnamed", joined(self.pieces), self._stored_opaque())

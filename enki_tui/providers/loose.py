@@ -20,6 +20,11 @@ def count(value: Any) -> int:
     return value if isinstance(value, int) else 0
 
 
+def tokens(value: Any) -> int:
+    """A count that is past belief is none: it would be summed, priced and stored."""
+    return value if type(value) is int and 0 <= value < 10**10 else 0
+
+
 def amount(value: Any) -> float | None:
     return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None
 

@@ -12,6 +12,8 @@ from enki_tui import __version__
 from enki_tui.agent.reloading import Reloader
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.config.input_history import add_to_history, load_history
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.inbox import MAX_PIPED_BYTES
 from enki_tui.core.text import counted, plain
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.prompt import prompt_session
@@ -92,8 +94,11 @@ class Repl:
 
 
 def _piped_lines() -> Iterator[str]:
-    lines = (line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in (sys.stdin.buffer if sys.stdin else ()))
-    return (line for line in lines if line.strip())
+    while raw := sys.stdin and sys.stdin.buffer.readline(MAX_PIPED_BYTES + 1):
+        if len(raw) > MAX_PIPED_BYTES:
+            raise ConfigError(f"A piped line is over {MAX_PIPED_BYTES:,} bytes. Save it to a file and name that.")
+        if (line := raw.decode("utf-8-sig", "replace").rstrip("\r\n")).strip():
+            yield line
 
 
 def _has_running_loop() -> bool:

@@ -16,6 +16,7 @@ from enki_tui.core.errors import EnkiballError
 
 FORMAT_VERSION = 1
 DAMAGE_NOTE = "sessions.damage"
+_HEADER_TEXTS = ("session_id", "cwd", "time", "forked_from", "imported_from", "parent_session")
 _KNOWN_TYPES = {kind.__dataclass_fields__["type"].default for kind in get_args(Entry)}
 
 
@@ -34,7 +35,7 @@ def read_header(file: IO[bytes], path: Path) -> dict[str, Any]:
         return {}
     if isinstance(version := header.get("version"), int) and version > FORMAT_VERSION:
         raise EnkiballError("storage", f"{path} has format {version}, from a newer Enkiball. Upgrade to open it.")
-    return header
+    return {key: value for key, value in header.items() if isinstance(value, str) or key not in _HEADER_TEXTS}
 
 
 def read_tail(file: IO[bytes], end: int | None = None) -> Tail:

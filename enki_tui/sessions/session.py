@@ -142,6 +142,9 @@ class Session:
                 rest = rest[file.write(rest) :]
         except OSError:
             file.truncate(size)  # Half a line would cost the next entry too.
+            if size == 0:
+                self.path.unlink()
+                self.close()
             raise
         self._torn = False
 

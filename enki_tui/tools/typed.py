@@ -1,7 +1,6 @@
 """Tools whose arguments are a pydantic model."""
 
 import contextlib
-import json
 import os
 import re
 from functools import cached_property
@@ -13,6 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, ValidationError, ValidationInf
 from enki_tui.config.sections import NullIsUnset
 from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ToolError
+from enki_tui.core.text import strict_json
 from enki_tui.core.tool import Tool
 from enki_tui.sandbox.policy import PathPolicy
 
@@ -41,7 +41,7 @@ def _listed(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     with contextlib.suppress(ValueError):
-        return json.loads(value)
+        return strict_json(value)
     return [value] if value else []
 
 

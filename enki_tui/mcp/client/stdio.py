@@ -24,6 +24,7 @@ from enki_tui.mcp.settings import ServerSettings
 from enki_tui.sandbox.host import supervised
 
 _HEADER = re.compile(rb"content-length:\s*(\d{1,10})\s*", re.IGNORECASE)
+_ANY_HEADER = re.compile(rb"[\w-]+:")
 _SECONDS_BEFORE_SIGTERM = 0.5  # From the closing of its input, which many take no notice of.
 _GRACE_SECONDS = 2
 _CHUNK = 1 << 16
@@ -161,14 +162,16 @@ def _most_telling(lines: list[str]) -> str:
 
 async def _next_frame(stdout: asyncio.StreamReader) -> bytes:
     """In either framing, whichever it was told to use. Empty at the end."""
-    if not (header := _HEADER.fullmatch(line := await _next_line(stdout))):
-        return line
-    if int(header[1]) > LARGEST_MESSAGE:
+    length: int | None = None
+    while (line := await _next_line(stdout)).strip() or length is None:
+        if header := _HEADER.fullmatch(line):
+            length = int(header[1])
+        elif length is None or not _ANY_HEADER.match(line):
+            return line  # A length that no blank line follows was only something that the server printed.
+    if length > LARGEST_MESSAGE:
         raise ValueError
-    while (await stdout.readline()).strip():
-        pass
     try:
-        return await stdout.readexactly(int(header[1])) or b"\n"
+        return await stdout.readexactly(length) or b"\n"
     except asyncio.IncompleteReadError:
         return b""
 

@@ -7,7 +7,7 @@ from enki_tui.core.entries import Usage
 from enki_tui.core.events import Emit
 from enki_tui.providers.draft import Assembler
 from enki_tui.providers.errors import provider_error
-from enki_tui.providers.loose import amount, count, json_text, objects, record, string
+from enki_tui.providers.loose import amount, count, json_text, objects, record, string, tokens
 
 
 class AnthropicAssembler(Assembler):
@@ -72,5 +72,5 @@ class AnthropicAssembler(Assembler):
         self._counts |= {name: value for name, value in usage.items() if value}
         if usage:
             names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-            fresh, read, written, output = (count(self._counts.get(name)) for name in names)
+            fresh, read, written, output = (tokens(self._counts.get(name)) for name in names)
             self.usage = Usage(fresh + read + written, read, output, written, amount(self._counts.get("cost")))

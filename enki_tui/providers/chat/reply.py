@@ -8,7 +8,7 @@ from enki_tui.core.entries import Usage
 from enki_tui.core.events import Emit
 from enki_tui.providers.draft import Assembler, PartDraft, is_whole
 from enki_tui.providers.errors import ProviderError, provider_error
-from enki_tui.providers.loose import amount, count, json_text, objects, record, string
+from enki_tui.providers.loose import amount, json_text, objects, record, string, tokens
 
 # Finish reasons. Any other, such as "eos", is a server's own word for a normal end.
 _FILTERED = re.compile("content_filter|sensitive|safety|recitation|prohibited|blocklist")
@@ -128,7 +128,7 @@ def _usage(usage: dict[str, Any]) -> Usage:
     details = record(usage.get("prompt_tokens_details"))
     cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     counts = (usage.get("prompt_tokens"), cached, usage.get("completion_tokens"), details.get("cache_write_tokens"))
-    input_tokens, cached_tokens, output_tokens, written = map(count, counts)
+    input_tokens, cached_tokens, output_tokens, written = map(tokens, counts)
     # Some leave thinking out of completion_tokens, though it is paid for.
-    output_tokens = max(output_tokens, count(usage.get("total_tokens")) - input_tokens)
+    output_tokens = max(output_tokens, tokens(usage.get("total_tokens")) - input_tokens)
     return Usage(input_tokens, cached_tokens, output_tokens, written, amount(usage.get("cost")))

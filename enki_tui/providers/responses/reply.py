@@ -8,7 +8,7 @@ from enki_tui.core.entries import Usage
 from enki_tui.core.events import Emit
 from enki_tui.providers.draft import Assembler
 from enki_tui.providers.errors import provider_error
-from enki_tui.providers.loose import amount, count, json_text, objects, record, string
+from enki_tui.providers.loose import amount, json_text, objects, record, string, tokens
 
 
 class ResponsesAssembler(Assembler):
@@ -89,9 +89,9 @@ class ResponsesAssembler(Assembler):
         if usage := record(response.get("usage")):
             details = record(usage.get("input_tokens_details"))
             self.usage = Usage(
-                count(usage.get("input_tokens")),
-                count(details.get("cached_tokens")),
-                count(usage.get("output_tokens")),
-                count(details.get("cache_write_tokens")),
+                tokens(usage.get("input_tokens")),
+                tokens(details.get("cached_tokens")),
+                tokens(usage.get("output_tokens")),
+                tokens(details.get("cache_write_tokens")),
                 amount(usage.get("cost")),
             )
