@@ -71,14 +71,14 @@ class Desk:
     def logs(self):
         return sorted(self.config.parent.glob("sessions/*/*.jsonl"))
 
-    def agent(self, answers=None, **options):
+    def agent(self, answers=None, approver=None, **options):
         """With `answers`, somebody is there to give them, in order."""
 
-        async def approver(question):
+        async def answer(question):
             self.questions.append(question)
             return answers[len(self.questions) - 1]
 
-        return build_agent(Setup.load(Options(**options)), None if answers is None else approver)
+        return build_agent(Setup.load(Options(**options)), approver if answers is None else answer)
 
     def library(self, **options):
         self._libraries.append(Enkiball(**options))

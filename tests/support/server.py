@@ -162,7 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
         if request.protocol != "completions":
             build = responses_events if request.protocol == "responses" else anthropic_events
             return self._send(stream_of(*build(reply, len(self.server.requests)), done=False))
-        events = list(_chunks(reply, len(self.server.requests)))
+        events = list(chat_chunks(reply, len(self.server.requests)))
         if reply.then == "end":
             sent = request.tokens if self.server.window else 1000
             usage = {"prompt_tokens": sent, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 400}}
@@ -185,7 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def _chunks(reply, number):
+def chat_chunks(reply, number):
     def sliced(text):
         size = max(7, len(text) // 200)
         return (text[start : start + size] for start in range(0, len(text), size))
