@@ -1,7 +1,7 @@
 """Makes a stored session's observations again, under plan mode's policy, and compares what they show."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, cast
@@ -9,7 +9,7 @@ from typing import Literal, cast
 from enki_tui.agent.build import Parts, parts_without_a_session
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.toolbox import TOOLSETS
-from enki_tui.core.entries import Note, Reply, ToolCall, ToolResult
+from enki_tui.core.entries import Image, Note, Reply, ToolCall, ToolResult
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.inbox import Inbox
@@ -33,6 +33,10 @@ from enki_tui.sessions.replay import text_of, whole_line
 
 _ADDED_NOTICES = re.compile(r"(\n\n<sys-notice>(?:(?!sys-notice>).)*</sys-notice>)+\Z", re.DOTALL)
 _ADVICE = re.compile(r"(\[exit code \d+\])(\n\[[^\n]*\])+\Z")  # It depends on the mode, and was not observed.
+
+# These stumble over their own earlier work before they meet a read-only mount.
+_FAILED_WRITE = re.compile(r"^(rm|rmdir|mv|cp|ln|mkdir): (cannot|failed to) ", re.MULTILINE)
+_NO_OBSERVATIONS = ("skill_", "web_search")  # A search may be a paid request to a model.
 
 
 @dataclass(frozen=True)
@@ -98,8 +102,10 @@ async def _again(parts: Parts, one: Observation) -> Finding:
     name, tools = one.call.name, parts.toolbox.bound_to(parts.sandbox)
     if one.is_custom or name.startswith("mcp__"):
         return Finding(one, "skipped", f"it is {'a custom' if one.is_custom else 'an MCP'} tool")
-    if name not in tools or name.startswith("skill_"):
+    if name not in tools or name.startswith(_NO_OBSERVATIONS):
         return Finding(one, "skipped", "it is no observation")
+    if one.result.seconds is None:
+        return Finding(one, "skipped", "its result was imported")
     if parent_of(one.log.path) and Path(one.log.header().get("cwd", "")).is_relative_to(
         real(parts.setup.places.worktrees)
     ):
@@ -114,14 +120,19 @@ async def _again(parts: Parts, one: Observation) -> Finding:
     await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
     if again.obstacle:
         return Finding(one, "skipped", again.obstacle)
-    then, now = _observed(text_of(one.log, one.result)), _observed(again.text)
-    if then != now and NEEDS_MORE_THAN_READING in again.text:
+    then, now = _observed(text_of(one.log, one.result), one.result.images), _observed(again.text, again.images)
+    if then != now and (NEEDS_MORE_THAN_READING in again.text or _fails_to_write(again, then)):
         return Finding(one, "skipped", "it needs to write, or the network")
     return Finding(one, "same" if then == now else "differs", "", then, now)
 
 
-def _observed(text: str) -> str:
-    return _ADVICE.sub(r"\1", _ADDED_NOTICES.sub("", without_nudge(_ADDED_NOTICES.sub("", text))))
+def _fails_to_write(again: "_Again", then: str) -> bool:
+    return again.is_a_command and bool(_FAILED_WRITE.search(again.text)) and not _FAILED_WRITE.search(then)
+
+
+def _observed(text: str, images: Sequence[Image]) -> str:
+    text = _ADVICE.sub(r"\1", _ADDED_NOTICES.sub("", without_nudge(_ADDED_NOTICES.sub("", text))))
+    return "\n".join([text, *(f"[image with the hash {image.blob[:12]}]" for image in images)])
 
 
 @dataclass
@@ -129,6 +140,8 @@ class _Again(Feature):
     budget: int
     obstacle: str = ""
     text: str = ""
+    images: Sequence[Image] = ()
+    is_a_command: bool = False
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         try:
@@ -140,7 +153,8 @@ class _Again(Feature):
         outcome = await proceed(replace(context, budget=self.budget))
         if outcome.status == "denied" or outcome.halt:
             self.obstacle = str(outcome.display.get("reason", outcome.text))
-        self.text = well_formed(outcome.text)
+        self.text, self.images = well_formed(outcome.text), outcome.images
+        self.is_a_command = context.effects.command is not None
         if outcome.whole:
             with outcome.whole as whole:
                 whole.seek(0)

@@ -3,6 +3,8 @@
 import asyncio
 import difflib
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.recheck import Finding, recheck
@@ -17,6 +19,9 @@ _LINES_SHOWN, _LINES_COMPARED, _LONGEST_LINE = 200, 2_000, 500
 def run_recheck(options: Options, session_id: str) -> int:
     setup = Setup.load(options)
     record, verdicts = Sessions(setup.places.sessions, options.workspace()).find(session_id), Counter[str]()
+    if (home := record.header().get("cwd")) and Path(home) in options.workspace().parents:
+        # Its paths start there. --trust was said of this folder's project, and not of that one's.
+        setup = Setup.load(replace(options, cwd=Path(home), trust=False))
 
     async def report() -> None:
         async for finding in recheck(setup, record):

@@ -5,6 +5,7 @@ import re
 import socket
 
 import pytest
+from PIL import Image
 
 from enki_tui.core.citations import cited_at, cited_in
 from enki_tui.core.views import Send
@@ -142,6 +143,41 @@ class TestRecheck:
         big.write_text(big.read_text().replace("line 100000\n", "was changed\n"))
         assert "    +was changed" in self.verdicts(desk, status=1)
         assert "denies this" in self.verdicts(desk, "--deny", "run_command(cat *)")[1]
+
+    def test_a_write_that_now_fails_for_having_been_made_is_no_change(self, desk):
+        desk.write("a"), desk.write("b")
+        desk.turn(*(call("run_command", command=command) for command in ("mkdir made", "rm a", "mv b c")))
+        assert self.verdicts(desk)[-1] == "0 changed, 0 the same, 3 skipped."
+
+    def test_an_image_is_compared_by_its_content(self, desk):
+        Image.new("RGB", (4, 4), "green").save(desk.project / "light.png")
+        desk.turn(call("read_image", path="light.png"))
+        assert self.verdicts(desk)[0].startswith("same")
+        Image.new("RGB", (4, 4), "red").save(desk.project / "light.png")
+        assert self.verdicts(desk, status=1)[0].startswith("differs")
+
+    def test_from_a_folder_further_down_paths_mean_what_they_meant(self, desk):
+        desk.write("status"), desk.write("inner/other")
+        desk.turn(call("read_file", path="status"))
+        assert self.verdicts(desk, "--cwd", "inner")[0] == "same read_file status"
+
+    def test_results_that_were_made_elsewhere_are_not_compared(self, desk):
+        desk.write("status")
+        made = {"id": "c", "type": "function", "function": {"name": "read_file", "arguments": '{"path": "status"}'}}
+        messages = [
+            {"role": "user", "content": "go"},
+            {"role": "assistant", "tool_calls": [made]},
+            {"role": "tool", "tool_call_id": "c", "content": '{"ok": true, "content": "x"}'},
+        ]
+        desk.write_own("sessions/old.json", json.dumps({"cwd": str(desk.project), "messages": messages}))
+        assert desk.run("--recheck", "old").stdout.endswith("0 changed, 0 the same, 1 skipped.\n")
+        assert '"content": "x"' in desk.run("--replay", "old").stdout
+
+    def test_a_search_is_not_made_again(self, desk, server):
+        server.pages["/search"] = {"results": []}
+        desk.configure(toolsets=["web"], web={"searxng_url": server.url.removesuffix("/v1")})
+        desk.use("web_search", query="x")
+        assert self.verdicts(desk)[0].startswith("skipped") and len(server.fetched) == 1
 
     def test_a_host_needs_leave_again(self, desk, server):
         server.pages["/a"] = Raw("up", content_type="text/plain")

@@ -84,6 +84,15 @@ class TestLogs:
             "E0102 03:04:05.123456 1 x.go",
             '{"level":"error","ts":1767323045.1}',
             "1767323045000 x",
+            "2026-01-02 11:04:05.678 +08 [12] LOG: x",
+            "1:M 02 Jan 2026 03:04:05.123 * x",
+            "[02-Jan-2026 03:04:05 UTC] x",
+            "[02/Jan/2026 03:04:05] x",
+            "Jan 02, 2026 3:04:05 AM org.apache.X",
+            "[Fri Jan 02 03:04:05.123 2026] [core:error] x",
+            "[GIN] 2026/01/02 - 03:04:05 | 500",
+            "type=AVC msg=audit(1767323045.123:7): x",
+            '{"log":"%s 2020-01-01 00:00:00","time":"2026-01-02T03:04:05.1Z"}' % ("x" * 900),
         ],
     )
     def test_the_usual_time_stamps(self, line):
@@ -94,6 +103,27 @@ class TestLogs:
         assert "3 lines of 2 kinds" in desk.use("search_logs", pattern="GET").text
         assert "0 lines" in desk.use("search_logs", pattern=r"first\s+second").text
         assert "5 lines" in desk.use("search_logs").text
+
+    @pytest.mark.parametrize(
+        ("lines", "kinds"),
+        [
+            (["req=A3F2C9D1-77BE-4C0A failed", "req=01HZX4K9QW7M failed", "req=Zk3pQ8xLw2 failed"], 1),
+            (["pod web-6d4f9-x7k2p died", "pod web-6d4f9-qzrtw died"], 1),
+            (["[Fri Jan 02 03:04:05 2026] x", "[Sun Feb 01 03:04:05 2026] x"], 1),
+            (['a [31/Jan/2026:22:04:05 -0500] "GET /"', 'a [01/Feb/2026:22:04:05 -0500] "GET /"'], 1),
+            (["exit code 0", "exit code 137", "exit code 137", "db1 down", "web1 down"], 4),
+            ([f'{{"labels":"{"x" * 700}","msg":"{text}"}}' for text in ("disk full", "timeout")], 2),
+        ],
+    )
+    def test_what_makes_lines_one_kind(self, desk, lines, kinds):
+        desk.write("a.log", "\n".join(lines))
+        assert f"lines of {kinds} kind" in desk.use("search_logs", since="", until="").text
+
+    @pytest.mark.parametrize("pattern", ["连接.?失败", "[错误]{2}", "ошибка", "boom$"])
+    def test_a_match_is_found_in_any_script_and_shown_however_far_into_its_line(self, desk, pattern):
+        desk.write("a.log", f"start {'x' * 3_000} 连接已失败 错误 ОШИБКА boom\r\n正常\r\n")
+        text = desk.use("search_logs", pattern=pattern).text
+        assert "1 line of" in text and "a.log:1: start" in text and "ОШИБКА boom" in text and len(text) < 800
 
     def test_it_keeps_to_the_grants_and_the_deny_rules(self, desk):
         (desk.outside / "a.log").write_text("error outside")

@@ -85,3 +85,28 @@ def test_what_is_missing_or_wrong_is_named(desk):
     assert "No server is configured" in desk.use("prometheus_query", query="up").text
     assert "15m for 15 minutes ago" in desk.use("prometheus_query_range", query="up", start="lately").text
     assert "before end" in desk.use("prometheus_query_range", query="up", start="1h", end="2 hours ago").text
+
+
+def answer(desk, server, data):
+    configure(desk, server.url.removesuffix("/v1"))
+    server.pages["/api/v1/query"] = {"status": "success", "data": data}
+    return desk.use("prometheus_query", query="up").text
+
+
+def test_of_many_targets_the_one_that_is_down_is_shown(desk, server):
+    result = [{"metric": {"n": str(number)}, "value": [1, str(int(number != 250))]} for number in range(500)]
+    assert '{n="250"} 0' in answer(desk, server, {"resultType": "vector", "result": result})
+    assert 'n="250"' in serve(desk, server, *([(0, int(number != 250))] for number in range(500))).text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [None, {"resultType": "vector", "result": [{}]}, {"resultType": "matrix", "result": [{"values": [[1, "x"]]}]}],
+)
+def test_an_answer_in_another_form_is_named(desk, server, data):
+    assert "not in Prometheus's form" in answer(desk, server, data)
+
+
+def test_the_largest_numbers_have_a_mean_and_a_long_step_is_told(desk, server):
+    assert "mean 1.6e+308" in serve(desk, server, [(0, 1.5e308), (1, 1.7e308)]).text
+    assert "every 519 s" in desk.use("prometheus_query_range", query="q", start="30d").text

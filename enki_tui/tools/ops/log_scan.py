@@ -1,11 +1,12 @@
-"""Reads logs block by block, and groups the matching lines that differ only in their numbers."""
+"""Reads logs block by block, and groups the matching lines that differ only in their numbers and ids."""
 
 import re
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO
+from functools import lru_cache
+from typing import IO, Any
 
 import regex
 
@@ -13,13 +14,25 @@ from enki_tui.core.errors import ToolError
 from enki_tui.tools.ops.log_times import time_of
 
 _BLOCK = 1 << 20
-_KEPT_OF_A_LINE = 500
+_KEPT_OF_A_LINE, _COMPARED_OF_A_LINE = 500, 4_000
+_CUT = "…".encode()
 _MOST_GROUPS = 5_000
 _LINES_BACK = 200  # To the line that dates a stack trace.
 _PATTERN_SECONDS = 10
-_IDENTIFIER = re.compile(rb"[0-9a-f][0-9a-f-]{7,}")
-_ERROR_STATUS = re.compile(rb'(?:" |(?:status|code|HTTP)\W{1,3})([45]\d\d)\b')
-_MONTH_FIRST = re.compile(rb"[A-Z][a-z][a-z] +(?=\d)")
+_IDENTIFIER = re.compile(
+    rb"""(?<![A-Za-z0-9])(?:
+          (?:\dx)?[0-9a-fA-F][0-9a-fA-F-]{7,}
+        | [A-Za-z]*+\d++[A-Za-z]++\d[A-Za-z0-9]*+
+        | (?<=-)[bcdfghj-np-tv-xz24-9]{5}  # What Kubernetes adds to a name.
+        | Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun
+    )(?![A-Za-z0-9])""",
+    re.VERBOSE,
+)
+# With all digits alike, most words have been seen before.
+_INTO_WORDS = bytes.maketrans(b"0123456789" + b"\"',/:=_()[]{}", b"2" * 10 + b" " * 13)
+_TELLING_NUMBER = re.compile(
+    rb'(?:" |(?:status|code|HTTP)\W{1,3})([45]\d\d)\b|(?:exit[ _]?(?:code|status)|[Ee]rrno|signal)\W{1,3}(\d{1,3})\b'
+)
 
 
 @dataclass(slots=True)
@@ -31,12 +44,12 @@ class Group:
 
 @dataclass
 class Scan:
-    pattern: "regex.Pattern[bytes]"
+    pattern: "regex.Pattern[Any]"
     since: float | None
     until: float | None
     deadline: float
     abandoned: threading.Event
-    groups: dict[bytes, Group] = field(default_factory=dict)
+    groups: dict[int, Group] = field(default_factory=dict)
     matches: int = 0
     undated: int = 0
     ungrouped: int = 0
@@ -50,32 +63,23 @@ class Scan:
         number, dated = 1, None
         for block in _blocks(file):
             counted_to = 0
-            for start, end in self._matching_lines(block):
+            for start, at, end in self._matching_lines(block):
                 number += block.count(b"\n", counted_to, start)
                 if self.since is not None or self.until is not None:
                     dated = _date_before(block, counted_to, end, written_by) or dated
                 counted_to = start
                 if self._is_in_time(dated):
-                    self._take((source, number, block[start : min(end, start + _KEPT_OF_A_LINE)]))
+                    self._take(_kind_of(block[start:end]), (source, number, _excerpt(block[start:end], at - start)))
             number += block.count(b"\n", counted_to)
             dated = _date_before(block, counted_to, len(block), written_by) or dated
             self.bytes_read += len(block)
             if self.is_over:
                 return
 
-    def _matching_lines(self, block: bytes) -> Iterator[tuple[int, int]]:
-        end = -1
+    def _matching_lines(self, block: bytes) -> Iterator[tuple[int, int, int]]:
+        """Where each starts, matches and ends."""
         try:
-            while found := self.pattern.search(block, end + 1, timeout=_PATTERN_SECONDS, concurrent=True):
-                start = block.rfind(b"\n", 0, found.start()) + 1
-                end = at if (at := block.find(b"\n", found.start())) >= 0 else len(block)
-                # \s and [^x] may have run on into the next line.
-                if start < end and (
-                    found.end() <= end or self.pattern.search(block, start, end, timeout=_PATTERN_SECONDS)
-                ):
-                    yield start, end
-                if end + 1 >= len(block):
-                    return
+            yield from (_decoded_matches if isinstance(self.pattern.pattern, str) else _matches)(self.pattern, block)
         except TimeoutError:
             raise ToolError("The pattern takes too long to match; make it simpler.") from None
 
@@ -85,11 +89,8 @@ class Scan:
             return True
         return (self.since is None or dated >= int(self.since)) and (self.until is None or dated <= self.until)
 
-    def _take(self, line: tuple[str, int, bytes]) -> None:
+    def _take(self, key: int, line: tuple[str, int, bytes]) -> None:
         self.matches += 1
-        text = line[2][month.end() :] if (month := _MONTH_FIRST.match(line[2])) else line[2]
-        status = _ERROR_STATUS.search(text)
-        key = _IDENTIFIER.sub(b"", text).translate(None, b"0123456789 \r")[:200] + (status[1] if status else b"")
         if group := self.groups.get(key):
             group.count, group.last = group.count + 1, line
         else:
@@ -99,16 +100,60 @@ class Scan:
             self.groups[key] = Group(1, line, line)
 
 
+def compiled(source: str) -> "regex.Pattern[Any]":
+    """Bytes are searched faster, but only text knows the case and the length of other characters."""
+    given: Any = source if not source.isascii() else source.encode() or b"^"
+    return regex.compile(given, regex.IGNORECASE | regex.MULTILINE)
+
+
+def _matches(pattern: "regex.Pattern[bytes]", block: bytes) -> Iterator[tuple[int, int, int]]:
+    end = -1
+    while end + 1 < len(block) and (found := pattern.search(block, end + 1, timeout=_PATTERN_SECONDS, concurrent=True)):
+        start = block.rfind(b"\n", 0, found.start()) + 1
+        end = at if (at := block.find(b"\n", found.start())) >= 0 else len(block)
+        # \s and [^x] may have run on into the next line.
+        if start < end and (found.end() <= end or pattern.search(block, start, end, timeout=_PATTERN_SECONDS)):
+            yield start, found.start(), end
+
+
+def _decoded_matches(pattern: "regex.Pattern[str]", block: bytes) -> Iterator[tuple[int, int, int]]:
+    for line in re.finditer(rb".+", block):
+        if found := pattern.search(text := line[0].decode(errors="replace"), timeout=_PATTERN_SECONDS):
+            yield line.start(), line.start() + len(text[: found.start()].encode()), line.end()
+
+
+def _kind_of(line: bytes) -> int:
+    line = line[:_COMPARED_OF_A_LINE]
+    number = _TELLING_NUMBER.search(line)
+    words = b"".join(map(_without_ids, line.translate(_INTO_WORDS).split()))
+    return hash((words, number and number.groups()))
+
+
+@lru_cache(maxsize=2_000)
+def _without_ids(word: bytes) -> bytes:
+    return _IDENTIFIER.sub(b"", word).translate(None, b"2-")
+
+
+def _excerpt(line: bytes, at: int) -> bytes:
+    """Its start, and what is around the match."""
+    if len(line) <= _KEPT_OF_A_LINE:
+        return line
+    part = _KEPT_OF_A_LINE // 4
+    if at < 3 * part:
+        return line[:_KEPT_OF_A_LINE] + _CUT
+    return line[:part] + _CUT + line[at - part : at + 2 * part] + _CUT * (at + 2 * part < len(line))
+
+
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:
     """Whole lines, but for one that is longer than a block."""
     while block := file.read(_BLOCK):
-        yield block + file.readline(_BLOCK)
+        yield (block + file.readline(_BLOCK)).replace(b"\r\n", b"\n")
 
 
 def _date_before(block: bytes, floor: int, end: int, written_by: float) -> float | None:
     for _ in range(_LINES_BACK):
         start = max(block.rfind(b"\n", floor, end) + 1, floor)
-        if (dated := time_of(block[start:end][:_KEPT_OF_A_LINE], written_by)) or start <= floor:
+        if (dated := time_of(block[start:end], written_by)) or start <= floor:
             return dated
         end = start - 1
     return None

@@ -23,7 +23,7 @@ from enki_tui.core.text import byte_size, counted, plain
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.sandbox.policy import real
 from enki_tui.tools.disk import explained, in_thread, open_regular
-from enki_tui.tools.ops.log_scan import Group, Scan
+from enki_tui.tools.ops.log_scan import Group, Scan, compiled
 from enki_tui.tools.tables import size
 from enki_tui.tools.times import OptionalMoment
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
@@ -56,8 +56,7 @@ class SearchLogs(PathTool[LogArguments]):
 
     async def run(self, args: LogArguments, context: CallContext) -> Outcome:
         try:
-            source = args.pattern.encode(errors="replace") or b"^"
-            pattern = regex.compile(source, regex.IGNORECASE | regex.MULTILINE)
+            pattern = compiled(args.pattern)
         except regex.error as error:
             raise ToolError(f"The pattern is no regular expression: {error}.") from None
 

@@ -1,7 +1,9 @@
 """The three tools."""
 
 import asyncio
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, Generic
 
 from pydantic import Field
@@ -12,12 +14,13 @@ from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.tools.prometheus.series import Series, label_of
 from enki_tui.tools.prometheus.server import Prometheus
-from enki_tui.tools.times import Moment, Span, as_utc
+from enki_tui.tools.times import Moment, OptionalMoment, Span, as_utc
 from enki_tui.tools.typed import Arguments, Parsed, TypedTool
 
 _POINTS_ASKED_FOR, _MOST_POINTS_SHOWN = 5_000, 60
 _MOST_SERIES, _MOST_CHARTS, _MOST_SAMPLES, _MOST_NAMES = 20, 4, 100, 300
 _ROOM, _BYTES_A_SERIES, _BYTES_A_POINT = 7_000, 330, 18
+_USUAL_SCRAPE_SECONDS = 60
 _NOTHING = "No series matches. prometheus_discover lists the names."
 
 
@@ -31,7 +34,7 @@ class _Query(TypedTool[Parsed], Generic[Parsed]):
 
 class InstantArguments(Arguments):
     query: str = Field(min_length=1, max_length=20_000)
-    time: Moment | None = None
+    time: OptionalMoment = None
 
 
 class InstantQuery(_Query[InstantArguments]):
@@ -44,12 +47,22 @@ class InstantQuery(_Query[InstantArguments]):
         kind, result = record(data).get("resultType"), record(data).get("result") or []
         if kind == "matrix":
             return await asyncio.to_thread(_of_series, objects(result), warnings, context.budget)
-        samples = [_sample(item) for item in objects(result)] if kind == "vector" else [("", str(result[-1]))]
+        with _in_the_usual_form():
+            samples = [_sample(item) for item in objects(result)] if kind == "vector" else [("", str(result[-1]))]
         samples.sort(key=lambda sample: (-_size(sample[1]), sample[0]))
-        lines = [f"{label} {value}".strip() for label, value in samples[:_MOST_SAMPLES]]
-        lines += [f"[The largest {_MOST_SAMPLES} of {len(samples):,}.]"] * (len(samples) > _MOST_SAMPLES)
+        lines = [f"{label} {value}".strip() for label, value in samples]
+        if len(lines) > _MOST_SAMPLES:  # Of `up`, the smallest are what matters.
+            lines[_MOST_SAMPLES // 2 : -_MOST_SAMPLES // 2] = [f"[{len(lines) - _MOST_SAMPLES:,} more in between]"]
         summary = one_line(samples[0][1], 30) if len(samples) == 1 else counted(len(samples), "series", "series")
         return Outcome(("\n".join(lines) or _NOTHING) + warnings, display={"summary": summary})
+
+
+@contextlib.contextmanager
+def _in_the_usual_form() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise ToolError("The server's answer is not in Prometheus's form.") from None
 
 
 def _sample(item: dict[str, Any]) -> tuple[str, str]:
@@ -83,19 +96,22 @@ class RangeQuery(_Query[RangeArguments]):
         step = args.step or max(math.ceil((args.end - args.start) / _POINTS_ASKED_FOR), 1)
         asked = {"query": args.query, "start": math.floor(args.start), "end": math.floor(args.end), "step": f"{step:g}"}
         data, warnings = await self.server.ask("query_range", asked)
+        if step > _USUAL_SCRAPE_SECONDS:
+            warnings += f"\n[Sampled every {step:g} s. A shorter spike shows only with max_over_time.]"
         return await asyncio.to_thread(_of_series, objects(record(data).get("result")), warnings, context.budget)
 
 
 def _of_series(items: list[dict[str, Any]], warnings: str, budget: int) -> Outcome:
     if not items:
         return Outcome(_NOTHING + warnings, display={"summary": "no series"})
-    every, room = [Series.of(item) for item in items], min(budget - ROOM_FOR_FOOTER, _ROOM)
+    with _in_the_usual_form():
+        every, room = [Series.of(item) for item in items], min(budget - ROOM_FOR_FOOTER, _ROOM)
     largest, spikiest = sorted(every, key=lambda one: -one.peak), sorted(every, key=lambda one: -one.spikiness)
-    telling = {id(one): one for pair in zip(largest, spikiest, strict=True) for one in pair}
+    telling = {id(one): one for three in zip(largest, spikiest, largest[::-1], strict=True) for one in three}
     kept = list(telling.values())[: min(max(room // _BYTES_A_SERIES // 2, 1), _MOST_SERIES)]
     points = min((room // len(kept) - _BYTES_A_SERIES) // _BYTES_A_POINT, _MOST_POINTS_SHOWN)
     lines = [one.described(points) for one in kept]
-    lines += [f"[The largest and the spikiest {len(kept)} of {len(every):,} series.]"] * (len(every) > len(kept))
+    lines += [f"[The largest, spikiest and smallest {len(kept)} of {len(every):,} series.]"] * (len(every) > len(kept))
     display: dict[str, Any] = {"summary": counted(len(every), "series", "series")}
     if drawn := [one for one in kept if one.points][:_MOST_CHARTS]:
         start, end = min(one.points[0][0] for one in drawn), max(one.points[-1][0] for one in drawn)

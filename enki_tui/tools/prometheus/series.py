@@ -45,7 +45,7 @@ class Series:
     @property
     def spikiness(self) -> float:
         values = [value for _, value in self.points] or [0]
-        middle = statistics.median(values)
+        middle = statistics.median_low(values)
         return max(max(values) - middle, middle - min(values)) / (abs(middle) or 1)
 
     def described(self, most_points: int) -> str:
@@ -58,7 +58,7 @@ class Series:
         span = f"{counted(len(self.points), 'point')}{odd} from {start} to {end}"
         if low[1] == high[1]:
             return f"{self.label}\n  {span}, all {shown(low[1])}{self._gaps()}"
-        figures = {"mean": statistics.fmean(ordered), "median": statistics.median(ordered)}
+        figures = {"mean": sum(value / len(ordered) for value in ordered), "median": statistics.median_low(ordered)}
         figures |= {"p95": ordered[math.ceil(len(ordered) * 0.95) - 1], "last": self.points[-1][1]}
         extremes = f"min {shown(low[1])} at {as_utc(low[0])}, max {shown(high[1])} at {as_utc(high[0])}"
         lines = [
