@@ -16,6 +16,7 @@ from enki_tui.config.sections import Location, Section
 from enki_tui.config.settings import Settings, State
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.core.text import MAX_JSON_DEPTH, is_too_deep
 
 AnySection = TypeVar("AnySection", bound=Section)
 Warn = Callable[[str], None]
@@ -104,7 +105,9 @@ def write_json(path: Path, value: Any) -> None:
 
 def _parse(section: type[AnySection], path: Path, text: str) -> AnySection:
     try:
-        return section.model_validate(json.loads(text if text.strip() else "{}"))
+        if is_too_deep(content := json.loads(text if text.strip() else "{}")):
+            raise RecursionError
+        return section.model_validate(content)
     except json.JSONDecodeError as error:
         keys = _KEY.findall(text, 0, error.pos)
         near = f", near key {keys[-1]}" if keys else ""
@@ -113,8 +116,10 @@ def _parse(section: type[AnySection], path: Path, text: str) -> AnySection:
         fault = error.errors()[0]
         message = "Input should be an object" if fault["type"] in ("model_type", "dict_type") else fault["msg"]
         raise ConfigError(f"{_place(path, text, fault['loc'])}: {message}") from None
-    except (RecursionError, ValueError):
-        raise ConfigError(f"{path}: a value is nested too deeply or a number is too long") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: a value is nested over {MAX_JSON_DEPTH} levels deep") from None
+    except ValueError:
+        raise ConfigError(f"{path}: a number is too long") from None
 
 
 def _syntax_fault(error: json.JSONDecodeError) -> str:

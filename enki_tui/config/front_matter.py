@@ -10,7 +10,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import joined
 
 _BLOCK = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", re.DOTALL | re.MULTILINE)
-_KEY = re.compile(r"""^["']?(\w[\w -]*?)["']?[ \t]*[:：]""", re.MULTILINE)
+_KEY = re.compile(r"""^["']?(\w(?:[\w -]*[\w-])?)["']?[ \t]*[:：]""", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$", re.MULTILINE)
 _ITEM = re.compile(r"(?:\([^()]*\)|[^\s,;，、])+")
 _LONGEST, _DEEPEST = 32_000, 20

@@ -14,6 +14,7 @@ from enki_tui.config.named_files import named_files
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.text import strict_json
 
 FOLDER = ".enkiball"
 SETTINGS, DOTENV, MCP_FILE = f"{FOLDER}/enki.json", f"{FOLDER}/.env", ".mcp.json"
@@ -106,8 +107,8 @@ def _is_inside(path: Path, workspace: Path) -> bool:
 
 def _servers_in(path: Path, text: str) -> dict[str, Any]:
     try:
-        content = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError) as error:
+        content = strict_json(text.strip() or "{}")
+    except ValueError as error:
         raise ConfigError(f"{path} is not valid JSON: {error}") from None
     servers = content.get("mcpServers", content.get("servers", content)) if isinstance(content, dict) else None
     if not isinstance(servers, dict):

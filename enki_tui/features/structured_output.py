@@ -80,8 +80,10 @@ class StructuredOutput(Feature):
             ]
         except ValidationError as error:
             return "; ".join(f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()[:5])
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             return f"it is not JSON ({error})"
+        except RecursionError:
+            raise ConfigError("The schema's references go round in a circle, or too deep to follow.") from None
         except Unresolvable as error:
             raise ConfigError(f"The schema has a $ref that is not inside it: {error}") from None
         if not errors:

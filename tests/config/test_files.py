@@ -44,7 +44,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, variant):
         ('{"sandbox": {"env": ["A",\n{}]}}', "line 2, key sandbox.env.1"),
         ("[]", "line 1: Input should be an object"),
         (b'{\n"theme": "caf\xe9"}', "line 2: this is not UTF-8"),
-        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("[" * 100_000, "nested over 64 levels", id="deep"),
     ],
 )
 def test_a_broken_file_is_placed_exactly(tmp_path, content, said):
