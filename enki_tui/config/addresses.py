@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 
@@ -21,6 +22,7 @@ def is_loopback(url: str) -> bool:
     return address.is_loopback or address.is_unspecified if address else urlsplit(url).hostname == "localhost"
 
 
+@lru_cache(maxsize=64)
 def is_nearby(url: str) -> bool:
     """On this machine or its own network."""
     address, host = _address(url), urlsplit(url).hostname or ""

@@ -46,6 +46,7 @@ class Encoder(ABC):
         self.image_bytes = 0
         self.history = bytearray()  # JSON array items, each with a comma before it.
         self._count = 0
+        self._opening: tuple[object, bytes] = None, b""  # With what it was made from.
         self._pictures: dict[str, Picture] = {}
         self._ids = CallIds(endpoint.name, *self.id_rules())
 
@@ -61,8 +62,12 @@ class Encoder(ABC):
     def items(self, messages: Iterable[Message]) -> Iterator[Item]: ...
 
     @abstractmethod
-    def frame(self, request: Request, options: Item) -> bytes:
-        """The whole body, around `self.history`."""
+    def opening(self, request: Request, options: Item) -> bytes:
+        """The body up to its history."""
+
+    @abstractmethod
+    def frame(self, opening: bytes) -> bytes:
+        """The whole body, with `self.history`."""
 
     async def body(self, request: Request, settings: ModelSettings) -> bytes:
         new = self.messages[self._count :]
@@ -78,9 +83,10 @@ class Encoder(ABC):
         }
         left_out = {key for key, value in options.items() if value is not None} - self.sent_options.keys()
         self.settings_left_out = sorted(left_out - _OUR_OWN_OPTIONS)
-        return self.frame(
-            request, {"model": self.endpoint.model, "stream": settings.stream} | _nested(self.sent_options)
-        )
+        if (inputs := (request.system, request.tools, settings.stream, self.sent_options)) != self._opening[0]:
+            fields = {"model": self.endpoint.model, "stream": settings.stream} | _nested(self.sent_options)
+            self._opening = inputs, self.opening(request, fields)
+        return self.frame(self._opening[1])
 
     def sends(self, name: str, value: Any = None) -> bool:
         omitted = self.quirks.omitted

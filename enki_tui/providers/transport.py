@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
+import ssl
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
@@ -13,7 +15,6 @@ from urllib.parse import urlsplit
 from enki_tui.config.addresses import is_loopback
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.text import to_json
 from enki_tui.providers.errors import ProviderError, provider_error
 from enki_tui.providers.local.server import LocalServer
 from enki_tui.providers.loose import objects, record
@@ -21,11 +22,12 @@ from enki_tui.providers.wire_log import Exchange, WireLog
 
 if TYPE_CHECKING:
     import httpx2
-    import openai
 
 END_OF_STREAM: dict[str, Any] = {"type": "end of stream"}
 _MAX_EVENT_BYTES = 64_000_000
 _CONNECT_SECONDS = 15
+_USER_AGENT = "Enkiball"
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _CLOSING_SECONDS = 0.5
 
 
@@ -34,7 +36,7 @@ class _Connection:
     base_url: str
     headers: dict[str, str]
     http: httpx2.AsyncClient
-    client: openai.AsyncOpenAI | None  # For OpenAI's two protocols.
+    key: str
 
     def url(self, path: str, *, from_root: bool = False) -> str:
         parts = urlsplit(self.base_url)
@@ -53,7 +55,7 @@ class Transport:
         self.secrets = [endpoint.api_key, *endpoint.headers.values(), urlsplit(endpoint.base_url).password or ""]
 
     def warm_up(self) -> asyncio.Task[_Connection]:
-        """Start getting ready: the imports take half a second, and a local model has to load."""
+        """Start getting ready: the imports take a moment, and a local model has to load."""
         old = self._connecting
         if old is None or (old.done() and (old.cancelled() or old.exception() or (self._local and self._local.died))):
             old = self._connecting = asyncio.create_task(self._connect())
@@ -77,7 +79,8 @@ class Transport:
         """Each event of a stream, or the one object of a whole response; then END_OF_STREAM if the server said so."""
         connection = await self.ready()
         with self._explained(), self._wire_log.exchange(connection.url(path), body, self.secrets) as exchange:
-            async with aclosing(await _send(connection, path, body)) as response:
+            headers = connection.headers | {"content-type": "application/json"}
+            async with connection.http.stream("POST", connection.url(path), content=body, headers=headers) as response:
                 exchange.write(f"HTTP {response.status_code}")
                 await _raise_for_status(response, exchange)
                 async with aclosing(_events(response, exchange)) as events:
@@ -85,9 +88,22 @@ class Transport:
                         yield event
 
     async def ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """For what is no chat: one object in, and one out."""
-        async with aclosing(self.post(path, to_json(body))) as events:
-            return await anext(events, {})
+        """For OpenAI's other endpoints, through its SDK. A chat does without that: it takes half a second to import."""
+        connection = await self.ready()
+        client = await asyncio.to_thread(_sdk, connection, min(self._endpoint.provider_settings.max_retries, 2))
+        import httpx2
+        import openai
+
+        with self._explained():
+            try:
+                options = {"headers": connection.headers, "timeout": None}
+                response = await client.post(connection.url(path), cast_to=httpx2.Response, body=body, options=options)
+            except openai.APIStatusError as error:
+                response = error.response
+            except openai.APIConnectionError as error:
+                raise httpx2.TransportError(str(error.__cause__ or error)) from None
+            await _raise_for_status(response, Exchange())
+            return _object(response.text)
 
     async def get(self, path: str, *, from_root: bool = False) -> dict[str, Any]:
         connection = await self.ready()
@@ -130,8 +146,11 @@ class Transport:
         )
         try:
             # A proxy cannot reach this machine's loopback. Redirects are not followed, as they would carry the key.
+            # Loading the certificates takes 20 ms, and plain HTTP to this machine can have no use for them.
+            is_here, is_plain = is_loopback(base_url), base_url.startswith("http:")
+            verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_here and is_plain else True
             http = httpx2.AsyncClient(
-                timeout=timeout, trust_env=not is_loopback(base_url), limits=httpx2.Limits(keepalive_expiry=60)
+                timeout=timeout, trust_env=not is_here, verify=verify, limits=httpx2.Limits(keepalive_expiry=60)
             )
         except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
             raise ConfigError(
@@ -142,40 +161,24 @@ class Transport:
             parts = urlsplit(base_url)
             base_url = parts._replace(path=parts.path.removesuffix("/v1") + "/v1").geturl()
             headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-            return _Connection(base_url, headers | extra, http, None)
-        import openai
-
-        # The client insists on a key; a server that needs none ignores it.
-        client = openai.AsyncOpenAI(
-            api_key=key or "none",
-            base_url=base_url,
-            default_headers=endpoint.headers,
-            max_retries=0,
-            timeout=timeout,
-            http_client=http,
-        )
-        if endpoint.host != "api.openai.com":
-            client.organization = client.project = None  # Read from the environment, and meant for OpenAI alone.
-        return _Connection(base_url, ({"authorization": f"Bearer {key}"} if key else {}) | extra, http, client)
+        else:
+            headers = {"authorization": f"Bearer {key}"} if key else {}
+        if endpoint.host == "api.openai.com":
+            headers |= {
+                name: os.environ[variable] for name, variable in _OPENAI_ACCOUNT.items() if os.environ.get(variable)
+            }
+        return _Connection(base_url, {"user-agent": _USER_AGENT} | headers | extra, http, key)
 
 
-async def _send(connection: _Connection, path: str, body: bytes) -> httpx2.Response:
-    import httpx2
-
-    if connection.client is None:
-        headers = connection.headers | {"content-type": "application/json"}
-        request = connection.http.build_request("POST", connection.url(path), content=body, headers=headers)
-        return await connection.http.send(request, stream=True)
+def _sdk(connection: _Connection, retries: int) -> Any:
     import openai
 
-    try:
-        return await connection.client.post(connection.url(path), cast_to=httpx2.Response, content=body, stream=True)
-    except openai.APIStatusError as error:
-        return error.response
-    except openai.APIConnectionError as error:
-        raise (
-            error.__cause__ if isinstance(error.__cause__, httpx2.HTTPError) else httpx2.TransportError(str(error))
-        ) from None
+    # The client insists on a key, which a server that needs none ignores.
+    client = openai.AsyncOpenAI(
+        api_key=connection.key or "none", base_url=connection.base_url, max_retries=retries, http_client=connection.http
+    )
+    client.organization = client.project = None  # They are among the headers, where they are meant.
+    return client
 
 
 async def _raise_for_status(response: httpx2.Response, exchange: Exchange) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from enki_tui.sandbox.bubblewrap import Mount
@@ -70,8 +71,13 @@ def hiding_mounts(policy: PathPolicy, visible: Sequence[Mount]) -> Iterator[Moun
                     yield Mount(hidden(private).kind, shown_at)
 
 
-def pinning_mounts(mounts: Sequence[Mount]) -> Iterator[Mount]:
+@lru_cache(maxsize=16)
+def pinning_mounts(*mounts: Mount) -> tuple[Mount, ...]:
     """Make mount points of the folders above each guarded place: renaming one would carry it out of its guard."""
+    return tuple(_pins(mounts))
+
+
+def _pins(mounts: Sequence[Mount]) -> Iterator[Mount]:
     by_target = {mount.target: mount for mount in mounts}
     for mount in mounts:
         if mount.kind != "write" and mount.target.name != ".git":

@@ -27,12 +27,14 @@ def real(path: str | Path) -> Path:
 
 
 def within(path: Path, folder: Path) -> bool:
-    return path.parts[: len(folder.parts)] == folder.parts
+    inner, outer = str(path), str(folder)  # A command asks this hundreds of times, and parts are slow.
+    return inner.startswith(outer) and (outer == "/" or inner[len(outer) : len(outer) + 1] in ("", "/"))
 
 
 def deepest(folders: Iterable[Path], path: Path) -> Path | None:
     """The innermost of `folders` that holds `path`."""
-    return max((folder for folder in folders if within(path, folder)), key=lambda f: len(f.parts), default=None)
+    holders = [folder for folder in folders if within(path, folder)]
+    return max(holders, key=lambda folder: len(str(folder))) if holders else None
 
 
 @dataclass
@@ -76,7 +78,7 @@ class PathPolicy:
     def _granted_access(self, path: Path) -> Access:
         if self.unrestricted or self.is_scratch(path):
             return "write"
-        if any(within(path, private) for private in self.private):
+        if deepest(self.private, path):
             return "private"
         grant = deepest(self.grants, path)
         dotfile = self.dotfile_of(path)

@@ -186,7 +186,7 @@ class Sandbox:
         guarded = sorted(repositories - self._made_by_commands)
         mounted += [*mounts.hiding_mounts(policy, [*mounted, *lent, *granted]), *lent, *granted]
         mounted += mounts.protected_mounts(policy, guarded, git_writable=git)
-        return [*mounts.pinning_mounts(mounted), *mounted]
+        return [*mounts.pinning_mounts(*mounted), *mounted]
 
     @cached_property
     def _toolchains(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""With -s, this prints the figure in docs/measurements.md."""
+"""With -s, this prints the figure in docs/performance.md."""
 
 import asyncio
 import json

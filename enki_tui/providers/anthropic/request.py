@@ -49,17 +49,20 @@ class AnthropicEncoder(Encoder):
             "output_config.effort": effort,
         }
 
-    def frame(self, request: Request, options: Item) -> bytes:
+    def opening(self, request: Request, options: Item) -> bytes:
         caches = self.sends("cache_control")
         options["system"] = [{"type": "text", "text": request.system} | (_CACHE_HERE if caches else {})]
         if request.tools:
             options["tools"] = [
                 {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
             ]
+        return to_json(options)[:-1] + b',"messages":['
+
+    def frame(self, opening: bytes) -> bytes:
         # A breakpoint looks back only 20 blocks, so the last request's end is marked as well as this one's.
         self._request_ends = tuple(dict.fromkeys((*self._request_ends, len(self.history))))[-2:]
-        pieces, start = [to_json(options)[:-1], b',"messages":['], 1
-        for end in self._request_ends if caches else ():
+        pieces, start = [opening], 1
+        for end in self._request_ends if self.sends("cache_control") else ():
             mark_at = end - len(_END_OF_MESSAGE)
             pieces += (bytes(self.history[start:mark_at]), b"," + to_json(_CACHE_HERE)[1:-1])
             start = mark_at

@@ -48,10 +48,13 @@ class ChatEncoder(Encoder):
                 effort = settings.reasoning_effort if settings.thinking is None else depth
                 return {"reasoning_effort": effort, "chat_template_kwargs.enable_thinking": switched}
 
-    def frame(self, request: Request, options: Item) -> bytes:
+    def opening(self, request: Request, options: Item) -> bytes:
         tools = {"tools": [{"type": "function", "function": tool} for tool in request.tools]} if request.tools else {}
         system = to_json({"role": "system", "content": request.system})
-        return b"".join((to_json(options | tools)[:-1], b',"messages":[', system, self.history, b"]}"))
+        return b"".join((to_json(options | tools)[:-1], b',"messages":[', system))
+
+    def frame(self, opening: bytes) -> bytes:
+        return b"".join((opening, self.history, b"]}"))
 
     def items(self, messages: Iterable[Message]) -> Iterator[Item]:
         for item in self._plain_items(messages):

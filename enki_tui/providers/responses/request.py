@@ -28,7 +28,7 @@ class ResponsesEncoder(Encoder):
             "reasoning.summary": settings.reasoning_summary or ("auto" if thinks(settings) else None),
         }
 
-    def frame(self, request: Request, options: Item) -> bytes:
+    def opening(self, request: Request, options: Item) -> bytes:
         # Without `strict: false`, every optional argument would become a required one.
         tools = [
             {
@@ -41,7 +41,10 @@ class ResponsesEncoder(Encoder):
             for t in request.tools
         ]
         head = to_json(options | {"instructions": request.system} | ({"tools": tools} if tools else {}))
-        return b"".join((head[:-1], b',"input":[', self.history[1:], b"]}"))
+        return head[:-1] + b',"input":['
+
+    def frame(self, opening: bytes) -> bytes:
+        return b"".join((opening, self.history[1:], b"]}"))
 
     def items(self, messages: Iterable[Message]) -> Iterator[Item]:
         for message in messages:
