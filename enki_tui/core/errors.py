@@ -1,5 +1,6 @@
 """The ways in which a turn or a start-up can go wrong."""
 
+import errno
 from dataclasses import dataclass
 from typing import Literal
 
@@ -65,4 +66,6 @@ class Halt(Exception):
 def failure_of(error: Exception) -> Failure:
     if isinstance(error, EnkiballError):
         return Failure(error.kind, str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        return Failure("storage", f"Cannot write{f' {error.filename}' if error.filename else ''}: {error.strerror}.")
     return Failure("internal", f"{type(error).__name__}: {error}")

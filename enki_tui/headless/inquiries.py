@@ -15,7 +15,7 @@ from enki_tui.headless import output
 def doctor(options: Options) -> int:
     checkup = asyncio.run(examine(options))
     output.print_checkup(checkup)
-    return 0 if all(check.ok for check in checkup.checks) else 1
+    return 0 if all(check.ok for check in checkup.checks) and not output.lost_output else 1
 
 
 def list_tools(options: Options) -> int:
@@ -23,7 +23,7 @@ def list_tools(options: Options) -> int:
     listing = tool_listing(available_tools(setup, start_servers=True).values())
     _warn(setup)
     output.print_listing(listing)
-    return 0
+    return 1 if output.lost_output else 0
 
 
 def list_models(options: Options) -> int:
@@ -39,7 +39,7 @@ def list_models(options: Options) -> int:
         for name in names:
             output.print_text(f"{provider}/{name}")
     _warn(setup)
-    return 0
+    return 1 if output.lost_output else 0
 
 
 def _warn(setup: Setup) -> None:
