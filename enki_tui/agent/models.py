@@ -8,6 +8,7 @@ from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.settings import State
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.core.waiting import in_time
 from enki_tui.providers import catalogue
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel, Tuning
@@ -112,7 +113,7 @@ class Models:
             if not settings.local and seconds != 0:
                 model = self.open(endpoints.endpoint(provider, first or "?"))
                 await model.transport.ready()  # Importing its client is not the server's time.
-                configured += sorted(await asyncio.wait_for(served_models(model.endpoint, model.transport), seconds))
+                configured += sorted(await in_time(served_models(model.endpoint, model.transport), seconds))
         except TimeoutError:
             return list(dict.fromkeys(configured)), "The server did not list its models in time."
         except EnkiballError as error:

@@ -13,6 +13,7 @@ from enki_tui.config.settings import ProviderSettings
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.ports import Request
+from enki_tui.core.waiting import in_time
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel, Tuning
 
@@ -36,7 +37,7 @@ async def adopt_running_server(setup: Setup) -> bool:
 
 async def _probe(setup: Setup, preset: Preset) -> str:
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection("127.0.0.1", preset.port), _PROBE_SECONDS)
+        _, writer = await in_time(asyncio.open_connection("127.0.0.1", preset.port), _PROBE_SECONDS)
         writer.close()
         return await _first_chat_model(setup.endpoints.endpoint(preset.name, "?", ProviderSettings()))
     except (OSError, EnkiballError):

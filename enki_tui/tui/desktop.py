@@ -14,6 +14,7 @@ from textual.app import App, SuspendNotSupported
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, well_formed
+from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy, real
 
 _CLIPBOARD_PROGRAMS = ("wl-copy", "wl-paste", "xclip", "xsel", "qdbus", "klipper", "pbcopy", "pbpaste", "which")
@@ -28,7 +29,7 @@ async def copy(app: App[Any], policy: PathPolicy, text: str) -> str:
     if app.is_web:  # This machine's clipboard may not be the visitor's.
         return f"Sent {size} to the browser's clipboard."
     with contextlib.suppress(TimeoutError):
-        if await asyncio.wait_for(asyncio.to_thread(_copy_by_program, policy, text), _CLIPBOARD_SECONDS):
+        if await in_time(asyncio.to_thread(_copy_by_program, policy, text), _CLIPBOARD_SECONDS):
             return f"Copied {size}{' on this host, and sent by OSC 52' * ('SSH_CONNECTION' in os.environ)}."
     return f"Sent {size} by OSC 52, unconfirmed; no clipboard program works."
 
@@ -36,7 +37,7 @@ async def copy(app: App[Any], policy: PathPolicy, text: str) -> str:
 async def pasted(policy: PathPolicy) -> bytes | str:
     """An image as a PNG file, or text."""
     with contextlib.suppress(TimeoutError):
-        if content := await asyncio.wait_for(asyncio.to_thread(_paste_by_program, policy), _CLIPBOARD_SECONDS):
+        if content := await in_time(asyncio.to_thread(_paste_by_program, policy), _CLIPBOARD_SECONDS):
             return content
     raise ConfigError(
         "The clipboard is empty or out of reach (it needs wl-clipboard or xclip). Use the terminal's paste."

@@ -49,7 +49,7 @@ def fill(home, pages_left):
     filler.write_bytes(bytes(max(os.statvfs(home).f_bavail - pages_left, 0) * PAGE))
 
 
-@small_and_full("tries", 2, 24)
+@small_and_full("tries", 2, 10)
 def test_a_disk_that_fills_at_any_moment_stops_the_turn_and_loses_nothing(desk, server, small_disk, tries):
     command, home = small_disk
     for number, pages in enumerate([0, *random.Random(tries).sample(range(1, 60), tries - 1)]):

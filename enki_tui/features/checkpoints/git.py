@@ -10,6 +10,7 @@ from pathlib import Path
 
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.text import one_line
+from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
 
 _USUAL_SECONDS = 120
@@ -90,7 +91,7 @@ class ShadowGit:
             start_new_session=True,  # Ctrl+C is for the turn, whose last snapshot must still be taken.
         )
         try:
-            output, complaint = await asyncio.wait_for(process.communicate(given or None), seconds)
+            output, complaint = await in_time(process.communicate(given or None), seconds)
         except TimeoutError:
             raise TooSlow(f"reading the workspace took over {seconds:g} s") from None
         finally:

@@ -16,6 +16,7 @@ from enki_tui.core.ports import Log
 from enki_tui.core.text import one_line, to_json, without_middle
 from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
 
 _BLOCKS = 2
@@ -97,7 +98,7 @@ class HookRunner:
                 start_new_session=True,
             )
             try:
-                status = await asyncio.wait_for(process.wait(), seconds)
+                status = await in_time(process.wait(), seconds)
             finally:
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):

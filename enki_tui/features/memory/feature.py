@@ -20,6 +20,7 @@ from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import byte_size, counted, inside_notice
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import in_time
 from enki_tui.providers.embeddings import Embedder
 from enki_tui.tools.typed import Arguments, TypedTool
 
@@ -122,7 +123,7 @@ class Remembering(Feature):
         written, self._written = self._written, None
         if written and not self.in_background:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._learn(written), _CLOSING_SECONDS)
+                await in_time(self._learn(written), _CLOSING_SECONDS)
 
     async def _learn(self, also: Path | None) -> None:
         from enki_tui.features.memory.learning import Learner

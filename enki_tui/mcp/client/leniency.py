@@ -1,6 +1,5 @@
 """Middleware for untidy servers. The SDK would refuse a whole list or result for one flaw in it."""
 
-import asyncio
 import json
 from typing import Any
 
@@ -9,6 +8,7 @@ from mcp.shared.exceptions import RequestTimeoutError
 from pydantic import TypeAdapter, ValidationError
 
 from enki_tui.core.text import to_json
+from enki_tui.core.waiting import in_time
 from enki_tui.mcp.offer import Json, as_object
 
 _PROBE_SECONDS = 2  # Old servers may ignore the question for their version. The SDK would wait 10 s.
@@ -18,7 +18,7 @@ _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 async def lenient(message: Any, call_next: Any) -> Any:
     if message.method == "server/discover":
         try:
-            return await asyncio.wait_for(call_next(message), _PROBE_SECONDS)
+            return await in_time(call_next(message), _PROBE_SECONDS)
         except TimeoutError:
             raise RequestTimeoutError(types.REQUEST_TIMEOUT, "No answer") from None
     result = await call_next(message)

@@ -17,6 +17,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from enki_tui.core.text import one_line, to_json
+from enki_tui.core.waiting import in_time
 from enki_tui.mcp.client.streams import LARGEST_MESSAGE, Streams
 from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.offer import Unreachable
@@ -191,5 +192,5 @@ async def _next_line(stdout: asyncio.StreamReader) -> bytes:
 
 async def _ends(process: asyncio.subprocess.Process, seconds: float = _GRACE_SECONDS) -> bool:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), seconds)
+        await in_time(process.wait(), seconds)
     return process.returncode is not None

@@ -13,6 +13,7 @@ from enki_tui.core.entries import SideRequest, Usage
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.images import BadImage, scaled_pixels, stored_image
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.waiting import in_time
 from enki_tui.providers.loose import count, objects, record, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy
@@ -50,7 +51,7 @@ class GenerateImage(PathTool[ImageArguments]):
         label, model = self.policy.label(args._path), self._model
         body = {"model": model.endpoint.model, "prompt": args.prompt, "output_format": "png"}
         try:
-            answer = await asyncio.wait_for(model.transport.ask("/images/generations", body), _SECONDS)
+            answer = await in_time(model.transport.ask("/images/generations", body), _SECONDS)
             used = record(answer.get("usage"))
             usage = Usage(count(used.get("input_tokens")), 0, count(used.get("output_tokens")))
             context.turn.record(SideRequest("image", model.name, usage))
