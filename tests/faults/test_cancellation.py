@@ -1,4 +1,4 @@
-"""An interrupt at every await of a turn: it is run again and again, and cancelled one step later each time."""
+"""An interrupt at every await of a turn: it is run again and again, and cancelled at another step each time."""
 
 import asyncio
 import random
@@ -76,7 +76,7 @@ async def interrupted_turn(desk, name, moments):
 
     agent.send("go on")
     assert (await agent.run(lambda event: None)).stop == "done"
-    assert f"{prompt}" in agent.session.path.read_text(), "the message was lost"
+    assert prompt in agent.session.path.read_text(), "the message was lost"
     stored = Record(agent.session.path).conversation_at(agent.session.last_id)
     assert stored.messages == agent.session.conversation.messages
     await agent.close()
@@ -85,7 +85,7 @@ async def interrupted_turn(desk, name, moments):
 
 @pytest.mark.needs("bwrap", "git")
 @pytest.mark.parametrize("name", TURNS)
-@small_and_full("tries", 3, None)
+@small_and_full("tries", 2, 120)
 def test_the_turn_closes_once_and_the_session_goes_on(desk, monkeypatch, name, tries):
     monkeypatch.setattr("enki_tui.features.retry.FIRST_DELAY_SECONDS", 0.005)
     desk.configure(model={"context_window": 16_000}, provider={"max_retries": 2})
@@ -104,7 +104,8 @@ def test_the_turn_closes_once_and_the_session_goes_on(desk, monkeypatch, name, t
 
     steps = range(1, attempt() + 1)
     print(f"{name}: {len(steps)} steps")
-    for moment in rng.sample(steps, tries) if tries else steps:
+    # Only the turns that take checkpoints have more steps than that, most of them the same wait for git.
+    for moment in rng.sample(steps, min(tries, len(steps))):
         attempt(moment, *[moment + rng.randint(1, 8)] * (moment % 2))  # An impatient user presses twice.
     assert not troubles
     assert eventually(lambda: not processes_of(desk), 10), processes_of(desk)

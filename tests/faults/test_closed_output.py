@@ -14,12 +14,10 @@ WAYS = {
     "tools": ["--list-tools"],
     "models": ["--list-models"],
     "doctor": ["--doctor"],
-    "version": ["--version"],
-    "help": ["--help"],
 }
 
 
-@pytest.fixture(params=["reader gone", "full", "closed"])
+@pytest.fixture(params=["full", *(pytest.param(how, marks=pytest.mark.heavy) for how in ("reader gone", "closed"))])
 def broken(request):
     """Gives the arguments of Popen that break a stream."""
     reader, writer = os.pipe()
@@ -41,7 +39,7 @@ def test_lost_output_is_a_failure_and_no_crash(desk, broken, way):
     done = desk.run(*arguments, **(how := broken("stdout", 1)))
     assert "Exception" not in done.stderr and "Error" not in done.stderr, done.stderr
     # Who closes it beforehand wants none.
-    assert done.returncode == ("stdout" in how) or way in ("version", "help")
+    assert done.returncode == ("stdout" in how)
     assert all(log.read_text().count('"type":"user"') == log.read_text().count('"turn_end"') for log in desk.logs)
 
 

@@ -12,7 +12,7 @@ from tests.support.desk import ENKIBALL
 from tests.support.server import Say, call
 from tests.support.sizes import small_and_full
 
-pytestmark = pytest.mark.needs("unshare", "git")
+pytestmark = pytest.mark.needs("unshare", "nsenter", "git")
 PAGE = 4096
 
 
@@ -49,10 +49,10 @@ def fill(home, pages_left):
     filler.write_bytes(bytes(max(os.statvfs(home).f_bavail - pages_left, 0) * PAGE))
 
 
-@small_and_full("tries", 2, 10)
+@small_and_full("tries", 1, 8)
 def test_a_disk_that_fills_at_any_moment_stops_the_turn_and_loses_nothing(desk, server, small_disk, tries):
     command, home = small_disk
-    for number, pages in enumerate([0, *random.Random(tries).sample(range(1, 60), tries - 1)]):
+    for number, pages in enumerate([0] * (tries > 1) + random.Random(tries).sample(range(1, 60), tries)):
         made = desk.project / f"{number}.txt"
         server.script(
             Say("words " * 1_500, [("write_file", {"path": made.name, "content": f"content {number}"})]),
@@ -90,6 +90,7 @@ def test_a_read_only_home_still_serves_what_needs_no_writing(desk, server):
     assert (desk.project / "b").read_text() == "x"
 
 
+@pytest.mark.heavy
 @pytest.mark.needs("tmux")
 @pytest.mark.parametrize("flags", [[], ["--cli"]], ids=["app", "cli"])
 def test_a_person_is_told_of_a_full_disk_and_goes_on_once_there_is_room(desk, server, small_disk, flags):

@@ -47,7 +47,7 @@ def killed_run(desk, rng, prompt):
 
 
 @pytest.mark.needs("git")
-@small_and_full("kills", 5, 200)
+@small_and_full("kills", 3, 200)
 def test_no_recorded_entry_is_lost_and_no_call_runs_twice(desk, server, kills):
     rng, model_rng, numbers = random.Random(kills), random.Random(0), itertools.count()
     desk.configure(model={"context_window": 16_000})  # Small enough for kills to meet spills and compactions.

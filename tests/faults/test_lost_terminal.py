@@ -31,7 +31,7 @@ MOMENTS = {
 
 
 def case(front_end, moment, hangup):
-    is_usual = (moment, hangup) in (("idle", False), ("command", True))
+    is_usual = (front_end, moment, hangup) in (("app", "command", False), ("cli", "idle", True))
     return pytest.param(front_end, moment, hangup, marks=() if is_usual else pytest.mark.heavy)
 
 

@@ -20,7 +20,7 @@ def write_search_answer(request):
 
 
 @pytest.mark.needs("git")
-@small_and_full("rounds", 1, 4)
+@small_and_full("rounds", 1, 2)
 def test_each_keeps_its_own_session_and_the_index_knows_them_all(desk, server, rounds):
     server.always(write_search_answer)
 

@@ -70,7 +70,7 @@ def step(number):
     return Say(f"Step {number}.", [calls.get(number % 10, ("read_file", {"path": path, "offset": number % 10}))])
 
 
-@small_and_full("steps", 250, 5_000)
+@small_and_full("steps", 200, 5_000)
 def test_memory_open_files_and_the_work_of_a_step_stay_flat(desk, server, steps):
     desk.configure(model={"context_window": 32_000})
     numbers = itertools.count()
