@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from enki_tui.agent.setup import Setup
-from enki_tui.config.addresses import valid_address
+from enki_tui.config.addresses import is_loopback, valid_address
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.presets import PRESETS, Preset
 from enki_tui.config.settings import ProviderSettings
@@ -55,7 +55,23 @@ async def _first_chat_model(endpoint: Endpoint) -> str:
     raise ConfigError("The server has no model yet. Load or pull one there, or type its name.")
 
 
-def name_for_server(address: str) -> str:
+def provider_from(choice: str, key: str, address: str) -> tuple[str, dict[str, str]]:
+    """Its name and its settings, from what a person has typed. `choice` may name a preset."""
+    preset = PRESETS.get(choice)
+    if not key and preset and preset.hosted and not is_loopback(valid_address(address) or ""):
+        raise ConfigError("Paste your API key first.")
+    provider = {"base_url": address} | ({"api_key": key} if key else {})
+    return choice if preset else _name_for_server(address), provider | (
+        {"api": choice} if choice == "anthropic" else {}
+    )
+
+
+def usual_address(setup: Setup, choice: str) -> str:
+    in_force, preset = setup.settings.providers.get(choice), PRESETS.get(choice)
+    return (in_force.base_url if in_force else "") or (preset.base_url if preset else "")
+
+
+def _name_for_server(address: str) -> str:
     url = valid_address(address)
     return re.sub(r"[^\w.]+", "-", urlsplit(url).netloc.rpartition("@")[2]).strip("-") if url else "server"
 

@@ -93,7 +93,8 @@ def _observations(record: Record) -> Iterator[Observation]:
                 calls = entry.calls
             elif isinstance(entry, ToolResult) and (made := [call for call in calls if call.id == entry.call_id]):
                 # A page of a file is as long as the model's window let it be.
-                budget = result_budget(conditions.get("window") or 4 * MAX_RESULT_BYTES, len(calls))
+                most = conditions.get("spill_bytes") or MAX_RESULT_BYTES
+                budget = result_budget(conditions.get("window") or 4 * most, len(calls), most)
                 name = f"{log.id}/" * (log is not record) + f"E{entry.id}"
                 yield Observation(name, log, made[0], entry, budget, entry.name in conditions.get("custom", ()))
 

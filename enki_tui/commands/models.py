@@ -182,6 +182,11 @@ async def _suggest_effort(agent: Agent, earlier: list[str], word: str) -> Choice
     return [] if earlier else [(effort, "") for effort in EFFORTS]
 
 
+def logged_in(agent: Agent) -> Said:
+    agent.model = agent.models.open(agent.setup.endpoint())
+    return Said(f"Now using {agent.model.name}; saved in {agent.setup.places.config}.")
+
+
 MODEL_COMMANDS = (
     Command("model", "[NAME [EFFORT]]", "List the models, or switch to one or to a role", _model, _suggest_model),
     Command("provider", "[list|switch NAME]", "Show, list or switch providers", _provider, _suggest_provider),

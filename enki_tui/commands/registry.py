@@ -49,6 +49,10 @@ class Command:
     free_text: bool = False  # All that follows the name is one argument, quotes and all.
     interruptible: bool = False
 
+    @property
+    def help_row(self) -> tuple[str, str]:
+        return f"/{self.name}", self.summary + f": {self.arguments}" * bool(self.arguments)
+
 
 def opening(name: str, arguments: str, summary: str) -> Command:
     """A command that the front end carries out."""
@@ -114,7 +118,4 @@ class Registry:
             return Said(str(error), failed=True)
 
     async def _help(self, agent: Agent, arguments: list[str]) -> View:
-        rows = [
-            (f"/{command.name} {command.arguments}".strip(), command.summary) for command in self._commands.values()
-        ]
-        return Listing("Commands", tuple(rows))
+        return Listing("Commands", tuple(command.help_row for command in self))

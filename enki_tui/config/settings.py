@@ -83,6 +83,7 @@ class LimitSettings(Section):
     agents: int = Field(default=10, ge=1)
     requests: int = Field(default=10, ge=1)
     tools: int = Field(default=10, ge=1)
+    spill_bytes: int = Field(default=100_000, ge=500, le=100_000)
     agent_steps: int = Field(default=100, ge=1)
     agent_seconds: Seconds = 1_800
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import io
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import IO
 
 from enki_tui.core.feature import CallTool, Feature
@@ -14,14 +15,17 @@ _ID_LENGTH = 12
 _KEPT_END = 1_000_000
 
 
-def result_budget(window: int, calls_in_step: int) -> int:
+def result_budget(window: int, calls_in_step: int, most: int = MAX_RESULT_BYTES) -> int:
     """In bytes. A step's results together take about a sixteenth of the window, at four bytes a token."""
-    return max(min(window // 4, MAX_RESULT_BYTES) // calls_in_step, _SMALLEST_BUDGET)
+    return max(min(window // 4, most) // calls_in_step, _SMALLEST_BUDGET)
 
 
+@dataclass
 class Spill(Feature):
+    most_bytes: Callable[[], int]
+
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        budget = result_budget(context.turn.model.window, context.calls_in_step)
+        budget = result_budget(context.turn.model.window, context.calls_in_step, self.most_bytes())
         outcome = await proceed(replace(context, budget=budget))
         text = well_formed(outcome.text)
         if outcome.whole is None and byte_size(text) <= budget:

@@ -9,15 +9,18 @@ from typing import Any
 from rich.console import Console
 
 from enki_tui.agent.beside import run_for_user
+from enki_tui.agent.onboarding import try_and_save
 from enki_tui.api.custom_tools import CustomTool
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.api.exchange import Exchange
 from enki_tui.api.operation import Operation, call_back
 from enki_tui.commands.builtin import builtin_commands
+from enki_tui.commands.clipboard import COPY_COMMAND, copy, texts_to_copy
 from enki_tui.commands.custom import CommandContext, CommandFunction
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host
-from enki_tui.commands.registry import Registry, as_message
+from enki_tui.commands.models import logged_in
+from enki_tui.commands.registry import Registry, as_message, opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
@@ -30,6 +33,7 @@ from enki_tui.features.permissions import Gate
 from enki_tui.mcp.feature import Mcp
 from enki_tui.repl.forms import filled_in
 from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.login import asked_provider
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import approval, chosen_command
 
@@ -67,7 +71,8 @@ class CommandHandler:
     @property
     def registry(self) -> Registry:
         registry = builtin_commands(self._driver.agent)
-        registry.add(DEBUG_COMMAND)
+        for command in (DEBUG_COMMAND, COPY_COMMAND, opening("theme", "", "The app's colours")):
+            registry.add(command)
         return self.host.commands.add_to(registry)
 
     def handle(self, line: str, prompt_session: Any = None) -> bool:
@@ -136,6 +141,11 @@ class CommandHandler:
                     raise ConfigError("Use /btw QUESTION.")
                 told = self.host.context_for_btw()
                 self._converse(self.agent._turn(question, None, {"system_context": told}, beside=True))
+            case Open("copy", argument):
+                self._run_aside(partial(self._copy, "\n\n".join(texts_to_copy(agent, argument))))
+            case Open("login"):
+                if given := asked_provider(agent.setup, self._printer, self._keyboard):
+                    self._run_aside(partial(self._log_in, *given))
             case Open():
                 raise ConfigError(f"That needs the full-screen app. The settings are in {agent.setup.places.config}.")
             case Send():
@@ -151,6 +161,16 @@ class CommandHandler:
             case _:
                 self._printer.present(view)
         return True
+
+    def _run_aside(self, work: Callable[[], Awaitable[View]]) -> None:
+        self._act_on(self._operate(work, interruptible=True), None)
+
+    async def _copy(self, text: str) -> View:
+        return Said(await copy(text, self._driver.agent.rights.paths, self._printer.send_to_clipboard))
+
+    async def _log_in(self, name: str, provider: dict[str, str], model: str) -> View:
+        await try_and_save(self._driver.agent.setup, name, provider, model)
+        return logged_in(self._driver.agent)
 
     def _converse(self, exchange: Exchange) -> None:
         exchange.logs_alerts = False

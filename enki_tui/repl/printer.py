@@ -1,5 +1,6 @@
 """Prints a conversation. What is finished goes to the scrollback; what is still open is redrawn below it."""
 
+import base64
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -47,6 +48,12 @@ class Printer:
 
     def present(self, view: Shown) -> None:
         self.show(*blocks_for(view))
+
+    def send_to_clipboard(self, text: str) -> None:
+        """By OSC 52."""
+        if self.console.is_terminal:
+            self.console.file.write(f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\a")
+            self.console.file.flush()
 
     def replay(self, newest_first: Iterable[Entry]) -> None:
         entries = list(islice((e for e in newest_first if not isinstance(e, Prefix)), _ENTRIES_REDRAWN + 1))

@@ -54,13 +54,13 @@ def chosen_key(
     return key
 
 
-def typed_line(sign: str, keyboard: Keyboard) -> str | None:
+def typed_line(sign: str, keyboard: Keyboard, *, default: str = "", hidden: bool = False) -> str | None:
     """None is for Ctrl+C and Ctrl+D."""
     session: PromptSession[str] = PromptSession()
     typed_ahead = get_typeahead(session.input)  # That is the next message, and not the answer.
     try:
         with keyboard.listening():  # The prompt puts the terminal back as it finds it, but for the marking of pastes.
-            return session.prompt(sign, in_thread=True).strip()
+            return session.prompt(sign, default=default, is_password=hidden, in_thread=True).strip()
     except (EOFError, KeyboardInterrupt):
         return None
     finally:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.builtin import builtin_commands
+from enki_tui.commands.clipboard import COPY_COMMAND
 from enki_tui.commands.debug import DEBUG_COMMAND
 from enki_tui.commands.registry import Choices, Command, Registry, opening
 from enki_tui.core.views import Open, View
@@ -25,7 +26,7 @@ def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: b
     commands.add(_playing(commands["experiments"]))
     commands.add(opening("sessions", "[QUERY]", "Browse and search the sessions"))
     commands.add(opening("help", "", "Show the commands and keys"))
-    commands.add(opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it"))
+    commands.add(COPY_COMMAND)
     commands.add(replace(opening("theme", "[NAME]", "Choose the colours"), suggest=suggest_theme))
     if not in_browser:
         commands.add(DEBUG_COMMAND)

@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
+from enki_tui.commands import clipboard
 from enki_tui.commands.method import cited, experiment
-from enki_tui.commands.registry import number
+from enki_tui.commands.models import logged_in
 from enki_tui.config.files import save_setting
 from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
-from enki_tui.core.timeline import local_time, on_the_line
+from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Said, View
 from enki_tui.features.tasks import Tasks
-from enki_tui.tui import desktop
 from enki_tui.tui.conductor import INTERRUPTIBLE, Conductor
 from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
+from enki_tui.tui.own_editor import edited
 from enki_tui.tui.pasting import paste_from_clipboard
 from enki_tui.tui.screens.picker import Picker
 from enki_tui.tui.widgets import Choice
@@ -29,8 +29,7 @@ async def _login(conductor: Conductor, argument: str) -> View:
     agent = conductor.agent
     if not await conductor.app.push_screen_wait(LoginScreen(agent.setup)):
         return None
-    agent.model = agent.models.open(agent.setup.endpoint())
-    return Said(f"Now using {agent.model.name}; saved in {agent.setup.places.config}.")
+    return logged_in(agent)
 
 
 async def _sessions(conductor: Conductor, query: str) -> View:
@@ -158,29 +157,23 @@ async def _theme(conductor: Conductor, name: str) -> View:
 
 
 async def _copy(conductor: Conductor, argument: str) -> View:
-    from enki_tui.drawing.markdown import code_blocks
-
-    words = argument.lower().split()
-    place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
-    texts = (entry.text for entry in on_the_line(conductor.agent.record.backwards()) if isinstance(entry, Reply))
-    wanted = (text for text in texts if (code_blocks(text) if "code" in words else text.strip()))
-    if (text := await asyncio.to_thread(next, islice(wanted, place - 1, None), None)) is None:
-        raise ConfigError(f"There is no such reply{' with a code block' * ('code' in words)}.")
-    if "code" in words:
-        blocks = code_blocks(text)
-        choices = [Choice(str(n), code, counted(code.count("\n") + 1, "line")) for n, code in enumerate(blocks)]
-        if not (chosen := "0" if len(blocks) == 1 else await conductor.app.push_screen_wait(Picker("Copy", choices))):
-            return None
-        text = blocks[int(chosen)]
-    return Said(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
+    texts = await asyncio.to_thread(clipboard.texts_to_copy, conductor.agent, argument)
+    choices = [Choice(str(n), code, counted(code.count("\n") + 1, "line")) for n, code in enumerate(texts)]
+    chosen = "0" if len(texts) == 1 else await conductor.app.push_screen_wait(Picker("Copy", choices))
+    return Said(await _copied(conductor, texts[int(chosen)])) if chosen else None
 
 
 async def _selection(conductor: Conductor, text: str) -> None:
-    conductor.activity.flash(await desktop.copy(conductor.app, conductor.agent.rights.paths, text))
+    conductor.activity.flash(await _copied(conductor, text))
+
+
+async def _copied(conductor: Conductor, text: str) -> str:
+    app = conductor.app
+    return await clipboard.copy(text, conductor.agent.rights.paths, app.copy_to_clipboard, in_browser=app.is_web)
 
 
 async def _editor(conductor: Conductor, argument: str) -> None:
-    conductor.prompt.value = await desktop.edited(conductor.app, conductor.agent.rights.paths, conductor.prompt.value)
+    conductor.prompt.value = await edited(conductor.app, conductor.agent.rights.paths, conductor.prompt.value)
 
 
 async def _paste(conductor: Conductor, argument: str) -> None:

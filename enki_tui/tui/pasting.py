@@ -8,7 +8,7 @@ from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
 from enki_tui.agent.agent import Agent
-from enki_tui.tui import desktop
+from enki_tui.commands import clipboard
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _LONGEST_DROP = 20_000
@@ -31,7 +31,7 @@ def dropped_images(text: str) -> list[str]:
 
 async def paste_from_clipboard(agent: Agent) -> str:
     """Attaches an image, or returns the text."""
-    content = await desktop.pasted(agent.rights.paths)
+    content = await clipboard.pasted(agent.rights.paths)
     if isinstance(content, str):
         return content
     await asyncio.to_thread(agent.attachments.add, content, f"clipboard-{datetime.now():%H%M%S}.png")

@@ -24,7 +24,7 @@ def test_front_matter_describes_it_and_is_not_sent(desk):
     (desk.config.parent / "commands/team").symlink_to(desk.outside / "team")
     (desk.config.parent / "commands/loop").symlink_to(".")
     rows = desk.command("/help").rows
-    assert ("/team-review-pr [pr] [who]", "Review: a change") in rows and ("/plain", "Say hello") in rows
+    assert ("/team-review-pr", "Review: a change: [pr] [who]") in rows and ("/plain", "Say hello") in rows
     assert desk.command("/team-review-pr 7") == Send("Review 7.")
 
 

@@ -132,7 +132,7 @@ class TestRecheck:
         assert (desk.logs[0].read_bytes(), len(server.requests), len(desk.logs)) == (log, asked, 1)
 
     def test_long_results_pages_repeats_and_subagents_compare_as_the_same(self, desk, server):
-        desk.configure(model={"context_window": 32_000})
+        desk.configure(model={"context_window": 32_000}, limits={"spill_bytes": 5_000})
         big = desk.write("big", "".join(f"line {number}\n" for number in range(200_000)))
         together = Say(calls=[("read_file", {"path": "big"}), ("run_command", {"command": "cat big"})])
         Family(

@@ -39,3 +39,9 @@ def test_the_calls_of_a_step_share_the_budget(desk):
 def test_an_unknown_id(desk, name):
     desk.sh("seq 99999", HOST)
     assert "Nothing is stored" in desk.use("recall", {"continue_newest": True}, id=name).text
+
+
+def test_the_user_can_lower_the_budget(desk):
+    desk.configure(limits={"spill_bytes": 1_000})
+    result = desk.sh("seq 2000", HOST)
+    assert result.blob and len(result.text.encode()) <= 1_000

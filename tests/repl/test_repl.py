@@ -272,3 +272,24 @@ def test_a_command_handler_serves_a_programs_own_loop(desk):
     assert handler.handle("hello") and not desk.logs
     assert handler.handle("/session rename kept") and [record.name for record in agent.list_sessions()] == ["kept"]
     assert not handler.handle("/exit")
+
+
+def test_the_help_can_be_read_at_80_columns(desk):
+    assert "  Show or set the mode; plan is read-only: [auto|plan]" in desk.run("--cli", piped="/help\n").stdout
+
+
+def test_login_saves_a_server_that_answers_and_copy_reaches_the_terminals_clipboard(desk, server):
+    server.script("OK", "Run this:\n```sh\nmake all\n```")
+    terminal = desk.open("--cli", showing="❯")
+    terminal.tmux("set", "-s", "set-clipboard", "on")
+    send(terminal, "/login")
+    for sign, answer in {"Provider:": "", "Address:": server.url, "API key:": "the-new-key", "Model:": "other"}.items():
+        terminal.wait_for(sign)
+        terminal.press(*[answer] * bool(answer), "Enter")
+    terminal.wait_for("/other; saved in")
+    assert "the-new-key" in desk.config.read_text() and "the-new-key" not in scrollback(terminal)
+    send(terminal, "how?")
+    terminal.wait_for("make all")
+    send(terminal, "/copy code")
+    terminal.wait_for("8 characters")
+    assert terminal.tmux("show-buffer").strip() == "make all" and server.requests[-1].body["model"] == "other"

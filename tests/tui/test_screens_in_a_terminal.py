@@ -114,6 +114,8 @@ def test_the_tray_adds_by_path_and_from_the_clipboard(desk):
     terminal.wait_for("1 image,")
     terminal.press("Escape")
     terminal.wait_for("Attached to your next message: red.png")
+    terminal.tmux("send-keys", "-l", "\x1b[<2;5;5M\x1b[<2;5;5m")  # A right click.
+    terminal.wait_for("red.png, clipboard-")
 
 
 def test_a_denial_with_a_reason_after_the_whole_diff(desk):
@@ -176,7 +178,7 @@ def test_the_editor_but_none_from_the_workspace(desk):
     terminal.wait_for("❯ draft and more")
     planted = desk.open(env={"EDITOR": str(program(desk.project, "ed", "true"))})
     planted.press("C-g")
-    planted.wait_for("not to be found outside the workspace")
+    planted.wait_for("The editor '")  # The rest wraps where the path's length puts it.
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from textual.widgets import Input, Static
 
 from enki_tui.core.ports import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
-from enki_tui.tui.screens.dialog import Behind, KeyDialog
+from enki_tui.tui.screens.dialog import AwaitedDialog, Behind
 from enki_tui.tui.widgets import KeyHints
 from enki_tui.tui.widgets.field import Field
 
@@ -20,7 +20,7 @@ _ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "de
 _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
-class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
+class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
     BINDINGS = [Binding("escape,ctrl+c", "back", priority=True)]
 
     def __init__(
@@ -28,11 +28,9 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
     ) -> None:
         always = [("a", "always")] * bool(question.always) + [("s", "save")] * bool(question.rules)
         self._hints = (("o", "once"), *always, ("d", "deny"), ("r", "deny with a reason"), ("Esc", "interrupt"))
-        super().__init__(behind, dict(self._hints))
+        super().__init__(behind, dict(self._hints), answer)
         self._question = question
-        self._answer = answer
         self._interrupt = interrupt
-        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
 
     def compose(self) -> ComposeResult:
         question = self._question
@@ -71,17 +69,6 @@ class ApprovalScreen(KeyDialog[None], inherit_bindings=False):
             self._interrupt()
         else:
             self._ask_for_reason(False)
-
-    def _settle(self, answer: Answer) -> None:
-        if not self._answer.done():
-            self._answer.set_result(answer)
-
-    def on_screen_resume(self) -> None:
-        self._close_if_settled()
-
-    def _close_if_settled(self) -> None:
-        if self._answer.done() and self.is_active:
-            self.dismiss()
 
 
 def _on_one_line(text: str) -> str:

@@ -3,7 +3,7 @@
 from textual import on
 
 from enki_tui.agent.agent import Agent
-from enki_tui.tui import desktop
+from enki_tui.commands import clipboard
 from enki_tui.tui.screens.transcript_panel import TranscriptPanel
 from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.worker import Heard, Run, TurnOver, TurnWorker
@@ -33,4 +33,6 @@ class BtwScreen(TranscriptPanel):
 
     @on(Transcript.Selected)
     async def _selected(self, message: Transcript.Selected) -> None:
-        self._panel.border_subtitle = await desktop.copy(self.app, self._agent.rights.paths, message.text)
+        self._panel.border_subtitle = await clipboard.copy(
+            message.text, self._agent.rights.paths, self.app.copy_to_clipboard, in_browser=self.app.is_web
+        )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _SECOND_PRESS_SECONDS = 2
 _OPENING_SECONDS = 1
+_RIGHT_BUTTON = 3
 
 
 class ChatScreen(Screen[None], inherit_bindings=False):
@@ -204,6 +205,12 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def action_editor(self) -> None:
         self._open("editor")
+
+    def on_click(self, event: events.Click) -> None:
+        if (
+            event.button == _RIGHT_BUTTON and not self.app.is_web
+        ):  # The app has the mouse, so the terminal cannot paste.
+            self.action_paste()
 
     def action_paste(self) -> None:
         self._open("paste")

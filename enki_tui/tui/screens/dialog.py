@@ -4,8 +4,9 @@ It can open while the user is typing, and their words are full of such keys. So 
 the keyboard is quiet for a moment before it and after it. Everything else goes to the prompt, where it was meant.
 """
 
+import asyncio
 from collections.abc import Callable, Collection
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from textual import events
 from textual.screen import ModalScreen
@@ -14,6 +15,7 @@ from textual.timer import Timer
 from enki_tui.core.text import counted
 
 Result = TypeVar("Result")
+Given = TypeVar("Given")
 QUIET_BEFORE_SECONDS = 0.7
 QUIET_AFTER_SECONDS = 0.35
 QUIET_AFTER_A_WORD_SECONDS = 2
@@ -105,3 +107,23 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         key, self._pressed = self._pressed.lower(), ""
         if key and self.is_active:
             self.answered(key)
+
+
+class AwaitedDialog(KeyDialog[None], Generic[Given], inherit_bindings=False):
+    """It closes once its future is done, which it also is when the asker gives up."""
+
+    def __init__(self, behind: Behind, keys: Collection[str], answer: asyncio.Future[Given]) -> None:
+        super().__init__(behind, keys)
+        self._answer = answer
+        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
+
+    def _settle(self, answer: Given) -> None:
+        if not self._answer.done():
+            self._answer.set_result(answer)
+
+    def on_screen_resume(self) -> None:
+        self._close_if_settled()
+
+    def _close_if_settled(self) -> None:
+        if self._answer.done() and self.is_active:
+            self.dismiss()

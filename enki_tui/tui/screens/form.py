@@ -13,7 +13,7 @@ from textual.widgets import Input, Select, Static
 
 from enki_tui.core.forms import Form, FormAnswer, FormField
 from enki_tui.core.text import one_line, plain, spelled_out
-from enki_tui.tui.screens.dialog import Behind, KeyDialog
+from enki_tui.tui.screens.dialog import AwaitedDialog, Behind
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints
 from enki_tui.tui.widgets.field import Field
 
@@ -84,7 +84,7 @@ def _control_for(field: FormField) -> Widget:
     return Field(field.shown_default, plain(field.hint), compact=True)
 
 
-class FormScreen(KeyDialog[None], inherit_bindings=False):
+class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
     BINDINGS = [
         Binding("escape,ctrl+c", "back"),
         Binding("ctrl+s", "send", priority=True),
@@ -93,10 +93,9 @@ class FormScreen(KeyDialog[None], inherit_bindings=False):
     ]
 
     def __init__(self, form: Form, answer: asyncio.Future[FormAnswer], behind: Behind) -> None:
-        super().__init__(behind, ("y", "n"))
-        self._form, self._answer = form, answer
+        super().__init__(behind, ("y", "n"), answer)
+        self._form = form
         self._rows = [_Row(field) for field in form.fields]
-        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
 
     def compose(self) -> ComposeResult:
         form = self._form
@@ -140,14 +139,3 @@ class FormScreen(KeyDialog[None], inherit_bindings=False):
 
     def action_back(self) -> None:
         self._settle("cancel")
-
-    def _settle(self, answer: FormAnswer) -> None:
-        if not self._answer.done():
-            self._answer.set_result(answer)
-
-    def on_screen_resume(self) -> None:
-        self._close_if_settled()
-
-    def _close_if_settled(self) -> None:
-        if self._answer.done() and self.is_active:
-            self.dismiss()

@@ -31,7 +31,7 @@ class HelpScreen(Panel[None]):
         keyed = [(label(keys[action]).replace(", Alt+Enter", ""), does) for action, (_, does) in ACTIONS.items()]
         self._sections = {
             "Keys": (*keyed, *_IN_THE_PROMPT),
-            "Commands": [(f"/{c.name}", f"{c.summary}{f': {c.arguments}' * bool(c.arguments)}") for c in commands],
+            "Commands": [command.help_row for command in commands],
         }
 
     def compose(self) -> ComposeResult:

@@ -12,9 +12,8 @@ from textual.screen import Screen
 from textual.widgets import Input, Label, OptionList, ProgressBar, Static
 from textual.widgets.option_list import Option
 
-from enki_tui.agent.onboarding import name_for_server, try_and_save
+from enki_tui.agent.onboarding import provider_from, try_and_save, usual_address
 from enki_tui.agent.setup import Setup
-from enki_tui.config.addresses import is_loopback, valid_address
 from enki_tui.config.endpoints import local_model_name
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
 from enki_tui.core.errors import ConfigError, failure_of
@@ -106,25 +105,17 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
         )
         key, address, model = self.query(Input)
         key.value, key.placeholder = "", "paste it here" if hosted else "none, unless the server wants one"
-        in_force = self._setup.settings.providers.get(self._choice)
-        usual = (in_force.base_url if in_force else "") or (preset.base_url if preset else "")
-        address.value, address.placeholder = usual, "http://127.0.0.1:8000/v1"
+        address.value, address.placeholder = usual_address(self._setup, self._choice), "http://127.0.0.1:8000/v1"
         model.value, model.placeholder = preset.model if preset else "", "the server's first"
         self.set_focus(key if hosted else model if preset else address)
 
     @on(Input.Submitted)
     def _submitted(self) -> None:
         key, address, model = (field.value.strip() for field in self.query(Input))
-        if (
-            not key
-            and self._choice in PRESETS
-            and PRESETS[self._choice].hosted
-            and not is_loopback(valid_address(address) or "")
-        ):
-            return self._say("Paste your API key first.", failed=True)
-        name = self._choice if self._choice and self._choice in PRESETS else name_for_server(address)
-        provider = {"base_url": address} | ({"api_key": key} if key else {})
-        provider |= {"api": "anthropic"} if name == "anthropic" else {}
+        try:
+            name, provider = provider_from(self._choice or "", key, address)
+        except ConfigError as error:
+            return self._say(str(error), failed=True)
         return self._work(self._finish(name, provider, model), "Trying it…")
 
     async def _finish(self, name: str, provider: dict[str, str], model: str) -> None:

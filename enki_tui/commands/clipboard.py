@@ -1,32 +1,47 @@
-"""The user's own programs: the clipboard and the editor. None is run from a place that the sandbox can write."""
+"""The clipboard, through the user's own programs. None is run from a place that the sandbox can write."""
 
 import asyncio
 import contextlib
 import io
 import os
-import shlex
 import shutil
-import tempfile
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from textual.app import App, SuspendNotSupported
-
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.registry import number, opening
+from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, well_formed
+from enki_tui.core.timeline import on_the_line
 from enki_tui.core.waiting import in_time
-from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.sandbox.policy import PathPolicy
 
+COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _CLIPBOARD_PROGRAMS = ("wl-copy", "wl-paste", "xclip", "xsel", "qdbus", "klipper", "pbcopy", "pbpaste", "which")
 _CLIPBOARD_SECONDS = 5
 
 
-async def copy(app: App[Any], policy: PathPolicy, text: str) -> str:
+def texts_to_copy(agent: Agent, argument: str) -> list[str]:
+    """Blocking. The reply that /copy means, or its code blocks."""
+    from enki_tui.drawing.markdown import code_blocks
+
+    words = argument.lower().split()
+    place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
+    replies = (entry.text for entry in on_the_line(agent.record.backwards()) if isinstance(entry, Reply))
+    found = (code_blocks(text) if "code" in words else [text] * bool(text.strip()) for text in replies)
+    if not (texts := next(islice(filter(None, found), place - 1, None), None)):
+        raise ConfigError(f"There is no such reply{' with a code block' * ('code' in words)}.")
+    return texts
+
+
+async def copy(text: str, policy: PathPolicy, by_terminal: Callable[[str], None], *, in_browser: bool = False) -> str:
     """Says what is known to have happened."""
     text = well_formed(text)
-    app.copy_to_clipboard(text)
+    by_terminal(text)
     size = counted(len(text), "character")
-    if app.is_web:  # This machine's clipboard may not be the visitor's.
+    if in_browser:  # This machine's clipboard may not be the visitor's.
         return f"Sent {size} to the browser's clipboard."
     with contextlib.suppress(TimeoutError):
         if await in_time(asyncio.to_thread(_copy_by_program, policy, text), _CLIPBOARD_SECONDS):
@@ -72,41 +87,3 @@ def _paste_by_program(policy: PathPolicy) -> bytes | str:
     with contextlib.suppress(pyperclip.PyperclipException, OSError, ValueError):
         return str(pyperclip.paste())
     return ""
-
-
-async def edited(app: App[Any], policy: PathPolicy, text: str) -> str:
-    """The text after the user's editor. A running turn goes on meanwhile."""
-    if app.is_web:
-        raise ConfigError("An editor cannot be opened in a browser.")
-    argv = _editor(policy)
-    with tempfile.TemporaryDirectory(prefix="enkiball-") as folder:
-        (draft := Path(folder, "message.md")).write_text(well_formed(text), encoding="utf-8")
-        try:
-            with app.batch_update(), app.suspend():
-                status = await _status_of([*argv, str(draft)])
-        except SuspendNotSupported:
-            raise ConfigError("An editor cannot be opened here.") from None
-        app.refresh(layout=True)
-        if status or not draft.is_file():
-            raise ConfigError(f"{argv[0]} failed, so the message is as it was.")
-        return draft.read_text("utf-8-sig", "replace").rstrip("\n")
-
-
-async def _status_of(argv: list[str]) -> int:
-    try:
-        return await (await asyncio.create_subprocess_exec(*argv)).wait()
-    except OSError:  # Raising would leave the app suspended.
-        return 1
-
-
-def _editor(policy: PathPolicy) -> list[str]:
-    named = os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip()
-    try:
-        choices = [shlex.split(named)] if named else [["nano"], ["vi"]]
-    except ValueError:
-        choices = []
-    for name, *flags in choices:
-        path = real(os.path.expanduser(name)) if "/" in name else policy.find_program(name)
-        if path and (policy.unrestricted or policy.access(path) != "write"):
-            return [os.path.expanduser(name) if "/" in name else str(path), *flags]
-    raise ConfigError(f"The editor {named!r} is not to be found outside the workspace." if named else "Set $EDITOR.")

@@ -1,0 +1,30 @@
+"""/login, as a few prompts."""
+
+from enki_tui.agent.onboarding import provider_from, usual_address
+from enki_tui.agent.setup import Setup
+from enki_tui.config.presets import PRESETS
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.views import Said
+from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.printer import Printer
+from enki_tui.repl.questions import typed_line
+
+
+def asked_provider(setup: Setup, printer: Printer, keyboard: Keyboard) -> tuple[str, dict[str, str], str] | None:
+    """Its name, its settings and a model. None if the user gives up."""
+    if not keyboard.is_there:
+        raise ConfigError(f"That needs a terminal. The settings are in {setup.places.config}.")
+    printer.present(
+        Said(f"One of {', '.join(PRESETS)}, or nothing for another server. It is saved only if it answers.")
+    )
+    if (choice := typed_line("Provider: ", keyboard)) is None:
+        return None
+    if (preset := PRESETS.get(choice := choice.lower())) is None and choice:
+        raise ConfigError(f"There is no provider {choice!r}.")
+    if (
+        (address := typed_line("Address: ", keyboard, default=usual_address(setup, choice))) is None
+        or (key := typed_line("API key: ", keyboard, hidden=True)) is None
+        or (model := typed_line("Model: ", keyboard, default=preset.model if preset else "")) is None
+    ):
+        return None
+    return *provider_from(choice, key, address), model
