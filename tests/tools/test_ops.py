@@ -148,11 +148,13 @@ class TestLogs:
         assert "40,001 lines" in text and "big.log:40002: error: the last straw" in text and peak < 20_000_000
 
     def test_the_journal_is_asked_by_unit_and_time(self, desk, monkeypatch):
-        (program := desk.outside / "journalctl").write_text('#!/bin/sh\necho "2026-01-02T03:04:05+0000 oom $*"\n')
+        (program := desk.outside / "journalctl").write_text(
+            '#!/bin/sh\necho "2026-01-02T03:04:05+0000 oom DB_PASSWORD=hunter2 $*"\n'
+        )
         program.chmod(0o755)
         monkeypatch.setenv("PATH", f"{desk.outside}:{os.environ['PATH']}")
         text = desk.use("search_logs", pattern="oom", journal="-x.service", since=int(MOMENT)).text
-        assert "--output=short-iso --quiet --unit=-x.service --since=@1767323045" in text
+        assert "--output=short-iso --quiet --unit=-x.service --since=@1767323045" in text and "hunter2" not in text
 
 
 class TestNetwork:
@@ -190,6 +192,18 @@ class TestWaiting:
         server.pages["/health"] = Raw("fine")
         assert desk.use("wait_for", allowed, url=url).text == "Ready: HTTP 200."
         assert "give one of" in desk.use("wait_for", url=url, port=1).text
+
+    def test_for_a_name_that_is_yet_to_come(self, desk, server, monkeypatch):
+        look_up, misses = socket.getaddrinfo, [socket.gaierror(-2, "unknown")] * 2
+
+        def slowly(host, *rest, **named):
+            if host == "new.test" and misses:
+                raise misses.pop()
+            return look_up("127.0.0.1", *rest, **named)
+
+        monkeypatch.setattr(socket, "getaddrinfo", slowly)
+        allowed = {"allow": ["wait_for(new.test)", "wait_for(127.0.0.1)"]}
+        assert desk.use("wait_for", allowed, host="new.test", port=server.server_port).ok
 
     def test_its_command_has_the_rights_of_any_other(self, desk, server):
         wait = {"command": "touch a", "timeout_sec": 0.5}

@@ -12,4 +12,4 @@ from enki_tui.tools.ops.waiting import WaitFor
 
 
 def ops_tools(sandbox: Sandbox, scrub: Scrub) -> list[Tool[Any]]:
-    return [*diagnoses(scrub), SearchLogs(sandbox.rights.paths), WaitFor(sandbox), Connectivity(), ResolveName()]
+    return [*diagnoses(scrub), SearchLogs(sandbox.rights.paths, scrub), WaitFor(sandbox), Connectivity(), ResolveName()]

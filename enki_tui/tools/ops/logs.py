@@ -12,6 +12,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,9 +20,10 @@ import regex
 from pydantic import Field
 
 from enki_tui.core.errors import ToolError
+from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import byte_size, counted, plain
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
-from enki_tui.sandbox.policy import real
+from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.ops.log_scan import Group, Scan, compiled
 from enki_tui.tools.tables import size
@@ -51,6 +53,10 @@ class SearchLogs(PathTool[LogArguments]):
     description = "Search log files of any size, also compressed, or journald. Repeats are counted, not listed."
     arguments = LogArguments
 
+    def __init__(self, policy: PathPolicy, scrub: Scrub) -> None:
+        super().__init__(policy)
+        self._scrub = scrub
+
     def effects(self, args: LogArguments) -> Effects:
         return Effects(reads=() if args.journal else (args.path, *_rotations_of(args.path)))
 
@@ -63,7 +69,9 @@ class SearchLogs(PathTool[LogArguments]):
         def search(abandoned: threading.Event) -> Outcome:
             scan = Scan(pattern, args.since, args.until, time.monotonic() + _SECONDS, abandoned)
             searched = self._in_journal(scan, args) if args.journal else self._in_files(scan, args, context)
-            return _outcome(scan, searched, context.budget - 3 * ROOM_FOR_FOOTER)
+            outcome = _outcome(scan, searched, context.budget - 3 * ROOM_FOR_FOOTER)
+            # Nobody has granted the journal, and it has the command lines of sudo.
+            return replace(outcome, text=self._scrub(outcome.text)) if args.journal else outcome
 
         with explained(self.policy.label(args.path)):
             return await in_thread(search)

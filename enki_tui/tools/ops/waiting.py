@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 
 import httpx2
 from pydantic import Field, model_validator
@@ -17,9 +15,8 @@ from enki_tui.tools.ops.network import Host, Port, trouble_connecting
 from enki_tui.tools.run_command import CommandArguments, RunCommand
 from enki_tui.tools.typed import PathTool, RealPath
 from enki_tui.tools.web.download import download
-from enki_tui.tools.web.hosts import Reaching, Url, effects_of, host_of, vetted
+from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, effects_of, host_of, vetted
 
-Check = Callable[[], Awaitable[tuple[bool, str]]]
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _REQUEST_SECONDS = 0.2, 2, 10
 
 
@@ -64,26 +61,30 @@ class WaitFor(PathTool[WaitArguments]):
         return replace(effects, waits=True)
 
     async def run(self, args: WaitArguments, context: CallContext) -> Outcome:
-        address = await vetted(args, args.reached, context) if args.reached else ""
-        if isinstance(address, Outcome):
-            return address
-        check, pause, seen = self._check(args, address, context), _FIRST_PAUSE_SECONDS, "no answer"
+        pause, seen = _FIRST_PAUSE_SECONDS, "no answer"
         try:
             async with asyncio.timeout(args.timeout_sec):
-                while not (found := await check())[0]:
+                while not isinstance(found := await self._look(args, context), Outcome) and not found[0]:
                     seen = found[1]
                     await asyncio.sleep(pause)
                     pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
         except TimeoutError:
             return Outcome(f"Not ready after {args.timeout_sec:g} s: {seen}", "failed", {"summary": "timed out"})
-        return Outcome(f"Ready: {found[1]}", display={"summary": "ready"})
+        return found if isinstance(found, Outcome) else Outcome(f"Ready: {found[1]}", display={"summary": "ready"})
 
-    def _check(self, args: WaitArguments, address: str, context: CallContext) -> Check:
+    async def _look(self, args: WaitArguments, context: CallContext) -> tuple[bool, str] | Outcome:
+        """Whether it is ready and what was seen, or the outcome that has the gate judge an address first."""
+        try:
+            address = await vetted(args, args.reached, context) if args.reached else ""
+        except Unresolved as error:  # A new service's name may be yet to come.
+            return False, str(error)
+        if isinstance(address, Outcome):
+            return address
         if args.command:
-            return partial(self._command, self._as_command(args), context)
+            return await self._command(self._as_command(args), context)
         if args.url:
-            return partial(_url, httpx2.URL(args.url), address)
-        return partial(self._port, address, args.port) if args.port else partial(_file, str(args.path))
+            return await _url(httpx2.URL(args.url), address)
+        return await self._port(address, args.port) if args.port else _file(str(args.path))
 
     async def _command(self, command: CommandArguments, context: CallContext) -> tuple[bool, str]:
         outcome = await self._commands.run(command, context)
@@ -108,5 +109,5 @@ async def _url(url: httpx2.URL, address: str) -> tuple[bool, str]:
     return status < 400, f"HTTP {status}."
 
 
-async def _file(path: str) -> tuple[bool, str]:
+def _file(path: str) -> tuple[bool, str]:
     return (True, "it exists.") if os.path.exists(path) else (False, "there is no such file.")
