@@ -27,6 +27,7 @@ from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Quit, Said, View
 from enki_tui.features.notices import Notices
 
+COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {

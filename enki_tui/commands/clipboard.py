@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import number, opening
+from enki_tui.commands.registry import number
 from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, well_formed
@@ -18,7 +18,6 @@ from enki_tui.core.timeline import on_the_line
 from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
 
-COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _CLIPBOARD_PROGRAMS = ("wl-copy", "wl-paste", "xclip", "xsel", "qdbus", "klipper", "pbcopy", "pbpaste", "which")
 _CLIPBOARD_SECONDS = 5
 

@@ -14,8 +14,8 @@ from enki_tui.api.custom_tools import CustomTool
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.api.exchange import Exchange
 from enki_tui.api.operation import Operation, call_back
-from enki_tui.commands.builtin import builtin_commands
-from enki_tui.commands.clipboard import COPY_COMMAND, copy, texts_to_copy
+from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
+from enki_tui.commands.clipboard import copy, texts_to_copy
 from enki_tui.commands.custom import CommandContext, CommandFunction
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host

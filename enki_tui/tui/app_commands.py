@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.builtin import builtin_commands
-from enki_tui.commands.clipboard import COPY_COMMAND
+from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
 from enki_tui.commands.debug import DEBUG_COMMAND
 from enki_tui.commands.registry import Choices, Command, Registry, opening
 from enki_tui.core.views import Open, View

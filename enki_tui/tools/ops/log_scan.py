@@ -28,11 +28,8 @@ _IDENTIFIER = re.compile(
     )(?![A-Za-z0-9])""",
     re.VERBOSE,
 )
-# With all digits alike, most words have been seen before.
-_INTO_WORDS = bytes.maketrans(b"0123456789" + b"\"',/:=_()[]{}", b"2" * 10 + b" " * 13)
-_TELLING_NUMBER = re.compile(
-    rb'(?:" |(?:status|code|HTTP)\W{1,3})([45]\d\d)\b|(?:exit[ _]?(?:code|status)|[Ee]rrno|signal)\W{1,3}(\d{1,3})\b'
-)
+_DIGITS_ALIKE = bytes.maketrans(b"0123456789", b"2" * 10)  # Most lines have then been seen before.
+_TELLING_NUMBER = re.compile(rb'(?:" (?=222)|(?:status|code|HTTP|exit|rrno|signal)\W{1,3})(2{1,3})(?!\w|\.2)')
 
 
 @dataclass(slots=True)
@@ -49,7 +46,7 @@ class Scan:
     until: float | None
     deadline: float
     abandoned: threading.Event
-    groups: dict[int, Group] = field(default_factory=dict)
+    groups: dict[tuple[int, bytes], Group] = field(default_factory=dict)
     matches: int = 0
     undated: int = 0
     ungrouped: int = 0
@@ -89,7 +86,7 @@ class Scan:
             return True
         return (self.since is None or dated >= int(self.since)) and (self.until is None or dated <= self.until)
 
-    def _take(self, key: int, line: tuple[str, int, bytes]) -> None:
+    def _take(self, key: tuple[int, bytes], line: tuple[str, int, bytes]) -> None:
         self.matches += 1
         if group := self.groups.get(key):
             group.count, group.last = group.count + 1, line
@@ -122,16 +119,17 @@ def _decoded_matches(pattern: "regex.Pattern[str]", block: bytes) -> Iterator[tu
             yield line.start(), line.start() + len(text[: found.start()].encode()), line.end()
 
 
-def _kind_of(line: bytes) -> int:
-    line = line[:_COMPARED_OF_A_LINE]
-    number = _TELLING_NUMBER.search(line)
-    words = b"".join(map(_without_ids, line.translate(_INTO_WORDS).split()))
-    return hash((words, number and number.groups()))
+def _kind_of(line: bytes) -> tuple[int, bytes]:
+    words, place = _of_shape(line[:_COMPARED_OF_A_LINE].translate(_DIGITS_ALIKE))
+    number = line[place]
+    return words, b"" if len(number) == 3 and number[0] in b"23" else number  # HTTP's successes are one kind.
 
 
-@lru_cache(maxsize=2_000)
-def _without_ids(word: bytes) -> bytes:
-    return _IDENTIFIER.sub(b"", word).translate(None, b"2-")
+@lru_cache(maxsize=1_000)
+def _of_shape(shape: bytes) -> tuple[int, slice]:
+    """What its words come to, and where the number is that tells how something ended."""
+    number = _TELLING_NUMBER.search(shape)
+    return hash(_IDENTIFIER.sub(b"", shape).translate(None, b"2 -")), slice(*number.span(1) if number else (0,))
 
 
 def _excerpt(line: bytes, at: int) -> bytes:
