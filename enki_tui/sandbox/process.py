@@ -1,8 +1,9 @@
 """Runs one process with no stdin and no terminal, and streams its output."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 Sink = Callable[[bytes], None]
@@ -36,7 +37,7 @@ async def run_process(
 
     loop.add_reader(reader, pump)
     try:
-        process = await asyncio.create_subprocess_exec(
+        starting = asyncio.create_subprocess_exec(
             *argv,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=writer,
@@ -46,6 +47,7 @@ async def run_process(
             pass_fds=pass_fds,
             start_new_session=True,
         )
+        process = await started(starting, kill)
         try:
             async with asyncio.timeout(timeout):
                 return await process.wait()
@@ -64,3 +66,21 @@ async def run_process(
         finally:
             os.close(reader)
             os.close(writer)
+
+
+async def started(
+    starting: Awaitable[asyncio.subprocess.Process], kill: Callable[[int], None]
+) -> asyncio.subprocess.Process:
+    """Interrupted while it starts one, asyncio would kill that process alone, and leave its children behind."""
+    task = asyncio.ensure_future(starting)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled() and not task.exception() and (process := task.result()).returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                kill(process.pid)
+            await process.wait()
+        raise

@@ -1,12 +1,15 @@
 """An interrupt at every await of a turn: it is run again and again, and cancelled at another step each time."""
 
 import asyncio
+import os
 import random
+import signal
 
 import pytest
 
 from enki_tui.core.entries import History, Reply, ToolResult, TurnEnd
 from enki_tui.core.events import Retrying
+from enki_tui.sandbox.process import run_process
 from enki_tui.sessions.record import Record
 from tests.support.processes import processes_of
 from tests.support.server import Say, call, error
@@ -109,3 +112,17 @@ def test_the_turn_closes_once_and_the_session_goes_on(desk, monkeypatch, name, t
         attempt(moment, *[moment + rng.randint(1, 8)] * (moment % 2))  # An impatient user presses twice.
     assert not troubles
     assert eventually(lambda: not processes_of(desk), 10), processes_of(desk)
+
+
+def test_a_process_that_is_interrupted_as_it_starts_leaves_no_child(desk):
+    async def interrupt():
+        argv, kill = ["sh", "-c", "sleep 20 & touch started; wait"], lambda pid: os.killpg(pid, signal.SIGKILL)
+        run = asyncio.create_task(run_process(argv, print, kill=kill, cwd=desk.project, env=os.environ, timeout=20))
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        assert eventually((desk.project / "started").exists)  # This holds the loop, so asyncio is still starting it.
+        run.cancel()
+        await asyncio.wait([run])
+
+    asyncio.run(interrupt())
+    assert eventually(lambda: not processes_of(desk), 10)

@@ -72,7 +72,8 @@ def step(number):
 
 @small_and_full("steps", 200, 5_000)
 def test_memory_open_files_and_the_work_of_a_step_stay_flat(desk, server, steps):
-    desk.configure(model={"context_window": 32_000})
+    desk.configure(model={"context_window": 16_000})
+    server.window = 16_000
     numbers = itertools.count()
 
     def reply(request):

@@ -12,6 +12,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.text import one_line
 from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.process import started
 
 _USUAL_SECONDS = 120
 # Files are stored byte for byte, whatever the workspace's .gitattributes say.
@@ -79,7 +80,7 @@ class ShadowGit:
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1", "LC_ALL": "C"}
         env |= {"GIT_WORK_TREE": str(self._policy.workspace)} if work_tree else {}
         pipe, settings = asyncio.subprocess.PIPE, (part for setting in _SETTINGS for part in ("-c", setting))
-        process = await asyncio.create_subprocess_exec(
+        starting = asyncio.create_subprocess_exec(
             self._program,
             *settings,
             *arguments,
@@ -90,6 +91,7 @@ class ShadowGit:
             env=env,
             start_new_session=True,  # Ctrl+C is for the turn, whose last snapshot must still be taken.
         )
+        process = await started(starting, lambda pid: os.kill(pid, signal.SIGKILL))
         try:
             output, complaint = await in_time(process.communicate(given or None), seconds)
         except TimeoutError:

@@ -142,14 +142,15 @@ class Child:
         return None
 
     async def _keep_log(self, stderr: asyncio.StreamReader) -> None:
-        unfinished = b""
+        unfinished, latest = b"", list[str]()
         while True:
             chunk = await stderr.read(_CHUNK)
             lines, _, unfinished = (unfinished + (chunk or b"\n")).rpartition(b"\n")
             unfinished = unfinished[-_CHUNK:]
             if text := lines.decode(errors="replace").strip("\r\n"):
                 self._log.write(text)
-                self._last_words = self._log.cleaned(_most_telling(text.splitlines()[-30:]))
+                latest = (latest + text.splitlines())[-30:]  # However the pipe has split them.
+                self._last_words = self._log.cleaned(_most_telling(latest))
             if not chunk:
                 return
             if len(chunk) > _NOISY_BYTES:
