@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
 
 _HEADLESS_MAX_STEPS = 500
+_SHORT_TEXT = 100
+_scrubbed_before = lru_cache(maxsize=256)(scrubbed)  # The audit log has the same names in every line.
 _HOLDS_A_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW")
 
 
@@ -153,7 +156,7 @@ class Setup:
         return [*self._secrets[1], *keys, self.settings.prometheus.token]
 
     def scrub(self, text: str) -> str:
-        return scrubbed(text, self.secrets())
+        return (_scrubbed_before if len(text) < _SHORT_TEXT else scrubbed)(text, tuple(self.secrets()))
 
     @property
     def max_steps(self) -> int:

@@ -14,6 +14,8 @@ _SHAPES = re.compile(
     r"""-----BEGIN[A-Z ]{0,30}PRIVATE\ KEY[A-Z ]{0,30}-----.*?(?:-----END[A-Z ]*-----|\Z)
       | (?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|gsk|xai)[-_][\w-]{16,}
       | (?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,})
+      | \bya29\.[\w-]{20,} | (?<=hooks\.slack\.com/services/)[\w/]{20,} | (?<=\b[Kk]ey\ )[0-9a-f]{32,}
+      | (?<![\w/+.-])(?=(?:[a-z0-9/+]{0,39}[A-Z]){12})(?=[A-Z0-9/+]{0,39}[a-z])[A-Za-z0-9][A-Za-z0-9/+]{39}(?![\w/+.-])
       | (?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
@@ -22,7 +24,7 @@ _IN_A_URL = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
 _LABELLED = re.compile(
     r"""(?P<label>
           (?:(?P<password>passw(?:or)?d|passphrase|密码|口令)|secret|token|(?:api|access)[ -]?key|_key(?:_base)?
-            | 密钥|令牌 | (?:[_-]pass|[_;]pwd)(?=\\?["']?\s?[:=]))\\?["']?
+            | 密钥|令牌 | (?:[_-]pass|[_;]pwd|\bpwd)(?=\\?["']?\s?[:=]))\\?["']?
           (?:\ (?:for|of|to)(?:\ [\w.-]+){1,4}?)?
           (?:\s*(?P<sign>[:=：])\s*|\s+is:?\s+|\s*[是为]\s*)\\?["'`]?
         | \bbearer\s+ | authorization:\s*(?:basic|token)\s+ | \bcookie:\s*[\w.-]{1,40}=)

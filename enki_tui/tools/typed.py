@@ -68,7 +68,11 @@ class TypedTool(Tool[Parsed], Generic[Parsed]):
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             fields = self.arguments.model_fields
-            usage = ", ".join(name if field.is_required() else f"{name}?" for name, field in fields.items())
+            usage = ", ".join(
+                name if field.is_required() else f"{name}?"
+                for name, field in fields.items()
+                if name in self.spec.parameters["properties"]
+            )
             raise ToolError(f"Bad arguments: {faults}. Call it as {self.name}({usage}).") from None
 
 

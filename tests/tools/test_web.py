@@ -62,6 +62,18 @@ def test_other_answers(desk, server, answer, status, said):
     assert result.status == status and said in result.text
 
 
+def test_a_page_that_takes_too_long_to_convert_comes_as_plain_text(desk, server, monkeypatch):
+    monkeypatch.setattr("enki_tui.tools.web.pages._CONVERSION_SECONDS", -1)
+    server.pages["/a"] = page("<ol><li><b>one</b></li><li>two</li></ol>")
+    assert get(desk, "/a").text.endswith("]\none\ntwo")
+
+
+def test_an_address_needs_no_scheme_and_a_wrong_call_is_shown_the_right_one(desk):
+    options = {"toolsets": ["web"]}
+    assert "It reaches localhost." in desk.use("web_request", options, url="localhost/x?from=http://y").text
+    assert desk.use("web_request", options).text.endswith("Call it as web_request(url).")
+
+
 def test_a_server_that_never_finishes_is_given_up(desk):
     desk.configure(web={"timeout": 0.3})
     with socket.create_server(("127.0.0.1", 0)) as silent:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 from typing import Annotated
 
@@ -25,7 +26,7 @@ def checked_url(url: str, relative_to: str = "") -> str:
 
 
 def _as_url(given: str) -> str:
-    return checked_url(given.strip() if "://" in given else f"https://{given.strip()}")
+    return checked_url(given.strip() if re.match(r"\s*[\w+.-]+://", given) else f"https://{given.strip()}")
 
 
 Url = Annotated[str, Field(max_length=8_000), AfterValidator(_as_url)]

@@ -1,13 +1,29 @@
 """A page as text for a model."""
 
 import contextlib
+import time
 import warnings
+from typing import Any
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup, UnicodeDammit
 from markdownify import MarkdownConverter
 
+_CONVERSION_SECONDS = 5
 _NO_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav", "head")
+
+
+class _Converter(MarkdownConverter):
+    """Some shapes, such as a long numbered list, take it time that grows with their square."""
+
+    def __init__(self) -> None:
+        super().__init__(heading_style="atx", escape_underscores=False, escape_asterisks=False)
+        self._deadline = time.monotonic() + _CONVERSION_SECONDS
+
+    def process_tag(self, *arguments: Any, **options: Any) -> Any:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        return super().process_tag(*arguments, **options)  # type: ignore[misc]
 
 
 def as_text(content: bytes, charset: str | None) -> str:
@@ -26,8 +42,7 @@ def as_markdown(content: bytes, charset: str | None, url: str) -> str:
             with contextlib.suppress(ValueError):
                 element[key] = "" if link.startswith(("data:", "javascript:")) else urljoin(url, link)
     try:
-        converter = MarkdownConverter(heading_style="atx", escape_underscores=False, escape_asterisks=False)
-        text = str(converter.convert_soup(page))
-    except RecursionError:
+        text = str(_Converter().convert_soup(page))
+    except (RecursionError, TimeoutError):
         text = page.get_text("\n", strip=True)
     return f"Title: {title}\n\n" * bool(title) + text.strip()
