@@ -2,11 +2,12 @@
 
 import json
 
+import PIL.Image
 import pytest
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.mcp.schemas import acceptable
-from tests.support.server import Say, call
+from tests.support.server import Raw, Say, call
 
 
 def nested(levels, key="not"):
@@ -90,3 +91,25 @@ def test_a_tools_schema_is_never_too_deep_for_the_log(desk):
     assert desk.server.requests[1].results == ["done"]
     of_a_server = {"properties": {"a": {"type": "object", "default": json.loads(nested(300))}}}
     assert "default" not in acceptable(of_a_server)["properties"]["a"]
+
+
+def test_a_message_takes_twenty_images(desk):
+    paths = [desk.project / f"{number}.png" for number in range(1, 22)]
+    for width, path in enumerate(paths, 1):
+        PIL.Image.new("RGB", (width, 1)).save(path)
+    agent = desk.library()
+    with pytest.raises(ConfigError, match="at most 20 images"):
+        agent.chat("go", images=paths)
+    assert agent.chat("go", images=paths[:20]).content == "ok"
+
+
+def test_a_project_with_too_many_files_is_named(desk):
+    for number in range(501):
+        desk.write(f".enkiball/commands/{number}.md")
+    assert "over 500 files" in desk.run("-c", "go").stderr
+
+
+@pytest.mark.heavy
+def test_an_event_of_a_stream_that_is_too_large_fails_the_request(desk):
+    end = desk.turn(Raw(b"data: " + b"x" * 64_000_001 + b"\n\n"))
+    assert end.error.kind == "network" and "64000000" in end.error.message.replace(",", ""), end.error

@@ -18,6 +18,7 @@ from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.process import started
 
 _BLOCKS = 2
 _LONGEST_TEXT = 20_000
@@ -87,7 +88,7 @@ class HookRunner:
         # Files and not pipes: a hook need not read its input, and may leave a job in the background.
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             os.pwrite(stdin.fileno(), payload + b"\n", 0)
-            process = await asyncio.create_subprocess_exec(
+            starting = asyncio.create_subprocess_exec(
                 self._policy.find_program("bash") or "/bin/sh",
                 *("-c", command),
                 stdin=stdin,
@@ -97,6 +98,7 @@ class HookRunner:
                 env=os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
                 start_new_session=True,
             )
+            process = await started(starting, lambda pid: os.killpg(pid, signal.SIGKILL))
             try:
                 status = await in_time(process.wait(), seconds)
             finally:

@@ -17,6 +17,7 @@ from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import one_line, plain
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.sandbox.process import started
 from enki_tui.tools.k8s.pod_secrets import PodSecrets, names_in, values_of
 from enki_tui.tools.typed import Arguments
 
@@ -100,7 +101,7 @@ class Kubectl:
         program, pipe = self.policy.find_program("kubectl"), asyncio.subprocess.PIPE
         if program is None:
             raise ToolError("kubectl is not installed, or lies only where commands can write.")
-        process = await asyncio.create_subprocess_exec(
+        starting = asyncio.create_subprocess_exec(
             program,
             *words,
             stdin=asyncio.subprocess.DEVNULL,
@@ -110,6 +111,7 @@ class Kubectl:
             env=self._environment(),
             start_new_session=True,
         )
+        process = await started(starting, lambda pid: os.killpg(pid, signal.SIGKILL))
         try:
             async with asyncio.timeout(seconds):
                 output, complaint = await asyncio.gather(_all_of(process.stdout), _all_of(process.stderr))
