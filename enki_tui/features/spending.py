@@ -36,13 +36,13 @@ class Ledger:
     def __init__(self, price: Price, earlier: Mapping[str, Tally] | None = None) -> None:
         self._price = price
         self._earlier = dict(earlier or {})
-        self._unpriced: list[Reply | SideRequest] = []
+        self._unpriced: list[tuple[str, Usage]] = []
         self._tallies: dict[str, Tally] = {}
         self._pricing = asyncio.Lock()
 
     def add(self, event: Event) -> None:
         if isinstance(event, Reply | SideRequest) and event.usage:
-            self._unpriced.append(event)
+            self._unpriced.append((event.model, event.usage))
 
     async def by_model(self) -> dict[str, Tally]:
         async with self._pricing:
@@ -56,8 +56,8 @@ class Ledger:
     async def total(self) -> Tally:
         return sum((await self.by_model()).values(), Tally())
 
-    def _priced(self, requests: list[Reply | SideRequest]) -> list[tuple[str, Tally]]:
-        new = [(r.model, Tally(1, r.usage, self._price(r.model, r.usage))) for r in requests if r.usage]
+    def _priced(self, requests: list[tuple[str, Usage]]) -> list[tuple[str, Tally]]:
+        new = [(model, Tally(1, usage, self._price(model, usage))) for model, usage in requests]
         return [*((model, self._with_cost(model, tally)) for model, tally in self._earlier.items()), *new]
 
     def _with_cost(self, model: str, tally: Tally) -> Tally:
@@ -88,6 +88,7 @@ class Spending(Feature):
         self.this_run.add(event)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        await self.this_run.by_model()  # Or its unpriced requests would pile up for as long as the process lives.
         return [Note(_TOTALS, {model: asdict(tally) for model, tally in (await self.session.by_model()).items()})]
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
