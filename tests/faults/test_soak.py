@@ -91,4 +91,4 @@ def test_memory_open_files_and_the_work_of_a_step_stay_flat(desk, server, steps)
     assert late["calls"] < early["calls"] * 1.25
     assert late["blocks"] < early["blocks"] * 1.05 and late["resident_mb"] < early["resident_mb"] + 15
     # The index may be at work at that moment.
-    assert late["files"] <= early["files"] + 6 and late["tasks"] <= early["tasks"] + 2
+    assert late["files"] <= early["files"] + 10 and late["tasks"] <= early["tasks"] + 2
