@@ -24,7 +24,7 @@ _IN_A_URL = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
 _LABELLED = re.compile(
     r"""(?P<label>
           (?:(?P<password>passw(?:or)?d|passphrase|密码|口令)|secret|token|(?:api|access)[ -]?key|_key(?:_base)?
-            | 密钥|令牌 | (?:[_-]pass|[_;]pwd|\bpwd)(?=\\?["']?\s?[:=]))\\?["']?
+            | 密钥|令牌 | (?:[_-]pass|[_;]pwd|\b(?-i:pwd))(?=\\?["']?\s?[:=]))\\?["']?
           (?:\ (?:for|of|to)(?:\ [\w.-]+){1,4}?)?
           (?:\s*(?P<sign>[:=：])\s*|\s+is:?\s+|\s*[是为]\s*)\\?["'`]?
         | \bbearer\s+ | authorization:\s*(?:basic|token)\s+ | \bcookie:\s*[\w.-]{1,40}=)
