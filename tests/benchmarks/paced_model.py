@@ -32,7 +32,7 @@ class _Handler(scripted._Handler):
     def _events(self, protocol, reply, number):
         pieces = [reply.text[at : at + CHUNK_CHARACTERS] for at in range(0, len(reply.text), CHUNK_CHARACTERS)]
         if protocol == "completions":
-            calls = scripted._chunks(scripted.Say(calls=reply.calls), number)
+            calls = scripted.chat_chunks(scripted.Say(calls=reply.calls), number)
             usage = {"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 50, "total_tokens": 1050}}
             ending = (scripted.delta("tool_calls" if reply.calls else "stop"), usage)
             return [*(scripted.delta(content=piece) for piece in pieces), *map(_typed, calls), *ending]
