@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from prompt_toolkit.application import get_app_or_none
 from rich.console import Console
 
 from enki_tui.agent.build import build_agent
@@ -31,6 +32,8 @@ from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.loop import Repl
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import chosen_command
+
+_UNWINDING_SECONDS = 15
 
 
 class EnkiballCLI:
@@ -101,11 +104,22 @@ class EnkiballCLI:
 def _leaving_on_signals() -> Iterator[None]:
     """By unwinding, which closes the turn and puts the terminal back. A program's own handlers stay."""
 
+    def unwind(number: int) -> None:
+        raise Signalled(128 + number)
+
     def leave(number: int, frame: object) -> None:
         for each in taken:
             signal.signal(each, signal.SIG_IGN)  # A closing terminal sends more than one.
-        raise Signalled(128 + number)
+        # With the signals ignored, nothing else would end a process whose unwinding is stuck.
+        last_resorts.append(threading.Timer(_UNWINDING_SECONDS, os._exit, [128 + number]))
+        last_resorts[-1].start()
+        # Raised in the middle of the prompt's own work, it can leave that waiting for ever.
+        if (prompt := get_app_or_none()) and prompt.loop and not prompt.is_done:
+            prompt.loop.call_soon_threadsafe(unwind, number)
+        else:
+            unwind(number)
 
+    last_resorts: list[threading.Timer] = []
     is_main = threading.current_thread() is threading.main_thread()
     taken = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
@@ -113,6 +127,8 @@ def _leaving_on_signals() -> Iterator[None]:
     try:
         yield
     finally:
+        for timer in last_resorts:
+            timer.cancel()
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
 

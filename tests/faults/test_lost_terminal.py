@@ -68,3 +68,24 @@ def test_nothing_stays_behind_and_the_session_goes_on(desk, server, front_end, m
     log = desk.logs[0].read_text()
     assert log.count('"turn_end"') == 1 and sign in log.replace("passwd", "deny")
     assert desk.go_on().stop == "done"
+
+
+@pytest.mark.needs("tmux")
+def test_a_repl_whose_unwinding_is_stuck_still_ends(desk):
+    program = """
+        import os, signal, time
+        from enki_tui import embedding
+
+        def stubborn(argv, context):
+            try:
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(600)
+            finally:
+                time.sleep(600)
+
+        embedding._UNWINDING_SECONDS = 0.2
+        cli = embedding.EnkiballCLI()
+        cli.register_command("stubborn", stubborn)
+        cli.run("/stubborn")
+    """
+    assert "[exit 143]" in desk.open_program(program, "[exit").screen
