@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any, TypeVar
+from typing import Any
 
 from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.models import Models
@@ -16,7 +16,7 @@ from enki_tui.agent.toolbox import Toolbox
 from enki_tui.core.entries import Notice, Prefix, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert, Emit
-from enki_tui.core.feature import Feature, RunTurn
+from enki_tui.core.feature import AnyFeature, Feature, RunTurn, feature_among
 from enki_tui.core.inbox import Inbox, check_prompt
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import inside_notice, well_formed
@@ -30,7 +30,6 @@ from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
 
-AnyFeature = TypeVar("AnyFeature", bound=Feature)
 _CLOSING_SECONDS = 1  # A turn whose reply is on screen may still be taking its last checkpoint.
 
 
@@ -113,7 +112,7 @@ class Agent:
         return self.feature(Spending)
 
     def feature(self, kind: type[AnyFeature]) -> AnyFeature:
-        return next(feature for feature in self.features if isinstance(feature, kind))
+        return feature_among(self.features, kind)
 
     def send(self, text: str, context: str = "") -> None:
         """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""

@@ -20,7 +20,7 @@ from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.agent.toolbox import BUILT_IN, Toolbox
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.feature import Feature
+from enki_tui.core.feature import Feature, feature_among
 from enki_tui.core.ports import Approver
 from enki_tui.core.tool import Tool
 from enki_tui.features.audit import Audit
@@ -121,7 +121,7 @@ def parts_without_a_session(setup: Setup) -> Iterator[Parts]:
 
 def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, Tool[Any]]:
     async def with_the_servers(parts: Parts) -> dict[str, Tool[Any]]:
-        servers = next(feature for feature in parts.features if isinstance(feature, Mcp)).servers
+        servers = feature_among(parts.features, Mcp).servers
         async with servers.running():
             setup.warnings += servers.take_news()
             return parts.toolbox()

@@ -112,7 +112,7 @@ def _offers(role: Role, tool: str) -> bool:
 
 
 def _refused(reason: str) -> Outcome:
-    return Outcome(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason})
+    return Outcome.refusal(reason)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from enki_tui.agent.basic_tools import basic_tools
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.feature import Feature
+from enki_tui.core.feature import Feature, feature_among
 from enki_tui.core.tool import Tool
 from enki_tui.features.skills import Skills
 from enki_tui.providers.model import ProviderModel
@@ -80,7 +80,7 @@ def _unknown(name: str) -> str:
 def _skill_admin(box: Toolbox) -> Sequence[Tool[Any]]:
     from enki_tui.features.skills.admin import admin_tools
 
-    return admin_tools(next(feature for feature in box.features if isinstance(feature, Skills)).shelves)
+    return admin_tools(feature_among(box.features, Skills).shelves)
 
 
 def _web(box: Toolbox) -> Sequence[Tool[Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Reply, UserMessage
@@ -85,3 +85,10 @@ class Feature:
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
         """What the model must still know, word for word, once its messages have given way to a summary."""
         return ()
+
+
+AnyFeature = TypeVar("AnyFeature", bound=Feature)
+
+
+def feature_among(features: Sequence[Feature], kind: type[AnyFeature]) -> AnyFeature:
+    return next(feature for feature in features if isinstance(feature, kind))

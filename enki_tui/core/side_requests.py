@@ -1,6 +1,8 @@
 """Asks a model something beside the conversation: with no tools, unseen by the user, but counted."""
 
+import json
 from functools import partial
+from typing import Any
 
 from enki_tui.core.entries import Reply, SideRequest, Usage, UserMessage
 from enki_tui.core.events import Event, TextDelta, ThinkingDelta
@@ -42,3 +44,8 @@ async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: s
     reply = await ask(Request(model, system, (), [UserMessage(text)], None, retries, aside=True))
     turn.record(SideRequest(purpose, reply.model, reply.usage))
     return reply
+
+
+def list_in(reply: str) -> Any:
+    """The JSON list among a model's words. Raises ValueError or RecursionError."""
+    return json.loads(reply[reply.index("[") : reply.rindex("]") + 1])

@@ -64,6 +64,10 @@ class Outcome:
     halt: Halt | None = None  # Ends the turn once this result is recorded.
     follow_up: FollowUp | None = None
 
+    @classmethod
+    def refusal(cls, reason: str, halt: Halt | None = None) -> Outcome:
+        return cls(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason}, halt=halt)
+
 
 class Tool(ABC, Generic[Args]):
     name: str

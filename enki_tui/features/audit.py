@@ -10,7 +10,7 @@ from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.secrets import Scrub, scrubbed_data
 from enki_tui.core.text import to_json
 from enki_tui.core.tool import CallContext, Outcome
-from enki_tui.sessions.family import audit_log, parent_of
+from enki_tui.sessions.family import audit_log, main_log
 from enki_tui.sessions.session import now
 from enki_tui.sessions.storage import make_private_folder, open_private
 
@@ -44,9 +44,10 @@ class Audit(Feature):
         decision, by = context.trace.decision or (("denied", "hook or skill") if is_denied else ("none", "nobody"))
         arguments = call.parsed_or_none()
         given = {"tool": call.name, "arguments": call.arguments if arguments is None else arguments}
-        start = self.scrub(outcome.text[:2_000])[:200]  # A key that is cut first is no longer known for one.
-        told = {"summary": outcome.display.get("reason") or outcome.display.get("summary") or start}
-        line = {"time": now(), "session": (parent_of(log) or log).stem, "caller": context.turn.name or self.caller}
+        summary = outcome.display.get("reason") or outcome.display.get("summary")
+        # A key that is cut first is no longer known for one.
+        told = {"summary": summary or self.scrub(outcome.text[:2_000])[:200]}
+        line = {"time": now(), "session": main_log(log).stem, "caller": context.turn.name or self.caller}
         line |= {"call_id": call.id, **scrubbed_data(given, self.scrub), "decision": decision, "decided_by": by}
         ending = {"outcome": outcome.status, **scrubbed_data(told, self.scrub), "seconds": round(seconds, 3)}
         try:

@@ -18,7 +18,7 @@ from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
 from enki_tui.core.ports import Request
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.sessions.family import parent_of
+from enki_tui.sessions.family import main_log
 
 _EXPORT_SECONDS = 2
 
@@ -42,7 +42,7 @@ class Tracing(Feature):
             self._provider = TracerProvider(resource=service, shutdown_on_exit=False)
             exporter = OTLPSpanExporter(self._url or None, headers=self._headers or None, timeout=_EXPORT_SECONDS)
             self._provider.add_span_processor(BatchSpanProcessor(exporter))
-        session = (parent_of(turn.log.path) or turn.log.path).stem
+        session = main_log(turn.log.path).stem
         with self._provider.get_tracer("enkiball").start_as_current_span(
             f"{operation} {subject}",
             kind=SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,

@@ -25,12 +25,17 @@ def parent_of(log: Path) -> Path | None:
     return log.parent.with_suffix(".jsonl") if log.parent.suffix == _CHILDREN else None
 
 
+def main_log(log: Path) -> Path:
+    """The session's own, also for a subagent's."""
+    return parent_of(log) or log
+
+
 def blob_folder(log: Path) -> Path:
-    return (parent_of(log) or log).with_suffix(".blobs")
+    return main_log(log).with_suffix(".blobs")
 
 
 def audit_log(log: Path) -> Path:
-    return (parent_of(log) or log).with_suffix(".audit")
+    return main_log(log).with_suffix(".audit")
 
 
 def copy_belongings(log: Path, copy: Path) -> None:

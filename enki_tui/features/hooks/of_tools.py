@@ -31,8 +31,7 @@ class ToolHooks(Feature):
             verdict = await heard(self._runner, hook, context.turn, _about(context, hook))
             if verdict.blocked:
                 reason = f"A hook blocked this call: {verdict.blocked}"
-                display = {"summary": "refused", "reason": reason}
-                return Outcome(f"Refused: {reason}", "denied", display, halt=_halt_of(verdict))
+                return Outcome.refusal(reason, _halt_of(verdict))
             if verdict.new_input is not None:
                 context = _with_arguments(verdict.new_input, context, hook)
                 told.append("A hook changed this call's arguments.")

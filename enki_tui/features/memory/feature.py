@@ -167,10 +167,10 @@ class MemoryTool(TypedTool[MemoryArguments]):
 
     async def _save(self, args: MemoryArguments, context: CallContext) -> Outcome:
         from enki_tui.core.secrets import REMOVED
-        from enki_tui.sessions.family import parent_of
+        from enki_tui.sessions.family import main_log
 
         log = context.turn.log.path
-        source = f"saved in {(parent_of(log) or log).stem}"
+        source = f"saved in {main_log(log).stem}"
         memory = await asyncio.to_thread(self._remembering.store.add, args.text, source, for_user=args.scope == "user")
         caution = "\nKeys and tokens are never stored." * (REMOVED in memory.text)
         return Outcome(f"Saved: {memory}{caution}", display={"summary": f"saved as #{memory.id}"})

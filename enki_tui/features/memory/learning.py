@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from enki_tui.core.entries import Reply, UserMessage
 from enki_tui.core.errors import ConfigError, EnkiballError
-from enki_tui.core.side_requests import Rambling
+from enki_tui.core.side_requests import Rambling, list_in
 from enki_tui.core.text import without_middle
 from enki_tui.features.memory.store import USER, Memory, MemoryStore
 from enki_tui.providers.loose import objects, string
@@ -105,6 +104,6 @@ def _line(memory: Memory) -> str:
 
 def _listed(reply: str) -> list[dict[str, Any]]:
     try:
-        return objects(json.loads(reply[reply.index("[") : reply.rindex("]") + 1]))
+        return objects(list_in(reply))
     except (ValueError, RecursionError):
         return []

@@ -58,7 +58,7 @@ class Gate(Feature):
                 refusal, by = await self._settle(context)
             trace.decision = "denied" if refusal else "allowed", by
             if refusal:
-                return Outcome(f"Refused: {refusal}", "denied", {"summary": "refused", "reason": refusal})
+                return Outcome.refusal(refusal)
         else:
             was_in_doubt = any(self._judge.objections(context.effects, _identity(context)))
             answerer = "rule" if context.advice != "allow" else "the last hop" if context.hop else "hook"

@@ -12,7 +12,7 @@ from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.events import Alert, Event
-from enki_tui.core.feature import CallTool, Feature
+from enki_tui.core.feature import CallTool, Feature, feature_among
 from enki_tui.core.ports import Log, Model
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
 from enki_tui.core.text import byte_size, head, inside_notice, one_line
@@ -126,7 +126,7 @@ class Skills(Feature):
         for skill in self._narrowing:
             if context.call.name not in _NEVER_NARROWED and not self.fits_a_rule(skill.allowed_tools, context):
                 reason = _narrowed(skill)
-                return Outcome(f"Refused: {reason}", "denied", {"summary": "refused", "reason": reason})
+                return Outcome.refusal(reason)
         return await proceed(context)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
@@ -167,7 +167,7 @@ class SkillTool(TypedTool[SkillArguments]):
         if skill.user_only and skill.name not in _loaded(context.turn.log.conversation):
             raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
         if not args.resource:
-            of_this_turn = next(feature for feature in context.turn.features if isinstance(feature, Skills))
+            of_this_turn = feature_among(context.turn.features, Skills)
             if of_this_turn.run_apart and of_this_turn.runs_apart(context.turn, skill):
                 return await of_this_turn.run_apart(context, skill)
             return Outcome(of_this_turn.activate(context.turn, skill), display={"summary": "loaded"})

@@ -10,7 +10,7 @@ from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice, TurnEnd
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
-from enki_tui.core.feature import CallTool, Feature, RunTurn
+from enki_tui.core.feature import CallTool, Feature, RunTurn, feature_among
 from enki_tui.core.ports import Log
 from enki_tui.core.text import inside_notice, one_line, tail
 from enki_tui.core.tool import CallContext, Outcome
@@ -205,4 +205,4 @@ class Tasks(Feature):
 
 
 def tasks_of(turn: Turn) -> Tasks:
-    return next(feature for feature in turn.features if isinstance(feature, Tasks))
+    return feature_among(turn.features, Tasks)

@@ -1,13 +1,12 @@
 """Has several subagents answer one question apart from each other, and counts how far they agree."""
 
 import contextlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from enki_tui.core.errors import EnkiballError, ToolError
-from enki_tui.core.side_requests import Rambling, ask_aside
+from enki_tui.core.side_requests import Rambling, ask_aside, list_in
 from enki_tui.core.text import one_line, without_middle
 from enki_tui.core.tool import Outcome
 from enki_tui.core.turn import Turn
@@ -111,7 +110,7 @@ async def _merged(turn: Turn, question: str, positions: Sequence[Position]) -> S
         asked = f"Question: {without_middle(question, _QUOTED_BYTES)}\n\n{answers}"
         with contextlib.suppress(EnkiballError, Rambling, ValueError, TypeError, RecursionError):
             text = (await ask_aside(turn, turn.model, "agreement", _JUDGE, asked, 2_000)).text
-            groups = json.loads(text[text.index("[") : text.rindex("]") + 1])
+            groups = list_in(text)
             if sorted(number for group in groups for number in group) == list(range(1, len(positions) + 1)):
                 merged = ([positions[number - 1] for number in group] for group in groups if group)
                 return [replace(same[0], runs=tuple(run for one in same for run in one.runs)) for same in merged]
