@@ -1,6 +1,8 @@
 """Runs a command outside the sandbox."""
 
+import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +15,12 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 def supervised(command: str, lifeline: int) -> list[str]:
     """What runs the command, and ends all its processes once the pipe that `lifeline` reads is closed."""
     return [sys.executable, "-I", "-S", str(_SUPERVISOR), str(lifeline), command]
+
+
+def kill_group(pid: int) -> None:
+    """A process that was started in a session of its own, with its children, if any is left."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
 
 
 async def run_on_host(command: str, sink: Sink, *, cwd: Path, timeout: float) -> int | None:

@@ -1,10 +1,8 @@
 """Runs one hook, and reads its answer."""
 
 import asyncio
-import contextlib
 import json
 import os
-import signal
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +15,7 @@ from enki_tui.core.text import one_line, to_json, without_middle
 from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
+from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.process import started
 
@@ -98,13 +97,12 @@ class HookRunner:
                 env=os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
                 start_new_session=True,
             )
-            process = await started(starting, lambda pid: os.killpg(pid, signal.SIGKILL))
+            process = await started(starting, kill_group)
             try:
                 status = await in_time(process.wait(), seconds)
             finally:
                 if process.returncode is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                    kill_group(process.pid)
                     await process.wait()
             output, complaint = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (stdout, stderr))
         return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace").strip()

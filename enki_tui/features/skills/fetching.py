@@ -1,11 +1,9 @@
 """Copies of git repositories that hold skills. Nothing is fetched unless the user asks."""
 
-import contextlib
 import hashlib
 import os
 import re
 import shutil
-import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from enki_tui.core.text import one_line, strict_json
 from enki_tui.features.skills.shelves import Shelves
 from enki_tui.features.skills.skill import Skill, is_skill_file
 from enki_tui.sandbox.environment import UNATTENDED
+from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import within
 from enki_tui.sandbox.process import run_process
 
@@ -85,15 +84,10 @@ async def _clone(shelves: Shelves, address: str, ref: str, target: Path) -> None
     if git is None:
         raise ConfigError("Fetching skills needs git, which is not installed.")
     output = bytearray()
-
-    def kill(pid: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
-
     branch = [f"--branch={ref}"] * bool(ref)
     argv = [str(git), "clone", "--quiet", "--depth=1", "--template=", *branch, "--", address, str(target)]
     env = dict(os.environ) | UNATTENDED | {"GIT_ALLOW_PROTOCOL": _PROTOCOLS}
-    status = await run_process(argv, output.extend, kill=kill, cwd=target.parent, env=env, timeout=_SECONDS)
+    status = await run_process(argv, output.extend, kill=kill_group, cwd=target.parent, env=env, timeout=_SECONDS)
     if status != 0:
         why = f"it took over {_SECONDS} s" if status is None else one_line(output.decode(errors="replace"), 400)
         raise ConfigError(shown(f"Cannot fetch {shown(address)}: {why}"))

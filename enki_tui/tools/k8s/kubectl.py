@@ -1,10 +1,8 @@
 """Runs the user's kubectl, on the host."""
 
 import asyncio
-import contextlib
 import json
 import os
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +14,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import one_line, plain
 from enki_tui.providers.loose import objects, record, string
+from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.process import started
 from enki_tui.tools.k8s.pod_secrets import PodSecrets, names_in, values_of
@@ -111,7 +110,7 @@ class Kubectl:
             env=self._environment(),
             start_new_session=True,
         )
-        process = await started(starting, lambda pid: os.killpg(pid, signal.SIGKILL))
+        process = await started(starting, kill_group)
         try:
             async with asyncio.timeout(seconds):
                 output, complaint = await asyncio.gather(_all_of(process.stdout), _all_of(process.stderr))
@@ -120,8 +119,7 @@ class Kubectl:
             raise ToolError(f"kubectl did not finish within {seconds:g} s.") from None
         finally:
             if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_group(process.pid)
                 await process.communicate()
 
     def _environment(self) -> dict[str, str]:
