@@ -8,7 +8,8 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import AsyncIterator
+import signal
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import anyio
@@ -23,6 +24,7 @@ from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.offer import Unreachable
 from enki_tui.mcp.settings import ServerSettings
 from enki_tui.sandbox.host import supervised
+from enki_tui.sandbox.process import started
 
 _HEADER = re.compile(rb"content-length:\s*(\d{1,10})\s*", re.IGNORECASE)
 _ANY_HEADER = re.compile(rb"[\w-]+:")
@@ -61,7 +63,7 @@ class Child:
         outgoing, said = anyio.create_memory_object_stream[SessionMessage](16)
         theirs, ours = os.pipe()
         with heard, incoming, outgoing, said, open(ours, "wb") as lifeline:
-            process = await self._spawn(theirs)
+            process = await self._spawn(theirs, lifeline.close)
             assert process.stdin and process.stderr
             logging = asyncio.create_task(self._keep_log(process.stderr))
             writing = asyncio.create_task(self._write(said, process.stdin))
@@ -74,7 +76,7 @@ class Child:
                     with anyio.CancelScope(shield=True):
                         if not await _ends(process, _SECONDS_BEFORE_SIGTERM):
                             with contextlib.suppress(ProcessLookupError):
-                                process.terminate()
+                                os.kill(process.pid, signal.SIGTERM)  # terminate() may reap it behind asyncio.
                             await _ends(process)
                 finally:
                     lifeline.close()
@@ -84,19 +86,22 @@ class Child:
                         await asyncio.wait([logging, writing, reading])
                         await process.communicate()  # Asyncio closes only a pipe that was read to its end.
 
-    async def _spawn(self, lifeline: int) -> asyncio.subprocess.Process:
-        pipe = asyncio.subprocess.PIPE
+    async def _spawn(self, lifeline: int, cut: Callable[[], None]) -> asyncio.subprocess.Process:
+        # The supervisor finds its shell on our PATH, which the server's own need not include.
+        pipe, our_path = asyncio.subprocess.PIPE, os.environ.get("PATH", os.defpath)
         try:
-            return await asyncio.create_subprocess_exec(
-                *supervised(f"exec {shlex.join(self._argv())}", lifeline),
+            its_path = shlex.quote(self._environment.get("PATH", our_path))
+            starting = asyncio.create_subprocess_exec(
+                *supervised(f"export PATH={its_path}; exec {shlex.join(self._argv())}", lifeline),
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
                 cwd=self._folder,
-                env=self._environment,
+                env=self._environment | {"PATH": our_path},
                 pass_fds=[lifeline],
                 start_new_session=True,
             )
+            return await started(starting, lambda _: cut())
         except (OSError, ValueError) as error:
             raise Unreachable(f"It cannot be started: {error}.") from None
         finally:
