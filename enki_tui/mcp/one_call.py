@@ -4,7 +4,6 @@ import asyncio
 import importlib
 from pathlib import Path
 
-from enki_tui.core.errors import ConfigError
 from enki_tui.core.forms import Form, FormAnswer
 from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.offer import Json, ServerError
@@ -13,6 +12,7 @@ from enki_tui.mcp.settings import ServerSettings
 
 
 async def call_once(url: str, tool: str, arguments: Json, seconds: float) -> str:
+    """Raises ServerError."""
     await asyncio.to_thread(importlib.import_module, "enki_tui.mcp.client.connection")
     from enki_tui.mcp.client.connection import Connection
 
@@ -30,12 +30,10 @@ async def call_once(url: str, tool: str, arguments: Json, seconds: float) -> str
         if serving.done():
             serving.result()
         result = await connection.call_tool(tool, arguments, lambda text: None)
-    except ServerError as error:
-        raise ConfigError(str(error)) from None
     finally:
         serving.cancel()
         await asyncio.gather(serving, return_exceptions=True)
     text = Content.of_call(result).text
     if result.get("isError"):
-        raise ConfigError(text)
+        raise ServerError(text)
     return text

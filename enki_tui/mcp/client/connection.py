@@ -62,7 +62,7 @@ class Connection:
         self._peer = Remote(settings, transport, tokens) if settings.is_remote else Child(settings, workspace, log)
         self._requests: list[_Request] = []
         self._stirred = asyncio.Event()
-        self.is_open = False
+        self.is_open = True  # Until it is lost, which may happen while the first lists are fetched.
         self.is_listed = asyncio.Event()  # No change that the server has announced is still to be fetched.
 
     async def serve(self, mode: str, offered: Callable[[Offer], None]) -> None:
@@ -83,7 +83,7 @@ class Connection:
             async with asyncio.timeout(seconds) as deadline, self._client, asyncio.TaskGroup() as group:
                 if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     group.create_task(self._subscribe())
-                offer, self.is_open = await self._offer(), True
+                offer = await self._offer()
                 deadline.reschedule(None)
                 try:
                     await self._follow(offer, offered)
