@@ -120,3 +120,9 @@ def test_a_problem_that_a_node_does_not_have_is_no_trouble(desk, kubectl):
 
     kubectl.answer(nodes={"items": [node("a", "False"), node("b", "True")]})
     assert desk.use("k8s_describe_node").text.splitlines()[3:] == ["b     KernelDeadlock=True", "a"]
+
+
+def test_too_much_output_is_refused_while_kubectl_still_writes(desk, kubectl, monkeypatch):
+    monkeypatch.setattr("enki_tui.tools.k8s.kubectl._MOST_BYTES", 1_000)
+    kubectl.answer(pods="x" * 5_000_000)
+    assert desk.use("k8s_get_pods").text == "kubectl gave over 1,000 bytes. Ask for less."

@@ -111,15 +111,19 @@ class Kubectl:
             start_new_session=True,
         )
         process = await started(starting, kill_group)
+        readers = [asyncio.create_task(_all_of(stream)) for stream in (process.stdout, process.stderr)]
         try:
             async with asyncio.timeout(seconds):
-                output, complaint = await asyncio.gather(_all_of(process.stdout), _all_of(process.stderr))
+                output, complaint = await asyncio.gather(*readers)
                 return Ran(await process.wait(), output, complaint)
         except TimeoutError:
             raise ToolError(f"kubectl did not finish within {seconds:g} s.") from None
         finally:
             if process.returncode is None:
                 kill_group(process.pid)
+                for reader in readers:  # One goes on when the other fails, and a stream takes one reader at a time.
+                    reader.cancel()
+                await asyncio.gather(*readers, return_exceptions=True)
                 await process.communicate()
 
     def _environment(self) -> dict[str, str]:
