@@ -6,6 +6,7 @@ import socket
 import pytest
 from PIL import Image
 
+from enki_tui.core.entries import Usage
 from enki_tui.tools.web.hosts import is_private
 from tests.support.mcp_servers import Hosted
 from tests.support.server import Raw, error
@@ -145,11 +146,11 @@ def test_openais_search_gives_its_sources_and_is_counted(desk, server):
     output = [{"type": "web_search_call"}, {"type": "message", "content": content}]
     asked = []
     server.services["/v1/responses"] = lambda r: (
-        asked.append(r.body) or {"output": output, "usage": {"input_tokens": 7}}
+        asked.append(r.body) or {"output": output, "usage": {"input_tokens": 7, "output_tokens": -5}}
     )
     assert searched(desk).text == "They are big.\n\nWalrus <https://example.org/w>"
     assert asked[0]["tools"] == [{"type": "web_search"}]
-    assert [event.usage.input_tokens for event in desk.events if event.type == "side_request"] == [7]
+    assert [event.usage for event in desk.events if event.type == "side_request"] == [Usage(7)]
 
 
 def test_exa_is_asked_for_unless_it_is_configured(desk):

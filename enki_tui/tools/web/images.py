@@ -9,16 +9,15 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr
 
-from enki_tui.core.entries import SideRequest, Usage
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.images import BadImage, scaled_pixels, stored_image
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.waiting import in_time
-from enki_tui.providers.loose import count, objects, record, string
+from enki_tui.providers.loose import objects, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import explained, replace_content
 from enki_tui.tools.typed import Arguments, PathTool
+from enki_tui.tools.web.hosted import ask_hosted
 
 _SECONDS = 300
 _PREVIEW = (40, 24)
@@ -49,12 +48,9 @@ class GenerateImage(PathTool[ImageArguments]):
 
     async def run(self, args: ImageArguments, context: CallContext) -> Outcome:
         label, model = self.policy.label(args._path), self._model
-        body = {"model": model.endpoint.model, "prompt": args.prompt, "output_format": "png"}
+        body = {"prompt": args.prompt, "output_format": "png"}
         try:
-            answer = await in_time(model.transport.ask("/images/generations", body), _SECONDS)
-            used = record(answer.get("usage"))
-            usage = Usage(count(used.get("input_tokens")), 0, count(used.get("output_tokens")))
-            context.turn.record(SideRequest("image", model.name, usage))
+            answer = await ask_hosted(context.turn, model, "image", "/images/generations", body, _SECONDS)
             content = base64.b64decode("".join(string(one.get("b64_json")) for one in objects(answer.get("data"))[:1]))
             image = await asyncio.to_thread(stored_image, content, label, context.turn.log.blobs)
         except (EnkiballError, TimeoutError) as error:

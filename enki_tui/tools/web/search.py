@@ -1,6 +1,5 @@
 """web_search, through OpenAI's hosted search, Exa or a SearXNG server."""
 
-import asyncio
 import contextlib
 import json
 from typing import Any
@@ -9,15 +8,15 @@ import httpx2
 from pydantic import Field
 
 from enki_tui.config.settings import SearchEngine, WebSettings
-from enki_tui.core.entries import SideRequest, Usage
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.mcp.one_call import call_once
-from enki_tui.providers.loose import count, objects, record, string
+from enki_tui.providers.loose import objects, record, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.tools.typed import Arguments, TypedTool
 from enki_tui.tools.web.download import download
+from enki_tui.tools.web.hosted import ask_hosted
 from enki_tui.tools.web.hosts import host_of
 
 _EXA = "https://mcp.exa.ai/mcp"
@@ -80,13 +79,9 @@ class WebSearch(TypedTool[SearchArguments]):
         model = self._openai
         if model is None:
             raise ToolError("No OpenAI provider is configured.")
-        body = {"model": model.endpoint.model, "input": f"Search the web, and answer with sources: {query}"}
+        body = {"input": f"Search the web, and answer with sources: {query}"}
         options = {"tools": [{"type": "web_search"}], "tool_choice": "required", "store": False}
-        async with asyncio.timeout(_HOSTED_SECONDS):
-            answer = await model.transport.ask("/responses", body | options)
-        used = record(answer.get("usage"))
-        usage = Usage(count(used.get("input_tokens")), 0, count(used.get("output_tokens")))
-        context.turn.record(SideRequest("search", model.name, usage))
+        answer = await ask_hosted(context.turn, model, "search", "/responses", body | options, _HOSTED_SECONDS)
         parts = [part for item in objects(answer.get("output")) for part in objects(item.get("content"))]
         texts = (string(part.get("text")) for part in parts if part.get("type") == "output_text")
         cited = (note for part in parts for note in objects(part.get("annotations")) if note.get("url"))
