@@ -126,7 +126,11 @@ def test_fitting_ones_are_offered_once_and_only_when_it_is_on(desk, server):
     desk.command("/memory on")
     assert json.loads(desk.config.read_text())["memory"] == {"enabled": True}
     desk.turn(prompt="check staging")
+    assert desk.warnings == [
+        "The model is reminded of 2 memories (/memory): #1 Staging listens on 6543.; #3 Answer tersely."
+    ]
     desk.go_on(prompt="staging again")
+    assert not desk.warnings
     text = server.requests[-1].text
     assert (text.count("6543"), text.count("tersely"), text.count("purr")) == (1, 1, 0) and not server.side_requests
     assert server.requests[-1].extends(server.requests[-2])

@@ -16,12 +16,14 @@ from enki_tui.core.errors import ConfigError, EnkiballError, ToolError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
+from enki_tui.core.secrets import REMOVED
 from enki_tui.core.side_requests import Rambling
-from enki_tui.core.text import byte_size, counted, inside_notice
+from enki_tui.core.text import byte_size, counted, inside_notice, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
 from enki_tui.providers.embeddings import Embedder
+from enki_tui.sessions.family import main_log
 from enki_tui.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
@@ -94,6 +96,8 @@ class Remembering(Feature):
         if new:
             turn.record(Note(_OFFERED, {"offered": known + [memory.id for memory in new]}))
             turn.record(Notice(inside_notice("\n".join([_HEADING, *map(str, new)]))))
+            listed = one_line("; ".join(f"#{memory.id} {one_line(memory.text, 40)}" for memory in new), 200)
+            turn.emit(Alert(f"The model is reminded of {counted(len(new), 'memory', 'memories')} (/memory): {listed}"))
         return None
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
@@ -166,9 +170,6 @@ class MemoryTool(TypedTool[MemoryArguments]):
             raise ToolError(str(error)) from None
 
     async def _save(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        from enki_tui.core.secrets import REMOVED
-        from enki_tui.sessions.family import main_log
-
         log = context.turn.log.path
         source = f"saved in {main_log(log).stem}"
         memory = await asyncio.to_thread(self._remembering.store.add, args.text, source, for_user=args.scope == "user")
