@@ -108,6 +108,8 @@ class TestLogs:
         ("lines", "kinds"),
         [
             (["req=A3F2C9D1-77BE-4C0A failed", "req=01HZX4K9QW7M failed", "req=Zk3pQ8xLw2 failed"], 1),
+            (["id 0xdeadbeef: a", "id 550e8400-e29b: a", "id 550e8400-e29b: b", "id 12345678: b"], 2),
+            ([f"trace {'9f' * 16} status={status}" for status in (500, 503, 503)], 2),
             (["pod web-6d4f9-x7k2p died", "pod web-6d4f9-qzrtw died"], 1),
             (["[Fri Jan 02 03:04:05 2026] x", "[Sun Feb 01 03:04:05 2026] x"], 1),
             (['a [31/Jan/2026:22:04:05 -0500] "GET /"', 'a [01/Feb/2026:22:04:05 -0500] "GET /"'], 1),
@@ -134,6 +136,11 @@ class TestLogs:
         assert desk.use("search_logs", path="link.log").status == "denied"
         assert "no regular expression" in desk.use("search_logs", pattern="(").text
         assert "No such file" in desk.use("search_logs", path="nothing.log").text
+
+    def test_a_pattern_that_would_never_end_is_given_up(self, desk, monkeypatch):
+        monkeypatch.setattr("enki_tui.tools.ops.log_scan._PATTERN_SECONDS", 0.05)
+        desk.write("a.log", "a" * 200 + "!b\n")
+        assert "too long to match" in desk.use("search_logs", pattern="(a|aa)" * 100 + "b").text
 
     def test_memory_stays_flat_however_many_kinds_of_lines(self, desk):
         words = str.maketrans("0123456789", "ghijklmnop")

@@ -1,35 +1,26 @@
-"""Reads logs block by block, and groups the matching lines that differ only in their numbers and ids."""
+"""Reads logs block by block, and groups the matching lines by their kind."""
 
 import re
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import IO, Any
 
 import regex
 
 from enki_tui.core.errors import ToolError
+from enki_tui.tools.ops.log_kinds import Kind, kind_of
 from enki_tui.tools.ops.log_times import time_of
 
 _BLOCK = 1 << 20
-_KEPT_OF_A_LINE, _COMPARED_OF_A_LINE = 500, 4_000
+_KEPT_OF_A_LINE = 500
 _CUT = "…".encode()
 _MOST_GROUPS = 5_000
 _LINES_BACK = 200  # To the line that dates a stack trace.
 _PATTERN_SECONDS = 10
-_IDENTIFIER = re.compile(
-    rb"""(?<![A-Za-z0-9])(?:
-          (?:\dx)?[0-9a-fA-F][0-9a-fA-F-]{7,}
-        | [A-Za-z]*+\d++[A-Za-z]++\d[A-Za-z0-9]*+
-        | (?<=-)[bcdfghj-np-tv-xz24-9]{5}  # What Kubernetes adds to a name.
-        | Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun
-    )(?![A-Za-z0-9])""",
-    re.VERBOSE,
-)
-_DIGITS_ALIKE = bytes.maketrans(b"0123456789", b"2" * 10)  # Most lines have then been seen before.
-_TELLING_NUMBER = re.compile(rb'(?:" (?=222)|(?:status|code|HTTP|exit|rrno|signal)\W{1,3})(2{1,3})(?!\w|\.2)')
+_CAN_BACKTRACK = re.compile(r"[*+?{(]")
+_Place = tuple[int, int, int]  # Where a line starts, matches and ends.
 
 
 @dataclass(slots=True)
@@ -46,7 +37,7 @@ class Scan:
     until: float | None
     deadline: float
     abandoned: threading.Event
-    groups: dict[tuple[int, bytes], Group] = field(default_factory=dict)
+    groups: dict[Kind, Group] = field(default_factory=dict)
     matches: int = 0
     undated: int = 0
     ungrouped: int = 0
@@ -57,36 +48,39 @@ class Scan:
         return self.abandoned.is_set() or time.monotonic() > self.deadline
 
     def read(self, source: str, file: IO[bytes], written_by: float) -> None:
-        number, dated = 1, None
+        number, dated, by_time = 1, None, self.since is not None or self.until is not None
         for block in _blocks(file):
             counted_to = 0
             for start, at, end in self._matching_lines(block):
                 number += block.count(b"\n", counted_to, start)
-                if self.since is not None or self.until is not None:
+                if by_time:
                     dated = _date_before(block, counted_to, end, written_by) or dated
                 counted_to = start
-                if self._is_in_time(dated):
-                    self._take(_kind_of(block[start:end]), (source, number, _excerpt(block[start:end], at - start)))
+                if not by_time or self._is_in_time(dated):
+                    line = block[start:end]
+                    self._take(kind_of(line), (source, number, _excerpt(line, at - start)))
             number += block.count(b"\n", counted_to)
             dated = _date_before(block, counted_to, len(block), written_by) or dated
             self.bytes_read += len(block)
             if self.is_over:
                 return
 
-    def _matching_lines(self, block: bytes) -> Iterator[tuple[int, int, int]]:
-        """Where each starts, matches and ends."""
+    def _matching_lines(self, block: bytes) -> Iterator[_Place]:
+        source = self.pattern.pattern
+        # Setting a time limit takes several times as long as finding a word in a line.
+        seconds = _PATTERN_SECONDS if _CAN_BACKTRACK.search(str(source)) else None
         try:
-            yield from (_decoded_matches if isinstance(self.pattern.pattern, str) else _matches)(self.pattern, block)
+            yield from (_decoded_matches if isinstance(source, str) else _matches)(self.pattern, block, seconds)
         except TimeoutError:
             raise ToolError("The pattern takes too long to match; make it simpler.") from None
 
     def _is_in_time(self, dated: float | None) -> bool:
         if dated is None:
-            self.undated += self.since is not None or self.until is not None
+            self.undated += 1
             return True
         return (self.since is None or dated >= int(self.since)) and (self.until is None or dated <= self.until)
 
-    def _take(self, key: tuple[int, bytes], line: tuple[str, int, bytes]) -> None:
+    def _take(self, key: Kind, line: tuple[str, int, bytes]) -> None:
         self.matches += 1
         if group := self.groups.get(key):
             group.count, group.last = group.count + 1, line
@@ -103,33 +97,20 @@ def compiled(source: str) -> "regex.Pattern[Any]":
     return regex.compile(given, regex.IGNORECASE | regex.MULTILINE)
 
 
-def _matches(pattern: "regex.Pattern[bytes]", block: bytes) -> Iterator[tuple[int, int, int]]:
+def _matches(pattern: "regex.Pattern[bytes]", block: bytes, seconds: float | None) -> Iterator[_Place]:
     end = -1
-    while end + 1 < len(block) and (found := pattern.search(block, end + 1, timeout=_PATTERN_SECONDS, concurrent=True)):
+    while end + 1 < len(block) and (found := pattern.search(block, end + 1, timeout=seconds, concurrent=True)):
         start = block.rfind(b"\n", 0, found.start()) + 1
         end = at if (at := block.find(b"\n", found.start())) >= 0 else len(block)
         # \s and [^x] may have run on into the next line.
-        if start < end and (found.end() <= end or pattern.search(block, start, end, timeout=_PATTERN_SECONDS)):
+        if start < end and (found.end() <= end or pattern.search(block, start, end, timeout=seconds)):
             yield start, found.start(), end
 
 
-def _decoded_matches(pattern: "regex.Pattern[str]", block: bytes) -> Iterator[tuple[int, int, int]]:
+def _decoded_matches(pattern: "regex.Pattern[str]", block: bytes, seconds: float | None) -> Iterator[_Place]:
     for line in re.finditer(rb".+", block):
-        if found := pattern.search(text := line[0].decode(errors="replace"), timeout=_PATTERN_SECONDS):
+        if found := pattern.search(text := line[0].decode(errors="replace"), timeout=seconds):
             yield line.start(), line.start() + len(text[: found.start()].encode()), line.end()
-
-
-def _kind_of(line: bytes) -> tuple[int, bytes]:
-    words, place = _of_shape(line[:_COMPARED_OF_A_LINE].translate(_DIGITS_ALIKE))
-    number = line[place]
-    return words, b"" if len(number) == 3 and number[0] in b"23" else number  # HTTP's successes are one kind.
-
-
-@lru_cache(maxsize=1_000)
-def _of_shape(shape: bytes) -> tuple[int, slice]:
-    """What its words come to, and where the number is that tells how something ended."""
-    number = _TELLING_NUMBER.search(shape)
-    return hash(_IDENTIFIER.sub(b"", shape).translate(None, b"2 -")), slice(*number.span(1) if number else (0,))
 
 
 def _excerpt(line: bytes, at: int) -> bytes:
