@@ -14,7 +14,7 @@ from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.tools.disk import explained, in_thread, is_binary, open_regular
 from enki_tui.tools.search import Line, Query, with_ripgrep, without_ripgrep
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
-from enki_tui.tools.walk import shown_name
+from enki_tui.tools.walk import Globs, shown_name
 
 _MAX_MATCHES = 500
 _MAX_SECONDS = 60
@@ -31,7 +31,10 @@ class GrepArguments(Arguments):
 
 class Grep(PathTool[GrepArguments]):
     name = "grep"
-    description = "Search files line by line for a regex (or literal text, with fixed). context: lines around a match."
+    description = (
+        "Search files line by line for a regex (or literal text, with fixed). context: lines around a match. "
+        "glob: as for list_dir."
+    )
     arguments = GrepArguments
 
     def effects(self, args: GrepArguments) -> Effects:
@@ -40,7 +43,7 @@ class Grep(PathTool[GrepArguments]):
     async def run(self, args: GrepArguments, context: CallContext) -> Outcome:
         if "\n" in args.pattern or "\0" in args.pattern + args.glob:
             raise ToolError("grep matches within one line, so the pattern cannot hold a line break or a NUL.")
-        query = Query(args.pattern, args.path, args.glob, args.ignore_case, args.fixed, args.context)
+        query = Query(args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, args.context)
 
         def conceals(path: Path) -> bool:
             return self.policy.conceals(path, query.root) or any(withholds(path) for withholds in context.withheld)

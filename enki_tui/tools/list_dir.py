@@ -10,7 +10,7 @@ from enki_tui.core.text import byte_size, counted
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.tools.disk import explained, in_thread
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
-from enki_tui.tools.walk import Found, glob_matcher, shown_name, walk
+from enki_tui.tools.walk import Found, Globs, shown_name, walk
 
 _MAX_ENTRIES = 1_000
 _ANY_DEPTH = 100
@@ -25,7 +25,9 @@ class ListArguments(Arguments):
 
 class ListDir(PathTool[ListArguments]):
     name = "list_dir"
-    description = "List a folder, 2 levels deep by default. With glob, find files at any depth."
+    description = (
+        "List a folder, 2 levels deep by default. With glob, find files at any depth. ! excludes: *.py !tests/"
+    )
     arguments = ListArguments
 
     def effects(self, args: ListArguments) -> Effects:
@@ -36,13 +38,17 @@ class ListDir(PathTool[ListArguments]):
             return await in_thread(partial(self._list, args, context.budget - ROOM_FOR_FOOTER))
 
     def _list(self, args: ListArguments, room: int, abandoned: threading.Event) -> Outcome:
-        matches = glob_matcher(args.glob) if args.glob else None
-        depth = args.depth or (_ANY_DEPTH if matches else 2)
-        hidden = args.hidden or args.glob.rpartition("/")[2].startswith(".") or args.glob.startswith(".")
+        globs = Globs.of(args.glob)
+        matches, depth = globs.matcher(), args.depth or (_ANY_DEPTH if globs.wanted else 2)
+        hidden = args.hidden or globs.wanted.rpartition("/")[2].startswith(".") or globs.wanted.startswith(".")
         lines: dict[tuple[str, ...], str] = {}
         footer = ""
         for found in walk(args.path, self.policy, abandoned, depth=depth, hidden=hidden):
-            if found.skipped or (matches and (found.is_folder or not matches(found.relative))):
+            if (
+                found.skipped
+                or (globs.wanted and found.is_folder)
+                or not matches(found.relative + "/" * found.is_folder)
+            ):
                 continue
             line = _line(found)
             room -= byte_size(line) + 1

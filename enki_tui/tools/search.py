@@ -15,7 +15,7 @@ from typing import IO
 from enki_tui.core.errors import ToolError
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import is_binary, open_regular
-from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY, glob_matcher, is_ignored_whole, walk
+from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY, Globs, is_ignored_whole, walk
 
 _SHOWN_BYTES = 400
 _BEFORE_MATCH = 120
@@ -28,7 +28,7 @@ _RECORD = re.compile(rb"(\d+)(?:-|:(\d+):)")
 class Query:
     pattern: str
     root: Path
-    glob: str
+    globs: Globs
     ignore_case: bool
     fixed: bool
     context: int
@@ -47,8 +47,9 @@ def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Gen
     argv = [str(program), "--no-config", "--no-heading", "--with-filename", "--null", "--column", "--line-number"]
     argv += ["--hidden", "--no-require-git", "--no-messages", "--crlf", f"--context={query.context}"]
     argv += ["--no-context-separator", *["--ignore-case"] * query.ignore_case, *["--fixed-strings"] * query.fixed]
-    argv += [f"--glob={glob}" for glob in (query.glob, *(f"!{name}/" for name in sorted(HEAVY_FOLDERS))) if glob]
-    argv += [f"--glob=!/{TOP_HEAVY}/", *["--no-ignore-parent"] * is_ignored_whole(folder)]
+    unwanted = (*query.globs.unwanted, *(f"{name}/" for name in sorted(HEAVY_FOLDERS)), f"/{TOP_HEAVY}/")
+    argv += [f"--glob={glob}" for glob in (query.globs.wanted, *(f"!{glob}" for glob in unwanted)) if glob]
+    argv += ["--no-ignore-parent"] * is_ignored_whole(folder)
     argv += ["--engine=auto", f"--regexp={query.pattern}", target]
     with (
         tempfile.TemporaryFile() as errors,
@@ -145,8 +146,8 @@ def _files(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Iter
     if not query.root.is_dir():
         yield query.root
         return
-    wanted = glob_matcher(query.glob) if query.glob else lambda _: True
-    named = bool(query.glob) and not query.glob.startswith("!")  # A file that a glob names is searched though ignored.
+    wanted = query.globs.matcher()
+    named = bool(query.globs.wanted)  # A file that a glob names is searched though ignored.
     for found in walk(query.root, policy, abandoned, depth=100, hidden=True):
         if found.entry.is_file(follow_symlinks=False) and wanted(found.relative) and (named or not found.skipped):
             yield found.path

@@ -57,10 +57,24 @@ def walk(root: Path, policy: PathPolicy, abandoned: threading.Event, *, depth: i
                 waiting.append((path, f"{prefix}{entry.name}/", level + 1, rules))
 
 
-def glob_matcher(glob: str) -> Callable[[str], bool]:
-    """Globs as ripgrep takes them: gitignore syntax, {a,b}, and ! to exclude."""
-    matches = _matcher(_without_braces(glob.removeprefix("!")))
-    return lambda relative: bool(matches(relative)) != glob.startswith("!")
+@dataclass(frozen=True)
+class Globs:
+    """As ripgrep takes them: gitignore syntax, and {a,b}."""
+
+    wanted: str  # Empty for all.
+    unwanted: tuple[str, ...]
+
+    @classmethod
+    def of(cls, written: str) -> "Globs":
+        """Such as `*.py !tests/ !*_pb2.py`."""
+        wanted, *unwanted = re.split(r"(?:^| +)!", written)
+        return cls(wanted, tuple(filter(None, unwanted)))
+
+    def matcher(self) -> Callable[[str], bool]:
+        """For a relative path, which ends in a slash if it is a folder's."""
+        wanted = [_matcher(_without_braces(self.wanted))] if self.wanted else []
+        unwanted = [_matcher(_without_braces(glob)) for glob in self.unwanted]
+        return lambda path: all(fits(path) for fits in wanted) and not any(fits(path) for fits in unwanted)
 
 
 def _without_braces(glob: str) -> list[str]:

@@ -118,6 +118,24 @@ def test_a_search_skips_ignored_and_heavy_folders(desk, tree, grep):
     assert grep("needle", path="build") == "build/out.py:1:needle"
 
 
+@pytest.mark.parametrize(
+    ("glob", "names"),
+    [
+        ("*.{js,py} !deep/ !a.* !{made,out}.py", ["src/b.js"]),
+        ("!.* !src", ["a.py", "keep.log", "my notes!"]),
+        ("my notes!", ["my notes!"]),
+    ],
+)
+def test_globs_leave_files_out(desk, tree, grep, glob, names):
+    desk.write("my notes!", "needle\n")
+    assert grep("needle", glob=glob).split("\n") == [f"{name}:1:needle" for name in names]
+    assert [name for name in desk.use("list_dir", glob=glob).text.split("\n") if name != "build/"] == names
+
+
+def test_a_listing_that_only_leaves_out_still_has_its_folders(desk, tree):
+    assert desk.use("list_dir", glob="!build/ !*.log").text.split() == ["a.py", "src/", "src/b.js", "src/deep/"]
+
+
 def test_search_options(desk, grep):
     desk.write("a.txt", "one\r\n--Two(\r\nthree\r\nfour\r\n")
     assert grep("--two(", fixed=True, ignore_case=True, context=1) == "a.txt-1-one\na.txt:2:--Two(\na.txt-3-three"
