@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from enki_tui.agent.agent import Agent
 from enki_tui.api.driver import Driver
-from enki_tui.api.exchange import Ask, Exchange, Heard, Images, TurnOptions, stopped_when_dropped
+from enki_tui.api.exchange import Ask, Exchange, Heard, Images, Lockstep, TurnOptions, stopped_when_dropped
 from enki_tui.api.operation import Operation
 from enki_tui.api.progress import StreamEvent
 from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent
@@ -110,7 +110,8 @@ class Chatting:
         on_retry: Callable[[RetryEvent], object] | None = None,
     ) -> str:
         """Summarise the conversation, with `prompt` as the focus. Empty if there is none, or after an interrupt."""
-        return self._compaction(prompt, TurnOptions(on_token=on_token, on_retry=on_retry)).finish().content
+        (exchange := self._compaction(prompt, TurnOptions(on_token=on_token, on_retry=on_retry))).finish()
+        return exchange.operation.result() or ""
 
     async def acompact(
         self,
@@ -118,7 +119,8 @@ class Chatting:
         on_token: Callable[[str], object] | None = None,
         on_retry: Callable[[RetryEvent], object] | None = None,
     ) -> str:
-        return (await self._compaction(prompt, TurnOptions(on_token=on_token, on_retry=on_retry)).afinish()).content
+        await (exchange := self._compaction(prompt, TurnOptions(on_token=on_token, on_retry=on_retry))).afinish()
+        return exchange.operation.result() or ""
 
     def capture(self) -> LiveSnapshot:
         """The running turn so far, or the last one. From any thread."""
@@ -175,10 +177,17 @@ def _one_thread() -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(1, "enkiball-background")
 
 
-async def _compact(focus: str, agent: Agent, operation: Operation[Any]) -> None:
+class _SummaryLockstep(Lockstep):
+    """A caller who stops while reading the summary keeps the history as it was."""
+
+    wraps_side_requests = True
+
+
+async def _compact(focus: str, agent: Agent, operation: Operation[Any]) -> str:
     async with agent.between_turns() as turn:
-        if history := await agent.feature(Compaction).compact(turn, focus, insist=True):
-            operation.hear(TextDelta(str(history.data["summary"])))
+        turn.features = [_SummaryLockstep(operation), *turn.features]
+        history = await agent.feature(Compaction).compact(turn, focus, insist=True, aloud=True)
+    return str(history.data["summary"]) if history else ""
 
 
 def _token(heard: Heard) -> str | None:

@@ -20,7 +20,11 @@ class Rambling(Exception):
     """The reply went far past its limit, and was broken off."""
 
 
-async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: str, most_bytes: int) -> Reply:
+async def ask_aside(
+    turn: Turn, model: Model, purpose: str, system: str, text: str, most_bytes: int, *, aloud: bool = False
+) -> Reply:
+    """With `aloud`, the turn's listener gets the text as it comes. In a running turn that would pass for a reply."""
+
     async def complete(request: Request) -> Reply:
         streamed = {TextDelta: 0, ThinkingDelta: 0}
 
@@ -33,6 +37,8 @@ async def ask_aside(turn: Turn, model: Model, purpose: str, system: str, text: s
                     )
                     turn.record(SideRequest(purpose, request.model.name, usage))
                     raise Rambling
+            if aloud and isinstance(event, TextDelta):
+                turn.emit(event)
 
         return await request.model.complete(request, watch)
 

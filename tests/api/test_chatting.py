@@ -255,8 +255,38 @@ def test_compact_takes_a_focus_and_does_not_hide_a_failure(desk, server):
         agent.compact()
     server.side_reply = "the gist"
     assert asyncio.run(agent.acompact(f"{enki_tui.DEFAULT_COMPACT_PROMPT}\nports only", tokens.append)) == "the gist"
-    assert tokens == ["the gist"] and server.side_requests[-1].text.endswith("focus on this: ports only")
+    assert tokens == ["the gis", "t"] and server.side_requests[-1].text.endswith("focus on this: ports only")
     assert [message.get("_compact") for message in agent.messages] == [None, None, None, True]
+
+
+def test_a_summary_streams_and_can_be_stopped_before_it_is_whole(desk, server):
+    agent = desk.library()
+    agent.chat("one")
+    before, seen = agent.messages, []
+
+    def stop(token):
+        seen.append(agent.capture().content)
+        agent.interrupt()
+
+    for then in ("hang", "end"):
+        server.side_reply = Say("the gist of it", thinking="hmm", then=then)
+        assert agent.compact(on_token=stop) == "" and agent.messages == before
+    assert seen == ["the gis"] * 2
+    agent.chat("two")
+    assert server.requests[-1].extends(server.requests[-2]) and "the gis" not in server.requests[-1].text
+
+
+def test_a_summary_that_was_tried_again_or_refused_is_not_what_compact_returns(desk, server):
+    desk.configure(provider={"max_retries": 1})
+    agent, heard = desk.library(), []
+    agent.chat("one")
+    replies = iter([Say("lost", then="drop"), " kept\n", Say("no", finish="length")])
+    server.side_reply = lambda request: next(replies)
+    assert agent.compact(on_token=heard.append, on_retry=lambda retry: heard.append(retry.attempt)) == "kept"
+    assert heard == ["lost", 1, " kept\n"]
+    agent.chat("two")
+    by_code = agent.compact(on_token=heard.append)
+    assert heard[3:] == ["no", by_code] and "the user said: two" in by_code and agent.capture().content == by_code
 
 
 def test_a_blocking_call_from_a_feature_is_refused_and_does_not_hang(desk):

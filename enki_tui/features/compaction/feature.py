@@ -18,7 +18,7 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.compaction.cuts import first_unseen, fitted, hidden, is_summary, tail_start, was_shortened
 from enki_tui.features.compaction.layout import ESSENTIAL_SHARE, Layout
 from enki_tui.features.compaction.meter import Meter, Room, limit_of, threshold_of
-from enki_tui.features.compaction.summary import summarise
+from enki_tui.features.compaction.summary import Wishes, summarise
 from enki_tui.providers.errors import ProviderError
 from enki_tui.sessions.record import Record
 
@@ -75,7 +75,9 @@ class Compaction(Feature):
         left = origin.data.get("after", 0) if origin and origin.reason == "summary" else 0
         return used > min(max(threshold, left + (threshold - self.meter.fixed) // 2), limit_of(model))
 
-    async def compact(self, turn: Turn, focus: str = "", *, insist: bool = False) -> History | None:
+    async def compact(
+        self, turn: Turn, focus: str = "", *, insist: bool = False, aloud: bool = False
+    ) -> History | None:
         """Summarise all that the model has seen, now. None if there is nothing."""
         messages = turn.log.conversation.messages
         if not any(isinstance(message, Reply) or (focus and is_summary(message)) for message in messages):
@@ -87,7 +89,7 @@ class Compaction(Feature):
         if not layout.old:
             return None
         await _announce(turn, by_user=True)
-        return await self._summarise(turn, turn.model, layout, room, focus, insist)
+        return await self._summarise(turn, turn.model, layout, room, Wishes(focus, insist, aloud))
 
     async def _recover(self, turn: Turn, model: Model, error: ProviderError) -> bool:
         """Learn from an overflow, and say whether the next request will be smaller."""
@@ -122,7 +124,7 @@ class Compaction(Feature):
             await self._thin(turn, slim)
         elif _is_worth_it(layout := await _layout(turn, messages, room, keep_tail=True), room, refused):
             await _announce(turn, by_user=False)
-            await self._summarise(turn, model, layout, room)
+            await self._summarise(turn, model, layout, room, Wishes())
         elif messages != original or (slim != messages and (refused or total_tokens(messages) > room.limit)):
             await self._thin(turn, slim)
         else:
@@ -139,19 +141,10 @@ class Compaction(Feature):
         data = self._sizes(turn, messages) | {"messages": len(old or changed)}
         await replace_history(turn, [*conversation.preamble, *messages], "hide" if old else "shorten", data)
 
-    async def _summarise(
-        self, turn: Turn, model: Model, layout: Layout, room: Room, focus: str = "", insist: bool = False
-    ) -> History:
+    async def _summarise(self, turn: Turn, model: Model, layout: Layout, room: Room, wishes: Wishes) -> History:
         transcript_size = round(room.limit * _TRANSCRIPT_SHARE) * BYTES_A_TOKEN
         summary, by_model = await summarise(
-            turn,
-            model,
-            layout.old,
-            layout.summary_bytes,
-            transcript_size,
-            focus,
-            prompt=self._own_prompt(),
-            insist=insist,
+            turn, model, layout.old, layout.summary_bytes, transcript_size, self._own_prompt(), wishes
         )
         messages = layout.with_summary(summary.text)
         data = self._sizes(turn, messages) | {"messages": len(layout.old), "summary": summary.text}

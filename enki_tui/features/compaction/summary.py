@@ -6,7 +6,7 @@ from importlib import resources
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Message, Note, Reply, ToolCall, ToolResult, UserMessage
-from enki_tui.core.events import Alert, Summarising
+from enki_tui.core.events import Alert, Summarising, TextDelta
 from enki_tui.core.history import SUMMARY
 from enki_tui.core.ports import Model
 from enki_tui.core.side_requests import Rambling, ask_aside
@@ -41,47 +41,51 @@ class Summary:
         return Note(SUMMARY, {"text": self.written, "steps": list(self.steps)})
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """Of whoever asks for a summary."""
+
+    focus: str = ""
+    insist: bool = False  # A provider's failure is raised, and no summary is made by code in its place.
+    aloud: bool = False  # The listener gets the text as it is written.
+
+
 def summary_prompt() -> str:
     return resources.files(__package__).joinpath("summary_prompt.md").read_text("utf-8").strip()
 
 
 async def summarise(
-    turn: Turn,
-    model: Model,
-    old: Sequence[Message],
-    size: int,
-    transcript_size: int,
-    focus: str,
-    *,
-    prompt: str,
-    insist: bool,
+    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, prompt: str, wishes: Wishes
 ) -> tuple[Summary, bool]:
-    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it.
-
-    With `insist`, a provider's failure is raised, and no summary is made by code in its place.
-    """
+    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it."""
     earlier = Summary.in_force(turn.log.conversation)
     old = [message for message in old if not is_summary(message)]
     prompt = f"{prompt or summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
     for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
+        turn.discard_partial_reply()
+        material = _material(earlier, old, room, wishes.focus)
         try:
-            reply = await ask_aside(turn, model, "summary", prompt, _material(earlier, old, room, focus), size * 2)
+            reply = await ask_aside(turn, model, "summary", prompt, material, size * 2, aloud=wishes.aloud)
         except Rambling:
             trouble = "The model wrote far too much"
         except ProviderError as error:
             trouble = error.what_happened
             if error.kind == "context_overflow":
                 continue
-            if insist:
+            if wishes.insist:
                 raise
         else:
             if _is_a_summary(reply, earlier, size):
                 return Summary(without_middle(reply.text.strip(), size)), True
             trouble = f"The model wrote only {one_line(reply.text, 80)!r}"
         break
+    turn.discard_partial_reply()
     turn.emit(Alert(f"The summary was made without a model. {trouble}."))
-    return _without_a_model(earlier, old, size), False
+    summary = _without_a_model(earlier, old, size)
+    if wishes.aloud:
+        turn.emit(TextDelta(summary.text))
+    return summary, False
 
 
 def _material(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
