@@ -8,6 +8,7 @@ from enki_tui.config.settings import AutoCompact
 from enki_tui.core.errors import ConfigError
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.compaction.meter import threshold_of
+from enki_tui.mcp.feature import Mcp
 
 
 class Configured:
@@ -16,8 +17,15 @@ class Configured:
 
     @property
     def config(self) -> dict[str, Any]:
-        """A copy of the settings, as they were read at the start."""
-        return self._driver.agent.setup.settings.model_dump() | {"providers": self.providers}
+        """A copy of the settings as they were read at the start, with what this instance has switched since."""
+        agent = self._driver.agent
+        config = agent.setup.settings.model_dump()
+        entries = config["mcp"].get("servers")
+        for server in agent.feature(Mcp).servers if isinstance(entries, dict) else ():
+            if isinstance(entry := entries.get(server.name), dict):
+                entry.pop("disabled", None)
+                entry["enabled"] = server.enabled
+        return config | {"providers": self.providers, "auto_compact": self._auto_compact.model_dump()}
 
     @property
     def providers(self) -> dict[str, dict[str, Any]]:

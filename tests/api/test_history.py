@@ -291,3 +291,13 @@ def test_a_programs_own_growing_list_is_stored_once(desk):
 def test_a_saved_record_keeps_its_age(desk):
     (store := SessionStore()).save(SessionRecord("old", "a", "2020-01-01T00:00:00+00:00", "", user("one")))
     assert store.load("old").created_at == "2020-01-01T00:00:00+00:00"
+
+
+def test_the_config_shows_what_was_switched_in_this_instance(desk):
+    desk.configure(mcp={"servers": {"a": {"command": "true"}, "broken": 7}})
+    agent, other = (desk.library(auto_start_mcp=False) for _ in range(2))
+    agent.mcp_disable("a")
+    agent.auto_compact_enabled = False
+    assert agent.config["mcp"]["servers"] == {"a": {"command": "true", "enabled": False}, "broken": 7}
+    assert agent.config["auto_compact"] == {"enabled": False, "threshold_ratio": 0.7}
+    assert other.config["mcp"]["servers"]["a"]["enabled"] and other.config["auto_compact"]["enabled"]
