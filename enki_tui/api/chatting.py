@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from enki_tui.agent.agent import Agent
+from enki_tui.api.arguments import check_keywords, check_text_or_none
 from enki_tui.api.driver import Driver
 from enki_tui.api.exchange import Ask, Exchange, Heard, Images, Lockstep, TurnOptions, stopped_when_dropped
 from enki_tui.api.operation import Operation
@@ -151,14 +152,14 @@ class Chatting:
         ending.shutdown(wait=False, cancel_futures=True)
 
     def _turn(self, message: str, images: Images, options: TurnOptions, *, beside: bool = False) -> Exchange:
-        if unknown := options.keys() - TurnOptions.__annotations__.keys():
-            raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+        check_keywords(options, TurnOptions)
         if inspect.iscoroutinefunction(options.get("should_stop")):
             raise TypeError("should_stop must be a plain function.")
         ask = Ask(message, images, options.get("system_context"), options.get("output"))
         return self._exchange(ask.beside if beside else ask.in_conversation, options, ask)
 
     def _compaction(self, prompt: str | None, options: TurnOptions) -> Exchange:
+        check_text_or_none(prompt=prompt)
         return self._exchange(partial(_compact, (prompt or "").replace(DEFAULT_COMPACT_PROMPT, "").strip()), options)
 
     def _exchange(

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from enki_tui.api.arguments import check_text, check_text_or_none
 from enki_tui.api.driver import Driver
-from enki_tui.config.settings import AutoCompact
+from enki_tui.config.settings import AutoCompact, Roles
 from enki_tui.core.errors import ConfigError
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.compaction.meter import threshold_of
@@ -46,16 +47,20 @@ class Configured:
 
     def switch_model(self, model: str) -> None:
         """To a model of the present provider, or to a role. The choice is remembered in the state file."""
+        check_text(model=model)
+        if not model.strip():
+            raise ValueError("The model's name is empty.")
         agent = self._driver.agent
 
         def switch() -> None:
-            of_role = agent.models.of_role(model) if model in type(agent.setup.settings.roles).model_fields else None
+            of_role = agent.models.of_role(model) if model in Roles.model_fields else None
             agent.switch_model(of_role or agent.models.open(agent.setup.endpoints.endpoint(self.provider, model)))
 
         self._driver.engine.call(switch)
 
     def switch_provider(self, name: str) -> bool:
         """To its first model. False if there is no such provider, or it lacks a key or a model."""
+        check_text(name=name)
         try:
             self._driver.engine.run(lambda: self._driver.agent.switch_provider(name))
         except ConfigError:
@@ -75,6 +80,7 @@ class Configured:
 
     @system_prompt.setter
     def system_prompt(self, prompt: str) -> None:
+        check_text_or_none(system_prompt=prompt)
         self._own_prompt = self._driver.agent.chosen_prompt = prompt
 
     @property

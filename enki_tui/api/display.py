@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypedDict, Unpack
 
+from enki_tui.api.arguments import check_keywords
 from enki_tui.api.enkiball import Enkiball
 from enki_tui.core.entries import History, Image, Reply, Text, Thinking, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
@@ -51,8 +52,7 @@ def extract_display_images(messages: Iterable[Json]) -> list[Json]:
 
 
 def check(options: DisplayOptions) -> None:
-    if unknown := options.keys() - DisplayOptions.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+    check_keywords(options, DisplayOptions)
     if options.get("image_mode", "data-url") not in ("data-url", "metadata-only"):
         raise ValueError('image_mode must be "data-url" or "metadata-only".')
 

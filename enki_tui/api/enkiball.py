@@ -12,6 +12,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.agent.build import build_agent
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
+from enki_tui.api.arguments import check_text_or_none
 from enki_tui.api.chatting import Chatting
 from enki_tui.api.configured import Configured
 from enki_tui.api.custom_tools import OneAtATime, ToolRisk, custom_tool
@@ -81,6 +82,11 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
             if value is not None and value not in _CHOICES[name]:
                 raise ValueError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}.")
+        check_text_or_none(system_prompt=system_prompt, model=model)
+        if max_steps is not None and not (isinstance(max_steps, int) and max_steps >= 0):
+            raise ValueError(f"max_steps must be a whole number of 0 or more, not {max_steps!r}.")
+        if on_approval is not None and not callable(on_approval):
+            raise TypeError(f"on_approval must be a function, not {type(on_approval).__name__}.")
         folders = None if skill_dirs is None else [os.path.abspath(os.path.expanduser(n)) for n in _names(skill_dirs)]
         options = Options(
             in_library=True,
@@ -100,7 +106,7 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
             save_session=persist,
             checkpoints=checkpoints,
             tools=None if tools is None else _names(tools),
-            features=tuple(features),
+            features=tuple(map(_feature, features)),
             mode=mode,
             risk=risk,
             max_steps=max_steps,
@@ -219,7 +225,7 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         matcher_pattern(matcher)
         hooks = self._driver.agent.feature(TurnHooks).runner.added
         hooks.append(added := Hook(name, matcher, lambda payload: call_back(partial(hook, payload))))
-        return partial(hooks.remove, added)
+        return lambda: hooks.remove(added) if added in hooks else None
 
     def mcp_enable(self, name: str, save: bool = False) -> tuple[bool, str]:
         return self.mcp._switch(name, on=True, save=save)
@@ -271,6 +277,12 @@ async def _answer_of(on_approval: OnApproval, question: Question) -> Answer:
     if isinstance(answer, Denial):
         return answer
     return "once" if answer is True else answer if answer in ("once", "always", "save") else "deny"
+
+
+def _feature(given: object) -> Feature:
+    if not isinstance(given, Feature):
+        raise TypeError(f"features takes instances of Feature, not {given!r}.")
+    return given
 
 
 def _path(path: PathLike | None) -> Path | None:

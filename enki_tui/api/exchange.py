@@ -12,6 +12,7 @@ from typing import Any, TypedDict, cast
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.beside import ask_beside
+from enki_tui.api.arguments import check_text, check_text_or_none
 from enki_tui.api.driver import log_alert
 from enki_tui.api.operation import Operation
 from enki_tui.api.progress import Progress, StreamEvent
@@ -69,8 +70,8 @@ class Ask:
     """The user's side of a turn. Bad input is refused here, on the caller's thread."""
 
     def __init__(self, message: str, images: Images, context: str | None, output: type[Any] | None = None) -> None:
-        if not isinstance(message, str):
-            raise TypeError(f"The message must be a str, not {type(message).__name__}.")
+        check_text(message=message)
+        check_text_or_none(system_context=context)
         check_prompt(message, context or "")
         self._text, self._context = well_formed(message), context or ""
         self.attachments = Attachments()

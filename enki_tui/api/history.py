@@ -3,6 +3,7 @@
 from typing import Any
 
 from enki_tui.agent import rewind
+from enki_tui.api.arguments import check_text_or_none
 from enki_tui.api.driver import Driver, log
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.store import GivenMessages, SessionRecord, SessionStore
@@ -106,6 +107,7 @@ class Remembering:
 
     def save_session(self, name: str | None = None) -> SessionRecord:
         """Save the conversation as it is now. Saving again updates that session, unless the name is another."""
+        check_text_or_none(name=name)
         return self._store.load(self._store.save_conversation(name, lambda: self.messages))
 
     def load_session(self, session_id: str) -> SessionRecord:

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from enki_tui.api.arguments import check_text
 from enki_tui.api.driver import Driver, log
 from enki_tui.api.store import GivenMessages, SessionRecord, SessionStore
 from enki_tui.core.history import named, session_notes
@@ -37,6 +38,7 @@ class OwnStore(SessionStore):
         return (self._agent.session.title if self._agent.is_saved else self._current_name) or UNTITLED
 
     def rename_current(self, name: str) -> None:
+        check_text(name=name)
         if self._agent.is_saved:
             self._write(self.current_session_id, None, name)
         else:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.sessions import Sessions
+from enki_tui.api.arguments import check_text, check_text_or_none
 from enki_tui.api.exchange import PathLike
 from enki_tui.config.places import Places
 from enki_tui.core.entries import Prefix
@@ -103,6 +104,7 @@ class SessionStore:
     def begin_new(
         self, name: str | None = None, initial_messages: GivenMessages | None = None, persisted: bool = False
     ) -> SessionRecord:
+        check_text_or_none(name=name)
         messages, time = [dict(message) for message in initial_messages or ()], now().replace("Z", "+00:00")
         record = SessionRecord(new_id(), name or UNTITLED, time, time, messages, str(self.cwd))
         if persisted:
@@ -139,6 +141,7 @@ class SessionStore:
             self._write(self.current_session_id, messages, self.current_session_name)
 
     def rename_current(self, name: str) -> None:
+        check_text(name=name)
         if self.current_session_persisted:
             self._write(self.current_session_id, None, name)
         self._current_name = name
