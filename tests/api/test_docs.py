@@ -33,4 +33,5 @@ def test_the_example_runs(desk, server, code):
     assert server.requests or "config" in done.stdout
     promised = {"count_orders": '"orders": 12', "NoMigrations": "Leave the migrations", "cli.run": "target is now db"}
     promised["no_sql"] = "SQL is written by hand"
+    promised["register_skill"] = "Ask for the order's number"
     assert all(result in server.requests[-1].text for name, result in promised.items() if name in code)
