@@ -111,10 +111,6 @@ def _offers(role: Role, tool: str) -> bool:
     return role.has(tool) or (tool in (FIND, CALL) and wants_a_server)
 
 
-def _refused(reason: str) -> Outcome:
-    return Outcome.refusal(reason)
-
-
 @dataclass
 class _RoleTools(Feature):
     role: Role
@@ -122,7 +118,7 @@ class _RoleTools(Feature):
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if _offers(self.role, context.call.name):
             return await proceed(context)
-        return _refused(f"The role {self.role.name} has no tool {json.dumps(context.call.name[:80])}.")
+        return Outcome.refusal(f"The role {self.role.name} has no tool {json.dumps(context.call.name[:80])}.")
 
 
 @dataclass
@@ -141,7 +137,7 @@ class _DeniedOriginals(Feature):
         rules, tool, effects = self.rules(), context.call.name, context.effects
         if rule := rules.denying(tool, effects, [*map(self._original, effects.reads + effects.writes)]):
             context.trace.decision = "denied", "rule"
-            return _refused(f"The user's rule {rule.text} denies this. Do not try to get round it.")
+            return Outcome.refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.")
         context.withheld.append(lambda path: rules.withholds(tool, self._original(path)))
         return await proceed(context)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import Endpoint
-from enki_tui.config.settings import State
+from enki_tui.config.settings import Roles, State
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.waiting import in_time
@@ -56,7 +56,7 @@ class Models:
 
     def preferred(self, wanted: str, beside: Endpoint) -> ProviderModel:
         """For a name in a role's file, which may be meant for another agent: only what is configured."""
-        is_role = wanted.lower() in type(self._setup.settings.roles).model_fields
+        is_role = wanted.lower() in Roles.model_fields
         is_listed = any(wanted in (name, name.partition("/")[2]) for name in self.configured())
         model = self.of_role(wanted.lower()) if is_role else self.named(wanted, beside) if is_listed else None
         if model is None:
@@ -109,16 +109,17 @@ class Models:
         endpoints = self._setup.endpoints
         first, settings = endpoints.first_model(provider), endpoints.settings.providers[provider]
         configured = [*filter(None, [first]), *settings.models]
+        trouble = ""
         try:
             if not settings.local and seconds != 0:
                 model = self.open(endpoints.endpoint(provider, first or "?"))
                 await model.transport.ready()  # Importing its client is not the server's time.
                 configured += sorted(await in_time(served_models(model.endpoint, model.transport), seconds))
         except TimeoutError:
-            return list(dict.fromkeys(configured)), "The server did not list its models in time."
+            trouble = "The server did not list its models in time."
         except EnkiballError as error:
-            return list(dict.fromkeys(configured)), "" if error.kind == "not_found" else str(error)
-        return list(dict.fromkeys(configured)), ""
+            trouble = "" if error.kind == "not_found" else str(error)
+        return list(dict.fromkeys(configured)), trouble
 
     async def offered(self) -> dict[str, tuple[list[str], str]]:
         providers = list(self._setup.endpoints.settings.providers)
