@@ -100,6 +100,11 @@ class ProviderError(EnkiballError):
         return self
 
 
+def connection_failed(host: str, reason: str) -> ProviderError:
+    lasting = "certificate" in reason.lower() or "wrong_version" in reason.lower()
+    return ProviderError("network", f"The connection to {host} failed: {reason}", retryable=not lasting)
+
+
 def provider_error(status: int | None, body: str, headers: Mapping[str, str] | None = None) -> ProviderError:
     """`status` is None for an error inside a stream."""
     headers, error = headers or {}, _error_object(body)

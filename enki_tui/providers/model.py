@@ -27,7 +27,8 @@ from enki_tui.providers.lessons import Lesson, Notebook, lessons
 from enki_tui.providers.pace import NAP_SECONDS, Pace
 from enki_tui.providers.responses.reply import ResponsesAssembler
 from enki_tui.providers.responses.request import ResponsesEncoder
-from enki_tui.providers.transport import END_OF_STREAM, Transport
+from enki_tui.providers.sse import END_OF_STREAM
+from enki_tui.providers.transport import Transport
 from enki_tui.providers.window import Window
 from enki_tui.providers.wire_log import WireLog
 
@@ -73,7 +74,8 @@ class ProviderModel:
 
     @property
     def settings(self) -> ModelSettings:
-        return self.endpoint.model_settings.model_copy(update=self._tuning.settings)
+        configured, tuned = self.endpoint.model_settings, self._tuning.settings
+        return configured.model_copy(update=tuned) if tuned else configured
 
     @property
     def protocol(self) -> str:

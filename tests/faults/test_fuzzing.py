@@ -5,6 +5,7 @@ import json
 import random
 from itertools import pairwise
 
+import httpx2
 import pytest
 
 from enki_tui.config.front_matter import FrontMatter
@@ -15,6 +16,7 @@ from enki_tui.providers.anthropic.reply import AnthropicAssembler
 from enki_tui.providers.chat.reply import ChatAssembler
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.responses.reply import ResponsesAssembler
+from enki_tui.providers.sse import EventReader
 from enki_tui.sessions.export import as_markdown
 from enki_tui.sessions.reader import decode
 from enki_tui.sessions.record import Record
@@ -97,6 +99,21 @@ def test_any_stream_gives_a_reply_that_the_log_can_hold_or_a_providers_error(pro
         assert len({made.id for made in reply.calls} - {""}) == len(reply.calls), seed
         counts = (reply.usage.input_tokens, reply.usage.cached_tokens, reply.usage.output_tokens) if reply.usage else ()
         assert all(0 <= count < 10**12 for count in counts), seed
+
+
+@small_and_full("rounds", 1_000, 50_000)
+def test_events_are_those_that_another_parser_finds_wherever_the_bytes_break(rounds):
+    words = [b"data: ", b"data:", b"data", b"event: e", b":", b" ", b"\n", b"\n\n", b"\r", b"\r\n", b"x", b"\xff"]
+    words += ["中\u2028\x85".encode(), b"\x0b\x0c\x1c", b"other: 1"]
+    for seed in range(rounds):
+        rng = random.Random(seed)
+        stream = b"".join(rng.choices(words, k=rng.randrange(40))) + rng.choice([b"\n\n", b"x"])
+        cuts = sorted({0, len(stream), *rng.choices(range(len(stream) + 1), k=rng.randrange(12))})
+        reader = EventReader()
+        ours = [data for start, end in pairwise(cuts) for _, data in reader.feed(stream[start:end]) if data]
+        headers, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "http://localhost")
+        theirs = httpx2.EventSource(httpx2.Response(200, headers=headers, content=stream, request=request))
+        assert ours == [event.data for event in theirs if event.data], seed
 
 
 @small_and_full("rounds", 300, 10_000)

@@ -1,0 +1,62 @@
+"""Where a provider's requests go, through which proxy, and with which headers."""
+
+import base64
+import os
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from enki_tui.config.addresses import is_loopback
+from enki_tui.config.endpoints import Endpoint
+
+_USER_AGENT = "Enkiball"
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_CONNECT_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Route:
+    base_url: str
+    key: str
+    headers: dict[str, str]
+    proxy: str | None
+    connect_seconds: float
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).netloc
+
+    def url(self, path: str, *, from_root: bool = False) -> str:
+        (root, _, shared_query), (path, _, query) = self.base_url.partition("?"), path.partition("?")
+        query = "&".join(filter(None, (shared_query, query)))
+        return (root.removesuffix("/v1") if from_root else root) + path + f"?{query}" * bool(query)
+
+
+def route_to(endpoint: Endpoint, base_url: str, key: str) -> Route:
+    """A local model's address and key are known only once it runs."""
+    parts, headers = urlsplit(base_url), {"user-agent": _USER_AGENT}
+    if endpoint.api == "anthropic":
+        parts = parts._replace(path=parts.path.removesuffix("/v1") + "/v1")
+        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    elif key:
+        headers["authorization"] = f"Bearer {key}"
+    if endpoint.host == "api.openai.com":
+        headers |= {name: value for name, variable in _OPENAI_ACCOUNT.items() if (value := os.environ.get(variable))}
+    headers |= {name.lower(): value for name, value in endpoint.headers.items()}
+    if parts.username or parts.password:
+        pair = unquote(f"{parts.username}:{parts.password or ''}")
+        headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    parts = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
+    # A proxy cannot reach this machine's loopback.
+    proxy = None if is_loopback(base_url) else _proxy_for(parts.scheme, parts.netloc)
+    seconds = min(endpoint.provider_settings.timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
+    return Route(parts.geturl(), key, headers, proxy, seconds)
+
+
+def _proxy_for(scheme: str, host: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass  # Slow to import.
+
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,44 @@
+"""OpenAI's other endpoints, through its SDK. A chat does without that: it takes half a second to import."""
+
+from typing import Any
+
+import httpx2
+import openai
+
+from enki_tui.core.errors import ConfigError
+from enki_tui.providers.errors import connection_failed, provider_error
+from enki_tui.providers.route import Route
+from enki_tui.providers.sse import json_object
+
+
+class Sdk:
+    def __init__(self, route: Route, retries: int) -> None:
+        """Blocking."""
+        self._route = route
+        try:
+            http = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=route.proxy))
+        except (OSError, ValueError, httpx2.InvalidURL) as error:
+            raise ConfigError(f"The environment's proxy or certificates cannot be used: {error}") from None
+        # The client insists on a key, which a server that needs none ignores.
+        self._client = openai.AsyncOpenAI(
+            api_key=route.key or "none",
+            base_url=route.base_url,
+            max_retries=retries,
+            timeout=httpx2.Timeout(None, connect=route.connect_seconds),
+            http_client=http,
+        )
+        self._client.organization = self._client.project = None  # They are among the headers, where they are meant.
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        try:
+            response = await self._client.post(
+                self._route.url(path), cast_to=httpx2.Response, body=body, options={"headers": self._route.headers}
+            )
+        except openai.APIStatusError as error:
+            raise provider_error(error.status_code, error.response.text, error.response.headers) from None
+        except openai.APIConnectionError as error:
+            raise connection_failed(self._route.host, str(error.__cause__ or "") or str(error)) from None
+        return json_object(response.text)

@@ -1,0 +1,162 @@
+"""The way to a provider: TLS, proxies and compression, with real sockets on loopback."""
+
+import base64
+import contextlib
+import gzip
+import os
+import select
+import socket
+import socketserver
+import ssl
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from enki_tui.providers.route import route_to
+from tests.support.server import Raw, Server, delta, stream_of
+
+NAME = "model.test"
+
+
+class Proxy(socketserver.ThreadingTCPServer):
+    """Speaks CONNECT and SOCKS5, and leads every name to one port of loopback."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), _Tunnel)
+        self.port, self.asked, self.refuses = port, [], False
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+
+class _Tunnel(socketserver.BaseRequestHandler):
+    def handle(self):
+        client = self.request
+        if (opening := client.recv(4096)).startswith(b"\x05"):
+            client.sendall(b"\x05\x00")
+            opening, agreed = client.recv(4096), b"\x05\x00\x00\x01" + bytes(6)
+        else:
+            agreed = b"HTTP/1.1 200 OK\r\n\r\n"
+        self.server.asked.append(opening)
+        if self.server.refuses:
+            return client.sendall(b"HTTP/1.1 407 Who are you\r\nContent-Length: 0\r\n\r\n")
+        with socket.create_connection(("127.0.0.1", self.server.port)) as target, contextlib.suppress(OSError):
+            client.sendall(agreed)
+            while data := (ready := select.select([client, target], [], [])[0][0]).recv(65536):
+                (target if ready is client else client).sendall(data)
+        return None
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("SSL_CERT_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def proxy(desk, no_proxies, monkeypatch):
+    """Before a provider at https://model.test, whose certificate the environment trusts."""
+    key, certificate = desk.outside / "key.pem", desk.outside / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    subject = ["-subj", f"/CN={NAME}", "-addext", f"subjectAltName=DNS:{NAME}"]
+    subprocess.run([*request, *subject, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    desk.server = server = Server()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    desk.configure(provider={"base_url": f"https://{NAME}/v1"})
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with Proxy(server.server_port) as proxy:
+        yield proxy
+        proxy.shutdown()
+    server.stop()
+
+
+@pytest.mark.needs("openssl")
+@pytest.mark.parametrize(
+    ("variable", "scheme"),
+    [("HTTPS_PROXY", "http://"), ("https_proxy", ""), ("ALL_PROXY", "socks5://"), ("all_proxy", "socks5h://")],
+)
+def test_a_chat_and_an_image_go_through_the_proxy_which_sees_no_key(desk, proxy, monkeypatch, variable, scheme):
+    monkeypatch.setenv(variable, scheme + proxy.address)
+    desk.server.services["/v1/images/generations"] = lambda request: {"data": []}
+    assert desk.result("-c", "go")["text"] == "ok"
+    assert desk.server.requests[0].headers["authorization"] == "Bearer secret-test-key"
+    program = "from enkiball import Enkiball as E; d = E()._driver; t = d.agent.model.transport"
+    program += "; print(d.engine.run(lambda: t.ask('/images/generations', {})))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"{'data': []}\n"
+    assert all(NAME.encode() in asked and b"secret-test-key" not in asked for asked in proxy.asked)
+
+
+@pytest.mark.needs("openssl")
+def test_a_proxy_gets_its_password_and_no_error_shows_it(desk, proxy, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter%402@{proxy.address}")
+    proxy.refuses = True
+    message = desk.result("-c", "go", status=1)["error"]["message"]
+    assert base64.b64encode(b"me:hunter@2") in proxy.asked[0]
+    assert "the proxy answered 407" in message and "hunter" not in message
+
+
+@pytest.mark.needs("openssl")
+def test_a_certificate_that_is_not_trusted_is_not_tried_again(desk, proxy, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+    monkeypatch.delenv("SSL_CERT_FILE")
+    desk.configure(provider={"base_url": f"https://{NAME}/v1", "max_retries": 3})
+    assert "certificate" in desk.result("-c", "go", status=1)["error"]["message"]
+    assert len(proxy.asked) == 1 and not desk.server.requests
+
+
+def test_a_proxy_of_an_unknown_kind_is_bad_configuration(desk, no_proxies, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "gopher://127.0.0.1:1")
+    desk.configure(provider={"base_url": f"https://{NAME}/v1"})
+    assert "proxy" in desk.result("-c", "go", status=2)["error"]["message"]
+
+
+def test_loopback_and_no_proxy_go_direct(desk, no_proxies, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "http://127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", "other.test, .inside.test")
+    assert desk.turn().stop == "done"
+    endpoint = (agent := desk.agent()).model.endpoint
+    agent.resources.close()
+    proxies = [route_to(endpoint, f"https://{host}/v1", "").proxy for host in ("a.inside.test:8443", NAME)]
+    assert proxies == [None, "http://127.0.0.1:1"]
+
+
+def test_a_password_in_the_address_is_sent_as_basic_authorization(desk):
+    desk.configure(provider={"base_url": desk.server.url.replace("//", "//me:hunter%402@") + "?version=1"})
+    desk.turn()
+    (request,) = desk.server.requests
+    assert request.headers["authorization"] == f"Basic {base64.b64encode(b'me:hunter@2').decode()}"
+    assert request.path == "/v1/chat/completions?version=1"
+
+
+def test_a_compressed_stream_with_a_long_header_is_read(desk):
+    body = gzip.compress(stream_of(delta("stop", content="unpacked")).body.encode())
+    desk.server.script(Raw(body, headers={"Content-Encoding": "gzip", "X-Trace": "x" * 20_000}))
+    assert desk.result("-c", "go")["text"] == "unpacked"
+
+
+def test_a_dead_server_is_named_with_its_port(desk):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        desk.configure(provider={"base_url": f"http://{address}"})
+        assert desk.turn().error.message.startswith(f"The connection to {address} failed: Connection refused.")
+
+
+def test_a_program_that_forks_and_never_closes_goes_on_and_ends_quietly(desk):
+    program = """
+import os, sys
+from enkiball import Enkiball
+agent = Enkiball()
+agent.chat("one")
+if not os.fork():
+    sys.exit()
+os.wait()
+print(agent.chat("two").content)
+"""
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("ok\n", "")
