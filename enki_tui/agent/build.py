@@ -40,6 +40,7 @@ from enki_tui.features.notices import Notices
 from enki_tui.features.permissions import Gate
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
+from enki_tui.features.readiness import Readiness
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
 from enki_tui.features.spending import Spending
@@ -149,6 +150,7 @@ def _features(
         Retry(),
         *_tracing(setup),
         Surroundings(sandbox),
+        Readiness(sandbox),
         *_instructions(setup, sandbox),
         Pins(),
         Plan(),

@@ -1,9 +1,13 @@
 """The bubblewrap command line, as a pure function of what is to be mounted."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+SHELL = ("--", "/bin/sh")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,6 @@ def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]
     return [*argv, "--chdir", str(cwd)]
 
 
-def shell(command: str) -> list[str]:
-    """The outer bash is process 1: when it ends, the kernel kills all others before bubblewrap returns."""
-    return ["--", "bash", "-c", 'bash -c "$1"; exit', "bash", command]
+def script(command: str) -> bytes:
+    """For the stdin of SHELL, the process 1: when it ends, the kernel kills all others before bubblewrap returns."""
+    return os.fsencode(f"bash -c {shlex.quote(command)} </dev/null; exit\n")

@@ -48,9 +48,10 @@ def probe(program: Path | None) -> Probe:
 
 
 def _try(program: Path, mounts: list[Mount]) -> str:
-    argv = [str(program), *bubblewrap.arguments(mounts, network=False, cwd=Path("/")), *bubblewrap.shell("echo ready")]
+    argv = [str(program), *bubblewrap.arguments(mounts, network=False, cwd=Path("/")), *bubblewrap.SHELL]
+    script = bubblewrap.script("echo ready")
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, start_new_session=True)
+        done = subprocess.run(argv, input=script, capture_output=True, timeout=10, start_new_session=True)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"{program} did not run ({type(error).__name__})"
     if done.returncode == 0 and done.stdout.strip() == b"ready":

@@ -1,9 +1,9 @@
-"""Runs one process with no stdin and no terminal, and streams its output."""
+"""Runs one process with no terminal, and streams its output."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 Sink = Callable[[bytes], None]
@@ -21,7 +21,27 @@ async def run_process(
     timeout: float,
     pass_fds: Sequence[int] = (),
 ) -> int | None:
-    """The exit status, or None after a time-out. `kill` gets the pid, and must bring the whole tree down."""
+    """The exit status, or None after a time-out."""
+    async with running(argv, sink, kill=kill, cwd=cwd, env=env, pass_fds=pass_fds) as process:
+        try:
+            async with asyncio.timeout(timeout):
+                return await process.wait()
+        except TimeoutError:
+            return None
+
+
+@contextlib.asynccontextmanager
+async def running(
+    argv: Sequence[str],
+    sink: Sink,
+    *,
+    kill: Callable[[int], None],
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: int = asyncio.subprocess.DEVNULL,
+    pass_fds: Sequence[int] = (),
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """If it still runs at the end, `kill` gets the pid, and must bring the whole tree down."""
     loop = asyncio.get_running_loop()
     # Not asyncio's pipe: with that, waiting for the process also waits for every child that holds its output open.
     reader, writer = os.pipe()
@@ -39,7 +59,7 @@ async def run_process(
     try:
         starting = asyncio.create_subprocess_exec(
             *argv,
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=stdin,
             stdout=writer,
             stderr=writer,
             cwd=cwd,
@@ -49,10 +69,7 @@ async def run_process(
         )
         process = await started(starting, kill)
         try:
-            async with asyncio.timeout(timeout):
-                return await process.wait()
-        except TimeoutError:
-            return None
+            yield process
         finally:
             if process.returncode is None:
                 kill(process.pid)

@@ -3,9 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import os
-import re
-import signal
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,13 +13,15 @@ from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.tool import Need
 from enki_tui.sandbox import bubblewrap, environment, mounts, toolchains
+from enki_tui.sandbox.box import Blueprint, identity_of
 from enki_tui.sandbox.bubblewrap import Mount
 from enki_tui.sandbox.loopback import Loopback
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.probe import Probe, probe
-from enki_tui.sandbox.process import Sink, run_process
+from enki_tui.sandbox.process import Sink
 from enki_tui.sandbox.repositories import Repository, git_entries
 from enki_tui.sandbox.scratch import Scratch
+from enki_tui.sandbox.standby import Standby
 from enki_tui.sandbox.tripwire import Tripwire
 
 _CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
@@ -65,12 +64,13 @@ class Sandbox:
         self.repository = Repository(rights.paths)
         self._since_ns = time.time_ns() - _CLOCK_TICK_NS
         self.probed: Probe | None = None
+        self.standby = Standby()
         self._made_by_commands: set[Path] = set()  # Nested repositories, which the model must be able to delete again.
 
     def with_rights(self, rights: Rights) -> "Sandbox":
         """For a subagent, which shares the session's /tmp and its network."""
         other = copy.copy(self)
-        other.rights, other.repository = rights, Repository(rights.paths)
+        other.rights, other.repository, other.standby = rights, Repository(rights.paths), Standby()
         return other
 
     def use_scratch(self, scratch: Scratch) -> None:
@@ -133,13 +133,20 @@ class Sandbox:
         argv = [*entry, str(probed.program), *bubblewrap.arguments(mounted, network=network or bool(entry), cwd=inside)]
         env = environment.command_environment(policy.home, self.rights.passed_variables, network=network)
         env |= self.rights.set_variables
+        places = (cwd, *(mount.source or mount.target for mount in mounted))
+        blueprint = Blueprint(argv, env, {path: identity_of(path) for path in places})
         watching = tripwire and in_background and asyncio.create_task(self._watch(tripwire, policy, in_background))
         try:
-            status = await _run_bubblewrap(argv, command, sink, env, timeout)
+            status = await (await self.standby.box_for(blueprint)).run(command, sink, timeout)
         finally:
             if watching:
                 watching.cancel()
             disarmed = self._inspect(tripwire, policy, repositories) if tripwire else []
+        is_usual = not (needs or in_background) and read_only == self.rights.read_only
+        if is_usual and blueprint.is_current:
+            with contextlib.suppress(OSError):  # The next command will meet it again, and say so.
+                self.scratch.unlink_detours(mounted)
+                await self.standby.prepare(blueprint)
         visible = [mount.target for mount in mounted if mount.source != self.scratch.home]
         return Finished(command, status, network, git_writable, visible, disarmed)
 
@@ -202,31 +209,3 @@ class Sandbox:
 
 def unavailable(probed: Probe) -> EnkiballError:
     return EnkiballError("sandbox", f"The sandbox does not work, so no command ran: {probed.problem}. {probed.cure}")
-
-
-async def _run_bubblewrap(argv: list[str], command: str, sink: Sink, env: dict[str, str], timeout: float) -> int | None:
-    reader, writer = os.pipe()
-    os.set_blocking(reader, False)
-    opening = bytearray()
-
-    def keep_opening(chunk: bytes) -> None:
-        opening.extend(chunk[: max(0, 500 - len(opening))])
-        sink(chunk)
-
-    with open(reader, "rb", buffering=0) as report, open(writer, "wb"):
-
-        def kill(pid: int) -> None:
-            # Killing process 1 makes bubblewrap return only once the rest of the tree is dead.
-            first = re.search(rb'"child-pid": (\d+)', report.read(4096) or b"")
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(int(first[1]) if first else -pid, signal.SIGKILL)
-
-        argv = [*argv, "--json-status-fd", str(writer), *bubblewrap.shell(command)]
-        status = await run_process(
-            argv, keep_opening, kill=kill, cwd=Path("/"), env=env, timeout=timeout, pass_fds=[writer]
-        )
-        # Bubblewrap reports an exit code only for a command that it got as far as starting.
-        if status == 1 and b"exit-code" not in (report.read(4096) or b""):
-            complaint = opening.decode(errors="replace").strip()
-            raise EnkiballError("sandbox", f"The sandbox could not start the command: {complaint}. Try --doctor.")
-    return status

@@ -1,0 +1,19 @@
+"""Keeps a sandbox ready between the commands of a turn."""
+
+from dataclasses import dataclass
+
+from enki_tui.core.feature import Feature, RunTurn
+from enki_tui.core.turn import Turn
+from enki_tui.sandbox.sandbox import Sandbox
+
+
+@dataclass
+class Readiness(Feature):
+    sandbox: Sandbox
+
+    def beside(self) -> None:
+        """Ten subagents would keep ten waiting."""
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        async with self.sandbox.standby.wanted():
+            await proceed()
