@@ -14,7 +14,7 @@ from enki_tui.core.turn import Turn
 async def run_turn(turn: Turn) -> TurnEnd:
     """Work through the inbox until the model has answered. However that ends, exactly one TurnEnd is emitted."""
     run: RunTurn = partial(_steps, turn)
-    for feature in reversed(turn.features):
+    for feature in reversed(turn.features_with("wrap_turn")):
         run = partial(feature.wrap_turn, turn, run)
     try:
         await run()
@@ -43,7 +43,7 @@ async def _steps(turn: Turn) -> None:
 
 
 async def _tell_facts(turn: Turn) -> None:
-    for feature in turn.features:
+    for feature in turn.features_with("facts"):
         for topic, text in (await feature.facts(turn)).items():
             last = turn.log.conversation.told.get(topic)
             if last is None or last.text != text:
@@ -68,7 +68,7 @@ async def _ask_model(turn: Turn) -> Reply:
         return await request.model.complete(request, turn.emit)
 
     ask: CallModel = complete
-    for feature in reversed(turn.features):
+    for feature in reversed(turn.features_with("wrap_model")):
         ask = partial(feature.wrap_model, turn, proceed=ask)
     try:
         return await ask(turn.request())

@@ -96,7 +96,7 @@ def _may_overlap(turn: Turn, call: ToolCall) -> bool:
 
 def _wrapped(turn: Turn) -> CallTool:
     call_tool: CallTool = partial(_contained, _run_tool, None)
-    for feature in reversed(turn.features):
+    for feature in reversed(turn.features_with("wrap_tool")):
         call_tool = partial(_contained, partial(feature.wrap_tool, proceed=call_tool), type(feature).__name__)
     return call_tool
 

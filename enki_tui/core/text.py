@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 MAX_JSON_DEPTH = 64  # The log's reader gives up at 200, and validators run out of stack before that.
@@ -84,17 +85,20 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}" if amount >= 0.0001 else "<$0.0001"
 
 
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number} is not a finite number")
+    return value
+
+
+_STRICT_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+
+
 def strict_json(text: str) -> Any:
     """Parse JSON that can be written out again: no NaN, no number too large for a float, and no great depth."""
-
-    def finite(number: str) -> float:
-        if not math.isfinite(value := float(number)):
-            raise ValueError(f"{number} is not a finite number")
-        return value
-
     with contextlib.suppress(RecursionError):
-        value = json.loads(text, parse_constant=finite, parse_float=finite)
-        if not is_too_deep(value):
+        value = _STRICT_DECODER.decode(text)
+        if text.count("{") + text.count("[") < MAX_JSON_DEPTH or not is_too_deep(value):
             return value
     raise ValueError(f"it is nested over {MAX_JSON_DEPTH} levels deep")
 
@@ -110,11 +114,22 @@ def is_too_deep(value: Any) -> bool:
 
 def to_json(value: Any) -> bytes:
     """Compact UTF-8 JSON. A dataclass becomes an object with its `type` first and without its unset fields."""
-    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_fields)).encode()
+    return well_formed(_COMPACT_ENCODER.encode(value)).encode()
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _as_object(value: Any) -> dict[str, Any]:
+    kind: type = type(value)
+    return {
+        field.name: item
+        for field in _fields_in_order(kind)
+        if (item := getattr(value, field.name)) is not None and not (field.default == () == item)
+    }
+
+
+@cache
+def _fields_in_order(kind: type) -> list[dataclasses.Field[Any]]:
     # A history's entries come last, so that a reader can learn the rest from the start of its line.
-    fields = sorted(dataclasses.fields(value), key=lambda field: (field.name != "type", field.name == "entries"))
-    items = ((field, getattr(value, field.name)) for field in fields)
-    return {field.name: item for field, item in items if item is not None and not (field.default == () == item)}
+    return sorted(dataclasses.fields(kind), key=lambda field: (field.name != "type", field.name == "entries"))
+
+
+_COMPACT_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_object)

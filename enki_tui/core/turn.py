@@ -27,6 +27,15 @@ class Turn:
     name: str = ""  # Of the subagent whose turn it is.
     _unrecorded: list[TextDelta | ThinkingDelta] = field(default_factory=list)
     _failed_observers: set[str] = field(default_factory=set)
+    _overriding: dict[str, list[Feature]] = field(default_factory=dict, init=False)
+
+    def features_with(self, method: str) -> Sequence[Feature]:
+        """Most features leave most methods alone, and a step is quicker for not passing through those."""
+        if method not in self._overriding:
+            unchanged = getattr(Feature, method)
+            own = (f for f in self.features if getattr(getattr(f, method), "__func__", None) is not unchanged)
+            self._overriding[method] = list(own)
+        return self._overriding[method]
 
     def request(self) -> Request:
         """The next request, as the conversation now stands."""
@@ -45,7 +54,7 @@ class Turn:
         elif isinstance(event, Reply | Discarded):
             self._unrecorded.clear()
         self.listener(event)
-        for feature in self.features:
+        for feature in self.features_with("observe"):
             try:
                 feature.observe(event)
             except Exception as error:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from enki_tui.core.events import Alert
@@ -47,14 +48,20 @@ class Audit(Feature):
         summary = outcome.display.get("reason") or outcome.display.get("summary")
         # A key that is cut first is no longer known for one.
         told = {"summary": summary or self.scrub(outcome.text[:2_000])[:200]}
-        line = {"time": now(), "session": main_log(log).stem, "caller": context.turn.name or self.caller}
+        session, path = _whose_and_where(log)
+        line = {"time": now(), "session": session, "caller": context.turn.name or self.caller}
         line |= {"call_id": call.id, **scrubbed_data(given, self.scrub), "decision": decision, "decided_by": by}
         ending = {"outcome": outcome.status, **scrubbed_data(told, self.scrub), "seconds": round(seconds, 3)}
         try:
-            make_private_folder(audit_log(log).parent)
-            with open(audit_log(log), "ab", opener=open_private) as file:
+            make_private_folder(path.parent)
+            with open(path, "ab", opener=open_private) as file:
                 file.write(to_json(line | ending) + b"\n")
         except OSError as error:
             if not self._has_failed:
-                context.turn.emit(Alert(f"The audit log {audit_log(log)} cannot be written: {error.strerror}."))
+                context.turn.emit(Alert(f"The audit log {path} cannot be written: {error.strerror}."))
             self._has_failed = True
+
+
+@lru_cache(maxsize=64)
+def _whose_and_where(log: Path) -> tuple[str, Path]:
+    return main_log(log).stem, audit_log(log)

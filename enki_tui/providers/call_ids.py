@@ -32,12 +32,12 @@ class CallIds:
             if isinstance(message, Reply):
                 rule = self._own_rule if message.model == self._model else self._foreign_rule
                 ids = {call.id: self._claim(call.id, rule) for call in message.calls}
-                parts = (
-                    replace(part, id=ids[part.id]) if isinstance(part, ToolCall) else part for part in message.parts
-                )
-                yield replace(message, parts=tuple(parts))
-            else:
-                yield replace(message, call_id=ids[message.call_id]) if isinstance(message, ToolResult) else message
+                if any(old != new for old, new in ids.items()):
+                    parts = (replace(p, id=ids[p.id]) if isinstance(p, ToolCall) else p for p in message.parts)
+                    message = replace(message, parts=tuple(parts))
+            elif isinstance(message, ToolResult) and ids[message.call_id] != message.call_id:
+                message = replace(message, call_id=ids[message.call_id])
+            yield message
 
     def _claim(self, call_id: str, rule: IdRule) -> str:
         while call_id in self._used or not rule.allows(call_id):

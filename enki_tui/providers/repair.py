@@ -24,8 +24,8 @@ def repaired(messages: Sequence[Message]) -> Iterator[Message]:
         if not isinstance(message, Reply):
             yield message
         elif (calls := message.calls) or message.text.strip():
-            parts = (_replayable(part) if isinstance(part, ToolCall) else part for part in message.parts)
-            yield replace(message, parts=tuple(parts))
+            parts = tuple(_replayable(part) if isinstance(part, ToolCall) else part for part in message.parts)
+            yield message if parts == message.parts else replace(message, parts=parts)
     yield from _paired(calls, results)
 
 
@@ -33,12 +33,13 @@ def _paired(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> Iterato
     """In the order of the calls, since some servers pair the two by position."""
     unclaimed = {result.call_id: result for result in results}
     for call in calls:
-        lost = ToolResult(call.id, call.name, "[This result was lost.]", "interrupted")
-        yield unclaimed.pop(call.id, lost)
+        result = unclaimed.pop(call.id, None)
+        yield result or ToolResult(call.id, call.name, "[This result was lost.]", "interrupted")
     for stray in unclaimed.values():
         yield Notice(f"The result of an earlier {stray.name} call:\n{stray.text}")
 
 
 def _replayable(call: ToolCall) -> ToolCall:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
-    return replace(call, name=name, arguments=call.arguments if call.parsed_or_none() else "{}")
+    arguments = call.arguments if call.parsed_or_none() else "{}"
+    return call if (name, arguments) == (call.name, call.arguments) else replace(call, name=name, arguments=arguments)

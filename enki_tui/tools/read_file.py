@@ -14,6 +14,7 @@ from enki_tui.tools.disk import explained, in_thread, is_binary, open_regular
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 
 _CHUNK = 1 << 18
+_SMALL_FILE_BYTES = 32_000
 
 
 class ReadArguments(Arguments):
@@ -33,7 +34,11 @@ class ReadFile(PathTool[ReadArguments]):
         return Effects(reads=(args.path,))
 
     async def run(self, args: ReadArguments, context: CallContext) -> Outcome:
-        return await in_thread(partial(self._read, args, max(context.budget - ROOM_FOR_FOOTER, ROOM_FOR_FOOTER)))
+        read = partial(self._read, args, max(context.budget - ROOM_FOR_FOOTER, ROOM_FOR_FOOTER))
+        with explained(self.policy.label(args.path)):
+            # Waking a thread takes longer than reading a small file. Those of /proc, which may be slow, have size 0.
+            is_small = 0 < os.lstat(args.path).st_size <= _SMALL_FILE_BYTES
+        return read(threading.Event()) if is_small else await in_thread(read)
 
     def _read(self, args: ReadArguments, room: int, abandoned: threading.Event) -> Outcome:
         label = self.policy.label(args.path)
@@ -93,7 +98,7 @@ def _lines(
 
 
 def _sent_size(text: str) -> int:
-    return byte_size(well_formed(text))
+    return len(text) if text.isascii() else byte_size(well_formed(text))
 
 
 def _fitting(text: str, room: int) -> str:

@@ -53,20 +53,24 @@ class Gate(Feature):
             raise unavailable(await self._sandbox.probe())
         trace = context.trace
         trace.judged = context.call
-        if self._objections(context):
+        found = self._found(context)
+        if self._objections(context, found):
             async with self._one_question:
                 refusal, by = await self._settle(context)
             trace.decision = "denied" if refusal else "allowed", by
             if refusal:
                 return Outcome.refusal(refusal)
         else:
-            was_in_doubt = any(self._judge.objections(context.effects, _identity(context)))
             answerer = "rule" if context.advice != "allow" else "the last hop" if context.hop else "hook"
-            trace.decision = "allowed", answerer if was_in_doubt else "policy"
+            trace.decision = "allowed", answerer if found else "policy"
         context.withheld.append(partial(self._rules().withholds, context.call.name))
         return await proceed(context)
 
-    def _objections(self, context: CallContext) -> list[Refusal | Doubt]:
+    def _found(self, context: CallContext) -> list[Refusal | Doubt]:
+        return list(self._judge.objections(context.effects, _identity(context)))
+
+    def _objections(self, context: CallContext, found: list[Refusal | Doubt]) -> list[Refusal | Doubt]:
+        """What is left of the policy's objections, or comes on top, after the rules and the hooks."""
         rules, tool, effects = self._rules(), context.call.name, context.effects
         if rules.deny and (rule := rules.denying(tool, effects, self._as_named(context))):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
@@ -79,7 +83,6 @@ class Gate(Feature):
                 return context.advice == "allow" or rules.allows_by_name(tool, str(doubt.subject))
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
-        found = self._judge.objections(effects, _identity(context))
         unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
         of_hook = Doubt(f"A hook wants you to look at it. {context.advice_reason}".strip())
         return [*unanswered, of_hook] if context.advice == "ask" else unanswered
@@ -91,7 +94,7 @@ class Gate(Feature):
 
     async def _settle(self, context: CallContext) -> tuple[str | None, str]:
         """Why the call must not run, if it must not, and who says so. An earlier "always" may have settled it."""
-        objections = self._objections(context)
+        objections = self._objections(context, self._found(context))
         doubts = [objection for objection in objections if isinstance(objection, Doubt)]
         if len(doubts) < len(objections) or not doubts:
             return _first_refusal(objections)
@@ -113,7 +116,7 @@ class Gate(Feature):
                 doubt.remember()
         if answer == "always" and question.always:
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
-        return _first_refusal(self._objections(context))  # The mode may have changed meanwhile.
+        return _first_refusal(self._objections(context, self._found(context)))  # The mode may have changed meanwhile.
 
     def _save(self, context: CallContext, rules: Sequence[str]) -> None:
         try:
