@@ -111,7 +111,7 @@ class RecallTool(TypedTool[RecallArguments]):
             record = (kin.get(session) or self._repository.find(session)) if session else own
             if blob := record.blobs.open(key.lower()):
                 return blob, ()
-            number = int(match[1]) if (match := re.fullmatch(r"#?([0-9]{1,9})", key)) else 0
+            number = int(match[1]) if (match := re.fullmatch(r"\[?[#Ee]?([0-9]{1,9})\]?", key)) else 0
             # What a fork has inherited is in its parent's log.
             for holder in (record, *(kin.values() if parent_of(record.path) and not session else ())):
                 if (entry := holder.entry(number)) and entry.id == number:

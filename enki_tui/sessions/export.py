@@ -1,5 +1,6 @@
 """A session as Markdown: all of it, whatever was compacted or cleared, but for the turns that were taken back."""
 
+import html
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,8 @@ def _blocks(entry: Entry) -> Iterator[str]:
                 arguments = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, indent=2)
                 yield f"**{_escaped(call.name)}**\n\n{_fenced(arguments, 'json')}"
         case ToolResult():
-            yield _folded("Result" if entry.ok else f"Result: {_escaped(entry.status)}", entry.text)
+            title = f"Result E{entry.id} of {html.escape(one_line(entry.name, 64))}"  # As a reply would cite it.
+            yield _folded(title if entry.ok else f"{title}: {_escaped(entry.status)}", entry.text)
             yield from _named(entry.images)
         case Notice(topic=None):
             yield _folded("Notice", entry.text)

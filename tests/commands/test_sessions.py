@@ -173,12 +173,14 @@ def test_many_processes_share_the_index(desk):
 def test_an_export_holds_all_and_keeps_text_as_text(desk):
     prompt = "<script>x</script>\n```\n# not a heading"
     desk.turn(Say("Look:\n```py\nopen(", [("list_dir", {})], "a thought"), error(401, "<b>bad</b> key"), prompt=prompt)
+    citable = f"<summary>Result E{desk.results[0].id} of list_dir</summary>"
     desk.command("/compact")
     desk.go_on("taken back")
     desk.command("/revert")
     markdown = desk.run("--export", desk.logs[0].stem).stdout
     html = MarkdownIt().render(markdown)
-    assert all(text in markdown for text in (prompt, "a thought", "A short summary")) and "taken back" not in markdown
+    assert all(text in markdown for text in (prompt, "a thought", "A short summary", citable))
+    assert "taken back" not in markdown
     assert "<script>" not in html and "<b>" not in html and "<strong>list_dir</strong>" in html
     assert desk.run("--export", "nope").returncode == 2
 

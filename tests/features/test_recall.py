@@ -38,6 +38,11 @@ def recall(desk):
     return lambda **arguments: desk.use("recall", {"continue_newest": True}, **arguments).text
 
 
+@pytest.mark.parametrize("name", ["2", "#2", "E2", "[E2]"])
+def test_an_id_may_be_written_as_it_is_cited(recall, name):
+    assert recall(id=name).startswith(FACTS[1])
+
+
 def test_the_best_match_comes_first(recall):
     queries = {
         0: ["max_retry_count", "MAX_RETRY_COUNT", "retry_count"],
