@@ -46,6 +46,14 @@ def test_old_results_are_hidden_first_and_their_stubs_lead_back(desk):
     assert "fact-0 is 0" in desk.use("recall", {"continue_newest": True}, id=number).text
 
 
+def test_the_summariser_sees_a_result_that_was_hidden(desk):
+    desk.write("cause", finding := "The pool leaks a connection on each expired coupon. " * 5)
+    desk.turn(call("read_file", path="cause"), *reads(desk, 14))
+    assert reasons(desk) == ["hide"] and finding not in desk.server.requests[-1].text
+    desk.command("/compact")
+    assert finding in desk.server.side_requests[0].text
+
+
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 @pytest.mark.parametrize(("steps", "summaries"), [(25, 2), (200, 20)])
 def test_compactions_in_a_row(desk, api, steps, summaries):

@@ -14,6 +14,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 _SHORTEST_HIDDEN_BYTES = 160  # A stub would save little on less.
 _SHORTEST_CUT_BYTES = 300
 _ROOM_FOR_MARK = 150
+_STUB = "[Old output hidden ("
 _CUT = "[… the middle is left out for lack of room"
 
 
@@ -49,9 +50,13 @@ def hidden(message: Message) -> Message:
         return replace(message, parts=tuple(part for part in message.parts if not isinstance(part, Thinking)))
     if isinstance(message, ToolResult) and (message.images or byte_size(message.text) > _SHORTEST_HIDDEN_BYTES):
         outcome = "" if message.ok else f", {message.status}"
-        stub = f'[Old output hidden ({byte_size(message.text):,} bytes{outcome}); recall(id="{message.id}") shows it.]'
+        stub = f'{_STUB}{byte_size(message.text):,} bytes{outcome}); recall(id="{message.id}") shows it.]'
         return replace(message, text=stub, images=(), display={})
     return message
+
+
+def is_stub(message: Message) -> bool:
+    return isinstance(message, ToolResult) and message.text.startswith(_STUB)
 
 
 def newest(lines: Sequence[str], size: int) -> Sequence[str]:

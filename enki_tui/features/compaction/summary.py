@@ -1,7 +1,8 @@
 """Writes the summary: by the model where that works, and by code where it does not."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 
 from enki_tui.core.conversation import Conversation
@@ -13,11 +14,12 @@ from enki_tui.core.side_requests import Rambling, ask_aside
 from enki_tui.core.sizes import fair_share
 from enki_tui.core.text import byte_size, one_line, without_middle
 from enki_tui.core.turn import Turn
-from enki_tui.features.compaction.cuts import is_summary, newest
+from enki_tui.features.compaction.cuts import is_stub, is_summary, newest
 from enki_tui.providers.errors import ProviderError
+from enki_tui.sessions.record import Record
 
 _BYTES_A_WORD = 10  # Generous, since models overshoot.
-_ITEM_BYTES = (200, 8_000)  # Of one message in the transcript.
+_ITEM_BYTES = (120, 8_000)  # Of one message in the transcript.
 _LONGEST_FOCUS = 8_000
 
 
@@ -59,7 +61,8 @@ async def summarise(
 ) -> tuple[Summary, bool]:
     """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it."""
     earlier = Summary.in_force(turn.log.conversation)
-    old = [message for message in old if not is_summary(message)]
+    record, merged = Record(turn.log.path), [message for message in old if not is_summary(message)]
+    old = await asyncio.to_thread(lambda: [_unhidden(message, record) for message in merged])
     prompt = f"{prompt or summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
     for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
@@ -86,6 +89,14 @@ async def summarise(
     if wishes.aloud:
         turn.emit(TextDelta(summary.text))
     return summary, False
+
+
+def _unhidden(message: Message, record: Record) -> Message:
+    """What an early result showed may be the very finding that the summary must keep."""
+    whole = record.entry(message.id) if is_stub(message) else None
+    if isinstance(whole, ToolResult) and whole.id == message.id:
+        return replace(whole, text=without_middle(whole.text, _ITEM_BYTES[1]), display={})
+    return message
 
 
 def _material(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
