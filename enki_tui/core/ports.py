@@ -45,6 +45,7 @@ class Request:
     blobs: Blobs | None  # Where the messages' images are.
     retries: int | None = None  # In place of the model's own number.
     aside: bool = False  # Not part of the conversation.
+    effort: str | None = None  # In place of the configured one. What the user has chosen for this run comes first.
 
 
 class ContextWindow(Protocol):

@@ -112,7 +112,7 @@ class ProviderModel:
         if encoder is None or encoder.messages is not request.messages:
             encoder = self._new_encoder(self._quirks, request)
             self._keep(encoder, request)
-        body = await encoder.body(request, self.settings)
+        body = await encoder.body(request, self._settings_for(request))
         learnt: list[Lesson] = []
         first_guessed_at: ProviderError | None = None
         while True:
@@ -129,6 +129,11 @@ class ProviderModel:
                 encoder, body, lesson = mended
                 learnt.append(lesson)
                 first_guessed_at = first_guessed_at or (None if lesson.lasting else error)
+
+    def _settings_for(self, request: Request) -> ModelSettings:
+        if not request.effort or self._tuning.settings.keys() & {"reasoning_effort", "thinking"}:
+            return self.settings
+        return self.settings.model_copy(update={"reasoning_effort": request.effort, "thinking": None})
 
     def _keep(self, encoder: Encoder, request: Request) -> None:
         if request.blobs is not None and not request.aside:
@@ -152,12 +157,12 @@ class ProviderModel:
     async def _mended(
         self, error: ProviderError, encoder: Encoder, request: Request
     ) -> tuple[Encoder, bytes, Lesson] | None:
-        unchanged: bytes | None = None
+        settings, unchanged = self._settings_for(request), b""
         for lesson in (lesson for lesson in lessons(error, encoder) if lesson.quirks != encoder.quirks):
             # Not the body as it was sent: a new encoder sets its cache breakpoints elsewhere.
-            unchanged = unchanged or await self._new_encoder(encoder.quirks, request).body(request, self.settings)
+            unchanged = unchanged or await self._new_encoder(encoder.quirks, request).body(request, settings)
             mended = self._new_encoder(lesson.quirks, request)
-            if (new_body := await mended.body(request, self.settings)) != unchanged:
+            if (new_body := await mended.body(request, settings)) != unchanged:
                 return mended, new_body, lesson
         return None
 

@@ -234,6 +234,16 @@ class TestUsing:
         agent.chat("thanks")
         assert [request.body["model"] for request in desk.server.requests] == [used, "m"]
 
+    @pytest.mark.parametrize(("options", "sent"), [({}, ["high", "low"]), ({"effort": "medium"}, ["medium"] * 2)])
+    def test_it_may_set_the_effort_for_its_turn(self, desk, shelf, options, sent):
+        desk.configure(model={"reasoning_effort": "low"})
+        put(shelf, "fix", keys="effort: High")
+        agent = desk.library()
+        agent._driver.agent.models.set_effort(options.get("effort"))
+        agent.chat("$fix")
+        agent.chat("thanks")
+        assert [request.body["reasoning_effort"] for request in desk.server.requests] == sent
+
     def test_a_conversation_is_not_compacted_for_a_preference(self, desk, shelf):
         models = {"m": {"context_window": 400_000}, "quick": {"context_window": 8_000}}
         desk.configure(provider={"models": models}, roles={"fast": "test/quick"})

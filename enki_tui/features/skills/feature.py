@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import Field
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Notice, TurnEnd, UserMessage
+from enki_tui.core.entries import Note, Notice, Reply, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.events import Alert, Event
-from enki_tui.core.feature import CallTool, Feature, feature_among
-from enki_tui.core.ports import Log, Model
+from enki_tui.core.feature import CallModel, CallTool, Feature, feature_among
+from enki_tui.core.ports import Log, Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
 from enki_tui.core.text import byte_size, head, inside_notice, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
@@ -41,6 +41,7 @@ class Skills(Feature):
 
     def __post_init__(self) -> None:
         self._tool, self._narrowing = SkillTool(self.shelves), list(self.inherited)
+        self._effort: str | None = None
 
     def beside(self) -> Feature:
         return replace(self, inherited=tuple(self._narrowing), run_apart=None)
@@ -68,7 +69,7 @@ class Skills(Feature):
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TurnEnd):  # Not in wrap_turn, which starts again when a Stop hook sends the model back.
-            self._narrowing = list(self.inherited)
+            self._narrowing, self._effort = list(self.inherited), None
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         # A subagent's messages are the model's words.
@@ -101,6 +102,7 @@ class Skills(Feature):
         if loaded.get(skill.name) != _digest(skill):
             turn.record(Note(_TOPIC, {"loaded": loaded | {skill.name: _digest(skill)}}))
         self._prefer_model(turn, skill)
+        self._effort = skill.effort or self._effort
         lines = [f'<skill name="{skill.name}">\n{skill.body}\n</skill>']
         if skill.source != BUILT_IN and (files := skill.resources(_FILES_NAMED)):
             lines.append(f"Its folder, read-only, is {skill.root}. Files to load as its resource: {', '.join(files)}")
@@ -121,6 +123,9 @@ class Skills(Feature):
             return turn.emit(Alert(f"The skill {skill.name} prefers {model.name}, but the conversation is too long."))
         turn.model = model
         return turn.emit(Alert(f"The skill {skill.name} has {model.name} do the rest of this turn."))
+
+    async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        return await proceed(replace(request, effort=self._effort) if self._effort else request)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         for skill in self._narrowing:

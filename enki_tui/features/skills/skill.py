@@ -9,6 +9,7 @@ from typing import Any
 
 from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.text_files import read_text
+from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.sandbox.policy import real, within
@@ -83,6 +84,10 @@ class Skill:
     @property
     def path(self) -> Path:
         return self.root / self.file_name
+
+    @property
+    def effort(self) -> str | None:
+        return effort if (effort := str(self.metadata.get("effort")).lower()) in EFFORTS and effort != "none" else None
 
     @property
     def has_folder(self) -> bool:
