@@ -18,7 +18,7 @@ from enki_tui.agent.setup import Setup
 from enki_tui.agent.skills import skills_of
 from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.agent.toolbox import BUILT_IN, Toolbox
-from enki_tui.core.entries import Usage
+from enki_tui.core.entries import Prefix, Usage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature, feature_among
 from enki_tui.core.ports import Approver
@@ -81,10 +81,22 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
         tools = Toolbox(setup, sandbox, models, features)
         if not setup.options.in_library:  # There the tools are registered later.
             setup.warnings += setup.strays([*tools(), *BUILT_IN])
+            setup.warnings += _left_behind(session.conversation.prefix, tools, model.name, setup)
         agent = Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
     agent.feature(Delegation).run_child = partial(run_child, agent)
     connect_memory(agent)
     return agent
+
+
+def _left_behind(last: Prefix | None, tools: Toolbox, model: str, setup: Setup) -> Iterator[str]:
+    """Flags last for one run, which is easily forgotten on a resume."""
+    if last is None:
+        return
+    if off := ",".join(tools.off_among({spec.name for spec in last.tools})):
+        yield f"This session had tools that are off now. --toolset {off} or /tools brings them back."
+    # Another provider is told of when the conversation is about to go there.
+    if not setup.options.model and last.model != model and last.model.partition("/")[0] == model.partition("/")[0]:
+        yield f"This session was last with {last.model}, and {model} is in use now."
 
 
 def _check_models(setup: Setup, models: Models, name: str) -> None:

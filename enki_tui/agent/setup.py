@@ -11,7 +11,7 @@ from typing import Any
 from enki_tui.agent.options import Options
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
-from enki_tui.config.files import load_settings, load_state, save_provider, save_setting, save_state
+from enki_tui.config.files import UNKNOWN_KEY, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.places import Places
 from enki_tui.config.project import Project, TrustStore
@@ -167,7 +167,8 @@ class Setup:
         try:
             return self._this_run or self.endpoints.choose(self.state, self.options.model)
         except NoUsableModel as error:
-            raise NoUsableModel(error.reason, _WAYS_TO_A_MODEL.format(places=self.places)) from None
+            reason = ". ".join([error.reason, *(warning for warning in self._of_the_files if UNKNOWN_KEY in warning)])
+            raise NoUsableModel(reason, _WAYS_TO_A_MODEL.format(places=self.places)) from None
 
     def rights(self) -> Rights:
         options, sandbox = self.options, self.settings.sandbox

@@ -52,6 +52,12 @@ class Toolbox:
     def is_on(self, name: str) -> bool:
         return self.switched.get(name, name in self.setup.settings.toolsets)
 
+    def off_among(self, tool_names: set[str]) -> list[str]:
+        """The toolsets that are off, and would give some of those tools."""
+        missing = {name for name in tool_names - self().keys() if not name.startswith("mcp__")}
+        off = (name for name in TOOLSETS if missing and not self.is_on(name))
+        return [name for name in off if any(tool.name in missing for tool in TOOLSETS[name](self))]
+
     def bound_to(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
         """The tools that are no feature's, for other rights."""
         other = copy.copy(self)

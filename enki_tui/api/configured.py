@@ -54,7 +54,9 @@ class Configured:
 
         def switch() -> None:
             of_role = agent.models.of_role(model) if model in Roles.model_fields else None
-            agent.switch_model(of_role or agent.models.open(agent.setup.endpoints.endpoint(self.provider, model)))
+            listed, bare = agent.model.endpoint.provider_settings.models, model.removeprefix(f"{self.provider}/")
+            name = bare if bare in listed and model not in listed else model
+            agent.switch_model(of_role or agent.models.open(agent.setup.endpoints.endpoint(self.provider, name)))
 
         self._driver.engine.call(switch)
 

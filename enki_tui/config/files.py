@@ -21,6 +21,7 @@ from enki_tui.core.text import MAX_JSON_DEPTH, is_too_deep
 AnySection = TypeVar("AnySection", bound=Section)
 Warn = Callable[[str], None]
 
+UNKNOWN_KEY = "this key is unknown and has no effect"
 _FIRST_SETTINGS: dict[str, Any] = {"providers": {}}
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _KEY = re.compile(rf"({_STRING})\s*:\s*")
@@ -39,8 +40,9 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
 
 def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     settings = _parse(Settings, path, text)
-    for location in settings.unknown_keys():
-        warn(f"{_place(path, text, location)}: this key is unknown and has no effect")
+    for at, section in settings.sections():
+        for key in section.model_extra or {}:
+            warn(f"{_place(path, text, (*at, key))}: {UNKNOWN_KEY}{_guess(key, section)}")
 
     def warn_of_repeats(pairs: list[tuple[str, Any]]) -> None:
         for key in (key for key, count in Counter(key for key, _ in pairs).items() if count > 1):
@@ -48,6 +50,13 @@ def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
 
     json.loads(text.strip() or "{}", object_pairs_hook=warn_of_repeats)
     return settings
+
+
+def _guess(key: str, section: Section) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(key.lower(), type(section).model_fields, n=1, cutoff=0.75)
+    return f" (did you mean {close[0]}?)" if close else ""
 
 
 def load_state(path: Path, warn: Warn) -> State:

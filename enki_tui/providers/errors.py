@@ -66,7 +66,7 @@ _STATUSES: dict[int, ErrorKind] = {
     429: "rate_limit",
 }
 _ADVICE: dict[ErrorKind, str] = {
-    "auth": "Check the provider's api_key (a *_API_KEY variable overrides it), or run /login.",
+    "auth": "Check the provider's api_key (a *_API_KEY variable overrides it), or run /login in the app.",
     "quota": "Add credit with the provider, or choose another model.",
     "rate_limit": "Wait a little and try again.",
     "overloaded": "The trouble is at the provider; try again shortly.",
