@@ -63,11 +63,6 @@ def opening(name: str, arguments: str, summary: str) -> Command:
     return Command(name, arguments, summary, run, free_text=True)
 
 
-def as_message(text: str) -> str:
-    """For putting a stored message back into the prompt, where Enter must not run it."""
-    return f" {text}" if text.startswith("!") or Registry.is_command(text) else text
-
-
 class Registry:
     def __init__(self, commands: Iterable[Command], find: Callable[[], Iterable[Command]] = lambda: ()) -> None:
         """`find` gives those that come and go, such as the user's files. They replace none of the others."""

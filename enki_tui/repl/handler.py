@@ -19,8 +19,9 @@ from enki_tui.commands.clipboard import copy, texts_to_copy
 from enki_tui.commands.custom import CommandContext, CommandFunction
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host
+from enki_tui.commands.lines import shell_command_in, taken_back
 from enki_tui.commands.models import logged_in
-from enki_tui.commands.registry import Registry, as_message, opening
+from enki_tui.commands.registry import Registry, opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
@@ -107,8 +108,8 @@ class CommandHandler:
 
     def _handle(self, line: str, prompt_session: Any) -> bool:
         agent, registry = self._driver.agent, self.registry
-        if line.startswith("!") and line[1:].strip():
-            self._operate(partial(run_for_user, agent, line[1:].strip()), interruptible=True)
+        if shell_command := shell_command_in(line):
+            self._operate(partial(run_for_user, agent, shell_command), interruptible=True)
         elif registry.is_command(line):
             command = registry.named_in(line)
             if command in SESSION_COMMANDS and command.name != "history" and agent.setup.options.in_library:
@@ -154,8 +155,7 @@ class CommandHandler:
                 return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
             case Redraw():
                 self.say(view.text)
-                self.draft = as_message("\n".join(message.text for message in view.returned))
-                agent.attachments.give_back((i for m in view.returned for i in m.images), agent.session.blobs)
+                self.draft = "\n".join(taken_back(agent, view.returned))
             case None:
                 pass
             case _:

@@ -108,8 +108,8 @@ class EnkiballApp(App[str], inherit_bindings=False):
         async with self._one_question:
             answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
             self.push_screen(dialog(answer))
-            conductor.call_attention(waiting=True)
+            conductor.indicators.call_attention(waiting=True)
             try:
                 return await answer
             finally:
-                conductor.call_attention(waiting=False)
+                conductor.indicators.call_attention(waiting=False)

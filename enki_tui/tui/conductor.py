@@ -1,8 +1,7 @@
-"""Stands between the chat screen and the agent: what is typed goes in, and what comes back goes to the widgets."""
+"""Stands between the chat screen and the agent: what is typed goes in, and what comes back goes to the transcript."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,31 +11,31 @@ from textual.widget import Widget
 
 from enki_tui import __version__
 from enki_tui.agent.agent import Agent
+from enki_tui.agent.beside import run_for_user
 from enki_tui.commands.completion import Completer
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.commands.host import Host
 from enki_tui.commands.images import attach
-from enki_tui.commands.registry import as_message
+from enki_tui.commands.lines import shell_command_in, taken_back
 from enki_tui.config.input_history import add_to_history, load_history
-from enki_tui.core.entries import Reply, SideRequest, UserMessage
+from enki_tui.core.entries import Reply, SideRequest
 from enki_tui.core.errors import ConfigError, failure_of
-from enki_tui.core.events import Alert, Event, Retrying, Summarising, TextDelta, ThinkingDelta
+from enki_tui.core.events import Alert, TextDelta, ThinkingDelta
 from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.features.tasks import Tasks
-from enki_tui.features.tasks.reports import is_worth_a_turn
 from enki_tui.tui.app_commands import app_commands
 from enki_tui.tui.hosted import Hosted
+from enki_tui.tui.indicators import Indicators
 from enki_tui.tui.pasting import dropped_images
 from enki_tui.tui.reloading import AppReloader
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
-from enki_tui.tui.status import status_of
+from enki_tui.tui.turns import Turns
 from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.widgets.working import is_at_work, start
 from enki_tui.tui.worker import Heard, TurnOver, TurnWorker
 
-_LONG_TURN_SECONDS = 10
 _WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
 _RELOAD_SECONDS = 2
 INTERRUPTIBLE = "interruptible"
@@ -56,25 +55,23 @@ class Conductor(Widget):
         super().__init__()
         self.agent, self.chat, self.host = agent, chat, host or Host()
         self.hosted: Hosted = Hosted(self)
-        self.transcript, self.prompt, self.activity = chat.shown or Transcript(), chat.prompt, chat.activity
+        self.transcript, self.prompt = chat.shown or Transcript(), chat.prompt
         self.worker = TurnWorker(self.hosted.locked(agent.run), self)
+        self.indicators = Indicators(agent, chat, self.worker)
+        self.turns = Turns(agent, chat, self.worker, self.indicators)
         agent.listener, agent.feature(Tasks).keeps_agents = self.worker.hear, True
         self.commands = app_commands(agent, lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
         self.host.commands.add_to(self.commands)
-        self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self._take_back_queued
+        self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self.turns.take_back_queued
         self.prompt.takes_paste = self._takes_paste
         self._first_prompt = first_prompt
         self._reloader: AppReloader = AppReloader(self)
-        self._warned: set[str] = set()
-        self._cost_usd: float | None = None
-        self._turn_began = 0.0
-        self._waiting_for_user = self._has_report = False
 
     def on_mount(self) -> None:
         self._draw_transcript()
-        self.refresh_lines()
+        self.indicators.refresh()
         self.set_timer(_WARM_UP_SECONDS, self.agent.warm_up)
-        self.set_timer(_WARM_UP_SECONDS, partial(self.attempt, self._update_cost, "cost"))
+        self.set_timer(_WARM_UP_SECONDS, self._count_cost)
         self.set_interval(_RELOAD_SECONDS, partial(self._reload, thoroughly=False))
         self._reload(thoroughly=False)
         self.attempt(self._check_sandbox)
@@ -89,13 +86,21 @@ class Conductor(Widget):
 
     def _reload(self, *, thoroughly: bool) -> None:
         if said := self._reloader.check(thoroughly=thoroughly):
-            self._show([Alert(text) for text in said])
+            self._warn(*said)
+
+    def _warn(self, *texts: str) -> None:
+        for text in texts:
+            self.transcript.show(Alert(text))
+        self.indicators.refresh()
+
+    def _count_cost(self) -> None:
+        self.attempt(self.indicators.count_cost, "cost")
 
     async def _check_sandbox(self) -> None:
         if self.agent.rights.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
             offer = "you will be asked before each command runs on the host"
             instead = offer if self.agent.setup.options.approval else "no command can run"
-            self._show([Alert(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")])
+            self._warn(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")
 
     async def _load_history(self) -> None:
         earlier = await asyncio.to_thread(load_history, self.host.history_file(self.agent))
@@ -117,12 +122,12 @@ class Conductor(Widget):
     def drop_images(self) -> bool:
         had_some = bool(self.agent.attachments)
         self.agent.attachments.clear()
-        self.refresh_lines()
+        self.indicators.refresh()
         return had_some
 
     def switch_mode(self) -> None:
         self.agent.rights.mode = "plan" if self.agent.rights.mode == "auto" else "auto"
-        self.refresh_lines()
+        self.indicators.refresh()
 
     def _draw_transcript(self) -> None:
         usual = f"Enkiball {__version__} in {self.agent.rights.paths.workspace}"
@@ -131,7 +136,7 @@ class Conductor(Widget):
 
     def draw_session(self) -> None:
         self._draw_transcript()
-        self.attempt(self._update_cost, "cost")
+        self._count_cost()
         self.attempt(self.hosted.tell_of_session)
 
     def typed(self, text: str) -> None:
@@ -144,32 +149,17 @@ class Conductor(Widget):
         self._reload(thoroughly=True)
         if self.commands.is_command(text):
             self.start_command(text.strip())
-        elif text.startswith("!") and text[1:].strip():
+        elif shell_command_in(text):
             self.attempt(partial(self._run_shell, text), INTERRUPTIBLE)
         elif self.host.input_transform:
             self.attempt(partial(self.hosted.send_transformed, text))
         else:
-            self.send(text, text, "")
-        self.chat.call_after_refresh(self.refresh_lines)
-
-    def send(self, typed: str, text: str, context: str) -> None:
-        try:
-            self.agent.send(text, context)
-        except Exception as error:
-            self.prompt.restore([typed])
-            self.transcript.present(Said(failure_of(error).message, failed=True))
-        else:
-            self._start_turn()
-
-    def _start_turn(self) -> None:
-        self._turn_began = self._turn_began if self.worker.busy else time.monotonic()
-        self.worker.start()
+            self.turns.send(text, text)
+        self.chat.call_after_refresh(self.indicators.refresh)
 
     async def _run_shell(self, line: str) -> None:
-        from enki_tui.agent.beside import run_for_user
-
         try:
-            await run_for_user(self.agent, line[1:].strip())
+            await run_for_user(self.agent, shell_command_in(line))
         except ConfigError:
             self.prompt.restore([line])
             raise
@@ -204,66 +194,36 @@ class Conductor(Widget):
             case Quit():
                 self.app.exit()
             case Send():
-                self.send("", view.text, "")
+                self.turns.send("", view.text)
             case Offer():
                 self.app.push_screen(OfferScreen(view, self.chat), self.start_command)
             case Redraw():
                 self.draw_session()
                 if view.text:
                     self.transcript.present(Said(view.text))
-                self._give_back(view.returned)
+                self.prompt.restore(taken_back(self.agent, view.returned))
             case None | Open():
                 pass
             case _:
                 self.transcript.present(view)
-        self._answer_reports()
-        self.refresh_lines()
-
-    def _give_back(self, messages: Sequence[UserMessage]) -> None:
-        self.prompt.restore([as_message(message.text) for message in messages])
-        self.agent.attachments.give_back((i for message in messages for i in message.images), self.agent.session.blobs)
-
-    def _take_back_queued(self) -> bool:
-        self._give_back(queued := self.agent.inbox.take_back())
-        self.refresh_lines()
-        return bool(queued)
+        self.turns.answer_reports()
+        self.indicators.refresh()
 
     @on(Heard)
     def _heard(self, message: Heard) -> None:
-        self._show(message.events)
-        self._has_report |= not self.worker.busy and any(map(is_worth_a_turn, message.events))
-        self._answer_reports()
-
-    def _answer_reports(self) -> None:
-        """One that comes during /compact or a command of the user's waits for its end."""
-        if self._has_report and not self.agent.busy:
-            self._has_report = False
-            if self.agent.inbox and not self.worker.busy:
-                self._start_turn()
-                self.refresh_lines()
-
-    def _show(self, events: Sequence[Event]) -> None:
+        events = message.events
         for event in events:
             self.transcript.show(event)
-        self.activity.retry_at = time.monotonic() + last.seconds if isinstance(last := events[-1], Retrying) else 0
-        self.activity.doing = "Summarising" if isinstance(last, Summarising) else "Working"
+        self.indicators.follow(events[-1])
         if any(isinstance(event, Reply | SideRequest) for event in events):
-            self.attempt(self._update_cost, "cost")
+            self._count_cost()
         if not all(isinstance(event, TextDelta | ThinkingDelta) for event in events):
-            self.refresh_lines()
-
-    async def _update_cost(self) -> None:
-        self._cost_usd = (await self.agent.spending.session.total()).cost_usd
+            self.indicators.refresh()
+        self.turns.answer_reports(events)
 
     @on(TurnOver)
     def _turn_over(self, message: TurnOver) -> None:
-        if message.completed and self.agent.inbox:
-            self.worker.start()
-        elif not self.worker.busy:
-            self._take_back_queued()
-            if time.monotonic() - self._turn_began > _LONG_TURN_SECONDS and not message.interrupted:
-                self._ring()
-        self.refresh_lines()
+        self.turns.end(message)
 
     def interrupt(self) -> None:
         self.workers.cancel_group(self, INTERRUPTIBLE)
@@ -274,27 +234,3 @@ class Conductor(Widget):
         tasks = self.agent.feature(Tasks)
         self.interrupt()
         self.attempt(partial(tasks.stop, tasks.live("agent")))
-
-    def call_attention(self, *, waiting: bool) -> None:
-        self._waiting_for_user = waiting
-        if waiting:
-            self._ring()
-        self.refresh_lines()
-
-    def _ring(self) -> None:
-        if self.agent.setup.settings.bell:
-            self.app.bell()
-
-    def refresh_lines(self) -> None:
-        agent, activity = self.agent, self.activity
-        for warning in (warning for warning in agent.setup.warnings if warning not in self._warned):
-            self._warned.add(warning)
-            self.transcript.show(Alert(warning))
-        activity.busy = self.worker.busy or agent.busy
-        activity.queued = tuple(waiting.text for waiting in agent.inbox.from_user()) * agent.busy
-        activity.tasks = len(agent.feature(Tasks).live())
-        activity.images = tuple(image.name for image in agent.attachments)
-        self.transcript.show_thinking = agent.setup.state.show_thinking
-        self.chat.status.status = status_of(agent, self._cost_usd)
-        mark = "? " if self._waiting_for_user else "● " * activity.busy
-        self.app.title = f"{mark}{agent.session.title or agent.rights.paths.workspace.name} · Enkiball"

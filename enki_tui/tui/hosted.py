@@ -49,7 +49,7 @@ class Hosted:
         except Exception:
             self._conductor.prompt.restore([typed])
             raise
-        self._conductor.send(typed, text, context)
+        self._conductor.turns.send(typed, text, context)
 
     async def question_beside(self, question: str) -> Run:
         from enki_tui.agent.beside import ask_beside

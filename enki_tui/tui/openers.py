@@ -164,7 +164,7 @@ async def _copy(conductor: Conductor, argument: str) -> View:
 
 
 async def _selection(conductor: Conductor, text: str) -> None:
-    conductor.activity.flash(await _copied(conductor, text))
+    conductor.chat.activity.flash(await _copied(conductor, text))
 
 
 async def _copied(conductor: Conductor, text: str) -> str:

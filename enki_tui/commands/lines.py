@@ -1,0 +1,18 @@
+"""What the app and the REPL both make of a line at the prompt."""
+
+from collections.abc import Sequence
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.registry import Registry
+from enki_tui.core.entries import UserMessage
+
+
+def shell_command_in(line: str) -> str:
+    return line[1:].strip() if line.startswith("!") else ""
+
+
+def taken_back(agent: Agent, messages: Sequence[UserMessage]) -> list[str]:
+    """Attaches their images again, and gives their texts for the prompt, where Enter must not run one."""
+    agent.attachments.give_back((image for message in messages for image in message.images), agent.session.blobs)
+    texts = (message.text for message in messages)
+    return [f" {text}" if text.startswith("!") or Registry.is_command(text) else text for text in texts]
