@@ -160,6 +160,7 @@ def run_cli(options: Options, prompt: str) -> int:
         for path in options.images:
             agent.attachments.add_file(path)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The REPL takes only those that have no handler.
         (cli := EnkiballCLI(enkiball)).run(prompt)
     if agent.is_saved and agent.session.started:
         cli.commands.say(f"Resume with: enkiball --cli --resume {agent.session.id}")

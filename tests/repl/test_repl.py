@@ -111,6 +111,17 @@ def test_a_signal_keeps_the_reply_and_puts_the_terminal_back(desk, server, numbe
     assert "so far" in desk.logs[0].read_text() and terminal.value("cursor_flag") == "1"
 
 
+def test_a_signal_in_the_middle_of_a_key_ends_the_command(desk):
+    binding = "session.key_bindings.add('c-t')(lambda event: signal.raise_signal(signal.SIGTERM))"
+    finding = "next(o for o in gc.get_objects() if type(o).__name__ == 'Repl')._prompt"
+    terminal = desk.open("--cli", showing="❯")
+    send(terminal, f"/debug import gc, signal; session = {finding}; {binding}; 6 * 700")
+    terminal.wait_for("4200")
+    at_prompt(terminal)
+    terminal.press("C-t")
+    terminal.wait_for("[exit 143]")
+
+
 def test_a_programs_code_can_use_the_terminal(desk, server):
     program = """
         import argparse
