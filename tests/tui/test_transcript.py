@@ -48,6 +48,17 @@ def test_a_streamed_reply_looks_like_a_resumed_one(size):
     assert lines[-45:] == [f" line {n}" for n in range(45)] and " ```" in lines
 
 
+def test_a_call_among_the_entries_gets_its_result_later():
+    app = Alone()
+
+    async def scenario(pilot):
+        app.transcript.entries = [UserMessage("test it"), Reply((RUN,), "p/m")]
+        app.transcript.show(ToolResult(RUN.id, RUN.name, "3 passed"))
+        return await app.lines(pilot)
+
+    assert drive(app, scenario)[-1] == "✓ run_command pytest -q"
+
+
 def test_only_what_is_on_screen_is_laid_out(monkeypatch):
     drawn, draw = [], MarkdownBlock.draw
     monkeypatch.setattr(MarkdownBlock, "draw", lambda block, *rest: drawn.append(block) or draw(block, *rest))

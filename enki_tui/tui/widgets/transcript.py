@@ -186,11 +186,14 @@ class Transcript(PagedView):
                 break
         else:
             self._earlier = None
-        feed = Feed(blocks_for(self._heading) if self._heading and not self._earlier else [], lambda block: None)
+        # The newest page goes through the live feed, since its last calls may still be running.
+        feed = Feed([], lambda block: None) if self._column.blocks else self._feed
+        feed.blocks += blocks_for(self._heading) if self._heading and not self._earlier else []
         for entry in reversed(page):
             feed.take(entry)
-        self._column.prepend(feed.blocks)
-        self._shift(len(feed.blocks))
+        if feed is not self._feed:
+            self._column.prepend(feed.blocks)
+            self._shift(len(feed.blocks))
         return True
 
     def _shift(self, blocks: int) -> None:
