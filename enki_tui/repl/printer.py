@@ -8,7 +8,7 @@ from itertools import dropwhile, islice
 
 from rich.console import Console
 from rich.live import Live
-from rich.segment import Segment, SegmentLines
+from rich.segment import SegmentLines
 from rich.style import Style
 
 from enki_tui.core.entries import Entry, Prefix
@@ -17,6 +17,7 @@ from enki_tui.core.views import Said, Shown
 from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock
 from enki_tui.drawing.feed import Feed
 from enki_tui.drawing.look import Look
+from enki_tui.drawing.rendering import Line, lines_of
 from enki_tui.drawing.view_blocks import blocks_for
 
 # The terminal's own colours, since its background is not known.
@@ -31,7 +32,6 @@ LOOK = Look(
 )
 _FRAME_SECONDS = 0.08
 _ENTRIES_REDRAWN = 400
-Line = list[Segment]
 
 
 class Printer:
@@ -102,7 +102,7 @@ class Printer:
         if self.console.is_terminal:
             status = RemarkBlock(f"{self._doing} {time.monotonic() - self._began:.0f} s · Esc interrupts")
             lines = [line for block in (*blocks[self._printed :], status) for line in self._lines(block)]
-            self._live.update(_stacked(lines[-max(self.console.height - 2, 1) :]))
+            self._live.update(SegmentLines(lines[-max(self.console.height - 2, 1) :], new_lines=True))
             self._live.start()
             self._live.refresh()
         self._print(finished)
@@ -114,16 +114,11 @@ class Printer:
 
     def _lines(self, block: Block) -> list[Line]:
         expanded = block.toggled or (isinstance(block, ThinkingBlock) and self._shows_thinking())
-        if block.void or (drawn := block.draw(LOOK, self.console.width, expanded)) is None:
-            return []
-        lines = list(dropwhile(lambda line: not line, map(_trimmed, self.console.render_lines(drawn, pad=False))))
+        drawn = lines_of(block, self.console, LOOK, self.console.width, expanded)
+        lines = list(dropwhile(lambda line: not line, map(_trimmed, drawn)))
         while lines and not lines[-1]:
             lines.pop()
         return [*[Line()] * (block.spaced and bool(lines)), *lines]
-
-
-def _stacked(lines: list[Line]) -> SegmentLines:
-    return SegmentLines(lines, new_lines=True)
 
 
 def _trimmed(line: Line) -> Line:

@@ -7,6 +7,7 @@ import pytest
 from rich.console import Console
 
 from enki_tui import CommandHandler
+from enki_tui.drawing.blocks import MarkdownBlock
 from tests.providers.test_images import picture
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually
@@ -283,6 +284,14 @@ def test_a_command_handler_serves_a_programs_own_loop(desk):
     assert handler.handle("hello") and not desk.logs
     assert handler.handle("/session rename kept") and [record.name for record in agent.list_sessions()] == ["kept"]
     assert not handler.handle("/exit")
+
+
+def test_a_block_that_cannot_be_drawn_does_not_end_the_turn(desk, server, monkeypatch):
+    monkeypatch.setattr(MarkdownBlock, "draw", lambda *arguments: 1 / 0)
+    server.script(Say("**still here**", [("list_dir", {})]), "the end")
+    console = Console(file=io.StringIO())
+    CommandHandler(console, desk.library()).handle("go")
+    assert all(text in console.file.getvalue() for text in ("**still here**", "✓ list_dir", "the end"))
 
 
 def test_the_help_can_be_read_at_80_columns(desk):

@@ -6,9 +6,9 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from enki_tui.core.text import one_line
-from enki_tui.drawing.blocks import Block, RemarkBlock
+from enki_tui.drawing.blocks import Block
 from enki_tui.drawing.look import Look
+from enki_tui.drawing.rendering import lines_of
 from enki_tui.tui.widgets.column import Column, Place, Row
 from enki_tui.tui.widgets.look import look_of
 
@@ -143,16 +143,8 @@ class PagedView(ScrollView, can_focus=False):
         self._scrolling_self = False
 
     def _drawing(self, block: Block) -> list[Strip]:
-        try:
-            strips = [] if block.void else self._strips_of(block)
-        except Exception as error:  # One block that Rich cannot draw must not end the app.
-            strips = self._strips_of(RemarkBlock(f"{block.source}\n[Not drawn: {one_line(repr(error), 200)}]"))
+        self._look = self._look or look_of(self.app)
+        strips = list(map(Strip, lines_of(block, self.app.console, self._look, self._width, self._is_expanded(block))))
         while strips and not strips[0].cell_length:  # Rich starts a list or a quote with an empty line.
             del strips[0]
         return [Strip.blank(0), *strips] if block.spaced and strips else strips
-
-    def _strips_of(self, block: Block) -> list[Strip]:
-        self._look = self._look or look_of(self.app)
-        renderable, console = block.draw(self._look, self._width, self._is_expanded(block)), self.app.console
-        options = console.options.update(width=self._width, height=None, highlight=False)
-        return [] if renderable is None else list(map(Strip, console.render_lines(renderable, options, pad=False)))
