@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from enki_tui.commands.host import Host
     from enki_tui.core.forms import Form, FormAnswer
     from enki_tui.core.ports import Answer, Question
+    from enki_tui.tui.widgets import Transcript
 
 Reply = TypeVar("Reply")
 _SAVE_TITLE, _RESTORE_TITLE = "\x1b[22;0t", "\x1b[23;0t"
@@ -76,6 +77,11 @@ class EnkiballApp(App[str], inherit_bindings=False):
         except Exception as error:
             self.failure = error
             self.exit()
+
+    def on_transcript_selected(self, message: "Transcript.Selected") -> None:
+        """On whichever screen."""
+        if self.chat.conductor:
+            self.chat.conductor.open("selection", message.text)
 
     def on_unmount(self) -> None:
         self._write(f"\x1b]2;\x07{_RESTORE_TITLE}")

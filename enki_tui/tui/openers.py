@@ -20,6 +20,7 @@ from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
 from enki_tui.tui.own_editor import edited
 from enki_tui.tui.pasting import paste_from_clipboard
 from enki_tui.tui.screens.picker import Picker
+from enki_tui.tui.screens.transcript_panel import TranscriptPanel
 from enki_tui.tui.widgets import Choice
 
 
@@ -103,7 +104,7 @@ async def _btw(conductor: Conductor, question: str) -> View:
 
     if not question:
         raise ConfigError("Use /btw QUESTION.")
-    await conductor.app.push_screen_wait(BtwScreen(await conductor.hosted.question_beside(question), conductor.agent))
+    await conductor.app.push_screen_wait(BtwScreen(await conductor.hosted.question_beside(question)))
     return None
 
 
@@ -164,7 +165,8 @@ async def _copy(conductor: Conductor, argument: str) -> View:
 
 
 async def _selection(conductor: Conductor, text: str) -> None:
-    conductor.chat.activity.flash(await _copied(conductor, text))
+    said, screen = await _copied(conductor, text), conductor.app.screen
+    (screen.tell if isinstance(screen, TranscriptPanel) else conductor.chat.activity.flash)(said)
 
 
 async def _copied(conductor: Conductor, text: str) -> str:

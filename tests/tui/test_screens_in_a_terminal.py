@@ -195,6 +195,23 @@ def test_copy_says_what_worked(desk, script, said):
     assert terminal.tmux("show-buffer") == "x = 1"
 
 
+@pytest.mark.parametrize("line", ["/experiments play", "/btw and?"])
+def test_a_selection_in_a_panel_is_copied(desk, line):
+    desk.configure(titles=False)
+    desk.server.script("first", "go")
+    terminal = desk.open("go", showing="first")
+    terminal.tmux("set", "-s", "set-clipboard", "on")
+    terminal.wait_until_gone("Working")
+    terminal.submit(line)
+    terminal.wait_for("Not part of" if "btw" in line else "steps ·")
+    assert eventually(lambda: any("│" in row and " go" in row for row in terminal.screen.split("\n")))
+    *above, start = terminal.screen.rpartition(" go")[0].split("\n")
+    x, y = len(start) + 2, len(above) + 1
+    terminal.press("-l", f"\x1b[<0;{x};{y}M\x1b[<32;{x + 1};{y}M\x1b[<0;{x + 1};{y}m")
+    terminal.wait_for("2 characters")
+    assert terminal.tmux("show-buffer") == "go"
+
+
 def test_a_users_theme_is_previewed_and_saved_alone(desk):
     desk.write(desk.config.parent / "themes/Zinc.toml", '\ufeffAccent = "#FF00AA"\r\n')
     before = json.loads(desk.config.read_text())

@@ -2,17 +2,13 @@
 
 from textual import on
 
-from enki_tui.agent.agent import Agent
-from enki_tui.commands import clipboard
 from enki_tui.tui.screens.transcript_panel import TranscriptPanel
-from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.worker import Heard, Run, TurnOver, TurnWorker
 
 
 class BtwScreen(TranscriptPanel):
-    def __init__(self, ask: Run, agent: Agent) -> None:
+    def __init__(self, ask: Run) -> None:
         super().__init__()
-        self._agent = agent
         self._worker = TurnWorker(ask, self)
 
     def on_mount(self) -> None:
@@ -29,10 +25,4 @@ class BtwScreen(TranscriptPanel):
 
     @on(TurnOver)
     def _over(self) -> None:
-        self._panel.border_subtitle = "Not part of the conversation · Esc closes"
-
-    @on(Transcript.Selected)
-    async def _selected(self, message: Transcript.Selected) -> None:
-        self._panel.border_subtitle = await clipboard.copy(
-            message.text, self._agent.rights.paths, self.app.copy_to_clipboard, in_browser=self.app.is_web
-        )
+        self.tell("Not part of the conversation · Esc closes")

@@ -140,9 +140,6 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if self.conductor:
             self.conductor.interrupt()
 
-    def on_transcript_selected(self, message: "Transcript.Selected") -> None:
-        self._open("selection", message.text)
-
     def on_transcript_cited(self, message: "Transcript.Cited") -> None:
         self._open("evidence", str(message.entry))
 

@@ -24,6 +24,9 @@ class TranscriptPanel(Panel[None]):
     def on_mount(self) -> None:
         self.watch(self._transcript, "virtual_size", self._grow)
 
+    def tell(self, text: str) -> None:
+        self._panel.border_subtitle = text
+
     def _grow(self, content: Size) -> None:
         self._transcript.styles.height = min(content.height + 2, max(self.app.size.height * 2 // 3, 3))
 
