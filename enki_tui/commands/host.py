@@ -1,6 +1,6 @@
 """What a program that embeds a front end has put around it. The callbacks block, and are the program's own code."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.custom import CustomCommands
+from enki_tui.core.entries import TurnEnd
+from enki_tui.core.events import Emit
 
 if TYPE_CHECKING:
     from enki_tui.api.enkiball import Enkiball
@@ -26,6 +28,7 @@ class Host:
     input_transform: InputTransform | None = None
     turn_lock: AbstractContextManager[Any] | None = None
     on_session_change: Callable[[str], object] | None = None
+    run_turn: Callable[[Emit], Awaitable[TurnEnd]] | None = None  # The app calls it in place of `Agent.run`.
 
     def transformed(self, text: str, agent: Agent) -> tuple[str, str]:
         """The message, and its system context. Neither is ever read as a command."""

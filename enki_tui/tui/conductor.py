@@ -56,7 +56,7 @@ class Conductor(Widget):
         self.agent, self.chat, self.host = agent, chat, host or Host()
         self.hosted: Hosted = Hosted(self)
         self.transcript, self.prompt = chat.shown or Transcript(), chat.prompt
-        self.worker = TurnWorker(self.hosted.locked(agent.run), self)
+        self.worker = TurnWorker(self.hosted.take_turn, self)
         self.indicators = Indicators(agent, chat, self.worker)
         self.turns = Turns(agent, chat, self.worker, self.indicators)
         agent.listener, agent.feature(Tasks).keeps_agents = self.worker.hear, True

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+from functools import partial
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.host import Host
@@ -14,13 +15,14 @@ from enki_tui.features.tasks import Tasks
 from enki_tui.mcp.feature import Mcp
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.launch import run_until_left
+from enki_tui.tui.library_turn import run_in_library
 
 
 def run_embedded(host: Host, prompt: str) -> None:
     assert host.enkiball
     if threading.current_thread() is not threading.main_thread() or not (os.isatty(0) and os.isatty(1)):
         raise ConfigError("The full-screen app needs a terminal, and the main thread.")
-    driver = host.enkiball._driver
+    driver, host.run_turn = host.enkiball._driver, partial(run_in_library, host.enkiball)
     agent, gate = driver.agent, driver.agent.feature(Gate)
 
     async def the_agent(app: EnkiballApp) -> Agent:

@@ -35,12 +35,9 @@ class Hosted:
         self._session_id = self._agent.session.id
         self._in_order = asyncio.Lock()
 
-    def locked(self, run: Run) -> Run:
-        async def with_the_lock(lock: AbstractContextManager[Any], listener: Emit) -> TurnEnd:
-            async with _holding(lock):
-                return await run(listener)
-
-        return run if self._host.turn_lock is None else partial(with_the_lock, self._host.turn_lock)
+    async def take_turn(self, listener: Emit) -> TurnEnd:
+        async with contextlib.nullcontext() if self._host.turn_lock is None else _holding(self._host.turn_lock):
+            return await (self._host.run_turn or self._agent.run)(listener)
 
     async def send_transformed(self, typed: str) -> None:
         try:

@@ -259,6 +259,34 @@ def test_an_embedded_front_end_uses_every_argument(desk, server, method):
     assert "+/bye" in (desk.outside / "history").read_text()
 
 
+@pytest.mark.parametrize("method", ["run", "run_app"])
+def test_the_program_can_follow_and_interrupt_the_users_turn(desk, server, method):
+    program = f"""
+        import threading, time
+        from pathlib import Path
+        from enkiball import Enkiball, EnkiballCLI
+
+        def watch():
+            while "so far" not in (live := agent.capture()).content:
+                time.sleep(0.02)
+            agent.interrupt()
+            agent.wait()
+            seen.extend([live.tool_events, live.in_progress, agent.capture().in_progress, agent.interrupted])
+            Path("../outside/watched").touch()
+
+        seen = []
+        agent = Enkiball(on_tool_event=lambda call: seen.append((call, len(agent.list_sessions()))))
+        threading.Thread(target=watch, daemon=True).start()
+        EnkiballCLI(agent).{method}("go")
+        print(*seen)
+    """
+    server.script(call("list_dir"), Say("so far", then="hang"), "once more")
+    terminal = desk.open_program(program, "Interrupted.")
+    assert eventually((desk.outside / "watched").exists)
+    terminal.press("C-d")
+    terminal.wait_for("('list_dir({})', 1) ['list_dir({})'] True False True")
+
+
 def test_debug_in_the_app_runs_only_what_is_typed(desk):
     with desk.library() as agent:
         agent.load_messages([{"role": "user", "content": "/debug open('by-log', 'w')"}])
