@@ -19,7 +19,7 @@ _SKILL = re.compile(r"(?<!\S)\$([\w.-]*)\Z")
 class Completer:
     def __init__(self, agent: Agent, commands: Registry) -> None:
         self._agent = agent
-        self.commands = commands
+        self._commands = commands
         self._files = FileNames(agent.rights.paths)
 
     async def __call__(self, before: str) -> Completions:
@@ -32,7 +32,7 @@ class Completer:
             return Completions(skill.start(), tuple((f"${name}", hint) for name, hint in ordered))
         if re.fullmatch(r"/[\w-]*", before):
             return Completions(0, self._names(before[1:].lower()), eager=True)
-        if self.commands.is_command(before) and "\n" not in before and (command := self.commands.named_in(before)):
+        if self._commands.is_command(before) and "\n" not in before and (command := self._commands.named_in(before)):
             return await self._arguments(command, before)
         return Completions()
 
@@ -48,7 +48,7 @@ class Completer:
         return tuple((f"@{name}", "") for name in quoted)
 
     def _names(self, typed: str) -> tuple[tuple[str, str], ...]:
-        found = (command for command in self.commands if typed in command.name.lower())
+        found = (command for command in self._commands if typed in command.name.lower())
         ordered = sorted(
             found, key=lambda command: (not command.name.startswith(typed), bool(typed) * len(command.name))
         )

@@ -4,11 +4,11 @@ import inspect
 import re
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command, Registry
+from enki_tui.commands.registry import Choices, Command
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.signals import Signalled
 from enki_tui.core.views import Open, View
@@ -65,11 +65,11 @@ class CustomCommands:
     def names(self) -> list[str]:
         return list(self._commands)
 
-    def add_to(self, registry: Registry) -> Registry:
-        for custom in self._commands.values():
-            command = Command(custom.name, "", custom.summary, custom.open, custom.suggest, free_text=True)
-            registry.add(replace(command, interruptible=True))
-        return registry
+    def as_commands(self) -> list[Command]:
+        return [
+            Command(custom.name, "", custom.summary, custom.open, custom.suggest, free_text=True, interruptible=True)
+            for custom in list(self._commands.values())  # Another thread may register one meanwhile.
+        ]
 
     def run(self, line: str, context: CommandContext) -> bool:
         """Blocking. Whether to go on: only False ends the program, and not a forgotten `return`."""

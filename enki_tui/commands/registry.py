@@ -69,10 +69,12 @@ class Registry:
         own_help = Command("help", "", "List the commands", self._help)
         self._fixed = {command.name: command for command in (own_help, *commands)}
         self._find = find
+        self.overriding: Callable[[], Iterable[Command]] = lambda: ()  # These come and go too, and replace any other.
 
     @property
     def _commands(self) -> dict[str, Command]:
-        return self._fixed | {command.name: command for command in self._find() if command.name not in self._fixed}
+        first = self._fixed | {command.name: command for command in self.overriding()}
+        return first | {command.name: command for command in self._find() if command.name not in first}
 
     def __iter__(self) -> Iterator[Command]:
         return iter(self._commands.values())

@@ -21,7 +21,7 @@ from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host
 from enki_tui.commands.lines import shell_command_in, taken_back
 from enki_tui.commands.models import logged_in
-from enki_tui.commands.registry import Registry, opening
+from enki_tui.commands.registry import opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
@@ -56,6 +56,10 @@ class CommandHandler:
         self._session_id = self._driver.agent.session.id
         self._printer = Printer(console, lambda: agent.show_thinking)
         self._keyboard = Keyboard(console)
+        self.registry = builtin_commands(self._driver.agent)
+        for command in (DEBUG_COMMAND, COPY_COMMAND, opening("theme", "", "The app's colours")):
+            self.registry.add(command)
+        self.registry.overriding = self.host.commands.as_commands
 
     def register_command(
         self, name: str, func: CommandFunction, help_text: str = "", completions: Iterable[str] | None = None
@@ -68,13 +72,6 @@ class CommandHandler:
 
     def list_custom_commands(self) -> list[str]:
         return self.host.commands.names
-
-    @property
-    def registry(self) -> Registry:
-        registry = builtin_commands(self._driver.agent)
-        for command in (DEBUG_COMMAND, COPY_COMMAND, opening("theme", "", "The app's colours")):
-            registry.add(command)
-        return self.host.commands.add_to(registry)
 
     def handle(self, line: str, prompt_session: Any = None) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""

@@ -26,9 +26,7 @@ class Repl:
         self._reloader = Reloader(self._agent)
         self._history = handler.host.history_file(self._agent)
         typed = bool(sys.stdin and sys.stdin.isatty())
-        self._prompt = (
-            prompt_session(self._driver, lambda: handler.registry, load_history(self._history)) if typed else None
-        )
+        self._prompt = prompt_session(self._driver, handler.registry, load_history(self._history)) if typed else None
 
     def run(self, first_line: str = "") -> None:
         self._greet()

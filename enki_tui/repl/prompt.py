@@ -1,7 +1,7 @@
 """The prompt: its keys, its history and its completion."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from functools import partial
 
 import prompt_toolkit.completion as completion
@@ -16,7 +16,6 @@ from prompt_toolkit.styles import Style
 from enki_tui.api.driver import Driver
 from enki_tui.commands.completion import Completer
 from enki_tui.commands.registry import Registry
-from enki_tui.core.completions import Completions
 from enki_tui.core.text import one_line
 
 _ESCAPE_SECONDS = 0.05  # Or one Esc too many would be taken for Alt, and swallow the next key.
@@ -29,7 +28,7 @@ _STYLE = {
 }
 
 
-def prompt_session(driver: Driver, commands: Callable[[], Registry], earlier: Sequence[str]) -> PromptSession[str]:
+def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -> PromptSession[str]:
     keys, rights = KeyBindings(), driver.agent.rights
 
     @keys.add("c-j")
@@ -62,16 +61,11 @@ def prompt_session(driver: Driver, commands: Callable[[], Registry], earlier: Se
 
 
 class _FromEngine(completion.Completer):
-    def __init__(self, driver: Driver, commands: Callable[[], Registry]) -> None:
-        self._engine, self._commands = driver.engine, commands
-        self._completer = Completer(driver.agent, commands())
-
-    async def _find(self, before: str) -> Completions:
-        self._completer.commands = self._commands()  # A custom command may have registered another.
-        return await self._completer(before)
+    def __init__(self, driver: Driver, commands: Registry) -> None:
+        self._engine, self._completer = driver.engine, Completer(driver.agent, commands)
 
     def get_completions(self, document: Document, event: completion.CompleteEvent) -> Iterable[completion.Completion]:
-        found = self._engine.run(partial(self._find, before := document.text_before_cursor))
+        found = self._engine.run(partial(self._completer, before := document.text_before_cursor))
         return [
             completion.Completion(text, found.start - len(before), one_line(text, 60), one_line(hint, 80))
             for text, hint in found.choices

@@ -61,7 +61,7 @@ class Conductor(Widget):
         self.turns = Turns(agent, chat, self.worker, self.indicators)
         agent.listener, agent.feature(Tasks).keeps_agents = self.worker.hear, True
         self.commands = app_commands(agent, lambda: sorted(self.app.available_themes), in_browser=chat.app.is_web)
-        self.host.commands.add_to(self.commands)
+        self.commands.overriding = self.host.commands.as_commands
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self.turns.take_back_queued
         self.prompt.takes_paste = self._takes_paste
         self._first_prompt = first_prompt

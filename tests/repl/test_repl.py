@@ -287,6 +287,27 @@ def test_the_program_can_follow_and_interrupt_the_users_turn(desk, server, metho
     terminal.wait_for("('list_dir({})', 1) ['list_dir({})'] True False True")
 
 
+@pytest.mark.parametrize("method", ["run", "run_app"])
+def test_a_command_can_change_the_commands(desk, method):
+    program = f"""
+        from enkiball import EnkiballCLI
+
+        def arm(argv, context):
+            cli.register_command("fire", lambda argv, context: print("Fired."))
+            cli.unregister_command("mode")
+            print("Armed.")
+
+        cli = EnkiballCLI()
+        cli.register_command("mode", arm)
+        cli.{method}("/mode")
+    """
+    terminal = desk.open_program(program, "Armed.")
+    terminal.submit("/fire now")
+    terminal.wait_for("Fired.")
+    terminal.submit("/mode plan")
+    terminal.wait_for("Mode plan")
+
+
 def test_debug_in_the_app_runs_only_what_is_typed(desk):
     with desk.library() as agent:
         agent.load_messages([{"role": "user", "content": "/debug open('by-log', 'w')"}])
