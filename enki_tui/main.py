@@ -59,6 +59,11 @@ def _raise_signalled(number: int, frame: FrameType | None) -> None:
     raise _Signalled(number)
 
 
+def _collect_from_now_on() -> None:
+    gc.freeze()
+    gc.enable()
+
+
 def _run(flags: argparse.Namespace) -> int:
     from enki_tui.agent.options import Options
 
@@ -98,9 +103,10 @@ def _run(flags: argparse.Namespace) -> int:
         return run_web(options, sys.argv[1:], flags.host, flags.port, print_text, print_aside)
     if not (flags.web or (os.isatty(0) and os.isatty(1))):
         raise ConfigError("The full-screen app needs a terminal. For scripts and pipes, use --headless -c PROMPT.")
+    gc.disable()  # The app loads enough for two collections, which would find nothing.
     from enki_tui.tui.launch import run_app
 
-    status, farewell = run_app(options, flags.prompt, served=flags.web)
+    status, farewell = run_app(options, flags.prompt, _collect_from_now_on, served=flags.web)
     if farewell:
         from enki_tui.headless.output import print_aside, print_text
 

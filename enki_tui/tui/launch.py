@@ -25,14 +25,14 @@ _THREAD_SLICE_SECONDS = 0.001
 _STDOUT = 1
 
 
-def run_app(options: Options, prompt: str, *, served: bool = False) -> tuple[int, str]:
+def run_app(options: Options, prompt: str, on_imported: Callable[[], None], *, served: bool = False) -> tuple[int, str]:
     """The exit status, and what to print once the terminal is ours again."""
     sys.setswitchinterval(_THREAD_SLICE_SECONDS)
-    return asyncio.run(_run(options, prompt, served))
+    return asyncio.run(_run(options, prompt, on_imported, served))
 
 
-async def _run(options: Options, prompt: str, served: bool) -> tuple[int, str]:
-    app = EnkiballApp(Places.find(options.config), partial(_agent_for, options), prompt)
+async def _run(options: Options, prompt: str, on_imported: Callable[[], None], served: bool) -> tuple[int, str]:
+    app = EnkiballApp(Places.find(options.config), partial(_agent_for, options, on_imported), prompt)
     if served:
         os.environ.pop("TEXTUAL_DRIVER", None)  # Or a Textual program that a command starts would obey it too.
         # The writing end of a pipe turns readable when its reader has gone.
@@ -72,13 +72,14 @@ def _orphaned(app: EnkiballApp) -> None:
     app.exit()
 
 
-async def _agent_for(options: Options, app: EnkiballApp) -> "Agent | None":
+async def _agent_for(options: Options, on_imported: Callable[[], None], app: EnkiballApp) -> "Agent | None":
     if app.is_web:  # Its driver has queued a blur in this same way, after which the prompt would drop a paste.
         app.call_later(app.post_message, AppFocus())
     if options.resume is not None or options.continue_newest:
         await (await asyncio.to_thread(importlib.import_module, "enki_tui.tui.preview")).show_session(options, app)
     for module in ("first_agent", "conductor"):  # Off the event loop, which is echoing keys by now.
         await asyncio.to_thread(importlib.import_module, f"enki_tui.tui.{module}")
+    on_imported()
     from enki_tui.tui.first_agent import first_agent
 
     return await first_agent(options, app)

@@ -315,6 +315,8 @@ def test_debug_in_the_app_runs_only_what_is_typed(desk):
     terminal = desk.open("--continue", "/debug open('by-flag', 'w')", showing="only when it is typed")
     terminal.submit("/debug agent.user_turn_count() + 7000")
     terminal.wait_for("7001")
+    terminal.submit("/debug import gc; 8000 + gc.isenabled()")
+    terminal.wait_for("8001")
     terminal.submit("/revert")
     terminal.wait_for("back in the prompt")
     terminal.press("Enter")

@@ -55,8 +55,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     async def attach(self, conductor: "Conductor") -> None:
         self.conductor, setup = conductor, conductor.agent.setup
         self.bind_keys(setup.settings.keys, setup.warnings.append)
-        await self.show(conductor.transcript)
-        await self.mount(conductor)
+        with self.app.batch_update():  # One frame, with the status line in it.
+            await self.show(conductor.transcript)
+            await self.mount(conductor)
         for text in self._sent_early:
             conductor.typed(text)
         self._sent_early = []
