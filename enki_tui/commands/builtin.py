@@ -24,7 +24,7 @@ from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import Need, Tool
-from enki_tui.core.views import Listing, Quit, Said, View
+from enki_tui.core.views import Listing, Open, Quit, Said, View
 from enki_tui.features.notices import Notices
 
 COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
@@ -52,7 +52,7 @@ def builtin_commands(agent: Agent) -> Registry:
             IMAGE_COMMAND,
             SKILLS_COMMAND,
             MCP_COMMAND,
-            opening("btw", "QUESTION", "Ask beside the conversation, which does not keep it"),
+            Command("btw", "QUESTION", "Ask beside the conversation, which does not keep it", _btw, free_text=True),
             Command(
                 "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True
             ),
@@ -74,6 +74,12 @@ def builtin_commands(agent: Agent) -> Registry:
 
 def tool_listing(tools: Iterable[Tool[Any]]) -> Listing:
     return Listing("Tools", tuple((tool.name, tool.spec.description) for tool in tools))
+
+
+async def _btw(agent: Agent, given: list[str]) -> View:
+    if not given:
+        raise ConfigError("Use /btw QUESTION.")
+    return Open("btw", given[0])
 
 
 async def _mode(agent: Agent, arguments: list[str]) -> View:

@@ -135,8 +135,6 @@ class CommandHandler:
             case Open("debug", source):
                 self._printer.present(Printed(run_cell(source, self.host.debug_scope)))
             case Open("btw", question):
-                if not question:
-                    raise ConfigError("Use /btw QUESTION.")
                 told = self.host.context_for_btw()
                 self._converse(self.agent._turn(question, None, {"system_context": told}, beside=True))
             case Open("copy", argument):

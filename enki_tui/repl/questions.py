@@ -9,6 +9,7 @@ from rich.text import Text
 from enki_tui.core.ports import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
 from enki_tui.core.views import Listing, Offer, Said
+from enki_tui.drawing.approval import ANSWERS, keys_for
 from enki_tui.drawing.blocks import diff_style
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import LOOK, Printer
@@ -23,14 +24,10 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     # These come last, where no long subject can push them out of sight.
     for remark in (*question.reasons, *[question.about_always] * bool(question.always)):
         console.print(Text(spelled_out(remark).replace("\n", "\\n")))
-    always = ({"a": "always"} if question.always else {}) | ({"s": "save"} if question.rules else {})
-    key = chosen_key(
-        {"o": "once", **always, "d": "deny", "r": "deny with a reason"}, "interrupt", printer, keyboard, gives_up
-    )
+    key = chosen_key(keys_for(question), "interrupt", printer, keyboard, gives_up)
     if key == "r":
         return Denial(reason) if (reason := typed_line("Why not? ", keyboard)) else "deny"
-    answers: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
-    return answers.get(key)
+    return ANSWERS.get(key)
 
 
 def chosen_command(offer: Offer, printer: Printer, keyboard: Keyboard) -> str | None:

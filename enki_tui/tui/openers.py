@@ -10,7 +10,6 @@ from enki_tui.commands.method import cited, experiment
 from enki_tui.commands.models import logged_in
 from enki_tui.config.files import save_setting
 from enki_tui.core.entries import Reply
-from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Said, View
@@ -63,7 +62,7 @@ async def _mcp(conductor: Conductor, argument: str) -> View:
     return None
 
 
-async def _tasks(conductor: "Conductor", kind: str | None) -> View:
+async def _tasks(conductor: Conductor, kind: str | None) -> View:
     from enki_tui.tui.screens.tasks import TasksScreen
 
     agent = conductor.agent
@@ -73,7 +72,7 @@ async def _tasks(conductor: "Conductor", kind: str | None) -> View:
     return None
 
 
-async def _evidence(conductor: "Conductor", given: str) -> None:
+async def _evidence(conductor: Conductor, given: str) -> None:
     from enki_tui.tui.screens.playback import PlaybackScreen
 
     call, result, text = await cited(conductor.agent, given)
@@ -81,7 +80,7 @@ async def _evidence(conductor: "Conductor", given: str) -> None:
     await conductor.app.push_screen_wait(PlaybackScreen([(title, entries)]))
 
 
-async def _playback(conductor: "Conductor", given: str) -> None:
+async def _playback(conductor: Conductor, given: str) -> None:
     from enki_tui.tui.screens.playback import PlaybackScreen
 
     place, steps = await experiment(conductor.agent, given.split())
@@ -102,8 +101,6 @@ async def _help(conductor: Conductor, argument: str) -> View:
 async def _btw(conductor: Conductor, question: str) -> View:
     from enki_tui.tui.screens.btw import BtwScreen
 
-    if not question:
-        raise ConfigError("Use /btw QUESTION.")
     await conductor.app.push_screen_wait(BtwScreen(await conductor.hosted.question_beside(question)))
     return None
 

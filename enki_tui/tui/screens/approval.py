@@ -12,11 +12,11 @@ from textual.widgets import Input, Static
 
 from enki_tui.core.ports import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
+from enki_tui.drawing.approval import ANSWERS, keys_for
 from enki_tui.tui.screens.dialog import AwaitedDialog, Behind
 from enki_tui.tui.widgets import KeyHints
 from enki_tui.tui.widgets.field import Field
 
-_ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
 _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
@@ -26,8 +26,7 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
     def __init__(
         self, question: Question, answer: asyncio.Future[Answer], behind: Behind, interrupt: Callable[[], object]
     ) -> None:
-        always = [("a", "always")] * bool(question.always) + [("s", "save")] * bool(question.rules)
-        self._hints = (("o", "once"), *always, ("d", "deny"), ("r", "deny with a reason"), ("Esc", "interrupt"))
+        self._hints = (*keys_for(question).items(), ("Esc", "interrupt"))
         super().__init__(behind, dict(self._hints), answer)
         self._question = question
         self._interrupt = interrupt
@@ -48,8 +47,8 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
             yield KeyHints(*self._hints, id="keys")
 
     def answered(self, key: str) -> None:
-        if key in _ANSWERS:
-            self._settle(_ANSWERS[key])
+        if key in ANSWERS:
+            self._settle(ANSWERS[key])
         else:
             self._ask_for_reason(True)
 
