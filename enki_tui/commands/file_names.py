@@ -25,9 +25,8 @@ _LISTING_SECONDS = 10
 class FileNames:
     def __init__(self, policy: PathPolicy) -> None:
         self._policy = policy
-        self._lines: str | None = (
-            None  # All the names, the shortest first, in one string that a regex can race through.
-        )
+        # All the names, the shortest first, in one string that a regex can race through.
+        self._lines: str | None = None
         self._listing: asyncio.Task[None] | None = None
         self._listed_at = 0.0
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import paths_beside
-from enki_tui.commands.registry import Choices, Command, number
+from enki_tui.commands.registry import Choices, Command, number, with_lowered_action
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
 from enki_tui.core.views import Listing, Said, View
@@ -27,7 +27,7 @@ async def attach(agent: Agent, names: Sequence[str]) -> None:
 
 async def _image(agent: Agent, arguments: list[str]) -> View:
     attached = agent.attachments
-    match [word.lower() for word in arguments[:1]] + arguments[1:]:
+    match with_lowered_action(arguments):
         case ["add", *names] if names:
             await attach(agent, names)
         case ["remove", *place]:

@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-import shlex
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command
+from enki_tui.commands.registry import Choices, Command, words_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
 from enki_tui.core.text import counted, one_line
@@ -134,12 +133,8 @@ def _usage(prompt: Json) -> str:
 def _values(prompt: Json, line: str) -> dict[str, str]:
     """Each is given as NAME=VALUE or by its place. The last takes all the words that are left."""
     names = {argument["name"].lower(): argument["name"] for argument in prompt.get("arguments") or ()}
-    try:
-        words = shlex.split(line)
-    except ValueError:
-        words = line.split()
     values, unnamed = {}, []
-    for word in words:
+    for word in words_of(line):
         name, is_named, value = word.partition("=")
         if is_named and name.lower() in names:
             values[names[name.lower()]] = value

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import suggest_path
-from enki_tui.commands.registry import Choices, Command, chosen
+from enki_tui.commands.registry import Choices, Command, chosen, with_lowered_action
 from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, dollars
@@ -42,7 +42,7 @@ async def _model(agent: Agent, arguments: list[str]) -> View:
 
 async def _provider(agent: Agent, arguments: list[str]) -> View:
     current = agent.model.endpoint
-    match [word.lower() for word in arguments[:1]] + arguments[1:]:
+    match with_lowered_action(arguments):
         case []:
             return Said(f"Provider {current.provider}, at {_where(agent)}.")
         case ["list"]:

@@ -1,7 +1,6 @@
 """Commands about the project's configuration, and those that are Markdown files."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from functools import lru_cache, partial
 from importlib import resources
@@ -9,7 +8,7 @@ from importlib import resources
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.reloading import reload
 from enki_tui.agent.trust import trust_offer
-from enki_tui.commands.registry import Command
+from enki_tui.commands.registry import Command, words_of
 from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.project import Project, TrustStore
 from enki_tui.core.errors import ConfigError
@@ -27,10 +26,7 @@ async def _init(agent: Agent, arguments: list[str]) -> View:
 
 async def _send(template: str, agent: Agent, given: list[str]) -> View:
     whole = "".join(given)
-    try:
-        words = shlex.split(whole)
-    except ValueError:
-        words = whole.split()
+    words = words_of(whole)
     text, used = _PLACEHOLDER.subn(lambda m: "".join(words[int(m[1]) - 1 :][:1]) if m[1] else whole, template.strip())
     text = (text if used else f"{text}\n\n{whole}").strip()
     return Send(text) if text else Said("That leaves nothing to send.", failed=True)

@@ -31,6 +31,19 @@ def number(arguments: list[str], usage: str, default: int | None = None) -> int:
     return int(text)
 
 
+def words_of(text: str) -> list[str]:
+    """As a shell would split it, unless a quote is left open, as an apostrophe is."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
+
+
+def with_lowered_action(arguments: list[str]) -> list[str]:
+    """Only the first word: a name or a path keeps its case."""
+    return [word.lower() for word in arguments[:1]] + arguments[1:]
+
+
 def unquoted(text: str) -> str:
     try:
         words = shlex.split(text) if text[:1] in "'\"" else []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command
+from enki_tui.commands.registry import Choices, Command, with_lowered_action
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.views import Listing, Said, Send, View
@@ -37,7 +37,7 @@ async def _use(name: str, agent: Agent, given: list[str]) -> View:
 
 async def _skills(agent: Agent, arguments: list[str]) -> View:
     shelves = agent.feature(Skills).shelves
-    match [word.lower() for word in arguments[:1]] + arguments[1:]:
+    match with_lowered_action(arguments):
         case [] | ["reload"] | ["list"]:
             shelves.rescan(keep_last_good=True)
             return _overview(shelves)

@@ -13,4 +13,4 @@ def print_completion(parser: argparse.ArgumentParser, shell: str) -> int:
         if action.metavar == "DIR" or action.type is Path:
             action.complete = shtab.DIRECTORY if action.metavar == "DIR" else shtab.FILE  # type: ignore[attr-defined]
     output.print_text(shtab.complete(parser, shell))
-    return 1 if output.lost_output else 0
+    return output.exit_status()

@@ -15,15 +15,15 @@ from enki_tui.headless import output
 def doctor(options: Options) -> int:
     checkup = asyncio.run(examine(options))
     output.print_checkup(checkup)
-    return 0 if all(check.ok for check in checkup.checks) and not output.lost_output else 1
+    return output.exit_status(failed=not all(check.ok for check in checkup.checks))
 
 
 def list_tools(options: Options) -> int:
     setup = Setup.load(options)
     listing = tool_listing(available_tools(setup, start_servers=True).values())
-    _warn(setup)
+    output.print_warnings(setup.warnings)
     output.print_listing(listing)
-    return 1 if output.lost_output else 0
+    return output.exit_status()
 
 
 def list_models(options: Options) -> int:
@@ -38,10 +38,5 @@ def list_models(options: Options) -> int:
         setup.warnings += [f"{provider}: {trouble}"] * bool(trouble)
         for name in names:
             output.print_text(f"{provider}/{name}")
-    _warn(setup)
-    return 1 if output.lost_output else 0
-
-
-def _warn(setup: Setup) -> None:
-    for warning in setup.warnings:
-        output.print_aside(f"warning: {warning}")
+    output.print_warnings(setup.warnings)
+    return output.exit_status()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from enki_tui.core.text import plain, to_json, well_formed
@@ -22,6 +23,16 @@ def print_json(value: Any) -> None:
 
 def print_aside(text: str) -> None:
     _write(sys.stderr, (plain(text) + "\n").encode())
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print_aside(f"warning: {warning}")
+
+
+def exit_status(*, failed: bool = False) -> int:
+    """Output that could not be written is a failure too."""
+    return int(failed or bool(lost_output))
 
 
 def print_listing(listing: Listing) -> None:

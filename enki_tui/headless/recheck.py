@@ -29,10 +29,9 @@ def run_recheck(options: Options, session_id: str) -> int:
             output.print_text(plain("\n".join([_heading(finding), *_difference(finding)])))
 
     asyncio.run(report())
-    for warning in setup.warnings:
-        output.print_aside(f"warning: {warning}")
+    output.print_warnings(setup.warnings)
     output.print_text(f"{verdicts['differs']} changed, {verdicts['same']} the same, {verdicts['skipped']} skipped.")
-    return 1 if verdicts["differs"] or output.lost_output else 0
+    return output.exit_status(failed=verdicts["differs"] > 0)
 
 
 def _heading(finding: Finding) -> str:

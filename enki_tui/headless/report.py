@@ -50,7 +50,7 @@ class Report:
                 when = f"retry {event.attempt} of {event.max_retries} in {event.seconds:.1f} s"
                 output.print_aside(f"{when}: {one_line(event.message, 300)}")
             case Alert():
-                output.print_aside(f"warning: {event.text}")
+                output.print_warnings([event.text])
             case TurnEnd():
                 self.end = event
 

@@ -13,25 +13,24 @@ from enki_tui.sessions.replay import replayed
 def list_sessions(options: Options, query: str) -> int:
     index = _sessions(options).index
     listed = index.listing(query)
-    for trouble in index.unreadable.values():
-        output.print_aside(f"warning: {trouble}")
+    output.print_warnings(index.unreadable.values())
     if listed:
         fields = ((s.id, local_time(s.updated), counted(s.turns, "turn"), s.title, s.match) for s in listed)
         output.print_text("\n".join("\t".join(line).rstrip() for line in fields))
     else:
         output.print_aside("No session here holds that." if query.strip() else "There is no session here.")
-    return 1 if output.lost_output else 0
+    return output.exit_status()
 
 
 def export(options: Options, session_id: str) -> int:
     output.print_text(as_markdown(_sessions(options).find(session_id)))
-    return 1 if output.lost_output else 0
+    return output.exit_status()
 
 
 def replay(options: Options, session_id: str) -> int:
     for text in replayed(_sessions(options).find(session_id)):
         output.print_text(text)
-    return 1 if output.lost_output else 0
+    return output.exit_status()
 
 
 def _sessions(options: Options) -> Sessions:

@@ -11,7 +11,7 @@ from enki_tui.agent.setup import Setup
 from enki_tui.core.entries import TurnEnd
 from enki_tui.core.events import Alert
 from enki_tui.core.signals import STOP_SIGNALS
-from enki_tui.headless.output import print_aside
+from enki_tui.headless.output import print_warnings
 from enki_tui.headless.prompt import whole_prompt
 from enki_tui.headless.report import Report
 
@@ -57,6 +57,5 @@ async def _run(agent: Agent, report: Report) -> int:
         report.extra["structured"] = agent.feature(StructuredOutput).value
     status = report.finish(report.end or TurnEnd("interrupted"))
     await agent.close()
-    for warning in agent.setup.warnings:  # The result stays the last line of stdout.
-        print_aside(f"warning: {warning}")
+    print_warnings(agent.setup.warnings)  # The result stays the last line of stdout.
     return 128 + received[0] if received and turn.cancelled() else status

@@ -205,9 +205,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._open("editor")
 
     def on_click(self, event: events.Click) -> None:
-        if (
-            event.button == _RIGHT_BUTTON and not self.app.is_web
-        ):  # The app has the mouse, so the terminal cannot paste.
+        # The app has the mouse, so the terminal cannot paste.
+        if event.button == _RIGHT_BUTTON and not self.app.is_web:
             self.action_paste()
 
     def action_paste(self) -> None:
