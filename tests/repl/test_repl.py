@@ -25,6 +25,12 @@ def send(terminal, line):
     terminal.submit(line)
 
 
+def await_prompt(terminal, method):
+    """The app's is always there."""
+    if method == "run":
+        at_prompt(terminal)
+
+
 def scrollback(terminal):
     return terminal.tmux("capture-pane", "-p", "-S", "-2000")
 
@@ -283,6 +289,7 @@ def test_the_program_can_follow_and_interrupt_the_users_turn(desk, server, metho
     server.script(call("list_dir"), Say("so far", then="hang"), "once more")
     terminal = desk.open_program(program, "Interrupted.")
     assert eventually((desk.outside / "watched").exists)
+    await_prompt(terminal, method)
     terminal.press("C-d")
     terminal.wait_for("('list_dir({})', 1) ['list_dir({})'] True False True")
 
@@ -302,10 +309,10 @@ def test_a_command_can_change_the_commands(desk, method):
         cli.{method}("/mode")
     """
     terminal = desk.open_program(program, "Armed.")
-    terminal.submit("/fire now")
-    terminal.wait_for("Fired.")
-    terminal.submit("/mode plan")
-    terminal.wait_for("Mode plan")
+    for line, shown in (("/fire now", "Fired."), ("/mode plan", "Mode plan")):
+        await_prompt(terminal, method)
+        terminal.submit(line)
+        terminal.wait_for(shown)
 
 
 def test_debug_in_the_app_runs_only_what_is_typed(desk):
