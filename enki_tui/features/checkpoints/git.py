@@ -29,6 +29,10 @@ class TooSlow(CheckpointError):
     pass
 
 
+class GitFailed(CheckpointError):
+    pass
+
+
 class ShadowGit:
     def __init__(self, folder: Path, policy: PathPolicy) -> None:
         self.folder = folder
@@ -102,7 +106,7 @@ class ShadowGit:
                     os.kill(process.pid, signal.SIGKILL)  # process.kill() may reap it behind asyncio's back.
                 await process.communicate()
         if process.returncode:
-            raise CheckpointError(f"git {arguments[0]} failed: {one_line(complaint.decode(errors='replace'), 300)}")
+            raise GitFailed(f"git {arguments[0]} failed: {one_line(complaint.decode(errors='replace'), 300)}")
         return output
 
 

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-from enki_tui.features.checkpoints.git import CheckpointError, ShadowGit, TooSlow
+from enki_tui.features.checkpoints.git import CheckpointError, GitFailed, ShadowGit, TooSlow
 from enki_tui.features.checkpoints.snapshot import LeftOut, update_index
 from enki_tui.sandbox.policy import PathPolicy
 
@@ -61,10 +61,8 @@ class ShadowStore:
     async def _update_index(self, opening: bool, also: Collection[str]) -> tuple[str, LeftOut]:
         try:
             return await update_index(self.git, self.policy, opening=opening, also=also)
-        except CheckpointError as error:
-            if not str(error).startswith("git "):
-                raise
-        (self._folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
+        except GitFailed:
+            (self._folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
         return await update_index(self.git, self.policy, opening=opening, also=also)
 
     def has(self, checkpoint: object) -> bool:
