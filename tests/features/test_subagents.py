@@ -281,8 +281,9 @@ class TestBackground:
         assert server.hanging.wait(30)
         process.kill(), process.wait()
         desk.go_on("fine")
-        assert "Enkiball ended meanwhile" in server.requests[-1].text
+        assert ": stopped, Enkiball ended meanwhile." in server.requests[-1].text
         desk.go_on("fine")
+        assert "stopped, Enkiball ended meanwhile" in desk.command("/tasks t1").text
         assert server.requests[-1].text.count("Enkiball ended meanwhile") == 1
 
     @pytest.mark.parametrize("mode", ["sync", "background"])

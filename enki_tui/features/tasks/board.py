@@ -64,7 +64,7 @@ class Tasks(Feature):
         self.all = {task.id: task for task in (Task.restored(note.data) for note in notes)}
         self.reports, self._unheard = Reports(), None
         for task in self.live():
-            task.state, task.summary = "stopped", "Enkiball ended meanwhile"
+            task.state, task.summary, task.seconds = "stopped", "Enkiball ended meanwhile", None
             self.reports.add(task.id, Notice(inside_notice(f"{task.heading} It is not running any more.")))
 
     async def leave(self) -> None:

@@ -26,7 +26,7 @@ class Task:
     state: State = "queued"
     background: bool = False
     summary: str = ""  # What it is doing, and then how it ended.
-    seconds: float = 0
+    seconds: float | None = 0  # None if nobody saw it end.
     blob: str | None = None  # Its whole output, once it has ended.
 
     output: str = field(default="", repr=False)  # The end of it, while it runs.
@@ -57,11 +57,12 @@ class Task:
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self.began if self.is_live else self.seconds
+        return time.monotonic() - self.began if self.is_live else self.seconds or 0
 
     @property
     def standing(self) -> str:
-        return f"{self.state}, {self.elapsed:.0f} s" + f", {one_line(self.summary, 100)}" * bool(self.summary)
+        duration = f"{self.elapsed:.0f} s" * (self.is_live or self.seconds is not None)
+        return ", ".join(filter(None, (self.state, duration, one_line(self.summary, 100))))
 
     @property
     def heading(self) -> str:
