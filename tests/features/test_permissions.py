@@ -1,9 +1,12 @@
+import asyncio
 from pathlib import Path
 
 import pytest
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.feature import Feature
 from enki_tui.core.tool import Effects
+from enki_tui.core.waiting import in_time
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.features.permissions.verdicts import Judge, Refusal
 from enki_tui.sandbox.policy import PathPolicy
@@ -65,6 +68,28 @@ def test_always_settles_the_calls_that_wait_behind_it(desk):
     calls = [("read_file", {"path": str(desk.write(desk.outside / name))}) for name in "abc"]
     desk.turn(Say(calls=calls), answers=["always"])
     assert all(result.ok for result in desk.results) and len(desk.questions) == 1
+
+
+def test_a_refusal_does_not_wait_behind_an_open_question(desk):
+    asked, refused = asyncio.Event(), asyncio.Event()
+
+    class Order(Feature):
+        async def wrap_tool(self, context, proceed):
+            if context.call.main_argument != "a.env":
+                return await proceed(context)
+            await asked.wait()
+            outcome = await proceed(context)
+            refused.set()
+            return outcome
+
+    async def approver(question):
+        asked.set()
+        await in_time(refused.wait(), 30)
+        return "once"
+
+    calls = [("read_file", {"path": path}) for path in (str(desk.write(desk.outside / "a")), "a.env")]
+    desk.turn(Say(calls=calls), approver=approver, deny=["read_file(*.env)"], features=[Order()])
+    assert [result.status for result in desk.results] == ["ok", "denied"]
 
 
 @pytest.mark.parametrize("options", [{}, {"answers": [], "approval": False}])

@@ -41,6 +41,15 @@ def test_what_else_a_deny_rule_can_name():
     assert not denies("mcp__db", "mcp__dbx__query")
 
 
+@pytest.mark.parametrize("tool", ["wait_for", "network_connectivity", "network_dns_resolve"])
+def test_a_host_denied_to_web_request_is_denied_to_the_other_tools(tool):
+    assert denies("web_request(*.example.com)", tool, hosts=("a.example.com",))
+    assert denies("web_request(10.0.0.1)", tool, addresses=("10.0.0.1",))
+    assert not denies("web_request(*.example.com)", tool, hosts=("example.org",))
+    assert not denies("web_request", tool, hosts=("example.com",))
+    assert not denies("web_request(*)", tool, reads=(WORKSPACE / "flag",))
+
+
 @pytest.mark.parametrize(
     ("glob", "host", "fits"),
     [

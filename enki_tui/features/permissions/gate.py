@@ -54,9 +54,11 @@ class Gate(Feature):
         trace = context.trace
         trace.judged = context.call
         found = self._found(context)
-        if self._objections(context, found):
-            async with self._one_question:
-                refusal, by = await self._settle(context)
+        if objections := self._objections(context, found):
+            refusal, by = _first_refusal(objections)
+            if not refusal:
+                async with self._one_question:
+                    refusal, by = await self._settle(context)
             trace.decision = "denied" if refusal else "allowed", by
             if refusal:
                 return Outcome.refusal(refusal)

@@ -89,7 +89,7 @@ class Rules:
         for rule in self.deny:
             if rule.tool == SANDBOX:
                 is_denied = any(map(rule.fits, effects.needs))
-            elif rule.is_for(tool, _ALSO_DENIES) or _is_for_its_command(rule, effects):
+            elif rule.is_for(tool, _ALSO_DENIES) or _is_for_its_effects(rule, effects):
                 is_denied = rule.glob == "*" or self._touches(rule, effects, named)
             else:
                 is_denied = False
@@ -130,8 +130,10 @@ class Rules:
         return rule.fits_host(subject) if isinstance(subject, str) else is_allowed(subject, rule.glob, self._workspace)
 
 
-def _is_for_its_command(rule: Rule, effects: Effects) -> bool:
-    """Whichever tool runs it."""
+def _is_for_its_effects(rule: Rule, effects: Effects) -> bool:
+    """Whichever tool runs the command, or reaches the host."""
+    if rule.tool == "web_request":
+        return "(" in rule.text and bool(effects.hosts or effects.addresses)
     return (rule.tool == "run_command" and effects.command is not None) or (
         rule.tool == HOST_COMMAND and effects.on_host
     )
