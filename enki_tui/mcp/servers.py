@@ -19,9 +19,17 @@ _RELISTING_SECONDS = 2
 Report = tuple[bool, str]  # Whether it worked, and a sentence for the user.
 
 
+class Run(Protocol):
+    @property
+    def headless(self) -> bool: ...
+
+
 class Configuration(Protocol):
     places: Places
     project: Project
+
+    @property
+    def options(self) -> Run: ...
 
     @property
     def endpoints(self) -> Endpoints: ...
@@ -117,6 +125,8 @@ class Servers:
 
     async def wait(self) -> None:
         """For those that are starting, but only once for each start: a slow one must not hold up every turn."""
+        if self._configuration.options.headless:
+            await self._all_started()
         starting = [server for server in self if server.state == "starting" and not server.was_awaited]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(START_SECONDS):
@@ -132,6 +142,11 @@ class Servers:
                 for server in list(self):
                     await server.listed()
 
+    async def _all_started(self) -> None:
+        """Where no later turn comes. Each gives up at its own startup_timeout."""
+        for server in list(self):
+            await server.started()
+
     async def rest(self) -> None:
         await asyncio.gather(*(server.stop() for server in self), *self._retired)
 
@@ -140,6 +155,7 @@ class Servers:
         """For a look at them, with no turn."""
         try:
             self.warm_up()
+            await self._all_started()
             await self.wait()
             yield
         finally:

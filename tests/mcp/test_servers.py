@@ -7,6 +7,9 @@ import signal
 
 import pytest
 
+from enki_tui.agent.build import available_tools
+from enki_tui.agent.options import Options
+from enki_tui.agent.setup import Setup
 from enki_tui.core.events import ToolOutput
 from enki_tui.mcp.client.stdio import Child
 from enki_tui.mcp.feature import Mcp
@@ -76,6 +79,15 @@ def test_a_slow_server_is_waited_for_once_and_joins_a_later_turn(desk, server, m
     assert agent.mcp.start("slow")[0]
     agent.chat("three")
     assert [len(offered(request)) for request in server.requests] == [7, 7, 14]
+
+
+def test_with_no_later_turn_a_slow_server_has_its_own_timeout(desk, server, monkeypatch):
+    serve(desk, slow=peer(), dead={"command": "sleep", "args": [600], "startup_timeout": 0.2})
+    monkeypatch.setattr("enki_tui.mcp.servers.START_SECONDS", 0)
+    assert desk.use("mcp__slow__echo", {"headless": True}).ok
+    (warning,) = desk.warnings
+    assert "dead did not start" in warning
+    assert "mcp__slow__echo" in available_tools(Setup.load(Options()), start_servers=True)
 
 
 def test_servers_start_side_by_side(desk, server, notes):
