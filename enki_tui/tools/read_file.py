@@ -2,8 +2,11 @@
 
 import io
 import os
+import re
+import shlex
 import threading
 from functools import partial
+from typing import BinaryIO
 
 from pydantic import Field
 
@@ -15,6 +18,8 @@ from enki_tui.tools.typed import Arguments, PathTool, RealPath
 
 _CHUNK = 1 << 18
 _SMALL_FILE_BYTES = 32_000
+_PACKED = re.compile(rb"(?P<zcat>\x1f\x8b)|(?P<bzcat>BZh\d1AY&SY)|(?P<xzcat>\xfd7zXZ)|(?P<zstdcat>\x28\xb5\x2f\xfd)")
+_LINES_SUGGESTED = 40
 
 
 class ReadArguments(Arguments):
@@ -44,6 +49,8 @@ class ReadFile(PathTool[ReadArguments]):
         label = self.policy.label(args.path)
         with explained(label), open_regular(args.path) as raw:
             size = os.fstat(raw.fileno()).st_size
+            if command := _unpacking(raw, label, args):
+                raise ToolError(f"{label} is compressed. Read its lines with a command: {command}")
             if is_binary(raw):
                 raise ToolError(
                     f"{label} is binary or UTF-16 ({size:,} bytes). Use read_image, or a command: file, xxd or iconv."
@@ -52,6 +59,15 @@ class ReadFile(PathTool[ReadArguments]):
             if args.start is not None or args.end is not None:
                 return _characters(file, args.start or 0, args.end, room, abandoned)
             return _lines(file, max(args.offset, 1), args.limit, room, size, abandoned)
+
+
+def _unpacking(file: BinaryIO, label: str, args: ReadArguments) -> str | None:
+    """The command that shows the lines asked for, if the file is compressed."""
+    if not (packed := _PACKED.match(os.pread(file.fileno(), 10, 0))):
+        return None
+    first = max(args.offset, 1)
+    last = first + (args.limit or _LINES_SUGGESTED) - 1
+    return f"{packed.lastgroup} {shlex.quote('./' * label.startswith('-') + label)} | sed -n '{first},{last}p'"
 
 
 def _characters(file: io.TextIOWrapper, start: int, end: int | None, room: int, abandoned: threading.Event) -> Outcome:

@@ -1,3 +1,6 @@
+import bz2
+import gzip
+import lzma
 import os
 import re
 import shutil
@@ -78,6 +81,13 @@ def test_what_is_no_regular_file_is_refused_at_once(desk, tool, name):
 def test_a_binary_file_is_named_not_shown(desk):
     desk.write("a.bin", bytes(range(256)))
     assert "binary" in desk.use("read_file", path="a.bin").text
+
+
+@pytest.mark.parametrize(("packer", "program"), [(gzip, "zcat"), (bz2, "bzcat"), (lzma, "xzcat")])
+def test_for_a_compressed_file_the_command_is_given(desk, packer, program):
+    desk.write("old log", packer.compress(b"a\nb\nc\nd\n"))
+    text = desk.use("read_file", path="old log", offset=2, limit=2).text
+    assert text == f"old log is compressed. Read its lines with a command: {program} 'old log' | sed -n '2,3p'"
 
 
 def test_a_listing_skips_ignored_heavy_and_hidden_files(desk, tree):
