@@ -315,6 +315,26 @@ def test_a_command_can_change_the_commands(desk, method):
         terminal.wait_for(shown)
 
 
+def test_the_embedded_app_outlives_a_stuck_tool_and_a_failing_callback(desk, server):
+    program = """
+        import time
+        from enkiball import Enkiball, EnkiballCLI
+
+        agent = Enkiball(on_tool_event=lambda call: 1 / call.count("stuck"))
+        agent.register_tool(lambda: time.sleep(600), "stuck")
+        EnkiballCLI(agent).run_app("go")
+    """
+    server.script(call("stuck"), call("run_command", command="sleep 600"), "at last")
+    terminal = desk.open_program(program, "● stuck")
+    terminal.press("Escape")
+    for shown, line in (("■ stuck", "again"), ("ZeroDivisionError", "once more")):
+        terminal.wait_for(shown)
+        terminal.wait_until_gone("Working")
+        terminal.submit(line)
+    terminal.wait_for("at last")
+    assert "■ run_command" in terminal.screen
+
+
 def test_debug_in_the_app_runs_only_what_is_typed(desk):
     with desk.library() as agent:
         agent.load_messages([{"role": "user", "content": "/debug open('by-log', 'w')"}])
