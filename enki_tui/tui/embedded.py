@@ -36,6 +36,8 @@ def run_embedded(host: Host, prompt: str) -> None:
             for number in STOP_SIGNALS:
                 asyncio.get_running_loop().remove_signal_handler(number)
 
+    if not driver.pending:  # Any operation takes up the session again, which a shutdown or an earlier run has let go.
+        driver.do(partial(asyncio.sleep, 0))
     servers = agent.feature(Mcp).servers
     approver, listener, asker = gate.approver, agent.listener, servers.asker
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}

@@ -335,6 +335,21 @@ def test_the_embedded_app_outlives_a_stuck_tool_and_a_failing_callback(desk, ser
     assert "■ run_command" in terminal.screen
 
 
+def test_the_embedded_app_goes_on_with_a_session_that_was_let_go(desk, server):
+    program = """
+        from enkiball import Enkiball, EnkiballCLI
+
+        with Enkiball(persist=True) as agent:
+            agent.chat("one")
+        EnkiballCLI(agent).run_app("/pin keep this")
+    """
+    server.script("first", "second")
+    terminal = desk.open_program(program, "Pinned")
+    terminal.submit("two")
+    terminal.wait_for("second")
+    assert "keep this" in server.requests[-1].text
+
+
 def test_debug_in_the_app_runs_only_what_is_typed(desk):
     with desk.library() as agent:
         agent.load_messages([{"role": "user", "content": "/debug open('by-log', 'w')"}])
