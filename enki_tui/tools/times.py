@@ -11,6 +11,11 @@ from pydantic import BeforeValidator, WithJsonSchema
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 _DAYS_BACK = {"today": 0, "yesterday": 1}
+_ON_A_NEAR_DAY = re.compile(r"(?i)(today|yesterday)?(?:[ ,T]*(?:at )?(\d\d?)(:\d\d.*))?")
+_FORMS = (
+    "it must be a time such as 2026-01-02T03:04:05Z, 2026-01-02 03:04 (local), 2026-01-02, today, yesterday,"
+    " yesterday 14:00, 14:00, now, seconds since 1970, or 15m for 15 minutes ago (also s, h, d, w)"
+)
 _LATEST = 10**11  # In seconds; a larger number counts milliseconds.
 
 
@@ -25,9 +30,7 @@ def seconds_of(span: Any) -> float:
 
 def moment_of(given: Any) -> float:
     """In seconds since 1970. A span means that long ago, and a time without a zone is local."""
-    text = str(given).strip()
-    if text.lower() in _DAYS_BACK:
-        text = str(date.today() - timedelta(_DAYS_BACK[text.lower()]))
+    text = _with_its_date(given)
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
         return float(text) / (1_000 if float(text) > _LATEST else 1)
     with contextlib.suppress(ValueError, OverflowError, OSError):
@@ -35,7 +38,30 @@ def moment_of(given: Any) -> float:
     with contextlib.suppress(ValueError):
         if (moment := time.time() - seconds_of(re.sub(r"(?i)^(now)?\s*-?|\s*ago$", "", text) or 0)) >= 0:
             return moment
-    raise ValueError("it must be a time such as 2026-01-02T03:04:05Z, now, or 15m for 15 minutes ago")
+    raise ValueError(_FORMS)
+
+
+def end_of(given: Any) -> float:
+    """As `moment_of`, but a day means its last second."""
+    with contextlib.suppress(ValueError):
+        if not (text := _with_its_date(given)).isdigit() or len(text) == 8:
+            given = f"{date.fromisoformat(text)}T23:59:59"
+    return moment_of(given)
+
+
+def _with_its_date(given: Any) -> str:
+    text = str(given).strip()
+    if not (text and (near := _ON_A_NEAR_DAY.fullmatch(text))):
+        return text
+    day = date.today() - timedelta(_DAYS_BACK[(near[1] or "today").lower()])
+    return f"{day}T{near[2]:0>2}{near[3]}" if near[2] else str(day)
+
+
+def as_local(moment: float) -> str:
+    try:
+        return datetime.fromtimestamp(moment, UTC).astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
+    except (ValueError, OverflowError, OSError):  # At the calendar's ends.
+        return f"{moment:.0f}"
 
 
 def as_utc(moment: float) -> str:
@@ -44,4 +70,6 @@ def as_utc(moment: float) -> str:
 
 Moment = Annotated[float, BeforeValidator(moment_of), WithJsonSchema({"type": "string"})]
 OptionalMoment = Annotated[Moment | None, BeforeValidator(lambda given: given or None)]  # Models send "" for none.
+End = Annotated[float, BeforeValidator(end_of), WithJsonSchema({"type": "string"})]
+OptionalEnd = Annotated[End | None, BeforeValidator(lambda given: given or None)]
 Span = Annotated[float, BeforeValidator(seconds_of), WithJsonSchema({"type": "string"})]

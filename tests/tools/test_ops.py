@@ -6,15 +6,37 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from enki_tui.tools.ops.log_times import time_of
+from enki_tui.tools.ops.log_levels import level_of
+from enki_tui.tools.ops.log_times import STRETCH_SECONDS, Clock, stretches_in, time_of
 from tests.support.family import Family, agents
 from tests.support.server import Raw, call
 
 MOMENT = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC).timestamp()
+LETTERS = str.maketrans("0123456789", "ghijklmnop")
+# All at MOMENT, and this fraction of a second.
+STAMPS = {
+    "2026-01-02T04:04:05.678+01:00 x": 0.678,
+    "[2026/01/02 03:04:05,1] x": 0.1,
+    '1.2.3.4 - - [01/Jan/2026:22:04:05 -0500] "GET /"': 0,
+    "Jan  2 03:04:05 host x": 0,
+    "E0102 03:04:05.123456 1 x.go": 0.123456,
+    '{"level":"error","ts":1767323045.1}': 0.1,
+    "1767323045000 x": 0,
+    "1767323045250 x": 0.25,
+    "2026-01-02 11:04:05.678 +08 [12] LOG: x": 0.678,
+    "1:M 02 Jan 2026 03:04:05.123 * x": 0.123,
+    "[02-Jan-2026 03:04:05 UTC] x": 0,
+    "[02/Jan/2026 03:04:05] x": 0,
+    "Jan 02, 2026 3:04:05 AM org.apache.X": 0,
+    "[Fri Jan 02 03:04:05.123 2026] [core:error] x": 0.123,
+    "[GIN] 2026/01/02 - 03:04:05 | 500": 0,
+    "type=AVC msg=audit(1767323045.123:7): x": 0.123,
+    '{"log":"%s 2020-01-01 00:00:00","time":"2026-01-02T03:04:05.1Z"}' % ("x" * 900): 0.1,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -74,29 +96,135 @@ class TestLogs:
         ).text
         assert "logs/a:6: Boom: right" in text and "2 lines of" in text and "1 line with no time" in text
 
+    @pytest.mark.parametrize(("line", "fraction"), STAMPS.items(), ids=lambda value: str(value)[:40])
+    def test_the_usual_time_stamps(self, line, fraction):
+        written_by, clock = MOMENT + 300 * 86_400, Clock(MOMENT + 300 * 86_400)
+        assert time_of(line.encode(), written_by) == pytest.approx(MOMENT + fraction, abs=1e-6, rel=0)
+        later = line.replace("04:05", "04:09").replace("1767323045", "1767323049")
+        assert clock.time_of(line.encode()) + 4 == pytest.approx(clock.time_of(later.encode()), abs=1e-6, rel=0)
+        for before in ("", "x\n", "1:2:3 took 12:34\n"):
+            starts = stretches_in(f"{before}{line}\n".encode(), written_by)
+            assert any(start <= MOMENT < start + STRETCH_SECONDS for start in starts)
+
+    def test_a_time_in_a_message_does_not_date_its_line(self):
+        clock = Clock(MOMENT)
+        assert clock.time_of(b"2026-01-02 03:04:05 began") == MOMENT
+        assert clock.time_of(b"2026-01-02 03:05:05 since 2026-01-02 03:04:05 it ran") == MOMENT + 60
+
     @pytest.mark.parametrize(
-        "line",
+        "files",
         [
-            "2026-01-02T04:04:05.678+01:00 x",
-            "[2026/01/02 03:04:05,1] x",
-            '1.2.3.4 - - [01/Jan/2026:22:04:05 -0500] "GET /"',
-            "Jan  2 03:04:05 host x",
-            "E0102 03:04:05.123456 1 x.go",
-            '{"level":"error","ts":1767323045.1}',
-            "1767323045000 x",
-            "2026-01-02 11:04:05.678 +08 [12] LOG: x",
-            "1:M 02 Jan 2026 03:04:05.123 * x",
-            "[02-Jan-2026 03:04:05 UTC] x",
-            "[02/Jan/2026 03:04:05] x",
-            "Jan 02, 2026 3:04:05 AM org.apache.X",
-            "[Fri Jan 02 03:04:05.123 2026] [core:error] x",
-            "[GIN] 2026/01/02 - 03:04:05 | 500",
-            "type=AVC msg=audit(1767323045.123:7): x",
-            '{"log":"%s 2020-01-01 00:00:00","time":"2026-01-02T03:04:05.1Z"}' % ("x" * 900),
+            {"app.log": (20, 21), "app.log.1": (10, 11)},
+            {"api.log": (12, 21), "db.log": (10, 13)},
+            {"app.log": (12, 21, 10, 13)},
         ],
     )
-    def test_the_usual_time_stamps(self, line):
-        assert time_of(line.encode(), MOMENT + 300 * 86_400) == MOMENT
+    @pytest.mark.parametrize("form", ["2026-01-02T{}:00:00Z boom\n", "2026-01-02T03:04:05.{}Z failed\n  boom\n"])
+    def test_first_and_last_go_by_the_lines_times(self, desk, files, form):
+        def place_of(wanted):
+            name = next(name for name, times in files.items() if wanted in times)
+            return f"{name}:{(files[name].index(wanted) + 1) * form.count(chr(10))}:"
+
+        for age, (name, times) in enumerate(files.items()):
+            os.utime(desk.write(name, "".join(map(form.format, times))), (MOMENT + age, MOMENT + age))
+        text = desk.use("search_logs", pattern="boom").text
+        assert f"first {place_of(10)}" in text and f"last {place_of(21)}" in text
+
+    def test_kinds_are_listed_by_their_first_times(self, desk):
+        desk.write("a.log", "2026-01-02T05:00:00Z effect\n"), desk.write("b.log", "2026-01-02T04:00:00Z cause\n")
+        assert desk.use("search_logs").text.startswith("b.log:1:")
+
+    @pytest.mark.parametrize(
+        "names",
+        [
+            ["a.log.10.gz", "a.log.2", "a.log.1", "a.log"],
+            ["a.log-20251231.gz", "a.log-20260101", "a.log"],
+            ["a-2026-01-01.2.log.gz", "a-2026-01-01.10.log", "a-2026-01-02.log", "a.log"],
+            ["syslog.2.gz", "syslog.1", "syslog"],
+        ],
+    )
+    def test_lines_without_times_go_by_their_files_rotation(self, desk, names):
+        for age, name in enumerate(names):
+            os.utime(desk.write(name, f"from {'ghij'[age]}\n"), (MOMENT - age, MOMENT - age))
+        os.utime(desk.write("z.log", "older\n"), (1, 1))
+        lines = desk.use("search_logs").text.splitlines()
+        assert [line.partition(":")[0] for line in lines[:-1]] == ["z.log", *names]
+
+    def test_a_small_budget_keeps_errors_and_warnings_first_and_is_used_up(self, desk):
+        desk.configure({"context_window": 16_000}, toolsets=["ops"])
+        words = [str(number).translate(LETTERS) for number in range(100)]
+        lines = [f"ERROR no connection in the pool {'x' * 300}"] * 30 + ["WARN the pool is nearly used up"] * 20
+        lines += [
+            f'"GET /{word}/error HTTP/1.1" 200 {"y" * 80}' for word in words for _ in range(1 + 99 * ("g" in word))
+        ]
+        desk.write("a.log", "".join(f"2026-01-02T03:04:05Z {line}\n" for line in lines))
+        result = desk.use("search_logs")
+        assert "30× first" in result.text and "20× first" in result.text and "100× first" in result.text
+        assert "\na.log:" in result.text and "of them errors" not in result.text
+        assert 3_800 < len(result.text.encode()) <= 4_000 and not result.blob
+
+    def test_last_lines_give_way_before_kinds_do(self, desk):
+        desk.configure(toolsets=["ops"], limits={"spill_bytes": 1_500})
+        desk.write("a.log", "".join(f"2026-01-02T03:04:05Z {word * 300}\n" for word in "xyzxyz"))
+        text = desk.use("search_logs").text
+        assert text.count("2× first") == 3 and "last a.log:6 at 2026-01-02T03:04:05Z" in text
+
+    @pytest.mark.parametrize(
+        ("level", "lines"),
+        [
+            (
+                "ERROR",
+                ["10:00 ERROR x", '{"level":"error"}', "[core:error] x", "E0102 03:04:05 x", 'INFO "GET /" 503 1'],
+            ),
+            ("ERROR", ["java.io.IOException: x", "Out of memory: Killed process", '{"level":50,"msg":"x"}']),
+            ("WARNING", ["WARN retry after error", "level=warn msg=ERROR", '"GET /" 404 1', "connection refused"]),
+            ("OTHER", ["INFO recovered from ERROR", '"GET /ERROR/error" 200 500', "0 errors", '{"level":"info"}']),
+        ],
+    )
+    def test_how_grave_a_line_is(self, level, lines):
+        assert {line: level_of(line.encode()).name for line in lines} == dict.fromkeys(lines, level)
+
+    def test_an_error_outlasts_thousands_of_other_kinds(self, desk):
+        desk.write("a.log", "ERROR once\n" + "".join(f"{str(number).translate(LETTERS)}\n" for number in range(6_000)))
+        assert "a.log:1: ERROR once" in desk.use("search_logs").text
+
+    def test_an_until_that_names_a_day_includes_it(self, desk):
+        day = date.today() - timedelta(1)
+        desk.write("a.log", f"{day} 00:00:00 a\n{day} 14:30:00 b\n{day} 23:59:59.9 c\n{date.today()} 00:00:00 d\n")
+        for name in (str(day), "Yesterday"):
+            text = desk.use("search_logs", since=name, until=name).text
+            assert "[3 lines" in text and f"Searched since {day}T00:00:00Z until {day}T23:59:59Z." in text
+        assert "[1 line " in desk.use("search_logs", since="yesterday 9:00", until="yesterday at 15:00 UTC").text
+        assert "[1 line " in desk.use("search_logs", since="0:00").text
+        assert "is after until" in desk.use("search_logs", since="today", until="yesterday").text
+        assert "yesterday 14:00" in desk.use("search_logs", since="yesterday 25:00").text
+
+    def test_lines_outside_the_range_are_passed_over_but_for_a_stray_one(self, desk, monkeypatch):
+        early, dated = "2026-01-02T01:00:00Z fine\n" * 100_000, []
+        desk.write("a.log", f"{early}Jan  2 03:04:05 stray\n  its frame\n{early}{early}{early}")
+        os.utime(desk.project / "a.log", (MOMENT, MOMENT))
+        monkeypatch.setattr(
+            Clock, "time_of", lambda self, line, real=Clock.time_of: dated.append(1) or real(self, line)
+        )
+        text = desk.use("search_logs", since="2026-01-02 03:04", until="2026-01-02 03:06").text
+        assert "a.log:100001: Jan" in text and "a.log:100002: its frame" in text and "[2 lines" in text
+        assert len(dated) < 50_000
+
+    def test_a_glob_takes_rotated_forms_and_keeps_to_the_gate(self, desk):
+        for name in ("logs/a.log", "logs/a.log.1", "logs/b.txt", "logs/deep/c.log", "logs/no.log", "[x]/d.log"):
+            desk.write(name, f"in {name}".replace("1", "one"))
+        (desk.project / "logs/link.log").symlink_to(desk.write(desk.outside / "secret.log", "outside"))
+
+        def read(path):
+            text = desk.use("search_logs", {"deny": ["read_file(no.log)"]}, path=path).text
+            return sorted(line.partition(":")[0].removeprefix("logs/") for line in text.splitlines()[:-1])
+
+        assert read("logs/*.log") == ["a.log", "a.log.1"] and read("logs/{b,c}.txt") == ["b.txt"]
+        assert read("logs/**/*.log") == ["a.log", "a.log.1", "deep/c.log"] and read("*/dee?") == ["deep/c.log"]
+        assert read("[x]/*.log") == read("[x]") == ["[x]/d.log"]
+        assert "No file fits logs/*.gz" in desk.use("search_logs", path="logs/*.gz").text
+        refused = desk.use("search_logs", path=f"{desk.outside}/*.log")
+        assert refused.status == "denied" and "secret" not in refused.text
 
     def test_statuses_are_not_grouped_and_a_match_stays_on_its_line(self, desk):
         desk.write("access.log", '"GET /a" 200 12\n"GET /a" 503 9\n"GET /a" 200 7\nfirst\nsecond\n')
@@ -143,9 +271,8 @@ class TestLogs:
         assert "too long to match" in desk.use("search_logs", pattern="(a|aa)" * 100 + "b").text
 
     def test_memory_stays_flat_however_many_kinds_of_lines(self, desk):
-        words = str.maketrans("0123456789", "ghijklmnop")
         with open(desk.project / "big.log", "w") as log:
-            log.writelines(f"error {str(number).translate(words)} {'x' * 900}\n" for number in range(40_000))
+            log.writelines(f"error {str(number).translate(LETTERS)} {'x' * 900}\n" for number in range(40_000))
             log.write("y" * 20_000_000 + "\nerror: the last straw\n")
         desk.use("search_logs", pattern="nothing", path=".")
         tracemalloc.start()

@@ -5,6 +5,7 @@ import pytest
 
 from enki_tui.drawing.pictures import chart
 from enki_tui.repl.printer import LOOK
+from enki_tui.tools.prometheus.queries import RangeArguments
 from tests.support.cluster import free_port, running
 from tests.support.server import error
 from tests.support.terminal import eventually
@@ -62,6 +63,11 @@ def test_a_long_series_keeps_its_spikes_dips_and_gaps(desk, server):
     for width in (1, 30, 200):
         lines = [line.plain for line in chart(result.display["chart"], LOOK, width)]
         assert lines[1].startswith("900 │") and lines[1].count("█") >= 1 and lines[5].startswith("-70 │")
+
+
+def test_an_end_that_names_a_day_includes_it():
+    args = RangeArguments(query="up", start="2026-01-02", end="2026-01-02")
+    assert args.end - args.start == 86_399
 
 
 def test_of_many_series_a_small_one_with_a_spike_is_still_shown(desk, server):

@@ -5,14 +5,12 @@ import contextlib
 import gzip
 import lzma
 import os
-import re
 import subprocess
 import tempfile
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,31 +19,28 @@ from pydantic import Field
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.secrets import Scrub
-from enki_tui.core.text import byte_size, counted, plain
-from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
-from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.core.text import counted, plain
+from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import explained, in_thread, open_regular
-from enki_tui.tools.ops.log_scan import Group, Scan, compiled
+from enki_tui.tools.ops.log_files import changed_at, logs_in, oldest_first, rotations_of, start_of
+from enki_tui.tools.ops.log_report import report, summary_of
+from enki_tui.tools.ops.log_scan import Scan, compiled
 from enki_tui.tools.tables import size
-from enki_tui.tools.times import OptionalMoment
+from enki_tui.tools.times import OptionalEnd, OptionalMoment, as_local
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
 
 _SECONDS = 120
-_MOST_GROUPS_SHOWN, _MOST_FILES = 40, 2_000
-_ROTATED = r"[._-]\d[\d._T-]*"
-_PACKED = r"(\.(gz|bz2|xz))?"
-_A_LOG = re.compile(r"(^|[/._-])(logs?|out|err|syslog|messages)($|[/._-])", re.IGNORECASE)
 _OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_HOLD_NO_LOGS = ("node_modules", "__pycache__", "site-packages")
 
 
 class LogArguments(Arguments):
     pattern: str = Field("", max_length=2_000, description="A regular expression, in any case")
-    path: RealPath = Field(".", validate_default=True, description="A file, with its rotated forms, or a folder")
+    path: RealPath = Field(".", validate_default=True, description="A file with its rotated forms, a folder or a glob")
     journal: str = Field("", pattern=r"^[\w@.:*\\-]*$", description="In place of path: a systemd unit, kernel, or *")
-    since: OptionalMoment = Field(None, description="Such as 15m, or an ISO time")
-    until: OptionalMoment = None
+    since: OptionalMoment = Field(None, description="Such as 15m, yesterday 14:00, or an ISO time")
+    until: OptionalEnd = None
 
 
 class SearchLogs(PathTool[LogArguments]):
@@ -58,9 +53,15 @@ class SearchLogs(PathTool[LogArguments]):
         self._scrub = scrub
 
     def effects(self, args: LogArguments) -> Effects:
-        return Effects(reads=() if args.journal else (args.path, *_rotations_of(args.path)))
+        if args.journal:
+            return Effects()
+        # For a glob the gate judges the folder: to list what fits would show names that nobody has granted.
+        start = start_of(args.path)
+        return Effects(reads=(start, *rotations_of(start)))
 
     async def run(self, args: LogArguments, context: CallContext) -> Outcome:
+        if args.since is not None and args.until is not None and int(args.since) > args.until:
+            raise ToolError(f"since ({as_local(args.since)}) is after until ({as_local(args.until)}).")
         try:
             pattern = compiled(args.pattern)
         except regex.error as error:
@@ -69,43 +70,38 @@ class SearchLogs(PathTool[LogArguments]):
         def search(abandoned: threading.Event) -> Outcome:
             scan = Scan(pattern, args.since, args.until, time.monotonic() + _SECONDS, abandoned)
             searched = self._in_journal(scan, args) if args.journal else self._in_files(scan, args, context)
-            outcome = _outcome(scan, searched, context.budget - 3 * ROOM_FOR_FOOTER)
+            text = report(scan, _remarks(scan, searched), context.budget)
             # Nobody has granted the journal, and it has the command lines of sudo.
-            return replace(outcome, text=self._scrub(outcome.text)) if args.journal else outcome
+            return Outcome(self._scrub(text) if args.journal else text, display={"summary": summary_of(scan)})
 
         with explained(self.policy.label(args.path)):
             return await in_thread(search)
 
     def _in_files(self, scan: Scan, args: LogArguments, context: CallContext) -> str:
         def is_open(path: Path) -> bool:
-            return not (self.policy.conceals(path, args.path) or any(keeps(path) for keeps in context.withheld))
+            return not (self.policy.conceals(path, start) or any(keeps(path) for keeps in context.withheld))
 
-        args.path.stat()
-        found = self._logs_in(args.path) if args.path.is_dir() else context.effects.reads
+        start, found = context.effects.reads[0], list(context.effects.reads)
+        start.stat()
+        if start.is_dir() or start != args.path:
+            by_name = args.path == self.policy.workspace
+            found = logs_in(start, args.path.relative_to(start), scan.abandoned, by_name=by_name)
+        if not (found := oldest_first(filter(is_open, found))) and start != args.path:
+            raise ToolError(
+                f"No file fits {self.policy.label(args.path)}. A glob follows no links; name one by itself."
+            )
         troubles, read = [], 0
-        for changed, path in sorted((_changed_at(path), path) for path in filter(is_open, found)):
+        for path in found:
             label = shown_name(self.policy.label(path))
             try:
                 with _opened(path) as file:
                     if not scan.is_over and b"\0" not in file.read(1_000).strip(b"\0"):
                         file.seek(0)
-                        scan.read(label, file, changed)
+                        scan.read(label, file, changed_at(path))
                         read += 1
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 troubles.append(f"{label} ({getattr(error, 'strerror', None) or error})")
         return counted(read, "file") + f". Not read to the end: {', '.join(troubles[:3])}" * bool(troubles)
-
-    def _logs_in(self, root: Path) -> list[Path]:
-        """Logs are mostly ignored by git, so they are told by their names, unless the folder was asked for."""
-        found: list[Path] = []
-        for folder, inner, names in os.walk(root):
-            inner[:] = [name for name in inner if not name.startswith(".") and name not in _HOLD_NO_LOGS]
-            paths = (Path(folder, name) for name in names)
-            wanted = (p for p in paths if root != self.policy.workspace or _A_LOG.search(str(p.relative_to(root))))
-            found += (path for path in wanted if not path.is_symlink() and path.is_file())
-            if len(found) > _MOST_FILES:
-                raise ToolError(f"That folder has over {_MOST_FILES:,} files. Name one further down.")
-        return found
 
     def _in_journal(self, scan: Scan, args: LogArguments) -> str:
         program = self.policy.find_program("journalctl")
@@ -125,22 +121,6 @@ class SearchLogs(PathTool[LogArguments]):
         return "the part of the journal that this user may read"
 
 
-def _rotations_of(path: Path) -> list[Path]:
-    """For app.log: app.log.1, app.log.2.gz, app.log-20260102 and app-2026-01-02.log."""
-    stem, suffix = re.escape(path.stem), re.escape(path.suffix)
-    name = re.compile(f"{stem}({suffix}({_ROTATED})?|[._-]\\d{{4}}[\\d._T-]*{suffix}){_PACKED}")
-    with contextlib.suppress(OSError):
-        found = [] if path.is_dir() else [path.with_name(one) for one in os.listdir(path.parent) if name.fullmatch(one)]
-        return sorted(other for other in found if other != path and real(other) == other)
-    return []
-
-
-def _changed_at(path: Path) -> float:
-    with contextlib.suppress(OSError):
-        return path.stat().st_mtime
-    return 0
-
-
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
     with open_regular(path) as file:
@@ -148,30 +128,10 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
         yield next((opener(file) for magic, opener in _OPENERS.items() if start.startswith(magic)), file)
 
 
-def _outcome(scan: Scan, searched: str, room: int) -> Outcome:
-    groups, shown = list(scan.groups.values()), dict[int, str]()
-    # The commonest tell what goes on, and the newest of the rare ones often why.
-    commonest = sorted(range(len(groups)), key=lambda place: -groups[place].count)[: _MOST_GROUPS_SHOWN // 2]
-    mixed = (place for pair in zip(commonest, reversed(range(len(groups))), strict=False) for place in pair)
-    for place in list(dict.fromkeys((*mixed, *reversed(range(len(groups))))))[:_MOST_GROUPS_SHOWN]:
-        room -= byte_size(text := _described(groups[place])) + 1
-        if room < 0 and shown:
-            break
-        shown[place] = text
-    summary = f"{counted(scan.matches, 'line')} of {counted(len(groups), 'kind')}"
-    left_out = scan.ungrouped + sum(group.count for place, group in enumerate(groups) if place not in shown)
-    notes = [f"{summary}, in the order of their first lines, from {searched}."]
-    notes += [f"{counted(left_out, 'line')} of other kinds not shown; narrow the pattern or the time."] * bool(left_out)
-    notes += [f"{counted(scan.undated, 'line')} with no time that can be read, included."] * bool(scan.undated)
-    notes += [f"Stopped after {_SECONDS} s and {size(scan.bytes_read)}."] * scan.is_over
-    return Outcome(
-        "\n".join([*map(shown.__getitem__, sorted(shown)), f"[{' '.join(notes)}]"]), display={"summary": summary}
-    )
-
-
-def _described(group: Group) -> str:
-    first, last = (
-        f"{source}:{number}: {plain(text.decode(errors='replace')).strip()}"
-        for source, number, text in (group.first, group.last)
-    )
-    return first if group.count == 1 else f"{group.count:,}× first {first}\n    last {last}"
+def _remarks(scan: Scan, searched: str) -> list[str]:
+    bounds = (("since", scan.since), ("until", scan.until))
+    span = " ".join(f"{word} {as_local(moment)}" for word, moment in bounds if moment is not None)
+    remarks = [f"{summary_of(scan)}, in the order of their first lines, from {searched}."]
+    remarks += [f"Searched {span}."] * bool(span)
+    remarks += [f"{counted(scan.undated, 'line')} with no time that can be read, included."] * bool(scan.undated)
+    return remarks + [f"Stopped after {_SECONDS} s and {size(scan.bytes_read)}."] * scan.is_over

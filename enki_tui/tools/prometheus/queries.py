@@ -14,7 +14,7 @@ from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.tools.prometheus.series import Series, label_of
 from enki_tui.tools.prometheus.server import Prometheus
-from enki_tui.tools.times import Moment, OptionalMoment, Span, as_utc
+from enki_tui.tools.times import End, Moment, OptionalMoment, Span, as_utc
 from enki_tui.tools.typed import Arguments, Parsed, TypedTool
 
 _POINTS_ASKED_FOR, _MOST_POINTS_SHOWN = 5_000, 60
@@ -80,7 +80,7 @@ def _size(value: str) -> float:
 class RangeArguments(Arguments):
     query: str = Field(min_length=1, max_length=20_000)
     start: Moment = Field(description="An ISO time, or such as 1h for an hour ago")
-    end: Moment = Field("now", validate_default=True)
+    end: End = Field("now", validate_default=True)
     step: Span | None = None
 
 
