@@ -110,6 +110,7 @@ class Driver:
         """Another process may have gone on with the session while this one held no lock on it."""
         agent = self.agent
         if self._rested and agent.session.started:
+            agent.session.close()  # A command of the embedded app may have written to it since.
             await agent.switch_session(agent.sessions.resume(agent.session.id))
         self._rested = False
 

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from enki_tui import EnkiballError, SessionRecord, SessionStore
+from enki_tui import EnkiballError, Note, SessionRecord, SessionStore
 from enki_tui.sessions import loading
 from tests.providers.test_images import picture
 from tests.sessions.test_old_format import old_session
@@ -301,3 +301,10 @@ def test_the_config_shows_what_was_switched_in_this_instance(desk):
     assert agent.config["mcp"]["servers"] == {"a": {"command": "true", "enabled": False}, "broken": 7}
     assert agent.config["auto_compact"] == {"enabled": False, "threshold_ratio": 0.7}
     assert other.config["mcp"]["servers"]["a"]["enabled"] and other.config["auto_compact"]["enabled"]
+
+
+def test_a_turn_follows_a_command_that_wrote_to_the_log_after_a_shutdown(desk):
+    with desk.library(persist=True) as agent:
+        agent.chat("one")
+    agent._driver.agent.session.append(Note("of a command", {}))
+    assert agent.chat("two").content == "ok"
