@@ -157,8 +157,6 @@ def run_cli(options: Options, prompt: str) -> int:
         sys.stdout.reconfigure(errors="replace")
     with _agent_for(options) as enkiball:
         agent = enkiball._driver.agent
-        for path in options.images:
-            agent.attachments.add_file(path)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The REPL takes only those that have no handler.
         (cli := EnkiballCLI(enkiball)).run(prompt)

@@ -89,8 +89,10 @@ def _run(flags: argparse.Namespace) -> int:
 
         return (doctor if flags.doctor else list_tools if flags.list_tools else list_models)(options)
     if flags.headless:
+        gc.disable()
         from enki_tui.headless.turn import run_headless
 
+        _collect_from_now_on()
         return run_headless(options, flags.prompt, _report(), wait_for_stdin=flags.stdin)
     if flags.cli:
         from enki_tui.embedding import run_cli

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.agent import Agent
+from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.children import run_child
 from enki_tui.agent.memory import connect_memory, memory_of
 from enki_tui.agent.models import Models
@@ -65,6 +66,9 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
     rights, models = setup.rights(), Models(setup)
     model = models.open(setup.endpoint())
     _check_models(setup, models, model.name)
+    attachments = Attachments()
+    for path in setup.options.images:
+        attachments.add_file(path)
     with contextlib.ExitStack() as resources:
         root, cache = setup.places.sessions, real(setup.places.cache)
         temporary = resources.enter_context(contextlib.closing(TemporaryFolder(rights.paths)))
@@ -83,6 +87,7 @@ def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
             setup.warnings += setup.strays([*tools(), *BUILT_IN])
             setup.warnings += _left_behind(session.conversation.prefix, tools, model.name, setup)
         agent = Agent(setup, sessions, session, models, model, sandbox, tools, features, temporary, resources.pop_all())
+    agent.attachments = attachments
     agent.feature(Delegation).run_child = partial(run_child, agent)
     connect_memory(agent)
     return agent

@@ -4,10 +4,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from enki_tui.core.text import plain, to_json, well_formed
-from enki_tui.core.views import Checkup, Listing
+
+if TYPE_CHECKING:
+    from enki_tui.core.views import Checkup, Listing
 
 
 def print_text(text: str) -> None:
@@ -35,12 +37,12 @@ def exit_status(*, failed: bool = False) -> int:
     return int(failed or bool(lost_output))
 
 
-def print_listing(listing: Listing) -> None:
+def print_listing(listing: "Listing") -> None:
     width = max((len(name) for name, _ in listing.rows), default=0)
     print_text("\n".join(f"{name:<{width}}  {text}" for name, text in listing.rows))
 
 
-def print_checkup(checkup: Checkup) -> None:
+def print_checkup(checkup: "Checkup") -> None:
     for check in checkup.checks:
         print_text(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<10}{check.finding}")
         if check.cure:

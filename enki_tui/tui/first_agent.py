@@ -26,14 +26,7 @@ async def first_agent(options: Options, app: EnkiballApp) -> Agent | None:
     if (login := await _login_needed(setup)) and not await app.push_screen_wait(login):
         app.exit("No model was set up. Run enkiball again to choose one.", 2)
         return None
-    agent = build_agent(setup, app.ask)
-    try:
-        for path in options.images:
-            agent.attachments.add_file(path)
-    except BaseException:
-        await agent.close()
-        raise
-    return agent
+    return build_agent(setup, app.ask)
 
 
 async def _is_trusted_now(setup: Setup, app: EnkiballApp) -> bool:

@@ -45,8 +45,6 @@ async def _rehearse(options: Options) -> list[str]:
         available_tools(setup)
     else:
         try:
-            for path in options.images:
-                agent.attachments.add_file(path)
             if source := setup.endpoint().provider_settings.local:
                 await missing_download(source)
         finally:
