@@ -16,3 +16,9 @@ def taken_back(agent: Agent, messages: Sequence[UserMessage]) -> list[str]:
     agent.attachments.give_back((image for message in messages for image in message.images), agent.session.blobs)
     texts = (message.text for message in messages)
     return [f" {text}" if text.startswith("!") or Registry.is_command(text) else text for text in texts]
+
+
+def as_meant(line: str, returned: str) -> str:
+    """`/redo`, typed behind the message that a revert has put back, must not send it and so end the chance."""
+    before, redo, after = line.rpartition("/redo")
+    return redo if returned and redo and before.strip() == returned.strip() and not after.strip() else line

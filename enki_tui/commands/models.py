@@ -9,6 +9,7 @@ from pathlib import Path
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Choices, Command, chosen, with_lowered_action
+from enki_tui.config.settings import Roles
 from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, dollars
@@ -27,6 +28,11 @@ async def _model(agent: Agent, arguments: list[str]) -> View:
             (role, f"role: {target}") for role, target in agent.setup.settings.roles.model_dump().items() if target
         ]
         return Listing(f"{agent.model.name} is in use. Models of {provider}", (*rows, *[("", trouble)] * bool(trouble)))
+    if not any(arguments[0] == name.partition("/")[2] for name in agent.models.configured()):
+        if len(arguments) == 1 and arguments[0].lower() in EFFORTS:
+            return await _effort(agent, arguments)
+        if arguments[0] in Roles.model_fields and not agent.models.of_role(arguments[0]):
+            raise ConfigError(f"No model has that role. Set roles.{arguments[0]} in enki.json.")
     effort = chosen(arguments[1:], EFFORTS, "high") if arguments[1:] else None
     agent.switch_model(agent.models.named(arguments[0], agent.model.endpoint))
     if effort:
@@ -188,7 +194,7 @@ def logged_in(agent: Agent) -> Said:
 
 
 MODEL_COMMANDS = (
-    Command("model", "[NAME [EFFORT]]", "List the models, or switch to one or to a role", _model, _suggest_model),
+    Command("model", "[NAME] [EFFORT]", "List the models, or switch to one or to a role", _model, _suggest_model),
     Command("provider", "[list|switch NAME]", "Show, list or switch providers", _provider, _suggest_provider),
     Command("login", "", "Set up a provider", _login),
     Command("effort", "[LEVEL|default]", "Show or set how deeply the model reasons", _effort, _suggest_effort),

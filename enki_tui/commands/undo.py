@@ -24,6 +24,7 @@ _MOST_FILES_SHOWN = 200
 _MOST_FILES_NAMED = 10
 _LONGEST_PATCH = 300_000
 _REMARK = (
+    "Nothing is changed until you choose. "
     "Edits that you or another session made while a turn ran count as the turn's. Ignored files, files over "
     f"{MAX_FILE_BYTES // 10**6} MB, .git and all outside the workspace are left as they are. /redo brings it all back."
 )
@@ -41,7 +42,7 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
             return _offer(rewind)
         await _to_the_end(revert(agent, turn, rewind, files=scope == "files"))
     outcome = "The files are left as they are." if scope == "chat" else _outcome(rewind)
-    back = "Your message is back in the prompt; clear it first if you want /redo."
+    back = "Your message is back in the prompt. Until you send one, /redo brings it all back."
     return Redraw(f"{outcome}\n{back}".strip(), (rewind.turns[0].opening,))
 
 

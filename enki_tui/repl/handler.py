@@ -19,7 +19,7 @@ from enki_tui.commands.clipboard import copy, texts_to_copy
 from enki_tui.commands.custom import CommandContext, CommandFunction
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.host import Host
-from enki_tui.commands.lines import shell_command_in, taken_back
+from enki_tui.commands.lines import as_meant, shell_command_in, taken_back
 from enki_tui.commands.models import logged_in
 from enki_tui.commands.registry import opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
@@ -51,6 +51,7 @@ class CommandHandler:
         self.host = Host(agent, debug_scope={} if debug_scope is None else debug_scope, btw_context=btw_context)
         self.host.debug_scope.setdefault("agent", agent)
         self.draft = ""  # What the next prompt should start with.
+        self._returned = ""
         self.has_failed = False  # Whether any turn has.
         self._driver = agent._driver
         self._session_id = self._driver.agent.session.id
@@ -76,6 +77,7 @@ class CommandHandler:
     def handle(self, line: str, prompt_session: Any = None) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
         self._session_id = self._driver.agent.session.id
+        line, self._returned = as_meant(line, self._returned), ""
         goes_on = self._guarded(partial(self._handle, line, prompt_session))
         self._follow_session()
         return goes_on is not False
@@ -150,7 +152,7 @@ class CommandHandler:
                 return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
             case Redraw():
                 self.say(view.text)
-                self.draft = "\n".join(taken_back(agent, view.returned))
+                self.draft = self._returned = "\n".join(taken_back(agent, view.returned))
             case None:
                 pass
             case _:

@@ -16,7 +16,7 @@ from enki_tui.commands.completion import Completer
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.commands.host import Host
 from enki_tui.commands.images import attach
-from enki_tui.commands.lines import shell_command_in, taken_back
+from enki_tui.commands.lines import as_meant, shell_command_in, taken_back
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.entries import Reply, SideRequest
 from enki_tui.core.errors import ConfigError, failure_of
@@ -64,7 +64,7 @@ class Conductor(Widget):
         self.commands.overriding = self.host.commands.as_commands
         self.prompt.completer, self.prompt.takes_up = Completer(agent, self.commands), self.turns.take_back_queued
         self.prompt.takes_paste = self._takes_paste
-        self._first_prompt = first_prompt
+        self._first_prompt, self._returned = first_prompt, ""
         self._reloader: AppReloader = AppReloader(self)
 
     def on_mount(self) -> None:
@@ -140,6 +140,7 @@ class Conductor(Widget):
         self.attempt(self.hosted.tell_of_session)
 
     def typed(self, text: str) -> None:
+        text, self._returned = as_meant(text, self._returned), ""
         if self.agent.is_saved:
             add_to_history(self.host.history_file(self.agent), text)
         self._submit(text)
@@ -201,7 +202,8 @@ class Conductor(Widget):
                 self.draw_session()
                 if view.text:
                     self.transcript.present(Said(view.text))
-                self.prompt.restore(taken_back(self.agent, view.returned))
+                self.prompt.restore(texts := taken_back(self.agent, view.returned))
+                self._returned = "\n".join(texts)
             case None | Open():
                 pass
             case _:

@@ -98,3 +98,9 @@ def test_the_wire_log_holds_no_key(desk, chat):
     first, second = (file.read_text() for file in files)
     assert "hello" in first and "[DONE]" in first and "HTTP 401" in second and second.count("[key]") == 2
     assert "secret-test-key" not in first + second and files[0].stat().st_mode & 0o777 == 0o600
+
+
+def test_an_effort_or_an_unset_role_is_not_taken_for_a_model(desk):
+    effort, role = desk.commands("/model High", "/model fast")
+    assert effort.text == "Reasoning is on, effort high." and role.failed and "roles.fast" in role.text
+    assert not (desk.config.parent / "state.json").exists()
