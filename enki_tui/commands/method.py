@@ -5,7 +5,7 @@ from functools import partial
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.metrics import duration
-from enki_tui.commands.registry import Command, number
+from enki_tui.commands.registry import Command, number, prompt_command
 from enki_tui.core.entries import Reply, ToolCall, ToolResult, TurnEnd
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line, plain, without_middle
@@ -133,11 +133,8 @@ def _timeline(step: Step, *, with_results: bool) -> list[tuple[str, str]]:
 
 
 METHOD_COMMANDS = (
-    Command("method", "[off|QUESTION]", "Investigate by hypothesis and cited evidence", _method, free_text=True),
-    *(
-        Command(name, "[TEXT]", about, partial(_step, prompt), free_text=True)
-        for name, (about, prompt) in _STEPS.items()
-    ),
+    prompt_command("method", "[off|QUESTION]", "Investigate by hypothesis and cited evidence", _method),
+    *(prompt_command(name, "[TEXT]", about, partial(_step, prompt)) for name, (about, prompt) in _STEPS.items()),
     Command("evidence", "ID", "Show the result that a citation names", _evidence, free_text=True),
     Command("experiments", "[play] [N]", "List the turns, or show or play one's timeline", _experiments),
 )

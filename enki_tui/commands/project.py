@@ -8,7 +8,7 @@ from importlib import resources
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.reloading import reload
 from enki_tui.agent.trust import trust_offer
-from enki_tui.commands.registry import Command, words_of
+from enki_tui.commands.registry import Command, prompt_command, words_of
 from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.project import Project, TrustStore
 from enki_tui.core.errors import ConfigError
@@ -46,7 +46,7 @@ def _command(name: str, text: str) -> Command:
         matter = FrontMatter({}, text, False)
     summary = one_line(matter.text("description") or matter.body.partition("\n")[0].lstrip("# "), 80)
     hint = one_line(matter.text("argument-hint"), 40)
-    return Command(name, hint, summary, partial(_send, matter.body), free_text=True)
+    return prompt_command(name, hint, summary, partial(_send, matter.body))
 
 
 async def _trust(agent: Agent, arguments: list[str]) -> View:
@@ -75,7 +75,7 @@ async def _rules(agent: Agent, arguments: list[str]) -> View:
 
 
 PROJECT_COMMANDS = (
-    Command("init", "[WISHES]", "Have the model draft an AGENTS.md", _init, free_text=True),
+    prompt_command("init", "[WISHES]", "Have the model draft an AGENTS.md", _init),
     Command("trust", "[no]", "Review and trust the project's configuration", _trust),
     Command("rules", "", "List the allow and deny rules, and the hooks", _rules),
 )

@@ -14,6 +14,8 @@ from enki_tui.core.views import Listing, Open, Said, View
 
 Choice = TypeVar("Choice", bound=str)
 Choices = Sequence[tuple[str, str]]  # Each with a hint.
+Run = Callable[[Agent, list[str]], Awaitable[View]]
+Suggest = Callable[[Agent, list[str], str], Awaitable[Choices]]  # Gets the words before, and this one.
 
 
 def chosen(arguments: list[str], choices: tuple[Choice, ...], default: Choice) -> Choice:
@@ -57,14 +59,19 @@ class Command:
     name: str
     arguments: str
     summary: str
-    run: Callable[[Agent, list[str]], Awaitable[View]]
-    suggest: Callable[[Agent, list[str], str], Awaitable[Choices]] | None = None  # Gets the words before, and this one.
+    run: Run
+    suggest: Suggest | None = None
     free_text: bool = False  # All that follows the name is one argument, quotes and all.
     interruptible: bool = False
+    sends: bool = False  # It makes a message for the model, and so needs no screen.
 
     @property
     def help_row(self) -> tuple[str, str]:
         return f"/{self.name}", self.summary + f": {self.arguments}" * bool(self.arguments)
+
+
+def prompt_command(name: str, arguments: str, summary: str, run: Run, suggest: Suggest | None = None) -> Command:
+    return Command(name, arguments, summary, run, suggest, free_text=True, sends=True)
 
 
 def opening(name: str, arguments: str, summary: str) -> Command:

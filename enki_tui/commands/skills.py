@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command, with_lowered_action
+from enki_tui.commands.registry import Choices, Command, prompt_command, with_lowered_action
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.views import Listing, Said, Send, View
@@ -28,7 +28,7 @@ def skill_hints(agent: Agent) -> list[tuple[str, str]]:
 
 def skill_commands(agent: Agent) -> Iterator[Command]:
     for name, summary in skill_hints(agent):
-        yield Command(re.sub(r"[^\w-]", "-", name.lower()), "", summary, partial(_use, name), free_text=True)
+        yield prompt_command(re.sub(r"[^\w-]", "-", name.lower()), "", summary, partial(_use, name))
 
 
 async def _use(name: str, agent: Agent, given: list[str]) -> View:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command, number
+from enki_tui.commands.registry import Choices, Command, number, prompt_command
 from enki_tui.core.entries import Entry, Reply, ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import counted, one_line, plain, tail, well_formed
@@ -113,7 +113,7 @@ async def _suggest_role(agent: Agent, earlier: list[str], word: str) -> Choices:
 TASK_COMMANDS = (
     Command("tasks", "[ID|stop ID|stop all]", "Show or stop background commands and subagents", _tasks, _suggest_task),
     Command("agents", "[roles|ID]", "Show the subagents and their transcripts, or the roles", _agents),
-    Command("team", "TASK", "Split a task among specialists", _team, free_text=True),
-    Command("handoff", "ROLE [WISHES]", "Have another role go on from a brief", _handoff, _suggest_role, True),
-    Command("replicate", "N [QUESTION]", "Ask N times apart, and count who agrees", _replicate, free_text=True),
+    prompt_command("team", "TASK", "Split a task among specialists", _team),
+    prompt_command("handoff", "ROLE [WISHES]", "Have another role go on from a brief", _handoff, _suggest_role),
+    prompt_command("replicate", "N [QUESTION]", "Ask N times apart, and count who agrees", _replicate),
 )

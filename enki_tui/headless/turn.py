@@ -19,10 +19,12 @@ from enki_tui.headless.report import Report
 def run_headless(options: Options, prompt: str, report: Report, *, wait_for_stdin: bool) -> int:
     agent = build_agent(Setup.load(options))
     with agent.resources:
+        if prompt.startswith("/"):
+            from enki_tui.headless.command import message_of
+
+            prompt = message_of(agent, prompt)
         _pass_on_warnings(agent, report)
         prompt = whole_prompt(prompt, wait_for_stdin=wait_for_stdin, seconds=options.timeout)
-        for path in options.images:
-            agent.attachments.add_file(path)
         agent.send(prompt)
         return asyncio.run(_run(agent, report))
 

@@ -69,17 +69,18 @@ class Judge:
         return Refusal(f"The strict risk policy allows no {what} (--risk auto would).")
 
     def _level(self, effects: Effects, call: str) -> Iterator[Refusal | Doubt]:
+        flag = f"--allow {call.partition(' ')[0]}"
         # Read-only mounts are what make a command read-only.
         confined = effects.command is not None and effects.level == "workspace"
         if self.rights.read_only and (effects.writes or not (effects.level == "read" or confined)):
             yield self._read_only("changes")
         elif effects.level == "L1" and call not in self.confirmed_calls:
             confirm = partial(self.confirmed_calls.add, call)
-            yield Doubt("It changes a system outside the workspace (L1).", remember=confirm, remember_once=True)
+            yield Doubt("It changes a system outside the workspace (L1).", flag, remember=confirm, remember_once=True)
         elif effects.level == "L2" and self.rights.risk != "danger":
             yield Refusal("This is a high-risk change (L2); only --risk danger lets the user approve it.")
         elif effects.level == "L2":
-            yield Doubt("It is a high-risk change outside the workspace (L2).")
+            yield Doubt("It is a high-risk change outside the workspace (L2).", flag)
 
     def _command(self, effects: Effects) -> Iterator[Refusal | Doubt]:
         rights = self.rights
