@@ -1,10 +1,10 @@
 import os
 import re
-import shutil
 
 import pytest
 
 from tests.support.desk import Desk
+from tests.support.programs import need
 from tests.support.server import Server
 from tests.support.small_model import small_model
 
@@ -19,9 +19,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    for program in (program for marker in item.iter_markers("needs") for program in marker.args):
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    need(*(program for marker in item.iter_markers("needs") for program in marker.args))
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def obliging_model(request):
     return Say(calls=[("write_file", {"path": f"migrations/{len(request.messages)}.sql", "content": "x"})])
 
 
+@pytest.mark.needs("git")
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
 def test_the_example_runs(desk, server, code):
     server.always(obliging_model)

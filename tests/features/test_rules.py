@@ -139,6 +139,7 @@ def test_deny_beats_allow_and_nobody_is_asked(desk):
     assert result.status == "denied" and "Read(*.txt)" in result.text
 
 
+@pytest.mark.needs("bwrap")
 def test_allow_lifts_no_refusal(desk):
     allow = {"allow": ["*", "host_command(*)", "sandbox(*)"]}
     assert desk.use("write_file", allow, path=".git/config", content="x").status == "denied"

@@ -181,6 +181,7 @@ def test_a_large_result_is_spilled(desk):
     assert result.blob and "recall(" in result.text
 
 
+@pytest.mark.needs("git")
 def test_a_question_is_declined_where_nobody_can_answer(desk):
     serve(desk, p=peer())
     result = desk.use("mcp__p__ask", message="Sure?", requestedSchema={"type": "object", "properties": {}})

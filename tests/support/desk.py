@@ -15,6 +15,7 @@ from enki_tui.agent.setup import Setup
 from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.entries import History, ToolResult
 from enki_tui.core.events import Alert
+from tests.support.programs import need
 from tests.support.server import Say
 from tests.support.terminal import Terminal
 
@@ -60,6 +61,7 @@ class Desk:
         return self.command(self.command("/trust").options[0].command)
 
     def git(self, *arguments, cwd=None):
+        need("git")
         argv = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, arguments)]
         return subprocess.run(argv, cwd=cwd or self.project, check=True, capture_output=True, text=True).stdout
 
@@ -159,6 +161,7 @@ class Desk:
         return json.loads(done.stdout)
 
     def open(self, *arguments, showing="sandbox", env=(), command=(ENKIBALL,), **size):
+        need("tmux", *["bwrap"] * (showing == "sandbox"))
         env = {name: os.environ[name] for name in ("HOME", "PATH")} | {
             "TERM": "xterm-256color",
             "LANG": "C.UTF-8",
