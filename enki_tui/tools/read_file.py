@@ -39,14 +39,14 @@ class ReadFile(PathTool[ReadArguments]):
         return Effects(reads=(args.path,))
 
     async def run(self, args: ReadArguments, context: CallContext) -> Outcome:
-        read = partial(self._read, args, max(context.budget - ROOM_FOR_FOOTER, ROOM_FOR_FOOTER))
-        with explained(self.policy.label(args.path)):
+        label = self.policy.label(args.path)
+        read = partial(self._read, args, label, max(context.budget - ROOM_FOR_FOOTER, ROOM_FOR_FOOTER))
+        with explained(label):
             # Waking a thread takes longer than reading a small file. Those of /proc, which may be slow, have size 0.
             is_small = 0 < os.lstat(args.path).st_size <= _SMALL_FILE_BYTES
         return read(threading.Event()) if is_small else await in_thread(read)
 
-    def _read(self, args: ReadArguments, room: int, abandoned: threading.Event) -> Outcome:
-        label = self.policy.label(args.path)
+    def _read(self, args: ReadArguments, label: str, room: int, abandoned: threading.Event) -> Outcome:
         with explained(label), open_regular(args.path) as raw:
             size = os.fstat(raw.fileno()).st_size
             if command := _unpacking(raw, label, args):

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from pydantic import Field
@@ -62,7 +63,7 @@ class Skills(Feature):
         return [self._tool] if self.shelves.registry.skills else []
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        offered = [skill for skill in self.shelves.registry.skills if not skill.user_only]
+        offered = tuple((s.name, s.description) for s in self.shelves.registry.skills if not s.user_only)
         if offered and isinstance(turn.tools.get(self._tool.name), SkillTool):
             return {_TOPIC: _listing(offered, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)}
         return {_TOPIC: "There are no skills any more."} if _TOPIC in turn.log.conversation.told else {}
@@ -211,12 +212,13 @@ def _occurs(trigger: str, text: str) -> bool:
     return re.search(rf"(?<!{before}){words}(?!{after})", text, re.IGNORECASE) is not None
 
 
-def _listing(skills: Sequence[Skill], room: int) -> str:
-    descriptions = [one_line(skill.description, _LONGEST_DESCRIPTION) for skill in skills]
-    cap = fair_share(map(byte_size, descriptions), room - sum(byte_size(skill.name) + 5 for skill in skills))
+@lru_cache(maxsize=8)  # Each step asks.
+def _listing(skills: tuple[tuple[str, str], ...], room: int) -> str:
+    described = {name: one_line(description, _LONGEST_DESCRIPTION) for name, description in skills}
+    cap = fair_share(map(byte_size, described.values()), room - sum(byte_size(name) + 5 for name in described))
     lines = (
-        f"- {skill.name}: {head(text, cap)}{'…' * (byte_size(text) > cap)}" if cap >= 20 else f"- {skill.name}"
-        for skill, text in zip(skills, descriptions, strict=True)
+        f"- {name}: {head(text, cap)}{'…' * (byte_size(text) > cap)}" if cap >= 20 else f"- {name}"
+        for name, text in described.items()
     )
     whole = "\n".join(lines)
     shown = whole if byte_size(whole) <= room * 2 else head(whole, room * 2).rpartition("\n")[0] + "\n(and more)"
