@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import os
 import ssl
+import sys
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.providers.errors import connection_failed, provider_error
+from enki_tui.providers.response_body import failing_with_its_connection, next_chunk
 from enki_tui.providers.route import Route
 from enki_tui.providers.sse import END_OF_STREAM, EventReader, json_object
 from enki_tui.providers.wire_log import Exchange
@@ -18,16 +21,17 @@ from enki_tui.providers.wire_log import Exchange
 _CLOSING_SECONDS = 0.5
 _KEPT_OPEN_SECONDS = 60
 _LONGEST_HEADER = 100_000
+_FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, UnicodeError)
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
 class Connection:
     """Redirects are not followed, as they would carry the key."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, trust: ssl.SSLContext | bool) -> None:
         self.route = route
-        self._failures: tuple[type[Exception], ...] = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-        options: dict[str, Any] = {"ssl": _trusted(), "keepalive_timeout": _KEPT_OPEN_SECONDS}
+        self._failures: tuple[type[Exception], ...] = _FAILURES
+        options: dict[str, Any] = {"ssl": trust, "limit": 0, "keepalive_timeout": _KEPT_OPEN_SECONDS}
         proxy = route.proxy
         if proxy and not proxy.lower().startswith(("http://", "https://")):
             connector, proxy = self._through_socks(proxy, options), None
@@ -36,6 +40,7 @@ class Connection:
         self._http = aiohttp.ClientSession(
             connector=connector,
             proxy=proxy,
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # For load balancers, also at an IP address.
             # Reading has no limit here: the model's deadlines know whether the first token has come.
             timeout=aiohttp.ClientTimeout(sock_connect=route.connect_seconds),
             max_line_size=_LONGEST_HEADER,
@@ -56,30 +61,34 @@ class Connection:
 
     async def get(self, url: str) -> dict[str, Any]:
         with self._explained():
-            async with self._http.get(url, headers=self.route.headers, allow_redirects=False) as response:
-                return json_object(await _whole(response, Exchange()))
+            async with self._http.get(_as_written(url), headers=self.route.headers, allow_redirects=False) as response:
+                with failing_with_its_connection(response):
+                    return json_object(await _whole(response, Exchange()))
 
     async def post(self, url: str, body: bytes, exchange: Exchange) -> AsyncGenerator[dict[str, Any]]:
         headers = self.route.headers | {"content-type": "application/json"}
-        with self._explained():
-            async with self._http.post(url, data=body, headers=headers, allow_redirects=False) as response:
-                exchange.write(f"HTTP {response.status}")
-                if response.status < 300 and "text/event-stream" in response.headers.get("content-type", "").lower():
-                    chunk = await response.content.readany()
-                elif (text := await _whole(response, exchange)).lstrip().startswith(("data:", "event:", ":")):
-                    chunk = text.encode()  # Some gateways label a stream wrongly.
-                else:
-                    yield json_object(text)
-                    yield END_OF_STREAM
-                    return
-                reader = EventReader()
-                while chunk:
-                    for event in _parsed(reader.feed(chunk), exchange):
-                        yield event
-                        if event is END_OF_STREAM or event.get("type") in _LAST_EVENTS:
-                            await self._read_to_the_end(response)
-                            return
-                    chunk = await response.content.readany()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._explained())
+            sending = self._http.post(_as_written(url), data=body, headers=headers, allow_redirects=False)
+            response = await stack.enter_async_context(sending)
+            stack.enter_context(failing_with_its_connection(response))
+            exchange.write(f"HTTP {response.status}")
+            if response.status < 300 and "text/event-stream" in response.headers.get("content-type", "").lower():
+                chunk = await next_chunk(response)
+            elif (text := await _whole(response, exchange)).lstrip().startswith(("data:", "event:", ":")):
+                chunk = text.encode()  # Some gateways label a stream wrongly.
+            else:
+                yield json_object(text)
+                yield END_OF_STREAM
+                return
+            reader = EventReader()
+            while chunk:
+                for event in _parsed(reader.feed(chunk), exchange):
+                    yield event
+                    if event is END_OF_STREAM or event.get("type") in _LAST_EVENTS:
+                        await self._read_to_the_end(response)
+                        return
+                chunk = await next_chunk(response)
 
     async def _read_to_the_end(self, response: aiohttp.ClientResponse) -> None:
         """That keeps the connection for the next step, but a server that lingers must not hold us."""
@@ -97,36 +106,56 @@ class Connection:
             raise connection_failed(self.route.host, _reason(error)) from None
 
 
-def _trusted() -> ssl.SSLContext | bool:
-    """aiohttp has loaded OpenSSL's file of certificates already. A Python that was built elsewhere may have none."""
-    if ssl.get_default_verify_paths().cafile:
+def trust_for(route: Route) -> ssl.SSLContext | bool:
+    """Blocking. True stands for OpenSSL's own file of certificates, which aiohttp has loaded already."""
+    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+    if not any(url.startswith("https:") for url in (route.base_url, route.proxy or "")):
+        return True
+    if file or folder:
+        try:
+            return ssl.create_default_context(cafile=file, capath=folder)
+        except OSError as error:
+            raise ConfigError(f"The certificates of SSL_CERT_FILE cannot be used: {error}") from None
+    # A Python that was built elsewhere may have no such file, and macOS has its keychain.
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
         return True
     import truststore
 
     return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
+def _as_written(url: str) -> URL:
+    """A signed address must keep its escapes."""
+    return URL(url, encoded="%" in url and url.isascii() and " " not in url)
+
+
 def _reason(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "it timed out"
-    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its own words would hold the proxy's password.
-        return f"the proxy answered {error.status} {error.message}"
-    if isinstance(error, aiohttp.InvalidURL):
-        return "its address, or the proxy's, is not valid"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return f"the answer is not HTTP ({error.message})"
-    if isinstance(error, aiohttp.ClientPayloadError):
-        return "the reply broke off"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        through = "the proxy: " * isinstance(error, aiohttp.ClientProxyConnectionError)
-        # asyncio's own words for all of these are "Connect call failed".
-        is_of_system = not isinstance(error, aiohttp.ClientSSLError) and (error.errno or 0) > 0
-        return through + (os.strerror(error.errno or 0) if is_of_system else str(error.os_error))
+    """Not in aiohttp's own words, which may quote an address with its key, or a header."""
+    through = "the proxy: " * isinstance(error, aiohttp.ClientProxyConnectionError)
+    match error:
+        case TimeoutError():
+            return "it timed out"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status} {error.message}"
+        case aiohttp.InvalidURL() | UnicodeError():
+            return "its address, or the proxy's, is not valid"
+        case aiohttp.ClientResponseError():
+            return "the answer is not valid HTTP"
+        case aiohttp.ClientPayloadError():
+            return "the reply broke off"
+        case aiohttp.ClientSSLError() | aiohttp.ClientConnectorDNSError():
+            return through + str(error.os_error)
+        case aiohttp.ClientOSError() if (error.errno or 0) > 0 and not isinstance(error.__cause__, ssl.SSLError):
+            return through + os.strerror(error.errno or 0)
+        case aiohttp.ClientConnectorError():
+            return through + str(error.os_error)
+        case aiohttp.ClientConnectionError():
+            return "the connection was lost"
     return str(error) or type(error).__name__
 
 
 async def _whole(response: aiohttp.ClientResponse, exchange: Exchange) -> str:
-    text = await response.text(errors="replace")
+    text = (await response.read()).decode("utf-8-sig", "replace")
     exchange.write(text)
     if response.status >= 300:
         raise provider_error(response.status, text, response.headers)

@@ -92,8 +92,9 @@ class Transport:
             base_url, key = await self._local.start()
             self.secrets.append(key)
         await asyncio.to_thread(importlib.import_module, "aiohttp")
-        from enki_tui.providers.connection import Connection
+        from enki_tui.providers.connection import Connection, trust_for
 
-        connection = Connection(route_to(self._endpoint, base_url, key))
+        route = route_to(self._endpoint, base_url, key)
+        connection = Connection(route, await asyncio.to_thread(trust_for, route))
         self._opened.append(connection)
         return connection

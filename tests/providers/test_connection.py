@@ -1,5 +1,6 @@
 """The way to a provider: TLS, proxies and compression, with real sockets on loopback."""
 
+import asyncio
 import base64
 import contextlib
 import gzip
@@ -14,8 +15,11 @@ import threading
 
 import pytest
 
-from enki_tui.providers.route import route_to
-from tests.support.server import Raw, Server, delta, stream_of
+from enki_tui.providers.connection import Connection
+from enki_tui.providers.errors import ProviderError
+from enki_tui.providers.route import Route, route_to
+from enki_tui.providers.wire_log import Exchange
+from tests.support.server import Raw, Server, call, chat_chunks, delta, stream_of
 
 NAME = "model.test"
 
@@ -126,11 +130,11 @@ def test_loopback_and_no_proxy_go_direct(desk, no_proxies, monkeypatch):
 
 
 def test_a_password_in_the_address_is_sent_as_basic_authorization(desk):
-    desk.configure(provider={"base_url": desk.server.url.replace("//", "//me:hunter%402@") + "?version=1"})
+    desk.configure(provider={"base_url": desk.server.url.replace("//", "//me:hunter%402@") + "?sig=a%2Fb%3A"})
     desk.turn()
     (request,) = desk.server.requests
     assert request.headers["authorization"] == f"Basic {base64.b64encode(b'me:hunter@2').decode()}"
-    assert request.path == "/v1/chat/completions?version=1"
+    assert request.path == "/v1/chat/completions?sig=a%2Fb%3A"
 
 
 def test_a_compressed_stream_with_a_long_header_is_read(desk):
@@ -160,3 +164,70 @@ print(agent.chat("two").content)
 """
     done = subprocess.run([sys.executable, "-W", "ignore", "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("ok\n", "")
+
+
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def chunk(data):
+    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+
+
+def heard_from(first, rest):
+    """The events, and any error, of a server that sends the rest and closes while the reader is busy with the first."""
+
+    async def run():
+        busy, heard = asyncio.Event(), []
+
+        async def serve(reader, writer):
+            await reader.readuntil(b"{}")
+            writer.write(first)
+            if rest:
+                await busy.wait()
+                writer.write(rest)
+            writer.close()
+
+        async with await asyncio.start_server(serve, "127.0.0.1") as server, asyncio.timeout(30):
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1?key=hunter2"
+            connection = Connection(Route(url, "", {}, None, 5), True)
+            try:
+                async for event in connection.post(url, b"{}", Exchange()):
+                    heard.append(event)
+                    busy.set()
+                    await asyncio.sleep(0.1)
+            except ProviderError as error:
+                heard.append(error.what_happened.partition("failed: ")[2])
+            await connection.close()
+        return heard
+
+    return asyncio.run(run())
+
+
+def test_what_came_before_the_line_broke_is_not_lost():
+    heard = heard_from(HEAD + chunk(b'{"n":1}'), chunk(b'{"n":2}') + chunk(b"[DONE]"))
+    assert heard == [{"n": 1}, {"n": 2}, {"type": "end of stream"}]
+
+
+def test_a_corrupt_chunk_fails_the_request_at_once():
+    heard = heard_from(HEAD + chunk(b'{"n":1}'), b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
+    assert heard == [
+        {"n": 1},
+        "the reply broke off",
+    ]
+
+
+def test_an_error_quotes_no_header():
+    assert heard_from(b"HTTP/1.1 200 OK\r\nSet-Cookie: hunter2\r\nCont", b"") == ["the connection was lost"]
+
+
+def test_a_cookie_goes_back_as_it_came(desk):
+    step = stream_of(*chat_chunks(call("list_dir"), 1), delta("tool_calls"))
+    desk.turn(Raw(step.body, headers={"Set-Cookie": "ALB=ab/c+d==; Path=/"}))
+    assert desk.server.requests[1].headers["cookie"] == "ALB=ab/c+d=="
+
+
+@pytest.mark.parametrize(("host", "kind"), [("http://a..localhost", "network"), ("https://127.0.0.1:1", "config")])
+def test_a_wrong_host_or_file_of_certificates_is_explained(desk, no_proxies, monkeypatch, host, kind):
+    monkeypatch.setenv("SSL_CERT_FILE", "/nowhere.pem")
+    desk.configure(provider={"base_url": host})
+    assert desk.turn().error.kind == kind
