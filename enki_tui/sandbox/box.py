@@ -56,6 +56,10 @@ class Box:
     async def start(self) -> None:
         """Returns while bubblewrap is still at work."""
         async with contextlib.AsyncExitStack() as stack:
+            # Or a folder that is deleted and made again could get the same inode, and pass for the guarded one.
+            for path in self.blueprint.places:
+                with contextlib.suppress(OSError):
+                    stack.callback(os.close, os.open(path, os.O_PATH | os.O_NOFOLLOW))
             self._shell, its_stdin = socket.socketpair()
             self._report, its_report = socket.socketpair()
             for ours in (self._shell, self._report):
@@ -79,7 +83,7 @@ class Box:
 
     @property
     def is_as_built(self) -> bool:
-        """Whether it can still be trusted. Deleting or replacing a file on the host drops the mount that guards it."""
+        """Whether it is alive and its mounts are unchanged. What the host mounts under a grant shows up in it too."""
         if not self._settled.is_set():
             return True
         return bool(self._mount_table) and self._read_mount_table() == self._mount_table

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-SHELL = ("--", "/bin/sh")
+SHELL = ("--", "bash")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,4 +47,4 @@ def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]
 
 def script(command: str) -> bytes:
     """For the stdin of SHELL, the process 1: when it ends, the kernel kills all others before bubblewrap returns."""
-    return os.fsencode(f"bash -c {shlex.quote(command)} </dev/null; exit\n")
+    return os.fsencode(f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; exit\n')

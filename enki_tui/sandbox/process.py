@@ -67,13 +67,8 @@ async def running(
             pass_fds=pass_fds,
             start_new_session=True,
         )
-        process = await started(starting, kill)
-        try:
+        async with owned(starting, kill) as process:
             yield process
-        finally:
-            if process.returncode is None:
-                kill(process.pid)
-                await process.wait()
     finally:
         loop.remove_reader(reader)
         try:
@@ -83,6 +78,20 @@ async def running(
         finally:
             os.close(reader)
             os.close(writer)
+
+
+@contextlib.asynccontextmanager
+async def owned(
+    starting: Awaitable[asyncio.subprocess.Process], kill: Callable[[int], None]
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """It does not outlive the block."""
+    process = await started(starting, kill)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            kill(process.pid)
+            await process.wait()
 
 
 async def started(

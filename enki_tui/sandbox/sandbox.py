@@ -103,11 +103,12 @@ class Sandbox:
         timeout: float,
         needs: Collection[Need] = (),
         read_only: bool = False,
-        in_background: Callable[[Path], None] | None = None,
+        in_background: bool = False,
+        tell: Callable[[Path], None] = lambda path: None,
     ) -> Finished:
         """`needs`, and a `cwd` outside the grants, are taken as approved: the gate comes first.
 
-        `in_background` hears of what is disarmed while such a command runs.
+        `tell` hears of what is disarmed, also after an interrupt, and in the background while the command runs.
         """
         probed = await self.probe()
         if probed.program is None:
@@ -135,13 +136,15 @@ class Sandbox:
         env |= self.rights.set_variables
         places = (cwd, *(mount.source or mount.target for mount in mounted))
         blueprint = Blueprint(argv, env, {path: identity_of(path) for path in places})
-        watching = tripwire and in_background and asyncio.create_task(self._watch(tripwire, policy, in_background))
+        watching = asyncio.create_task(self._watch(tripwire, policy, tell)) if tripwire and in_background else None
         try:
             status = await (await self.standby.box_for(blueprint)).run(command, sink, timeout)
         finally:
             if watching:
                 watching.cancel()
             disarmed = self._inspect(tripwire, policy, repositories) if tripwire else []
+            for path in disarmed:
+                tell(path)
         is_usual = not (needs or in_background) and read_only == self.rights.read_only
         if is_usual and blueprint.is_current:
             with contextlib.suppress(OSError):  # The next command will meet it again, and say so.

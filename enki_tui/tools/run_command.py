@@ -97,11 +97,10 @@ class RunCommand(PathTool[CommandArguments]):
                     cwd=cwd,
                     timeout=seconds,
                     needs=args.needs,
-                    in_background=disarmed if args.background else None,
+                    in_background=args.background,
+                    tell=disarmed,
                 )
                 status = finished.status
-                for path in finished.disarmed:
-                    disarmed(path)
         finally:
             capture.flush_live()
         summary = f"timed out after {seconds:g} s" if status is None else f"exit code {status}"

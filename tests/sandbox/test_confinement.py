@@ -1,5 +1,6 @@
 """What commands can and cannot do inside real bubblewrap."""
 
+import asyncio
 import os
 import secrets
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from enki_tui.core.events import Alert
 from tests.support.server import Say, call
+from tests.support.terminal import eventually
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -183,3 +185,23 @@ def test_mirrors_come_along_without_their_tokens(desk):
     desk.write(desk.home / ".config/pip/pip.conf", "[global]\nindex-url = https://me:hunter2@mirror.example/\n")
     text = desk.sh("env", {"sandbox_network": "host"}).text
     assert "NPM_CONFIG_REGISTRY=https://mirror.example/npm" in text and "hunter2" not in text
+
+
+def test_what_is_renamed_after_an_interrupt_is_told_too(desk):
+    async def interrupted():
+        agent = desk.agent()
+        agent.send("go")
+        turn = asyncio.create_task(agent.run(desk.events.append))
+        assert await asyncio.to_thread(eventually, (desk.project / ".enkiball").exists)
+        turn.cancel()
+        await asyncio.wait([turn])
+        await agent.close()
+
+    desk.server.script(call("run_command", command="mkdir .enkiball; sleep 600"))
+    asyncio.run(interrupted())
+    assert (desk.project / ".enkiball.blocked").exists() and "*.blocked" in desk.warnings[0]
+
+
+def test_a_variable_of_any_name_is_passed_on(desk, monkeypatch):
+    monkeypatch.setenv("my.var", "arrived")
+    assert "my.var=arrived" in desk.sh("env", {"sandbox_env": ["my.var"]}).text

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.needs("bwrap")
 def waiting_shell(desk):
     """Once it is through its set-up, and Enkiball has had time to see that."""
     for _ in range(1000):
-        shells = [pid for pid, line in processes_of(desk).items() if line == b"/bin/sh\0"]
+        shells = [pid for pid, line in processes_of(desk).items() if line == b"bash\0"]
         if shells:
             time.sleep(0.1)
             return shells[0]
@@ -57,10 +57,20 @@ def test_a_repository_made_anew_is_guarded(desk):
     assert "Read-only file system" in second_command(desk, again, "touch .git/x").text
 
 
-def test_a_guard_that_was_dropped_is_noticed_even_if_the_inode_is_used_again(desk, monkeypatch):
-    monkeypatch.setattr("enki_tui.sandbox.sandbox.identity_of", lambda path: None)
-    monkeypatch.setattr("enki_tui.sandbox.box.identity_of", lambda path: None)
-    test_a_repository_made_anew_is_guarded(desk)
+@pytest.mark.parametrize("blinded", ["identities", "mount table"])
+def test_either_check_alone_notices_that(desk, monkeypatch, blinded):
+    if blinded == "identities":
+        monkeypatch.setattr("enki_tui.sandbox.sandbox.identity_of", lambda path: None)
+        monkeypatch.setattr("enki_tui.sandbox.box.identity_of", lambda path: None)
+    else:
+        monkeypatch.setattr("enki_tui.sandbox.box.Box.is_as_built", True)
+
+    def again(pid, agent):
+        (desk.project / ".enkiball").rmdir()
+        (desk.project / ".enkiball").mkdir()
+
+    (desk.project / ".enkiball").mkdir()
+    assert "Read-only file system" in second_command(desk, again, "touch .enkiball/x").text
 
 
 def test_a_dotfile_that_an_editor_has_saved_stays_hidden(desk):

@@ -17,7 +17,7 @@ from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.process import started
+from enki_tui.sandbox.process import owned
 
 _BLOCKS = 2
 _LONGEST_TEXT = 20_000
@@ -97,13 +97,8 @@ class HookRunner:
                 env=os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
                 start_new_session=True,
             )
-            process = await started(starting, kill_group)
-            try:
+            async with owned(starting, kill_group) as process:
                 status = await in_time(process.wait(), seconds)
-            finally:
-                if process.returncode is None:
-                    kill_group(process.pid)
-                    await process.wait()
             output, complaint = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (stdout, stderr))
         return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace").strip()
 
