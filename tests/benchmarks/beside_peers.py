@@ -92,6 +92,9 @@ class Trial:
         yield "A step that reads, ms", self._step_ms(reads, f"This is file {STEPS - 1}.")
         commands = [self.agent.shell(f"echo $((9000+{number}))") for number in range(STEPS)]
         yield "A step with a command, ms", self._step_ms(commands, str(9000 + STEPS - 1))
+        self.model.thinks_seconds = 0.1
+        yield "The same after 100 ms of thought, ms", self._step_ms(commands, str(9000 + STEPS - 1))
+        self.model.thinks_seconds = 0
 
     def app(self):
         began = time.monotonic()

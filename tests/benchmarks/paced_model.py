@@ -19,6 +19,7 @@ class _Handler(scripted._Handler):
         events = self._events(request.protocol, reply, len(self.server.steps))
         frames = [f"data: {json.dumps(event)}\n\n".encode() for event in events]
         frames += [b"data: [DONE]\n\n"] * (request.protocol == "completions")
+        time.sleep(self.server.thinks_seconds)
         self._send(scripted.Raw(b""), promised_extra=sum(map(len, frames)))
         began, is_paced = time.monotonic(), len(reply.text) > 1_000
         for place, frame in enumerate(frames if is_paced else [b"".join(frames)]):
@@ -57,6 +58,8 @@ def _typed(chunk):
 
 
 class PacedModel(scripted.Server):
+    thinks_seconds = 0
+
     def __init__(self):
         super().__init__()
         self.RequestHandlerClass = _Handler
