@@ -49,6 +49,17 @@ class Keyboard:
                 self._depth -= 1
                 self._write(_MARK_PASTES if self._depth else _STOP_MARKING)
 
+    @contextlib.contextmanager
+    def prompting(self) -> Iterator[None]:
+        """While nobody listened, the terminal has made each Enter a Ctrl+J, which would only break the line."""
+        assert self._input
+        with self._input.raw_mode():
+            presses = [press for batch in iter(self._read, []) for press in batch]
+            if presses and presses[-1].key == Keys.ControlJ:  # The last alone, so that a paste stays one message.
+                presses[-1] = KeyPress(Keys.Enter, "\r")
+            self._keep(presses)
+            yield
+
     def _write(self, sequence: str) -> None:
         if self._console.is_terminal:
             self._console.file.write(sequence)

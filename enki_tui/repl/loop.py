@@ -16,6 +16,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.inbox import MAX_PIPED_BYTES
 from enki_tui.core.text import counted, plain
 from enki_tui.repl.handler import CommandHandler
+from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.prompt import prompt_session
 
 
@@ -71,12 +72,13 @@ class Repl:
 
     def _typed_lines(self) -> Iterator[str]:
         assert self._prompt
-        was_warned = False
+        was_warned, keyboard = False, Keyboard(self._console)
         while True:
             self._console.print()
             draft, self._handler.draft = self._handler.draft, ""
             try:
-                line = self._prompt.prompt(self._sign, default=draft, in_thread=_has_running_loop())
+                with keyboard.prompting():
+                    line = self._prompt.prompt(self._sign, default=draft, in_thread=_has_running_loop())
             except (EOFError, KeyboardInterrupt) as key:
                 if was_warned or isinstance(key, EOFError):
                     return

@@ -9,6 +9,7 @@ from rich.console import Console
 from enki_tui import CommandHandler
 from enki_tui.drawing.blocks import MarkdownBlock
 from tests.providers.test_images import picture
+from tests.support.desk import ENKIBALL
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually
 
@@ -406,3 +407,12 @@ def test_login_saves_a_server_that_answers_and_copy_reaches_the_terminals_clipbo
     send(terminal, "/copy code")
     terminal.wait_for("8 characters")
     assert terminal.tmux("show-buffer").strip() == "make all" and server.requests[-1].body["model"] == "other"
+
+
+def test_what_is_typed_before_the_first_prompt_is_sent_as_one_message(desk, server):
+    late = ("sh", "-c", 'echo starting; until [ -e typed ]; do sleep 0.05; done; exec "$0" --cli', ENKIBALL)
+    terminal = desk.open(command=late, showing="starting")
+    terminal.press("one", "Enter", "two", "Enter")
+    terminal.wait_for("two")
+    desk.write("typed")
+    assert eventually(lambda: server.requests)[0].messages[-1]["content"] == "one\ntwo"
