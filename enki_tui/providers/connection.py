@@ -5,6 +5,7 @@ import contextlib
 import os
 import ssl
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
@@ -46,6 +47,7 @@ class Connection:
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
         )
+        weakref.finalize(self, _close_later, self._http, asyncio.get_running_loop(), os.getpid())
 
     def _through_socks(self, proxy: str, options: dict[str, Any]) -> aiohttp.TCPConnector:
         import aiohttp_socks as socks
@@ -104,6 +106,12 @@ class Connection:
             yield
         except self._failures as error:
             raise connection_failed(self.route.host, _reason(error)) from None
+
+
+def _close_later(http: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop, process: int) -> None:
+    """For a program that just drops its agent. aiohttp would complain, and close the sockets from the wrong thread."""
+    if not http.closed and loop.is_running() and process == os.getpid():
+        asyncio.run_coroutine_threadsafe(http.close(), loop)
 
 
 def trust_for(route: Route) -> ssl.SSLContext | bool:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import gc
 import gzip
 import os
 import select
@@ -20,6 +21,7 @@ from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.route import Route, route_to
 from enki_tui.providers.wire_log import Exchange
 from tests.support.server import Raw, Server, call, chat_chunks, delta, stream_of
+from tests.support.terminal import eventually
 
 NAME = "model.test"
 
@@ -231,3 +233,18 @@ def test_a_wrong_host_or_file_of_certificates_is_explained(desk, no_proxies, mon
     monkeypatch.setenv("SSL_CERT_FILE", "/nowhere.pem")
     desk.configure(provider={"base_url": host})
     assert desk.turn().error.kind == kind
+
+
+def test_a_connection_that_is_dropped_closes_itself_without_a_complaint(desk):
+    async def run():
+        complaints = []
+        asyncio.get_running_loop().set_exception_handler(lambda loop, context: complaints.append(context))
+        connection = Connection(Route(desk.server.url, "", {}, None, 5), True)
+        await connection.get(f"{desk.server.url}/models")
+        connector = connection._http.connector
+        del connection
+        gc.collect()
+        assert await asyncio.to_thread(eventually, lambda: connector.closed)
+        assert not [complaint for complaint in complaints if "Unclosed" in complaint["message"]]
+
+    asyncio.run(run())
