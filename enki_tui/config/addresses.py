@@ -1,4 +1,4 @@
-"""Providers' addresses."""
+"""Providers' addresses, and the proxy for an address."""
 
 import contextlib
 import ipaddress
@@ -27,6 +27,17 @@ def is_nearby(url: str) -> bool:
     """On this machine or its own network."""
     address, host = _address(url), urlsplit(url).hostname or ""
     return not address.is_global if address else "." not in host or host.endswith((".local", ".lan", ".internal"))
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """The one that the environment names, if any."""
+    from urllib.request import getproxies, proxy_bypass  # Slow to import.
+
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _address(url: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

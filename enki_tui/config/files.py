@@ -40,9 +40,8 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
 
 def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     settings = _parse(Settings, path, text)
-    for at, section in settings.sections():
-        for key in section.model_extra or {}:
-            warn(f"{_place(path, text, (*at, key))}: {UNKNOWN_KEY}{_guess(key, section)}")
+    for location, section in settings.unknown_keys():
+        warn(f"{_place(path, text, location)}: {UNKNOWN_KEY}{_guess(str(location[-1]), section)}")
 
     def warn_of_repeats(pairs: list[tuple[str, Any]]) -> None:
         for key in (key for key, count in Counter(key for key, _ in pairs).items() if count > 1):

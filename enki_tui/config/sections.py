@@ -23,20 +23,17 @@ class NullIsUnset(BaseModel):
 class Section(NullIsUnset):
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
-    def unknown_keys(self) -> Iterator[Location]:
-        return ((*at, key) for at, section in self.sections() for key in section.model_extra or {})
-
-    def sections(self, at: Location = ()) -> Iterator[tuple[Location, "Section"]]:
-        """This one, and all within it."""
-        yield at, self
+    def unknown_keys(self, at: Location = ()) -> Iterator[tuple[Location, "Section"]]:
+        """Each with the section that holds it."""
+        yield from (((*at, key), self) for key in self.model_extra or {})
         for name in type(self).model_fields:
             value = getattr(self, name)
             if isinstance(value, Section):
-                yield from value.sections((*at, name))
+                yield from value.unknown_keys((*at, name))
             elif isinstance(value, dict):
                 for key, item in value.items():
                     if isinstance(item, Section):
-                        yield from item.sections((*at, name, key))
+                        yield from item.unknown_keys((*at, name, key))
                     for place, inner in enumerate(item) if isinstance(item, list) else ():
                         if isinstance(inner, Section):
-                            yield from inner.sections((*at, name, key, place))
+                            yield from inner.unknown_keys((*at, name, key, place))

@@ -118,7 +118,7 @@ class ServerSettings(Section):
         return tool not in self.disabled_tools and (self.enabled_tools is None or tool in self.enabled_tools)
 
     def strange_keys(self) -> Iterator[str]:
-        return (".".join(map(str, key)) for key in self.unknown_keys() if key[0] not in _OF_NO_CONSEQUENCE)
+        return (".".join(map(str, key)) for key, _ in self.unknown_keys() if key[0] not in _OF_NO_CONSEQUENCE)
 
     def expanded(self, variables: Mapping[str, str]) -> tuple["ServerSettings", list[str]]:
         """With its variables filled in, and the secrets among those."""

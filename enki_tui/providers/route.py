@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from enki_tui.config.addresses import is_loopback
+from enki_tui.config.addresses import is_loopback, proxy_for
 from enki_tui.config.endpoints import Endpoint
 
 _USER_AGENT = "Enkiball"
@@ -47,16 +47,6 @@ def route_to(endpoint: Endpoint, base_url: str, key: str) -> Route:
         headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
     parts = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
     # A proxy cannot reach this machine's loopback.
-    proxy = None if is_loopback(base_url) else _proxy_for(parts.scheme, parts.netloc)
+    proxy = None if is_loopback(base_url) else proxy_for(parts.scheme, parts.netloc)
     seconds = min(endpoint.provider_settings.timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
     return Route(parts.geturl(), key, headers, proxy, seconds)
-
-
-def _proxy_for(scheme: str, host: str) -> str | None:
-    from urllib.request import getproxies, proxy_bypass  # Slow to import.
-
-    proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(host):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"

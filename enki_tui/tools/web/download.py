@@ -1,13 +1,13 @@
 """One GET, bounded in size and time, to an address that was judged before."""
 
 import asyncio
-import urllib.request
 from dataclasses import dataclass
 from email.message import Message
 
 import httpx2
 
 from enki_tui import __version__
+from enki_tui.config.addresses import proxy_for
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
 from enki_tui.tools.web.hosts import is_private
@@ -26,14 +26,9 @@ class Download:
     is_cut: bool
 
 
-def has_a_proxy(url: httpx2.URL) -> bool:
-    proxies = urllib.request.getproxies()
-    return bool(proxies.get(url.scheme) or proxies.get("all")) and not urllib.request.proxy_bypass(url.host)
-
-
 async def download(url: httpx2.URL, address: str | None, seconds: float) -> Download:
     """With `address`, the name is not looked up again, which could give another. A proxy gets public names."""
-    if address and has_a_proxy(url) and not is_private(address):
+    if address and proxy_for(url.scheme, url.host) and not is_private(address):
         address = None
     headers, target = _HEADERS | {"host": url.netloc.decode()}, url.copy_with(host=address) if address else url
     try:

@@ -4,12 +4,13 @@ import asyncio
 
 import httpx2
 
+from enki_tui.config.addresses import proxy_for
 from enki_tui.core.errors import ToolError
 from enki_tui.core.images import BadImage, stored_image
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
 from enki_tui.tools.typed import TypedTool
-from enki_tui.tools.web.download import MOST_BYTES, Download, download, has_a_proxy
+from enki_tui.tools.web.download import MOST_BYTES, Download, download
 from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, checked_url, effects_of, host_of, vetted
 
 
@@ -33,7 +34,7 @@ class WebRequest(TypedTool[PageArguments]):
         try:
             address = await vetted(args, host_of(args.url), context)
         except Unresolved:
-            if not has_a_proxy(url):  # There only the proxy may know the names.
+            if not proxy_for(url.scheme, url.host):  # There only the proxy may know the names.
                 raise
         if isinstance(address, Outcome):
             return address
