@@ -147,7 +147,7 @@ def full_parser() -> _Parser:
     add("--risk", type=str.lower, choices=("strict", "auto", "danger"), help="strict is read-only")
     add("--allow", action="append", default=[], metavar="RULE", help="answer with yes, as 'sandbox(network)' does")
     add("--deny", action="append", default=[], metavar="RULE", help="refuse, as 'run_command(git push*)' does")
-    add("--trust", action="store_true", help="use the project's .enkiball and .mcp.json for this run")
+    add("--trust", action="store_true", help="use the project's own settings, hooks and servers for this run")
     add("--no-approval", dest="approval", action="store_false", help="refuse instead of asking")
     add("--sandbox-network", type=str.lower, choices=("none", "host"), help="the network of every command")
     add("--sandbox-env", action="append", default=[], metavar="NAME", help="pass this variable to commands")

@@ -25,7 +25,6 @@ from enki_tui.api.exchange import PathLike
 from enki_tui.commands.custom import CommandFunction
 from enki_tui.commands.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
-from enki_tui.config.project import Project, TrustStore
 from enki_tui.core.signals import STOP_SIGNALS, Signalled
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
@@ -135,8 +134,8 @@ def _leaving_on_signals() -> Iterator[None]:
 
 def _agent_for(options: Options) -> Enkiball:
     setup, engine = Setup.load(options), Engine.shared()
-    if setup.awaits_trust and _user_trusts(setup.project):
-        TrustStore(setup.places.trust).add(setup.project)
+    if setup.awaits_trust and _user_trusts(setup):
+        setup.trust()
         setup = Setup.load(options)
     try:
         setup.endpoint()
@@ -146,9 +145,10 @@ def _agent_for(options: Options) -> Enkiball:
     return Enkiball._around(build_agent(setup), engine)
 
 
-def _user_trusts(project: Project) -> bool:
+def _user_trusts(setup: Setup) -> bool:
     keyboard = Keyboard(console := Console(highlight=False))
-    return keyboard.is_there and bool(chosen_command(trust_offer(project), Printer(console, lambda: False), keyboard))
+    offer = trust_offer(setup.project_parts)
+    return keyboard.is_there and bool(chosen_command(offer, Printer(console, lambda: False), keyboard))
 
 
 def run_cli(options: Options, prompt: str) -> int:

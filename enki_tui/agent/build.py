@@ -38,7 +38,7 @@ from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
-from enki_tui.features.permissions import Gate
+from enki_tui.features.permissions import Gate, may_fit, surely_fits
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.readiness import Readiness
@@ -152,7 +152,7 @@ def _features(
     setup: Setup, sandbox: Sandbox, approver: Approver | None, models: Models, sessions: Sessions, cache: Path
 ) -> list[Feature]:
     """Outermost first."""
-    hooks = HookRunner(lambda: setup.layers.hooks, lambda: setup.project.changed_scripts(), sandbox.rights.paths)
+    hooks = HookRunner(lambda: setup.layers.hooks, setup.untrusted_scripts, sandbox.rights.paths)
     delegation = Delegation(setup.roles)
     return [
         *_titles(setup, models),
@@ -181,7 +181,7 @@ def _features(
         LoopGuard(),
         FollowUps(),
         Audit(lambda: setup.settings.audit, setup.scrub),
-        ToolHooks(hooks),
+        ToolHooks(hooks, sandbox.rights.paths, may_fit, surely_fits),
         skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),

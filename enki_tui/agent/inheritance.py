@@ -15,8 +15,9 @@ from enki_tui.core.ports import Model
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import Checkpoints
+from enki_tui.features.hooks import ToolHooks
 from enki_tui.features.limits import Limits
-from enki_tui.features.permissions import Gate, Rules
+from enki_tui.features.permissions import Access, Gate, Rules
 from enki_tui.features.skills import Skills
 from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Assignment, Task, Tasks
@@ -71,6 +72,8 @@ class Inheritance:
                     yield Surroundings(sandbox)
                 case Audit():
                     yield from (feature, _RoleTools(role))
+                case ToolHooks():
+                    yield replace(feature, policy=sandbox.rights.paths)
                 case Skills():
                     yield self._skills
                 case Gate():
@@ -123,7 +126,7 @@ class _RoleTools(Feature):
 
 @dataclass
 class _DeniedOriginals(Feature):
-    """A rule that denies a file of the workspace denies its copy in a worktree too."""
+    """A rule that denies a file of the workspace, or asks for it, does so for its copy in a worktree too."""
 
     rules: Callable[[], Rules]
     own: PathPolicy
@@ -134,11 +137,18 @@ class _DeniedOriginals(Feature):
         return self.parents.workspace / path.relative_to(copy) if within(path, copy) else path
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        rules, tool, effects = self.rules(), context.call.name, context.effects
-        if rule := rules.denying(tool, effects, [*map(self._original, effects.reads + effects.writes)]):
+        rules = self.rules()
+        of_copies = Access.of(context, self.own)
+        effects = of_copies.effects
+        reads, writes = (tuple(map(self._original, paths)) for paths in (effects.reads, effects.writes))
+        access = replace(of_copies, effects=replace(effects, reads=reads, writes=writes))
+        if rule := rules.denying(access):
             context.trace.decision = "denied", "rule"
             return Outcome.refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.")
-        context.withheld.append(lambda path: rules.withholds(tool, self._original(path)))
+        asking = rules.asking(access)
+        if asking and not rules.asking(of_copies):
+            context = replace(context, advice="ask", advice_reason=f"The rule {asking[0].text} asks for approval.")
+        context.withheld.append(lambda path: rules.withholds(access.tool, self._original(path), asking))
         return await proceed(context)
 
 

@@ -1,32 +1,49 @@
 """Decides how much of a project's configuration is in force."""
 
-import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import TypeVar
 
 from enki_tui.agent.options import Options
+from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.files import Warn
-from enki_tui.config.places import Places
-from enki_tui.config.project import Project, TrustStore, salvaged_deny_rules
+from enki_tui.config.project import Project, salvaged_deny_rules
+from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
-from enki_tui.features.permissions import Rules
 
 _MOST_NAMED = 8
+Part = TypeVar("Part", bound=ProjectFiles)
 
 
-def project_at_the_start(options: Options, places: Places, warn: Warn) -> Project:
-    project = _read(Project(options.workspace()), places, warn, strict=options.trust)
-    project.is_trusted |= options.trust and bool(project.needing_trust)
-    return project
+def project_at_the_start(options: Options, store: TrustStore, warn: Warn) -> tuple[Project, ClaudeSettings]:
+    workspace = options.workspace()
+    project = _read(Project(workspace), warn, strict=options.trust)
+    claude = ClaudeSettings.of_project(workspace, warn)
+    for part in (project, claude):
+        if options.trust and part.needing_trust:
+            part.is_trusted = True
+        else:
+            part.check_trust(store)
+    return project, claude
 
 
-def project_after(old: Project, options: Options, places: Places, warn: Warn) -> Project:
+def project_after(
+    old: Project, old_claude: ClaudeSettings, options: Options, store: TrustStore, warn: Warn
+) -> tuple[Project, ClaudeSettings]:
+    project = _read(old, warn, strict=old.is_trusted)
+    claude = ClaudeSettings.of_project(old.workspace, warn)
+    if claude.is_broken and not old_claude.is_broken:  # Perhaps half saved, which must not switch its guards off.
+        claude = replace(old_claude, deny_rules=list(dict.fromkeys((*old_claude.deny_rules, *claude.deny_rules))))
+    return _in_force(old, project, options, store, warn), _in_force(old_claude, claude, options, store, warn)
+
+
+def _in_force(old: Part, new: Part, options: Options, store: TrustStore, warn: Warn) -> Part:
     """Until a change is trusted, what was trusted stays: or editing a hook's script would switch that guard off."""
-    new = _read(old, places, warn, strict=old.is_trusted)
+    new.check_trust(store)
     if new.is_trusted or not new.needing_trust:
         return new
-    if old.is_trusted and (options.trust or TrustStore(places.trust).has_trusted(old)):
+    if old.is_trusted and (options.trust or store.fingerprint_for(old)):
         if new.fingerprint != old.fingerprint:
             warn("The project's configuration has changed. What you trusted stays in force; /trust shows the new one.")
         return replace(old, deny_rules=new.deny_rules)
@@ -35,31 +52,25 @@ def project_after(old: Project, options: Options, places: Places, warn: Warn) ->
     return new
 
 
-def ignored(project: Project, *, in_library: bool) -> str:
-    names = project.needing_trust
-    some = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+def ignored(project: Project, claude: ClaudeSettings, *, in_library: bool) -> str:
+    parts: Sequence[ProjectFiles] = (project, claude)
+    names = [name for part in parts if not part.is_trusted for name in part.needing_trust] + project.unseen_scripts
+    some = ", ".join(names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        some += f" and {len(names) - _MOST_NAMED} more"
+    why = "your trust does not cover them" if any(part.is_trusted for part in parts) else "this project is not trusted"
     how = "Enkiball(trust=True) uses them" if in_library else "--trust uses them for one run, /trust for good"
-    return f"Ignored, as this project is not trusted: {some}. {how}."
+    return f"Ignored, as {why}: {some}. {how}."
 
 
-def _read(old: Project, places: Places, warn: Warn, *, strict: bool) -> Project:
-    workspace = old.workspace
+def _read(old: Project, warn: Warn, *, strict: bool) -> Project:
     try:
-        project = Project.read(workspace, warn)
-        Rules((), project.deny_rules, workspace)
+        return Project.read(old.workspace, warn)
     except ConfigError as error:
         if strict:
             raise
         # A stranger's broken file must not keep the user out of the folder.
-        rules = [rule for rule in salvaged_deny_rules(workspace) if _is_a_rule(rule, workspace)] or old.deny_rules
+        rules = salvaged_deny_rules(old.workspace) or old.deny_rules
         rest = f"but for {counted(len(rules), 'deny rule')}" if rules else "any deny rules too"
         warn(f"{str(error).rstrip('.')}. All of the project's configuration is ignored, {rest}.")
-        return Project(workspace, deny_rules=rules)
-    project.is_trusted = bool(project.files) and TrustStore(places.trust).trusts(project)
-    return project
-
-
-def _is_a_rule(text: str, workspace: Path) -> bool:
-    with contextlib.suppress(ConfigError):
-        return bool(Rules((), [text], workspace))
-    return False
+        return Project(old.workspace, deny_rules=rules)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
+from enki_tui.config.claude_settings import PROJECT_FILES, users_file
 from enki_tui.config.layers import TEXT_FOLDERS
 from enki_tui.config.project import files_in, project_paths
 from enki_tui.config.settings import Settings
@@ -33,13 +34,14 @@ class Reloader:
         self._is_broken = False
 
     def _look(self) -> list[object]:
-        places, project = self._agent.setup.places, self._agent.setup.project
+        setup = self._agent.setup
+        places, project = setup.places, setup.project
         try:
             found = [*files_in(places.folder, TEXT_FOLDERS), *project_paths(project.workspace)]
         except ConfigError as error:
             return [str(error)]
-        scripts = [project.workspace / name for name in project.scripts]
-        return stamps_of([places.config, places.dotenv, places.trust, *found, *scripts])
+        found += (project.workspace / name for name in (*PROJECT_FILES, *project.scripts, *setup.claude.scripts))
+        return stamps_of([places.config, places.dotenv, places.trust, users_file(), *found])
 
     def check(self, *, thoroughly: bool) -> list[str]:
         """On the event loop. Gives what the user should hear. `thoroughly` also lets each feature look at its files."""

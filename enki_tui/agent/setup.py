@@ -10,14 +10,19 @@ from typing import Any
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
+from enki_tui.config.claude_settings import ClaudeSettings, users_file
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
 from enki_tui.config.files import UNKNOWN_KEY, load_settings, load_state, save_provider, save_setting, save_state
+from enki_tui.config.hook_settings import Hook
 from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.places import Places
-from enki_tui.config.project import Project, TrustStore
+from enki_tui.config.project import Project
+from enki_tui.config.rule_syntax import HOST_COMMAND, SANDBOX, parse_rule
 from enki_tui.config.settings import ProviderSettings, Settings, State
+from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.secrets import scrubbed
+from enki_tui.core.tool_names import ALIASES
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
@@ -47,6 +52,7 @@ class Setup:
     state: State
     warnings: list[str]
     project: Project = field(default_factory=Project)
+    claude: ClaudeSettings = field(default_factory=ClaudeSettings)  # The project's.
     _secrets: tuple[Layers | None, Sequence[str]] = (None, ())
     _this_run: Endpoint | None = None
     _in_place_of: ProviderSettings | None = None  # What the files said of its provider. An edit of that counts.
@@ -56,12 +62,13 @@ class Setup:
     def load(cls, options: Options) -> "Setup":
         places = Places.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        project = project_at_the_start(options, places, warnings.append)
-        layers = load_layers(places, project, warnings.append, create=options.config is None or options.in_library)
-        setup = cls(options, places, layers, load_state(places.state, warnings.append), warnings, project)
+        project, claude = project_at_the_start(options, TrustStore(places.trust), warnings.append)
+        may_create = options.config is None or options.in_library
+        layers = load_layers(places, project, claude, warnings.append, create=may_create)
+        setup = cls(options, places, layers, load_state(places.state, warnings.append), warnings, project, claude)
         setup._of_the_files = list(warnings)
         if setup.awaits_trust:
-            warnings.append(ignored(project, in_library=options.in_library))
+            warnings.append(ignored(project, claude, in_library=options.in_library))
         if options.local:
             configured = setup.settings.providers.get("local")
             provider = configured if configured and configured.local else ProviderSettings()
@@ -73,32 +80,60 @@ class Setup:
     def reload(self) -> list[str]:
         """Gives the warnings that are new. After a ConfigError nothing has changed."""
         warnings: list[str] = []
-        project = project_after(self.project, self.options, self.places, warnings.append)
-        layers = load_layers(self.places, project, warnings.append, create=False)
+        store = TrustStore(self.places.trust)
+        project, claude = project_after(self.project, self.claude, self.options, store, warnings.append)
+        layers = load_layers(self.places, project, claude, warnings.append, create=False)
+        if layers.users_claude.is_broken and not self.layers.users_claude.is_broken:
+            raise ConfigError(next(text for text in warnings if str(users_file()) in text))
         permissions, providers = layers.endpoints.settings.permissions, layers.endpoints.settings.providers
-        Rules(permissions.allow, permissions.deny, project.workspace)
+        Rules(permissions.allow, permissions.deny, project.workspace, permissions.ask)
         if self._this_run and providers.get(self._this_run.provider) == self._in_place_of:
             providers[self._this_run.provider] = self._this_run.provider_settings
-        self.layers, self.project = layers, project
+        self.layers, self.project, self.claude = layers, project, claude
         earlier, self._of_the_files = self._of_the_files, warnings
         return [warning for warning in warnings if warning not in earlier]
 
+    @property
+    def project_parts(self) -> tuple[ProjectFiles, ...]:
+        return self.project, self.claude
+
+    def trust(self) -> None:
+        """For later runs too. It counts from the next reading of the files."""
+        TrustStore(self.places.trust).add(part for part in self.project_parts if part.awaits_trust)
+
     def distrust(self) -> None:
-        TrustStore(self.places.trust).remove(self.project)
-        self.project.is_trusted = False
+        TrustStore(self.places.trust).remove(self.project_parts)
+        for part in self.project_parts:
+            part.is_trusted = False
 
     @property
     def awaits_trust(self) -> bool:
-        return bool(self.project.needing_trust) and not self.project.is_trusted
+        return any(part.awaits_trust for part in self.project_parts)
+
+    def untrusted_scripts(self, hook: Hook) -> list[str]:
+        """Blocking."""
+        if hook.of_claude:
+            return self.claude.changed_scripts()
+        unseen = self.project.unseen_scripts if hook.args else []
+        return sorted({*self.project.changed_scripts(), *unseen})
 
     def rules(self) -> Rules:
         options, kept = self.options, self.settings.permissions
-        return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace)
+        return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace, kept.ask)
 
     def strays(self, tools: Collection[str]) -> list[str]:
         """Warnings, since a guard with a misspelt name would guard nothing."""
-        named = [f"The rule {rule.text!r}" for rule in self.rules().without_a_tool(tools)]
-        named += (f"The {h.event} matcher {h.matcher!r}" for h in without_a_tool(self.layers.hooks, tools))
+        rules, hooks = self.rules(), self.layers.hooks
+        conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
+        known = (*tools, HOST_COMMAND, SANDBOX)
+        named = [
+            f"The rule {rule.text!r}"
+            for rule in (*rules.allow, *rules.ask, *rules.deny, *conditions)
+            # An MCP server's tools may be yet to come, and Claude Code's settings name tools that are off here.
+            if not (rule.tool.startswith("mcp__") or rule.text.partition("(")[0] in ALIASES)
+            and not any(map(rule.is_for, known))
+        ]
+        named += (f"The {hook.event} matcher {hook.matcher!r}" for hook in without_a_tool(hooks, tools))
         return [f"{what} names no tool that is there now." for what in dict.fromkeys(named)]
 
     def save_rules(self, rules: Sequence[str]) -> None:
@@ -133,7 +168,7 @@ class Setup:
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
         save_provider(self.places.config, name, keys, model)
-        self.layers = load_layers(self.places, self.project, lambda _: None, create=False)
+        self.layers = load_layers(self.places, self.project, self.claude, lambda _: None, create=False)
         self.remember(active_provider=name, active_model=model)
         in_force = self.settings.providers[name]
         if any(getattr(in_force, key) != value for key, value in keys.items()):

@@ -1,16 +1,15 @@
 """Gives the skills what they need from the settings, the models and the rules."""
 
-import contextlib
 from collections.abc import Sequence
 
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
+from enki_tui.config.rule_syntax import rule_fault
 from enki_tui.config.settings import Roles
 from enki_tui.core.entries import UserMessage
-from enki_tui.core.errors import ConfigError
 from enki_tui.core.ports import Model
 from enki_tui.core.tool import CallContext, Outcome
-from enki_tui.features.permissions import Rules
+from enki_tui.features.permissions import surely_fits
 from enki_tui.features.skills import Shelves, Skill, Skills
 from enki_tui.features.tasks import Assignment, Delegation
 from enki_tui.sandbox.policy import PathPolicy
@@ -32,12 +31,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         return model and models.within_the_cost_limit(model)
 
     def fits_a_rule(rules: Sequence[str], context: CallContext) -> bool:
-        readable = []
-        for rule in rules:
-            with contextlib.suppress(ConfigError):
-                readable += Rules([rule], (), policy.workspace).allow
-        allowed = Rules((rule.text for rule in readable), (), policy.workspace)
-        return allowed.allows(context.call.name, context.effects, None)
+        return surely_fits([rule for rule in rules if not rule_fault(rule)], context, policy)
 
     async def run_apart(context: CallContext, skill: Skill) -> Outcome:
         """In the role that it names, or else in a fork."""

@@ -7,10 +7,12 @@ from importlib import resources
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.reloading import reload
-from enki_tui.agent.trust import trust_offer
+from enki_tui.agent.trust import offer_token, trust_offer
 from enki_tui.commands.registry import Command, prompt_command, words_of
+from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.front_matter import FrontMatter
-from enki_tui.config.project import Project, TrustStore
+from enki_tui.config.project import Project
+from enki_tui.config.trust import TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.core.views import Listing, Said, Send, View
@@ -53,29 +55,36 @@ async def _trust(agent: Agent, arguments: list[str]) -> View:
     setup, store = agent.setup, TrustStore(agent.setup.places.trust)
     if [word.lower() for word in arguments] == ["no"]:
         setup.distrust()
-    elif not (project := Project.read(setup.project.workspace, lambda _: None)).needing_trust:
-        return Said("This project has no configuration that needs your trust.")
-    elif arguments == [project.fingerprint]:  # What was shown, and not what may have taken its place since.
-        store.add(project)
-    elif store.trusts(project):
-        return Said("It is trusted as it stands. /trust no withdraws that.")
     else:
-        return trust_offer(project)
+        workspace = setup.project.workspace
+        parts = (Project.read(workspace, lambda _: None), ClaudeSettings.of_project(workspace, lambda _: None))
+        if not any(part.needing_trust for part in parts):
+            return Said("This project has no configuration that needs your trust.")
+        for part in parts:
+            part.check_trust(store)
+        if not (waiting := [part for part in parts if part.awaits_trust]):
+            return Said("It is trusted as it stands. /trust no withdraws that.")
+        if arguments != [offer_token(waiting)]:  # What was shown, and not what may have taken its place since.
+            return trust_offer(waiting)
+        store.add(waiting)
     said = [*reload(agent), *(text for feature in agent.features for text in feature.refresh())]
-    return Said("\n".join([f"The project is {'' if setup.project.is_trusted else 'not '}trusted now.", *said]))
+    is_trusted = any(part.is_trusted for part in setup.project_parts)
+    return Said("\n".join([f"The project is {'' if is_trusted else 'not '}trusted now.", *said]))
 
 
 async def _rules(agent: Agent, arguments: list[str]) -> View:
     rules = agent.setup.rules()
-    rows = [("deny", rule.text) for rule in rules.deny] + [("allow", rule.text) for rule in rules.allow]
+    kinds = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
+    rows = [(kind, rule.text) for kind, listed in kinds.items() for rule in listed]
     for hook in agent.feature(TurnHooks).runner.all:
-        action = hook.action if isinstance(hook.action, str) else "a function of the program"
-        rows.append((hook.event, f"{hook.matcher or '*'}  {action}{'  (project)' * hook.of_project}"))
+        origins = [name for name, holds in (("project", hook.of_project), (".claude", hook.of_claude)) if holds]
+        text = f"{hook.when}  {hook.command_line}"
+        rows.append((hook.event, f"{text}  ({', '.join(origins)})" if origins else text))
     return Listing("Rules and hooks", tuple(rows)) if rows else Said("There is no rule and no hook.")
 
 
 PROJECT_COMMANDS = (
     prompt_command("init", "[WISHES]", "Have the model draft an AGENTS.md", _init),
     Command("trust", "[no]", "Review and trust the project's configuration", _trust),
-    Command("rules", "", "List the allow and deny rules, and the hooks", _rules),
+    Command("rules", "", "List the rules and the hooks", _rules),
 )

@@ -39,7 +39,11 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
 
 
 def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
-    settings = _parse(Settings, path, text)
+    return parse_with_warnings(Settings, path, text, warn)
+
+
+def parse_with_warnings(kind: type[AnySection], path: Path, text: str, warn: Warn) -> AnySection:
+    settings = _parse(kind, path, text)
     for location, section in settings.unknown_keys():
         warn(f"{_place(path, text, location)}: {UNKNOWN_KEY}{_guess(str(location[-1]), section)}")
 
@@ -51,10 +55,20 @@ def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     return settings
 
 
+def deny_rules_in(path: Path) -> list[str]:
+    """Whatever else is wrong with the file, as long as it is JSON."""
+    permissions = (_parse(Section, path, read_text(path)).model_extra or {}).get("permissions") or {}
+    if not isinstance(permissions, dict):
+        raise ConfigError(f"{path}, key permissions: Input should be an object")
+    rules = permissions.get("deny") or []
+    return [str(rule) for rule in (rules if isinstance(rules, list) else [rules])]
+
+
 def _guess(key: str, section: Section) -> str:
     import difflib
 
-    close = difflib.get_close_matches(key.lower(), type(section).model_fields, n=1, cutoff=0.75)
+    keys = [field.alias or name for name, field in type(section).model_fields.items()]
+    close = difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.75)
     return f" (did you mean {close[0]}?)" if close else ""
 
 

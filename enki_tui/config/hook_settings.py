@@ -1,15 +1,24 @@
-"""The `hooks` key of enki.json, in the nested form and the flat one."""
+"""The `hooks` key of enki.json and of Claude Code's settings, in the nested form and the flat one."""
 
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from enki_tui.config.rule_syntax import rule_fault
 from enki_tui.config.sections import Seconds, Section
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "SessionEnd")
+TOOL_EVENTS = ("PreToolUse", "PostToolUse")
+_USUAL_SECONDS = 60
+_LONG_SECONDS = 600  # Claude Code's default. A shorter one would let through what its slow guards are to stop.
+_LIST_OF_NAMES = re.compile(r"[\w\s,|*-]+")
+_BARE_INTERPRETER = re.compile(
+    r"((\S*/)?env\s+)?(\S*/)?((ba|da|z|k|a|fi|t?c)?sh|pwsh|perl|ruby|php|node|python[\d.]*)(\s+-\S*)*"
+)
 
 
 @dataclass(frozen=True)
@@ -17,14 +26,53 @@ class Hook:
     event: str
     matcher: str
     action: str | Callable[[dict[str, Any]], Awaitable[Any]]  # A command, or a program's function.
-    seconds: float = 60
+    seconds: float = _USUAL_SECONDS
     of_project: bool = False
+    of_claude: bool = False  # From Claude Code's settings.
+    args: tuple[str, ...] | None = None  # With these, the command is a program, which is started without a shell.
+    conditions: tuple[str, ...] = ()  # Rules that a call must fit.
+    in_background: bool = False
+    blocks_on_failure: bool = False
+    may_allow: bool = True  # Not if it has a key that is not understood, which may have been meant to narrow it.
+
+    @property
+    def command_line(self) -> str:
+        if not isinstance(self.action, str):
+            return "a function of the program"
+        return self.action if self.args is None else shlex.join((self.action, *self.args))
+
+    @property
+    def when(self) -> str:
+        """For the user: all that decides which calls it runs for."""
+        when = [self.matcher or "*"]
+        when += (f"if {condition}" for condition in self.conditions)
+        if self.in_background:
+            when.append("async")
+        return ", ".join(when)
+
+    @property
+    def runs_its_input(self) -> bool:
+        """An interpreter without a script reads one from stdin, where the model's words are."""
+        return bool(_BARE_INTERPRETER.fullmatch(self.command_line.strip()))
+
+    def matches(self, name: str) -> bool:
+        pattern = matcher_pattern(self.matcher)
+        if self.of_claude and not _LIST_OF_NAMES.fullmatch(self.matcher):
+            return bool(pattern.search(name))  # Claude Code does not anchor a regular expression.
+        return bool(pattern.fullmatch(name))
 
 
 class HookCommand(Section):
     type: str = "command"
     command: str = ""
-    timeout: Seconds = 60
+    args: list[str] | None = None
+    shell: str = "bash"
+    timeout: Seconds | None = None
+    condition: str | None = Field(default=None, alias="if")
+    in_background: bool = Field(default=False, alias="async")
+    rewakes: bool = Field(default=False, alias="asyncRewake")
+    on_failure: Literal["continue", "block"] | None = Field(default=None, alias="onFailure")
+    status_message: str = Field(default="", alias="statusMessage")  # For Claude Code's spinner.
 
 
 class HookGroup(HookCommand):
@@ -40,19 +88,21 @@ class HookGroup(HookCommand):
     @model_validator(mode="after")
     def _runs_something(self) -> "HookGroup":
         for hook in self.members:
-            if hook.type.lower() == "command" and ("\0" in hook.command or not hook.command.strip()):
+            if hook.type.lower() == "command" and not hook.command.strip():
                 raise ValueError('a hook needs a "command"')
+            if "\0" in "".join((hook.command, *(hook.args or ()))):
+                raise ValueError("a hook's command cannot hold a NUL")
         return self
 
     @property
     def members(self) -> Sequence[HookCommand]:
-        is_flat = self.command or "hooks" not in self.model_fields_set
+        is_flat = self.command or self.args is not None or "hooks" not in self.model_fields_set
         return [self, *self.hooks] if is_flat else self.hooks
 
 
 def matcher_pattern(matcher: str) -> re.Pattern[str]:
     """A regular expression, in which a * that follows no dot or bracket is the wildcard that was surely meant."""
-    if re.fullmatch(r"[\w\s,|*-]+", matcher):
+    if _LIST_OF_NAMES.fullmatch(matcher):
         matcher = re.sub(r"\s*[,|]\s*", "|", matcher)
     try:
         return re.compile(re.sub(r"(?<![.\])])(?<!\\\w)\*", ".*", matcher.strip() or "*"), re.IGNORECASE)
@@ -65,16 +115,48 @@ def event_called(name: str) -> str | None:
 
 
 def hooks_in(
-    groups: Mapping[str, Sequence[HookGroup]], warn: Callable[[str], None], of_project: bool
+    groups: Mapping[str, Sequence[HookGroup]],
+    warn: Callable[[str], None],
+    *,
+    of_project: bool = False,
+    of_claude: bool = False,
 ) -> Iterator[Hook]:
     for name, listed in groups.items():
         if (event := event_called(name)) is None:
             warn(f"hooks.{name} never runs. The events are: {', '.join(EVENTS)}.")
             continue
-        for group in listed:
-            for hook in group.members:
-                if hook.type.lower() == "command":
-                    seconds = hook.timeout if "timeout" in hook.model_fields_set else group.timeout
-                    yield Hook(event, group.matcher, hook.command, seconds, of_project)
-                else:
-                    warn(f"hooks.{name}: a hook of type {hook.type!r} never runs; only commands do.")
+        for group, member in ((each, member) for each in listed for member in each.members):
+            conditions = list(dict.fromkeys(each.condition for each in (group, member) if each.condition is not None))
+            if reason := _why_it_never_runs(event, group, member, conditions):
+                warn(f"hooks.{name}: {reason}.")
+                continue
+            faults = [fault for fault in map(rule_fault, conditions) if fault]
+            for fault in faults:
+                warn(f'hooks.{name}: "if": {fault} Until then the hook runs for every call, and approves none.')
+            in_background = any(each.in_background or each.rewakes for each in (group, member))
+            hook = Hook(
+                event,
+                group.matcher,
+                member.command,
+                member.timeout or group.timeout or (_LONG_SECONDS if of_claude or in_background else _USUAL_SECONDS),
+                of_project=of_project,
+                of_claude=of_claude,
+                args=None if member.args is None else tuple(member.args),
+                conditions=() if faults else tuple(conditions),
+                in_background=in_background,
+                blocks_on_failure=(member.on_failure or group.on_failure) == "block",
+                may_allow=not (faults or group.model_extra or member.model_extra),
+            )
+            if hook.runs_its_input:
+                warn(f'hooks.{name}: `{hook.command_line}` has no script, and is not started. Name one in "args".')
+            yield hook
+
+
+def _why_it_never_runs(event: str, group: HookGroup, member: HookCommand, conditions: Sequence[str]) -> str:
+    if member.type.lower() != "command":
+        return f"a hook of type {member.type!r} never runs; only commands do"
+    if other_shells := {group.shell.lower(), member.shell.lower()} - {"bash"}:
+        return f"a hook for the shell {other_shells.pop()!r} never runs; only bash is used"
+    if conditions and event not in TOOL_EVENTS:
+        return 'a hook with "if" never runs at this event, which has no tool call to fit'
+    return ""

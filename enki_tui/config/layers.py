@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from enki_tui.config.claude_settings import ClaudeSettings, claude_hooks
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.environment import load_variables, variables_in, with_environment
 from enki_tui.config.files import Warn, load_settings
@@ -21,7 +23,7 @@ from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
 PROMPTS = ("system", "summary", "title", "init", "method")
-_ADDED_UP = {("permissions", "allow"), ("permissions", "deny")}
+_ADDED_UP = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny")}
 _WHOLE = {("prometheus",), ("otel",)}  # The user's token does not go to a project's address.
 _WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
 
@@ -31,12 +33,17 @@ class Layers:
     endpoints: Endpoints
     hooks: list[Hook] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # By names such as commands/review, in lower case.
+    users_claude: ClaudeSettings = field(default_factory=ClaudeSettings)
+
+    def add_deny_rules(self, rules: Sequence[str]) -> None:
+        permissions = self.endpoints.settings.permissions
+        permissions.deny = list(dict.fromkeys((*permissions.deny, *rules)))
 
 
-def load_layers(places: Places, project: Project, warn: Warn, *, create: bool) -> Layers:
+def load_layers(places: Places, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
     settings, variables = load_settings(places.config, warn, create=create), load_variables(places.dotenv, warn)
     endpoints = Endpoints(with_environment(settings, variables), variables)
-    layers = Layers(endpoints, list(hooks_in(settings.hooks, warn, False)))
+    layers = Layers(endpoints, list(hooks_in(settings.hooks, warn)))
     for path in files_in(places.folder, TEXT_FOLDERS):
         try:
             layers.texts |= _named_text(places.folder, path, read_text(path), warn)
@@ -44,13 +51,29 @@ def load_layers(places: Places, project: Project, warn: Warn, *, create: bool) -
             warn(f"{error}. It is left out.")
     if project.is_trusted:
         layers.endpoints = _with_project(endpoints, places, project, warn)
-        layers.hooks += hooks_in(project.settings.hooks if project.settings else {}, warn, True)
+        layers.hooks += project.hooks
+        for warning in project.warnings_once_trusted:
+            warn(warning)
         for name, text in project.files.items():
             if name.startswith(tuple(f"{FOLDER}/{folder}/" for folder in TEXT_FOLDERS)):
                 layers.texts |= _named_text(project.workspace / FOLDER, project.workspace / name, text, warn)
-    permissions = layers.endpoints.settings.permissions
-    permissions.deny = list(dict.fromkeys((*permissions.deny, *project.deny_rules)))
+    layers.users_claude = ClaudeSettings.of_user(warn, whole=settings.claude_settings)
+    _add_claude_settings(layers, (layers.users_claude, claude), warn)
+    layers.add_deny_rules(project.deny_rules)
     return layers
+
+
+def _add_claude_settings(layers: Layers, found: Sequence[ClaudeSettings], warn: Warn) -> None:
+    permissions = layers.endpoints.settings.permissions
+    trusted = [settings for settings in found if settings.is_trusted]
+    for settings in found:
+        layers.add_deny_rules(settings.deny_rules)
+    for settings in trusted:
+        permissions.allow = [*permissions.allow, *settings.allow_rules]
+        permissions.ask = [*permissions.ask, *settings.ask_rules]
+        for warning in settings.warnings_once_trusted:
+            warn(warning)
+    layers.hooks += claude_hooks(trusted)
 
 
 def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]:

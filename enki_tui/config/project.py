@@ -1,18 +1,19 @@
-"""A project's own configuration, read once: what the user is shown and trusts is what is then used."""
+"""A project's own configuration: the files in .enkiball, and .mcp.json."""
 
 import contextlib
-import hashlib
 import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enki_tui.config.files import Warn, parse_settings, write_json
-from enki_tui.config.hook_settings import hooks_in
+from enki_tui.config.files import Warn, deny_rules_in, parse_settings
+from enki_tui.config.hook_settings import event_called, hooks_in
 from enki_tui.config.named_files import named_files
+from enki_tui.config.rule_syntax import parse_rule, rule_fault
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
+from enki_tui.config.trust import ProjectFiles, TrustStore, fingerprint_of, hashes_of, is_inside
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import strict_json
 
@@ -23,34 +24,36 @@ _MOST_FILES = 500
 
 
 @dataclass
-class Project:
-    workspace: Path = Path()
-    files: dict[str, str] = field(default_factory=dict)  # By their names in the workspace.
+class Project(ProjectFiles):
     raw: dict[str, Any] = field(default_factory=dict)  # Its enki.json, with the servers of .mcp.json.
     settings: Settings | None = None
-    scripts: dict[str, str] = field(default_factory=dict)  # The hash of each file that a command names, or might.
-    deny_rules: list[str] = field(default_factory=list)  # These need no trust.
-    is_trusted: bool = False
+    unseen_scripts: list[str] = field(default_factory=list)  # Those that the user's trust does not cover.
 
     @classmethod
     def read(cls, workspace: Path, warn: Warn) -> "Project":
         project = cls(workspace)
         for path in project_paths(workspace):
-            if _is_inside(path, workspace):
+            if is_inside(path, workspace):
                 project.files[str(path.relative_to(workspace))] = read_text(path)
             else:
                 warn(f"{path} leads out of the workspace, and is ignored.")
         if (text := project.files.get(SETTINGS)) is not None:
             project.settings = parse_settings(workspace / SETTINGS, text, warn)
             project.raw = json.loads(text.strip() or "{}")
-            project.deny_rules = project.settings.permissions.deny
+            project.deny_rules = [parse_rule(rule).text for rule in project.settings.permissions.deny]
+            project.hooks = list(
+                hooks_in(project.settings.hooks, project.warnings_once_trusted.append, of_project=True)
+            )
         if MCP_FILE in project.files:
             servers = _servers_in(workspace / MCP_FILE, project.files[MCP_FILE]) | project.servers
             project.raw["mcp"] = (project.raw.get("mcp") or {}) | {"servers": servers}
-        hooks = hooks_in(project.settings.hooks if project.settings else {}, lambda _: None, True)
-        named = named_files(workspace, [str(hook.action) for hook in hooks], project.servers)
-        project.scripts = {name: _hash_of(workspace / name) for name in sorted(named)}
+        commands = [hook.command_line for hook in project.hooks]
+        project.scripts = hashes_of(workspace, named_files(workspace, commands, project.servers))
         return project
+
+    @property
+    def trust_key(self) -> str:
+        return self.workspace.as_uri()
 
     @property
     def servers(self) -> dict[str, Any]:
@@ -64,13 +67,20 @@ class Project:
         return [name for name in self.files if not (name == SETTINGS and only_denies)]
 
     @property
-    def fingerprint(self) -> str:
-        scripts = {name: digest for name, digest in self.scripts.items() if digest}
-        return hashlib.sha256(json.dumps([self.files, scripts], sort_keys=True).encode()).hexdigest()
+    def awaits_trust(self) -> bool:
+        return super().awaits_trust or bool(self.unseen_scripts)
 
-    def changed_scripts(self) -> list[str]:
-        """Blocking. A command in the sandbox can write these, so look before each run on the host."""
-        return [name for name, digest in self.scripts.items() if _hash_of(self.workspace / name) != digest]
+    def check_trust(self, store: TrustStore) -> None:
+        """An older fingerprint may leave out the files that `args` names. Such trust holds for all but those."""
+        super().check_trust(store)
+        if self.is_trusted or not (self.settings and self.settings.hooks):
+            return
+        groups = (group for name, listed in self.settings.hooks.items() if event_called(name) for group in listed)
+        commands = [hook.command for group in groups for hook in group.members if hook.type.lower() == "command"]
+        covered = hashes_of(self.workspace, named_files(self.workspace, commands, self.servers))
+        if store.fingerprint_for(self) == fingerprint_of(self.files, covered):
+            self.is_trusted = True
+            self.unseen_scripts = [name for name, digest in self.scripts.items() if digest and name not in covered]
 
 
 def project_paths(workspace: Path) -> list[Path]:
@@ -80,10 +90,9 @@ def project_paths(workspace: Path) -> list[Path]:
 
 def salvaged_deny_rules(workspace: Path) -> list[str]:
     """Of a project whose configuration is broken elsewhere."""
-    with contextlib.suppress(ConfigError, ValueError, RecursionError, LookupError, TypeError):
-        if os.path.isfile(path := workspace / SETTINGS) and _is_inside(path, workspace):
-            rules = json.loads(read_text(path))["permissions"]["deny"]
-            return [str(rule) for rule in (rules if isinstance(rules, list) else [rules])]
+    with contextlib.suppress(ConfigError):
+        if os.path.isfile(path := workspace / SETTINGS) and is_inside(path, workspace):
+            return [rule for rule in deny_rules_in(path) if not rule_fault(rule)]
     return []
 
 
@@ -101,10 +110,6 @@ def files_in(base: Path, folders: tuple[str, ...]) -> list[Path]:
     return sorted(filter(os.path.isfile, found))
 
 
-def _is_inside(path: Path, workspace: Path) -> bool:
-    return Path(os.path.realpath(path)).is_relative_to(workspace)
-
-
 def _servers_in(path: Path, text: str) -> dict[str, Any]:
     try:
         content = strict_json(text.strip() or "{}")
@@ -114,42 +119,3 @@ def _servers_in(path: Path, text: str) -> dict[str, Any]:
     if not isinstance(servers, dict):
         raise ConfigError(f'{path} must look like {{"mcpServers": {{NAME: …}}}}.')
     return servers
-
-
-def _hash_of(path: Path) -> str:
-    """Empty if there is no such file, so that one which appears is a change too."""
-    if not os.path.isfile(path):
-        return ""
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return "unreadable"
-
-
-class TrustStore:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def _all(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(read_text(self._path)))
-        except (ConfigError, ValueError, TypeError):  # Then nothing is trusted, and the user is asked again.
-            return {}
-
-    def trusts(self, project: Project) -> bool:
-        return self._all().get(_key(project)) == project.fingerprint
-
-    def has_trusted(self, project: Project) -> bool:
-        """This content or another, and not withdrawn that."""
-        return _key(project) in self._all()
-
-    def add(self, project: Project) -> None:
-        write_json(self._path, self._all() | {_key(project): project.fingerprint})
-
-    def remove(self, project: Project) -> None:
-        write_json(self._path, {key: value for key, value in self._all().items() if key != _key(project)})
-
-
-def _key(project: Project) -> str:
-    return project.workspace.as_uri()

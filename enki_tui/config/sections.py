@@ -27,13 +27,12 @@ class Section(NullIsUnset):
         """Each with the section that holds it."""
         yield from (((*at, key), self) for key in self.model_extra or {})
         for name in type(self).model_fields:
-            value = getattr(self, name)
-            if isinstance(value, Section):
-                yield from value.unknown_keys((*at, name))
-            elif isinstance(value, dict):
-                for key, item in value.items():
-                    if isinstance(item, Section):
-                        yield from item.unknown_keys((*at, name, key))
-                    for place, inner in enumerate(item) if isinstance(item, list) else ():
-                        if isinstance(inner, Section):
-                            yield from inner.unknown_keys((*at, name, key, place))
+            yield from _unknown_keys_in(getattr(self, name), (*at, name))
+
+
+def _unknown_keys_in(value: object, at: Location) -> Iterator[tuple[Location, Section]]:
+    if isinstance(value, Section):
+        yield from value.unknown_keys(at)
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _unknown_keys_in(item, (*at, key))

@@ -71,6 +71,7 @@ class SandboxSettings(Section):
 
 class PermissionSettings(Section):
     allow: list[str] = []
+    ask: list[str] = []
     deny: list[str] = []
 
 
@@ -124,6 +125,7 @@ class Settings(Section):
     permissions: PermissionSettings = Field(default_factory=PermissionSettings)
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     hooks: dict[str, list[HookGroup]] = {}
+    claude_settings: bool = False
     toolsets: list[str] = []
     skill_dirs: list[str] = []
     enabled_skills: list[str] | None = None

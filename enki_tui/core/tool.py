@@ -29,7 +29,7 @@ _PROGRESS_KEPT = 2_000
 
 @dataclass(frozen=True, slots=True)
 class Effects:
-    """All that the gate and the scheduler know of a call. Paths are absolute, with symlinks resolved."""
+    """All that the gate and the scheduler know of a call. The gate resolves the paths, from the workspace."""
 
     level: Level = "read"
     reads: tuple[Path, ...] = ()

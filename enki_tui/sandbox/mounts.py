@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from enki_tui.sandbox.bubblewrap import Mount
-from enki_tui.sandbox.policy import PathPolicy, deepest, real, within
+from enki_tui.sandbox.policy import SETTINGS_PATHS, PathPolicy, deepest, real, within
 from enki_tui.sandbox.repositories import sensitive_parts
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.toolchains import hidden
@@ -36,8 +36,10 @@ def lent_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
 
 
 def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], *, git_writable: bool) -> Iterator[Mount]:
-    """`.git` and `.enkiball` read-only. With leave for git, only its hooks and settings stay so."""
-    read_only = [root / ".enkiball" for root, writable in policy.grants.items() if writable]
+    """`.git` and a project's settings read-only. With approval for git, only its hooks and settings stay so."""
+    roots = [root for root, writable in policy.grants.items() if writable]
+    present = (root / name for root in roots for name in SETTINGS_PATHS if os.path.exists(f"{root}/{name}"))
+    read_only = [path for path in present if policy.access(path) == "write" and real(path) == path]
     read_only += (path for path in policy.protected_link_targets() if policy.access(path) == "write")
     for entry in git_entries:
         if git_writable and entry.is_dir() and not entry.is_symlink():

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.tool import Effects
 from enki_tui.sandbox.small_files import read_small
 
 # "outside" and "dotfile" can be granted; "private" never.
@@ -19,6 +21,10 @@ SYSTEM_FOLDERS = tuple(
 )
 # The host runs or obeys what these hold.
 PROTECTED_NAMES = (".git", ".enkiball")
+CLAUDE_FOLDER = ".claude"
+CLAUDE_GUARDS = ("settings.json", "settings.local.json", "hooks")  # The rest of that folder is the model's to edit.
+# What is guarded at the top of each writable grant.
+SETTINGS_PATHS = (".enkiball", *(f"{CLAUDE_FOLDER}/{name}" for name in CLAUDE_GUARDS))
 _NAMED_PLACE = re.compile(r'^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0\n"]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 
 
@@ -111,14 +117,19 @@ class PathPolicy:
         grant = deepest(self.grants, path)
         # Letter case is folded for file systems that ignore it.
         below = [part.lower() for part in path.parts[len(grant.parts) if grant else 0 :]]
-        return any(name in below for name in PROTECTED_NAMES) or any(
-            within(path, target) for target in self.protected_link_targets()
+        return (
+            any(name in below for name in PROTECTED_NAMES)
+            or any(folder == CLAUDE_FOLDER and name in CLAUDE_GUARDS for folder, name in pairwise(below))
+            or any(within(path, target) for target in self.protected_link_targets())
         )
 
     def protected_link_targets(self) -> list[Path]:
         """Protected places that lie elsewhere: behind a symlink, or named by the repository as hooks or settings."""
-        names, git = (*PROTECTED_NAMES, ".git/hooks", ".git/config"), self.workspace / ".git"
-        targets = [link for name in names if os.path.islink(link := self.workspace / name)]
+        git = self.workspace / ".git"
+        names = (".git", ".git/hooks", ".git/config", ".enkiball/enki.json", *SETTINGS_PATHS)
+        targets = [self.workspace / name for name in names if os.path.islink(f"{self.workspace}/{name}")]
+        if os.path.islink(claude := self.workspace / CLAUDE_FOLDER):
+            targets += (claude / name for name in CLAUDE_GUARDS)
         for key, value in _NAMED_PLACE.findall(read_small(git / "config")):
             targets.append((git if key.lower() == "path" else self.workspace) / os.path.expanduser(value))
         return [target for target in map(real, targets) if target not in self.grants]
@@ -138,6 +149,19 @@ class PathPolicy:
         on_host = len(path.parts) > 2 and os.path.lexists(Path(*path.parts[:3]))
         holds_a_grant = any(within(grant, path) for grant in self.grants)
         return path if on_host and (holds_a_grant or not os.path.exists(own)) else real(own)
+
+    def resolve_effects(self, effects: Effects) -> Effects:
+        """With real paths. A program's own tool may declare relative ones, or ones with `..` or symlinks in them."""
+
+        def resolved(path: Path) -> Path:
+            return real(os.path.join(self.workspace, os.path.expanduser(path)))
+
+        return replace(
+            effects,
+            reads=tuple(map(resolved, effects.reads)),
+            writes=tuple(map(resolved, effects.writes)),
+            cwd=resolved(effects.cwd) if effects.cwd else None,
+        )
 
     def is_scratch(self, path: Path) -> bool:
         return self.scratch is not None and within(path, self.scratch)

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from enki_tui.sandbox.bubblewrap import Mount
-from enki_tui.sandbox.policy import PathPolicy, deepest, within
+from enki_tui.sandbox.policy import CLAUDE_FOLDER, SETTINGS_PATHS, PathPolicy, deepest, real, within
 from enki_tui.sandbox.repositories import pointed_to, sensitive_parts
 from enki_tui.sandbox.small_files import read_small
 
@@ -43,11 +43,18 @@ class Tripwire:
         self._since_ns = since_ns
         self._mounts = {mount.target: mount.kind for mount in mounts}
         self._before = {signature for _, signature in self._watched(repositories)}
-        self._present = {path: _link_text(path) for path in self._plain_places() if os.path.lexists(path)}
+        self._roots = [root for root, writable in policy.grants.items() if writable]
+        self._places = list(self._plain_places())
+        self._present = {path: _link_text(path) for path in self._places if os.path.lexists(path)}
+        self._folder_links = {root / CLAUDE_FOLDER: _link_text(root / CLAUDE_FOLDER) for root in self._roots}
 
     def spring(self, repositories: Collection[Path]) -> list[Path]:
         """Disarm what the command planted, and return where that was."""
-        planted = [path for path in self._plain_places() if self._present.get(path) != _link_text(path)]
+        # First, or what such a link leads to would pass for planted, and be renamed wherever it lies.
+        relinked = [path for path, link in self._folder_links.items() if (link or "") != (_link_text(path) or "")]
+        for path in relinked:
+            _put_aside(path, self._folder_links[path])
+        planted = [path for path in self._places if self._present.get(path) != _link_text(path)]
         # A mount guards what was there, unless it was a link.
         planted = [path for path in planted if self._present.get(path) != ""]
         for path, signature in self._watched(repositories):
@@ -56,15 +63,13 @@ class Tripwire:
             is_new = is_recent and signature not in self._before
             planted += [path] if is_new and _is_live(path, repositories) else []
         for path in planted:
-            with contextlib.suppress(OSError):
-                _disarm(path)
-            if link := self._present.get(path):
-                with contextlib.suppress(OSError):
-                    path.symlink_to(link)
-        return planted
+            _put_aside(path, self._present.get(path))
+        return [*relinked, *planted]
 
     def _plain_places(self) -> Iterator[Path]:
-        yield from (root / ".enkiball" for root, writable in self._policy.grants.items() if writable)
+        for path in (root / name for root in self._roots for name in SETTINGS_PATHS):
+            if self._was_writable(real(path.parent)):
+                yield path
         if self._policy.access(self._policy.home) == "write":
             dotfiles = (self._policy.home / name for name in _START_UP_FILES)
             yield from (path for path in dotfiles if self._policy.access(path) == "dotfile")
@@ -108,6 +113,15 @@ def _is_live(path: Path, repositories: Collection[Path]) -> bool:
     if path.name == "commondir":
         return not (text.strip() == "../.." and path.parent.parent.name == "worktrees")
     return not all(map(_HARMLESS_SETTING.fullmatch, text.split("\n")))
+
+
+def _put_aside(path: Path, earlier_link: str | None) -> None:
+    with contextlib.suppress(OSError):
+        _disarm(path)
+    if earlier_link:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(exist_ok=True)
+            path.symlink_to(earlier_link)
 
 
 def _disarm(path: Path) -> None:

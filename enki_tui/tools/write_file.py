@@ -83,7 +83,7 @@ class Edit(PathTool[EditArguments]):
     arguments = EditArguments
 
     def effects(self, args: EditArguments) -> Effects:
-        return Effects("workspace", writes=(args.path,))
+        return Effects("workspace", reads=(args.path,), writes=(args.path,))
 
     async def preview(self, args: EditArguments) -> str | None:
         return await asyncio.to_thread(lambda: _whole_diff(_editable(args.path, ""), _edited(args, "")[0]))

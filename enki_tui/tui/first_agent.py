@@ -11,7 +11,6 @@ from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.trust import trust_offer
 from enki_tui.config.endpoints import NoUsableModel
-from enki_tui.config.project import TrustStore
 from enki_tui.providers.local.server import missing_download
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.screens.offer import OfferScreen
@@ -20,7 +19,7 @@ from enki_tui.tui.screens.offer import OfferScreen
 async def first_agent(options: Options, app: EnkiballApp) -> Agent | None:
     setup = await asyncio.to_thread(Setup.load, options)
     if setup.awaits_trust and await _is_trusted_now(setup, app):
-        TrustStore(setup.places.trust).add(setup.project)
+        setup.trust()
         setup = await asyncio.to_thread(Setup.load, options)
     setup.rights()  # A mistake in the flags is told before any set-up screen.
     if (login := await _login_needed(setup)) and not await app.push_screen_wait(login):
@@ -30,7 +29,7 @@ async def first_agent(options: Options, app: EnkiballApp) -> Agent | None:
 
 
 async def _is_trusted_now(setup: Setup, app: EnkiballApp) -> bool:
-    command = await app.push_screen_wait(OfferScreen(trust_offer(setup.project), app.chat))
+    command = await app.push_screen_wait(OfferScreen(trust_offer(setup.project_parts), app.chat))
     return bool(command)
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -170,3 +171,29 @@ class TestKeys:
     def test_the_users_own_address_keeps_their_key(self, desk, server, theirs, name, more):
         desk.configure_project(providers={name: {"base_url": f"{server.url}/", **more}})
         assert "Bearer MINE-value" in self.sent(desk, server, f"{name}/m")
+
+
+class TestArgs:
+    @pytest.fixture(autouse=True)
+    def hooks(self, desk):
+        desk.write("guard.sh", "touch guarded")
+        guard = {"command": "sh", "args": ["${CLAUDE_PROJECT_DIR}/guard.sh"]}
+        desk.configure_project(mode="plan", hooks={"PreToolUse": [guard], "Stop": [{"command": "touch stopped"}]})
+
+    def test_a_file_that_they_name_is_shown_and_trusted(self, desk):
+        assert ("runs or reads", "guard.sh") in desk.command("/trust").rows
+        desk.trust()
+        assert is_trusted()
+        desk.write("guard.sh", "touch mark")
+        assert not is_trusted()
+
+    def test_trust_that_left_the_file_out_holds_for_the_rest(self, desk):
+        files = {".enkiball/enki.json": (desk.project / ".enkiball/enki.json").read_text()}
+        older = hashlib.sha256(json.dumps([files, {}]).encode()).hexdigest()
+        desk.write_own("trust.json", json.dumps({desk.project.as_uri(): older}))
+        setup = Setup.load(Options())
+        assert setup.settings.mode == "plan" and setup.awaits_trust and "guard.sh" in setup.warnings[0]
+        assert desk.use("list_dir").status == "denied"
+        assert (desk.project / "stopped").exists() and not (desk.project / "guarded").exists()
+        desk.trust()
+        assert desk.use("list_dir").status == "ok" and (desk.project / "guarded").exists()

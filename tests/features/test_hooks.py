@@ -222,3 +222,103 @@ def test_a_malformed_hook_stops_the_run(desk, group):
     desk.configure(hooks={"PreToolUse": [group]})
     with pytest.raises(ConfigError, match=r"hooks\.PreToolUse\.0"):
         desk.agent()
+
+
+def one_hook(desk, event="PreToolUse", group=(), **member):
+    desk.configure(hooks={event: [{"hooks": [{"type": "command", **member}], **dict(group)}]})
+
+
+def test_args_go_to_the_program_as_they_are(desk):
+    desk.write("my guard.sh", 'printf "%s|" "$@" >&2; exit 2')
+    one_hook(desk, command="sh", args=["${CLAUDE_PROJECT_DIR}/my guard.sh", "$(touch mark)", "a b", "*"])
+    assert "$(touch mark)|a b|*|" in desk.use("list_dir").text and not (desk.project / "mark").exists()
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        {"command": "bash"},
+        {"command": "/usr/bin/env sh -e"},
+        {"command": "bash", "args": []},
+        {"command": "bash", "argv": ["guard.sh"]},
+    ],
+)
+def test_the_calls_text_is_never_run_as_a_hooks_script(desk, member):
+    one_hook(desk, **member)
+    result = desk.use("write_file", path="a", content=f"$(touch {desk.outside}/mark)")
+    assert result.status == "denied" and "has no script" in result.text and not (desk.outside / "mark").exists()
+
+
+@pytest.mark.parametrize("on_the_group", [False, True])
+@pytest.mark.parametrize(
+    ("condition", "tool", "arguments", "runs"),
+    [
+        ("Bash(git push*)", "run_command", {"command": "ls"}, False),
+        ("Bash(git push*)", "run_command", {"command": "ls; A=1 git push"}, True),
+        ("Bash(git push*)", "list_dir", {}, False),
+        ("Edit(*.ts)", "write_file", {"path": "src/a.ts", "content": ""}, True),
+        ("Edit(*.ts)", "write_file", {"path": "src/a.py", "content": ""}, False),
+    ],
+)
+def test_a_hook_runs_only_where_its_condition_fits(desk, on_the_group, condition, tool, arguments, runs):
+    narrowing = {"if": condition}
+    one_hook(desk, command="exit 2", **({"group": narrowing} if on_the_group else narrowing))
+    assert (desk.use(tool, {"sandbox": False}, **arguments).status == "denied") == runs
+
+
+@pytest.mark.needs("bwrap")
+def test_a_conditional_yes_covers_only_what_surely_fits(desk):
+    one_hook(desk, command=says(permissionDecision="allow"), **{"if": "Bash(echo *)"})
+    commands = ("echo a", "true", "echo a; true", "echo $(true)")
+    assert [desk.sh(command, needs=["git"]).status for command in commands] == ["ok", "denied", "denied", "denied"]
+
+
+@pytest.mark.parametrize(
+    ("more", "warning"),
+    [
+        ({"when": "Bash(ls)"}, "hooks.PreToolUse.0.hooks.0.when: this key is unknown"),
+        ({"matcher": "Bash"}, "hooks.PreToolUse.0.hooks.0.matcher: this key is unknown"),
+        ({"group": {"matchers": "Bash"}}, "did you mean matcher?"),
+        ({"if": "Bash(ls"}, "is not a rule"),
+        ({"if": "Bash(ls)|Read(a)"}, "several rules"),
+    ],
+)
+def test_a_hook_that_is_not_understood_still_blocks_but_approves_nothing(desk, more, warning):
+    one_hook(desk, command=says(permissionDecision="allow"), **more)
+    assert desk.use("write_file", path=str(desk.outside / "a"), content="x").status == "denied"
+    assert warning in desk.run("-c", "go").stderr
+    one_hook(desk, command="exit 2", **more)
+    assert desk.use("list_dir").status == "denied"
+
+
+@pytest.mark.parametrize("member", [{"command": "exit 1"}, {"command": "./absent", "args": []}])
+def test_a_guard_can_block_when_it_fails(desk, member):
+    one_hook(desk, onFailure="block", **member)
+    assert desk.use("list_dir").status == "denied"
+
+
+@pytest.mark.needs("bwrap")
+def test_a_guard_for_bash_sees_a_command_that_another_tool_runs(desk):
+    hook(desk, "PreToolUse", "! grep -q 'touch mark' || exit 2", matcher="Bash")
+    result = desk.use("wait_for", {"toolsets": ["ops"]}, command="touch mark")
+    assert result.status == "denied" and not (desk.project / "mark").exists()
+
+
+@pytest.mark.parametrize("event", ["PreToolUse", "Stop"])
+def test_an_async_hook_holds_up_nothing_and_outlives_the_run(desk, server, event):
+    one_hook(desk, event, command="until [ -e go ]; do sleep 0.05; done; cat > seen", **{"async": True})
+    server.script(call("list_dir"))
+    assert desk.result("-c", "go")["tool_calls"][0]["ok"]
+    desk.write("go")
+    assert eventually(lambda: (desk.project / "seen").exists() and event in (desk.project / "seen").read_text())
+
+
+def test_what_an_async_hook_finds_comes_with_a_later_step(desk, server):
+    one_hook(desk, "PostToolUse", {"matcher": "Write"}, command="echo 3 tests fail >&2; exit 2", **{"async": True})
+
+    def until_told(request):
+        return "done" if "3 tests fail" in request.text else call("list_dir", glob=f"{len(server.requests)}")
+
+    server.script(call("write_file", path="a", content="x"), *[until_told] * 2_000)
+    desk.turn()
+    assert server.requests[-1].text.count("objects: 3 tests fail") == 1 and "3 tests fail" in desk.warnings[0]

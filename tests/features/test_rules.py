@@ -3,16 +3,18 @@ from pathlib import Path
 
 import pytest
 
+from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.tool import Effects
-from enki_tui.features.permissions import Rules
+from enki_tui.core.feature import Feature
+from enki_tui.core.tool import Effects, Outcome, Tool
+from enki_tui.features.permissions import Access, Rules
 from tests.support.server import call
 
 WORKSPACE = Path("/srv/build/[p]roject")
 
 
 def denies(rule, tool, **effects):
-    return bool(Rules((), [rule], WORKSPACE).denying(tool, Effects(**effects)))
+    return bool(Rules((), [rule], WORKSPACE).denying(Access(tool, Effects(**effects))))
 
 
 @pytest.mark.parametrize(
@@ -57,12 +59,30 @@ def test_a_host_denied_to_web_request_is_denied_to_the_other_tools(tool):
         ("domain:python.org", "python.org", True),
         ("python.org", "docs.python.org", False),
         ("*.python.org", "notpython.org", False),
-        ("python.*", "python.example.com", False),
     ],
 )
 def test_a_host_fits_exactly_or_by_its_domain(glob, host, fits):
     assert Rules([f"fetch({glob})"], (), WORKSPACE).allows("fetch", Effects(hosts=(host,)), host) == fits
     assert denies(f"fetch({glob})", "fetch", hosts=(host,)) == fits
+
+
+def test_a_wildcard_elsewhere_in_a_host_denies_but_does_not_allow():
+    host = "python.example.com"
+    assert not Rules(["fetch(python.*)"], (), WORKSPACE).allows("fetch", Effects(hosts=(host,)), host)
+    assert denies("fetch(python.*)", "fetch", hosts=(host,))
+
+
+@pytest.mark.parametrize("rule", ["WebFetch(domain:example.com)", "WebFetch(domain:*)", "WebFetch"])
+def test_web_fetch_is_web_request(rule):
+    effects = Effects(hosts=("example.com",))
+    assert Rules([rule], (), WORKSPACE).allows("web_request", effects, "example.com")
+    assert denies(rule, "web_request", hosts=("example.com",))
+
+
+def test_a_pattern_for_a_tool_without_paths_fits_its_arguments(desk):
+    options = {"deny": ["Skill(review)"]}
+    assert desk.use("skill", options, name="review").status == "denied"
+    assert desk.use("skill", options, name="write-skill").status == "ok"
 
 
 @pytest.mark.parametrize(
@@ -92,7 +112,7 @@ def test_how_a_denied_path_may_be_written(glob, path, fits):
 def test_an_allowed_path_is_anchored():
     rules = Rules(["write_file(../out/*)"], (), WORKSPACE)
     paths = map(Path, ("/srv/build/out/a", "/srv/build/out", "/srv/build/outer/a", "/srv/build/x/out/a"))
-    assert [rules.allows("edit", Effects(), path) for path in paths] == [True, True, False, False]
+    assert [rules.allows("edit", Effects(writes=(path,)), path) for path in paths] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -195,3 +215,78 @@ def test_a_rule_that_cannot_be_saved_still_lets_the_call_run(desk):
     desk.turn(reading, answers=["save"], prepare=lambda _: desk.config.write_text("{broken"))
     assert desk.results[0].status == "ok" and desk.config.read_text() == "{broken"
     assert "The rule is not saved" in desk.warnings[0]
+
+
+class Copy(Tool):
+    """As a program might write it: its paths are neither resolved nor always absolute."""
+
+    name = "copy"
+    spec = ToolSpec("copy", "Copy a file.", {"type": "object", "properties": {}})
+
+    def __init__(self, base, level):
+        self.base, self.level = base, level
+
+    def parse(self, arguments):
+        return self.base / arguments["source"], self.base / arguments["target"]
+
+    def effects(self, args):
+        return Effects(self.level, reads=args[:1], writes=args[1:])
+
+    async def run(self, args, context):
+        args[1].write_bytes(args[0].read_bytes())
+        return Outcome("Copied.")
+
+
+class TestAFeaturesTool:
+    @pytest.fixture(params=["absolute", "relative"])
+    def copy(self, desk, request):
+        def copy(source, target, level="workspace", **options):
+            feature = Feature()
+            feature.tools = lambda: [Copy(desk.project if request.param == "absolute" else Path(), level)]
+            return desk.use("copy", {"features": [feature], **options}, source=source, target=target).status
+
+        desk.write("a.txt")
+        desk.write("sub/prod.env")
+        (desk.project / "link").symlink_to(desk.outside)
+        return copy
+
+    def test_it_meets_the_rules_for_what_it_reads_and_writes(self, copy):
+        assert copy("a.txt", "b.lock", deny=["write_file(*.lock)"]) == "denied"
+        assert copy("a.txt", "sub/../b.lock", deny=["Edit(./b.lock)"]) == "denied"
+        assert copy("sub/prod.env", "b.txt", deny=["read_file(*.env)"]) == "denied"
+        assert copy("a.txt", "b.env", deny=["read_file(*.env)", "write_file(a.txt)"]) == "ok"
+
+    @pytest.mark.parametrize("target", ["../outside/b", "link/b", "sub/../../outside/b", "sub/../.enkiball"])
+    def test_its_paths_are_resolved(self, desk, copy, target):
+        assert copy("a.txt", target) == "denied" and not (desk.project / target).exists()
+
+    def test_it_cannot_read_the_keys_by_a_detour(self, copy):
+        assert copy("../home/.config/enkiball/enki.json", "b", allow=["read_file(*)"]) == "denied"
+
+    def test_an_allowed_path_answers_for_the_path_and_no_more(self, desk, copy):
+        assert copy("a.txt", "../outside/b", allow=[f"read_file({desk.outside}/*)"]) == "denied"
+        assert copy("a.txt", "../outside/b", allow=[f"write_file({desk.outside}/*)"]) == "ok"
+        assert copy("a.txt", "b", "L1", allow=["write_file(*)", "read_file(*)"]) == "denied"
+
+
+class TestAsk:
+    def test_it_asks_each_time_whatever_allows_the_call(self, desk):
+        yes = """echo '{"hookSpecificOutput": {"permissionDecision": "allow"}}'"""
+        desk.configure(permissions={"ask": ["Edit(*.sql)"], "allow": ["*"]}, hooks={"PreToolUse": [{"command": yes}]})
+        writes = [call("write_file", path=name, content="x") for name in ("a.sql", "b.txt", "c.sql")]
+        desk.turn(*writes, answers=["always", "deny"])
+        assert [result.status for result in desk.results] == ["ok", "ok", "denied"]
+        assert [(question.reasons, question.always) for question in desk.questions] == [
+            (("The rule Edit(*.sql) asks for approval.",), None)
+        ] * 2
+
+    def test_with_nobody_to_ask_it_refuses_and_deny_comes_first(self, desk):
+        desk.configure(permissions={"ask": ["Bash(git push*)"]})
+        assert "Nobody is here" in desk.sh("true && git push", {"sandbox": False}).text
+        assert "denies" in desk.sh("git push", {"deny": ["Bash(git *)"], "answers": []}).text
+
+    def test_a_search_does_not_get_round_it(self, desk):
+        desk.configure(permissions={"ask": ["Read(*.env)"]})
+        desk.write("prod.env", "token=hidden")
+        assert "hidden" not in desk.use("grep", {"answers": []}, pattern="token").text
+        assert "hidden" in desk.use("grep", {"answers": ["once"]}, pattern="token", path="prod.env").text

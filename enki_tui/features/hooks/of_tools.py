@@ -1,93 +1,93 @@
-"""The hooks before and after a tool call: what they are told, and what their verdicts do."""
+"""The hooks before and after a tool call: which of them run, and what their verdicts do."""
 
 import json
-import re
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from enki_tui.config.hook_settings import Hook, matcher_pattern
-from enki_tui.core.errors import Failure, Halt
+from enki_tui.config.hook_settings import TOOL_EVENTS, Hook
+from enki_tui.core.errors import Failure, Halt, ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.text import inside_notice
-from enki_tui.core.tool import CallContext, Outcome
-from enki_tui.core.tool_names import ALIASES
-from enki_tui.features.hooks.runner import HookRunner, Verdict, heard
+from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.tool_names import ALIASES, their_names
+from enki_tui.features.hooks.runner import HookRunner, heard
+from enki_tui.features.hooks.shapes import CallForHook, names_of
+from enki_tui.features.hooks.verdict import Verdict
+from enki_tui.sandbox.policy import PathPolicy
 
-_THEIR_NAMES = {ours: theirs for theirs, ours in ALIASES.items()}
-_THEIR_ARGUMENTS = {"path": "file_path", "old_text": "old_string", "new_text": "new_string"}
 
-
+@dataclass
 class ToolHooks(Feature):
     """Outside the gate, which therefore judges the arguments that a hook has changed."""
 
-    def __init__(self, runner: HookRunner) -> None:
-        self._runner = runner
+    runner: HookRunner
+    policy: PathPolicy
+    # A hook runs if its `if` may fit the call, and its approval counts only if that surely fits all of the call.
+    may_fit: Callable[[str, CallContext, PathPolicy], bool]
+    surely_fits: Callable[[Sequence[str], CallContext, PathPolicy], bool]
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        names = _names_of(context.call.name)
         told: list[str] = []
-        for hook in self._runner.hooks("PreToolUse", names):
-            verdict = await heard(self._runner, hook, context.turn, _about(context, hook))
+        for hook in self.runner.hooks("PreToolUse"):
+            if not (call := self._call_for(hook, context)):
+                continue
+            verdict = await heard(self.runner, hook, context.turn, _details(call, context))
             if verdict.blocked:
-                reason = f"A hook blocked this call: {verdict.blocked}"
-                return Outcome.refusal(reason, _halt_of(verdict))
+                return Outcome.refusal(f"A hook blocked this call: {verdict.blocked}", _halt_of(verdict))
+            approves = verdict.decision == "allow" and self._may_approve(hook, context)
             if verdict.new_input is not None:
-                context = _with_arguments(verdict.new_input, context, hook)
+                context = _with_arguments(call.arguments_from(verdict.new_input), context)
                 told.append("A hook changed this call's arguments.")
-            if verdict.decision and context.advice != "ask":
-                context = replace(context, advice=verdict.decision, advice_reason=verdict.reason)
+            if verdict.decision == "ask" and context.advice != "ask":
+                reason = f"A hook wants you to look at it. {verdict.reason}".strip()
+                context = replace(context, advice="ask", advice_reason=reason)
+            elif approves and context.advice != "ask":
+                context = replace(context, advice="allow", advice_reason=verdict.reason)
             told.append(verdict.context)
         outcome = await proceed(context)
-        for hook in self._runner.hooks("PostToolUse", names) if context.trace.started else ():
-            details = _about(context, hook) | {"tool_response": outcome.text}
-            verdict = await heard(self._runner, hook, context.turn, details)
+        for hook in self.runner.hooks("PostToolUse") if context.trace.started else ():
+            if not (call := self._call_for(hook, context)):
+                continue
+            details = _details(call, context) | {"tool_response": call.tool_response(outcome)}
+            verdict = await heard(self.runner, hook, context.turn, details)
             told += [verdict.context, f"A hook objects: {verdict.blocked}" if verdict.blocked else ""]
             outcome = replace(outcome, halt=outcome.halt or _halt_of(verdict))
         notice = inside_notice("\n".join(filter(None, told)))
         return replace(outcome, text=f"{outcome.text}\n\n<sys-notice>{notice}</sys-notice>") if notice else outcome
 
+    def _call_for(self, hook: Hook, context: CallContext) -> CallForHook | None:
+        """None if the hook is not for this call."""
+        tool = context.call.name
+        try:
+            effects = self.policy.resolve_effects(context.effects)
+            fits = all(self.may_fit(rule, context, self.policy) for rule in hook.conditions)
+        except ToolError:  # The arguments are wrong. A hook may yet repair them.
+            effects, fits = Effects(), True
+        if fits and any(map(hook.matches, names_of(tool, effects))):
+            return CallForHook(hook, tool, context.call.parsed(), effects)
+        return None
+
+    def _may_approve(self, hook: Hook, context: CallContext) -> bool:
+        return hook.may_allow and all(self.surely_fits([rule], context, self.policy) for rule in hook.conditions)
+
 
 def without_a_tool(hooks: Iterable[Hook], tools: Collection[str]) -> list[Hook]:
-    """An MCP server's tools may be yet to come."""
-    names = [name for tool in tools for name in _names_of(tool)]
-    of_tools = (hook for hook in hooks if hook.event.endswith("ToolUse") and "mcp" not in hook.matcher)
-    return [hook for hook in of_tools if not any(map(matcher_pattern(hook.matcher).fullmatch, names))]
-
-
-def _names_of(tool: str) -> list[str]:
-    return [tool, _THEIR_NAMES.get(tool, tool)]
+    """An MCP server's tools may be yet to come, and Claude Code's settings name tools that are off here."""
+    names = [name for tool in tools for name in (tool, *their_names(tool))]
+    of_tools = (hook for hook in hooks if hook.event in TOOL_EVENTS and "mcp" not in hook.matcher)
+    return [hook for hook in of_tools if not any(map(hook.matches, (*names, *ALIASES) if hook.of_claude else names))]
 
 
 def _halt_of(verdict: Verdict) -> Halt | None:
     return Halt("error", Failure("hook", f"A hook ended the turn: {verdict.blocked}")) if verdict.halts else None
 
 
-def _is_theirs(hook: Hook, tool: str) -> bool:
-    """Whether the matcher calls the tool as another agent does. Its script then expects that agent's names too."""
-    ours, theirs = _names_of(tool)
-    loose = matcher_pattern(hook.matcher)
-    exact = re.compile(loose.pattern)  # Only their letter case tells Edit from edit.
-    return not loose.fullmatch(ours) or bool(exact.fullmatch(theirs) and not exact.fullmatch(ours))
+def _details(call: CallForHook, context: CallContext) -> dict[str, Any]:
+    return {"tool_name": call.name, "tool_input": call.tool_input, "tool_use_id": context.call.id}
 
 
-def _about(context: CallContext, hook: Hook) -> dict[str, Any]:
-    name, arguments = context.call.name, context.call.parsed()
-    if _is_theirs(hook, name):
-        name = _THEIR_NAMES[name]
-        arguments |= {theirs: arguments[ours] for ours, theirs in _THEIR_ARGUMENTS.items() if ours in arguments}
-        if "path" in arguments and (resolved := (*context.effects.reads, *context.effects.writes)):
-            arguments["file_path"] = str(resolved[0])
-    return {"tool_name": name, "tool_input": arguments, "tool_use_id": context.call.id}
-
-
-def _with_arguments(arguments: dict[str, Any], context: CallContext, hook: Hook) -> CallContext:
-    if _is_theirs(hook, context.call.name):
-        # It was given some under two names, and may give both back: the one that it changed counts.
-        given, arguments = _about(context, hook)["tool_input"], dict(arguments)
-        for ours, theirs in _THEIR_ARGUMENTS.items():
-            if theirs in arguments and ((value := arguments.pop(theirs)) != given.get(theirs) or ours not in arguments):
-                arguments[ours] = value
-    # An earlier hook's yes was to other arguments.
+def _with_arguments(arguments: dict[str, Any], context: CallContext) -> CallContext:
+    # An earlier hook approved other arguments.
     advice = "ask" if context.advice == "ask" else ""
     return replace(context, call=replace(context.call, arguments=json.dumps(arguments)), advice=advice)

@@ -11,7 +11,8 @@ from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
 from enki_tui.core.text import inside_notice, one_line
 from enki_tui.core.turn import Turn
-from enki_tui.features.hooks.runner import HookRunner, Verdict, heard
+from enki_tui.features.hooks.runner import HookRunner, heard
+from enki_tui.features.hooks.verdict import Verdict
 
 _MOST_RESTARTS = 8
 _TOPIC = "hooks"
@@ -45,6 +46,8 @@ class TurnHooks(Feature):
             await asyncio.wait([starting])
         for verdict in await self._run_all("SessionEnd", None, {"reason": "other"}) if had_started else ():
             _complain(verdict, self._warn)
+        for verdict in self.runner.take_late_verdicts():
+            _complain(verdict, self._warn)
 
     async def _run_all(self, event: str, names: list[str] | None, details: dict[str, Any]) -> list[Verdict]:
         return [await self.runner.run(hook, self._log, details) for hook in self.runner.hooks(event, names)]
@@ -53,6 +56,10 @@ class TurnHooks(Feature):
         self._was_summarised |= isinstance(event, History) and event.reason == "summary"
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
+        for verdict in self.runner.take_late_verdicts():
+            _complain(verdict, lambda text: turn.emit(Alert(text)))
+            if verdict.context:
+                turn.record(Notice(inside_notice(verdict.context)))
         if self._was_summarised and not self._starting:
             self._was_summarised = False
             self._start("compact")

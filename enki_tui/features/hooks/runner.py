@@ -1,48 +1,47 @@
 """Runs one hook, and reads its answer."""
 
 import asyncio
+import contextlib
 import json
 import os
+import re
+import subprocess
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from enki_tui.config.hook_settings import Hook, matcher_pattern
+from enki_tui.config.hook_settings import Hook
 from enki_tui.core.events import Alert
 from enki_tui.core.ports import Log
-from enki_tui.core.text import one_line, to_json, without_middle
+from enki_tui.core.text import one_line, to_json
 from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
+from enki_tui.features.hooks.verdict import NO_REASON, Verdict, bounded, verdict_of
 from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.process import owned
 
 _BLOCKS = 2
-_LONGEST_TEXT = 20_000
 _TAKE_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
-_DECISIONS = {"": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny": "deny", "block": "deny"}
-_NO_REASON = "No reason was given."
-
-
-@dataclass
-class Verdict:
-    blocked: str | None = None  # The reason.
-    halts: bool = False  # It ends the whole turn.
-    decision: str = ""  # "allow" or "ask".
-    reason: str = ""  # For the decision.
-    new_input: dict[str, Any] | None = None
-    context: str = ""  # For the model.
-    warnings: list[str] = field(default_factory=list)
+# Without braces only where a path starts: elsewhere it may be meant for a shell that the hook runs.
+_PROJECT_DIR = re.compile(r"\$\{(CLAUDE|ENKIBALL)_PROJECT_DIR\}|\A\$(CLAUDE|ENKIBALL)_PROJECT_DIR(?=/\S*\Z|\Z)")
 
 
 class HookRunner:
     def __init__(
-        self, configured: Callable[[], Sequence[Hook]], changed_scripts: Callable[[], list[str]], policy: PathPolicy
+        self,
+        configured: Callable[[], Sequence[Hook]],
+        untrusted_scripts: Callable[[Hook], list[str]],
+        policy: PathPolicy,
     ) -> None:
         self.added: list[Hook] = []  # By a program.
-        self._configured, self._changed_scripts, self._policy = configured, changed_scripts, policy
+        self._configured = configured
+        self._untrusted_scripts = untrusted_scripts
+        self._policy = policy
+        self._late_verdicts: deque[Verdict] = deque()  # Other threads append to it.
 
     @property
     def all(self) -> list[Hook]:
@@ -50,57 +49,99 @@ class HookRunner:
 
     def hooks(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
         """Those of the event whose matcher fits one of the names, if it has any to match."""
-        hooks = (hook for hook in self.all if hook.event == event)
-        return [hook for hook in hooks if names is None or any(map(matcher_pattern(hook.matcher).fullmatch, names))]
+        return [hook for hook in self.all if hook.event == event and (names is None or any(map(hook.matches, names)))]
+
+    def take_late_verdicts(self) -> Iterator[Verdict]:
+        """Of the async hooks that have ended since the last call."""
+        while self._late_verdicts:
+            yield self._late_verdicts.popleft()
 
     async def run(self, hook: Hook, log: Log, details: dict[str, Any]) -> Verdict:
         payload = {"session_id": log.path.stem, "transcript_path": str(log.path), "cwd": str(self._policy.workspace)}
         payload |= {"hook_event_name": hook.event, **details}
         if not isinstance(hook.action, str):
             try:
-                return _verdict_of(await hook.action(json.loads(to_json(payload))))
+                return verdict_of(await hook.action(json.loads(to_json(payload))))
             except Exception as error:
-                return _failed(hook, f"A {hook.event} hook failed: {error!r}")
-        if hook.of_project and (changed := await asyncio.to_thread(self._changed_scripts)):
+                return _could_not_judge(hook, f"A {hook.event} hook failed: {error!r}")
+        if hook.runs_its_input:
+            return _could_not_judge(hook, f"{_name_of(hook)} has no script, and would run the call's own text.")
+        if hook.of_project and (changed := await asyncio.to_thread(self._untrusted_scripts, hook)):
             why = f"{', '.join(changed)} changed since the project was trusted"
-            return _failed(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
-        name = f"The {hook.event} hook `{one_line(hook.action, 60)}`"
+            return _could_not_judge(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
         try:
-            status, output, complaint = await self._execute(hook.action, to_json(payload), hook.seconds)
-        except TimeoutError:
-            return Verdict(warnings=[f"{name} was stopped after {hook.seconds:g} s."])
+            if hook.in_background:
+                self._start_in_background(hook, to_json(payload))
+                return Verdict()
+            return await self._execute(hook, to_json(payload))
         except OSError as error:
-            return Verdict(warnings=[f"{name} could not start: {error.strerror}."])
-        if status == _BLOCKS:
-            return Verdict(_bounded(complaint or output) or _NO_REASON)
-        if status:
-            return Verdict(warnings=[f"{name} failed with status {status}. {one_line(complaint, 300)}".strip()])
-        if output.startswith("{"):
-            try:
-                return _verdict_of(json.loads(output))
-            except (ValueError, TypeError, RecursionError) as error:
-                return Verdict(warnings=[f"{name} printed JSON that cannot be used: {error}."])
-        return Verdict(context=_bounded(output) * (hook.event in _TAKE_PLAIN_OUTPUT))
+            return _failed(hook, f"could not start: {error.strerror}.")
 
-    async def _execute(self, command: str, payload: bytes, seconds: float) -> tuple[int, str, str]:
+    async def _execute(self, hook: Hook, payload: bytes) -> Verdict:
+        with contextlib.closing(_Streams(payload)) as streams:
+            starting = asyncio.create_subprocess_exec(*self._argv(hook), **self._options(streams))
+            status: int | None = None
+            with contextlib.suppress(TimeoutError):
+                async with owned(starting, kill_group) as process:
+                    status = await in_time(process.wait(), hook.seconds)
+            return _verdict_after(hook, status, streams)
+
+    def _start_in_background(self, hook: Hook, payload: bytes) -> None:
+        """Not through asyncio, which would kill it on exit: a Stop hook's work begins just before that."""
+        with contextlib.ExitStack() as stack:
+            streams = stack.enter_context(contextlib.closing(_Streams(payload)))
+            process = subprocess.Popen(self._argv(hook), **self._options(streams))
+            stack.pop_all()
+
+        def wait() -> None:
+            with contextlib.closing(streams), process:
+                try:
+                    status = process.wait(hook.seconds)
+                except subprocess.TimeoutExpired:
+                    kill_group(process.pid)
+                    status = None
+                verdict = _verdict_after(hook, status, streams)
+            if verdict.blocked:
+                objection = f"{_name_of(hook)} is async, so it stopped nothing, but it objects: {verdict.blocked}"
+                verdict = Verdict(context=objection, warnings=[*verdict.warnings, objection])
+            self._late_verdicts.append(verdict)
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    def _argv(self, hook: Hook) -> list[str]:
+        assert isinstance(hook.action, str)
+        if hook.args is None:
+            return [str(self._policy.find_program("bash") or "/bin/sh"), "-c", hook.action]
         workspace = str(self._policy.workspace)
-        # Files and not pipes: a hook need not read its input, and may leave a job in the background.
-        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-            os.pwrite(stdin.fileno(), payload + b"\n", 0)
-            starting = asyncio.create_subprocess_exec(
-                self._policy.find_program("bash") or "/bin/sh",
-                *("-c", command),
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=workspace,
-                env=os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
-                start_new_session=True,
-            )
-            async with owned(starting, kill_group) as process:
-                status = await in_time(process.wait(), seconds)
-            output, complaint = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (stdout, stderr))
-        return status, output.decode("utf-8-sig", "replace").strip(), complaint.decode("utf-8-sig", "replace").strip()
+        words = (os.path.expanduser(word) if word.startswith("~/") else word for word in (hook.action, *hook.args))
+        program, *args = (_PROJECT_DIR.sub(lambda _: workspace, word) for word in words)
+        # A folder of PATH that the model can write comes last.
+        return [program if "/" in program else str(self._policy.find_program(program) or program), *args]
+
+    def _options(self, streams: "_Streams") -> dict[str, Any]:
+        workspace = str(self._policy.workspace)
+        return {
+            "stdin": streams.stdin,
+            "stdout": streams.stdout,
+            "stderr": streams.stderr,
+            "cwd": workspace,
+            "env": os.environ | {"ENKIBALL_PROJECT_DIR": workspace, "CLAUDE_PROJECT_DIR": workspace},
+            "start_new_session": True,
+        }
+
+
+class _Streams:
+    """Files and not pipes: a hook need not read its input, and may leave a job in the background."""
+
+    def __init__(self, payload: bytes) -> None:
+        with contextlib.ExitStack() as stack:
+            self.stdin, self.stdout, self.stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            os.pwrite(self.stdin.fileno(), payload + b"\n", 0)
+            self.close = stack.pop_all().close
+
+    def written(self) -> list[str]:
+        contents = (os.pread(file.fileno(), MAX_STORED_BYTES, 0) for file in (self.stdout, self.stderr))
+        return [content.decode("utf-8-sig", "replace").strip() for content in contents]
 
 
 async def heard(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, Any]) -> Verdict:
@@ -111,36 +152,34 @@ async def heard(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, A
     return verdict
 
 
-def _failed(hook: Hook, why: str) -> Verdict:
-    """A guard that cannot judge lets nothing past."""
-    if hook.event == "UserPromptSubmit":
+def _verdict_after(hook: Hook, status: int | None, streams: _Streams) -> Verdict:
+    """`status` is None after a time-out."""
+    if status is None:
+        return _failed(hook, f"was stopped after {hook.seconds:g} s.")
+    output, complaint = streams.written()
+    if status == _BLOCKS:
+        return Verdict(bounded(complaint or output) or NO_REASON)
+    if status:
+        return _failed(hook, f"failed with status {status}. {one_line(complaint, 300)}".strip())
+    if output.startswith("{"):
+        try:
+            return verdict_of(json.loads(output))
+        except (ValueError, TypeError, RecursionError) as error:
+            return _failed(hook, f"printed JSON that cannot be used: {error}.")
+    return Verdict(context=bounded(output) if hook.event in _TAKE_PLAIN_OUTPUT else "")
+
+
+def _name_of(hook: Hook) -> str:
+    return f"The {hook.event} hook `{one_line(hook.command_line, 60)}`"
+
+
+def _failed(hook: Hook, how: str) -> Verdict:
+    why = f"{_name_of(hook)} {how}"
+    return _could_not_judge(hook, why) if hook.blocks_on_failure else Verdict(warnings=[why])
+
+
+def _could_not_judge(hook: Hook, why: str) -> Verdict:
+    """Such a guard lets nothing past. An async hook is no guard."""
+    if hook.event == "UserPromptSubmit" and not hook.in_background:
         return Verdict(why)
-    return Verdict(why if hook.event == "PreToolUse" else None, warnings=[why])
-
-
-def _bounded(text: object) -> str:
-    return without_middle(str(text or "").strip(), _LONGEST_TEXT)
-
-
-def _verdict_of(answer: Any) -> Verdict:
-    if answer is None or isinstance(answer, bool):
-        return Verdict(_NO_REASON if answer is False else None)
-    if not isinstance(answer, dict) or not isinstance(specific := answer.get("hookSpecificOutput") or {}, dict):
-        raise TypeError("it must be an object, as must its hookSpecificOutput")
-    fields = answer | specific
-    if not isinstance(fields.get("updatedInput"), dict | None):
-        raise TypeError("updatedInput must be an object")
-    decisions = [_DECISIONS.get(str(fields.get(key) or "").lower()) for key in ("permissionDecision", "decision")]
-    if None in decisions:
-        raise ValueError("the decision must be allow, ask, deny or block")
-    reason = _bounded(fields.get("permissionDecisionReason") or fields.get("reason") or fields.get("stopReason"))
-    halts = fields.get("continue") is False
-    return Verdict(
-        blocked=(reason or _NO_REASON) if halts or "deny" in decisions else None,
-        halts=halts,
-        decision=next((decision for decision in ("ask", "allow") if decision in decisions), ""),
-        reason=reason,
-        new_input=fields.get("updatedInput"),
-        context=_bounded(fields.get("additionalContext")),
-        warnings=[_bounded(message)] if (message := fields.get("systemMessage")) else [],
-    )
+    return Verdict(why if hook.event == "PreToolUse" and not hook.in_background else None, warnings=[why])

@@ -4,12 +4,10 @@ import asyncio
 import contextlib
 import copy
 import json
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.events import Alert
@@ -18,7 +16,7 @@ from enki_tui.core.ports import Approver, Denial, Question
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.permissions.briefing import briefing
-from enki_tui.features.permissions.rules import Rules
+from enki_tui.features.permissions.rules import Access, Rules
 from enki_tui.features.permissions.verdicts import Doubt, Judge, Refusal
 from enki_tui.sandbox.sandbox import Sandbox, unavailable
 
@@ -53,8 +51,9 @@ class Gate(Feature):
             raise unavailable(await self._sandbox.probe())
         trace = context.trace
         trace.judged = context.call
-        found = self._found(context)
-        if objections := self._objections(context, found):
+        access = self._access(context)
+        found = self._found(context, access)
+        if objections := self._objections(context, access, found):
             refusal, by = _first_refusal(objections)
             if not refusal:
                 async with self._one_question:
@@ -65,16 +64,24 @@ class Gate(Feature):
         else:
             answerer = "rule" if context.advice != "allow" else "the last hop" if context.hop else "hook"
             trace.decision = "allowed", answerer if found else "policy"
-        context.withheld.append(partial(self._rules().withholds, context.call.name))
+        rules = self._rules()
+        context.withheld.append(partial(rules.withholds, context.call.name, approved=rules.asking(access)))
         return await proceed(context)
 
-    def _found(self, context: CallContext) -> list[Refusal | Doubt]:
-        return list(self._judge.objections(context.effects, _identity(context)))
+    def _access(self, context: CallContext) -> Access:
+        return Access.of(context, self._sandbox.rights.paths)
 
-    def _objections(self, context: CallContext, found: list[Refusal | Doubt]) -> list[Refusal | Doubt]:
+    def _found(self, context: CallContext, access: Access) -> list[Refusal | Doubt]:
+        return list(self._judge.objections(access.effects, _identity(context)))
+
+    def _objections_now(self, context: CallContext) -> list[Refusal | Doubt]:
+        access = self._access(context)
+        return self._objections(context, access, self._found(context, access))
+
+    def _objections(self, context: CallContext, access: Access, found: list[Refusal | Doubt]) -> list[Refusal | Doubt]:
         """What is left of the policy's objections, or comes on top, after the rules and the hooks."""
-        rules, tool, effects = self._rules(), context.call.name, context.effects
-        if rules.deny and (rule := rules.denying(tool, effects, self._as_named(context))):
+        rules, tool, effects = self._rules(), access.tool, access.effects
+        if rule := rules.denying(access):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
 
         def is_answered(doubt: Doubt) -> bool:
@@ -86,17 +93,14 @@ class Gate(Feature):
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
         unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
-        of_hook = Doubt(f"A hook wants you to look at it. {context.advice_reason}".strip())
-        return [*unanswered, of_hook] if context.advice == "ask" else unanswered
-
-    def _as_named(self, context: CallContext) -> list[Path]:
-        effects, workspace = context.effects, self._sandbox.rights.paths.workspace
-        name = context.call.parsed().get("path") if effects.reads or effects.writes else None
-        return [Path(os.path.normpath(workspace / os.path.expanduser(name)))] if isinstance(name, str) else []
+        unanswered += (Doubt(f"The rule {rule.text} asks for approval.") for rule in rules.asking(access))
+        if context.advice == "ask":
+            unanswered.append(Doubt(context.advice_reason or "A feature asks for approval."))
+        return unanswered
 
     async def _settle(self, context: CallContext) -> tuple[str | None, str]:
         """Why the call must not run, if it must not, and who says so. An earlier "always" may have settled it."""
-        objections = self._objections(context, self._found(context))
+        objections = self._objections_now(context)
         doubts = [objection for objection in objections if isinstance(objection, Doubt)]
         if len(doubts) < len(objections) or not doubts:
             return _first_refusal(objections)
@@ -118,7 +122,7 @@ class Gate(Feature):
                 doubt.remember()
         if answer == "always" and question.always:
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
-        return _first_refusal(self._objections(context, self._found(context)))  # The mode may have changed meanwhile.
+        return _first_refusal(self._objections_now(context))  # The mode may have changed meanwhile.
 
     def _save(self, context: CallContext, rules: Sequence[str]) -> None:
         try:
@@ -128,7 +132,8 @@ class Gate(Feature):
             context.turn.emit(Alert(f"The rule is not saved: {error}"))
 
     async def _question(self, context: CallContext, doubts: Sequence[Doubt]) -> Question:
-        effects, reasons = context.effects, [doubt.reason for doubt in doubts]
+        effects = self._access(context).effects
+        reasons = [doubt.reason for doubt in doubts]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
         if effects.cwd and effects.cwd != self._sandbox.rights.paths.workspace:

@@ -48,7 +48,8 @@ class Judge:
         if effects.command is not None:
             yield from self._command(effects)
         for path in effects.reads:
-            yield from self._path(path, write=False)
+            if path not in effects.writes:
+                yield from self._path(path, write=False)
         for path in effects.writes:
             yield from self._path(path, write=True)
         for host in (host for host in (*effects.hosts, *effects.addresses) if host not in self.hosts):
@@ -109,7 +110,10 @@ class Judge:
         if access == "private":
             yield Refusal(f"{path} holds Enkiball's keys or sessions, which no tool may touch.")
         elif write and policy.is_protected(path):
-            yield Refusal('.git and .enkiball are read-only. Change a repository with git commands and needs=["git"].')
+            yield Refusal(
+                ".git, .enkiball, and the settings and hooks in .claude are read-only. "
+                'Change a repository with git commands and needs=["git"].'
+            )
         elif access != "write" and (write or access != "read"):
             # Granting the home folder for the sake of one file in it would be far too much.
             folder = path if os.path.isdir(path) or within(policy.home, path.parent) else path.parent

@@ -12,8 +12,6 @@ from enki_tui.core.text import one_line
 from enki_tui.core.tool_names import our_name
 
 USUAL = "worker"
-_OF_OTHER_AGENTS = {"glob": "list_dir", "ls": "list_dir", "webfetch": "web_request", "websearch": "web_search"}
-_OF_OTHER_AGENTS |= {"todowrite": "plan", "multiedit": "edit"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def parsed(file_name: str, text: str) -> Role:
     def tools(key: str) -> tuple[str, ...]:
         if narrowed := [name for name in head.names(key) if "(" in name]:
             raise ConfigError(f"{key} takes whole tools, not {narrowed[0]}")
-        return tuple(_OF_OTHER_AGENTS.get(name.lower()) or our_name(name).lower() for name in head.names(key))
+        return tuple(our_name(name).lower() for name in head.names(key))
 
     def number(*keys: str) -> int | None:
         for key in keys:

@@ -1,0 +1,70 @@
+"""How a rule is written: TOOL or TOOL(GLOB). Permissions and a hook's `if` share it."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import get_args
+
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.tool import Need
+from enki_tui.core.tool_names import our_name
+
+HOST_COMMAND, SANDBOX = "host_command", "sandbox"
+READ_RULES, WRITE_RULES = ("read_file",), ("write_file", "edit")
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    tool: str
+    glob: str  # "*" for a rule that names only a tool.
+
+    @property
+    def has_glob(self) -> bool:
+        return "(" in self.text
+
+    def is_for(self, tool: str) -> bool:
+        tool = tool.lower()
+        return fnmatchcase(tool, self.tool) or ("__" in self.tool and tool.startswith(f"{self.tool}__"))
+
+    def fits(self, text: str) -> bool:
+        """`git push *` also fits `git push` alone."""
+        return fnmatchcase(text, self.glob) or (self.glob.endswith(" *") and fnmatchcase(text, self.glob[:-2]))
+
+    def fits_host(self, host: str) -> bool:
+        glob = self.glob.lower().removeprefix("domain:").strip().rstrip(".")
+        host = host.lower().rstrip(".")
+        return glob in ("*", host) or (glob.startswith("*.") and host.endswith(glob[1:]))
+
+    def may_fit_host(self, host: str) -> bool:
+        """For a rule that restricts, a wildcard counts wherever it stands."""
+        return self.fits_host(host) or fnmatchcase(host.lower().rstrip("."), self.glob.lower().removeprefix("domain:"))
+
+
+@lru_cache(maxsize=4096)
+def parse_rule(text: str) -> Rule:
+    match = re.fullmatch(r"([\w*-]+)\s*(?:\((.+)\))?", text.strip(), re.DOTALL)
+    if match is None or "\0" in text:
+        raise ConfigError(f"{text!r} is not a rule. Write TOOL or TOOL(GLOB), such as run_command(git push*).")
+    if re.match(r"[^(]*\)[\s,|]+[\w*-]+\(", match[2] or ""):
+        raise ConfigError(f"{text!r} is several rules. Give each by itself.")
+    tool = our_name(match[1]).lower()
+    glob = (match[2] or "*").strip()
+    if glob.lower() != "domain:*":
+        glob = re.sub(r":\*\Z", " *", glob)
+    rule = Rule(text, tool, glob.lower() if tool == SANDBOX else glob)
+    if tool == SANDBOX and not any(map(rule.fits, get_args(Need))):
+        raise ConfigError(
+            f"Unknown rule {text!r}. Those for the sandbox are sandbox(network), sandbox(git), sandbox(*)."
+        )
+    return rule
+
+
+def rule_fault(text: str) -> str:
+    """Why the text is no rule; empty if it is one."""
+    try:
+        parse_rule(text)
+    except ConfigError as error:
+        return str(error)
+    return ""
