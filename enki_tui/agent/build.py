@@ -25,7 +25,7 @@ from enki_tui.core.feature import Feature, feature_among
 from enki_tui.core.ports import Approver
 from enki_tui.core.tool import Tool
 from enki_tui.features.audit import Audit
-from enki_tui.features.checkpoints import Checkpoints, ShadowStore
+from enki_tui.features.checkpoints import AfterHooks, Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.conditions import Conditions
 from enki_tui.features.continuation import Continuation
@@ -154,6 +154,7 @@ def _features(
     """Outermost first."""
     hooks = HookRunner(lambda: setup.layers.hooks, setup.untrusted_scripts, sandbox.rights.paths)
     delegation = Delegation(setup.roles)
+    checkpoints = Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache), setup.warnings.append)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
@@ -181,11 +182,12 @@ def _features(
         LoopGuard(),
         FollowUps(),
         Audit(lambda: setup.settings.audit, setup.scrub),
+        AfterHooks(checkpoints),
         ToolHooks(hooks, sandbox.rights.paths, may_fit, surely_fits),
         skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),
-        Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache)),
+        checkpoints,
         Patterns(),
         delegation,
         Tasks(keeps_commands=not setup.options.headless),

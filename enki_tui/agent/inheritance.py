@@ -12,7 +12,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.ports import Model
-from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+from enki_tui.core.tool import CallContext, Outcome, Tool
 from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.hooks import ToolHooks
@@ -80,8 +80,8 @@ class Inheritance:
                     if assignment.worktree:
                         yield _DeniedOriginals(agent.setup.rules, sandbox.rights.paths, agent.rights.paths)
                     yield feature.with_sandbox(sandbox)
-                case Checkpoints() if not assignment.worktree:
-                    yield _Covered(feature, self._tasks, sandbox.rights)
+                case Checkpoints():
+                    yield _Covered(feature, self._tasks, sandbox.rights, assignment.worktree)
                 case Tasks():
                     yield Tasks(keeps_commands=False, prefix=f"{self._task.id}-")
                 case _:
@@ -159,7 +159,13 @@ class _Covered(Feature):
     checkpoints: Checkpoints
     tasks: Tasks
     rights: Rights
+    in_worktree: bool
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        async with self.checkpoints.covering(self.tasks.turn, Effects() if self.rights.read_only else context.effects):
-            return await proceed(context)
+        paths = self.rights.paths
+        effects = paths.resolve_effects(context.effects)
+        if self.in_worktree:  # Only what its file tools write in the other grants is not in its patch.
+            effects = replace(effects, writes=tuple(p for p in effects.writes if not within(p, paths.workspace)))
+        if not self.rights.read_only and (effects.writes or not self.in_worktree):
+            await self.checkpoints.begin_call(self.tasks.turn, context.trace, effects)
+        return await proceed(context)

@@ -1,6 +1,7 @@
 """Takes turns back, with or without their changes to files, and brings them back again."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -10,16 +11,21 @@ from enki_tui.agent.agent import Agent
 from enki_tui.core.entries import History, Message, Note, Notice, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import branch_history
-from enki_tui.core.text import head
+from enki_tui.core.text import head, inside_notice
 from enki_tui.core.timeline import PastTurn, on_the_line
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import to_the_end
 from enki_tui.features.checkpoints import Checkpoints
-from enki_tui.features.checkpoints.feature import spans_in, written_in
+from enki_tui.features.checkpoints.feature import revert_span
 from enki_tui.features.checkpoints.git import CheckpointError
-from enki_tui.features.checkpoints.undo import Span, Undo, plan_undo
+from enki_tui.features.checkpoints.restore import Restored
+from enki_tui.features.checkpoints.spans import Span, spans_in, written_in
+from enki_tui.features.checkpoints.undo import Undo, plan_undo
 from enki_tui.features.tasks import Tasks
 
-NO_CHECKPOINT = "Some changes have no checkpoint here: those were off or are pruned, or the turn ran in another folder."
+NO_CHECKPOINT = (
+    "Some changes have no checkpoint here: those were off, failed or are pruned, or the turn ran in another folder."
+)
 
 
 @dataclass
@@ -27,12 +33,19 @@ class Rewind:
     turns: Sequence[PastTurn] = ()
     undo: Undo = field(default_factory=Undo)
     trouble: str = ""  # Why the changes to files are not known, or not all of them.
-    failures: dict[str, str] = field(default_factory=dict)
+    restored: Restored = field(default_factory=Restored)
 
     def not_undone(self, *, files: bool) -> list[str]:
         undo = self.undo
-        kept = [*undo.conflicts, *undo.left_out, *undo.lost, *undo.spared, *(self.failures if files else undo.changes)]
-        return kept + ["any that commands changed"] * bool(self.trouble)
+        left = self.restored.failures if files else [*undo.changes, *undo.repository_moves]
+        kept = list(dict.fromkeys([*undo.stops, *undo.lost, *left]))
+        return [*kept, "any that commands changed"] if self.trouble else kept
+
+    def what_is_left(self, *, files: bool) -> str:
+        """For the model, or for a program's log. Empty if all is as it was."""
+        kept = self.not_undone(files=files)
+        sentences = [f"These files are not as they were: {head(', '.join(kept), 2_000)}"] if kept else []
+        return "\n".join([*sentences, *self.undo.advice])
 
 
 async def _settled(agent: Agent, turn: Turn) -> Checkpoints:
@@ -49,23 +62,29 @@ async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     turns = (await agent.turns())[-count:]
     if not turns:
         raise ConfigError("There is no turn to take back.")
-    spans = [span for past in turns for span in spans_in(past.entries) if not span.get("undo")]
+    spans = [span for past in turns for span in spans_in(past.entries) if not span.data.get("undo")]
     rewind = await _planned(checkpoints, spans)
     rewind.turns = turns
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
-    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.stored, agent.rights.paths
+    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known, agent.rights.paths
     unstored = (name for name in written if not paths.is_scratch(paths.resolve(name)))
-    rewind.undo.left_out = sorted({*rewind.undo.left_out, *unstored})
+    for name in sorted(unstored):
+        rewind.undo.stops.setdefault(name, "not stored")
     return rewind
 
 
 async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> None:
-    data: dict[str, Any] = {"turns": len(rewind.turns)}
-    if files and rewind.undo.changes:
-        data["files"], rewind.failures = await agent.feature(Checkpoints).undo(turn, rewind.undo)
-    kept = rewind.not_undone(files=files)
-    told = f"The user took back later turns, but these files are not as they were: {head(', '.join(kept), 1_000)}"
-    await _go_to(agent, turn, rewind.turns[0].entries[0].parent, "revert", data, [Notice(told)] * bool(kept))
+    async def carry_out() -> None:
+        data: dict[str, Any] = {"turns": len(rewind.turns)}
+        async with contextlib.AsyncExitStack() as stack:
+            if files and rewind.undo.has_work:
+                undoing = agent.feature(Checkpoints).undoing(turn, rewind.undo, ends_with_history=True)
+                rewind.restored = await stack.enter_async_context(undoing)
+                data["files"] = revert_span(rewind.restored)
+            told = _notice("The user took back later turns.", rewind, files=files)
+            await _go_to(agent, turn, rewind.turns[0].entries[0].parent, "revert", data, told)
+
+    await to_the_end(carry_out())
 
 
 async def reset(agent: Agent, turn: Turn) -> None:
@@ -80,12 +99,24 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
         advice = " After a new message, /redo files still undoes what a revert did to files." * (not only_files)
         raise ConfigError(f"There is nothing to bring back.{advice}")
     checkpoints = await _settled(agent, turn)
-    rewind = await _planned(checkpoints, [span] if (span := taken_back.data.get("files")) else [])
-    if rewind.undo.changes:
-        _, rewind.failures = await checkpoints.undo(turn, rewind.undo)
-    if not only_files:
-        await _go_to(agent, turn, taken_back.id - 1, "redo", {}, [])
+    rewind = await _planned(checkpoints, [Span(span)] if (span := taken_back.data.get("files")) else [])
+
+    async def carry_out() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            if rewind.undo.has_work:
+                undoing = checkpoints.undoing(turn, rewind.undo, ends_with_history=not only_files)
+                rewind.restored = await stack.enter_async_context(undoing)
+            if not only_files:
+                told = _notice("The user took back turns and then brought them back.", rewind, files=True)
+                await _go_to(agent, turn, taken_back.id - 1, "redo", {}, told)
+
+    await to_the_end(carry_out())
     return rewind
+
+
+def _notice(opening: str, rewind: Rewind, *, files: bool) -> list[Notice]:
+    left = rewind.what_is_left(files=files)
+    return [Notice(inside_notice(f"{opening} {left}"))] if left else []
 
 
 def _last_taken_back(agent: Agent, with_files: bool) -> History | None:
@@ -104,7 +135,7 @@ async def _planned(checkpoints: Checkpoints, spans: Sequence[Span]) -> Rewind:
         undo = await plan_undo(checkpoints.store, spans) if checkpoints.store else Undo(lost_spans=len(spans))
     except CheckpointError as error:
         return Rewind(trouble=f"The checkpoints cannot be used: {error}.")
-    return Rewind(undo=undo, trouble=NO_CHECKPOINT * bool(undo.lost_spans))
+    return Rewind(undo=undo, trouble=NO_CHECKPOINT if undo.lost_spans else "")
 
 
 async def _go_to(

@@ -83,8 +83,8 @@ class Remembering:
             async with agent.between_turns() as turn:
                 plan = await rewind.plan_revert(agent, turn, steps)
                 await rewind.revert(agent, turn, plan, files=files)
-            if files and (kept := plan.not_undone(files=True)):
-                log.warning("These files are not as they were: %s. %s", ", ".join(kept), plan.trouble)
+            if files and (left := plan.what_is_left(files=True)):
+                log.warning("%s %s", left, plan.trouble)
             return len(plan.turns)
 
         return self._driver.do(work)

@@ -1,33 +1,34 @@
 """Commands that take turns back, and show or undo what they did to files."""
 
 import asyncio
-import contextlib
-import os
-from collections.abc import Awaitable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.rewind import NO_CHECKPOINT, Rewind, plan_revert, redo, reset, revert
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Command, chosen, number
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.text import counted, one_line, spelled_out
+from enki_tui.core.text import counted, one_line, plain, spelled_out
 from enki_tui.core.views import Offer, Option, Patch, Redraw, Said, View
 from enki_tui.features.checkpoints import Checkpoints
-from enki_tui.features.checkpoints.feature import spans_in
-from enki_tui.features.checkpoints.snapshot import MAX_FILE_BYTES
-from enki_tui.features.checkpoints.undo import is_whole, net_changes
+from enki_tui.features.checkpoints.spans import spans_in
+from enki_tui.features.checkpoints.undo import net_changes
+from enki_tui.features.checkpoints.versions import folders_above, name_of
 from enki_tui.features.pins import pinned
 
-Result = TypeVar("Result")
 _MOST_FILES_SHOWN = 200
 _MOST_FILES_NAMED = 10
 _LONGEST_PATCH = 300_000
 _REMARK = (
-    "Nothing is changed until you choose. "
-    "Edits that you or another session made while a turn ran count as the turn's. Ignored files, files over "
-    f"{MAX_FILE_BYTES // 10**6} MB, .git and all outside the workspace are left as they are. /redo brings it all back."
+    "Nothing is changed until you choose. Edits that you made while a command ran count as the turn's. "
+    "What commands changed in ignored files or outside the workspace stays. /redo brings it all back."
 )
+_KEPT = {
+    "may be the only copy": "kept, may be the only copy",
+    "both changed": "kept, both changed",
+    "changed meanwhile": "kept, changed meanwhile",
+    "not stored": "kept, not stored",
+}
 
 
 async def _revert(agent: Agent, arguments: list[str]) -> View:
@@ -38,9 +39,9 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
     async with agent.between_turns() as turn:
         rewind = await plan_revert(agent, turn, count)
         is_stale = previewed not in ("", f"@{rewind.turns[0].opening.id}")
-        if is_stale or (not scope and (rewind.trouble or _fates(rewind))):
+        if is_stale or (not scope and (rewind.trouble or rewind.undo.advice or _fates(rewind))):
             return _offer(rewind)
-        await _to_the_end(revert(agent, turn, rewind, files=scope == "files"))
+        await revert(agent, turn, rewind, files=scope == "files")
     outcome = "The files are left as they are." if scope == "chat" else _outcome(rewind)
     back = "Your message is back in the prompt. Until you send one, /redo brings it all back."
     return Redraw(f"{outcome}\n{back}".strip(), (rewind.turns[0].opening,))
@@ -48,36 +49,48 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
 
 def _fates(rewind: Rewind) -> dict[str, Sequence[str]]:
     """The files by what becomes of them, those first that the user may not expect."""
-    undo = rewind.undo
-    done = {name: change for name, change in undo.changes.items() if name not in rewind.failures}
-    fates = {
-        "failed": [f"{name} ({why})" for name, why in rewind.failures.items()],
-        "gone, never stored": undo.lost,
-        "kept, may hold those": undo.spared,
-        "kept, both changed": undo.conflicts,
-        "kept, not stored": undo.left_out,
-        "restored": [name for name, change in done.items() if change.new],
-        "deleted": [name for name, change in done.items() if not change.new],
-    }
+    undo, failures = rewind.undo, rewind.restored.failures
+    fates = {"failed": [f"{name} ({why})" for name, why in failures.items()], "gone, never stored": undo.lost}
+    fates |= {fate: [] for fate in (*_KEPT.values(), "restored to your edit", "partly restored")}
+    fates |= {"restored": [], "deleted": []}
+    for name, stop in undo.stops.items():
+        if name not in undo.changes:
+            fates[_KEPT[stop]].append(name)
+        elif name not in failures:
+            is_the_users = stop in ("both changed", "changed meanwhile")
+            fates["restored to your edit" if is_the_users else "partly restored"].append(name)
+    # A folder that comes or goes with its files needs no line of its own.
+    implied = {folder for name in (*undo.changes, *undo.repository_moves) for folder in folders_above(name)}
+    for name, change in undo.changes.items():
+        if name not in failures and name not in undo.stops and (name not in implied or all(change)):
+            fates["restored" if change.new else "deleted"].append(name)
+    moves = undo.repository_moves.items()
+    fates["restored"] += (f"{target} (from {source})" for source, target in moves if source not in failures)
     return {fate: names for fate, names in fates.items() if names}
 
 
 def _offer(rewind: Rewind) -> Offer:
-    count, opening = len(rewind.turns), rewind.turns[0].opening
-    rows = [(fate, name) for fate, names in _fates(rewind).items() for name in names]
+    count, opening, fates = len(rewind.turns), rewind.turns[0].opening, _fates(rewind)
+    rows = [("left to you", advice) for advice in rewind.undo.advice]
+    rows += [(fate, name) for fate, names in fates.items() for name in names]
     shown = [(fate, spelled_out(name).replace("\n", "\\n")) for fate, name in rows[:_MOST_FILES_SHOWN]]
-    shown += [("…", f"and {len(rows) - len(shown):,} more")] * (len(rows) > len(shown))
-    files = Option(
-        "f", f"also undo {counted(len(rewind.undo.changes), 'file')}", f"/revert {count} files @{opening.id}"
-    )
+    if len(rows) > len(shown):
+        shown.append(("…", f"and {len(rows) - len(shown):,} more"))
+    undone = sum(len(names) for fate, names in fates.items() if not fate.startswith(("kept", "gone")))
+    files = Option("f", f"also undo {counted(undone, 'file')}", f"/revert {count} files @{opening.id}")
     chat = Option("c", "conversation only", f"/revert {count} chat @{opening.id}")
     title = f"Take back {counted(count, 'turn')}, from “{one_line(opening.text, 40)}”?"
-    options = (files, chat) if rewind.undo.changes else (chat,)
+    options = (files, chat) if rewind.undo.has_work else (chat,)
     return Offer(title, tuple(shown), f"{rewind.trouble} {_REMARK}".strip(), options)
 
 
 def _outcome(rewind: Rewind) -> str:
     lines = [f"{fate.capitalize()}: {_some(names)}" for fate, names in _fates(rewind).items()]
+    lines += map(plain, rewind.undo.advice)
+    if kept_in := rewind.restored.kept_in:
+        earlier = list(dict.fromkeys(name for name, _ in rewind.undo.earlier))
+        also = f", with the versions of {_some(earlier)} that the turn overwrote," if earlier else ""
+        lines.append(f"What this replaced{also} is kept in {kept_in}")
     return "\n".join([*lines, rewind.trouble]).strip()
 
 
@@ -86,19 +99,10 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(one_line(name, 200) for name in names[:_MOST_FILES_NAMED]) + more
 
 
-async def _to_the_end(work: Awaitable[Result]) -> Result:
-    """Quitting must not leave the files half put back."""
-    task = asyncio.ensure_future(work)
-    while not task.done():
-        with contextlib.suppress(asyncio.CancelledError):
-            await asyncio.wait([task])
-    return task.result()
-
-
 async def _redo(agent: Agent, arguments: list[str]) -> View:
     only_files = chosen(arguments, ("all", "files"), "all") == "files"
     async with agent.between_turns() as turn:
-        outcome = _outcome(await _to_the_end(redo(agent, turn, only_files=only_files)))
+        outcome = _outcome(await redo(agent, turn, only_files=only_files))
     return Said(outcome or "The files are as they were before that revert.") if only_files else Redraw(outcome)
 
 
@@ -113,19 +117,18 @@ async def _clear(agent: Agent, arguments: list[str]) -> View:
 
 async def _diff(agent: Agent, arguments: list[str]) -> View:
     checkpoints = agent.feature(Checkpoints)
-    if (store := checkpoints.store) is None or checkpoints.off_because:
-        raise ConfigError(f"/diff needs checkpoints, but {checkpoints.off_because}.")
+    if (store := checkpoints.store) is None:
+        raise ConfigError("/diff needs checkpoints, but they are switched off.")
     if not agent.busy:
         async with agent.between_turns() as turn:
             await checkpoints.settle(turn)
-    spans = spans_in(await asyncio.to_thread(agent.record.outline))
-    spans += filter(None, [await checkpoints.running_span(agent.session.conversation)])
-    whole = [span for span in spans if is_whole(store, span)]
-    changes = await net_changes(store, whole)
-    names = (os.path.relpath(store.policy.resolve(name), store.policy.workspace) for name in arguments)
+    entries = await asyncio.to_thread(agent.record.outline)
+    entries += filter(None, [await checkpoints.running_span_note()])
+    changes, is_whole = await net_changes(store, spans_in(entries))
+    names = (name_of(store.policy.resolve(name), store.policy.workspace) for name in arguments)
     wanted = tuple(f"{name}/" for name in names if name != ".") or ""
     changes = {name: change for name, change in changes.items() if f"{name}/".startswith(wanted)}
-    gap = f" {NO_CHECKPOINT}" * (len(whole) < len(spans))
+    gap = "" if is_whole else f" {NO_CHECKPOINT}"
     if not changes:
         return Said(f"This session has changed no {'such ' * bool(wanted)}file.{gap}")
     patch = await store.patch(changes)

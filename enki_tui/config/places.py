@@ -46,6 +46,14 @@ class Places:
         return self.folder / "memory.sqlite"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.cache / "checkpoints"
+
+    @property
+    def scratch(self) -> Path:
+        return self.cache / "scratch"
+
+    @property
     def worktrees(self) -> Path:
         """Not in the cache folder, which no tool may touch."""
         return self.cache.with_name("enkiball-worktrees")
@@ -59,6 +67,14 @@ class Places:
         """What holds keys and conversations. The files are named too, as each may be a link to elsewhere."""
         usual = Path.home() / ".config/enkiball"
         return (usual, self.folder, self.folder / "enki.json", self.config, self.dotenv, self.sessions, self.cache)
+
+
+def full_disk_advice() -> str:
+    places = Places.find()
+    return (
+        f"Enkiball's own large folders are {places.checkpoints} (for /revert) and {places.scratch} (the /tmp of each "
+        "session's commands); enkiball --doctor gives their sizes."
+    )
 
 
 def _base(variable: str, default: str) -> Path:

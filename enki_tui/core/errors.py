@@ -63,6 +63,10 @@ class Halt(Exception):
         self.error = error
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def failure_of(error: Exception) -> Failure:
     if isinstance(error, EnkiballError):
         return Failure(error.kind, str(error))

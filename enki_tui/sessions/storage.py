@@ -1,6 +1,5 @@
 """File habits that the log and the blobs share."""
 
-import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -8,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from enki_tui.core.errors import EnkiballError
+from enki_tui.config.places import full_disk_advice
+from enki_tui.core.errors import EnkiballError, is_disk_full
 
 
 @contextmanager
@@ -16,8 +16,9 @@ def storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            advice = "The disk is full: free some space and go on. What was recorded so far is safe."
+        if is_disk_full(error):
+            advice = "The disk is full: free some space and go on. What was recorded so far is safe. "
+            advice += full_disk_advice()
         else:
             advice = "Mend that, or run with --no-session."
         raise EnkiballError("storage", f"Cannot save the session in {path}: {error.strerror}. {advice}") from None

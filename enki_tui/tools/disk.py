@@ -14,6 +14,7 @@ from typing import BinaryIO, TypeVar
 from enki_tui.core.errors import ToolError
 
 Result = TypeVar("Result")
+DRAFTS = ".enkiball-????????.tmp"
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _SNIFFED_BYTES = 8_192
 
@@ -71,42 +72,61 @@ def replace_content(path: Path, content: bytes) -> None:
             return None
 
 
-def remove_file(path: Path) -> None:
+def remove_entry(path: Path, *, is_folder: bool) -> None:
     with _folder(path.parent) as folder:
-        os.unlink(path.name, dir_fd=folder)
+        (os.rmdir if is_folder else os.unlink)(path.name, dir_fd=folder)
 
 
-def put_back(path: Path, content: bytes, *, link: bool, executable: bool, mode: int | None) -> None:
-    """Replace whatever file or link is there. `mode` is for a file that has to be made anew."""
+def make_folder(path: Path, permissions: int) -> None:
+    """One that is there gets the permissions."""
+    with _folder(path.parent, create=True) as parent:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path.name, 0o700, dir_fd=parent)
+        if not stat.S_ISDIR(os.stat(path.name, dir_fd=parent, follow_symlinks=False).st_mode):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        os.chmod(path.name, permissions, dir_fd=parent)
+
+
+def put_back(path: Path, content: bytes, permissions: int | None) -> None:
+    """Replace whatever file or link is there, in one step. Without permissions it is a link, to `content`."""
     with _folder(path.parent, create=True) as folder:
+        if permissions is None:
+            with _draft_of(path.name, folder) as draft:
+                os.symlink(content, draft, dir_fd=folder)
+            return
         old: os.stat_result | None = None
         with contextlib.suppress(FileNotFoundError):
             old = os.stat(path.name, dir_fd=folder, follow_symlinks=False)
-        if old and (link or not stat.S_ISREG(old.st_mode)):
-            (os.rmdir if stat.S_ISDIR(old.st_mode) else os.unlink)(path.name, dir_fd=folder)
-            old = None
-        if link:
-            return os.symlink(content, path.name, dir_fd=folder)
-        _swap_in(path.name, folder, content, old)
-        bits = stat.S_IMODE(os.stat(path.name, dir_fd=folder).st_mode) if old or mode is None else mode
-        if bool(bits & stat.S_IXUSR) != executable:
-            bits = bits | (bits & 0o444) >> 2 if executable else bits & ~0o111
-        return os.chmod(path.name, bits, dir_fd=folder)
+        _swap_in(path.name, folder, content, old, permissions)
 
 
-def _swap_in(name: str, folder: int, content: bytes, old: os.stat_result | None) -> None:
-    draft = f".enkiball-{secrets.token_hex(4)}.tmp"
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder)
-    try:
-        with open(descriptor, "wb") as file:
+def _swap_in(
+    name: str, folder: int, content: bytes, old: os.stat_result | None, permissions: int | None = None
+) -> None:
+    if permissions is None and old:
+        permissions = stat.S_IMODE(old.st_mode)
+    with _draft_of(name, folder) as draft:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(draft, flags, 0o666 if permissions is None else 0o600, dir_fd=folder), "wb") as file:
             file.write(content)
+            file.flush()  # A later write would clear the set-user-id bit.
             if old:
                 with contextlib.suppress(PermissionError):
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+            if permissions is not None:
+                os.fchmod(file.fileno(), permissions)
+
+
+@contextlib.contextmanager
+def _draft_of(name: str, folder: int) -> Iterator[str]:
+    """A name to write to, which then takes the place of `name`."""
+    draft = f".enkiball-{secrets.token_hex(4)}.tmp"
+    try:
+        yield draft
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        os.unlink(draft, dir_fd=folder)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
         raise
 
 

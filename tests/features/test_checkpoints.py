@@ -1,6 +1,5 @@
 import os
 import shutil
-import stat
 import subprocess
 import time
 
@@ -8,26 +7,11 @@ import pytest
 
 from enki_tui.core.views import Offer, Redraw
 from enki_tui.features.checkpoints import snapshot
+from tests.support.files import sh, state, stores
 from tests.support.server import Say, call
 from tests.support.terminal import eventually
 
 pytestmark = pytest.mark.needs("bwrap", "git")
-
-
-def state(folder):
-    def of(path):
-        content = os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
-        return content, stat.S_IMODE(path.lstat().st_mode)
-
-    return {str(path.relative_to(folder)): of(path) for path in folder.rglob("*")}
-
-
-def sh(desk, command, **options):
-    assert desk.sh(command, {"continue_newest": True, **options}).ok, desk.results[0].text
-
-
-def stores(desk):
-    return list(desk.home.glob(".cache/enkiball/checkpoints/*"))
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -76,13 +60,13 @@ def test_the_users_edits_between_turns_are_never_touched(desk):
     offer = desk.command("/revert 2")
     assert set(offer.rows) == {
         ("restored", "ours"),
-        ("kept, both changed", "both"),
+        ("restored to your edit", "both"),
         ("kept, both changed", "made"),
     }
-    assert "while a turn ran count as the turn's" in offer.remark and "Ignored files" in offer.remark
-    assert "both changed: both, made" in desk.command(offer.options[0].command).text
+    assert "while a command ran count as the turn's" in offer.remark and "ignored files" in offer.remark
+    assert "both changed: made\nRestored to your edit: both" in desk.command(offer.options[0].command).text
     files = {path.name: path.read_text() for path in desk.project.iterdir()}
-    assert files == {"ours": "0", "both": "2", "theirs": "mine", "made": "mine", "fresh": "mine"}
+    assert files == {"ours": "0", "both": "mine", "theirs": "mine", "made": "mine", "fresh": "mine"}
 
 
 def test_redo_spares_an_edit_made_since(desk):
@@ -113,14 +97,6 @@ def test_a_turn_that_ignores_everything_is_still_undone(desk):
     sh(desk, "true")
     desk.command("/revert 2 files")
     assert kept.read_text() == "0"
-
-
-def test_the_preview_names_what_a_tool_wrote_and_no_checkpoint_holds(desk):
-    desk.write(".gitignore", ".env")
-    writes = [("write_file", {"path": str(path), "content": "1"}) for path in (".env", "a", desk.outside / "b")]
-    desk.turn(Say(calls=writes), dir_permissions=[str(desk.outside)])
-    kept = "kept, not stored"
-    assert set(desk.command("/revert").rows) == {("deleted", "a"), (kept, ".env"), (kept, str(desk.outside / "b"))}
 
 
 def test_keeping_the_files_tells_the_model(desk):
@@ -164,9 +140,7 @@ def test_a_huge_workspace_switches_them_off_with_one_notice(desk, monkeypatch):
         desk.write(name)
     desk.turn(call("run_command", command="rm a"), call("write_file", path="e", content="x"))
     assert len(desk.warnings) == 1 and "over 3 new files" in desk.warnings[0] and all(r.ok for r in desk.results)
-    assert (
-        desk.command("/revert").rows == (("kept, not stored", "e"),) and "no checkpoint" in desk.command("/diff").text
-    )
+    assert desk.command("/revert").rows == (("deleted", "e"),) and "no checkpoint" in desk.command("/diff").text
 
 
 def test_they_can_be_switched_off(desk):
@@ -234,18 +208,6 @@ def test_old_checkpoints_are_pruned_and_a_damaged_index_is_rebuilt(desk):
     assert "no checkpoint" in desk.command("/revert 2").remark
     desk.command("/revert files")
     assert (desk.project / "a").read_text() == "1\n"
-
-
-@pytest.mark.parametrize("move", ["mv data dataset", "mv .env config.env", "gzip big"])
-def test_the_only_copy_of_what_was_never_stored_is_not_deleted(desk, monkeypatch, move):
-    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 100)
-    for name, content in {".gitignore": "data/\n.env", "data/a": "a", ".env": "b", "big": "c" * 200}.items():
-        desk.write(name, content)
-    sh(desk, move)
-    after = state(desk.project)
-    assert [fate for fate, _ in desk.command("/revert").rows] == ["gone, never stored", "kept, may hold those"]
-    desk.command("/revert files")
-    assert state(desk.project) == after
 
 
 def test_a_commands_change_to_an_ignored_file_is_named_and_a_committed_one_is_undone(desk):

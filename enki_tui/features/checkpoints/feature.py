@@ -4,60 +4,81 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from enki_tui.config.places import full_disk_advice
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Entry, Note, ToolResult
+from enki_tui.core.entries import Note
+from enki_tui.core.errors import is_disk_full
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature, RunTurn
+from enki_tui.core.ports import Log
 from enki_tui.core.text import well_formed
-from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.tool import CallContext, Effects, Outcome, Trace
 from enki_tui.core.turn import Turn
-from enki_tui.features.checkpoints.git import CheckpointError
+from enki_tui.features.checkpoints import restore, upkeep
+from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
+from enki_tui.features.checkpoints.recording import Baseline, Recording
+from enki_tui.features.checkpoints.repositories import states_in
+from enki_tui.features.checkpoints.spans import CHECKPOINT, spans_in, written_in
 from enki_tui.features.checkpoints.store import ShadowStore
-from enki_tui.features.checkpoints.undo import Span, Undo, carry_out
-from enki_tui.sandbox.policy import within
+from enki_tui.features.checkpoints.undo import Undo
+from enki_tui.features.checkpoints.unstored import Inventory
+from enki_tui.features.checkpoints.versions import is_folder, name_of
+from enki_tui.features.checkpoints.watch import Watch
 from enki_tui.sandbox.sandbox import Rights
 
-_CHECKPOINT, _CHANGED = "checkpoint", "changed_files"
+_CHANGED = "changed_files"
 _MOST_NAMED = 300
 _HEARTBEAT_SECONDS = 0.5
 
 
-def spans_in(entries: Iterable[Entry]) -> list[Span]:
-    return [e.data for e in entries if isinstance(e, Note) and e.owner == _CHECKPOINT and "after" in e.data]
+@dataclass
+class _OpenSpan:
+    turn: Turn
+    recording: Recording | None = None
+    before: str | None = None  # Its opening checkpoint, if one could be taken.
+    sign_of_life: Path | None = None
+    heartbeat: asyncio.Task[None] | None = None
+    has_unrecorded_call: bool = False
 
 
-def written_in(entries: Iterable[Entry]) -> list[str]:
-    """The files that tools wrote by name."""
-    return [name for entry in entries if isinstance(entry, ToolResult) for name in entry.display.get("written", ())]
+@dataclass
+class _RunningCall:
+    turn: Turn
+    names: list[str] | None  # None if it may write anything.
 
 
 class Checkpoints(Feature):
-    """Without a store, or once it has failed, only the files that tools name are kept track of."""
+    """Inside the gate. `AfterHooks` must stand outside the hooks, and tells it when a call is over."""
 
-    def __init__(self, rights: Rights, store: ShadowStore | None) -> None:
+    def __init__(self, rights: Rights, store: ShadowStore | None, warn: Callable[[str], None]) -> None:
+        """`warn` is for what is found outside a turn."""
         self.store = store
-        self.off_because = "" if store else "they are switched off"
         self._rights = rights
-        self._used = self._turn_writes = self._in_turn = False
-        self._calls_of_subagents = 0
-        self._heartbeat: asyncio.Task[None] | None = None
+        self._warn = warn
+        self._given_up = False
+        self._last_failure = ""
+        self._used = False
+        self._in_turn = False
+        self._span: _OpenSpan | None = None
+        self._calls: dict[int, _RunningCall] = {}  # By the id of their trace, which all contexts of a call share.
         self._changing = asyncio.Lock()
-        self._covering: Turn | None = None
 
     def beside(self) -> None:
         """Nothing is logged there, so nothing could be taken back."""
 
+    def enter(self, log: Log) -> None:
+        for text in restore.recover(self.store) if self.store else ():
+            self._warn(text)
+
     async def leave(self) -> None:
-        if self._covering:
-            await self._end_span(self._covering)
-            self._covering = None
+        await self._end_span()
         if self.store and self._used:
-            await self.store.prune()
+            await upkeep.prune(self.store)
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await self.settle(turn)
@@ -68,85 +89,206 @@ class Checkpoints(Feature):
             self._in_turn = False
             await self._end_span(turn)
 
-    async def _end_span(self, turn: Turn) -> None:
+    async def settle(self, turn: Turn) -> None:
+        """Close the span of a turn that was killed. What changed after its last sign of life is the user's."""
+        await self._end_span(turn)
         async with self._changing:
-            try:
-                if self._heartbeat:
-                    await self._close(turn, None)
-            finally:
-                self._turn_writes = False
-                if self._heartbeat:
-                    self._heartbeat.cancel()
-                    self._heartbeat = None
-            if self._calls_of_subagents:
-                await self._begin_span(turn)
-
-    async def _begin_span(self, turn: Turn) -> None:
-        if not self._turn_writes:
-            if self.store and not self.off_because:
-                await self._open(turn, self.store)
-            if self.off_because:  # Or a later run would take the turn for one that changed nothing.
-                turn.record(Note(_CHECKPOINT, {"before": None, "after": None}))
-            self._turn_writes, self._covering = True, turn
-
-    async def _cover(self, turn: Turn, effects: Effects) -> None:
-        if self._may_write(effects):
-            async with self._changing:
-                await self._begin_span(turn)
-
-    @contextlib.asynccontextmanager
-    async def covering(self, turn: Turn, effects: Effects) -> AsyncIterator[None]:
-        """Around a subagent's call. Between turns it counts for the turn before, without the user's edits nearby."""
-        writes = self._may_write(effects)
-        self._calls_of_subagents += writes
-        try:
-            await self._cover(turn, effects)
-            yield
-        finally:
-            self._calls_of_subagents -= writes
-            if writes and not (self._in_turn or self._calls_of_subagents):
-                await asyncio.shield(self._end_span(turn))
+            if not self.store or self._span:
+                return
+            for text in restore.recover(self.store):
+                turn.emit(Alert(text))
+            if opened := _opening_note(turn.log.conversation):
+                sign_of_life = self.store.sign_of_life(opened["alive"])
+                watch = Watch(self.store.policy.workspace, None)
+                recording = Recording(self.store, watch, Baseline.load(sign_of_life))
+                killed_at = _modified_at(sign_of_life) + 2 * _HEARTBEAT_SECONDS
+                await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        await self._cover(context.turn, effects := context.effects)
+        effects = self._rights.paths.resolve_effects(context.effects)
+        await self.begin_call(context.turn, context.trace, effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
             written = [well_formed(self._rights.paths.label(path)) for path in effects.writes]
             return replace(outcome, display=outcome.display | {"written": written})
         return outcome
 
-    async def settle(self, turn: Turn) -> None:
-        """Close the span of a turn that was killed. What changed after its last sign of life is the user's."""
-        await self._end_span(turn)
+    async def begin_call(self, turn: Turn, trace: Trace, effects: Effects) -> None:
+        """Also for a subagent's call. Between turns that counts for the turn before."""
+        paths = self._rights.paths
+        if (effects.level == "read" and not effects.writes) or self._rights.read_only:
+            return
+        names = None
+        if effects.command is None and effects.writes:
+            names = [name_of(path, paths.workspace) for path in effects.writes if not paths.is_scratch(path)]
+            if not names:
+                return
         async with self._changing:
-            if self.store and not self._heartbeat and (span := _open_span(turn.log.conversation)):
-                await self._close(turn, _changed_at(self.store.sign_of_life(span["alive"])) + 2 * _HEARTBEAT_SECONDS)
+            span = self._span = self._span or await self._open(turn)
+            if recording := span.recording:
+                files = None if names is None else [name for name in names if not (paths.workspace / name).is_dir()]
+                if not any(call.names is None or files is None or {*files} & {*call.names} for call in self._running):
+                    await recording.note_others_changes(turn, files)
+                copied = await recording.before_writing(turn, files) if files else None
+                names = copied if files == names else None  # A tool that names a folder may write anything in it.
+                recording.has_background_command |= effects.background
+            if names is None or not recording:
+                await self._before_a_command(turn, span, effects)
+            self._calls[id(trace)] = _RunningCall(turn, names)
 
-    async def running_span(self, conversation: Conversation) -> Span | None:
-        """From the start of the running turn to now."""
-        if self.store and self._heartbeat and (span := _open_span(conversation)):
+    @property
+    def _running(self) -> Iterable[_RunningCall]:
+        return self._calls.values()
+
+    async def end_call(self, trace: Trace) -> None:
+        if id(trace) not in self._calls:
+            return
+        try:
+            async with self._changing:
+                call = self._calls[id(trace)]
+                if self._span and self._span.recording:
+                    await self._span.recording.after_a_call(call.turn, call.names)
+        except BaseException:
+            if self._span and self._span.recording:  # What the call changed must not pass for the user's.
+                self._span.recording.has_background_command = True
+            raise
+        finally:
+            del self._calls[id(trace)]
+        if not (self._in_turn or self._calls):
+            await self._end_span()
+
+    async def _before_a_command(self, turn: Turn, span: _OpenSpan, effects: Effects) -> None:
+        if not (span.before and span.recording and span.sign_of_life):
+            if not span.has_unrecorded_call:  # Or a later run would take the turn for one that changed nothing.
+                turn.record(Note(CHECKPOINT, {"before": None, "after": None}))
+            span.has_unrecorded_call = True
+            return
+        store, baseline = span.recording.store, span.recording.baseline
+        reaches_further = effects.on_host or bool(effects.writes) or effects.command is None
+        if baseline is None:
+            listing = store.listing(span.before)
+            inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
+            baseline = span.recording.baseline = Baseline(inventory, await states_in(store.git, store.policy, listing))
+        elif baseline.reached_further or not reaches_further:
+            return
+        baseline.reached_further = reaches_further
+        await asyncio.to_thread(baseline.save, span.sign_of_life)
+
+    async def _open(self, turn: Turn) -> _OpenSpan:
+        if (store := self.store) is None:
+            return _OpenSpan(turn)
+        self._used = True
+        before = None
+        try:
+            if await upkeep.keep_within_the_cap(store):
+                size = f"{upkeep.MAX_STORE_BYTES / 10**9:g} GB"
+                turn.emit(Alert(f"{store.folder} had grown past {size}, so its oldest checkpoints are deleted."))
+            if not self._given_up:
+                if damage := await upkeep.repair(store):
+                    effect = "This turn can be undone; some earlier ones may not be."
+                    turn.emit(Alert(f"The checkpoint store was damaged ({damage}) and is rebuilt. {effect}"))
+                before = await store.snapshot(opening=True)
+        except CheckpointError as error:
+            await self._report_failure(turn, store, error)
+        watch = await asyncio.to_thread(Watch, store.policy.workspace, store.listing(before) if before else None)
+        span = _OpenSpan(turn, Recording(store, watch), before)
+        if before:
+            self._last_failure = ""
+            span.sign_of_life = store.sign_of_life(secrets.token_hex(8))
+            turn.record(Note(CHECKPOINT, {"before": before, "alive": span.sign_of_life.name}))
+            span.heartbeat = asyncio.create_task(_keep_touching(span.sign_of_life))
+        return span
+
+    async def _end_span(self, turn: Turn | None = None) -> None:
+        async with self._changing:
+            if (span := self._span) is None:
+                return
+            turn = turn or span.turn
+            try:
+                # If the workspace has moved, the span stays open as after a kill, and is closed in the new place.
+                if not self._rights.paths.workspace.is_dir():
+                    return
+                if span.recording and not self._calls:
+                    await span.recording.note_others_changes(turn)
+                if span.recording and span.before and span.sign_of_life:
+                    await self._close(turn, span.recording, span.before, None)
+                    span.sign_of_life.unlink(missing_ok=True)
+            finally:
+                self._span = None
+                if span.heartbeat:
+                    span.heartbeat.cancel()
+            if self._calls:  # A subagent's, which outlast the turn.
+                span = self._span = await self._open(turn)
+                await self._before_a_command(turn, span, Effects(command=""))
+
+    async def _close(self, turn: Turn, recording: Recording, before: str, killed_at: float | None) -> None:
+        store = recording.store
+        data: dict[str, Any] = {"before": before, "after": None}
+        try:
+            if store.has(before):
+                after = await store.snapshot()
+                changes, unknown = await store.changes(before, after)
+                names = [*changes, *unknown]
+                if killed_at is None:
+                    data["lost"] = []
+                else:
+                    data["spared"] = [name for name in names if _placed_at(store.policy.workspace, name) > killed_at]
+                spared = set(data.get("spared", ()))
+                own = {name: change for name, change in changes.items() if name not in spared}
+                data["files"] = _latest(name for name in names if name not in spared and not is_folder(name))
+                data |= await recording.findings(turn, after, own) | {"after": after}
+        except CheckpointError as error:
+            await self._report_failure(turn, store, error)
+        turn.record(Note(CHECKPOINT, data))
+
+    async def _report_failure(self, turn: Turn, store: ShadowStore, error: CheckpointError) -> None:
+        await upkeep.free_space(store)
+        self._given_up = isinstance(error, CannotCheckpoint)
+        if str(error) != self._last_failure:
+            self._last_failure = str(error)
+            advice = f" {full_disk_advice()}" if error.is_disk_full else ""
+            effect = "/revert undoes only what file tools write, and not what commands change"
+            turn.emit(Alert(f"There is no checkpoint, so {effect}: {str(error).rstrip('.')}.{advice}"))
+
+    async def running_span_note(self) -> Note | None:
+        """What would close the running turn's span now."""
+        if self.store and self._span and self._span.before:
             with contextlib.suppress(CheckpointError):
-                return {"before": span["before"], "after": await self.store.snapshot()}
+                return Note(CHECKPOINT, {"before": self._span.before, "after": await self.store.snapshot(), "lost": []})
         return None
 
-    async def undo(self, turn: Turn, undo: Undo) -> tuple[Span, dict[str, str]]:
-        """Put the files back. Returns the span of that change, and the files for which it failed."""
-        assert self.store
-        failures = await carry_out(self.store, undo)
-        span = {"before": undo.checkpoint, "after": await self.store.snapshot(also=undo.changes), "undo": True}
-        turn.record(Note(_CHECKPOINT, span))
-        return span, failures
+    @contextlib.asynccontextmanager
+    async def undoing(self, turn: Turn, undo: Undo, *, ends_with_history: bool) -> AsyncIterator[restore.Restored]:
+        """Put the files back. Unless the block then records its history entry, that is rolled back again."""
+        store = self.store
+        assert store
+        try:
+            restored = await asyncio.to_thread(restore.keep_what_is_replaced, store, undo)
+            journal = restore.Journal(store, undo, turn.log.path, ends_with_history=ends_with_history)
+            try:
+                await asyncio.to_thread(restore.carry_out, store, undo, restored)
+                turn.record(Note(CHECKPOINT, revert_span(restored)))
+                yield restored
+            except BaseException:
+                journal.abandon()
+                raise
+            journal.close()
+        except OSError as error:
+            advice = f" {full_disk_advice()}" if is_disk_full(error) else ""
+            reason = f"Nothing was changed, since what would be replaced cannot be kept in {store.folder}"
+            raise CheckpointError(f"{reason}: {error.strerror}.{advice}") from None
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         written, others = _changed_files(conversation)
         changed = [Note(_CHANGED, {"written": written, "others": others})] if written or others else []
-        return [*changed, conversation.notes[_CHECKPOINT]] if _open_span(conversation) else changed
+        return [*changed, conversation.notes[CHECKPOINT]] if _opening_note(conversation) else changed
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
         written, others = _changed_files(conversation)
-        if span := await self.running_span(conversation):
+        if self.store and (note := await self.running_span_note()):
             with contextlib.suppress(CheckpointError):
-                others = _latest([*others, *await self._names(span)])
+                changes, unknown = await self.store.changes(note.data["before"], note.data["after"])
+                others = _latest([*others, *(name for name in changes if not is_folder(name)), *unknown])
         lists = {"Files that you wrote or edited": written}
         lists["Files that your commands changed"] = [name for name in others if name not in written]
         return ["\n".join([f"{title}:", *map(self._marked, names)]) for title, names in lists.items() if names]
@@ -155,57 +297,34 @@ class Checkpoints(Feature):
         paths = self._rights.paths
         return name if os.path.lexists(paths.workspace / name) or paths.resolve(name).exists() else f"{name} (gone)"
 
-    def _may_write(self, effects: Effects) -> bool:
-        if effects.level == "read" or self._rights.read_only:
-            return False
-        names_its_files = effects.command is None and effects.writes
-        return not names_its_files or any(within(path, self._rights.paths.workspace) for path in effects.writes)
 
-    async def _open(self, turn: Turn, store: ShadowStore) -> None:
+@dataclass
+class AfterHooks(Feature):
+    """What a hook does after a call, such as formatting the file, counts as the call's and not as the user's."""
+
+    checkpoints: Checkpoints
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         try:
-            before = await store.snapshot(opening=True)
-        except CheckpointError as error:
-            self._switch_off(turn, error)
-            return
-        sign_of_life = store.sign_of_life(secrets.token_hex(8))
-        turn.record(Note(_CHECKPOINT, {"before": before, "alive": sign_of_life.name}))
-        self._used, self._heartbeat = True, asyncio.create_task(_keep_touching(sign_of_life))
-
-    async def _close(self, turn: Turn, killed_at: float | None) -> None:
-        opened, store = _open_span(turn.log.conversation), self.store
-        assert opened and store
-        span: dict[str, Any] = {"before": opened["before"], "after": None}
-        try:
-            if store.has(span["before"]):
-                names = await self._names(span := span | {"after": await store.snapshot()})
-                if killed_at is not None:
-                    span["spared"] = [name for name in names if _placed_at(store.policy.workspace, name) > killed_at]
-                span["files"] = _latest(name for name in names if name not in span.get("spared", ()))
-        except CheckpointError as error:
-            self._switch_off(turn, error)
-        turn.record(Note(_CHECKPOINT, span))
-        if killed_at is None:
-            store.sign_of_life(opened["alive"]).unlink(missing_ok=True)
-
-    async def _names(self, span: Span) -> list[str]:
-        assert self.store
-        changes, unknown = await self.store.changes(span["before"], span["after"])
-        return [*changes, *unknown]
-
-    def _switch_off(self, turn: Turn, error: CheckpointError) -> None:
-        self.off_because = str(error)
-        turn.emit(Alert(f"Checkpoints are off, so /revert cannot undo changes to files: {error}."))
+            return await proceed(context)
+        finally:
+            await self.checkpoints.end_call(context.trace)
 
 
-def _open_span(conversation: Conversation) -> Span | None:
-    note = conversation.notes.get(_CHECKPOINT)
+def revert_span(restored: restore.Restored) -> dict[str, Any]:
+    return {"before": None, "after": None, "undo": True, "changes": restored.record}
+
+
+def _opening_note(conversation: Conversation) -> Mapping[str, Any] | None:
+    """Of a span that is not closed."""
+    note = conversation.notes.get(CHECKPOINT)
     return note.data if note and "alive" in note.data else None
 
 
 def _changed_files(conversation: Conversation) -> tuple[list[str], list[str]]:
     """Those that tools wrote by name, and all that checkpoints show."""
     earlier = note.data if (note := conversation.notes.get(_CHANGED)) else {}
-    seen = (name for span in spans_in(conversation.entries) for name in span.get("files", ()))
+    seen = (name for span in spans_in(conversation.entries) for name in span.data.get("files", ()))
     written = written_in(conversation.entries)
     return _latest([*earlier.get("written", ()), *written]), _latest([*earlier.get("others", ()), *seen])
 
@@ -225,6 +344,13 @@ def _placed_at(workspace: Path, name: str) -> float:
 def _changed_at(path: Path) -> float:
     try:
         return path.lstat().st_ctime
+    except OSError:
+        return 0
+
+
+def _modified_at(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
     except OSError:
         return 0
 

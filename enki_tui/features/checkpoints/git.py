@@ -4,16 +4,20 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import signal
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import Literal
 
-from enki_tui.core.errors import EnkiballError
+from enki_tui.core.errors import EnkiballError, is_disk_full
 from enki_tui.core.text import one_line
 from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.process import started
+from enki_tui.sandbox.small_files import read_small
 
+LAYOUT = ("info", "trees", "left-out", "alive")  # Our own folders in the repository.
 _USUAL_SECONDS = 120
 # Files are stored byte for byte, whatever the workspace's .gitattributes say.
 _ATTRIBUTES = "* -text -filter -ident !working-tree-encoding !eol !diff\n"
@@ -21,11 +25,16 @@ _SETTINGS = ("core.looseCompression=1", "core.quotePath=false", "core.excludesFi
 
 
 class CheckpointError(EnkiballError):
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, *, is_disk_full: bool = False) -> None:
         super().__init__("storage", reason)
+        self.is_disk_full = is_disk_full
 
 
-class TooSlow(CheckpointError):
+class CannotCheckpoint(CheckpointError):
+    """The next turn would fare no better."""
+
+
+class TooSlow(CannotCheckpoint):
     pass
 
 
@@ -36,34 +45,50 @@ class GitFailed(CheckpointError):
 class ShadowGit:
     def __init__(self, folder: Path, policy: PathPolicy) -> None:
         self.folder = folder
+        self.lock_file = folder / "lock"
         self._policy = policy
         self._program: Path | None = None
 
+    def make_folder(self) -> None:
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.path.isfile(self.folder):
+            self.folder.unlink()
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.lock_file.touch()  # Its time tells when the store was last used.
+
     @contextlib.asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
+    async def locked(self, *, create: bool = True) -> AsyncIterator[None]:
         """All the sessions of a workspace share its store, and take turns at it."""
         try:
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700, exist_ok=True)
-            with (self.folder / "lock").open("w") as lock:
+            self.make_folder()
+            with self.lock_file.open("w") as lock:
                 while not _try_lock(lock.fileno()):
                     await asyncio.sleep(0.05)
                 (self.folder / "index.lock").unlink(missing_ok=True)  # Left by a git that was killed.
-                if not (self.folder / "info/attributes").exists():
-                    await self._create()
+                if create:
+                    await self.create()
                 yield
         except OSError as error:
-            raise CheckpointError(f"{error.filename or self.folder}: {error.strerror}") from None
+            reason = f"{error.filename or self.folder}: {error.strerror}"
+            raise CheckpointError(reason, is_disk_full=is_disk_full(error)) from None
 
-    async def _create(self) -> None:
+    async def create(self) -> None:
+        """Only while it is locked. This keeps what is there."""
+        if read_small(self.folder / "info/attributes") == _ATTRIBUTES:
+            return
+        for name in ("HEAD.lock", "config.lock"):
+            (self.folder / name).unlink(missing_ok=True)
         await self.run("init", "--quiet", "--bare", "--template=", work_tree=False)
-        for name in ("info", "trees", "left-out", "alive"):
+        for name in LAYOUT:
             (self.folder / name).mkdir(exist_ok=True)
         (self.folder / "info/attributes").write_text(_ATTRIBUTES)
 
-    async def names(self, *arguments: str, seconds: float = _USUAL_SECONDS) -> list[str]:
+    async def names(
+        self, *arguments: str, seconds: float = _USUAL_SECONDS, index: str = "index", work_tree: Path | None = None
+    ) -> list[str]:
         """The output of a command that ends each item with a NUL."""
-        return os.fsdecode(await self.run(*arguments, seconds=seconds)).split("\0")[:-1]
+        output = await self.run(*arguments, seconds=seconds, index=index, work_tree=work_tree)
+        return os.fsdecode(output).split("\0")[:-1]
 
     async def feed(self, *arguments: str, items: Iterable[str], index: str = "index") -> None:
         if given := b"".join(os.fsencode(item) + b"\0" for item in items):
@@ -75,14 +100,18 @@ class ShadowGit:
         given: bytes = b"",
         seconds: float = _USUAL_SECONDS,
         index: str = "index",
-        work_tree: bool = True,
+        work_tree: Path | Literal[False] | None = None,
+        more_objects: Path | None = None,
     ) -> bytes:
+        """The work tree is the workspace, unless another is given. False is for none."""
         self._program = self._program or self._policy.find_program("git")
         if self._program is None:
-            raise CheckpointError("git is not installed")
+            raise CannotCheckpoint("git is not installed")
         env = {"GIT_DIR": str(self.folder), "GIT_INDEX_FILE": str(self.folder / index), "GIT_DEFAULT_HASH": "sha1"}
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1", "LC_ALL": "C"}
-        env |= {"GIT_WORK_TREE": str(self._policy.workspace)} if work_tree else {}
+        env |= {} if work_tree is False else {"GIT_WORK_TREE": str(work_tree or self._policy.workspace)}
+        if more_objects and more_objects.is_dir():
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = '"' + re.sub(r'["\\]', r"\\\g<0>", str(more_objects)) + '"'
         pipe, settings = asyncio.subprocess.PIPE, (part for setting in _SETTINGS for part in ("-c", setting))
         starting = asyncio.create_subprocess_exec(
             self._program,
@@ -106,7 +135,9 @@ class ShadowGit:
                     os.kill(process.pid, signal.SIGKILL)  # process.kill() may reap it behind asyncio's back.
                 await process.communicate()
         if process.returncode:
-            raise GitFailed(f"git {arguments[0]} failed: {one_line(complaint.decode(errors='replace'), 300)}")
+            reason = f"git {arguments[0]} failed: {one_line(complaint.decode(errors='replace'), 300)}"
+            is_full = re.search(rb"No space left|Out of diskspace|quota exceeded", complaint)
+            raise GitFailed(reason, is_disk_full=bool(is_full))
         return output
 
 

@@ -1,82 +1,88 @@
-"""Brings the shadow index up to date with the workspace, and notes what that leaves out."""
+"""Brings the shadow index up to date with the workspace, and lists what git's tree does not say."""
 
 import asyncio
 import contextlib
-import json
 import os
-import re
 import stat
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from enki_tui.features.checkpoints.git import CheckpointError, ShadowGit
-from enki_tui.sandbox.policy import PathPolicy, real, within
-from enki_tui.sandbox.small_files import read_small
-from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY
+from enki_tui.features.checkpoints.git import CannotCheckpoint, ShadowGit
+from enki_tui.features.checkpoints.ignores import LISTING_SECONDS, committed_though_ignored, ignore_flags
+from enki_tui.features.checkpoints.objects import blob_id
+from enki_tui.features.checkpoints.versions import LINK, folders_above, is_folder
+from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.tools.walk import HEAVY_FOLDERS
 
 MAX_FILE_BYTES = 10_000_000
 MAX_NEW_FILES = 50_000
 MAX_NEW_BYTES = 1_000_000_000
-_LISTING_SECONDS = 10
-_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+_EMPTY_BLOB = blob_id(b"")
 _STAND_IN = ".enkiball-stand-in"
 
 
 @dataclass(frozen=True)
-class LeftOut:
-    """What was there and not stored. Without this, a file that merely came into view would look new, and be deleted."""
+class Listing:
+    """What was there and not stored, and the permissions. Without it, a file that came into view would look new."""
 
-    ignored: list[str]  # A folder's name ends with a slash.
+    ignored: list[str]
     skipped: list[str]  # Too large, or unreadable.
     folders: list[str]  # With no stored file in them.
-    stamps: dict[str, str]  # The size and time of each file among the ignored and the skipped.
+    stamps: dict[str, str] = field(default_factory=dict)  # In older checkpoints: each unstored file's size and time.
+    usual_mode: int | None = None  # None in older checkpoints.
+    unusual_modes: dict[str, int] = field(default_factory=dict)
+    folder_modes: dict[str, int] = field(default_factory=dict)  # Of every folder that is not ignored.
 
-    def lost_by(self, later: "LeftOut", stored_later: Collection[str]) -> list[str]:
+    def permissions_of(self, name: str, kind: str) -> int | None:
+        if kind == LINK or self.usual_mode is None:
+            return None
+        return self.unusual_modes.get(name, self.usual_mode)
+
+    def lost_by(self, later: "Listing", stored_later: Collection[str]) -> list[str]:
         """What is no longer there, although nothing holds its content. Caches and packages can be made again."""
-        folders = {f"{folder}/" for name in (*later.ignored, *stored_later) for folder in PurePosixPath(name).parents}
+        folders = {folder for name in (*later.ignored, *stored_later) for folder in folders_above(name)}
         still = {*stored_later, *folders, *later.folders}
-        precious = (name for name in self._names if HEAVY_FOLDERS.isdisjoint(PurePosixPath(name).parts))
-        return sorted(name for name in precious if name not in still and not later.covers(name))
+        precious = (name for name in self.left_out if HEAVY_FOLDERS.isdisjoint(PurePosixPath(name).parts))
+        return sorted(name for name in precious if name not in still and not later.leaves_out(name))
 
-    def covers(self, name: str) -> bool:
-        return name in self._names or any(f"{folder}/" in self._names for folder in PurePosixPath(name).parents)
+    def leaves_out(self, name: str) -> bool:
+        if os.path.isabs(name) or ".git" in PurePosixPath(name).parts:
+            return True
+        return name in self.left_out or any(folder in self.left_out for folder in folders_above(name))
 
     @cached_property
-    def _names(self) -> set[str]:
+    def left_out(self) -> set[str]:
         # Git also names a folder that is not ignored itself, if all that is in it is; then it names that too.
-        return {*self.ignored, *self.skipped} - {f"{f}/" for name in self.ignored for f in PurePosixPath(name).parents}
+        return {*self.ignored, *self.skipped} - {folder for name in self.ignored for folder in folders_above(name)}
 
 
 @dataclass
 class _Sorted:
     stored: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    modes: dict[str, int] = field(default_factory=dict)
     size: int = 0
 
 
-async def update_index(
-    git: ShadowGit, policy: PathPolicy, *, opening: bool, also: Collection[str]
-) -> tuple[str, LeftOut]:
-    """The workspace's tree. `also` names files to store even if they are ignored.
+async def update_index(git: ShadowGit, policy: PathPolicy, *, opening: bool) -> tuple[str, Listing]:
+    """The id of the workspace's tree, and its listing.
 
     Only the `opening` snapshot of a turn drops what has become ignored, or refuses too many new files: a later one
     must still tell what became of the files that were stored.
     """
-    rules = _ignore_rules(git, policy)
+    flags = await ignore_flags(git, policy)
 
     async def listed(*kinds: str) -> list[str]:
-        return await git.names("ls-files", "-z", *kinds, *rules, seconds=_LISTING_SECONDS)
+        return await git.names("ls-files", "-z", *kinds, *flags, seconds=LISTING_SECONDS)
 
     status = await git.names("diff-files", "-z", "--name-status", "--ignore-submodules")
     touched = dict(zip(status[1::2], status[::2], strict=True))
     gone = {name for name, letter in touched.items() if letter == "D"}
+    committed: set[str] = set()
     if opening:
-        committed = await _committed_though_ignored(git, policy)
+        committed = await committed_though_ignored(git, policy)
         gone |= set(await listed("--cached", "--ignored")) - committed
-        also = {*also, *committed}
     await _remove(git, gone)
     stand_ins: list[str] = []
     # Git names a nested repository and stays out of it, unless the index has something from there.
@@ -85,51 +91,25 @@ async def update_index(
         stand_ins += nested
         await git.feed("update-index", "-z", "--index-info", items=(f"100644 {_EMPTY_BLOB}\t{n}" for n in nested))
         new = await listed("--others")
-    known, excess = {*also, *touched.keys() - gone}, f"{MAX_NEW_FILES:,}" * (len(new) > MAX_NEW_FILES)
+    known = {*committed, *touched.keys() - gone}
+    excess = f"{MAX_NEW_FILES:,}" if len(new) > MAX_NEW_FILES else ""
     files = await asyncio.to_thread(_sort_out, policy.workspace, known if excess else {*known, *new})
     if files.size > MAX_NEW_BYTES:
-        excess, files = f"{MAX_NEW_BYTES // 10**9} GB of", await asyncio.to_thread(_sort_out, policy.workspace, known)
+        excess = f"{MAX_NEW_BYTES // 10**9} GB of"
+        files = await asyncio.to_thread(_sort_out, policy.workspace, known)
     if excess and opening:
-        raise CheckpointError(f"the workspace has over {excess} new files that are not ignored")
+        raise CannotCheckpoint(f"the workspace has over {excess} new files that are not ignored")
     files.skipped += set(new) - known if excess else ()
     await git.feed("update-index", "-z", "--add", "--remove", "--replace", "--stdin", items=files.stored)
-    _keep_modes(git, files)
     await _remove(git, (name for name in files.skipped if name in touched))
-    ignored, folders = await listed("--others", "--ignored", "--directory"), await listed("--others", "--directory")
+    ignored = await listed("--others", "--ignored", "--directory")
+    folders = [name for name in await listed("--others", "--directory") if is_folder(name)]
     await _remove(git, stand_ins)
-    stamps = await asyncio.to_thread(_stamps, policy.workspace, [*ignored, *files.skipped])
-    left_out = LeftOut(ignored, sorted(files.skipped), [name for name in folders if name.endswith("/")], stamps)
-    return (await git.run("write-tree")).decode().strip(), left_out
-
-
-async def _committed_though_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
-    theirs, listing = policy.workspace / ".git/index", b""
-    with contextlib.suppress(CheckpointError):  # It may be of a kind that needs the project's settings.
-        if theirs.is_file():
-            listing = await git.run("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", index=str(theirs))
-    paths = {name: real(policy.workspace / name) for name in os.fsdecode(listing).split("\0")[:-1]}
-    return {name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)}
-
-
-def _stamps(workspace: Path, names: Iterable[str]) -> dict[str, str]:
-    stamps = {}
-    for name in (name for name in names if not name.endswith("/")):
-        with contextlib.suppress(OSError):
-            status = os.lstat(f"{workspace}/{name}")
-            stamps[name] = f"{status.st_size} {status.st_mtime_ns}"
-    return stamps
-
-
-def private_modes(git: ShadowGit) -> dict[str, int]:
-    """Git knows only whether a file is executable, and a key that is put back must not become readable by all."""
-    return dict(json.loads(path.read_bytes())) if (path := git.folder / "modes").exists() else {}
-
-
-def _keep_modes(git: ShadowGit, files: _Sorted) -> None:
-    stored, old = set(files.stored), private_modes(git)
-    if (new := {name: mode for name, mode in old.items() if name not in stored} | files.modes) != old:
-        (draft := git.folder / "modes.new").write_text(json.dumps(new))
-        draft.replace(git.folder / "modes")
+    # The lock was made as any new file is, so it shows the umask.
+    listing = Listing(ignored, sorted(files.skipped), folders, usual_mode=stat.S_IMODE(git.lock_file.stat().st_mode))
+    stored = await git.names("ls-files", "-z")
+    listing = await asyncio.to_thread(_with_modes, listing, policy.workspace, stored, stand_ins)
+    return (await git.run("write-tree")).decode().strip(), listing
 
 
 async def _remove(git: ShadowGit, names: Iterable[str]) -> None:
@@ -152,34 +132,36 @@ def _sort_out(workspace: Path, names: Iterable[str]) -> _Sorted:
         if stat.S_ISLNK(status.st_mode) or (is_file and status.st_size <= MAX_FILE_BYTES and os.access(path, os.R_OK)):
             files.stored.append(name)
             files.size += status.st_size
-            if not status.st_mode & stat.S_IROTH:
-                files.modes[name] = stat.S_IMODE(status.st_mode)
         else:
             files.skipped.append(name)
-    for folder in {str(folder) for name in files.stored for folder in PurePosixPath(name).parents[:-1]}:
-        with contextlib.suppress(OSError):
-            if not (mode := os.lstat(workspace / folder).st_mode) & stat.S_IROTH:
-                files.modes[f"{folder}/"] = stat.S_IMODE(mode)
     return files
 
 
-def _ignore_rules(git: ShadowGit, policy: PathPolicy) -> list[str]:
-    workspace = policy.workspace
-    usual = [
-        *(f"{name}/" for name in sorted(HEAVY_FOLDERS)),
-        f"/{TOP_HEAVY}/",
-        read_small(workspace / ".git/info/exclude"),
-    ]
-    (git.folder / "info/exclude").write_bytes(os.fsencode("\n".join(usual)))
-    # Given as flags, these hold even against a "!" in a .gitignore.
-    hidden = [
-        _pattern(path.relative_to(workspace)) for path in (*policy.private, git.folder) if within(path, workspace)
-    ]
-    if within(policy.home, workspace):
-        hidden.append(_pattern(policy.home.relative_to(workspace)) + "/.*")
-        hidden += (_pattern(path.relative_to(workspace)) for path in policy.linked_dotfiles if within(path, workspace))
-    return ["--exclude-standard", *(f"--exclude={pattern}" for pattern in (".enkiball", *hidden))]
+def _with_modes(listing: Listing, workspace: Path, stored: list[str], stand_ins: list[str]) -> Listing:
+    """Git knows only whether a file is executable, and misses a chmod in the second in which it last looked."""
+    assert listing.usual_mode is not None
+    unusual, folder_modes = {}, {}
+    for name in stored:
+        with contextlib.suppress(OSError):
+            mode = os.lstat(f"{workspace}/{name}").st_mode
+            if stat.S_ISREG(mode) and stat.S_IMODE(mode) != listing.usual_mode:  # Executable ones too.
+                unusual[name] = stat.S_IMODE(mode)
+    one_of_each_folder = {os.path.dirname(name): name for name in (*stored, *stand_ins, *listing.skipped)}.values()
+    folders = {folder for name in (*one_of_each_folder, *listing.ignored) for folder in folders_above(name)}
+    folders.update(_folders_without_files(workspace, listing))
+    for name in sorted(folders):
+        with contextlib.suppress(OSError):
+            if stat.S_ISDIR(mode := os.lstat(workspace / name).st_mode):
+                folder_modes[name] = stat.S_IMODE(mode)
+    return replace(listing, unusual_modes=unusual, folder_modes=folder_modes)
 
 
-def _pattern(path: Path) -> str:
-    return "".join("/" + re.sub(r"[*?\[\\ ]", r"\\\g<0>", part) for part in path.parts)
+def _folders_without_files(workspace: Path, listing: Listing) -> Iterator[str]:
+    """Git names only the outermost of them."""
+    waiting = list(listing.folders)
+    while waiting:
+        if (name := waiting.pop()) in listing.left_out or name.endswith("/.git/"):
+            continue
+        yield name
+        with contextlib.suppress(OSError), os.scandir(workspace / name) as entries:
+            waiting += (f"{name}{entry.name}/" for entry in entries if entry.is_dir(follow_symlinks=False))

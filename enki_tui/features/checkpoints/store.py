@@ -1,154 +1,206 @@
-"""The checkpoints of one workspace, in a git repository outside it."""
+"""The checkpoints of one workspace, in a git repository outside it, and the copies of single files beside them."""
 
-import asyncio
 import contextlib
 import hashlib
-import io
 import json
+import os
 import re
-import shutil
+import stat
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
 
-from enki_tui.features.checkpoints.git import CheckpointError, GitFailed, ShadowGit, TooSlow
-from enki_tui.features.checkpoints.snapshot import LeftOut, update_index
+from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError, GitFailed, ShadowGit, TooSlow
+from enki_tui.features.checkpoints.objects import ObjectFolder, blob_id
+from enki_tui.features.checkpoints.snapshot import Listing, update_index
+from enki_tui.features.checkpoints.versions import (
+    EXECUTABLE,
+    FOLDER,
+    LINK,
+    NOT_STORED,
+    PLAIN,
+    Change,
+    Version,
+    folders_above,
+    is_folder,
+    status_of,
+)
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.tools.disk import open_regular
 
-_DAY = 24 * 3600
-KEPT_DAYS = 30
-_MOST_KEPT = 2_000
+DAY = 24 * 3600
+MAX_COPIED_BYTES = 100_000_000
 _ABSENT, _SUBMODULE = "000000", "160000"
 
 
-class Version(NamedTuple):
-    mode: str
-    blob: str
-
-
-class Change(NamedTuple):
-    old: Version | None
-    new: Version | None
-
-
 class ShadowStore:
-    """A checkpoint's name is the id of its tree, and then the hash of the list of what it left out."""
+    """A checkpoint's name is the id of its tree, and then the hash of its listing."""
 
     def __init__(self, folder: Path, policy: PathPolicy) -> None:
-        self.git = ShadowGit(folder, policy)
+        self.folder = folder
         self.policy = policy
-        self._folder = folder
+        self.git = ShadowGit(folder, policy)
+        self.objects = ObjectFolder(folder / "objects")
+        self.copies = ObjectFolder(folder / "copies")  # Apart, since git would prune what no tree holds.
 
-    async def snapshot(self, *, opening: bool = False, also: Collection[str] = ()) -> str:
-        too_slow = self._folder / "too-slow"
+    async def snapshot(self, *, opening: bool = False) -> str:
+        too_slow = self.folder / "too-slow"
         async with self.git.locked():
-            if opening and _age(too_slow) < _DAY:
-                raise CheckpointError(f"{too_slow.read_text()}; that is tried again after a day")
+            if opening and age_of(too_slow) < DAY:
+                raise CannotCheckpoint(f"{too_slow.read_text()}; that is tried again after a day")
             try:
-                tree, left_out = await self._update_index(opening, also)
+                tree, listing = await self._update_index(opening)
             except TooSlow as error:
                 too_slow.write_text(str(error))  # Or every run would wait as long.
                 raise
-            listing = json.dumps(asdict(left_out)).encode()
-            digest = hashlib.sha256(listing).hexdigest()[:16]
-            (draft := self._folder / "left-out.new").write_bytes(listing)
-            draft.replace(self._folder / "left-out" / digest)
-            (self._folder / "trees" / tree).touch()
+            text = json.dumps(asdict(listing)).encode()
+            digest = hashlib.sha256(text).hexdigest()[:16]
+            (draft := self.folder / "left-out.new").write_bytes(text)
+            draft.replace(self.folder / "left-out" / digest)
+            (self.folder / "trees" / tree).touch()
         return f"{tree}-{digest}"
 
-    async def _update_index(self, opening: bool, also: Collection[str]) -> tuple[str, LeftOut]:
+    async def _update_index(self, opening: bool) -> tuple[str, Listing]:
         try:
-            return await update_index(self.git, self.policy, opening=opening, also=also)
-        except GitFailed:
-            (self._folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
-        return await update_index(self.git, self.policy, opening=opening, also=also)
+            return await update_index(self.git, self.policy, opening=opening)
+        except GitFailed as error:
+            if error.is_disk_full:
+                raise
+            (self.folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
+        return await update_index(self.git, self.policy, opening=opening)
 
     def has(self, checkpoint: object) -> bool:
         match = re.fullmatch(r"([0-9a-f]{40})-([0-9a-f]{16})", str(checkpoint))
-        return bool(match and (self._folder / "trees" / match[1]).exists() and self._listing(match[0]).exists())
+        return bool(match and (self.folder / "trees" / match[1]).exists() and self._listing_file(match[0]).exists())
 
-    def left_out(self, checkpoint: str) -> LeftOut:
+    def listing(self, checkpoint: str) -> Listing:
         try:
-            return LeftOut(**json.loads(self._listing(checkpoint).read_bytes()))
+            return Listing(**json.loads(self._listing_file(checkpoint).read_bytes()))
         except (OSError, ValueError, TypeError):
             raise CheckpointError("a checkpoint is damaged") from None
 
-    def _listing(self, checkpoint: str) -> Path:
-        return self._folder / "left-out" / checkpoint[41:]
+    def _listing_file(self, checkpoint: str) -> Path:
+        return self.folder / "left-out" / checkpoint[41:]
 
     async def changes(self, before: str, after: str) -> tuple[dict[str, Change], list[str]]:
         """What differs, and the changed files of which at most one side is stored."""
-        fields = await self.git.names("diff-tree", "-r", "-z", before[:40], after[:40]) if before != after else []
-        changes, unknown, left_before, left_after = {}, [], self.left_out(before), self.left_out(after)
-        for summary, name in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-            change = Change(_version(old_mode, old_blob), _version(new_mode, new_blob))
-            if (not change.old and left_before.covers(name)) or (not change.new and left_after.covers(name)):
-                unknown.append(name)
-            elif change.old or change.new:
+        if before == after:
+            return {}, []
+        old, new = self.listing(before), self.listing(after)
+        pairs = await self._differing_files(before, after, old, new)
+        old_folders, new_folders = await self._folders(before, old), await self._folders(after, new)
+        pairs |= {name: Change(old_folders.get(name), new_folders.get(name)) for name in old_folders | new_folders}
+        changes, unknown = {}, []
+        for name, change in pairs.items():
+            if change.old == change.new:
+                continue
+            if (change.old or not old.leaves_out(name)) and (change.new or not new.leaves_out(name)):
                 changes[name] = change
-        stamps = left_before.stamps.items()
-        unknown += (name for name, stamp in stamps if left_after.stamps.get(name, stamp) != stamp)
-        return changes, sorted({*unknown, *set(left_after.skipped) - set(left_before.skipped)})
+            elif not is_folder(name):
+                unknown.append(name)
+        unknown += (name for name, stamp in old.stamps.items() if new.stamps.get(name, stamp) != stamp)
+        return changes, sorted({*unknown, *set(new.skipped) - set(old.skipped)})
+
+    async def _differing_files(self, before: str, after: str, old: Listing, new: Listing) -> dict[str, Change]:
+        if (old.usual_mode, old.unusual_modes) != (new.usual_mode, new.unusual_modes):
+            old_files, new_files = await self.files(before), await self.files(after)
+            return {name: Change(old_files.get(name), new_files.get(name)) for name in old_files | new_files}
+        fields, pairs = await self.git.names("diff-tree", "-r", "-z", before[:40], after[:40]), {}
+        for summary, name in zip(fields[::2], fields[1::2], strict=True):
+            old_kind, new_kind, old_blob, new_blob, _ = summary[1:].split()
+            pairs[name] = Change(_version(name, old_kind, old_blob, old), _version(name, new_kind, new_blob, new))
+        return pairs
 
     async def files(self, checkpoint: str) -> dict[str, Version]:
+        listing = self.listing(checkpoint)
         items = (item.split("\t", 1) for item in await self.git.names("ls-tree", "-r", "-z", checkpoint[:40]))
-        return {name: Version(summary[:6], summary[-40:]) for summary, name in items}
+        versions = ((name, _version(name, summary[:6], summary[-40:], listing)) for summary, name in items)
+        return {name: version for name, version in versions if version}
 
-    async def contents(self, blobs: Iterable[str]) -> dict[str, bytes]:
-        wanted = list(dict.fromkeys(blobs))
-        output, found = io.BytesIO(await self.git.run("cat-file", "--batch", given="\n".join(wanted).encode())), {}
-        for blob in wanted:
-            if not (size := output.readline().split()[-1]).isdigit():
-                raise CheckpointError("a checkpoint is damaged")
-            found[blob] = output.read(int(size) + 1)[:-1]
-        return found
+    async def entries(self, checkpoint: str) -> dict[str, Version]:
+        return await self.files(checkpoint) | await self._folders(checkpoint, self.listing(checkpoint))
+
+    async def _folders(self, checkpoint: str, listing: Listing) -> dict[str, Version]:
+        if listing.usual_mode is not None:
+            return {name: Version(FOLDER, "", mode) for name, mode in listing.folder_modes.items()}
+        inside = (*await self.files(checkpoint), *listing.ignored, *listing.skipped)
+        names = {*listing.folders, *(folder for name in inside for folder in folders_above(name))}
+        return dict.fromkeys(names, Version(FOLDER))
+
+    def older_private_modes(self) -> dict[str, int]:
+        """Checkpoints that hold no permissions have this one list beside them."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.folder / "modes").read_bytes()))
+        return {}
+
+    def copy(self, names: Iterable[str]) -> dict[str, Version | None]:
+        """Store these as they are now. Blocking."""
+        self.git.make_folder()
+        return {name: self.version_of(name, store=True) for name in names}
+
+    def version_of(self, name: str, *, store: bool = False) -> Version | None:
+        """Blocking. Only a failure to store raises OSError."""
+        path = self.policy.workspace / name
+        try:
+            if (status := status_of(self.policy.workspace, name)) is None:
+                return None
+            permissions: int | None = stat.S_IMODE(status.st_mode)
+            if is_folder(name):
+                return Version(FOLDER, "", permissions)
+            if stat.S_ISLNK(status.st_mode):
+                kind, content, permissions = LINK, os.readlink(os.fsencode(path)), None
+            elif status.st_size > MAX_COPIED_BYTES:
+                return Version(NOT_STORED, f"{status.st_size} {status.st_mtime_ns}")
+            else:
+                with open_regular(path) as file:
+                    kind, content = EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, file.read()
+        except OSError:
+            return Version(NOT_STORED)
+        return Version(kind, self.copies.put(content) if store else blob_id(content), permissions)
+
+    def holds(self, version: Version | None) -> bool:
+        if version is None or version.kind == FOLDER:
+            return True
+        folders = (self.copies, self.objects) if version.kind != NOT_STORED else ()
+        return any(folder.path_of(version.blob).is_file() for folder in folders)
+
+    def content(self, blob: str) -> bytes | None:
+        """None if it is missing or damaged. Blocking."""
+        copied = self.copies.get(blob)
+        return self.objects.get(blob) if copied is None else copied
 
     async def patch(self, changes: Mapping[str, Change]) -> str:
         async with self.git.locked():
-            trees = [await self._tree_of({name: pair[side] for name, pair in changes.items()}) for side in (0, 1)]
-            return (await self.git.run("diff-tree", "-p", "--no-ext-diff", *trees)).decode(errors="replace")
+            old = await self._tree_of({name: change.old for name, change in changes.items()})
+            new = await self._tree_of({name: change.new for name, change in changes.items()})
+            patch = await self.git.run("diff-tree", "-p", "--no-ext-diff", old, new, more_objects=self.copies.folder)
+        return patch.decode(errors="replace")
 
     async def _tree_of(self, files: Mapping[str, Version | None]) -> str:
-        for stale in self._folder.glob("spare*"):
+        for stale in self.folder.glob("spare*"):
             stale.unlink()
-        items = (f"{version.mode} {version.blob}\t{name}" for name, version in files.items() if version)
+        items = (
+            f"{version.kind} {version.blob}\t{re.sub('^/', '(outside)/', name)}"
+            for name, version in files.items()
+            if version
+        )
         await self.git.feed("update-index", "-z", "--index-info", items=items, index="spare")
-        return (await self.git.run("write-tree", index="spare")).decode().strip()
+        return (await self.git.run("write-tree", "--missing-ok", index="spare")).decode().strip()
 
     def sign_of_life(self, name: str) -> Path:
-        return self._folder / "alive" / Path(name).name
-
-    async def prune(self) -> None:
-        """Once a day: drop the old checkpoints, and the stores of the workspaces that are no longer worked in."""
-        pruned = self._folder / "pruned"
-        if not self._folder.exists() or _age(pruned) < _DAY:
-            return
-        with contextlib.suppress(CheckpointError):
-            async with self.git.locked():
-                first_time = not pruned.exists()
-                pruned.touch()
-                trees = sorted((self._folder / "trees").iterdir(), key=_age)
-                lists = (path for kind in ("left-out", "alive") for path in (self._folder / kind).iterdir())
-                for path in {
-                    *trees[_MOST_KEPT:],
-                    *(path for path in (*trees, *lists) if _age(path) > KEPT_DAYS * _DAY),
-                }:
-                    path.unlink()
-                if not first_time:
-                    await self.git.run("prune", "--expire=now", *(tree.name for tree in trees if tree.exists()))
-            for other in self._folder.parent.iterdir():
-                if KEPT_DAYS * _DAY < _age(other / "lock") < float("inf"):
-                    await asyncio.to_thread(shutil.rmtree, other, ignore_errors=True)
+        return self.folder / "alive" / Path(name).name
 
 
-def _version(mode: str, blob: str) -> Version | None:
-    return None if mode in (_ABSENT, _SUBMODULE) else Version(mode, blob)
+def _version(name: str, kind: str, blob: str, listing: Listing) -> Version | None:
+    if kind in (_ABSENT, _SUBMODULE):
+        return None
+    if (permissions := listing.permissions_of(name, kind)) is not None:
+        kind = EXECUTABLE if permissions & stat.S_IXUSR else PLAIN
+    return Version(kind, blob, permissions)
 
 
-def _age(path: Path) -> float:
+def age_of(path: Path) -> float:
     try:
         return time.time() - path.stat().st_mtime
     except OSError:

@@ -1,131 +1,191 @@
-"""Works out which files can be put back as they were, and puts them back."""
+"""Works out which files can be put back as they were, and what is then left."""
 
 import asyncio
-import contextlib
-import os
+import shlex
+import stat
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path, PurePosixPath
-from typing import Any
 
-from enki_tui.features.checkpoints.snapshot import private_modes
-from enki_tui.features.checkpoints.store import Change, ShadowStore, Version
-from enki_tui.tools.disk import put_back, remove_file
+from enki_tui.features.checkpoints.repositories import plan_for_repositories
+from enki_tui.features.checkpoints.spans import Span, SpanChanges, Stop, changes_in
+from enki_tui.features.checkpoints.store import ShadowStore
+from enki_tui.features.checkpoints.versions import (
+    EXECUTABLE,
+    FOLDER,
+    LINK,
+    NOT_STORED,
+    Change,
+    Version,
+    folders_above,
+    is_folder,
+    same_content,
+    status_of,
+    unquoted,
+)
 
-Span = Mapping[str, Any]  # A checkpoint note's data: `before`, `after`, and perhaps `spared`.
-_LINK, _EXECUTABLE = "120000", "100755"
-_FILES_AT_ONCE = 50
+Step = Change | Stop
+_MOST_ADVISED = 10
 
 
 @dataclass
 class Undo:
     changes: dict[str, Change] = field(default_factory=dict)  # From how each file is now to how it was.
-    conflicts: list[str] = field(default_factory=list)  # Changed by someone else as well.
-    left_out: list[str] = field(default_factory=list)
+    stops: dict[str, Stop] = field(default_factory=dict)  # The files that cannot go all the way back, with the reason.
     lost: list[str] = field(default_factory=list)  # Removed, and never stored.
-    spared: list[str] = field(default_factory=list)  # New, but perhaps all that is left of something lost.
-    stored: set[str] = field(default_factory=set)  # The files that the checkpoints know, changed or not.
-    lost_spans: int = 0  # Whose checkpoints are gone.
-    checkpoint: str = ""  # Of the workspace as it is now.
-    empty_folders: tuple[str, ...] = ()  # That were there before.
+    moved: dict[str, str] = field(default_factory=dict)  # A file goes only once it is back under its old name.
+    repository_moves: dict[str, str] = field(default_factory=dict)
+    earlier: list[tuple[str, Version]] = field(default_factory=list)  # Overwritten, and perhaps the user's.
+    advice: list[str] = field(default_factory=list)  # What is left to the user, each with its command.
+    known: set[str] = field(default_factory=set)  # The files that the spans have a record of, changed or not.
+    lost_spans: int = 0  # Whose checkpoints are gone, or were never taken.
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.changes or self.repository_moves or self.earlier)
 
 
 async def plan_undo(store: ShadowStore, spans: Sequence[Span]) -> Undo:
-    """`spans` come oldest first. A file is put back only if nothing but they have changed it since."""
-    whole = [span for span in spans if is_whole(store, span)]
-    undo = Undo(lost_spans=len(spans) - len(whole))
-    steps: dict[str, list[Change]] = {}
-    for span in reversed(whole):
-        changes, unknown = await store.changes(span["before"], span["after"])
-        undo.left_out += unknown
-        stored = (await store.files(span["after"])).keys()
-        undo.stored |= {*changes, *stored}
-        undo.conflicts += span.get("spared", ())
-        if lost := store.left_out(span["before"]).lost_by(store.left_out(span["after"]), stored):
-            undo.lost += lost
-            undo.spared += (name for name, change in changes.items() if change.old is None)
-        for name, change in changes.items():
-            steps.setdefault(name, []).append(change)
-    if not steps:
-        return undo
-    undo.checkpoint = await store.snapshot(also=steps)
-    undo.empty_folders = tuple(store.left_out(whole[0]["before"]).folders)
-    present, unstored = await store.files(undo.checkpoint), store.left_out(undo.checkpoint).skipped
-    barred = {*undo.conflicts, *undo.left_out, *undo.spared}
-    for name in sorted(steps.keys() - barred):
-        version, traceable = _traced_back(present.get(name), steps[name])
-        if not traceable or name in unstored:
-            undo.conflicts.append(name)
-        elif version != present.get(name):
-            undo.changes[name] = Change(present.get(name), version)
+    """`spans` come oldest first. A file goes back as far as nothing but they have changed it."""
+    found = [await changes_in(store, span) for span in spans]
+    undo = Undo(lost_spans=sum(not each.is_whole for each in found))
+    for span, each in zip(spans, found, strict=True):
+        undo.known |= {*each.changes, *span.copies}
+        undo.lost += each.lost
+        undo.moved |= each.moved
+        undo.earlier += (pair for pair in each.earlier if store.holds(pair[1]))
+        undo.repository_moves |= _inverse(each.repository_moves, store)
+    await asyncio.to_thread(_plan_files, store, found, undo)
+    logged = [span.data["repositories"] for span in spans if "repositories" in span.data]
+    for_repositories = await plan_for_repositories(store.git, store.policy.workspace, logged)
+    undo.repository_moves |= for_repositories.moves
+    undo.advice = [*_moves_left(store, spans), *for_repositories.advice]
     return undo
 
 
-async def carry_out(store: ShadowStore, undo: Undo) -> dict[str, str]:
-    """The files that could not be put back, each with the reason."""
-    workspace, modes = store.policy.workspace, private_modes(store.git)
-    failures = await asyncio.to_thread(_remove, workspace, undo)
-    wanted = ((name, change.new) for name, change in undo.changes.items() if change.new)
-    while batch := dict(islice(wanted, _FILES_AT_ONCE)):
-        contents = await store.contents(version.blob for version in batch.values())
-        failures |= await asyncio.to_thread(_write, workspace, batch, contents, modes)
-    return failures
+def _inverse(moves: Mapping[str, str], store: ShadowStore) -> dict[str, str]:
+    """Those of a revert's moves that can be taken back."""
+    workspace = store.policy.workspace
+    return {
+        target: source
+        for source, target in moves.items()
+        if status_of(workspace, f"{target}/") and not status_of(workspace, f"{source}/")
+    }
 
 
-async def net_changes(store: ShadowStore, spans: Iterable[Span]) -> dict[str, Change]:
-    """For each file that the spans changed, from before the first of them to after the last."""
+def _moves_left(store: ShadowStore, spans: Iterable[Span]) -> list[str]:
+    logged = [span.data.get("not_moved_back", {}) for span in spans]
+    pairs = [pair for moves in logged for pair in zip(unquoted(moves), unquoted(moves.values()), strict=True)]
+    left = [(new, old) for new, old in pairs if status_of(store.policy.workspace, new)]
+    advice = [
+        f"{new} is too large to be moved back here: mv -n -- {shlex.quote(new)} {shlex.quote(old)}"
+        for new, old in left[:_MOST_ADVISED]
+    ]
+    if len(left) > _MOST_ADVISED:
+        advice.append(f"Likewise {len(left) - _MOST_ADVISED:,} more files stay where they were moved to.")
+    return advice
+
+
+def _plan_files(store: ShadowStore, found: Sequence[SpanChanges], undo: Undo) -> None:
+    steps = _steps_of(found)
+    present = {name: store.version_of(name) for name in steps}
+    # A file that cannot go back to where it was moved from must stay where it is.
+    for each in found:
+        for new, old in each.moved.items():
+            version, stop = _traced_back(present.get(old), steps.get(old, []))
+            if stop or not version or not store.holds(version):
+                each.stops_before[new] = "may be the only copy"
+    older_modes = store.older_private_modes()
+    for name, newest_first in sorted(_steps_of(found).items()):
+        now = present.get(name)
+        version, stop = _traced_back(now, newest_first)
+        if not store.holds(version) and not same_content(version, now):
+            version, stop = now, "not stored"
+        if stop and (stop == "not stored" or not is_folder(name)):
+            undo.stops[name] = stop
+        if version and version.permissions is None and version.kind not in (LINK, NOT_STORED):
+            version = version._replace(permissions=_guessed_permissions(version, now, older_modes.get(name), store))
+        if version != now:
+            undo.changes[name] = Change(now, version)
+    _keep_occupied_folders(store, undo)
+
+
+def _steps_of(found: Sequence[SpanChanges]) -> dict[str, list[Step]]:
+    """For each file, newest first."""
+    steps: dict[str, list[Step]] = defaultdict(list)
+    for each in reversed(found):
+        for part in (each.stops_before, each.changes, each.stops_after):
+            for name, step in part.items():
+                steps[name].append(step)
+    return steps
+
+
+def _traced_back(version: Version | None, newest_first: Sequence[Step]) -> tuple[Version | None, Stop | None]:
+    changes = [step for step in newest_first if isinstance(step, Change)]
+    if changes and len(changes) == len(newest_first) and version == changes[-1].old:  # Put back already.
+        return version, None
+    for step in newest_first:
+        if not isinstance(step, Change):
+            return version, step
+        if same_content(version, step.new):
+            version = _before(step, version)
+        elif not same_content(version, step.old):
+            return version, "both changed"
+    return version, None
+
+
+def _before(change: Change, version: Version | None) -> Version | None:
+    """Permissions that the user has set since then stay."""
+    old, new = change
+    if not (old and new and version) or LINK in (old.kind, new.kind):
+        return old
+    is_as_left = version.kind == new.kind and new.permissions in (None, version.permissions)
+    return old if is_as_left else version._replace(blob=old.blob)
+
+
+def _guessed_permissions(version: Version, now: Version | None, private: int | None, store: ShadowStore) -> int:
+    """For a checkpoint that holds only the executable bit."""
+    if now and now.permissions is not None:
+        bits = now.permissions
+    else:
+        bits = private or stat.S_IMODE(store.git.lock_file.stat().st_mode)
+    is_executable = version.kind in (EXECUTABLE, FOLDER)
+    if bool(bits & stat.S_IXUSR) == is_executable:
+        return bits
+    return bits | (bits & 0o444) >> 2 if is_executable else bits & ~0o111
+
+
+def _keep_occupied_folders(store: ShadowStore, undo: Undo) -> None:
+    """A new folder stays if something in it does."""
+    going = {name.rstrip("/") for name, change in undo.changes.items() if not change.new} | {*undo.repository_moves}
+    arriving = [*(name for name, change in undo.changes.items() if change.new), *undo.repository_moves.values()]
+    needed = {folder for name in arriving for folder in folders_above(name)}
+    for name in sorted(filter(is_folder, undo.changes), reverse=True):
+        if undo.changes[name].new is None:
+            try:
+                inside = [name + path.name for path in (store.policy.workspace / name).iterdir()]
+            except OSError:
+                continue
+            if not going.issuperset(inside) or name in needed:
+                del undo.changes[name]
+                going.discard(name.rstrip("/"))
+
+
+async def net_changes(store: ShadowStore, spans: Iterable[Span]) -> tuple[dict[str, Change], bool]:
+    """For each file that the spans changed, from before the first to after the last; and whether that is all."""
     net: dict[str, Change] = {}
+    is_whole = True
     for span in spans:
-        for name, change in (await store.changes(span["before"], span["after"]))[0].items():
-            if name not in span.get("spared", ()):
+        found = await changes_in(store, span)
+        is_whole &= found.is_whole
+        for name, change in found.changes.items():
+            if not is_folder(name) and found.stops_before.get(name) in (None, "may be the only copy"):
                 net[name] = Change(net.get(name, change).old, change.new)
-    return {name: change for name, change in sorted(net.items()) if change.old != change.new}
+    differing = {name: change for name, change in sorted(net.items()) if _shows_in_a_diff(change)}
+    shown = {name: change for name, change in differing.items() if all(map(store.holds, change))}
+    return shown, is_whole and len(shown) == len(differing)
 
 
-def is_whole(store: ShadowStore, span: Span) -> bool:
-    return store.has(span.get("before")) and store.has(span.get("after"))
-
-
-def _traced_back(version: Version | None, newest_first: Iterable[Change]) -> tuple[Version | None, bool]:
-    steps = list(newest_first)
-    if version == steps[-1].old:  # Put back already.
-        return version, True
-    for change in steps:
-        if version not in change:
-            return version, False
-        version = change.old
-    return version, True
-
-
-def _remove(workspace: Path, undo: Undo) -> dict[str, str]:
-    failures = {}
-    for name in (name for name, change in undo.changes.items() if change.new is None):
-        try:
-            remove_file(workspace / name)
-        except OSError as error:
-            failures[name] = str(error.strerror)
-            continue
-        with contextlib.suppress(OSError):  # Up to the first folder that still holds something.
-            for folder in PurePosixPath(name).parents[:-1]:
-                if f"{folder}/".startswith(undo.empty_folders):
-                    break
-                os.rmdir(workspace / folder)
-    return failures
-
-
-def _write(
-    workspace: Path, files: Mapping[str, Version], contents: Mapping[str, bytes], modes: Mapping[str, int]
-) -> dict[str, str]:
-    failures = {}
-    for name, version in files.items():
-        link, executable = version.mode == _LINK, version.mode == _EXECUTABLE
-        folders = (f"{folder}/" for folder in PurePosixPath(name).parents)
-        private = [folder for folder in folders if folder in modes and not os.path.lexists(workspace / folder)]
-        try:
-            put_back(workspace / name, contents[version.blob], link=link, executable=executable, mode=modes.get(name))
-            for folder in private:
-                os.chmod(workspace / folder, modes[folder])
-        except OSError as error:
-            failures[name] = str(error.strerror)
-    return failures
+def _shows_in_a_diff(change: Change) -> bool:
+    old, new = (version and (version.kind, version.blob) for version in change)
+    return old != new

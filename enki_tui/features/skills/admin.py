@@ -19,7 +19,7 @@ from enki_tui.features.skills.registry import key_of
 from enki_tui.features.skills.shelves import Shelves
 from enki_tui.features.skills.skill import FILE_NAME, MOST_BYTES, NAME, Skill
 from enki_tui.sandbox.policy import real, within
-from enki_tui.tools.disk import explained, remove_file, replace_content
+from enki_tui.tools.disk import explained, remove_entry, replace_content
 from enki_tui.tools.typed import Arguments, Parsed, TypedTool
 
 
@@ -118,8 +118,10 @@ class _Writer(_AdminTool[Parsed], Generic[Parsed]):
         with explained(str(path)):
             if text is not None:
                 replace_content(path, well_formed(text).encode())
+            elif path.is_dir():
+                await asyncio.to_thread(shutil.rmtree, path)
             else:
-                await asyncio.to_thread(shutil.rmtree if path.is_dir() else remove_file, path)
+                remove_entry(path, is_folder=False)
         self.shelves.rescan()
         done = "deleted" if text is None else "saved"
         return Outcome(f"{path} is {done}.", display={"summary": done})

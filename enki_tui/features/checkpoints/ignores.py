@@ -1,0 +1,64 @@
+"""Which files a checkpoint leaves out because they are ignored, and which it stores all the same."""
+
+import contextlib
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from enki_tui.features.checkpoints.git import CheckpointError, ShadowGit
+from enki_tui.features.checkpoints.versions import folders_above
+from enki_tui.sandbox.policy import PathPolicy, real, within
+from enki_tui.sandbox.repositories import Repository, pointed_to
+from enki_tui.sandbox.small_files import read_small
+from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY
+
+LISTING_SECONDS = 10
+
+
+async def ignore_flags(git: ShadowGit, policy: PathPolicy) -> list[str]:
+    """For `git ls-files`."""
+    workspace = policy.workspace
+    heavy = [f"{name}/" for name in sorted(HEAVY_FOLDERS)]
+    usual = [*heavy, f"/{TOP_HEAVY}/", read_small(workspace / ".git/info/exclude")]
+    usual += await _ignored_from_above(git, policy, heavy)
+    (git.folder / "info/exclude").write_bytes(os.fsencode("\n".join(usual)))
+    # Given as flags, these hold even against a "!" in a .gitignore.
+    hidden = [
+        _pattern(path.relative_to(workspace)) for path in (*policy.private, git.folder) if within(path, workspace)
+    ]
+    if within(policy.home, workspace):
+        hidden.append(_pattern(policy.home.relative_to(workspace)) + "/.*")
+        hidden += (_pattern(path.relative_to(workspace)) for path in policy.linked_dotfiles if within(path, workspace))
+    return ["--exclude-standard", *(f"--exclude={pattern}" for pattern in (".enkiball", *hidden))]
+
+
+async def committed_though_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
+    top, names = Repository(policy).top, list[str]()
+    with contextlib.suppress(CheckpointError):  # The index may be of a kind that needs the project's settings.
+        if top and (theirs := (pointed_to(top / ".git") or top / ".git") / "index").is_file():
+            listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+            names = await git.names(*listing, index=str(theirs), work_tree=top)
+    paths = {name: real(policy.workspace / name) for name in names}
+    return {name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)}
+
+
+async def _ignored_from_above(git: ShadowGit, policy: PathPolicy, heavy: list[str]) -> list[str]:
+    """Where the workspace is a folder of a repository: what git ignores there, each as a pattern of its own."""
+    top = Repository(policy).top
+    if top is None or top == policy.workspace:
+        return []
+    listing = ["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-per-directory=.gitignore"]
+    listing += (f"--exclude={pattern}" for pattern in heavy)
+    if (exclude := top / ".git/info/exclude").is_file():
+        listing.append(f"--exclude-from={exclude}")
+    names = await git.names(*listing, index="empty", work_tree=top, seconds=LISTING_SECONDS)
+    # A workspace that is ignored as a whole is no part of that project.
+    if any(name.startswith(("./", "../")) for name in names):
+        return []
+    # Git also names a folder that is not ignored itself, if all that is in it is.
+    holders = {folder for name in names for folder in folders_above(name)}
+    return [_pattern(PurePosixPath(name)) for name in names if name not in holders and "\n" not in name]
+
+
+def _pattern(path: PurePosixPath | Path) -> str:
+    return "".join("/" + re.sub(r"[*?\[\\ ]", r"\\\g<0>", part) for part in path.parts)

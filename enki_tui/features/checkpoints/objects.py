@@ -1,0 +1,66 @@
+"""Reads and writes a folder of loose objects in git's format, so that undoing a file tool's work needs no git."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+_OBJECT_NAME = re.compile(r"[0-9a-f]{38}")
+
+
+class ObjectFolder:
+    """Every method blocks."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path_of(self, object_id: str) -> Path:
+        return self.folder / object_id[:2] / object_id[2:]
+
+    def put(self, content: bytes) -> str:
+        raw = b"blob %d\0%b" % (len(content), content)
+        path = self.path_of(object_id := _hash_of(raw))
+        if self._raw(object_id) is not None:
+            os.utime(path)  # The oldest are the first to go.
+            return object_id
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(zlib.compress(raw, 1))
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        return object_id
+
+    def get(self, object_id: str) -> bytes | None:
+        """None if it is missing or damaged."""
+        raw = self._raw(object_id)
+        return None if raw is None else raw.partition(b"\0")[2]
+
+    def _raw(self, object_id: str) -> bytes | None:
+        try:
+            raw = zlib.decompress(self.path_of(object_id).read_bytes())
+        except (OSError, zlib.error):
+            return None
+        return raw if _hash_of(raw) == object_id else None
+
+    def scan(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Each object's id, with its file's status."""
+        for folder in self.folder.glob("??"):
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if _OBJECT_NAME.fullmatch(entry.name):
+                        yield folder.name + entry.name, entry.stat()
+
+
+def blob_id(content: bytes) -> str:
+    return _hash_of(b"blob %d\0%b" % (len(content), content))
+
+
+def _hash_of(raw: bytes) -> str:
+    return hashlib.sha1(raw, usedforsecurity=False).hexdigest()

@@ -1,0 +1,174 @@
+"""Records one span: copies of files around the calls that write them, and at its end what commands did unseen."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from enki_tui.config.places import full_disk_advice
+from enki_tui.core.entries import Note
+from enki_tui.core.errors import is_disk_full
+from enki_tui.core.events import Alert
+from enki_tui.core.turn import Turn
+from enki_tui.features.checkpoints import repositories
+from enki_tui.features.checkpoints.spans import COPIES, Copy, Moment
+from enki_tui.features.checkpoints.store import MAX_COPIED_BYTES, ShadowStore
+from enki_tui.features.checkpoints.unstored import Aftermath, Inventory, Stamp, aftermath, stamp_of, summarised
+from enki_tui.features.checkpoints.versions import (
+    FOLDER,
+    NOT_STORED,
+    Change,
+    Version,
+    Versions,
+    as_data,
+    folders_above,
+    quoted,
+)
+from enki_tui.features.checkpoints.watch import Watch
+
+_MOST_NAMED = 300
+_MOST_COPIED_AT_ONCE = 200_000_000
+
+
+@dataclass
+class Baseline:
+    """How things stood before the span's first command. It is kept in a file, for the case of a kill."""
+
+    inventory: Inventory
+    repositories: dict[str, repositories.State]
+    reached_further: bool = False  # A command ran where it could write beyond the grants.
+
+    def save(self, file: Path) -> None:
+        with contextlib.suppress(OSError):
+            file.write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def load(cls, file: Path) -> "Baseline | None":
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            data = json.loads(file.read_bytes())
+            stamps = {name: Stamp(*fields) for name, fields in data["inventory"]["stamps"].items()}
+            return cls(**data | {"inventory": Inventory(**data["inventory"] | {"stamps": stamps})})
+        return None
+
+
+@dataclass
+class Recording:
+    store: ShadowStore
+    watch: Watch
+    baseline: Baseline | None = None
+    has_background_command: bool = False
+    _last_copies: dict[str, Copy] = field(default_factory=dict)
+    _named: set[str] = field(default_factory=set)  # The files that tools have written by name.
+    _changed_before_copied: set[str] = field(default_factory=set)
+
+    async def note_others_changes(self, turn: Turn, names: Collection[str] | None = None) -> None:
+        """Only while none of the model's calls is at work. `names` narrows the look."""
+        changed = await asyncio.to_thread(self.watch.changed, names)
+        await self._copy(turn, "background" if self.has_background_command else "user", changed)
+
+    async def before_writing(self, turn: Turn, names: Collection[str]) -> list[str]:
+        """Gives the names to copy again afterwards: these, and the folders that the call will have to make."""
+        workspace = self.store.policy.workspace
+        folders = {above for name in names for above in folders_above(name) if not os.path.lexists(workspace / above)}
+        for name in set(names) - self._named:
+            with contextlib.suppress(OSError):
+                known = self.baseline.inventory.stamps.get(name) if self.baseline else None
+                if known and known != stamp_of(os.lstat(workspace / name)):
+                    self._changed_before_copied.add(name)
+        self._named.update(names)
+        await self._copy(turn, "before", [*names, *folders])
+        return [*names, *folders]
+
+    async def after_a_call(self, turn: Turn, names: Collection[str] | None) -> None:
+        """`names` is None for a call that may have written anything."""
+        if names is None:
+            changed = await asyncio.to_thread(self.watch.changed)
+            await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
+        else:
+            await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._named])
+            await self._copy(turn, "after", names)
+
+    async def _copy(self, turn: Turn, moment: Moment, names: Collection[str]) -> None:
+        if not names:
+            return
+        try:
+            versions = await asyncio.to_thread(self._within_the_limit, names)
+            reason = f"it is over {MAX_COPIED_BYTES // 10**6} MB or cannot be read."
+        except OSError as error:
+            versions = dict.fromkeys(names, Version(NOT_STORED))
+            reason = f"no copy can be kept ({error.strerror}). {full_disk_advice() if is_disk_full(error) else ''}"
+        uncopied = [name for name, version in versions.items() if version and version.kind == NOT_STORED]
+        if moment == "before" and (files := [name for name in uncopied if name in self._named]):
+            turn.emit(Alert(f"/revert may not be able to restore {files[0]}: {reason}".strip()))
+        self._record(turn, moment, versions)
+
+    def _within_the_limit(self, names: Iterable[str]) -> dict[str, Version | None]:
+        room, versions = _MOST_COPIED_AT_ONCE, dict[str, Version | None]()
+        for name in names:
+            with contextlib.suppress(OSError):
+                room -= min(os.lstat(self.store.policy.workspace / name).st_size, MAX_COPIED_BYTES)
+            versions |= self.store.copy([name]) if room >= 0 else {name: Version(NOT_STORED)}
+        return versions
+
+    def _record(self, turn: Turn, moment: Moment, versions: Versions) -> None:
+        news = {
+            name: version
+            for name, version in versions.items()
+            if moment in ("user", "background") or self._last_copies.get(name) != Copy("after", version)
+        }
+        if news:
+            turn.record(Note(COPIES, {"moment": moment, "files": as_data(news)}))
+            self._last_copies |= {name: Copy(moment, version) for name, version in news.items()}
+
+    async def findings(self, turn: Turn, after: str, changes: Mapping[str, Change]) -> dict[str, Any]:
+        """For the closing note: what commands did that the two checkpoints do not show."""
+        if self.baseline is None:
+            return {}
+        store, baseline, listing = self.store, self.baseline, self.store.listing(after)
+        found = await asyncio.to_thread(
+            aftermath, baseline.inventory, store.policy, listing, changes, reached_further=baseline.reached_further
+        )
+        too_large = await self._record_moves(turn, found, baseline.inventory)
+        uncopied = [name for name in found.changed if name not in self._named] + list(self._changed_before_copied)
+        states = await repositories.states_in(store.git, store.policy, listing)
+        data = {
+            "moved": dict(zip(quoted(found.moved), quoted(found.moved.values()), strict=True)),
+            "not_moved_back": dict(zip(quoted(too_large), quoted(too_large.values()), strict=True)),
+            "imported": quoted([*found.imported, *too_large]),
+            "unstored": quoted(summarised(uncopied, _MOST_NAMED)),
+            "repositories": repositories.differences(baseline.repositories, states),
+        }
+        lost = [name for name in found.lost if name not in self._named or name in self._changed_before_copied]
+        return {"lost": quoted(summarised(lost, _MOST_NAMED))} | {key: value for key, value in data.items() if value}
+
+    async def _record_moves(self, turn: Turn, found: Aftermath, inventory: Inventory) -> dict[str, str]:
+        """As if a tool had deleted each file at its old place. Takes those that are too large out of `found.moved`."""
+        if not found.moved:
+            return {}
+        try:
+            versions = await asyncio.to_thread(self._within_the_limit, found.moved)
+        except OSError:
+            versions = {}
+        before: dict[str, Version | None] = {}
+        after: dict[str, Version | None] = {}
+        too_large = {}
+        for new, old in list(found.moved.items()):
+            version = versions.get(new)
+            if version is None or version.kind == NOT_STORED:
+                too_large[new] = found.moved.pop(new)
+                continue
+            is_link = version.permissions is None
+            before[old] = version if is_link else version._replace(permissions=inventory.stamps[old].permissions)
+            before[new] = None
+            after |= {old: None, new: version}
+            for folder in folders_above(old):
+                if folder in inventory.stamps and not os.path.lexists(self.store.policy.workspace / folder):
+                    before[folder] = Version(FOLDER, "", inventory.stamps[folder].permissions)
+                    after[folder] = None
+        self._record(turn, "before", {name: v for name, v in before.items() if name not in self._last_copies})
+        self._record(turn, "after", after)
+        return too_large

@@ -1,0 +1,245 @@
+"""Puts files back, so that neither a mistake nor a kill loses anything. Every function blocks.
+
+What is about to be replaced is first written out as plain files. A journal then names all that will change, and the
+next start rolls back a revert whose journal is still there and whose end never reached the log.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
+from pathlib import Path
+
+from enki_tui.core.entries import History, Note
+from enki_tui.core.errors import EnkiballError
+from enki_tui.core.text import head
+from enki_tui.features.checkpoints.spans import decode_changes, encode_changes
+from enki_tui.features.checkpoints.store import ShadowStore
+from enki_tui.features.checkpoints.undo import Undo
+from enki_tui.features.checkpoints.versions import (
+    LINK,
+    Change,
+    Version,
+    folders_above,
+    is_folder,
+    same_content,
+    status_of,
+)
+from enki_tui.sandbox.policy import real
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.storage import make_private_folder, open_private
+from enki_tui.tools.disk import DRAFTS, make_folder, put_back, remove_entry
+
+REPLACED = "replaced"
+_JOURNALS = "journals"
+
+
+@dataclass
+class Restored:
+    failures: dict[str, str] = field(default_factory=dict)  # The reason, by name.
+    kept_in: Path | None = None  # The folder with what was replaced.
+    record: str = ""  # The id of the list of what was done.
+
+
+class Journal:
+    """Locked while its revert runs, so that another process does not take that for killed."""
+
+    def __init__(self, store: ShadowStore, undo: Undo, log: Path, *, ends_with_history: bool) -> None:
+        self._store = store
+        last = next(Record(log).backwards(), None)
+        self._data = {
+            "changes": store.copies.put(encode_changes(undo.changes, undo.repository_moves)),
+            "log": str(log),
+            "after": last.id if last else 0,
+            "ends_with_history": ends_with_history,
+        }
+        (store.folder / _JOURNALS).mkdir(exist_ok=True)
+        self._path = store.folder / _JOURNALS / secrets.token_hex(8)
+        self._file = self._path.open("w")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._file.write(json.dumps(self._data))
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.close()
+            raise
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._file.close()
+
+    def abandon(self) -> None:
+        try:
+            _recover(self._store, self._data)
+        finally:
+            self.close()
+
+
+def keep_what_is_replaced(store: ShadowStore, undo: Undo) -> Restored:
+    """Takes the files that have changed since the plan was made out of `undo.changes`."""
+    restored = Restored()
+    for name, version in store.copy(undo.changes).items():
+        if version != undo.changes[name].old:
+            restored.failures[name] = "it has changed just now"
+    folder = store.folder / REPLACED / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    wanted = [
+        (folder, name, old)
+        for name, (old, new) in undo.changes.items()
+        if old and not is_folder(name) and not same_content(old, new) and name not in restored.failures
+    ]
+    wanted += ((folder / f"(earlier {n})", name, version) for n, (name, version) in enumerate(undo.earlier, 1))
+    for base, name, version in wanted:
+        if (content := store.content(version.blob)) is not None:
+            path = base / "(outside)" / name[1:] if os.path.isabs(name) else base / name
+            make_private_folder(path.parent)
+            # A link too becomes a plain file, with its target as the text, so that nothing is written through it.
+            with open(path, "wb", opener=open_private) as file:
+                file.write(content)
+            restored.kept_in = folder
+    return restored
+
+
+def carry_out(store: ShadowStore, undo: Undo, restored: Restored) -> None:
+    changes = {name: change for name, change in undo.changes.items() if name not in restored.failures}
+    origins = {name for old in undo.moved.values() for name in (old, *folders_above(old))}
+    first = {name: change for name, change in changes.items() if name in origins and change.new and not change.old}
+    first = {name: change for name, change in first.items() if not _is_in_the_way(name, changes)}
+    restored.failures |= _apply(store, first, {})
+    stranded = {new for new, old in undo.moved.items() if old in restored.failures}
+    only_copies = {version.blob for name in restored.failures if (version := undo.changes[name].new)}
+    for name, (old, new) in changes.items():
+        if name in stranded or (old and not is_folder(name) and old.blob in only_copies and not new):
+            restored.failures[name] = "it may be the only copy"
+    rest = {name: change for name, change in changes.items() if name not in first and name not in restored.failures}
+    restored.failures |= _apply(store, rest, undo.repository_moves)
+    done = {}
+    for name, change in undo.changes.items():
+        if name not in restored.failures and store.version_of(name) != change.new:
+            restored.failures[name] = "it has changed again, or the disk does not keep its permissions"
+        if name not in restored.failures:
+            done[name] = change
+    moves = {source: target for source, target in undo.repository_moves.items() if source not in restored.failures}
+    restored.record = store.copies.put(encode_changes(done, moves))
+
+
+def _is_in_the_way(name: str, changes: Mapping[str, Change]) -> bool:
+    """Whether something of the other kind has to go first, there or above."""
+    others = (each[:-1] if is_folder(each) else f"{each}/" for each in (name, *folders_above(name)))
+    return any(other in changes for other in others)
+
+
+def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str, str]) -> dict[str, str]:
+    workspace, failures = store.policy.workspace, dict[str, str]()
+
+    @contextlib.contextmanager
+    def attempt(name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            failures.setdefault(name, str(error.strerror or error))
+
+    folders = {name: changes[name] for name in sorted(filter(is_folder, changes))}
+    files = {name: change for name, change in changes.items() if not is_folder(name)}
+    # All that is to be written must be at hand before anything goes: what goes may be the same file under a new name.
+    unreadable = {new.blob for _, new in files.values() if new and store.content(new.blob) is None}
+    for name, (old, new) in list(files.items()):
+        if new and new.blob in unreadable:
+            failures[name] = "its stored copy is damaged"
+            del files[name]
+        elif old and old.blob in unreadable:
+            failures[name] = "it may be the only copy"
+            del files[name]
+    for name, (old, _) in folders.items():
+        if old and old.permissions is not None and old.permissions & stat.S_IRWXU != stat.S_IRWXU:
+            with attempt(name):
+                make_folder(workspace / name, old.permissions | stat.S_IRWXU)
+    for name in (name for name, change in files.items() if not change.new):
+        with attempt(name):
+            remove_entry(workspace / name, is_folder=False)
+    for name in (name for name, change in folders.items() if change.new and not change.old):
+        with attempt(name):
+            make_folder(workspace / name, stat.S_IRWXU)
+    for source, target in moves.items():
+        with attempt(source):
+            _move(workspace, source, target)
+    for name in (name for name in reversed(folders) if not folders[name].new):
+        with attempt(name):
+            remove_entry(workspace / name, is_folder=True)
+    for name, (_, new) in files.items():
+        with attempt(name):
+            if new:
+                _write(store, name, new)
+    for name, (_, new) in reversed(folders.items()):
+        with attempt(name):
+            if new and new.permissions is not None:
+                make_folder(workspace / name, new.permissions)
+    return failures
+
+
+def _write(store: ShadowStore, name: str, version: Version) -> None:
+    if (content := store.content(version.blob)) is None:
+        raise OSError("its stored copy is damaged")
+    put_back(store.policy.workspace / name, content, None if version.kind == LINK else version.permissions)
+
+
+def _move(workspace: Path, source: str, target: str) -> None:
+    destination = workspace / target
+    if os.path.lexists(destination) or real(destination) != destination or not status_of(workspace, f"{source}/"):
+        raise OSError("something else is there now")
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    os.rename(workspace / source, destination)
+
+
+def recover(store: ShadowStore) -> list[str]:
+    """Roll back each revert that a kill cut short. Gives what the user should hear."""
+    said = []
+    for path in (store.folder / _JOURNALS).glob("*"):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if text := file.read():  # Otherwise nothing had been changed yet, or its writer is about to lock it.
+                with contextlib.suppress(ValueError):
+                    said += _recover(store, json.loads(text)) if path.exists() else []
+                path.unlink()
+    return said
+
+
+def _recover(store: ShadowStore, journal: Mapping[str, object]) -> list[str]:
+    if _has_ended(journal):
+        return []
+    opening = "A /revert or /redo was cut short"
+    if (content := store.content(str(journal["changes"]))) is None:
+        return [f"{opening}, and its journal is damaged. What it replaced is in {store.folder / REPLACED}."]
+    planned, moves = decode_changes(content)
+    workspace = store.policy.workspace
+    for folder in {(workspace / name).parent for name in planned}:
+        for draft in folder.glob(DRAFTS):
+            draft.unlink(missing_ok=True)
+    changes, left = {}, []
+    for name, (old, new) in planned.items():
+        now = store.version_of(name)
+        if now is not None and not is_folder(name) and not same_content(now, old) and not same_content(now, new):
+            left.append(name)
+        elif now != old:
+            changes[name] = Change(now, old)
+    moved = {target: source for source, target in moves.items() if not os.path.lexists(workspace / source)}
+    left += (name for name in _apply(store, changes, moved) if not is_folder(name))
+    said = f"{opening}, and is now rolled back: the files are as they were before it, and it can be run again."
+    if left:
+        said += f" But for these, whose earlier content is in {store.folder / REPLACED}: {head(', '.join(left), 1_000)}"
+    return [said]
+
+
+def _has_ended(journal: Mapping[str, object]) -> bool:
+    after, kind = int(str(journal["after"])), History if journal["ends_with_history"] else Note
+    with contextlib.suppress(EnkiballError):
+        since = takewhile(lambda entry: entry.id > after, Record(Path(str(journal["log"]))).backwards())
+        return any(isinstance(entry, kind) and (kind is History or entry.data.get("undo")) for entry in since)
+    return False

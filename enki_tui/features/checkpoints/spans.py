@@ -1,0 +1,173 @@
+"""Reads from the log what a stretch of work did to each file. docs/undo.md has the format of the notes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from enki_tui.core.entries import Entry, Note, ToolResult, TurnEnd
+from enki_tui.core.text import well_formed
+from enki_tui.features.checkpoints.git import CheckpointError
+from enki_tui.features.checkpoints.store import ShadowStore
+from enki_tui.features.checkpoints.versions import NOT_STORED, Change, Version, from_data, is_folder, unquoted
+
+CHECKPOINT, COPIES = "checkpoint", "file_copies"
+# When a file was copied: around a call, or after a change between calls, which a background command may have made.
+Moment = Literal["before", "after", "user", "background"]
+# Why undo can go no further back with a file.
+Stop = Literal["both changed", "changed meanwhile", "not stored", "may be the only copy"]
+
+
+class Copy(NamedTuple):
+    moment: Moment
+    version: Version | None
+
+
+@dataclass
+class Span:
+    """From a turn's first call that may write to its end, or one revert."""
+
+    data: Mapping[str, Any] = field(default_factory=dict)  # Of its closing note. Empty if it has only copies.
+    copies: dict[str, list[Copy]] = field(default_factory=lambda: defaultdict(list))
+
+
+@dataclass
+class SpanChanges:
+    changes: dict[str, Change] = field(default_factory=dict)
+    stops_before: dict[str, Stop] = field(default_factory=dict)  # The span's change to these cannot be undone.
+    stops_after: dict[str, Stop] = field(default_factory=dict)  # It can, but nothing before it.
+    lost: list[str] = field(default_factory=list)  # Removed, and never stored.
+    moved: dict[str, str] = field(default_factory=dict)  # From a new name to the old one, where nothing is stored.
+    earlier: list[tuple[str, Version]] = field(default_factory=list)  # Overwritten, and perhaps the user's.
+    repository_moves: dict[str, str] = field(default_factory=dict)  # Of a revert.
+    is_whole: bool = True
+
+
+def spans_in(entries: Iterable[Entry]) -> list[Span]:
+    spans, current = [], Span()
+    has_checkpoint = False
+    for entry in entries:
+        if isinstance(entry, Note) and entry.owner == COPIES:
+            for name, version in from_data(entry.data["files"]).items():
+                current.copies[name].append(Copy(entry.data["moment"], version))
+        elif isinstance(entry, Note) and entry.owner == CHECKPOINT:
+            if entry.data.get("before") is None:
+                spans.append(Span(entry.data))
+            elif "after" in entry.data:
+                spans.append(Span(entry.data, current.copies))
+                current, has_checkpoint = Span(), False
+            else:
+                has_checkpoint = True
+        elif isinstance(entry, TurnEnd) and current.copies and not has_checkpoint:
+            spans.append(current)
+            current = Span()
+    return [*spans, current] if current.copies else spans
+
+
+def written_in(entries: Iterable[Entry]) -> list[str]:
+    """The files that tools wrote by name."""
+    return [name for entry in entries if isinstance(entry, ToolResult) for name in entry.display.get("written", ())]
+
+
+async def changes_in(store: ShadowStore, span: Span) -> SpanChanges:
+    if "changes" in span.data:
+        return _of_a_revert(store, span.data["changes"])
+    found = SpanChanges(is_whole=not span.data)
+    trees: _Trees | None = None
+    if store.has(span.data.get("before")) and store.has(span.data.get("after")):
+        try:
+            trees = _Trees(store, span.data["before"], span.data["after"])
+            found = await _between_checkpoints(store, span)
+        except CheckpointError:  # The copies may still serve.
+            trees = None
+    for name, copies in span.copies.items():
+        await _add_copies(found, name, copies, trees)
+    for name in unquoted(span.data.get("unstored", ())):
+        found.stops_after.setdefault(name, "not stored")
+    for name, change in found.changes.items():
+        if NOT_STORED in (version.kind for version in change if version):
+            found.stops_before[name] = "not stored"
+    return found
+
+
+async def _between_checkpoints(store: ShadowStore, span: Span) -> SpanChanges:
+    data = span.data
+    changes, unknown = await store.changes(data["before"], data["after"])
+    found = SpanChanges(changes, {name: "not stored" for name in unknown if name not in span.copies})
+    found.moved = dict(zip(unquoted(data.get("moved", {})), unquoted(data.get("moved", {}).values()), strict=True))
+    if "lost" in data:
+        found.lost = unquoted(data["lost"])
+    else:
+        stored = (await store.files(data["after"])).keys()
+        found.lost = store.listing(data["before"]).lost_by(store.listing(data["after"]), stored)
+    imported, spared = set(unquoted(data.get("imported", ()))), set(data.get("spared", ()))
+    restorable = {change.old.blob for change in changes.values() if change.old}
+    for name, change in changes.items():
+        is_new = not change.old and change.new and change.new.blob not in restorable and not is_folder(name)
+        if well_formed(name) in spared:
+            found.stops_before[name] = "both changed"
+        elif name in imported or (found.lost and is_new and name not in found.moved):
+            found.stops_before[name] = "may be the only copy"
+    return found
+
+
+class _Trees:
+    """A span's two checkpoints, read only if a copied file needs them."""
+
+    def __init__(self, store: ShadowStore, before: str, after: str) -> None:
+        self._store = store
+        self._ends = {"before": before, "after": after}
+        self._listings = {end: store.listing(checkpoint) for end, checkpoint in self._ends.items()}
+        self._entries: dict[str, dict[str, Version]] = {}
+
+    def covers(self, end: str, name: str) -> bool:
+        return not self._listings[end].leaves_out(name)
+
+    async def version(self, end: str, name: str) -> Version | None:
+        if end not in self._entries:
+            self._entries[end] = await self._store.entries(self._ends[end])
+        return self._entries[end].get(name)
+
+
+async def _add_copies(found: SpanChanges, name: str, copies: list[Copy], trees: _Trees | None) -> None:
+    """The checkpoints know best where they cover the file, since a command may have come before or after a copy."""
+    if name in found.changes:
+        old, new = found.changes[name]
+    else:
+        old = await trees.version("before", name) if trees and trees.covers("before", name) else copies[0].version
+        new = await trees.version("after", name) if trees and trees.covers("after", name) else copies[-1].version
+    if copies[-1].moment == "before" and not (trees and trees.covers("after", name)):
+        found.stops_before[name] = "not stored"  # Enkiball was killed in that call.
+    if by_the_user := [copy.version for copy in copies if copy.moment == "user"]:
+        old = by_the_user[-1]
+        found.stops_after[name] = "changed meanwhile"
+    elif all(copy.moment == "after" for copy in copies) and not (trees and trees.covers("before", name)):
+        found.stops_before[name] = "not stored"
+    if old != new:
+        found.changes[name] = Change(old, new)
+    else:
+        found.changes.pop(name, None)
+    accounted_for = {version.blob for version in (new, *(c.version for c in copies if c.moment == "after")) if version}
+    if old and name not in found.stops_before:
+        accounted_for.add(old.blob)
+    versions = dict.fromkeys(copy.version for copy in copies if not is_folder(name))
+    found.earlier += ((name, version) for version in versions if version and version.blob not in accounted_for)
+
+
+def _of_a_revert(store: ShadowStore, blob: str) -> SpanChanges:
+    if (content := store.content(blob)) is None:
+        return SpanChanges(is_whole=False)
+    changes, moves = decode_changes(content)
+    return SpanChanges(changes, repository_moves=moves)
+
+
+def encode_changes(changes: Mapping[str, Change], moves: Mapping[str, str]) -> bytes:
+    """What a revert did is kept in the store, since it can be too long for a line of the log."""
+    return json.dumps({"changes": changes, "moves": moves}).encode()
+
+
+def decode_changes(content: bytes) -> tuple[dict[str, Change], dict[str, str]]:
+    data = json.loads(content)
+    pairs = data["changes"].items()
+    return {name: Change(*(fields and Version(*fields) for fields in pair)) for name, pair in pairs}, data["moves"]

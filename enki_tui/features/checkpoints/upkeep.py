@@ -1,0 +1,172 @@
+"""Keeps a store sound and small: repairs damage, frees what a failed checkpoint wrote, and drops the oldest."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from enki_tui.core.text import counted
+from enki_tui.features.checkpoints.git import LAYOUT, CheckpointError, GitFailed
+from enki_tui.features.checkpoints.objects import blob_id
+from enki_tui.features.checkpoints.restore import REPLACED
+from enki_tui.features.checkpoints.store import DAY, ShadowStore, age_of
+from enki_tui.sandbox.disk_usage import disk_usage
+from enki_tui.sandbox.small_files import read_small
+
+KEPT_DAYS = 30
+MAX_STORE_BYTES = 2_000_000_000
+MAX_BYTES_OF_ALL_STORES = 10_000_000_000
+_MOST_KEPT = 2_000
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+# Damage leaves a newer time, or is done by a crash to what was written last. `--doctor` reads all.
+_MOST_VERIFIED = 500
+_MOST_VERIFIED_BYTES = 20_000_000
+_SETTINGS = re.compile(r"\[core\]\n(\s+\w+ = \w+\n)+")
+
+
+async def repair(store: ShadowStore, *, thoroughly: bool = False) -> str:
+    """What was damaged, if anything. Only that is thrown away, since the rest may be the only copy of something."""
+    if not store.folder.exists():
+        return ""
+    async with store.git.locked(create=False):
+        faults = _repair_layout(store)
+        await store.git.create()
+        present = await asyncio.to_thread(lambda: dict(store.objects.scan()))
+        broken = await asyncio.to_thread(lambda: list(_broken_objects(store, present, thoroughly)))
+        for object_id in broken:
+            store.objects.path_of(object_id).unlink(missing_ok=True)
+        if lost := {*broken, *await _needed_objects(store) - present.keys()}:
+            faults.append(f"{counted(len(lost), 'stored object')} lost")
+        if faults:
+            (store.folder / "index").unlink(missing_ok=True)  # Or git would take the lost ones for stored.
+            await _forget_broken_checkpoints(store)
+        (store.folder / "verified").touch()
+    return ", ".join(faults)
+
+
+def _repair_layout(store: ShadowStore) -> list[str]:
+    folder = store.folder
+    if not any(os.path.lexists(folder / name) for name in ("trees", "index")):  # It is yet to be made.
+        return []
+    faults = [name for name in ("objects", "refs", *LAYOUT) if not (folder / name).is_dir()]
+    if not read_small(folder / "HEAD").startswith("ref: refs/"):
+        faults.append("HEAD")
+    if not _SETTINGS.fullmatch(read_small(folder / "config")):
+        faults.append("config")
+    for name in faults:
+        _delete(folder / name)
+    if faults:
+        _delete(folder / "info/attributes")  # It marks a store as made.
+    return [f"{', '.join(faults)} broken"] if faults else []
+
+
+def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], thoroughly: bool) -> Iterator[str]:
+    try:
+        verified_ns = (store.folder / "verified").stat().st_ctime_ns
+    except OSError:
+        verified_ns = 0
+    newest_first = sorted(present.items(), key=lambda found: -found[1].st_ctime_ns)
+    size = 0
+    for place, (object_id, status) in enumerate(newest_first):
+        is_due = status.st_ctime_ns >= verified_ns and place < _MOST_VERIFIED and size < _MOST_VERIFIED_BYTES
+        size += status.st_size
+        if (thoroughly or is_due or not status.st_size) and store.objects.get(object_id) is None:
+            yield object_id
+
+
+async def _needed_objects(store: ShadowStore) -> set[str]:
+    """Those of the workspace's files and of the checkpoints' trees."""
+    try:
+        wanted = [item.split()[1] for item in await store.git.names("ls-files", "-z", "--stage")]
+    except GitFailed:  # The next snapshot rebuilds the index.
+        wanted = []
+    # Git knows the empty tree without storing it, and a kill may leave a stand-in for a nested repository behind.
+    return {*wanted, *(tree.name for tree in (store.folder / "trees").iterdir())} - {_EMPTY_TREE, blob_id(b"")}
+
+
+async def _forget_broken_checkpoints(store: ShadowStore) -> None:
+    for tree in store.folder.glob("trees/*"):
+        try:
+            await store.git.run("ls-tree", "-r", "-d", "--name-only", tree.name)
+        except GitFailed:
+            tree.unlink()
+
+
+async def free_space(store: ShadowStore) -> None:
+    """After a checkpoint that failed: delete what it wrote. This needs no room on the disk."""
+    with contextlib.suppress(CheckpointError):
+        async with store.git.locked(create=False):
+            for name in ("index", "left-out.new"):
+                (store.folder / name).unlink(missing_ok=True)
+            await _delete_unused_objects(store)
+
+
+async def _delete_unused_objects(store: ShadowStore) -> None:
+    async def prune() -> None:
+        await store.git.run("prune", "--expire=now", *(tree.name for tree in store.folder.glob("trees/*")))
+
+    try:
+        await prune()
+    except GitFailed:
+        await _forget_broken_checkpoints(store)
+        await prune()
+
+
+async def keep_within_the_cap(store: ShadowStore) -> bool:
+    """Drop the older half until the store fits. True if anything had to go."""
+    has_dropped = False
+    while await asyncio.to_thread(disk_usage, store.folder) > MAX_STORE_BYTES:
+        async with store.git.locked(create=False):
+            times = sorted(map(age_of, _dated_files(store)))
+            older = [path for path in _dated_files(store) if age_of(path) >= times[len(times) // 2]]
+            if len(times) < 2 or not older:
+                break
+            await _drop(store, older)
+        has_dropped = True
+    return has_dropped
+
+
+async def prune(store: ShadowStore) -> None:
+    """Once a day: drop the old checkpoints, and the stores of the workspaces that are no longer worked in."""
+    pruned = store.folder / "pruned"
+    if not store.folder.exists() or age_of(pruned) < DAY:
+        return
+    with contextlib.suppress(CheckpointError):
+        async with store.git.locked(create=False):
+            pruned.touch()
+            trees = sorted(store.folder.glob("trees/*"), key=age_of)
+            old = [path for path in _dated_files(store) if age_of(path) > KEPT_DAYS * DAY]
+            if old or trees[_MOST_KEPT:]:
+                await _drop(store, [*old, *trees[_MOST_KEPT:]])
+    await asyncio.to_thread(_delete_other_stores, store.folder)
+
+
+def _dated_files(store: ShadowStore) -> list[Path]:
+    patterns = ("trees/*", "left-out/*", "alive/*", "copies/??/*", f"{REPLACED}/*")
+    return [path for pattern in patterns for path in store.folder.glob(pattern)]
+
+
+async def _drop(store: ShadowStore, paths: list[Path]) -> None:
+    await asyncio.to_thread(lambda: list(map(_delete, paths)))
+    if any(path.parent.name == "trees" for path in paths):
+        await _delete_unused_objects(store)
+
+
+def _delete_other_stores(own: Path) -> None:
+    room = MAX_BYTES_OF_ALL_STORES - disk_usage(own)
+    for other in sorted(own.parent.iterdir(), key=lambda other: age_of(other / "lock")):
+        if other != own and (age := age_of(other / "lock")) < float("inf"):
+            room -= disk_usage(other)
+            if age > KEPT_DAYS * DAY or (room < 0 and age > DAY):
+                _delete(other)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -1,0 +1,79 @@
+"""How a file or a folder stands at one moment.
+
+A name is relative to the workspace, or absolute for what lies outside. A folder's name ends with a slash, so a file
+that replaces a folder is two changes.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote_to_bytes
+
+from enki_tui.sandbox.policy import real, within
+
+PLAIN, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "040000"  # As git calls them.
+NOT_STORED = "not stored"
+
+
+class Version(NamedTuple):
+    kind: str
+    blob: str = ""
+    permissions: int | None = None  # None for a link, and in a checkpoint that did not record them.
+
+
+class Change(NamedTuple):
+    old: Version | None
+    new: Version | None
+
+
+Versions = Mapping[str, Version | None]
+
+
+def same_content(one: Version | None, other: Version | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    is_like_kind = one.kind == other.kind or {one.kind, other.kind} == {PLAIN, EXECUTABLE}
+    return is_like_kind and one.blob == other.blob
+
+
+def is_folder(name: str) -> bool:
+    return name.endswith("/")
+
+
+def name_of(path: Path, workspace: Path) -> str:
+    return str(path.relative_to(workspace) if within(path, workspace) else path)
+
+
+def folders_above(name: str) -> list[str]:
+    """Innermost first, without the workspace or the root."""
+    return [f"{folder}/" for folder in PurePosixPath(name).parents[:-1]]
+
+
+def status_of(workspace: Path, name: str) -> os.stat_result | None:
+    """None if nothing of that kind is there, or only behind a symlink."""
+    path = workspace / name
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    is_there = stat.S_ISDIR(status.st_mode) == is_folder(name) and real(path.parent) == path.parent
+    return status if is_there else None
+
+
+def quoted(names: Iterable[str]) -> list[str]:
+    """For the log, which holds only valid Unicode."""
+    return [quote(os.fsencode(name)) for name in names]
+
+
+def unquoted(names: Iterable[str]) -> list[str]:
+    return [os.fsdecode(unquote_to_bytes(name)) for name in names]
+
+
+def as_data(versions: Versions) -> dict[str, Any]:
+    return dict(zip(quoted(versions), (version and list(version) for version in versions.values()), strict=True))
+
+
+def from_data(data: Mapping[str, Any]) -> dict[str, Version | None]:
+    return dict(zip(unquoted(data), (Version(*fields) if fields else None for fields in data.values()), strict=True))
