@@ -26,6 +26,7 @@ from enki_tui.commands.custom import CommandFunction
 from enki_tui.commands.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
 from enki_tui.core.signals import STOP_SIGNALS, Signalled
+from enki_tui.core.views import Offer
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.loop import Repl
@@ -134,7 +135,7 @@ def _leaving_on_signals() -> Iterator[None]:
 
 def _agent_for(options: Options) -> Enkiball:
     setup, engine = Setup.load(options), Engine.shared()
-    if setup.awaits_trust and _user_trusts(setup):
+    if setup.awaits_trust and _answer_to(trust_offer(setup.project_parts)):
         setup.trust()
         setup = Setup.load(options)
     try:
@@ -142,13 +143,14 @@ def _agent_for(options: Options) -> Enkiball:
     except NoUsableModel:
         if not engine.run(lambda: adopt_running_server(setup)):
             raise
+    if os.isatty(0) and (offer := setup.adoption_offer()):
+        setup.start_with(_answer_to(offer))
     return Enkiball._around(build_agent(setup), engine)
 
 
-def _user_trusts(setup: Setup) -> bool:
+def _answer_to(offer: Offer) -> str | None:
     keyboard = Keyboard(console := Console(highlight=False))
-    offer = trust_offer(setup.project_parts)
-    return keyboard.is_there and bool(chosen_command(offer, Printer(console, lambda: False), keyboard))
+    return chosen_command(offer, Printer(console, lambda: False), keyboard) if keyboard.is_there else None
 
 
 def run_cli(options: Options, prompt: str) -> int:

@@ -24,6 +24,7 @@ from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.spending import Spending
+from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Rights, Sandbox
 from enki_tui.sandbox.scratch import Scratch
@@ -113,6 +114,10 @@ class Agent:
 
     def feature(self, kind: type[AnyFeature]) -> AnyFeature:
         return feature_among(self.features, kind)
+
+    def check_workspace(self) -> None:
+        """Before a command writes there: fails if it has been deleted or renamed."""
+        self.feature(WorkspaceGuard).check()
 
     def send(self, text: str, context: str = "") -> None:
         """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""

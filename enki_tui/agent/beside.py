@@ -107,6 +107,7 @@ async def run_for_user(agent: Agent, command: str) -> None:
         elif isinstance(event, ToolStarted | ToolOutput | Alert):
             turn.emit(event)
 
+    agent.check_workspace()
     async with agent.between_turns() as turn:
         if agent.rights.sandboxed:
             await agent.sandbox.probe()

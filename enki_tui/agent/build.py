@@ -50,6 +50,7 @@ from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Delegation, Tasks
 from enki_tui.features.tasks.patterns import Patterns
 from enki_tui.features.titles import Titles
+from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.features.written_calls import WrittenCalls
 from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.servers import Servers
@@ -155,6 +156,7 @@ def _features(
     hooks = HookRunner(lambda: setup.layers.hooks, setup.untrusted_scripts, sandbox.rights.paths)
     delegation = Delegation(setup.roles)
     checkpoints = Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache), setup.warnings.append)
+    workspace_guard = WorkspaceGuard(sandbox.rights.paths.workspace, setup.places.sessions)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
@@ -182,12 +184,14 @@ def _features(
         LoopGuard(),
         FollowUps(),
         Audit(lambda: setup.settings.audit, setup.scrub),
+        workspace_guard,
         AfterHooks(checkpoints),
         ToolHooks(hooks, sandbox.rights.paths, may_fit, surely_fits),
         skills_of(setup, sandbox.rights.paths, models, delegation),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),
         checkpoints,
+        workspace_guard,  # Again, as a hook or a question may have taken long.
         Patterns(),
         delegation,
         Tasks(keeps_commands=not setup.options.headless),
@@ -256,4 +260,7 @@ def _session(setup: Setup, repository: SessionRepository) -> Session:
         if record := repository.newest():
             return repository.open(record)
         setup.warnings.append("This folder has no session to continue, so a new one starts.")
+        from enki_tui.agent.adoption import adoption_hints
+
+        setup.warnings += adoption_hints(repository)
     return repository.new()

@@ -58,6 +58,7 @@ async def _settled(agent: Agent, turn: Turn) -> Checkpoints:
 
 async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     """What taking back so many turns would do. The workspace is not changed."""
+    agent.check_workspace()
     checkpoints = await _settled(agent, turn)
     turns = (await agent.turns())[-count:]
     if not turns:
@@ -94,6 +95,7 @@ async def reset(agent: Agent, turn: Turn) -> None:
 
 async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
     """Undo the last revert, reset, purge or manual compaction, with what it did to files."""
+    agent.check_workspace()
     taken_back = await asyncio.to_thread(_last_taken_back, agent, only_files)
     if taken_back is None:
         advice = " After a new message, /redo files still undoes what a revert did to files." * (not only_files)

@@ -42,6 +42,8 @@ def export(agent: Agent, record: Record, name: str = "") -> Path:
     usual = f"{record.id}.md"
     path = agent.rights.paths.workspace / os.path.expanduser(name) if name else agent.setup.places.exports / usual
     path = path / usual if name.endswith("/") or os.path.isdir(path) else path
+    if path.is_relative_to(agent.rights.paths.workspace):
+        agent.check_workspace()
     if os.path.exists(path) and not is_export_of(read_small(path), record.id):
         raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
     write_export(record, path)

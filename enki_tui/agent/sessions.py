@@ -1,4 +1,4 @@
-"""The session repository joined with its index."""
+"""The session repository joined with its index, and with what follows a session to another folder."""
 
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.sessions.family import children_folder
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository
+from enki_tui.sessions.session import Session
 
 if TYPE_CHECKING:
     from enki_tui.sessions.index import Index
@@ -32,6 +33,20 @@ class Sessions(SessionRepository):
         if not 1 <= int(name) <= len(listed):
             raise ConfigError(f"There is no session number {name}; the list has {len(listed)}.")
         return self.find(listed[int(name) - 1].id)
+
+    def open(self, record: Record) -> Session:
+        record, news = self.adopt_if_stranded(record)
+        session = super().open(record)
+        session.warnings += news
+        return session
+
+    def adopt_if_stranded(self, record: Record) -> tuple[Record, list[str]]:
+        """The session as it is stored afterwards, and what the user should hear. Blocking."""
+        if not self.is_stranded(record):
+            return record, []
+        from enki_tui.agent.adoption import adopt
+
+        return adopt(self, record)
 
     def delete(self, record: Record) -> None:
         super().delete(record)

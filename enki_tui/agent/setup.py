@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
@@ -29,6 +29,9 @@ from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Rights
 from enki_tui.sessions.repository import SessionRepository
+
+if TYPE_CHECKING:
+    from enki_tui.core.views import Offer
 
 _HEADLESS_MAX_STEPS = 500
 _SHORT_TEXT = 100
@@ -100,6 +103,22 @@ class Setup:
     def trust(self) -> None:
         """For later runs too. It counts from the next reading of the files."""
         TrustStore(self.places.trust).add(part for part in self.project_parts if part.awaits_trust)
+
+    def adoption_offer(self) -> "Offer | None":
+        """What to ask if --continue finds no session here, and the project may have moved. Blocking."""
+        options = self.options
+        if not (options.continue_newest and options.save_session) or options.resume is not None:
+            return None
+        sessions = SessionRepository(self.places.sessions, options.workspace())
+        if sessions.newest():
+            return None
+        from enki_tui.agent.adoption import adoption_offer
+
+        return adoption_offer(sessions)
+
+    def start_with(self, session_id: str | None) -> None:
+        """That session in place of the newest, or else a new one."""
+        self.options = replace(self.options, resume=session_id or None, continue_newest=False)
 
     def distrust(self) -> None:
         TrustStore(self.places.trust).remove(self.project_parts)

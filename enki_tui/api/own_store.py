@@ -126,7 +126,10 @@ class OwnStore(SessionStore):
         self._point_at(mirror.path.stem, self._current_name, mirror)
 
     def take_up(self, session_id: str) -> None:
-        record, agent = self._find(session_id), self._agent
+        agent = self._agent
+        record, news = self._sessions.adopt_if_stranded(self._find(session_id))
+        for text in news:
+            log.warning("%s", text)
 
         async def work() -> None:
             if not agent.is_saved:

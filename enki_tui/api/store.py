@@ -126,7 +126,7 @@ class SessionStore:
         header, last = record.header(), next(record.backwards(), None)
         created, title = str(header.get("time", "")), title_in(reversed(record.outline()))
         load = partial(_messages_then, record.path, record.path.stat().st_size)
-        return _lazy(session_id, title, (created, last.time if last else created), header.get("cwd", ""), load)
+        return _lazy(session_id, title, (created, last.time if last else created), record.folder(), load)
 
     def save(self, record: SessionRecord) -> None:
         self._write(record.session_id, record.messages, record.name, record.created_at)

@@ -31,9 +31,13 @@ class Surroundings(Feature):
         facts = {"place": place, "date": f"Today is {date.today()}."}
         told = turn.log.conversation.told
         # The project's state is given once for a folder: after that the model can look for itself.
-        if "project" not in told or "place" not in told or told["place"].text != place:
-            virtualenv = " It has a Python virtualenv in .venv." * (self._workspace / ".venv/pyvenv.cfg").exists()
-            facts["project"] = await self._git_state() + virtualenv
+        has_changed = "place" in told and told["place"].text != place
+        if has_changed or "project" not in told or "place" not in told:
+            facts["project"] = await self._git_state()
+            if (self._workspace / ".venv/pyvenv.cfg").exists():
+                facts["project"] += " It has a Python virtualenv in .venv."
+            if has_changed:
+                facts["project"] += " Earlier messages had another workspace, so their paths may no longer hold."
         return facts
 
     async def _git_state(self) -> str:

@@ -11,14 +11,19 @@ from enki_tui.sessions.replay import replayed
 
 
 def list_sessions(options: Options, query: str) -> int:
-    index = _sessions(options).index
+    sessions = _sessions(options)
+    index = sessions.index
     listed = index.listing(query)
     output.print_warnings(index.unreadable.values())
     if listed:
         fields = ((s.id, local_time(s.updated), counted(s.turns, "turn"), s.title, s.match) for s in listed)
         output.print_text("\n".join("\t".join(line).rstrip() for line in fields))
+    elif query.strip():
+        output.print_aside("No session here holds that.")
     else:
-        output.print_aside("No session here holds that." if query.strip() else "There is no session here.")
+        from enki_tui.agent.adoption import adoption_hints
+
+        output.print_aside("\n".join(["There is no session here.", *adoption_hints(sessions)]))
     return output.exit_status()
 
 

@@ -22,7 +22,7 @@ def as_markdown(record: Record) -> str:
     header, entries = record.header(), list(record.backwards())
     blocks = [
         f"# {_escaped(title_in(entries) or record.id)}",
-        f"Session {_escaped(record.id)} in {_escaped(header.get('cwd', ''))}, {local_time(header.get('time', ''))}",
+        f"Session {_escaped(record.id)} in {_escaped(record.folder())}, {local_time(header.get('time', ''))}",
     ]
     speaker = ""
     for entry in reversed(list(on_the_line(entries, across_resets=True))):

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from enki_tui.sessions.storage import make_private_folder, new_file
+from enki_tui.sessions.storage import link_or_copy, make_private_folder, new_file
 
 _CHILDREN = ".agents"
 
@@ -38,14 +38,21 @@ def audit_log(log: Path) -> Path:
     return main_log(log).with_suffix(".audit")
 
 
+def folder_file(log: Path) -> Path:
+    """Names the workspace of the logs beside it, where their headers do not."""
+    return log.with_name("folder")
+
+
+def write_folder_file(log: Path, folder: Path) -> None:
+    with new_file(folder_file(log)) as file:
+        file.write(os.fsencode(folder))
+
+
 def copy_belongings(log: Path, copy: Path) -> None:
     source, target = blob_folder(log), blob_folder(copy)
     for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
         make_private_folder(target)
-        try:
-            os.link(blob, target / blob.name)
-        except OSError:  # Some file systems have no hard links.
-            shutil.copy2(blob, target)
+        link_or_copy(blob, target / blob.name)
     growing = [(child, child_log(copy, child.stem)) for child in children_of(log)]
     for ours, theirs in (*growing, (audit_log(log), audit_log(copy))):
         if ours.is_file() and (not theirs.exists() or theirs.stat().st_size != ours.stat().st_size):

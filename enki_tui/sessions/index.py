@@ -168,7 +168,8 @@ class Index:
             self.unreadable[record.path] = str(error)
             return []
         prompt = next((entry.text for entry in outline if isinstance(entry, UserMessage)), "")
-        cwd, created, origin = (well_formed(str(header.get(key, ""))) for key in ("cwd", "time", "forked_from"))
+        cwd = well_formed(record.folder())
+        created, origin = (well_formed(str(header.get(key, ""))) for key in ("time", "forked_from"))
         title, updated = one_line(title_in(reversed(outline)), 200), max(last.time if last else "", created)
         description = [cwd, title, one_line(prompt, 80), created, updated, len(turns_of(outline)), origin]
         update = f"UPDATE sessions SET (described, {_DESCRIPTION}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE number = ?"

@@ -40,6 +40,9 @@ class OldRecord(Record):
     def header(self) -> dict[str, Any]:
         return {"cwd": self._file.cwd or "", "time": self._file.created_at or ""}
 
+    def folder(self) -> str:
+        return self._file.cwd or ""
+
     @cached_property
     def as_log(self) -> bytes:
         file = self._file

@@ -3,6 +3,7 @@
 import io
 import json
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import on_the_line
 from enki_tui.sessions.blobs import BlobFolder
-from enki_tui.sessions.family import blob_folder
+from enki_tui.sessions.family import blob_folder, folder_file
 from enki_tui.sessions.reader import decode, lines_backwards, read_header, read_tail
 
 _BULKY = (b'{"type":"assistant"', b'{"type":"tool_result"', b'{"type":"prefix"')
@@ -31,6 +32,13 @@ class Record:
     def header(self) -> dict[str, Any]:
         with self._open() as file:
             return read_header(file, self.path)
+
+    def folder(self) -> str:
+        """The workspace that it belongs to now; empty if that is not known."""
+        try:
+            return os.fsdecode(folder_file(self.path).read_bytes())
+        except OSError:
+            return str(self.header().get("cwd", ""))
 
     def forwards(self, start: int = 0) -> Iterator[tuple[Entry, int]]:
         """Each entry from the byte `start` on, with the offset after it. A history comes without what it carries."""

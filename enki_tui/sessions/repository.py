@@ -1,16 +1,19 @@
-"""Finds, starts, resumes, forks and deletes the sessions of one working folder."""
+"""Finds, starts, resumes, forks, moves and deletes the sessions of one working folder."""
 
 import contextlib
 import hashlib
 import os
 import re
 import secrets
+import shutil
+import stat
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
-from enki_tui.sessions.family import copy_belongings, delete_belongings
+from enki_tui.sessions.family import copy_belongings, delete_belongings, write_folder_file
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
 from enki_tui.sessions.storage import new_file, storage_errors
@@ -47,10 +50,12 @@ class SessionRepository:
             if file.suffix == ".jsonl":
                 return Record(file)
             if _folder_of(file) == self.cwd:
-                return self.find(file.stem)
+                with contextlib.suppress(ConfigError):  # Its log has since moved to another folder.
+                    return self.find(file.stem)
         return None
 
     def find(self, session_id: str) -> Record:
+        """One that is in scope, or else stranded."""
         if _can_be_id(session_id):
             with storage_errors(self.root):
                 for folder in self.folders:
@@ -58,17 +63,31 @@ class SessionRepository:
                         return Record(log)
                 for file in (*self.root.glob(f"*/{session_id}.jsonl"), *self.root.glob(f"{session_id}.json")):
                     record = record_of(file)
-                    home = record.header().get("cwd")
+                    home = record.folder()
                     if file.suffix == ".json" and (not home or Path(home) in self.folders):
                         return record
-                    where = home or "another folder"
+                    if self.is_stranded(record):
+                        return record
+                    where = os.path.realpath(home) if _is_a_path(home) else "another folder"
                     raise ConfigError(f"Session {session_id} belongs to {where}. Resume it from there, or with --cwd.")
         raise ConfigError(f"There is no session {session_id!r}.")
+
+    def is_stranded(self, record: Record) -> bool:
+        """Whether its folder is gone, or is now only a link to a folder that is in scope."""
+        if record.path.parent in map(self.shelf, self.folders):
+            return False
+        if not _is_a_path(home := record.folder()) or Path(home) in self.folders:
+            return False
+        if record.path.suffix == ".jsonl" and record.path.parent != self.shelf(Path(home)):
+            return False  # Somebody put it there by hand, so its header says nothing about its folder.
+        return is_gone(Path(home)) or Path(os.path.realpath(home)) in self.folders
 
     def resume(self, session_id: str) -> Session:
         return self.open(self.find(session_id))
 
     def open(self, record: Record) -> Session:
+        if self.is_stranded(record):
+            raise ConfigError(f"Session {record.id} belongs to {record.folder()}, which is gone.")
         return Session.resume(self._own_log(record).path, self.cwd)
 
     def fork(self, record: Record, last_entry: int, turn: int) -> Session:
@@ -85,23 +104,48 @@ class SessionRepository:
     def delete(self, record: Record) -> None:
         if record.path.suffix == ".json":
             raise ConfigError(f"Enkiball never changes a file of 0.1.4. To be rid of it, delete {record.path}.")
-        with storage_errors(record.path), record.path.open("rb") as log:
-            lock(log, record.id)
+        with self.locked(record):
             record.path.unlink()
             delete_belongings(record.path)
+
+    @contextlib.contextmanager
+    def locked(self, record: Record) -> Iterator[None]:
+        """Fails if the session is open."""
+        with storage_errors(record.path), record.path.open("rb") as log:
+            lock(log, record.id)
+            yield
+
+    def move(self, record: Record, folder: Path) -> Record:
+        """Only while it is locked. The log is not changed, and after a kill the session is whole in one place."""
+        path = self.path_for(record.id, str(folder))
+        if path.exists():
+            raise ConfigError(f"{path} exists already.")
+        write_folder_file(path, folder)
+        if record.path.suffix == ".json":
+            written = record.path.stat().st_mtime_ns
+            os.utime(self._own_log(record, str(folder)).path, ns=(written, written))  # --continue goes by that time.
+        else:
+            copy_belongings(record.path, path)
+            record.path.rename(path)
+            delete_belongings(record.path)
+        return Record(path)
+
+    def remove_shelf_if_empty(self, folder: Path) -> None:
+        if not any(self.shelf(folder).glob("*.jsonl")):
+            shutil.rmtree(self.shelf(folder), ignore_errors=True)
 
     def path_for(self, session_id: str, folder: str | None = None) -> Path:
         if not _can_be_id(session_id):
             raise ConfigError(f"{session_id[:80]!r} cannot be a session's id.")
         return self.shelf(Path(folder or self.cwd)) / f"{session_id}.jsonl"
 
-    def _own_log(self, record: Record) -> Record:
+    def _own_log(self, record: Record, folder: str = "") -> Record:
         """A session of 0.1.4 goes on in a log of the same id, which from then on stands for it."""
         if record.path.suffix == ".jsonl":
             return record
         from enki_tui.sessions.old_format import OldRecord
 
-        path = self.path_for(record.id, record.header()["cwd"])
+        path = self.path_for(record.id, folder or record.folder())
         with new_file(path) as log:
             log.write(OldRecord(record.path, BlobFolder(path.with_suffix(".blobs"))).as_log)
         return Record(path)
@@ -113,6 +157,18 @@ def new_id() -> str:
 
 def _can_be_id(text: str) -> bool:
     return bool(re.fullmatch(r"[^/\0*?\[]{1,200}", text)) and len(os.fsencode(text)) < 240
+
+
+def _is_a_path(text: str) -> bool:
+    return os.path.isabs(text) and "\0" not in text
+
+
+def is_gone(folder: Path) -> bool:
+    """One that merely cannot be entered is not."""
+    try:
+        return not stat.S_ISDIR(folder.stat().st_mode)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def folder_key(folder: Path) -> str:
@@ -130,5 +186,5 @@ def record_of(path: Path) -> Record:
 
 def _folder_of(old_file: Path) -> Path | None:
     with contextlib.suppress(EnkiballError):
-        return Path(record_of(old_file).header()["cwd"])
+        return Path(record_of(old_file).folder())
     return None

@@ -15,9 +15,9 @@ from enki_tui.core.entries import Note, ToolResult, TurnEnd
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.history import TITLE
 from enki_tui.core.ports import AnyEntry
-from enki_tui.core.text import counted, to_json
+from enki_tui.core.text import counted, to_json, well_formed
 from enki_tui.sessions.blobs import BlobFolder
-from enki_tui.sessions.family import blob_folder
+from enki_tui.sessions.family import blob_folder, write_folder_file
 from enki_tui.sessions.reader import DAMAGE_NOTE, FORMAT_VERSION, read_header, read_tail
 from enki_tui.sessions.storage import make_private_folder, open_private, storage_errors
 
@@ -134,6 +134,8 @@ class Session:
         size = file.seek(0, os.SEEK_END)
         if size == 0:
             line = header_line(self.id, self.cwd, time=self.created or now(), **self._header) + line
+            if well_formed(str(self.cwd)) != str(self.cwd):  # JSON cannot hold a name that is not UTF-8.
+                write_folder_file(self.path, self.cwd)
         elif self._torn:
             line = b"\n" + line
         try:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,19 @@ def new_file(path: Path) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """The target appears whole or not at all. A symlink stays one."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # Some file systems have no hard links.
+        draft = Path(target).with_name(f".{secrets.token_hex(8)}")
+        try:
+            shutil.copy2(source, draft, follow_symlinks=False)
+            draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -25,6 +25,8 @@ async def first_agent(options: Options, app: EnkiballApp) -> Agent | None:
     if (login := await _login_needed(setup)) and not await app.push_screen_wait(login):
         app.exit("No model was set up. Run enkiball again to choose one.", 2)
         return None
+    if options.continue_newest and (offer := await asyncio.to_thread(setup.adoption_offer)):
+        setup.start_with(await app.push_screen_wait(OfferScreen(offer, app.chat)))
     return build_agent(setup, app.ask)
 
 

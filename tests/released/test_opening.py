@@ -87,6 +87,15 @@ def test_the_memory_is_found(desk, session):
 
 
 @pytest.mark.needs("git")
+@pytest.mark.skipif(WORKSPACE.exists(), reason="the release's workspace must be gone")
+def test_all_of_it_follows_the_project_to_another_folder(desk, version):
+    session = unpack(version, desk)
+    desk.command("/revert 1 files", resume=session)
+    assert (desk.project / "deploy.key").read_text() == "private\n"
+    assert "heron" in desk.use("memory", action="search", text="staging").text
+
+
+@pytest.mark.needs("git")
 def test_a_turn_is_shown_and_undone(desk, session):
     patch = desk.command("/diff").text
     assert all(line in patch.splitlines() for line in ("-mine", "+spoilt", "+new", "-private"))

@@ -6,7 +6,7 @@ import os
 import re
 import sqlite3
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -138,6 +138,20 @@ class MemoryStore:
     def mark_read(self, log: Path, last: int) -> None:
         with self._database() as db:
             db.execute("DELETE FROM unread WHERE log = ? AND last <= ?", (os.fsencode(log), last))
+
+    def take_over(self, projects: Sequence[str]) -> None:
+        """Those are earlier paths of this project."""
+        if self.path.exists():
+            with self._database() as db:
+                for table in ("memories", "unread"):
+                    rows = [(self.project, old) for old in projects]
+                    db.executemany(f"UPDATE {table} SET scope = ? WHERE scope = ?", rows)
+
+    def follow_logs(self, moved: Mapping[Path, Path]) -> None:
+        if self.path.exists():
+            with self._database() as db:
+                rows = [(os.fsencode(new), os.fsencode(old)) for old, new in moved.items()]
+                db.executemany("UPDATE unread SET log = ? WHERE log = ?", rows)
 
     @contextlib.contextmanager
     def sole_learner(self) -> Iterator[bool]:

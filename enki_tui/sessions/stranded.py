@@ -1,0 +1,140 @@
+"""Finds the sessions whose folder is gone, and works out what that folder is called now. Everything here blocks."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from enki_tui.core.entries import Note, Reply
+from enki_tui.core.errors import EnkiballError
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.repository import SessionRepository, is_gone, record_of
+
+_SESSIONS_READ, _ENTRIES_READ = 5, 300
+_CONVINCING_FILES = 3  # One or two, such as a README, are found in any project.
+_RECENT_SECONDS = 30 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class MovedFolder:
+    old: Path
+    new: Path  # The best guess: the working folder, or one above or below it.
+    sessions: Sequence[Record]  # The newest first.
+    files_named: int  # By its latest sessions.
+    files_found: int  # Of those, in the new folder.
+
+    @property
+    def likelihood(self) -> tuple[bool, int, bool, bool, float]:
+        return self._is_linked, self.files_found, self.old.name == self.new.name, self._is_beside, self.last_used
+
+    @property
+    def is_plausible(self) -> bool:
+        """Weak signs count only for a month, or every deleted folder would be offered for ever."""
+        if self._is_linked or self.old.name == self.new.name or self.files_found >= _CONVINCING_FILES:
+            return True
+        if self.last_used < time.time() - _RECENT_SECONDS:
+            return False
+        was_temporary = self.old.is_relative_to(_temporary()) and not self.new.is_relative_to(_temporary())
+        return self.files_found > 0 or self._is_beside or not (self.files_named or was_temporary)
+
+    @property
+    def last_used(self) -> float:
+        return _written_at(self.sessions[0])
+
+    @property
+    def _is_linked(self) -> bool:
+        return os.path.realpath(self.old) == str(self.new)
+
+    @property
+    def _is_beside(self) -> bool:
+        return self.old.parent == self.new.parent != _temporary()
+
+
+def plausible_moves(repository: SessionRepository) -> list[MovedFolder]:
+    """The folders that the working folder may once have been, the likeliest first."""
+    moves = (_moved(old, records, repository.cwd) for old, records in _stranded_by_folder(repository).items())
+    here = [move for move in moves if move.new == repository.cwd and move.is_plausible]
+    return sorted(here, key=lambda move: move.likelihood, reverse=True)
+
+
+def move_of(repository: SessionRepository, record: Record) -> MovedFolder:
+    """Of a stranded session's folder."""
+    old = Path(record.folder())
+    return _moved(old, _stranded_by_folder(repository).get(old, [record]), repository.cwd)
+
+
+def _stranded_by_folder(repository: SessionRepository) -> dict[Path, list[Record]]:
+    groups = [list(shelf.glob("*.jsonl")) for shelf in repository.root.glob("*/") if os.access(shelf, os.R_OK)]
+    imported = {log.stem for logs in groups for log in logs}
+    groups += ([file] for file in repository.root.glob("*.json") if file.stem not in imported)
+    folders: dict[Path, list[Record]] = {}
+    for files in groups:
+        records = [record_of(file) for file in files if _size(file)]
+        # One readable header speaks for all the logs of a folder.
+        for record in records:
+            with contextlib.suppress(EnkiballError):
+                if folder := record.folder():
+                    if repository.is_stranded(record):
+                        folders.setdefault(Path(folder), []).extend(records)
+                    break
+    return {folder: sorted(records, key=_written_at, reverse=True) for folder, records in folders.items()}
+
+
+def _moved(old: Path, records: Sequence[Record], cwd: Path) -> MovedFolder:
+    names = {name for record in records[:_SESSIONS_READ] for name in _files_named(record, old)}
+
+    def found_in(folder: Path) -> int:
+        return sum(os.path.lexists(folder / name) for name in names)
+
+    def fit(folder: Path) -> tuple[bool, int, bool, bool]:
+        is_renamed_repository = folder.parent == old.parent and os.path.lexists(folder / ".git")
+        return os.path.realpath(old) == str(folder), found_in(folder), folder.name == old.name, is_renamed_repository
+
+    new = max(_possible_places(old, cwd), key=fit)
+    return MovedFolder(old, new, records, len(names), found_in(new))
+
+
+def _possible_places(old: Path, cwd: Path) -> Iterator[Path]:
+    """The user may be in a subfolder of the project, or the session may have begun in one. The first wins a tie."""
+    yield cwd
+    yield from (parent for parent in cwd.parents if parent not in old.parents)
+    for parent in filter(is_gone, old.parents):
+        below = cwd / old.relative_to(parent)
+        if os.path.isdir(below) and os.path.realpath(below) == str(below):
+            yield below
+
+
+def _files_named(record: Record, folder: Path) -> Iterator[Path]:
+    """What its latest calls named and its checkpoints saw change, relative to its folder."""
+    names: list[object] = []
+    with contextlib.suppress(EnkiballError):
+        for entry in islice(record.backwards(), _ENTRIES_READ):
+            if isinstance(entry, Reply):
+                names += ((call.parsed_or_none() or {}).get("path") for call in entry.calls)
+            elif isinstance(entry, Note) and isinstance(files := entry.data.get("files"), list):
+                names += files
+    for path in (Path(os.path.normpath(folder / name)) for name in names if isinstance(name, str)):
+        if folder in path.parents:
+            yield path.relative_to(folder)
+
+
+def _temporary() -> Path:
+    return Path(os.path.realpath(tempfile.gettempdir()))
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0
+
+
+def _written_at(record: Record) -> float:
+    try:
+        return record.path.stat().st_mtime
+    except OSError:
+        return 0
