@@ -82,13 +82,25 @@ def pointed_to(git_file: Path) -> Path | None:
     return real(git_file.parent / pointer[1]) if pointer else None
 
 
+def common_folder(entry: Path) -> Path:
+    """The git folder that all worktrees of this `.git` share."""
+    folder = pointed_to(entry) or real(entry)
+    return folder.parent.parent if folder.parent.name == "worktrees" else folder
+
+
+def worktree_pointer(admin: Path) -> Path | None:
+    """The `.git` file of the worktree that this folder in `worktrees` stands for, as it is registered."""
+    text = read_small(admin / "gitdir").removesuffix("\n")
+    return Path(os.path.normpath(admin / text)) if text and "\0" not in text else None
+
+
 def _linked_git_folders(entry: Path) -> list[Path]:
     """Where a `.git` file points, if that place points back. Otherwise the file could name any folder of the host."""
     folder = pointed_to(entry)
     if folder is None:
         return []
-    back = read_small(folder / "gitdir").strip()
-    if back and "\0" not in back and real(folder / back) == entry and folder.parent.name == "worktrees":
+    back = worktree_pointer(folder)
+    if back and real(back) == entry and folder.parent.name == "worktrees":
         return [folder.parent.parent]
     worktree = re.search(r"^\s*worktree\s*=\s*([^\0\n]+?)\s*$", read_small(folder / "config"), re.MULTILINE)
     return [folder] if worktree and real(folder / worktree[1]) == entry.parent else []

@@ -23,6 +23,7 @@ from enki_tui.sandbox.repositories import Repository, git_entries
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.standby import Standby
 from enki_tui.sandbox.tripwire import Tripwire
+from enki_tui.sandbox.worktrees import worktree_mounts
 
 _CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
 _WATCH_SECONDS = 1
@@ -196,6 +197,7 @@ class Sandbox:
         guarded = sorted(repositories - self._made_by_commands)
         mounted += [*mounts.hiding_mounts(policy, [*mounted, *lent, *granted]), *lent, *granted]
         mounted += mounts.protected_mounts(policy, guarded, git_writable=git)
+        mounted += list(worktree_mounts(policy, repositories, mounted, self.scratch))
         return [*mounts.pinning_mounts(*mounted), *mounted]
 
     @cached_property
