@@ -49,6 +49,7 @@ from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Delegation, Tasks
 from enki_tui.features.tasks.patterns import Patterns
+from enki_tui.features.tasks.worktree import Worktrees
 from enki_tui.features.titles import Titles
 from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.features.written_calls import WrittenCalls
@@ -194,6 +195,7 @@ def _features(
         workspace_guard,  # Again, as a hook or a question may have taken long.
         Patterns(),
         delegation,
+        Worktrees(sandbox, setup.places),
         Tasks(keeps_commands=not setup.options.headless),
         FlowControl(lambda: setup.settings.limits),
     ]

@@ -27,9 +27,8 @@ from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.flow import FlowControl
-from enki_tui.features.tasks import Assignment, Delegation, Task, Tasks
-from enki_tui.features.tasks.worktree import Worktree
-from enki_tui.sandbox.policy import real
+from enki_tui.features.tasks import Assignment, Task, Tasks
+from enki_tui.features.tasks.worktree import Worktrees
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.session import Session
 
@@ -42,9 +41,7 @@ async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome
         task.state = "running"
         if not assignment.worktree:
             return await child.run(agent.rights.paths.workspace)
-        folder = real(agent.setup.places.worktrees) / f"{agent.session.id}-{task.id}"
-        worktree = Worktree(agent.sandbox, folder, task.id, agent.feature(Delegation).one_worktree_change)
-        return await worktree.lend(task, child.run)
+        return await agent.feature(Worktrees).of(task.id).lend(task, child.run, child.warn)
 
 
 @dataclass
@@ -107,6 +104,9 @@ class Child:
     def _parent_prefix(self) -> Prefix:
         return self.agent.session.conversation.prefix or self.agent.new_prefix() or Prefix("", (), "", "")
 
+    def warn(self, text: str) -> None:
+        self._parent.emit(Alert(f"{self.task.label}: {text}"))
+
     def _hear(self, event: Event) -> None:
         task = self.task
         if isinstance(event, Reply | SideRequest):
@@ -127,7 +127,7 @@ class Child:
             case ToolResult(status="denied") if self.agent.setup.options.headless:
                 self._parent.emit(Alert(f"{task.label} was refused {event.name}: {event.display.get('reason', '')}"))
             case Alert():
-                self._parent.emit(Alert(f"{task.label}: {event.text}"))
+                self.warn(event.text)
         for watcher in task.watchers:
             watcher(event)
 

@@ -59,6 +59,10 @@ class Places:
         return self.cache.with_name("enkiball-worktrees")
 
     @property
+    def worktree_results(self) -> Path:
+        return self.cache.with_name("enkiball-results")
+
+    @property
     def exports(self) -> Path:
         return self.sessions.parent / "exports"
 

@@ -396,15 +396,6 @@ class TestWorktree:
         desk.turn()
         assert desk.results[0].ok and "kept" in family.last("look").results[0]
 
-    @pytest.mark.parametrize("then", ["true", "git add x && git -c user.name=a -c user.email=a@b commit -m x"])
-    def test_work_that_no_patch_can_hold_stays_in_it(self, desk, server, then):
-        desk.repository()
-        command = f"git init -q new && cd new && touch x && {then}"
-        Family(server, agents("make", worktree=True), make=[call("run_command", command=command)])
-        desk.turn()
-        assert "Its work is still in" in desk.results[0].text
-        assert list(desk.home.glob(".cache/enkiball-worktrees/*/tree/new/x"))
-
     def test_one_that_cannot_be_made_leaves_nothing(self, desk):
         desk.repository(), desk.write(".gitignore", "inner"), desk.write("inner/x")
         result = desk.use("agent", {"cwd": desk.project / "inner"}, prompt="p", worktree=True)
@@ -423,7 +414,10 @@ class TestWorktree:
         )
         desk.turn()
         assert sees in family.last("again").results[0]
-        told = ["t1-earlier.patch" in text for text in (family.last("again").text, desk.results[1].text)]
+        told = [
+            "lacks them. They are in" in text and "t1-run1/changes.patch" in text
+            for text in (family.last("again").text, desk.results[1].text)
+        ]
         assert told == [sees == "other"] * 2
 
     def test_without_a_repository_there_is_none(self, desk):

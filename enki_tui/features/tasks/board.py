@@ -65,7 +65,10 @@ class Tasks(Feature):
         self.reports, self._unheard = Reports(), None
         for task in self.live():
             task.state, task.summary, task.seconds = "stopped", "Enkiball ended meanwhile", None
-            self.reports.add(task.id, Notice(inside_notice(f"{task.heading} It is not running any more.")))
+            text = f"{task.heading} It is not running any more."
+            if task.terms.get("worktree"):
+                text += " Its work is still in its worktree: resume it to get that."
+            self.reports.add(task.id, Notice(inside_notice(text)))
 
     async def leave(self) -> None:
         await self.stop(self.live())
@@ -157,6 +160,10 @@ class Tasks(Feature):
         """Wait for it in the foreground."""
         try:
             await task.wait()
+        except asyncio.CancelledError:
+            if task.terms.get("worktree"):  # Only its report says where its work is kept.
+                self.send_to_background(task)
+            raise
         finally:
             await task.stop()
         return outputs.as_result(task, self.turn.log.blobs)

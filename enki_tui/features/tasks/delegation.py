@@ -1,6 +1,5 @@
 """Hands work to subagents."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,7 +44,6 @@ class Delegation(Feature):
         from enki_tui.features.tasks.tools import AgentTool, TaskTool  # They refer back to this class.
 
         self.roles = roles
-        self.one_worktree_change = asyncio.Lock()
         self._agent_tool, self._task_tool = AgentTool(self), TaskTool(self)
 
     def beside(self) -> None:

@@ -2,56 +2,107 @@
 
 import asyncio
 import contextlib
+import os
 import shlex
 import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from enki_tui.config.places import Places
 from enki_tui.core.entries import Notice
-from enki_tui.core.errors import EnkiballError, ToolError
+from enki_tui.core.errors import EnkiballError, ToolError, failure_of
+from enki_tui.core.events import TASK
+from enki_tui.core.feature import Feature
+from enki_tui.core.ports import Log
 from enki_tui.core.text import one_line, plain, without_middle
 from enki_tui.core.tool import Outcome
 from enki_tui.features.tasks.task import Task
+from enki_tui.features.tasks.worktree_results import COMMITS, FILES, PATCH, Results, copy_unless_cache, report
 from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.policy import real
+from enki_tui.sandbox.repositories import common_folder, pointed_to, worktree_pointer
 from enki_tui.sandbox.sandbox import Sandbox
-from enki_tui.sandbox.small_files import read_small
+from enki_tui.tools.disk import open_regular
 
 _SECONDS = 300
 _SHOWN_BYTES = 60_000
 _PRELUDE = """set -eo pipefail
-git() {{ command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 \\
-    -c user.name=Enkiball -c user.email=enkiball@localhost "$@"; }}
-own=$PWD workspace={workspace} patch={patch}
+git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 \\
+    -c core.logAllRefUpdates=true -c user.name=Enkiball -c user.email=enkiball@localhost "$@"; }
+own=$PWD
+diff_options="--no-ext-diff --no-textconv --no-color --src-prefix=a/ --dst-prefix=b/"
 """
 # A file that git cannot add, such as a nested repository with no commit, makes it exit with 1.
+# The lock keeps the worktree from being pruned by a command that was already running.
 _CREATE = """cd "$workspace"
 if [ -n "$(git rev-parse --show-prefix)" ] && git check-ignore -q "$PWD"; then
     echo "The repository ignores the workspace."; exit 1
 fi
-(cd "$(git rev-parse --git-common-dir)" && pwd -P) > "$own/repository"
 head=$(git rev-parse -q --verify HEAD) || head=
 cp "$(git rev-parse --git-path index)" "$own/index" 2>/dev/null || true
 GIT_INDEX_FILE=$own/index git add -A --ignore-errors . || [ $? = 1 ]
-base=$(git commit-tree -m "The workspace" ${head:+-p "$head"} "$(GIT_INDEX_FILE=$own/index git write-tree)")
-git worktree add -q -f --detach "$own/tree" "$base"
+tree=$(GIT_INDEX_FILE=$own/index git write-tree)
+base=$(git commit-tree -m "The workspace, for ${own##*/}" ${head:+-p "$head"} "$tree")
+git worktree add -q -f --lock --detach "$own/tree" "$base"
 cd "$own/tree"
-if [ -s "$patch" ] && ! git apply -R --check "$patch" && ! git apply "$patch"; then
-    cp "$patch" "${patch%.patch}-earlier.patch"; touch "$own/conflict"
+if [ -s "$earlier_patch" ] && ! git apply -R --check "$earlier_patch" && ! git apply "$earlier_patch"; then
+    touch "$own/conflict"
 fi
+if [ -d "$earlier_files" ]; then cp -an "$earlier_files/." . || true; fi
 echo "$base" > "$own/base"
 """
-_FINISH = """cd tree
-git add -A 2>&1 | sed -n '/^error/p'
-compare() { git diff --cached --no-ext-diff --no-textconv --no-color --src-prefix=a/ --dst-prefix=b/ "$@" "$base"; }
+# `others` lists all that the patch lacks: ignored files, what git could not add, and repositories.
+_SAVE_CHANGES = f"""cd tree
+if [ -d "$(git rev-parse --git-path modules)" ]; then echo "No patch can hold its submodules."; exit 1; fi
 base=$(cat "$own/base")
-if compare --raw | grep '^:000000 160000'; then echo "A patch cannot hold a new repository."; exit 1; fi
-mkdir -p "$(dirname "$patch")"
-compare --binary > "$patch"
-compare --stat --patch
-rm "$own/base"
+rm -rf "$own/results"; mkdir "$own/results"
+git add -A --ignore-errors 2>&1 | sed -n '/^fatal/p' || [ $? = 1 ]
+{{
+    git ls-files -z --others --directory --modified
+    git ls-files -z --stage | sed -zn 's/^160000 [^\\t]*\\t//p'
+    find . -mindepth 2 -name .git -prune -printf '%P\\0'
+}} > "$own/others"
+git diff --cached $diff_options --binary "$base" > "$own/results/{PATCH}"
+git diff --cached $diff_options --stat --patch "$base"
 """
+# The worktree's reflog goes with it, and may be all that leads to a commit.
+_SAVE_HISTORY = f"""cd tree
+base=$(cat "$own/base")
+reflog=$(git log -g --no-show-signature --format='%H %gs' HEAD 2>/dev/null) || true
+commits=$(sed -E "/^$base|^\\w+ (checkout|reset)|\\((start|abort)\\)|: Fast-forward$/d; s/ .*//" <<< "$reflog" | tac)
+if [ -n "$commits" ]; then
+    git show $diff_options --no-show-signature --binary --pretty=email $commits > "$own/results/{COMMITS}"
+    git show -s --no-show-signature --format='commit %h %s' $commits
+fi
+git stash list --no-show-signature --format='%h %P' | while read -r stash parent _; do
+    if [[ "$base $reflog" == *"$parent"* ]]; then echo "stash $stash"; fi
+done
+"""
+
+
+class Worktrees(Feature):
+    """Hands out a session's worktrees, and lets its model read what earlier runs left."""
+
+    def __init__(self, sandbox: Sandbox, places: Places) -> None:
+        self._sandbox = sandbox
+        self._places = places
+        self._session_id = ""
+        self._one_at_a_time = asyncio.Lock()
+
+    def beside(self) -> None:
+        """A subagent cannot start another."""
+
+    def enter(self, log: Log) -> None:
+        self._session_id = log.path.stem
+        for owner, note in log.conversation.notes.items():
+            if owner.startswith(TASK) and note.data.get("terms", {}).get("worktree"):
+                self.of(owner.removeprefix(TASK)).grant_reading()
+
+    def of(self, task_id: str) -> "Worktree":
+        folder = real(self._places.worktrees) / f"{self._session_id}-{task_id}"
+        results = Results(real(self._places.worktree_results) / f"session-{self._session_id}", task_id)
+        return Worktree(self._sandbox, folder, results, self._one_at_a_time)
 
 
 @dataclass
@@ -60,22 +111,33 @@ class Worktree:
 
     sandbox: Sandbox  # The parent's, in which git runs: a repository's settings can make git start programs.
     folder: Path
-    task_id: str
+    results: Results
     one_at_a_time: asyncio.Lock  # git reads the other worktrees' files, and fails on one that is half made.
 
     @property
-    def _patch(self) -> Path:
-        return self.sandbox.scratch.tmp / "worktrees" / f"{self.task_id}.patch"
+    def _tree(self) -> Path:
+        return self.folder / "tree"
 
-    async def lend(self, task: Task, work: Callable[[Path], Awaitable[Outcome]]) -> Outcome:
-        """However the work ends, its changes are saved and the task's output says where."""
-        workspace, caution = await self._create(), self._caution()
+    def grant_reading(self) -> None:
+        """To the parent: of the session's results, and of the worktree if that had to stay."""
+        for path in (self.results.folder, self._tree):
+            if path.is_dir() and real(path) == path:
+                self.sandbox.rights.paths.grant(path, writable=False)
+
+    async def lend(
+        self, task: Task, work: Callable[[Path], Awaitable[Outcome]], tell_user: Callable[[str], None]
+    ) -> Outcome:
+        """However the work ends, all that it made is saved and the task's output says where."""
+        workspace = await self._create()
+        caution = self._caution()
         if caution:
             task.inbox.put(Notice(caution))
         try:
             outcome = await work(workspace)
+        except Exception as error:
+            outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
         finally:
-            finishing = asyncio.create_task(self._finish())
+            finishing = asyncio.create_task(self._finish(tell_user))
             try:
                 await asyncio.shield(finishing)
             finally:
@@ -90,55 +152,109 @@ class Worktree:
         if rights.read_only:
             raise ToolError("Nothing can be changed now, so a worktree is of no use. Leave it out.")
         self.sandbox.scratch.prepare()
+        self.grant_reading()
+        rights.paths.grants.pop(self._tree, None)  # Or it would be read-only for our own git too.
         async with self.one_at_a_time:
-            if not (self.folder / "base").exists():
+            if (self.folder / "base").exists():
+                self._reconnect()
+            else:
                 await self._make()
-        inside = self.folder / "tree" / rights.paths.workspace.relative_to(top)
+        inside = self._tree / rights.paths.workspace.relative_to(top)
         inside.mkdir(parents=True, exist_ok=True)
         return inside
 
     async def _make(self) -> None:
         await asyncio.to_thread(self._remove)  # What a kill left half made.
         self.folder.mkdir(mode=0o700, parents=True)
+        earlier = self.results.latest()
         try:
-            await self._run(_CREATE)
+            await self._run(
+                _CREATE,
+                workspace=str(self.sandbox.rights.paths.workspace),
+                earlier_patch=self._earlier_patch(),
+                earlier_files=str(earlier / FILES) if earlier else "",
+            )
         except BaseException:
             await asyncio.to_thread(self._remove)
             raise
 
+    def _earlier_patch(self) -> str:
+        if earlier := self.results.latest():
+            return str(earlier / PATCH)
+        # Release 0.2.0 kept it in the session's /tmp.
+        old = self.sandbox.scratch.tmp / "worktrees" / f"{self.results.task_id}.patch"
+        return self.sandbox.rights.paths.label(old) if old.exists() else ""
+
     def _caution(self) -> str:
         if not (self.folder / "conflict").exists():
             return ""
-        earlier = self.sandbox.rights.paths.label(self._patch.with_stem(f"{self.task_id}-earlier"))
-        return f"The earlier changes no longer fit the workspace, so the worktree lacks them. They are in {earlier}."
+        where = self._earlier_patch()
+        return f"The earlier changes no longer fit the workspace, so the worktree lacks them. They are in {where}."
 
-    async def _finish(self) -> str:
-        """Save its changes as a patch, remove it, and say what they are."""
+    async def _finish(self, tell_user: Callable[[str], None]) -> str:
+        """Save what it made, remove it, and say what there is."""
         async with self.one_at_a_time:
             try:
-                diff = await self._run(_FINISH)
-            except (ToolError, EnkiballError) as error:
-                return f"[Its work is still in {self.folder / 'tree'}. {error}]"
-            await asyncio.to_thread(self._remove)
-        if not diff.strip():
+                diff = await self._run(_SAVE_CHANGES)
+                history = await self._run(_SAVE_HISTORY)
+                files = await asyncio.to_thread(self._stage_other_files)
+                is_empty = not (diff.strip() or history or files)
+                # An empty run is kept after another, or a resume would bring back what this one has undone.
+                if not is_empty or self._earlier_patch():
+                    saved = await asyncio.to_thread(self.results.add, self.folder / "results")
+                (self.folder / "base").unlink()
+                await asyncio.to_thread(self._remove)
+            except (ToolError, EnkiballError, OSError, RecursionError) as error:
+                self._unlock()
+                tell_user(f"its work is still in {self._tree}")
+                return f"[Its work is still in {self._tree}, which you can read. {one_line(str(error), 500)}]"
+            finally:
+                self.grant_reading()
+        if is_empty:
             return "[It changed no file of its worktree.]"
-        how = f"git apply {shlex.quote(self.sandbox.rights.paths.label(self._patch))}"
-        return f"[The workspace is unchanged. `{how}` takes over its changes, which are:]\n{diff}"
+        if files or history:
+            tell_user(f"what its patch cannot hold is kept in {saved}")
+        return report(saved, diff, history, files)
+
+    def _stage_other_files(self) -> list[str]:
+        staged = self.folder / "results"
+        if real(staged) != staged:
+            raise ToolError(f"{staged} has been replaced by a link.")
+        with open_regular(self.folder / "others") as listing:
+            names = os.fsdecode(listing.read()).split("\0")[:-1]
+        return copy_unless_cache(self._tree, names, staged / FILES)
+
+    def _admin_folders(self) -> list[Path]:
+        """Where the repository has registered it."""
+        top = self.sandbox.repository.top
+        registered = (common_folder(top / ".git") / "worktrees").glob("*") if top else ()
+        return [path for path in registered if real(path) == path and worktree_pointer(path) == self._tree / ".git"]
+
+    def _reconnect(self) -> None:
+        """The project may have moved since the worktree was made."""
+        pointer = self._tree / ".git"
+        for admin in self._admin_folders():
+            if real(self._tree) == self._tree and pointed_to(pointer) != admin:
+                pointer.unlink(missing_ok=True)
+                pointer.write_bytes(b"gitdir: %s\n" % os.fsencode(admin))
+
+    def _unlock(self) -> None:
+        """So that the user can remove it in the usual way."""
+        with contextlib.suppress(OSError):
+            for admin in self._admin_folders():
+                (admin / "locked").unlink()
 
     def _remove(self) -> None:
         """What `git worktree remove` does, which in the sandbox cannot get past the read-only parts of .git."""
-        with contextlib.suppress(OSError, ValueError):
-            listed = Path(read_small(self.folder / "repository").removesuffix("\n") or self.folder, "worktrees")
-            for admin in listed.iterdir():
-                if real(admin / read_small(admin / "gitdir").strip()) == self.folder / "tree/.git":
-                    shutil.rmtree(admin)
-            listed.rmdir()
+        with contextlib.suppress(OSError):
+            for admin in self._admin_folders():
+                shutil.rmtree(admin)
+                admin.parent.rmdir()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    async def _run(self, script: str) -> str:
+    async def _run(self, script: str, **variables: str) -> str:
         sandbox, output = self.sandbox, bytearray()
-        paths = {"workspace": str(sandbox.rights.paths.workspace), "patch": sandbox.rights.paths.label(self._patch)}
-        command = _PRELUDE.format(**{name: shlex.quote(path) for name, path in paths.items()}) + script
+        command = _PRELUDE + "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + script
 
         def keep(chunk: bytes) -> None:
             output.extend(chunk[: max(10 * _SHOWN_BYTES - len(output), 0)])
