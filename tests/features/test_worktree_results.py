@@ -1,7 +1,7 @@
 """Nothing that a subagent made in its worktree is lost, and its parent is told where it is."""
 
-import asyncio
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -123,17 +123,10 @@ def test_after_an_exception(desk, monkeypatch):
 
 def test_after_an_interrupt_the_next_turn_hears_of_it(desk, server):
     family = Family(server, agents("make", worktree=True), make=[sh(REPORT), HANG])
-
-    async def run():
-        agent = desk.agent()
-        agent.send("go")
-        turn = asyncio.create_task(agent.run(desk.events.append))
-        await asyncio.to_thread(server.hanging.wait, 30)
-        turn.cancel()
-        await asyncio.wait([turn])
-        await agent.close()
-
-    asyncio.run(run())
+    process = desk.start("--headless", "-c", "go")
+    assert server.hanging.wait(30)
+    process.send_signal(signal.SIGINT)
+    process.wait(30)
     desk.go_on()
     assert Path(kept(family.last().text.replace("<", "\n"))[0], "report.md").exists()
 
