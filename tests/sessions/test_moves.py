@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
+import time
 
 import pytest
 
@@ -98,6 +99,15 @@ def test_memories_and_checkpoints_follow(desk, move, has_its_own):
     if has_its_own:
         desk.command("/revert 1 files", resume=second)
     assert os.listdir(desk.project) == ["notes.txt"]
+
+
+def test_the_turn_during_which_it_moved_is_undone_without_the_users_later_work(desk, move):
+    first = session(desk, call("write_file", path="new.txt", content="x"), lambda request: move() or "done")
+    assert not desk.warnings
+    time.sleep(1.5)  # What changes within a second of the turn's last sign of life counts as the turn's.
+    desk.write("mine.txt")
+    desk.command("/revert 1 files", resume=first)
+    assert os.listdir(desk.project) == ["mine.txt"]
 
 
 def test_turns_that_are_still_to_be_learnt_from_follow(desk, move):
