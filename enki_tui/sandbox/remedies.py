@@ -1,47 +1,65 @@
-"""Tells the model what to do when it was the sandbox that made a command fail."""
+"""Tells the model what to do when it was the sandbox that made a command fail, and only then."""
 
+import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from enki_tui.sandbox.policy import deepest
+from enki_tui.core.shell import program_name, split
+from enki_tui.sandbox.policy import deepest, within
 from enki_tui.sandbox.sandbox import Finished, Rights
+from enki_tui.sandbox.small_files import read_small
 
+# With only a loopback interface, names do not resolve and other addresses are unreachable. Nobody else can refuse.
 _NO_NETWORK = re.compile(
-    r"network is unreachable|could not resolve|temporary failure (in name resolution|resolving)"
-    r"|name or service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED"
-    r"|failed to (lookup|resolve)|unable to resolve|dns error|dial tcp"
-    r"|connection refused|(failed to|couldn't|could not) connect|failed to establish a new connection"
-    r"|\(from versions: none\)",
+    r"network is unreachable|temporary failure (in name resolution|resolving)|name or service not known"
+    r"|(could not|couldn't|unable to|failed to) (resolve|lookup) (host|proxy|address)|dns error|dial tcp: lookup"
+    r"|(?-i:\b(EAI_AGAIN|ENOTFOUND|ENETUNREACH|UnknownHostException)\b)"
+    r"|failed to connect to (?!127\.|0\.)\d+\.\d+\.\d+\.\d+",
     re.IGNORECASE,
 )
-_NOT_WRITABLE = re.compile(r"^.*(read-only file system|EROFS|device or resource busy).*$", re.IGNORECASE | re.MULTILINE)
-_GIT_SETTINGS = re.compile(r"\.git/(hooks|config)|config file")
-_GIT = re.compile(r"\.git\b|\.lock\b|\bref\b")
-_MISSING = re.compile(r"^.*(no such file or directory|cannot access).*$", re.IGNORECASE | re.MULTILINE)
+_NO_PACKAGE_INDEX = "(from versions: none)"
+_REFUSED = re.compile(r"connection refused|ECONNREFUSED|(failed to|couldn't|could not) connect", re.IGNORECASE)
+_PORT = re.compile(r"(?:(?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)['\"]?[:/, ]+|\bport[ =]|\s-p ?)(\d{2,5})\b")
+_LISTENING = re.compile(r"^ *\d+: \w+:(\w{4}) \w+:0000 0A ", re.MULTILINE)
+_READ_ONLY = re.compile(r"read-only file system|(?-i:\bEROFS\b)", re.IGNORECASE)
+_BUSY = re.compile("device or resource busy", re.IGNORECASE)
+_GIT_SETTINGS = re.compile(r"\.git/(hooks|config)|could not (lock|write) config file")
+_GIT_LOCK = re.compile(r"(index|HEAD|packed-refs)\.lock\b|\block ref\b")
+_MISSING = re.compile("no such file or directory|cannot access", re.IGNORECASE)
+_CANNOT_CREATE = re.compile("cannot (create|touch|move)")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+(?:/[\w.@+-]+)*")
+_MAY_HIDE_A_FAILURE = re.compile(r"[|;\n`]|\$\(|(?<![&>])&(?![&>])")
+# What these print is the content of files, apart from their own complaints, which start with their name.
+_PRINTS_DATA = re.compile(
+    r"(z|bz|xz|zstd)?(cat|grep)|egrep|fgrep|rg|head|tail|tac|nl|less|more|sed|g?awk|cut|sort|uniq|tr|wc|tee|jq|strings"
+    r"|diff|echo|printf|ls|find|cd|pwd|sleep|true|false|exit|test|journalctl|dmesg|git (log|show|diff|grep|blame)"
+)
 NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
 def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[str]:
-    """The exit status is no guide, since `| tail` hides it."""
-    unwritable = "\n".join(match[0] for match in _NOT_WRITABLE.finditer(output_end))
-    offline = not finished.network and _NO_NETWORK.search(output_end)
-    if rights.read_only and (unwritable or offline):
+    complaints = _complaints(output_end, finished)
+    unwritable = "\n".join(line for line in complaints if _is_about_our_mounts(line, finished))
+    offline = not finished.network and any(_is_about_the_network(line, finished) for line in complaints)
+    port = None if finished.network else _port_of_the_host(complaints, finished)
+    if rights.read_only and (unwritable or offline or port):
         yield NEEDS_MORE_THAN_READING
     elif offline:
         yield 'The sandbox has no network. If the command requires it, repeat it with needs=["network"].'
+    elif port:
+        yield f'The sandbox has its own localhost. To reach port {port} of the host, repeat it with needs=["network"].'
     elif _GIT_SETTINGS.search(unwritable):
         yield "Git's hooks and settings are always read-only in the sandbox. Changing them takes privilleged=true."
-    elif not finished.git_writable and (_GIT.search(unwritable) or _failed_quietly_in_git(output_end, finished)):
+    elif not finished.git_writable and (_is_about_git(unwritable) or _failed_quietly_in_git(output_end, finished)):
         yield '.git is read-only in the sandbox. To change it, repeat the command with needs=["git"].'
     elif unwritable:
         yield (
             "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
             "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
         )
-    missing = (Path(name) for line in _MISSING.finditer(output_end) for name in _ABSOLUTE_PATH.findall(line[0]))
-    if unseen := next((path for path in missing if _is_unseen(path, finished, rights)), None):
+    if unseen := next((path for path in _missing(complaints, finished) if _is_unseen(path, finished, rights)), None):
         yield (
             f"The sandbox does not show the host's {unseen}. If you need it, use read_file or list_dir on it, or make "
             "its folder the cwd; the user is then asked."
@@ -51,11 +69,89 @@ def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[st
         yield f"Commands may not create what the host would later run or obey. Renamed to *.blocked: {names}."
 
 
+def _complaints(output_end: str, finished: Finished) -> list[str]:
+    """The lines that tell of a failure of this command, unlike those of a log that it prints."""
+    if finished.status == 0 and not _MAY_HIDE_A_FAILURE.search(finished.command.strip()):
+        return []
+    signs = (_NO_NETWORK, _REFUSED, _READ_ONLY, _BUSY, _MISSING)
+    lines = [
+        line for line in output_end.splitlines() if _NO_PACKAGE_INDEX in line or any(s.search(line) for s in signs)
+    ]
+    if not lines:
+        return []  # Most commands then never load the parser.
+    commands = split(finished.command).words
+    if not all(map(_prints_data, commands)):
+        return lines
+    speakers = {words[0] for words in commands}
+    if re.search(r"[<>]|\bcd\b", finished.command):
+        speakers.add("bash")
+    starts = tuple(f"{speaker}: " for speaker in speakers)
+    if finished.status:  # Its complaint may follow a file that ends without a line break.
+        return [line for line in lines if any(start in line for start in starts)]
+    return [line for line in lines if line.startswith(starts)]
+
+
+def _prints_data(words: tuple[str, ...]) -> bool:
+    program = program_name(words[0])
+    if program == "git":
+        program += " " + next((word for word in words[1:] if not word.startswith("-")), "")
+    runs_another = program == "find" and any(word.startswith("-exec") for word in words)
+    return bool(_PRINTS_DATA.fullmatch(program)) and not runs_another
+
+
+def _is_about_the_network(line: str, finished: Finished) -> bool:
+    return bool(_NO_NETWORK.search(line)) or (_NO_PACKAGE_INDEX in line and "--no-index" not in finished.command)
+
+
+def _port_of_the_host(complaints: list[str], finished: Finished) -> int | None:
+    """One that refused the command, although a program of the host listens on it."""
+    refusals = [line for line in complaints if _REFUSED.search(line)]
+    if not refusals:
+        return None
+    sockets = read_small(Path("/proc/net/tcp")) + read_small(Path("/proc/net/tcp6"))
+    listening = {int(port, 16) for port in _LISTENING.findall(sockets)}
+    named = map(int, _PORT.findall("\n".join([*refusals, finished.command])))
+    return next((port for port in named if port in listening), None)
+
+
+def _is_about_our_mounts(line: str, finished: Finished) -> bool:
+    if _READ_ONLY.search(line):
+        paths = _ABSOLUTE_PATH.findall(line)
+        return not (paths and all(map(_is_read_only_on_the_host, paths)))
+    # That is the error for moving or deleting a mount point.
+    names = re.findall(r"[^\s/:'\"‘’]+(?=/?['\"’:]|$)", line) if _BUSY.search(line) else ()
+    return any(path.name in names for path in finished.visible)
+
+
+def _is_read_only_on_the_host(name: str) -> bool:
+    for path in (Path(name), Path(name).parent):
+        with contextlib.suppress(OSError):
+            return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+    return False
+
+
+def _is_about_git(unwritable: str) -> bool:
+    return bool(re.search(r"\.git\b", unwritable) or _GIT_LOCK.search(unwritable))
+
+
 def _failed_quietly_in_git(output_end: str, finished: Finished) -> bool:
     return bool(finished.status and not output_end.strip() and re.search(r"\bgit stash\b", finished.command))
 
 
+def _missing(complaints: list[str], finished: Finished) -> Iterator[Path]:
+    """What the command did not find, although the host has it. For a file to be created, that is its folder."""
+    for line in filter(_MISSING.search, complaints):
+        for name in _ABSOLUTE_PATH.findall(line):
+            is_output = _CANNOT_CREATE.search(line) or re.search(f">\\s*['\"]?{re.escape(name)}", finished.command)
+            if os.path.lexists(name):
+                yield Path(name)
+            elif is_output and os.path.isdir(os.path.dirname(name)):
+                yield Path(name).parent
+
+
 def _is_unseen(path: Path, finished: Finished, rights: Rights) -> bool:
+    if any(within(mounted, path) for mounted in finished.visible) or rights.paths.access(path) == "private":
+        return False
     holder = deepest(finished.visible, path)
     if holder == Path("/tmp"):
         return rights.paths.access(rights.paths.resolve(str(path))) == "outside"
