@@ -1,8 +1,11 @@
 """The `enkiball` command: chooses the front end. Each imports what it needs only once it is chosen."""
 
 import argparse
+import codecs
 import dataclasses
 import gc
+import io
+import locale
 import os
 import signal
 import sys
@@ -25,6 +28,7 @@ class _Signalled(BaseException):
 
 
 def main() -> int:
+    _use_utf_8()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _raise_signalled)
@@ -39,6 +43,26 @@ def main() -> int:
         if os.environ.get("ENKIBALL_TRACEBACK"):
             raise
         return _finish("error", failure_of(error))
+
+
+def _use_utf_8() -> None:
+    """Python takes its encoding for file names and arguments from the locale, and only a new start can change that."""
+    if sys.getfilesystemencoding() != "utf-8":
+        # Not PYTHONUTF8, which every hook and server would inherit.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if sys.flags.utf8_mode and (encoding := codecs.lookup(locale.getencoding()).name) not in ("utf-8", "ascii"):
+        # The terminal still speaks the locale's encoding.
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and stream.isatty():
+                stream.reconfigure(encoding=encoding, errors="replace")
+
+
+def _typed_text(argument: str) -> str:
+    raw = os.fsencode(argument)
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode(locale.getencoding(), "replace")
 
 
 @cache
@@ -68,6 +92,7 @@ def _run(flags: argparse.Namespace) -> int:
     from enki_tui.agent.options import Options
 
     options = Options(**{f.name: getattr(flags, f.name) for f in dataclasses.fields(Options) if f.name in flags})
+    flags.prompt = _typed_text(flags.prompt)
     if flags.completion:
         from enki_tui.headless.completion import print_completion
 

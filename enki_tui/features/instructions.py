@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from enki_tui.config.text_files import read_text
+from enki_tui.config.text_files import read_text_and_guess
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature
@@ -33,7 +33,7 @@ class Instructions(Feature):
         texts: dict[Path, tuple[Path, str]] = {}
         for path in self._paths():
             try:
-                texts.setdefault(real(path), (path, self._read(path)))
+                texts.setdefault(real(path), (path, self._read(turn, path)))
             except ConfigError as error:
                 self._warn(turn, f"{error}. It is left out.")
         room = min(_MOST_BYTES, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)
@@ -61,7 +61,7 @@ class Instructions(Feature):
             yield from _main_file(folder)
             yield from (folder / name for name in _ALSO if os.path.isfile(folder / name))
 
-    def _read(self, path: Path) -> str:
+    def _read(self, turn: Turn, path: Path) -> str:
         target, access = real(path), self._policy.access(real(path))
         # The folders above the workspace are not granted, so of those only the repository's own Markdown is read.
         is_above = access == "outside" and within(target, self._top) and target.suffix.lower() == ".md"
@@ -69,7 +69,10 @@ class Instructions(Feature):
             raise ConfigError(f"{path} leads to {target}, which is not granted")
         if self._is_denied(path) or self._is_denied(target):
             raise ConfigError(f"A rule denies {path}")
-        return read_text(path).replace("\r\n", "\n").strip()
+        text, guess = read_text_and_guess(path)
+        if guess:
+            self._warn(turn, f"The encoding of {path} is assumed to be {guess}. Save it as UTF-8 to be sure.")
+        return text.replace("\r\n", "\n").strip()
 
 
 def _main_file(folder: Path) -> list[Path]:

@@ -5,6 +5,7 @@ import select
 import sys
 import time
 
+from enki_tui.config.encodings import UTF_8, detect_encoding
 from enki_tui.core.errors import ConfigError, Halt
 from enki_tui.core.inbox import MAX_PIPED_BYTES
 from enki_tui.headless.output import print_aside
@@ -42,7 +43,17 @@ def _piped_input(wait: bool, deadline: float | None) -> str:
                 )
     except OSError as error:
         print_aside(f"note: the input cannot be read: {error.strerror}")
-    return data.decode("utf-8-sig", "replace")
+    return _decoded(bytes(data))
+
+
+def _decoded(data: bytes) -> str:
+    encoding = detect_encoding(data)
+    if encoding is None:
+        print_aside("note: the input is binary or in an unknown encoding; what is not UTF-8 is sent as \ufffd")
+        return UTF_8.decode(data)
+    if encoding.is_guess:
+        print_aside(f"note: the encoding of the input is assumed to be {encoding.name}")
+    return encoding.decode(data)
 
 
 def _next_chunk(stdin: int, deadline: float | None) -> bytes:

@@ -12,11 +12,10 @@ from enki_tui import __version__
 from enki_tui.agent.reloading import Reloader
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.config.input_history import add_to_history, load_history
-from enki_tui.core.errors import ConfigError
-from enki_tui.core.inbox import MAX_PIPED_BYTES
 from enki_tui.core.text import counted, plain
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
+from enki_tui.repl.piped import piped_lines
 from enki_tui.repl.prompt import prompt_session
 
 
@@ -37,16 +36,19 @@ class Repl:
         elif first_line.strip() and not self._handle_untyped(first_line):
             return
         handle = self._handle_typed if self._prompt else self._handle_untyped
-        for line in self._typed_lines() if self._prompt else _piped_lines():
+        for line in self._typed_lines() if self._prompt else piped_lines(self._warn):
             with contextlib.suppress(KeyboardInterrupt):  # One too many, which came while the last was being shown.
                 if not handle(line):
                     return
 
     def _handle_typed(self, line: str) -> bool:
         for text in self._driver.engine.call(lambda: self._reloader.check(thoroughly=True)):
-            self._console.print(Text(plain(text), "yellow"))
+            self._warn(text)
         # A session keeps whatever it was last given, so a command gets one of its own.
         return self._handler.handle(line, PromptSession(history=self._prompt.history) if self._prompt else None)
+
+    def _warn(self, text: str) -> None:
+        self._console.print(Text(plain(text), "yellow"))
 
     def _greet(self) -> None:
         agent, banner = self._agent, self._handler.host.banner
@@ -55,7 +57,7 @@ class Repl:
         )
         self._console.print(Text(plain(usual), "dim") if banner is None else Text.from_ansi(banner, style="bold"))
         while agent.setup.warnings:
-            self._console.print(Text(plain(agent.setup.warnings.pop(0)), "yellow"))
+            self._warn(agent.setup.warnings.pop(0))
         self._handler.redraw()
         self._driver.engine.call(agent.warm_up)
 
@@ -91,14 +93,6 @@ class Repl:
                 if self._agent.is_saved:
                     add_to_history(self._history, line)
                 yield line
-
-
-def _piped_lines() -> Iterator[str]:
-    while raw := sys.stdin and sys.stdin.buffer.readline(MAX_PIPED_BYTES + 1):
-        if len(raw) > MAX_PIPED_BYTES:
-            raise ConfigError(f"A piped line is over {MAX_PIPED_BYTES:,} bytes. Save it to a file and name that.")
-        if (line := raw.decode("utf-8-sig", "replace").rstrip("\r\n")).strip():
-            yield line
 
 
 def _has_running_loop() -> bool:

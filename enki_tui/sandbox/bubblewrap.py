@@ -1,6 +1,5 @@
 """The bubblewrap command line, as a pure function of what is to be mounted."""
 
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,4 +46,4 @@ def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]
 
 def script(command: str) -> bytes:
     """For the stdin of SHELL, the process 1: when it ends, the kernel kills all others before bubblewrap returns."""
-    return os.fsencode(f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; exit\n')
+    return f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; exit\n'.encode(errors="surrogateescape")

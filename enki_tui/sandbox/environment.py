@@ -51,11 +51,20 @@ def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> 
         "LANG": "C.UTF-8",
         **{name: value for name, value in (mirrors | dict(os.environ)).items() if comes_along(name, value)},
         **UNATTENDED,
+        **utf_8_locale(),
         "HOME": str(home),
         "GIT_CONFIG_SYSTEM": str(GIT_SETTINGS),
         "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
         **{name: os.environ[name] for name in passed if name in os.environ},
     }
+
+
+def utf_8_locale() -> dict[str, str]:
+    """The variable to override where the user's locale is not UTF-8, as a command and its output always are."""
+    deciding = next((name for name in ("LC_ALL", "LC_CTYPE", "LANG") if os.environ.get(name)), None)
+    if deciding is None or re.search("utf-?8", os.environ[deciding], re.IGNORECASE):
+        return {}
+    return {"LC_ALL" if deciding == "LC_ALL" else "LC_CTYPE": "C.UTF-8"}
 
 
 def _configured_mirrors(home: Path) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
-from enki_tui.sandbox.environment import UNATTENDED
+from enki_tui.sandbox.environment import UNATTENDED, utf_8_locale
+from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.process import Sink, run_process
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
@@ -14,7 +15,7 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 def supervised(command: str, lifeline: int) -> list[str]:
     """What runs the command, and ends all its processes once the pipe that `lifeline` reads is closed."""
-    return [sys.executable, "-I", "-S", str(_SUPERVISOR), str(lifeline), command]
+    return [sys.executable, "-I", "-S", "-X", "utf8", str(_SUPERVISOR), str(lifeline), command]
 
 
 def kill_group(pid: int) -> None:
@@ -26,8 +27,8 @@ def kill_group(pid: int) -> None:
 async def run_on_host(command: str, sink: Sink, *, cwd: Path, timeout: float) -> int | None:
     theirs, ours = os.pipe()
     with open(theirs, "rb"), open(ours, "wb") as lifeline:
-        argv = supervised(command, theirs)
-        env = dict(os.environ) | UNATTENDED
+        argv = supervised(as_os_text(command), theirs)
+        env = dict(os.environ) | UNATTENDED | utf_8_locale()
         return await run_process(
             argv, sink, kill=lambda _: lifeline.close(), cwd=cwd, env=env, timeout=timeout, pass_fds=[theirs]
         )

@@ -11,6 +11,7 @@ from typing import Literal
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.tool import Effects
+from enki_tui.sandbox.names import existing_spelling
 from enki_tui.sandbox.small_files import read_small
 
 # "outside" and "dotfile" can be granted; "private" never.
@@ -141,10 +142,10 @@ class PathPolicy:
 
     def resolve(self, name: str) -> Path:
         """The real path for a name that the model gave. As for commands, /tmp is the session's own."""
-        path = real(self.workspace / os.path.expanduser(name))
+        path = real(existing_spelling(real(self.workspace / os.path.expanduser(name))))
         if not (self.scratch and within(path, Path("/tmp")) and self.access(path) == "outside"):
             return path
-        own = self.scratch / path.relative_to("/tmp")
+        own = existing_spelling(self.scratch / path.relative_to("/tmp"))
         # What the host has there and the session has not is the user's, and is asked for like any other path.
         on_host = len(path.parts) > 2 and os.path.lexists(Path(*path.parts[:3]))
         holds_a_grant = any(within(grant, path) for grant in self.grants)

@@ -16,7 +16,6 @@ from enki_tui.core.errors import ToolError
 Result = TypeVar("Result")
 DRAFTS = ".enkiball-????????.tmp"
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_SNIFFED_BYTES = 8_192
 
 
 async def in_thread(work: Callable[[threading.Event], Result]) -> Result:
@@ -41,10 +40,6 @@ def open_regular(path: Path) -> BinaryIO:
         _regular_status(path.name, folder)
         # Should it have become a pipe just now, opening must not wait for a writer.
         return open(os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
-
-
-def is_binary(file: BinaryIO) -> bool:
-    return b"\0" in os.pread(file.fileno(), _SNIFFED_BYTES, 0)
 
 
 def append_to(path: Path, content: bytes) -> None:

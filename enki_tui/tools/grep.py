@@ -1,7 +1,6 @@
 """grep."""
 
 import threading
-from collections.abc import Callable
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
@@ -11,13 +10,15 @@ from pydantic import Field
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import byte_size, counted, plain
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
-from enki_tui.tools.disk import explained, in_thread, is_binary, open_regular
+from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.search import Line, Query, with_ripgrep, without_ripgrep
+from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import Globs, shown_name
 
 _MAX_MATCHES = 500
 _MAX_SECONDS = 60
+_GUESSES_NAMED = 3
 
 
 class GrepArguments(Arguments):
@@ -43,43 +44,59 @@ class Grep(PathTool[GrepArguments]):
     async def run(self, args: GrepArguments, context: CallContext) -> Outcome:
         if "\n" in args.pattern or "\0" in args.pattern + args.glob:
             raise ToolError("grep matches within one line, so the pattern cannot hold a line break or a NUL.")
-        query = Query(args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, args.context)
 
+        @cache
         def conceals(path: Path) -> bool:
-            return self.policy.conceals(path, query.root) or any(withholds(path) for withholds in context.withheld)
+            return self.policy.conceals(path, args.path) or any(withholds(path) for withholds in context.withheld)
 
+        query = Query(
+            args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, args.context, conceals
+        )
         with explained(self.policy.label(args.path)):
-            return await in_thread(partial(self._search, query, cache(conceals), context.budget - ROOM_FOR_FOOTER))
+            return await in_thread(partial(self._search, query, context.budget - ROOM_FOR_FOOTER))
 
-    def _search(self, query: Query, conceals: Callable[[Path], bool], room: int, abandoned: threading.Event) -> Outcome:
+    def _search(self, query: Query, room: int, abandoned: threading.Event) -> Outcome:
         if not query.root.is_dir():
             with open_regular(query.root) as file:
-                if is_binary(file):
-                    raise ToolError("That file is binary or UTF-16; search it with a command such as grep -a.")
+                try:
+                    TextStream(file)
+                except NotText:
+                    raise ToolError(
+                        "That file is binary, or in an encoding that is not recognised; "
+                        "search it with a command such as grep -a."
+                    ) from None
         deadline = threading.Timer(_MAX_SECONDS, abandoned.set)
         deadline.start()
         try:
-            rows, footer = self._collect(query, conceals, room, abandoned)
+            rows, footer = self._collect(query, room, abandoned)
         finally:
             deadline.cancel()
         if abandoned.is_set():
             footer = f"[Stopped after {_MAX_SECONDS} s. Narrow it with path or glob.]"
         rows.sort(key=lambda row: (row[0].path.parts, row[0].number))
+        lines = [line for line, _ in rows]
         text = "\n".join(filter(None, (*(row for _, row in rows), footer)))
-        summary = counted(sum(line.matches for line, _ in rows), "match", "matches")
-        return Outcome(text or "[No match. Ignored and binary files are not searched.]", display={"summary": summary})
+        text = text or "[No match. Ignored and binary files are not searched.]"
+        if remark := self._guesses_remark(query, lines):
+            text += f"\n{remark}"
+        return Outcome(text, display={"summary": counted(sum(line.matches for line in lines), "match", "matches")})
 
-    def _collect(
-        self, query: Query, conceals: Callable[[Path], bool], room: int, abandoned: threading.Event
-    ) -> tuple[list[tuple[Line, str]], str]:
+    def _guesses_remark(self, query: Query, lines: list[Line]) -> str:
+        """A wrong guess garbles a line that is shown, and can hide a match from a pattern that is not ASCII."""
+        shown = {line.path for line in lines}
+        paths = [path for path in query.guesses if path in shown or not query.pattern.isascii()]
+        named = [f"{shown_name(self.policy.label(path))}: {query.guesses[path]}" for path in paths[:_GUESSES_NAMED]]
+        if len(paths) > len(named):
+            named.append(counted(len(paths) - len(named), "more file"))
+        return f"[Searched in an assumed encoding. {'; '.join(named)}.]" if named else ""
+
+    def _collect(self, query: Query, room: int, abandoned: threading.Event) -> tuple[list[tuple[Line, str]], str]:
         ripgrep = self.policy.find_program("rg")
         rows: list[tuple[Line, str]] = []
         matches = 0
         search = partial(with_ripgrep, ripgrep) if ripgrep else partial(without_ripgrep, self.policy)
         with closing(search(query, abandoned)) as lines:
             for line in lines:
-                if conceals(line.path):
-                    continue
                 mark = ":" if line.matches else "-"
                 row = f"{shown_name(self.policy.label(line.path))}{mark}{line.number}{mark}{plain(line.text)}"
                 room -= byte_size(row) + 1

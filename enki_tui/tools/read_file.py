@@ -5,15 +5,18 @@ import os
 import re
 import shlex
 import threading
+from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydantic import Field
 
+from enki_tui.config.encodings import UTF_8
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import byte_size, counted, head, well_formed
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
-from enki_tui.tools.disk import explained, in_thread, is_binary, open_regular
+from enki_tui.tools.disk import explained, in_thread, open_regular
+from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 
 _CHUNK = 1 << 18
@@ -51,14 +54,35 @@ class ReadFile(PathTool[ReadArguments]):
             size = os.fstat(raw.fileno()).st_size
             if command := _unpacking(raw, label, args):
                 raise ToolError(f"{label} is compressed. Read its lines with a command: {command}")
-            if is_binary(raw):
+            try:
+                stream = TextStream(raw)
+            except NotText:
                 raise ToolError(
-                    f"{label} is binary or UTF-16 ({size:,} bytes). Use read_image, or a command: file, xxd or iconv."
-                )
-            file = io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape", newline="\n")
+                    f"{label} is binary, or in an encoding that is not recognised ({size:,} bytes). "
+                    "Use read_image, or a command: file, xxd or iconv."
+                ) from None
+            file = io.TextIOWrapper(io.BufferedReader(stream), "utf-8", "surrogateescape", newline="\n")
             if args.start is not None or args.end is not None:
-                return _characters(file, args.start or 0, args.end, room, abandoned)
-            return _lines(file, max(args.offset, 1), args.limit, room, size, abandoned)
+                page = _characters(file, args.start or 0, args.end, room, abandoned)
+            else:
+                page = _lines(file, max(args.offset, 1), args.limit, room, size, abandoned)
+            return _with_remarks(page, stream)
+
+
+def _with_remarks(page: Outcome, stream: TextStream) -> Outcome:
+    text = well_formed(page.text)
+    encoding = stream.encoding
+    remarks = []
+    if encoding.codec != UTF_8.codec:
+        remarks.append(f"{'Assumed encoding' if encoding.is_guess else 'Encoding'}: {encoding.name}. Writes keep it.")
+    elif text != page.text:
+        remarks.append("\ufffd stands for bytes that are not valid UTF-8.")
+    if stream.has_nuls:
+        remarks.append("Runs of NULs are left out.")
+    if not remarks:
+        return page
+    separator = "" if text.endswith("\n") else "\n"
+    return replace(page, text=f"{text}{separator}[{' '.join(remarks)}]")
 
 
 def _unpacking(file: BinaryIO, label: str, args: ReadArguments) -> str | None:
@@ -78,11 +102,13 @@ def _characters(file: io.TextIOWrapper, start: int, end: int | None, room: int, 
         position += len(skipped)
     wanted = file.read(room if end is None else min(end - start, room))
     if not wanted:
-        return Outcome(f"[The file ends at character {position}.]", display={"summary": "past the end"})
+        return Outcome(
+            f"[The file ends at character {position}.]", display=_display("past the end", is_partial=start > 0)
+        )
     text = _fitting(wanted, room)
     more = len(text) < len(wanted) or file.read(1)
     footer = f"\n[Characters {start} to {start + len(text)}. Go on with start={start + len(text)}.]" if more else ""
-    return Outcome(text + footer, display={"summary": counted(len(text), "character")})
+    return Outcome(text + footer, display=_display(counted(len(text), "character"), is_partial=bool(start or more)))
 
 
 def _lines(
@@ -107,10 +133,15 @@ def _lines(
             break
         lines.append(line)
         room -= cost
+    display = _display(counted(len(lines), "line"), is_partial=bool(first > 1 or footer))
     if not lines:
         total = number - piece.endswith("\n")
         footer = f"[The file has only {counted(total, 'line')}.]" if total else "[The file is empty.]"
-    return Outcome("".join(lines).replace("\r\n", "\n") + footer, display={"summary": counted(len(lines), "line")})
+    return Outcome("".join(lines).replace("\r\n", "\n") + footer, display=display)
+
+
+def _display(summary: str, *, is_partial: bool) -> dict[str, Any]:
+    return {"summary": summary, "partial": True} if is_partial else {"summary": summary}
 
 
 def _sent_size(text: str) -> int:
@@ -118,4 +149,4 @@ def _sent_size(text: str) -> int:
 
 
 def _fitting(text: str, room: int) -> str:
-    return head(well_formed(text), room)
+    return text[: len(head(well_formed(text), room))]

@@ -1,6 +1,6 @@
 """Replaces text in a file's content and leaves every other byte as it was.
 
-The content is decoded with surrogateescape. The model sees neither the CR of a CRLF nor bytes that are not UTF-8, and
+The content is decoded with surrogateescape. The model sees neither the CR of a CRLF nor invalid bytes, and
 often straightens quotes, so its text is matched loosely; whatever it did not change is then taken from the file.
 """
 
@@ -16,7 +16,6 @@ _STRICT = {"\n": r"(?:\r\n|(?<!\r)\n)", "\ufffd": "[\ufffd\udc80-\udcff]"}
 _LOOSE = _STRICT | {quote: f"[{family}]" for family in ("'‘’‚‛", '"“”„‟') for quote in family}
 _LINES = re.compile(r"[^\n]*\n|[^\n]+")
 _WORDS = re.compile(r"\w+|.", re.DOTALL)
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _MOST_PAIRS_COMPARED = 250_000
 _NEAREST_LINES = 30
 
@@ -54,12 +53,7 @@ def _merged(found: str, old: str, new: str, usual_end: str) -> str:
     if found == old.replace("\n", line_end):
         return new.replace("\n", line_end)
     units = re.findall(r"\r\n|.", found, re.DOTALL)  # One for each character of `old`.
-    merged = "".join(_aligned(units, old, new, line_end, (_LINES, _WORDS)))
-    if merged.count("\ufffd") > found.count("\ufffd") and _UNDECODED.search(found):
-        raise ToolError(
-            "This would overwrite bytes that are not UTF-8 (shown as \ufffd). Edit around them, or use sed."
-        )
-    return merged
+    return "".join(_aligned(units, old, new, line_end, (_LINES, _WORDS)))
 
 
 def _aligned(

@@ -1,27 +1,40 @@
 """Finds matching lines: with ripgrep, or more slowly without it."""
 
 import contextlib
+import io
 import os
 import re
 import subprocess
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from enki_tui.core.errors import ToolError
+from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.tools.disk import is_binary, open_regular
+from enki_tui.tools.disk import open_regular
+from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY, Globs, is_ignored_whole, walk
+
+if TYPE_CHECKING:
+    import regex
 
 _SHOWN_BYTES = 400
 _BEFORE_MATCH = 120
 _CHUNK = 1 << 16
 _MAX_FALLBACK_LINE = 1 << 24
 _RECORD = re.compile(rb"(\d+)(?:-|:(\d+):)")
+# A NUL, a byte that UTF-8 never has, a continuation byte that continues nothing, or a character that is cut short.
+_NOT_PLAIN_UTF_8 = (
+    r"(?-u)[\x00\xC0\xC1\xF5-\xFF]|(^|[\x00-\x7F]|[\xC2-\xDF][\x80-\xBF])[\x80-\xBF]"
+    r"|([\xC2-\xF4]|[\xE0-\xF4][\x80-\xBF])([^\x80-\xBF]|$)"
+)
+_NEEDS_A_SINGLE_LINE = re.compile(r"\\[AZzG]|\(\?(<?!|>|\w*-\w*m)|[*+?}]\+")
+_BLOCK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,8 @@ class Query:
     ignore_case: bool
     fixed: bool
     context: int
+    conceals: Callable[[Path], bool]
+    guesses: dict[Path, str] = field(default_factory=dict)  # The search adds each encoding that it had to guess.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +58,40 @@ class Line:
 
 
 def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Generator[Line]:
+    """ripgrep stops at a NUL and takes other encodings for UTF-8, so our own search goes over such files after it."""
+    folder = query.root if query.root.is_dir() else query.root.parent
+    options = ["--no-heading", "--with-filename", "--column", "--line-number", "--crlf", "--no-context-separator"]
+    options += [f"--context={query.context}", "--engine=auto", f"--regexp={as_os_text(query.pattern)}"]
+    if query.ignore_case:
+        options.append("--ignore-case")
+    if query.fixed:
+        options.append("--fixed-strings")
+    irregular: set[Path] = set()
+    given: set[tuple[Path, int]] = set()
+    with _ripgrep(program, query, options, abandoned) as output:
+        for line in _records(output, folder):
+            if "\ufffd" in line.text or "\0" in line.text:
+                irregular.add(line.path)
+            if line.path not in irregular and not query.conceals(line.path):
+                given.add((line.path, line.number))
+                yield line
+    options = ["--files-with-matches", "--text", "--encoding=none", f"--regexp={_NOT_PLAIN_UTF_8}"]
+    with _ripgrep(program, query, options, abandoned) as output:
+        irregular.update(folder / os.fsdecode(name) for name in output.read().split(b"\0")[:-1])
+    for line in _search_files(sorted(irregular), query, abandoned):
+        if (line.path, line.number) not in given:
+            yield line
+
+
+@contextlib.contextmanager
+def _ripgrep(program: Path, query: Query, options: list[str], abandoned: threading.Event) -> Iterator[IO[bytes]]:
     folder, target = (query.root, ".") if query.root.is_dir() else (query.root.parent, f"./{query.root.name}")
-    argv = [str(program), "--no-config", "--no-heading", "--with-filename", "--null", "--column", "--line-number"]
-    argv += ["--hidden", "--no-require-git", "--no-messages", "--crlf", f"--context={query.context}"]
-    argv += ["--no-context-separator", *["--ignore-case"] * query.ignore_case, *["--fixed-strings"] * query.fixed]
+    argv = [str(program), "--no-config", "--null", "--hidden", "--no-require-git", "--no-messages", *options]
     unwanted = (*query.globs.unwanted, *(f"{name}/" for name in sorted(HEAVY_FOLDERS)), f"/{TOP_HEAVY}/")
     argv += [f"--glob={glob}" for glob in (query.globs.wanted, *(f"!{glob}" for glob in unwanted)) if glob]
-    argv += ["--no-ignore-parent"] * is_ignored_whole(folder)
-    argv += ["--engine=auto", f"--regexp={query.pattern}", target]
+    if is_ignored_whole(folder):
+        argv.append("--no-ignore-parent")
+    argv.append(target)
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
@@ -58,7 +99,7 @@ def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Gen
         threading.Thread(target=_kill_when, args=(abandoned, process), daemon=True).start()
         try:
             assert process.stdout
-            yield from _records(process.stdout, folder)
+            yield process.stdout
             # Status 2 is also that of an unreadable file, about which it was told to keep quiet.
             if process.wait() == 2 and (complaint := os.pread(errors.fileno(), 1_000, 0)):
                 raise _bad_pattern(complaint.decode(errors="replace").strip())
@@ -106,40 +147,83 @@ def _excerpt(pieces: Iterator[bytes], match_at: int) -> str:
 
 
 def without_ripgrep(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Generator[Line]:
+    _compiled(query)  # A bad pattern is reported even where there is no file.
+    yield from _search_files(_files(policy, query, abandoned), query, abandoned)
+
+
+def _compiled(query: Query) -> "regex.Pattern[str]":
     # Unlike `re`, it can time out, and lets other threads run while it works.
     import regex
 
     try:
-        source = regex.escape(query.pattern) if query.fixed else query.pattern
-        pattern = regex.compile(source, regex.IGNORECASE if query.ignore_case else 0)
+        source = regex.escape(query.pattern) if query.fixed else _without_braced_escapes(query.pattern)
+        return regex.compile(source, regex.MULTILINE | (regex.IGNORECASE if query.ignore_case else 0))
     except regex.error as error:
         raise _bad_pattern(str(error)) from None
 
-    def match_offset(line: bytes) -> int | None:
-        text = line.rstrip(b"\r\n").decode(errors="surrogateescape").removeprefix("\ufeff")
-        try:
-            match = pattern.search(text, timeout=2, concurrent=True)
-        except TimeoutError:
-            raise ToolError("The pattern takes too long to match; make it simpler.") from None
-        return len(text[: match.start()].encode(errors="surrogateescape")) if match else None
 
-    for path in _files(policy, query, abandoned):
-        with contextlib.suppress(OSError), open_regular(path) as file:
-            before: deque[Line] = deque(maxlen=query.context)
-            number, shown_until = 1, 0
-            while not abandoned.is_set() and (number > 1 or not is_binary(file)):
-                if not (raw := file.readline(_MAX_FALLBACK_LINE)):
-                    break
-                offset = match_offset(raw)
-                if offset is not None:
-                    yield from before
-                    before.clear()
-                    shown_until = number + query.context
-                if number <= shown_until:
-                    yield Line(path, number, _excerpt(iter([raw]), offset or 0), offset is not None)
-                elif query.context:
-                    before.append(Line(path, number, _excerpt(iter([raw]), 0), False))
-                number += raw.endswith(b"\n")
+def _without_braced_escapes(pattern: str) -> str:
+    """ripgrep's way to write a code point, which Python's patterns lack."""
+    return re.sub(r"\\(?:[xu]\{([0-9a-fA-F]{1,6})\}|.)", lambda m: f"\\U{m[1]:0>8}" if m[1] else m[0], pattern)
+
+
+def _search_files(paths: Iterable[Path], query: Query, abandoned: threading.Event) -> Iterator[Line]:
+    for path in paths:
+        if abandoned.is_set():
+            return
+        if query.conceals(path):
+            continue
+        with contextlib.suppress(OSError, NotText), open_regular(path) as file:
+            stream = TextStream(file)
+            try:
+                yield from _search_file(path, io.BufferedReader(stream), query, abandoned)
+            finally:
+                if stream.encoding.is_guess:
+                    query.guesses[path] = stream.encoding.name
+
+
+def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading.Event) -> Iterator[Line]:
+    pattern = _compiled(query)
+    before: deque[tuple[int, bytes]] = deque(maxlen=query.context)
+    number = 1
+    shown_until = 0
+    while not abandoned.is_set() and (block := file.read(_CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
+        may_match = _may_match(pattern, block)
+        if not (may_match or query.context):
+            number += block.count(b"\n")
+            continue
+        for raw in io.BytesIO(block):
+            offset = _match_offset(pattern, raw) if may_match else None
+            if offset is not None:
+                yield from (Line(path, at, _excerpt(iter([earlier]), 0), False) for at, earlier in before)
+                before.clear()
+                shown_until = number + query.context
+            if number <= shown_until:
+                yield Line(path, number, _excerpt(iter([raw]), offset or 0), offset is not None)
+            else:
+                before.append((number, raw))
+            if raw.endswith(b"\n"):
+                number += 1
+
+
+def _may_match(pattern: "regex.Pattern[str]", lines: bytes) -> bool:
+    """One search of many lines is far quicker than one for each."""
+    if _NEEDS_A_SINGLE_LINE.search(pattern.pattern):
+        return True
+    text = lines.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    try:
+        return bool(pattern.search(text, timeout=_BLOCK_SECONDS, concurrent=True))
+    except TimeoutError:
+        return True
+
+
+def _match_offset(pattern: "regex.Pattern[str]", line: bytes) -> int | None:
+    text = line.rstrip(b"\r\n").decode(errors="surrogateescape")
+    try:
+        match = pattern.search(text, timeout=2, concurrent=True)
+    except TimeoutError:
+        raise ToolError("The pattern takes too long to match; make it simpler.") from None
+    return len(text[: match.start()].encode(errors="surrogateescape")) if match else None
 
 
 def _files(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Iterator[Path]:

@@ -14,7 +14,9 @@ from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import strict_json
 from enki_tui.core.tool import Tool
+from enki_tui.sandbox.names import as_os_text, look_alikes
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.tools.walk import quoted_name
 
 # Every byte of a schema is sent with every request; these are enforced here and explained on a miss.
 _LEFT_OUT_OF_SCHEMAS = {"title", "default", "format", "additionalProperties", "minimum", "maximum", "minLength"}
@@ -28,12 +30,20 @@ class Arguments(NullIsUnset):
 def _resolved(name: Any, info: ValidationInfo) -> Path:
     if not isinstance(name, str) or "\0" in name or len(name) > 4096:
         raise ValueError("this must be a path")
+    name = as_os_text(name)
     if quoted := re.fullmatch(r"\$'(.*)'", name):  # As a listing shows an odd name.
         name = os.fsdecode(
             re.sub(rb"\\x(?!00)([0-9a-f]{2})", lambda m: bytes.fromhex(m[1].decode()), os.fsencode(quoted[1]))
         )
     policy: PathPolicy | None = info.context
-    return policy.resolve(name) if policy else Path(name)
+    if policy is None:
+        return Path(name)
+    path = policy.resolve(name)
+    for part in (path, *path.parents):
+        if names := look_alikes(part):
+            meant = (policy.label(part.with_name(other) / path.relative_to(part)) for other in names)
+            raise ValueError(f"several names look like this one; write {' or '.join(map(quoted_name, meant))}")
+    return path
 
 
 def _listed(value: Any) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enki_tui.sandbox.names import as_os_text, from_os_text
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.small_files import read_small
 
@@ -67,7 +68,7 @@ class Globs:
     @classmethod
     def of(cls, written: str) -> "Globs":
         """Such as `*.py !tests/ !*_pb2.py`."""
-        wanted, *unwanted = re.split(r"(?:^| +)!", written)
+        wanted, *unwanted = re.split(r"(?:^| +)!", as_os_text(written))
         return cls(wanted, tuple(filter(None, unwanted)))
 
     def matcher(self) -> Callable[[str], bool]:
@@ -123,9 +124,18 @@ def _ignored(path: str, rules: Rules) -> bool:
 
 def shown_name(name: str) -> str:
     """A file name on one line. An odd one is quoted the way bash reads it back."""
-    if name.isprintable():
-        return name
+    text = from_os_text(name)
+    return text if text.isprintable() else _quoted(text, str.isprintable)
+
+
+def quoted_name(name: str) -> str:
+    """In ASCII, so that names which look alike can be told apart."""
+    return _quoted(from_os_text(name), lambda character: character.isascii() and character.isprintable())
+
+
+def _quoted(text: str, is_plain: Callable[[str], bool]) -> str:
     escaped = (
-        c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02x}" for b in os.fsencode(c)) for c in name
+        c if is_plain(c) and c not in "\\'" else "".join(f"\\x{b:02x}" for b in c.encode(errors="surrogateescape"))
+        for c in text
     )
     return f"$'{''.join(escaped)}'"

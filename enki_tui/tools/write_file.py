@@ -1,12 +1,7 @@
 """write_file and edit."""
 
 import asyncio
-import codecs
-import contextlib
-import difflib
 import os
-import re
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
@@ -14,14 +9,13 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.tools.disk import append_to, explained, is_binary, open_regular, replace_content
+from enki_tui.tools.diffs import change_display, whole_diff
+from enki_tui.tools.disk import append_to, explained, open_regular, replace_content
 from enki_tui.tools.replacement import replaced
+from enki_tui.tools.text_file import MAX_EDITED_BYTES, TextFile
+from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
-
-MAX_EDITED_BYTES = 32_000_000
-_MAX_LINES_DIFFED = 5_000
-_MAX_DIFF_LINES = 400
-_CONTEXT = 3
+from enki_tui.tools.walk import shown_name
 
 
 class WriteArguments(Arguments):
@@ -46,26 +40,53 @@ class WriteFile(PathTool[WriteArguments]):
         return Effects("workspace", writes=(args.path,))
 
     async def preview(self, args: WriteArguments) -> str | None:
-        before = await asyncio.to_thread(_editable, args.path, "") if os.path.lexists(args.path) else b""
-        return await asyncio.to_thread(_whole_diff, before, before * args.append + well_formed(args.content).encode())
+        def diff() -> str | None:
+            before = TextFile.read(args.path, "").text if os.path.lexists(args.path) else ""
+            return whole_diff(before, before + args.content if args.append else args.content)
+
+        return await asyncio.to_thread(diff)
 
     async def run(self, args: WriteArguments, context: CallContext) -> Outcome:
-        label, text = self.policy.label(args.path), well_formed(args.content)
-        before = ""
-        with contextlib.suppress(OSError, ToolError):  # The old content serves only the diff and the line ends.
-            before = (await asyncio.to_thread(_editable, args.path, label)).decode(errors="replace")
+        label = shown_name(self.policy.label(args.path))
+        old = await asyncio.to_thread(_written_over, args, label)
+        text = well_formed(args.content)
         # read_file shows neither CRLF nor a BOM, so the model cannot keep them by itself.
-        keeps_crlf = "\r" not in text and "\n" in text and 0 < before.count("\n") == before.count("\r\n")
-        text = text.replace("\n", "\r\n") if keeps_crlf else text
-        if before.startswith("\ufeff") and not args.append and text:
-            text = "\ufeff" + text.removeprefix("\ufeff")
-        display = await asyncio.to_thread(_change, "" if args.append else before, text)
+        keeps_crlf = "\r" not in text and "\n" in text and 0 < old.text.count("\n") == old.text.count("\r\n")
+        if keeps_crlf:
+            text = text.replace("\n", "\r\n")
+        if old.encoding.bom:
+            text = text.removeprefix("\ufeff")
+        content = old.encode(text)
+        if text and not args.append:
+            old.refuse_new_placeholders(text)
+            content = old.encoding.bom + content
+        display = await asyncio.to_thread(change_display, "" if args.append else old.text, text)
         with explained(label):
-            (append_to if args.append else replace_content)(args.path, content := text.encode())
+            (append_to if args.append else replace_content)(args.path, content)
         said = f"{'Appended' if args.append else 'Wrote'} {counted(len(content), 'byte')} to {label}"
-        said += ", keeping its CRLF line ends" * keeps_crlf
-        said += f" (the session's own /tmp; for the user it is {args.path})" * self.policy.is_scratch(args.path)
-        return Outcome(f"{said}.", display=display)
+        if keeps_crlf:
+            said += ", keeping its CRLF line ends"
+        if self.policy.is_scratch(args.path):
+            said += f" (the session's own /tmp; for the user it is {args.path})"
+        return Outcome(f"{said}.{old.remark}", display=display)
+
+
+def _written_over(args: WriteArguments, label: str) -> TextFile:
+    """What is there now. Of a very large file, only its encoding."""
+    try:
+        with open_regular(args.path) as file:
+            stream = TextStream(file)
+            if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
+                return TextFile(label, stream.final_encoding())
+        return TextFile.read(args.path, label)
+    except NotText:
+        if args.append:
+            raise ToolError(
+                f"{label} is binary, or in an encoding that is not recognised; append with a command."
+            ) from None
+    except OSError:  # The file is new, or the write will fail too and say why.
+        pass
+    return TextFile(label)
 
 
 class EditArguments(Arguments):
@@ -86,61 +107,37 @@ class Edit(PathTool[EditArguments]):
         return Effects("workspace", reads=(args.path,), writes=(args.path,))
 
     async def preview(self, args: EditArguments) -> str | None:
-        return await asyncio.to_thread(lambda: _whole_diff(_editable(args.path, ""), _edited(args, "")[0]))
+        def diff() -> str | None:
+            old = TextFile.read(args.path, "")
+            return whole_diff(old.text, _edited(old, args)[0])
+
+        return await asyncio.to_thread(diff)
 
     async def run(self, args: EditArguments, context: CallContext) -> Outcome:
-        label = self.policy.label(args.path)
+        label = shown_name(self.policy.label(args.path))
+
+        def prepare() -> tuple[bytes, Outcome]:
+            old = TextFile.read(args.path, label)
+            text, count = _edited(old, args)
+            said = f"Made {counted(count, 'replacement')} in {label}.{old.remark}"
+            return old.edited_to(text), Outcome(said, display=change_display(old.text, text))
+
         with explained(label):
-            content, count, display = await asyncio.to_thread(_edited, args, label)
+            content, outcome = await asyncio.to_thread(prepare)
             # Not in the thread: an interrupt then comes either before the write or after its result.
             replace_content(args.path, content)
-        return Outcome(f"Made {counted(count, 'replacement')} in {label}.", display=display)
+        return outcome
 
 
-def _editable(path: Path, label: str) -> bytes:
-    with open_regular(path) as file:
-        if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
-            raise ToolError(f"{label} is over {MAX_EDITED_BYTES:,} bytes; change it with a command such as sed.")
-        if is_binary(file):
-            raise ToolError(f"{label} is binary or UTF-16; change it with a command.")
-        return file.read()
-
-
-def _edited(args: EditArguments, label: str) -> tuple[bytes, int, dict[str, Any]]:
-    raw = _editable(args.path, label)
-    mark = codecs.BOM_UTF8 if raw.startswith(codecs.BOM_UTF8) else b""
-    before = raw[len(mark) :].decode(errors="surrogateescape")
-    old, new = (well_formed(text).removeprefix("\ufeff" if mark else "") for text in (args.old_text, args.new_text))
-    after, count = replaced(before, old, new, everywhere=args.replace_all)
-    return mark + after.encode(errors="surrogateescape"), count, _change(before, after)
-
-
-def _whole_diff(before: bytes, after: bytes) -> str | None:
-    change = _change(before.decode(errors="replace"), after.decode(errors="replace"), whole=True)
-    return change.get("diff")
-
-
-def _change(before: str, after: str, *, whole: bool = False) -> dict[str, Any]:
-    """A diff for the user to see."""
-    old, new = (text.replace("\r\n", "\n").removesuffix("\n").split("\n") * bool(text) for text in (before, after))
-    start = _common_length(old, new)
-    end = _common_length(old[start:][::-1], new[start:][::-1])
-    start, end = max(start - _CONTEXT, 0), max(end - _CONTEXT, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    if old and new and len(old) + len(new) > _MAX_LINES_DIFFED:
-        return {"summary": f"changes across {counted(len(new), 'line')}"}
-    diff = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[2:]
-    added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
-    shown = [_renumbered(line, start)[: None if whole else 500] for line in diff[: None if whole else _MAX_DIFF_LINES]]
-    if len(diff) > len(shown):
-        shown.append(f"… {counted(len(diff) - len(shown), 'more line')}")
-    return {"summary": f"+{added} -{removed}", "diff": well_formed("\n".join(shown))}
-
-
-def _common_length(old: list[str], new: list[str]) -> int:
-    differing = (index for index, (ours, theirs) in enumerate(zip(old, new, strict=False)) if ours != theirs)
-    return next(differing, min(len(old), len(new)))
-
-
-def _renumbered(line: str, skipped: int) -> str:
-    return re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + skipped), line) if line.startswith("@@") else line
+def _edited(file: TextFile, args: EditArguments) -> tuple[str, int]:
+    """The new text and the number of replacements."""
+    bom = "\ufeff" if file.encoding.bom else ""
+    old, new = (well_formed(text).removeprefix(bom) for text in (args.old_text, args.new_text))
+    try:
+        text, count = replaced(file.text, old, new, everywhere=args.replace_all)
+    except ToolError as error:
+        if not file.encoding.is_guess:
+            raise
+        raise ToolError(f"{error}\n[The file's encoding is assumed to be {file.encoding.name}.]") from None
+    file.refuse_new_placeholders(text)
+    return text, count

@@ -124,7 +124,7 @@ def test_the_layers(desk, monkeypatch):
 @pytest.mark.parametrize("broken", [".mcp.json", ".enkiball/commands/a.md"])
 def test_a_broken_project_keeps_nobody_out_and_its_deny_rules_hold(desk, server, broken):
     desk.configure_project(permissions={"deny": ["list_dir"]})
-    desk.write(broken, b"{\xe9")
+    desk.write(broken, b"{\xe9\0\1")
     assert desk.use("list_dir").status == "denied"
     assert broken in desk.run("-c", "go").stderr and desk.run("-c", "go", "--trust").returncode == 2
 

@@ -79,7 +79,7 @@ class TestFinding:
             (b"no front matter", "must start with front matter"),
             (b"---\nname: a\n---\nx", "no description"),
             (b"---\nname: ../a\ndescription: d\n---\n", "the name '../a'"),
-            (b"---\ndescription: caf\xe9\n---\n", "line 2: this is not UTF-8"),
+            (b"---\ndescription: caf\xe9\0\1\n---\n", "line 2: this is not UTF-8"),
             (b"---\ndescription: d\nenforce-tools: maybe\n---\n", "true or false"),
             (b"---\ndescription: d\n---\n" + b"x" * 65_537, "larger than 64 KiB"),
         ],
@@ -144,7 +144,7 @@ class TestUsing:
         root = put(shelf, "fix")
         (root / "link").symlink_to(desk.config)
         (root / "big").write_text("x" * 65_537)
-        (root / "binary").write_bytes(b"\x89PNG\xff")
+        (root / "binary").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
         os.mkfifo(root / "pipe")
         result = desk.use("skill", name="fix", resource=resource.format(config=desk.config))
         assert result.status == "failed" and "secret-test-key" not in result.text and len(result.text) < 400

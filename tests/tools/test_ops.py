@@ -75,7 +75,7 @@ class TestLogs:
         files = {"app.log.2.gz": gzip.compress(line(1)), "app.log-20260101.xz": lzma.compress(line(2))}
         files |= {
             "app.log.1": line(3),
-            "app.log": b"fine\r\n" + line(4) + b"error: disk \xff full",
+            "app.log": b"fine\r\n" + line(4) + b"error: disk \xff full \xe2\x86\x92",
             "app2.log": line(5),
         }
         for age, (name, content) in enumerate(files.items()):
@@ -83,8 +83,9 @@ class TestLogs:
         assert desk.use("search_logs", pattern="error", path="app.log").text.splitlines() == [
             f"4× first app.log.2.gz:1: {line(1).decode().strip()}",
             f"    last app.log:2: {line(4).decode().strip()}",
-            "app.log:3: error: disk \ufffd full",
-            "[5 lines of 2 kinds, in the order of their first lines, from 4 files.]",
+            "app.log:3: error: disk \ufffd full →",
+            "[5 lines of 2 kinds, in the order of their first lines, from 4 files. "
+            "In an assumed encoding: app.log as UTF-8 with some invalid bytes.]",
         ]
 
     def test_a_time_span_takes_a_stack_trace_with_its_line(self, desk):

@@ -3,18 +3,8 @@ import gzip
 import lzma
 import os
 import re
-import shutil
 
 import pytest
-
-from enki_tui.sandbox.policy import PathPolicy
-
-
-@pytest.fixture(params=[pytest.param("rg", marks=pytest.mark.needs("rg")), "fallback"])
-def grep(request, desk, monkeypatch):
-    if request.param == "fallback":
-        monkeypatch.setattr(PathPolicy, "find_program", lambda self, name: None if name == "rg" else shutil.which(name))
-    return lambda pattern, options=(), **arguments: desk.use("grep", options, pattern=pattern, **arguments).text
 
 
 @pytest.fixture
@@ -54,7 +44,7 @@ def test_a_long_line_is_paged_by_characters(desk):
 @pytest.mark.parametrize(
     ("content", "arguments", "expected"),
     [
-        (b"\xef\xbb\xbfa\r\ncaf\xe9", {}, "a\ncaf\ufffd"),
+        (b"\xef\xbb\xbfa\r\ncaf\xe9", {}, "a\ncaf\ufffd\n[\ufffd stands for bytes that are not valid UTF-8.]"),
         ("a\nb\nc\n", {"offset": 2, "limit": 1}, "b\n[Lines 2 to 2 of a 6-byte file. Go on with offset=3.]"),
         ("a\nb", {"offset": 9}, "[The file has only 2 lines.]"),
         ("a\nb\n", {"offset": 3}, "[The file has only 2 lines.]"),

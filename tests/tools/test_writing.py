@@ -18,7 +18,7 @@ def encoded(value):
         ("a\nb\n", "a\r\nb", "a\r\nc", "a\nc\n"),
         ("a\r\nb\nc\r\nd", "a\nb\nc\nd", "A\nb\nc\nD", "A\r\nb\nc\r\nD"),
         ("\ufeffx = 1", "x = 1", "y = 1", "\ufeffy = 1"),
-        (b"x=1 # caf\xe9\n\xff", "x=1 # caf\ufffd", "x=2 # caf\ufffd", b"x=2 # caf\xe9\n\xff"),
+        (b"x=1 # caf\xe9\n\xc3\xa9", "x=1 # caf\ufffd", "x=2 # caf\ufffd", b"x=2 # caf\xe9\n\xc3\xa9"),
         ("say “it’s old” now", '"it\'s old"', '"it\'s new"', "say “it’s new” now"),
         ('print("a")', "print(“a”)", "print(“b”)", 'print("b")'),
         ('“a” "a"', '"a"', '"b"', '“a” "b"'),
@@ -90,6 +90,8 @@ def test_a_rewrite_keeps_the_line_ends_and_the_bom_that_the_model_cannot_see(des
 
 
 def test_undecodable_bytes_are_never_overwritten_with_their_stand_in(desk):
-    file = desk.write("a.txt", content := b"caf\xe9\nna\xefve\n")
+    file = desk.write("a.txt", content := b"caf\xe9\nna\xefve\n" + "→ déjà vu\n".encode())
     result = desk.use("edit", path="a.txt", old_text="caf\ufffd\nna\ufffdve\n", new_text="na\ufffdve\ncaf\ufffd\n")
+    assert "not UTF-8" in result.text and file.read_bytes() == content
+    result = desk.use("write_file", path="a.txt", content=content.decode(errors="replace"))
     assert "not UTF-8" in result.text and file.read_bytes() == content

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import gzip
+import io
 import lzma
 import os
 import subprocess
@@ -11,6 +12,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,6 +29,7 @@ from enki_tui.tools.ops.log_files import changed_at, logs_in, oldest_first, rota
 from enki_tui.tools.ops.log_report import report, summary_of
 from enki_tui.tools.ops.log_scan import Scan, compiled
 from enki_tui.tools.tables import size
+from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.times import OptionalEnd, OptionalMoment, as_local
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
@@ -90,18 +93,24 @@ class SearchLogs(PathTool[LogArguments]):
             raise ToolError(
                 f"No file fits {self.policy.label(args.path)}. A glob follows no links; name one by itself."
             )
-        troubles, read = [], 0
-        for path in found:
+        troubles, binary, guesses = [], [], []
+        read = 0
+        for path in takewhile(lambda _: not scan.is_over, found):
             label = shown_name(self.policy.label(path))
             try:
                 with _opened(path) as file:
-                    if not scan.is_over and b"\0" not in file.read(1_000).strip(b"\0"):
-                        file.seek(0)
-                        scan.read(label, file, changed_at(path))
-                        read += 1
+                    stream = TextStream(file)
+                    scan.read(label, io.BufferedReader(stream), changed_at(path))
+                read += 1
+                if stream.encoding.is_guess:
+                    guesses.append(f"{label} as {stream.encoding.name}")
+            except NotText:
+                binary.append(label)
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
                 troubles.append(f"{label} ({getattr(error, 'strerror', None) or error})")
-        return counted(read, "file") + f". Not read to the end: {', '.join(troubles[:3])}" * bool(troubles)
+        lists = {"Not read to the end": troubles, "Skipped as binary": binary, "In an assumed encoding": guesses}
+        remarks = [f"{heading}: {', '.join(names[:3])}" for heading, names in lists.items() if names]
+        return ". ".join([counted(read, "file"), *remarks])
 
     def _in_journal(self, scan: Scan, args: LogArguments) -> str:
         program = self.policy.find_program("journalctl")

@@ -1,0 +1,88 @@
+"""A text file that is about to be changed: it keeps its encoding, and every byte that the change does not touch."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from enki_tui.config.encodings import UTF_8, Encoding, detect_encoding, is_utf_8
+from enki_tui.core.errors import ToolError
+from enki_tui.tools.diffs import common_length
+from enki_tui.tools.disk import open_regular
+
+MAX_EDITED_BYTES = 32_000_000
+
+
+@dataclass(frozen=True)
+class TextFile:
+    label: str
+    encoding: Encoding = UTF_8
+    body: bytes = b""  # What follows the BOM.
+
+    @classmethod
+    def read(cls, path: Path, label: str) -> "TextFile":
+        with open_regular(path) as file:
+            if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
+                raise ToolError(f"{label} is over {MAX_EDITED_BYTES:,} bytes; change it with a command such as sed.")
+            raw = file.read()
+        encoding = detect_encoding(raw)
+        if encoding is None:
+            raise ToolError(f"{label} is binary, or in an encoding that is not recognised; change it with a command.")
+        return cls(label, encoding, raw.removeprefix(encoding.bom))
+
+    @cached_property
+    def text(self) -> str:
+        """Bytes that are not valid are lone surrogates here, which are encoded as those bytes again."""
+        try:
+            return self.body.decode(self.encoding.codec, self._errors)
+        except UnicodeDecodeError as error:
+            raise ToolError(
+                f"{self.label} is not valid in its encoding, {self.encoding.name} ({error.reason}); "
+                "change it with a command."
+            ) from None
+
+    @property
+    def remark(self) -> str:
+        """For the end of a result."""
+        if self.encoding.codec == UTF_8.codec:
+            return ""
+        return f" It keeps its encoding, {'assumed to be ' if self.encoding.is_guess else ''}{self.encoding.name}."
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return text.encode(self.encoding.codec, self._errors)
+        except UnicodeEncodeError as error:
+            character = text[error.start]
+            raise ToolError(
+                f"Nothing was written: {self.label} seems to be in the encoding {self.encoding.name}, which cannot "
+                f"hold {character!r} (U+{ord(character):04X}). Do without that character or, if the user agrees, "
+                "convert the file to UTF-8 with iconv first."
+            ) from None
+
+    def edited_to(self, text: str) -> bytes:
+        """The file's new content, with its BOM."""
+        if self.encoding.codec == UTF_8.codec or self.encode(self.text) == self.body:
+            return self.encoding.bom + self.encode(text)
+        # Shift-JIS and Big5 have two codes for some characters, so what stays must be copied and not encoded again.
+        same_start = common_length(self.text, text)
+        same_end = common_length(self.text[same_start:][::-1], text[same_start:][::-1])
+        old = self.encode(self.text[same_start : len(self.text) - same_end])
+        start = len(self.encode(text[:same_start]))
+        if not self.body.startswith(old, start):
+            raise ToolError(
+                f"Nothing was written: in its encoding, {self.encoding.name}, {self.label} has characters between the "
+                "changed places that would be stored as other bytes. Change one place at a time."
+            )
+        return self.body[:start] + self.encode(text[same_start : len(text) - same_end]) + self.body[start + len(old) :]
+
+    def refuse_new_placeholders(self, text: str) -> None:
+        """A model copies the U+FFFD that it was shown in place of bytes which were not valid."""
+        if "\ufffd" in text and text.count("\ufffd") > self.text.count("\ufffd") and not is_utf_8(self.body):
+            raise ToolError(
+                f"Nothing was written: {self.label} has bytes that are not UTF-8, and \ufffd would overwrite them. "
+                f"Its encoding seems to be {self.encoding.name}. Use edit on the text around them, or sed."
+            )
+
+    @property
+    def _errors(self) -> str:
+        return "surrogatepass" if self.encoding.is_wide else "surrogateescape"
