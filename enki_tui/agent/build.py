@@ -44,6 +44,7 @@ from enki_tui.features.plan import Plan
 from enki_tui.features.readiness import Readiness
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
+from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.surroundings import Surroundings
@@ -198,6 +199,7 @@ def _features(
         Worktrees(sandbox, setup.places),
         Tasks(keeps_commands=not setup.options.headless),
         FlowControl(lambda: setup.settings.limits),
+        SeenFiles(sandbox.rights.paths),  # Last, so that no wait comes between its check and the write.
     ]
 
 
