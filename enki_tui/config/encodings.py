@@ -67,7 +67,7 @@ def detect_encoding(raw: bytes) -> Encoding | None:
         if raw.startswith(encoding.bom):
             return encoding
     if b"\0" in raw[:SNIFFED_BYTES]:
-        if wide := _guess(raw[:SNIFFED_BYTES], _WIDE_NAMES):
+        if wide := _guess_wide(raw[:SNIFFED_BYTES]):
             return wide
         if _is_binary(raw):
             return None
@@ -99,6 +99,15 @@ def is_utf_8(raw: bytes) -> bool:
 def _is_binary(raw: bytes) -> bool:
     sample = raw.lstrip(b"\0")[:SNIFFED_BYTES]
     return len(_CONTROL.findall(sample)) * _TEXT_BYTES_PER_CONTROL >= len(sample) - sample.count(0)
+
+
+def _guess_wide(start: bytes) -> Encoding | None:
+    """Almost any bytes are valid UTF-16, so a log with a few NULs would pass for it. Its line ends give it away."""
+    sample = start.partition(bytes(4))[0]
+    encoding = _guess(sample, _WIDE_NAMES) if b"\0" in sample else None
+    if encoding and b"\n" in sample and encoding.decode(sample).count("\n") * 2 < sample.count(b"\n"):
+        return None
+    return encoding
 
 
 def _guess(sample: bytes, names: dict[str, str]) -> Encoding | None:

@@ -112,6 +112,7 @@ def test_logs_are_searched_in_their_own_encoding(desk, line, codec, bom, name):
     [
         pytest.param(bytes(600_000), 1, id="truncated"),
         pytest.param(b"fine\n" * 3 + bytes(512), 4, id="early"),
+        pytest.param(b"all is fine\n" * 3 + bytes(1), 4, id="only one"),
         pytest.param(ASCII_LINES.encode() + bytes(4_096) + b"\n", 30_002, id="late"),
     ],
 )
