@@ -36,7 +36,7 @@ def adopt(sessions: "Sessions", record: Record) -> tuple[Record, list[str]]:
     if is_gone(sessions.cwd):
         raise ConfigError(f"Session {record.id} cannot move to {sessions.cwd}, which is gone too.")
     places, move = Places.find(), move_of(sessions, record)
-    old_store, new_store = (places.cache / "checkpoints" / folder_key(folder) for folder in (move.old, move.new))
+    old_store, new_store = (places.checkpoints / folder_key(folder) for folder in (move.old, move.new))
     memories = MemoryStore(places.memories, well_formed(str(_project_of(move.new))), list)
     # From a folder further down, the session would be out of scope here.
     home = move.new if move.new in sessions.folders else sessions.cwd

@@ -44,6 +44,7 @@ from enki_tui.features.plan import Plan
 from enki_tui.features.readiness import Readiness
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
+from enki_tui.features.scratch_cap import ScratchCap
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
@@ -173,6 +174,7 @@ def _features(
         *_tracing(setup),
         Surroundings(sandbox),
         Readiness(sandbox),
+        ScratchCap(sandbox),
         *_instructions(setup, sandbox),
         Pins(),
         Plan(),

@@ -1,4 +1,4 @@
-"""Checks the config, the provider, the sandbox and the tools, and names the cure for what is wrong."""
+"""Checks the config, the provider, the sandbox, the stores and the tools, and names the cure for what is wrong."""
 
 import os
 import re
@@ -17,18 +17,23 @@ from enki_tui.config.settings import Settings, State
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.text import one_line
 from enki_tui.core.views import Check, Checkup
+from enki_tui.features.checkpoints import ShadowStore, upkeep
+from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
+from enki_tui.features.memory.store import MemoryStore
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel
+from enki_tui.sandbox.disk_usage import disk_usage
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.sandbox import Rights, Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
+from enki_tui.sessions.repository import folder_key
 
 # Each program, whether Enkiball can do without it, and its Debian package with what it is for.
 _PROGRAMS = (
     ("bash", False, "bash", "commands cannot run"),
     ("rg", True, "ripgrep", "grep is slower"),
-    ("git", True, "git", "the model is told less of the repository"),
+    ("git", True, "git", "/revert cannot undo commands"),
 )
 
 
@@ -48,9 +53,9 @@ async def examine(options: Options) -> Checkup:
         )
         rights = setup.rights()
         checks = [Check("config", False, str(error), "Mend that and check again; the file is never overwritten.")]
-    return Checkup(
-        (*checks, await _sandbox(rights), _storage(setup.places.sessions), *_programs(rights.paths), *_older_program())
-    )
+    places = setup.places
+    checks += (await _sandbox(rights), _storage(places.sessions), await _checkpoints(places, rights.paths))
+    return Checkup((*checks, _scratch(places), _memories(places), *_programs(rights.paths), *_older_program()))
 
 
 async def _provider(setup: Setup) -> Check:
@@ -98,6 +103,42 @@ def _storage(sessions: Path) -> Check:
     except OSError as error:
         return Check("sessions", False, f"{sessions}: {error.strerror}", "Mend that, or run with --no-session.")
     return Check("sessions", True, str(sessions))
+
+
+async def _checkpoints(places: Places, policy: PathPolicy) -> Check:
+    store = ShadowStore(places.checkpoints / folder_key(policy.workspace), policy)
+    where = (
+        f"{_megabytes(store.folder)} for this workspace, of {_megabytes(places.checkpoints)} in {places.checkpoints}"
+    )
+    try:
+        damage = await upkeep.repair(store, thoroughly=True)
+    except CannotCheckpoint as error:
+        return Check("checkpoints", True, where, f"They are not checked: {error}.")
+    except CheckpointError as error:
+        return Check("checkpoints", False, f"{store.folder}: {error}", "Repair that, or delete the folder.")
+    if damage:
+        cure = "It is rebuilt now. New turns can be undone; some earlier ones may not be."
+        return Check("checkpoints", False, f"{store.folder} was damaged ({damage})", cure)
+    return Check("checkpoints", True, where)
+
+
+def _scratch(places: Places) -> Check:
+    return Check("scratch", True, f"{_megabytes(places.scratch)} in {places.scratch}")
+
+
+def _megabytes(folder: Path) -> str:
+    return f"{disk_usage(folder) / 10**6:,.0f} MB"
+
+
+def _memories(places: Places) -> Check:
+    if not places.memories.exists():
+        return Check("memory", True, "nothing is stored yet")
+    try:
+        MemoryStore(places.memories, "", list).check_integrity()
+    except EnkiballError as error:
+        cure = "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away to start anew."
+        return Check("memory", False, str(error), cure)
+    return Check("memory", True, str(places.memories))
 
 
 def _programs(policy: PathPolicy) -> Iterator[Check]:

@@ -34,14 +34,15 @@ def look_alikes(path: Path) -> list[str]:
     """The names beside a missing path that differ from it only by Unicode normalisation or by the kind of space."""
     if (path.name.isascii() and " " not in path.name) or os.path.lexists(path):
         return []
-    wanted = _folded(path.name)
+    wanted = folded(path.name)
     try:
-        return sorted(name for name in os.listdir(path.parent) if _folded(name) == wanted)
+        return sorted(name for name in os.listdir(path.parent) if folded(name) == wanted)
     except OSError:
         return []
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The same for all names that look alike."""
     if name.isascii():
         return name
     raw = os.fsencode(name)

@@ -1,16 +1,20 @@
 """The /tmp and the home folder that one session's commands share."""
 
 import contextlib
+import fcntl
 import os
 import shutil
-import time
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
 from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.disk_usage import age_of, disk_usage, modified_at
 from enki_tui.sandbox.policy import within
 
+MAX_BYTES = 10_000_000_000  # Of all sessions together.
 _KEPT_SECONDS = 7 * 24 * 3600
+_MEASURED_EVERY_SECONDS = 120
 
 
 class Scratch:
@@ -18,23 +22,46 @@ class Scratch:
         self.folder = folder
         self.tmp = folder / "tmp"
         self.home = folder / "home"
+        self._is_in_use = False
+        self._measured = folder.with_name("measured")  # Its time tells all sessions when that was last done.
 
     def prepare(self) -> None:
         for folder in (self.folder, self.tmp, self.home):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.chmod(0o700)  # A file tool may have made it first.
         os.utime(self.folder)
+        if not self._is_in_use:
+            self._is_in_use = True
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            with contextlib.suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def prune_others(self) -> None:
         """Delete the scratch folders of sessions that ran no command for a week."""
-        for folder in self.folder.parent.glob("*"):
-            with contextlib.suppress(OSError):
-                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                    for parent, names, _ in os.walk(folder):  # Go leaves its cache's folders read-only.
-                        for inner in (Path(parent, name) for name in names):
-                            if not inner.is_symlink():
-                                inner.chmod(0o700)
-                    shutil.rmtree(folder, ignore_errors=True)
+        for folder in self._others():
+            if age_of(folder) > _KEPT_SECONDS:
+                _delete_unless_in_use(folder)
+
+    def is_due_for_measuring(self) -> bool:
+        return self._is_in_use and age_of(self._measured) > _MEASURED_EVERY_SECONDS
+
+    def keep_within_the_cap(self) -> tuple[list[Path], int]:
+        """Delete the folders of other sessions, the oldest first. Gives those, and this one's size. Blocking."""
+        with contextlib.suppress(OSError):
+            self._measured.touch()
+        own_bytes = disk_usage(self.folder)
+        sizes = {folder: disk_usage(folder) for folder in sorted(self._others(), key=modified_at)}
+        excess, deleted = own_bytes + sum(sizes.values()) - MAX_BYTES, []
+        for folder, size in sizes.items():
+            # Small ones would make no room, and may hold a script or a patch that is still wanted.
+            if excess > 0 and size > MAX_BYTES // 1_000 and _delete_unless_in_use(folder):
+                excess -= size
+                deleted.append(folder)
+        return deleted, own_bytes
+
+    def _others(self) -> list[Path]:
+        return [folder for folder in self.folder.parent.glob("*/") if folder != self.folder]
 
     def unlink_detours(self, mounts: Sequence[Mount]) -> None:
         """Remove symlinks that a command left where bubblewrap will make a mount point; it would follow them."""
@@ -45,3 +72,16 @@ class Scratch:
                     for part in mount.target.parts[len(base.target.parts) :]:
                         if os.path.islink(path := f"{path}/{part}"):
                             os.unlink(path)
+
+
+def _delete_unless_in_use(folder: Path) -> bool:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for parent, names, _ in os.walk(folder):  # Go leaves its cache's folders read-only.
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+        return True
+    return False

@@ -104,3 +104,16 @@ def test_a_person_is_told_of_a_full_disk_and_goes_on_once_there_is_room(desk, se
     terminal.press("Enter")
     terminal.wait_for("all is well")
     assert "firstsecond" in server.requests[0].text
+
+
+def test_a_checkpoint_that_fills_the_disk_frees_it_again_and_names_the_folders(desk, server, small_disk):
+    command, home = small_disk
+    for number in range(8):
+        desk.write(f"{number}.bin", os.urandom(1_000_000))
+    notes = desk.write("notes", "old")
+    server.script(call("run_command", command="touch made"), call("write_file", path="notes", content="new"))
+    done = run(*command, "-c", "go")
+    assert done.returncode == 0 and "enkiball/checkpoints" in done.stderr and "enkiball/scratch" in done.stderr
+    assert os.statvfs(home).f_bavail * PAGE > 3_500_000
+    assert "no checkpoint" in run(*command, "--cli", "--continue", piped="/revert files\n").stdout
+    assert notes.read_text() == "old"

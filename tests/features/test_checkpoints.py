@@ -140,7 +140,7 @@ def test_a_huge_workspace_switches_them_off_with_one_notice(desk, monkeypatch):
         desk.write(name)
     desk.turn(call("run_command", command="rm a"), call("write_file", path="e", content="x"))
     assert len(desk.warnings) == 1 and "over 3 new files" in desk.warnings[0] and all(r.ok for r in desk.results)
-    assert desk.command("/revert").rows == (("deleted", "e"),) and "no checkpoint" in desk.command("/diff").text
+    assert desk.command("/revert").rows == (("deleted", "e"),) and "no checkpoint" in desk.command("/diff").title
 
 
 def test_they_can_be_switched_off(desk):

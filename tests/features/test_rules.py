@@ -102,6 +102,7 @@ def test_a_pattern_for_a_tool_without_paths_fits_its_arguments(desk):
         ("/*.pem", "key.pem", True),
         ("../other/*", "/srv/build/other/a", True),
         ("app/[id]/key.ts", "app/[id]/key.ts", True),
+        ("r\u00e9sum\u00e9 1.txt", "re\u0301sume\u0301\u202f1.txt", True),
         ("build", "a.py", False),
     ],
 )

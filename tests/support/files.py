@@ -2,6 +2,8 @@
 
 import os
 import stat
+import subprocess
+import sys
 
 
 def state(folder):
@@ -29,3 +31,25 @@ def stores(desk):
 def kept_copies(desk):
     """The contents that reverts have put aside."""
     return {path.read_bytes() for store in stores(desk) for path in store.glob("replaced/**/*") if path.is_file()}
+
+
+_KILLED = """
+import itertools, os, sys
+from enki_tui.features.checkpoints import restore
+from enki_tui.main import main
+
+moment, changes = int(sys.argv.pop()), itertools.count(1)
+
+def dying(change):
+    return lambda *args, **more: os._exit(9) if next(changes) == moment else change(*args, **more)
+
+for name in ("put_back", "remove_entry", "make_folder"):
+    setattr(restore, name, dying(getattr(restore, name)))
+main()
+"""
+
+
+def killed_in_a_command(desk, line, moment):
+    """Die, with no clean-up, before that many-th change of a file. False if the command made fewer."""
+    argv = [sys.executable, "-c", _KILLED, "--cli", "--continue", str(moment)]
+    return subprocess.run(argv, input=f"{line}\n", text=True, capture_output=True, cwd=desk.project).returncode == 9

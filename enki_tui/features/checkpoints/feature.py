@@ -29,6 +29,7 @@ from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.unstored import Inventory
 from enki_tui.features.checkpoints.versions import is_folder, name_of
 from enki_tui.features.checkpoints.watch import Watch
+from enki_tui.sandbox.disk_usage import modified_at
 from enki_tui.sandbox.sandbox import Rights
 
 _CHANGED = "changed_files"
@@ -101,7 +102,7 @@ class Checkpoints(Feature):
                 sign_of_life = self.store.sign_of_life(opened["alive"])
                 watch = Watch(self.store.policy.workspace, None)
                 recording = Recording(self.store, watch, Baseline.load(sign_of_life))
-                killed_at = _modified_at(sign_of_life) + 2 * _HEARTBEAT_SECONDS
+                killed_at = modified_at(sign_of_life) + 2 * _HEARTBEAT_SECONDS
                 await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
@@ -344,13 +345,6 @@ def _placed_at(workspace: Path, name: str) -> float:
 def _changed_at(path: Path) -> float:
     try:
         return path.lstat().st_ctime
-    except OSError:
-        return 0
-
-
-def _modified_at(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
     except OSError:
         return 0
 

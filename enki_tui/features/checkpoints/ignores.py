@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
-from enki_tui.features.checkpoints.git import CheckpointError, ShadowGit
+from enki_tui.features.checkpoints.git import CheckpointError, GitFailed, ShadowGit
 from enki_tui.features.checkpoints.versions import folders_above
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.repositories import Repository, pointed_to
@@ -51,8 +51,11 @@ async def _ignored_from_above(git: ShadowGit, policy: PathPolicy, heavy: list[st
     listing += (f"--exclude={pattern}" for pattern in heavy)
     if (exclude := top / ".git/info/exclude").is_file():
         listing.append(f"--exclude-from={exclude}")
-    names = await git.names(*listing, index="empty", work_tree=top, seconds=LISTING_SECONDS)
-    # A workspace that is ignored as a whole is no part of that project.
+    # A workspace that is ignored as a whole is no part of that project. Git then names it, or fails.
+    try:
+        names = await git.names(*listing, index="empty", work_tree=top, seconds=LISTING_SECONDS)
+    except GitFailed:
+        return []
     if any(name.startswith(("./", "../")) for name in names):
         return []
     # Git also names a folder that is not ignored itself, if all that is in it is.

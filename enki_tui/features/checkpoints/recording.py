@@ -27,6 +27,8 @@ from enki_tui.features.checkpoints.versions import (
     as_data,
     folders_above,
     quoted,
+    status_of,
+    with_permissions,
 )
 from enki_tui.features.checkpoints.watch import Watch
 
@@ -75,9 +77,9 @@ class Recording:
         workspace = self.store.policy.workspace
         folders = {above for name in names for above in folders_above(name) if not os.path.lexists(workspace / above)}
         for name in set(names) - self._named:
-            with contextlib.suppress(OSError):
-                known = self.baseline.inventory.stamps.get(name) if self.baseline else None
-                if known and known != stamp_of(os.lstat(workspace / name)):
+            if self.baseline and (known := self.baseline.inventory.stamps.get(name)):
+                status = status_of(workspace, name)
+                if not status or stamp_of(status) != known:
                     self._changed_before_copied.add(name)
         self._named.update(names)
         await self._copy(turn, "before", [*names, *folders])
@@ -118,7 +120,7 @@ class Recording:
         news = {
             name: version
             for name, version in versions.items()
-            if moment in ("user", "background") or self._last_copies.get(name) != Copy("after", version)
+            if moment not in ("before", "after") or self._last_copies.get(name) != Copy("after", version)
         }
         if news:
             turn.record(Note(COPIES, {"moment": moment, "files": as_data(news)}))
@@ -146,29 +148,29 @@ class Recording:
         return {"lost": quoted(summarised(lost, _MOST_NAMED))} | {key: value for key, value in data.items() if value}
 
     async def _record_moves(self, turn: Turn, found: Aftermath, inventory: Inventory) -> dict[str, str]:
-        """As if a tool had deleted each file at its old place. Takes those that are too large out of `found.moved`."""
+        """As if both places had been copied before. Takes the files that are too large out of `found.moved`."""
         if not found.moved:
             return {}
         try:
-            versions = await asyncio.to_thread(self._within_the_limit, found.moved)
+            now = await asyncio.to_thread(self._within_the_limit, {*found.moved, *found.moved.values()})
         except OSError:
-            versions = {}
-        before: dict[str, Version | None] = {}
-        after: dict[str, Version | None] = {}
-        too_large = {}
-        for new, old in list(found.moved.items()):
-            version = versions.get(new)
-            if version is None or version.kind == NOT_STORED:
-                too_large[new] = found.moved.pop(new)
-                continue
-            is_link = version.permissions is None
-            before[old] = version if is_link else version._replace(permissions=inventory.stamps[old].permissions)
-            before[new] = None
-            after |= {old: None, new: version}
+            now = {}
+        too_large = {
+            new: old
+            for new, old in found.moved.items()
+            if any(name not in now or ((version := now[name]) and version.kind == NOT_STORED) for name in (new, old))
+        }
+        found.moved = {new: old for new, old in found.moved.items() if new not in too_large}
+        at_the_start: dict[str, Version | None] = {new: None for new in found.moved if new not in found.overwritten}
+        for new, old in found.moved.items():
+            at_the_start[old] = with_permissions(now[new], inventory.stamps[old].permissions)
             for folder in folders_above(old):
-                if folder in inventory.stamps and not os.path.lexists(self.store.policy.workspace / folder):
-                    before[folder] = Version(FOLDER, "", inventory.stamps[folder].permissions)
-                    after[folder] = None
-        self._record(turn, "before", {name: v for name, v in before.items() if name not in self._last_copies})
-        self._record(turn, "after", after)
+                if folder in inventory.stamps and not status_of(self.store.policy.workspace, folder):
+                    at_the_start[folder] = Version(FOLDER, "", inventory.stamps[folder].permissions)
+        # A copy from before the first command is older than what the inventory knows.
+        copied_earlier = self._last_copies.keys() - self._changed_before_copied
+        self._changed_before_copied -= set(found.moved.values())
+        at_the_end = {name: now.get(name) for name in at_the_start}
+        self._record(turn, "start", {name: each for name, each in at_the_start.items() if name not in copied_earlier})
+        self._record(turn, "after", at_the_end)
         return too_large

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from enki_tui.features.checkpoints.git import CannotCheckpoint, ShadowGit
 from enki_tui.features.checkpoints.ignores import LISTING_SECONDS, committed_though_ignored, ignore_flags
 from enki_tui.features.checkpoints.objects import blob_id
-from enki_tui.features.checkpoints.versions import LINK, folders_above, is_folder
+from enki_tui.features.checkpoints.versions import folders_above, is_folder
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.tools.walk import HEAVY_FOLDERS
 
@@ -34,11 +34,6 @@ class Listing:
     usual_mode: int | None = None  # None in older checkpoints.
     unusual_modes: dict[str, int] = field(default_factory=dict)
     folder_modes: dict[str, int] = field(default_factory=dict)  # Of every folder that is not ignored.
-
-    def permissions_of(self, name: str, kind: str) -> int | None:
-        if kind == LINK or self.usual_mode is None:
-            return None
-        return self.unusual_modes.get(name, self.usual_mode)
 
     def lost_by(self, later: "Listing", stored_later: Collection[str]) -> list[str]:
         """What is no longer there, although nothing holds its content. Caches and packages can be made again."""

@@ -14,7 +14,8 @@ from enki_tui.features.checkpoints.versions import NOT_STORED, Change, Version, 
 
 CHECKPOINT, COPIES = "checkpoint", "file_copies"
 # When a file was copied: around a call, or after a change between calls, which a background command may have made.
-Moment = Literal["before", "after", "user", "background"]
+# "start" is how it stood when the span began, which for a moved file is known only at the end.
+Moment = Literal["start", "before", "after", "user", "background"]
 # Why undo can go no further back with a file.
 Stop = Literal["both changed", "changed meanwhile", "not stored", "may be the only copy"]
 
@@ -50,7 +51,8 @@ def spans_in(entries: Iterable[Entry]) -> list[Span]:
     for entry in entries:
         if isinstance(entry, Note) and entry.owner == COPIES:
             for name, version in from_data(entry.data["files"]).items():
-                current.copies[name].append(Copy(entry.data["moment"], version))
+                copies, moment = current.copies[name], entry.data["moment"]
+                copies.insert(0 if moment == "start" else len(copies), Copy(moment, version))
         elif isinstance(entry, Note) and entry.owner == CHECKPOINT:
             if entry.data.get("before") is None:
                 spans.append(Span(entry.data))

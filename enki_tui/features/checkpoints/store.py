@@ -6,7 +6,6 @@ import json
 import os
 import re
 import stat
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -25,7 +24,9 @@ from enki_tui.features.checkpoints.versions import (
     folders_above,
     is_folder,
     status_of,
+    with_permissions,
 )
+from enki_tui.sandbox.disk_usage import age_of
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import open_regular
 
@@ -195,13 +196,6 @@ class ShadowStore:
 def _version(name: str, kind: str, blob: str, listing: Listing) -> Version | None:
     if kind in (_ABSENT, _SUBMODULE):
         return None
-    if (permissions := listing.permissions_of(name, kind)) is not None:
-        kind = EXECUTABLE if permissions & stat.S_IXUSR else PLAIN
-    return Version(kind, blob, permissions)
-
-
-def age_of(path: Path) -> float:
-    try:
-        return time.time() - path.stat().st_mtime
-    except OSError:
-        return float("inf")
+    if listing.usual_mode is None:
+        return Version(kind, blob)
+    return with_permissions(Version(kind, blob), listing.unusual_modes.get(name, listing.usual_mode))

@@ -55,11 +55,11 @@ async def plan_undo(store: ShadowStore, spans: Sequence[Span]) -> Undo:
         undo.moved |= each.moved
         undo.earlier += (pair for pair in each.earlier if store.holds(pair[1]))
         undo.repository_moves |= _inverse(each.repository_moves, store)
-    await asyncio.to_thread(_plan_files, store, found, undo)
     logged = [span.data["repositories"] for span in spans if "repositories" in span.data]
     for_repositories = await plan_for_repositories(store.git, store.policy.workspace, logged)
     undo.repository_moves |= for_repositories.moves
     undo.advice = [*_moves_left(store, spans), *for_repositories.advice]
+    await asyncio.to_thread(_plan_files, store, found, undo)
     return undo
 
 

@@ -75,6 +75,7 @@ def stamp_of(status: os.stat_result) -> Stamp:
 @dataclass
 class Aftermath:
     moved: dict[str, str] = field(default_factory=dict)  # From each file's new name to its old one.
+    overwritten: set[str] = field(default_factory=set)  # Those new names where an unstored file was before.
     changed: list[str] = field(default_factory=list)  # Or made, and not stored.
     lost: list[str] = field(default_factory=list)
     imported: list[str] = field(default_factory=list)  # Each may be all that is left of a file from elsewhere.
@@ -87,7 +88,8 @@ def aftermath(
     after, old = Inventory.take(policy, listing), before.files()
     # Looked at one by one, since a file may only have come into view, or gone out of it.
     present = _stamps(policy, old)
-    gone = {name: stamp for name, stamp in old.items() if name not in present}
+    # One that differs may have been moved away, and another put in its place.
+    differing = {name: stamp for name, stamp in old.items() if present.get(name) != stamp}
     unseen = {*before.unlisted, *(f"{grant}/" for grant in after.grants if grant not in before.grants)}
     made = {
         name: stamp
@@ -95,23 +97,33 @@ def aftermath(
         if name not in old and unseen.isdisjoint(folders_above(name))
     }
     written = _stamps(policy, (name for name, change in changes.items() if change.new and not is_folder(name)))
-    found = Aftermath(moved=_moves(gone, made | written))
-    missing = sorted(gone.keys() - found.moved.values())
+    sources = {name: stamp for name, stamp in differing.items() if present.get(name, stamp)[:2] != stamp[:2]}
+    sources |= {name: stamp for name, stamp in differing.items() if name not in present}
+    arrived = made | written | {name: present[name] for name in sources if name in present}
+    found = Aftermath(moved=_moves(sources, arrived))
+    unexplained = differing.keys() - found.moved.values()
+    missing = sorted(unexplained - present.keys())
     missing += (name for name in before.unlisted if not status_of(policy.workspace, name))
-    edited = (name for name, stamp in present.items() if stamp != old[name])
-    found.changed = sorted(name for name in (*edited, *made) if not _is_rebuilt(name) and name not in found.moved)
+    edited = [name for name in unexplained if name in present and name not in changes]
+    found.changed = sorted(name for name in edited if not _is_rebuilt(name))
+    found.changed += (name for name in made if not _is_rebuilt(name) and name not in found.moved)
     found.changed += (name for name in missing if _is_rebuilt(name))
     found.lost = [name for name in missing if not _is_rebuilt(name)]
+    found.overwritten = {name for name in found.moved if name in old}
     # mv keeps a file's time. So does tar, which is why this counts only if the source may be out of sight.
     is_blind = reached_further or bool(before.unlisted) or before.grants != after.grants
     known = {change.old.blob for change in changes.values() if change.old}
-    missing_names = {PurePosixPath(name).name for name in missing}
+    file_names = {PurePosixPath(name).name for name in (*missing, *(name for name in edited if not _is_rebuilt(name)))}
+    sizes = {old[name].inode: old[name].size for name in unexplained if not _is_rebuilt(name)}
     for name, stamp in written.items():
         version = changes[name].new
         if name in found.moved or (version and version.blob in known):
             continue
         path = PurePosixPath(name)
-        if (is_blind and stamp.mtime_ns < before.time_ns) or {path.name, path.stem} & missing_names:
+        is_older = is_blind and stamp.mtime_ns < before.time_ns
+        is_namesake = not changes[name].old and {path.name, path.stem} & file_names
+        has_grown_from_one = 0 < sizes.get(stamp.inode, 0) <= stamp.size
+        if is_older or is_namesake or has_grown_from_one:
             found.imported.append(name)
     return found
 

@@ -12,8 +12,8 @@ from enki_tui.core.text import counted
 from enki_tui.features.checkpoints.git import LAYOUT, CheckpointError, GitFailed
 from enki_tui.features.checkpoints.objects import blob_id
 from enki_tui.features.checkpoints.restore import REPLACED
-from enki_tui.features.checkpoints.store import DAY, ShadowStore, age_of
-from enki_tui.sandbox.disk_usage import disk_usage
+from enki_tui.features.checkpoints.store import DAY, ShadowStore
+from enki_tui.sandbox.disk_usage import age_of, disk_usage, modified_at
 from enki_tui.sandbox.small_files import read_small
 
 KEPT_DAYS = 30
@@ -120,11 +120,10 @@ async def keep_within_the_cap(store: ShadowStore) -> bool:
     has_dropped = False
     while await asyncio.to_thread(disk_usage, store.folder) > MAX_STORE_BYTES:
         async with store.git.locked(create=False):
-            times = sorted(map(age_of, _dated_files(store)))
-            older = [path for path in _dated_files(store) if age_of(path) >= times[len(times) // 2]]
-            if len(times) < 2 or not older:
+            oldest_first = sorted(_dated_files(store), key=modified_at)
+            if len(oldest_first) < 2:
                 break
-            await _drop(store, older)
+            await _drop(store, oldest_first[: len(oldest_first) // 2])
         has_dropped = True
     return has_dropped
 

@@ -38,6 +38,12 @@ def same_content(one: Version | None, other: Version | None) -> bool:
     return is_like_kind and one.blob == other.blob
 
 
+def with_permissions(version: Version | None, permissions: int) -> Version | None:
+    if version is None or version.kind not in (PLAIN, EXECUTABLE):
+        return version
+    return Version(EXECUTABLE if permissions & stat.S_IXUSR else PLAIN, version.blob, permissions)
+
+
 def is_folder(name: str) -> bool:
     return name.endswith("/")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.secrets import scrubbed
-from enki_tui.core.text import plain
+from enki_tui.core.text import one_line, plain
 from enki_tui.sessions.storage import make_private_folder, open_private
 
 USER = "user"
@@ -138,6 +138,12 @@ class MemoryStore:
     def mark_read(self, log: Path, last: int) -> None:
         with self._database() as db:
             db.execute("DELETE FROM unread WHERE log = ? AND last <= ?", (os.fsencode(log), last))
+
+    def check_integrity(self) -> None:
+        with self._database() as db:
+            if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(f"it is damaged ({one_line(verdict, 200)})")
+            db.execute("INSERT INTO words(words) VALUES ('integrity-check')")
 
     def take_over(self, projects: Sequence[str]) -> None:
         """Those are earlier paths of this project."""

@@ -6,13 +6,14 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from enki_tui.sandbox.names import folded
 from enki_tui.sandbox.policy import real, within
 
 _FROM_THE_WILDCARD = re.compile(r"[^/]*[*?[].*", re.DOTALL)
 
 
 class DeniedPaths:
-    """Every reading of the glob counts, in any letter case, and one that fits a folder covers all in it."""
+    """Every reading of the glob counts, in any case or Unicode form. One that fits a folder covers all in it."""
 
     def __init__(self, written: str, workspace: Path) -> None:
         self._workspace = workspace
@@ -26,9 +27,9 @@ class DeniedPaths:
         self._anywhere = _readings(*(os.path.join("*", each) for each in (relative, relative.replace("[", "[[]"))))
 
     def covers(self, path: Path) -> bool:
-        whole = str(path).lower()
+        whole = folded(str(path)).lower()
         # The folders above the workspace have no say, or `build` would deny all of /build/project.
-        own = f"/{path.relative_to(self._workspace)}".lower() if within(path, self._workspace) else whole
+        own = folded(f"/{path.relative_to(self._workspace)}").lower() if within(path, self._workspace) else whole
         return any(fnmatchcase(whole, each) for each in self._anchored) or any(
             fnmatchcase(own, each) for each in self._anywhere
         )
@@ -48,7 +49,7 @@ def _parted(pattern: str) -> tuple[str, str]:
 
 
 def _readings(*patterns: str) -> set[str]:
-    tidy = [_one_slash(pattern).lower().rstrip("/") for pattern in patterns]
+    tidy = [folded(_one_slash(pattern)).lower().rstrip("/") for pattern in patterns]
     return {each + end for pattern in tidy for each in (pattern, pattern.replace("**/", "")) for end in ("", "/*")}
 
 
