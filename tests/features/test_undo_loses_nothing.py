@@ -351,4 +351,4 @@ def test_a_link_that_takes_a_folders_place_is_not_written_through(desk):
     sh(desk, "rm dir/file")
     shutil.rmtree(desk.project / "dir")
     (desk.project / "dir").symlink_to(desk.outside)
-    assert "Failed: dir/file" in desk.command("/revert files").text and not list(desk.outside.iterdir())
+    assert "dir/file (Not a directory)" in desk.command("/revert files").text and not list(desk.outside.iterdir())

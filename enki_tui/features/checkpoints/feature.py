@@ -22,11 +22,9 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.checkpoints import restore, upkeep
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.checkpoints.recording import Baseline, Recording
-from enki_tui.features.checkpoints.repositories import states_in
 from enki_tui.features.checkpoints.spans import CHECKPOINT, spans_in, written_in
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
-from enki_tui.features.checkpoints.unstored import Inventory
 from enki_tui.features.checkpoints.versions import is_folder, name_of
 from enki_tui.features.checkpoints.watch import Watch
 from enki_tui.sandbox.disk_usage import modified_at
@@ -51,6 +49,9 @@ class _OpenSpan:
 class _RunningCall:
     turn: Turn
     names: list[str] | None  # None if it may write anything.
+
+    def may_write(self, names: list[str] | None) -> bool:
+        return self.names is None or names is None or not set(self.names).isdisjoint(names)
 
 
 class Checkpoints(Feature):
@@ -126,20 +127,17 @@ class Checkpoints(Feature):
                 return
         async with self._changing:
             span = self._span = self._span or await self._open(turn)
+            if span.recording is None or any((paths.workspace / name).is_dir() for name in names or ()):
+                names = None  # A tool that names a folder may write anything in it.
             if recording := span.recording:
-                files = None if names is None else [name for name in names if not (paths.workspace / name).is_dir()]
-                if not any(call.names is None or files is None or {*files} & {*call.names} for call in self._running):
-                    await recording.note_others_changes(turn, files)
-                copied = await recording.before_writing(turn, files) if files else None
-                names = copied if files == names else None  # A tool that names a folder may write anything in it.
+                if not any(call.may_write(names) for call in self._calls.values()):
+                    await recording.note_others_changes(turn, names)
+                if names:
+                    names = await recording.before_writing(turn, names)
                 recording.has_background_command |= effects.background
-            if names is None or not recording:
+            if names is None:
                 await self._before_a_command(turn, span, effects)
             self._calls[id(trace)] = _RunningCall(turn, names)
-
-    @property
-    def _running(self) -> Iterable[_RunningCall]:
-        return self._calls.values()
 
     async def end_call(self, trace: Trace) -> None:
         if id(trace) not in self._calls:
@@ -159,21 +157,12 @@ class Checkpoints(Feature):
             await self._end_span()
 
     async def _before_a_command(self, turn: Turn, span: _OpenSpan, effects: Effects) -> None:
-        if not (span.before and span.recording and span.sign_of_life):
-            if not span.has_unrecorded_call:  # Or a later run would take the turn for one that changed nothing.
-                turn.record(Note(CHECKPOINT, {"before": None, "after": None}))
+        if span.before and span.recording and span.sign_of_life:
+            reaches_further = effects.on_host or bool(effects.writes) or effects.command is None
+            await span.recording.before_a_command(span.before, span.sign_of_life, reaches_further=reaches_further)
+        elif not span.has_unrecorded_call:  # Or a later run would take the turn for one that changed nothing.
+            turn.record(Note(CHECKPOINT, {"before": None, "after": None}))
             span.has_unrecorded_call = True
-            return
-        store, baseline = span.recording.store, span.recording.baseline
-        reaches_further = effects.on_host or bool(effects.writes) or effects.command is None
-        if baseline is None:
-            listing = store.listing(span.before)
-            inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
-            baseline = span.recording.baseline = Baseline(inventory, await states_in(store.git, store.policy, listing))
-        elif baseline.reached_further or not reaches_further:
-            return
-        baseline.reached_further = reaches_further
-        await asyncio.to_thread(baseline.save, span.sign_of_life)
 
     async def _open(self, turn: Turn) -> _OpenSpan:
         if (store := self.store) is None:

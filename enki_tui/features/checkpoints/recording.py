@@ -42,6 +42,7 @@ class Baseline:
 
     inventory: Inventory
     repositories: dict[str, repositories.State]
+    copied: list[str]  # The files of which the span had a copy by then, which is older than the inventory.
     reached_further: bool = False  # A command ran where it could write beyond the grants.
 
     def save(self, file: Path) -> None:
@@ -71,6 +72,19 @@ class Recording:
         """Only while none of the model's calls is at work. `names` narrows the look."""
         changed = await asyncio.to_thread(self.watch.changed, names)
         await self._copy(turn, "background" if self.has_background_command else "user", changed)
+
+    async def before_a_command(self, checkpoint: str, file: Path, *, reaches_further: bool) -> None:
+        """`checkpoint` is the span's opening one, and `file` is where the baseline is kept."""
+        store = self.store
+        if self.baseline is None:
+            listing = store.listing(checkpoint)
+            inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
+            states = await repositories.states_in(store.git, store.policy, listing)
+            self.baseline = Baseline(inventory, states, list(self._last_copies))
+        elif self.baseline.reached_further or not reaches_further:
+            return
+        self.baseline.reached_further = reaches_further
+        await asyncio.to_thread(self.baseline.save, file)
 
     async def before_writing(self, turn: Turn, names: Collection[str]) -> list[str]:
         """Gives the names to copy again afterwards: these, and the folders that the call will have to make."""
@@ -134,7 +148,7 @@ class Recording:
         found = await asyncio.to_thread(
             aftermath, baseline.inventory, store.policy, listing, changes, reached_further=baseline.reached_further
         )
-        too_large = await self._record_moves(turn, found, baseline.inventory)
+        too_large = await self._record_moves(turn, found, baseline)
         uncopied = [name for name in found.changed if name not in self._named] + list(self._changed_before_copied)
         states = await repositories.states_in(store.git, store.policy, listing)
         data = {
@@ -147,7 +161,7 @@ class Recording:
         lost = [name for name in found.lost if name not in self._named or name in self._changed_before_copied]
         return {"lost": quoted(summarised(lost, _MOST_NAMED))} | {key: value for key, value in data.items() if value}
 
-    async def _record_moves(self, turn: Turn, found: Aftermath, inventory: Inventory) -> dict[str, str]:
+    async def _record_moves(self, turn: Turn, found: Aftermath, baseline: Baseline) -> dict[str, str]:
         """As if both places had been copied before. Takes the files that are too large out of `found.moved`."""
         if not found.moved:
             return {}
@@ -161,14 +175,13 @@ class Recording:
             if any(name not in now or ((version := now[name]) and version.kind == NOT_STORED) for name in (new, old))
         }
         found.moved = {new: old for new, old in found.moved.items() if new not in too_large}
+        inventory, copied_earlier = baseline.inventory, set(baseline.copied)
         at_the_start: dict[str, Version | None] = {new: None for new in found.moved if new not in found.overwritten}
         for new, old in found.moved.items():
             at_the_start[old] = with_permissions(now[new], inventory.stamps[old].permissions)
             for folder in folders_above(old):
                 if folder in inventory.stamps and not status_of(self.store.policy.workspace, folder):
                     at_the_start[folder] = Version(FOLDER, "", inventory.stamps[folder].permissions)
-        # A copy from before the first command is older than what the inventory knows.
-        copied_earlier = self._last_copies.keys() - self._changed_before_copied
         self._changed_before_copied -= set(found.moved.values())
         at_the_end = {name: now.get(name) for name in at_the_start}
         self._record(turn, "start", {name: each for name, each in at_the_start.items() if name not in copied_earlier})

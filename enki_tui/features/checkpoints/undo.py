@@ -107,6 +107,7 @@ def _plan_files(store: ShadowStore, found: Sequence[SpanChanges], undo: Undo) ->
             version = version._replace(permissions=_guessed_permissions(version, now, older_modes.get(name), store))
         if version != now:
             undo.changes[name] = Change(now, version)
+    _add_missing_folders(store, undo)
     _keep_occupied_folders(store, undo)
 
 
@@ -153,6 +154,15 @@ def _guessed_permissions(version: Version, now: Version | None, private: int | N
     if bool(bits & stat.S_IXUSR) == is_executable:
         return bits
     return bits | (bits & 0o444) >> 2 if is_executable else bits & ~0o111
+
+
+def _add_missing_folders(store: ShadowStore, undo: Undo) -> None:
+    """Those that no checkpoint holds are changes too, or a redo would leave them behind."""
+    arriving = [*(name for name, change in undo.changes.items() if change.new), *undo.repository_moves.values()]
+    for folder in {folder for name in arriving for folder in folders_above(name)} - undo.changes.keys():
+        if store.version_of(folder) is None:
+            permissions = _guessed_permissions(Version(FOLDER), None, None, store)
+            undo.changes[folder] = Change(None, Version(FOLDER, "", permissions))
 
 
 def _keep_occupied_folders(store: ShadowStore, undo: Undo) -> None:
