@@ -41,10 +41,10 @@ def test_files_that_are_of_no_use_are_told_of(desk):
     names = ("commands/a.toml", "commands/1st.md", "prompts/sytsem.md")
     for name in names:
         desk.write_own(name, "text")
-    desk.write_own("commands/latin.md", b"caf\xe9")
+    desk.write_own("commands/binary.md", bytes(range(256)))
     desk.write_own("commands/empty.md", "")
     done = desk.run("-c", "go")
-    assert done.returncode == 0 and all(name in done.stderr for name in (*names, "latin.md"))
+    assert done.returncode == 0 and all(name in done.stderr for name in (*names, "binary.md"))
     assert desk.command("/empty").failed
 
 

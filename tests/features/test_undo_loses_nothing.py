@@ -53,6 +53,13 @@ class TestFileTools:
         desk.command("/redo")
         assert (state(desk.project), state(desk.outside)) == after
 
+    def test_what_a_question_on_the_side_writes_goes_with_the_latest_turn(self, desk, server):
+        notes, agent = desk.write("notes", "old"), desk.library(checkpoints=True)
+        server.script("hello", call("write_file", path="notes", content="new"))
+        agent.chat("one")
+        agent.btw("fix the notes")
+        assert notes.read_text() == "new" and agent.revert(files=True) == 1 and notes.read_text() == "old"
+
     def test_diff_shows_them_too(self, desk):
         desk.write(".gitignore", ".env")
         writes = [call("write_file", path=str(name), content="new\n") for name in (".env", desk.outside / "b")]

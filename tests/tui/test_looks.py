@@ -166,7 +166,7 @@ class TestScreens:
         desk.write(".mcp.json", '{"mcpServers": {"db": {"command": "npx", "args": ["-y", "db-server"]}}}')
         desk.write("scripts/guard.py")
         desk.write(".enkiball/commands/ship.md")
-        offer = trust_offer(replace(Project.read(desk.project, print), workspace=Path("/home/me/shop")))
+        offer = trust_offer([replace(Project.read(desk.project, print), workspace=Path("/home/me/shop"))])
 
         async def scene(pilot, conductor):
             pilot.app.push_screen(OfferScreen(offer, pilot.app.chat))

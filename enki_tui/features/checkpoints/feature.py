@@ -62,6 +62,7 @@ class Checkpoints(Feature):
         self.store = store
         self._rights = rights
         self._warn = warn
+        self._log: Log | None = None
         self._given_up = False
         self._last_failure = ""
         self._used = False
@@ -70,10 +71,11 @@ class Checkpoints(Feature):
         self._calls: dict[int, _RunningCall] = {}  # By the id of their trace, which all contexts of a call share.
         self._changing = asyncio.Lock()
 
-    def beside(self) -> None:
-        """Nothing is logged there, so nothing could be taken back."""
+    def beside(self) -> Feature | None:
+        return _OnTheSide(self, self._log) if self._log and self._log.conversation.messages else None
 
     def enter(self, log: Log) -> None:
+        self._log = log
         for text in restore.recover(self.store) if self.store else ():
             self._warn(text)
 
@@ -107,11 +109,11 @@ class Checkpoints(Feature):
                 await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        effects = self._rights.paths.resolve_effects(context.effects)
+        paths, effects = self._rights.paths, context.effects
         await self.begin_call(context.turn, context.trace, effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
-            written = [well_formed(self._rights.paths.label(path)) for path in effects.writes]
+            written = [well_formed(paths.label(path)) for path in paths.resolve_effects(effects).writes]
             return replace(outcome, display=outcome.display | {"written": written})
         return outcome
 
@@ -120,6 +122,7 @@ class Checkpoints(Feature):
         paths = self._rights.paths
         if (effects.level == "read" and not effects.writes) or self._rights.read_only:
             return
+        effects = paths.resolve_effects(effects)
         names = None
         if effects.command is None and effects.writes:
             names = [name_of(path, paths.workspace) for path in effects.writes if not paths.is_scratch(path)]
@@ -286,6 +289,18 @@ class Checkpoints(Feature):
     def _marked(self, name: str) -> str:
         paths = self._rights.paths
         return name if os.path.lexists(paths.workspace / name) or paths.resolve(name).exists() else f"{name} (gone)"
+
+
+@dataclass
+class _OnTheSide(Feature):
+    """A /btw question has no log, so what it changes is taken back with the session's latest turn."""
+
+    checkpoints: Checkpoints
+    log: Log
+
+    async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        await self.checkpoints.begin_call(replace(context.turn, log=self.log), context.trace, context.effects)
+        return await proceed(context)
 
 
 @dataclass
