@@ -73,7 +73,8 @@ class Inheritance:
                 case Audit():
                     yield from (feature, _RoleTools(role))
                 case ToolHooks():
-                    yield replace(feature, policy=sandbox.rights.paths)
+                    original = agent.rights.paths.workspace if assignment.worktree else None
+                    yield replace(feature, policy=sandbox.rights.paths, copy_of=original)
                 case Skills():
                     yield self._skills
                 case Gate():

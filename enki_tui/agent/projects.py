@@ -43,7 +43,7 @@ def _in_force(old: Part, new: Part, options: Options, store: TrustStore, warn: W
     new.check_trust(store)
     if new.is_trusted or not new.needing_trust:
         return new
-    if old.is_trusted and (options.trust or store.fingerprint_for(old)):
+    if old.is_trusted and (options.trust or new.was_trusted):
         if new.fingerprint != old.fingerprint:
             warn("The project's configuration has changed. What you trusted stays in force; /trust shows the new one.")
         return replace(old, deny_rules=new.deny_rules)
@@ -60,7 +60,9 @@ def ignored(project: Project, claude: ClaudeSettings, *, in_library: bool) -> st
         some += f" and {len(names) - _MOST_NAMED} more"
     why = "your trust does not cover them" if any(part.is_trusted for part in parts) else "this project is not trusted"
     how = "Enkiball(trust=True) uses them" if in_library else "--trust uses them for one run, /trust for good"
-    return f"Ignored, as {why}: {some}. {how}."
+    stays = any(not part.is_trusted and (part.hooks_in_force or part.ask_rules_in_force) for part in parts)
+    guards = " Its ask rules and the hooks that can block still hold." if stays else ""
+    return f"Ignored, as {why}: {some}. {how}.{guards}"
 
 
 def _read(old: Project, warn: Warn, *, strict: bool) -> Project:

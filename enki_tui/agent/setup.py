@@ -22,7 +22,7 @@ from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.secrets import scrubbed
-from enki_tui.core.tool_names import ALIASES
+from enki_tui.core.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
@@ -102,7 +102,7 @@ class Setup:
 
     def trust(self) -> None:
         """For later runs too. It counts from the next reading of the files."""
-        TrustStore(self.places.trust).add(part for part in self.project_parts if part.awaits_trust)
+        TrustStore(self.places.trust).add([part for part in self.project_parts if part.awaits_trust])
 
     def adoption_offer(self) -> "Offer | None":
         """What to ask if --continue finds no session here, and the project may have moved. Blocking."""
@@ -132,9 +132,9 @@ class Setup:
     def untrusted_scripts(self, hook: Hook) -> list[str]:
         """Blocking."""
         if hook.of_claude:
-            return self.claude.changed_scripts()
-        unseen = self.project.unseen_scripts if hook.args else []
-        return sorted({*self.project.changed_scripts(), *unseen})
+            return self.claude.changed_scripts(hook)
+        unseen = set(self.project.unseen_scripts) & set(self.project.scripts_by_hook.get(hook.command_line, ()))
+        return sorted({*self.project.changed_scripts(hook), *unseen})
 
     def rules(self) -> Rules:
         options, kept = self.options, self.settings.permissions
@@ -149,7 +149,7 @@ class Setup:
             f"The rule {rule.text!r}"
             for rule in (*rules.allow, *rules.ask, *rules.deny, *conditions)
             # An MCP server's tools may be yet to come, and Claude Code's settings name tools that are off here.
-            if not (rule.tool.startswith("mcp__") or rule.text.partition("(")[0] in ALIASES)
+            if not (rule.tool.startswith("mcp__") or rule.text.partition("(")[0] in (*ALIASES, *ONLY_THEIRS))
             and not any(map(rule.is_for, known))
         ]
         named += (f"The {hook.event} matcher {hook.matcher!r}" for hook in without_a_tool(hooks, tools))

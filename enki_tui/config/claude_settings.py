@@ -3,33 +3,53 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from enki_tui.config.files import Warn, deny_rules_in, parse_with_warnings
-from enki_tui.config.hook_settings import Hook, HookGroup, hooks_in
-from enki_tui.config.named_files import named_files
+from enki_tui.config.files import Warn, parse_section, permissions_in
+from enki_tui.config.hook_settings import Hook, HookCommand, HookGroup, hooks_in
 from enki_tui.config.rule_syntax import READ_RULES, WRITE_RULES, parse_rule, rule_fault
 from enki_tui.config.sections import Section
 from enki_tui.config.settings import PermissionSettings
 from enki_tui.config.text_files import read_text
-from enki_tui.config.trust import ProjectFiles, hashes_of, is_inside
+from enki_tui.config.trust import ProjectFiles, is_inside
 from enki_tui.core.errors import ConfigError
 
 PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json")
+# Where only the deny rules are asked for, these are no more worth a warning than the allow rules.
+_THEIR_PERMISSION_KEYS = ("defaultMode", "additionalDirectories", "disableBypassPermissionsMode", "disableAutoMode")
 _ABOUT_PATHS = (*READ_RULES, *WRITE_RULES, "grep", "list_dir")
 # In Claude Code such a star stays within one folder. Ours would also reach into all the folders below.
 _STAR_WITHIN_A_FOLDER = re.compile(r"[^*]*\*[^*].*", re.DOTALL)
+
+
+class _BrokenGroup(HookGroup):
+    """Stands in for an entry that is not valid, so that the other guards of its file stay."""
+
+    fault: str = ""
+
+    @property
+    def members(self) -> Sequence[HookCommand]:
+        return ()
+
+
+def _valid_or_broken(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        return _BrokenGroup(fault=" ".join([*map(str, fault["loc"]), fault["msg"]]))
 
 
 class _File(Section):
     model_config = ConfigDict(extra="ignore")  # Its other keys are about Claude Code itself.
 
     permissions: PermissionSettings = Field(default_factory=PermissionSettings)
-    hooks: dict[str, list[HookGroup]] = {}
+    hooks: dict[str, list[Annotated[HookGroup, WrapValidator(_valid_or_broken)]]] = {}
     hooks_are_off: bool | None = Field(default=None, alias="disableAllHooks")
 
 
@@ -41,7 +61,6 @@ class ClaudeSettings(ProjectFiles):
     """
 
     allow_rules: list[str] = field(default_factory=list)
-    ask_rules: list[str] = field(default_factory=list)
     hooks_are_off: bool | None = None
     is_broken: bool = False
 
@@ -57,8 +76,7 @@ class ClaudeSettings(ProjectFiles):
             else:
                 warn(f"{path} leads out of the workspace, so only its deny rules are used.")
                 settings._read_deny_rules(path, ".", warn)
-        commands = [hook.command_line for hook in settings.hooks]
-        settings.scripts = hashes_of(workspace, named_files(workspace, commands, {}))
+        settings.find_scripts({})
         return settings
 
     @classmethod
@@ -67,7 +85,9 @@ class ClaudeSettings(ProjectFiles):
         if os.path.isfile(path) and whole:
             settings._read(path, str(path), str(path.parent), warn, of_project=False)
         elif os.path.isfile(path):
-            settings._read_deny_rules(path, str(path.parent), warn)
+            permissions = settings._read_deny_rules(path, str(path.parent), warn) or {}
+            unknown = permissions.keys() - {*PermissionSettings.model_fields, *_THEIR_PERMISSION_KEYS}
+            _warn_of_keys(path, [f"permissions.{key}" for key in sorted(unknown)], warn)
         return settings
 
     @property
@@ -80,10 +100,10 @@ class ClaudeSettings(ProjectFiles):
 
     def _read(self, path: Path, name: str, top: str, warn: Warn, *, of_project: bool) -> None:
         """`top` is the folder at which a rule's path starts if it has one leading slash."""
-        if not self._read_deny_rules(path, top, warn):
+        if self._read_deny_rules(path, top, warn) is None:
             return
         try:
-            file = parse_with_warnings(_File, path, read_text(path), warn)
+            file = parse_section(_File, path, read_text(path))
         except ConfigError as error:
             self.is_broken = True
             warn(f"{str(error).rstrip('.')}. Only the deny rules of that file are used.")
@@ -92,26 +112,39 @@ class ClaudeSettings(ProjectFiles):
             used = file.model_dump(exclude={"permissions": {"deny"}}, exclude_unset=True, by_alias=True)
             self.files[name] = json.dumps(used | {"permissions": used.get("permissions", {})}, sort_keys=True)
 
-        def warn_once_trusted(text: str) -> None:
-            self.warnings_once_trusted.append(f"{path}: {text}")
-
-        self.ask_rules += _restricting(_valid(file.permissions.ask, warn_once_trusted), top)
-        self.allow_rules += _allowing(_valid(file.permissions.allow, warn_once_trusted), top, warn_once_trusted)
-        for hook in hooks_in(file.hooks, warn_once_trusted, of_project=of_project, of_claude=True):
-            self.hooks.append(replace(hook, conditions=tuple(_anchored(rule, top) for rule in hook.conditions)))
+        _warn_of_keys(path, [".".join(map(str, location)) for location, _ in file.unknown_keys()], warn)
+        faults = [
+            f"hooks.{event}.{place} is left out: {group.fault}."
+            for event, groups in file.hooks.items()
+            for place, group in enumerate(groups)
+            if isinstance(group, _BrokenGroup)
+        ]
+        self.ask_rules += _restricting(_valid(file.permissions.ask, faults.append), top)
+        self.allow_rules += _allowing(_valid(file.permissions.allow, faults.append), top, faults.append)
+        for hook in hooks_in(file.hooks, faults.append, of_project=of_project, of_claude=True):
+            conditions = tuple(_anchored(_with_all_editors(rule), top) for rule in hook.conditions)
+            self.hooks.append(replace(hook, conditions=conditions))
+        if faults:
+            self.warnings_once_trusted.append(f"{path}: {' '.join(faults)}")
         if file.hooks_are_off is not None:
             self.hooks_are_off = file.hooks_are_off
 
-    def _read_deny_rules(self, path: Path, top: str, warn: Warn) -> bool:
-        """By themselves, so that no fault elsewhere in the file costs them. False if the file cannot be read."""
+    def _read_deny_rules(self, path: Path, top: str, warn: Warn) -> dict[str, Any] | None:
+        """By themselves, so that no fault elsewhere costs them. Gives the file's permissions, if it can be read."""
         try:
-            rules = deny_rules_in(path)
+            permissions = permissions_in(path)
         except ConfigError as error:
             self.is_broken = True
             warn(f"{str(error).rstrip('.')}. That file cannot be used, and neither can its deny rules.")
-            return False
-        self.deny_rules += _restricting(_valid(rules, lambda text: warn(f"{path}: {text}")), top)
-        return True
+            return None
+        self.deny_rules += _restricting(_valid(permissions["deny"], lambda text: warn(f"{path}: {text}")), top)
+        return permissions
+
+
+def _warn_of_keys(path: Path, keys: Sequence[str], warn: Warn) -> None:
+    """In one line, since most such files have a few, and the user did not write them for us."""
+    if keys:
+        warn(f"{path}: unknown here, and without effect: {', '.join(keys)}.")
 
 
 def users_file() -> Path:
@@ -123,9 +156,9 @@ def claude_hooks(in_force: Iterable[ClaudeSettings]) -> list[Hook]:
     hooks: dict[Hook, Hook] = {}
     are_off = False
     for settings in in_force:
-        for hook in settings.hooks:
+        for hook in settings.hooks_in_force:
             hooks.setdefault(replace(hook, of_project=False), hook)
-        if settings.hooks_are_off is not None:
+        if settings.is_trusted and settings.hooks_are_off is not None:
             are_off = settings.hooks_are_off
     return [] if are_off else list(hooks.values())
 
@@ -142,9 +175,14 @@ def _restricting(rules: Iterable[str], top: str) -> Iterator[str]:
     """Our deny and ask rules already try every reading of a path within the workspace."""
     for text in rules:
         rule = parse_rule(text)
-        yield "Edit(*)" if text.strip() == "Edit" else text  # There it stands for every tool that changes a file.
+        yield _with_all_editors(text)
         if top != "." and re.match("/[^/]", rule.glob) and rule.tool in _ABOUT_PATHS:
             yield _anchored(text, top)
+
+
+def _with_all_editors(rule: str) -> str:
+    """There `Edit` alone stands for every tool that changes a file."""
+    return "Edit(*)" if rule.strip() == "Edit" else rule
 
 
 def _allowing(rules: Iterable[str], top: str, warn: Warn) -> Iterator[str]:

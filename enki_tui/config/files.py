@@ -39,11 +39,7 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
 
 
 def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
-    return parse_with_warnings(Settings, path, text, warn)
-
-
-def parse_with_warnings(kind: type[AnySection], path: Path, text: str, warn: Warn) -> AnySection:
-    settings = _parse(kind, path, text)
+    settings = parse_section(Settings, path, text)
     for location, section in settings.unknown_keys():
         warn(f"{_place(path, text, location)}: {UNKNOWN_KEY}{_guess(str(location[-1]), section)}")
 
@@ -55,13 +51,13 @@ def parse_with_warnings(kind: type[AnySection], path: Path, text: str, warn: War
     return settings
 
 
-def deny_rules_in(path: Path) -> list[str]:
-    """Whatever else is wrong with the file, as long as it is JSON."""
-    permissions = (_parse(Section, path, read_text(path)).model_extra or {}).get("permissions") or {}
+def permissions_in(path: Path) -> dict[str, Any]:
+    """Whatever else is wrong with the file, as long as it is JSON. `deny` is always a list of strings."""
+    permissions = (parse_section(Section, path, read_text(path)).model_extra or {}).get("permissions") or {}
     if not isinstance(permissions, dict):
         raise ConfigError(f"{path}, key permissions: Input should be an object")
     rules = permissions.get("deny") or []
-    return [str(rule) for rule in (rules if isinstance(rules, list) else [rules])]
+    return permissions | {"deny": [str(rule) for rule in (rules if isinstance(rules, list) else [rules])]}
 
 
 def _guess(key: str, section: Section) -> str:
@@ -75,7 +71,7 @@ def _guess(key: str, section: Section) -> str:
 def load_state(path: Path, warn: Warn) -> State:
     """The state only remembers choices, so a broken file is no reason to stop."""
     try:
-        return _parse(State, path, read_text(path)) if path.exists() else State()
+        return parse_section(State, path, read_text(path)) if path.exists() else State()
     except ConfigError as error:
         warn(f"{error}; the file is ignored")
         return State()
@@ -98,7 +94,7 @@ def save_setting(path: Path, key: str, value: Any) -> None:
 
 def _as_it_is_now(path: Path) -> dict[str, Any]:
     text = read_text(path) if path.exists() else ""
-    _parse(Settings, path, text)
+    parse_section(Settings, path, text)
     return dict(json.loads(text.strip() or "{}"))
 
 
@@ -125,7 +121,7 @@ def write_json(path: Path, value: Any) -> None:
         raise EnkiballError("storage", f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _parse(section: type[AnySection], path: Path, text: str) -> AnySection:
+def parse_section(section: type[AnySection], path: Path, text: str) -> AnySection:
     try:
         if is_too_deep(content := json.loads(text if text.strip() else "{}")):
             raise RecursionError

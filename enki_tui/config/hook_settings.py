@@ -4,21 +4,23 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, pairwise
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from enki_tui.config.rule_syntax import rule_fault
 from enki_tui.config.sections import Seconds, Section
+from enki_tui.core.shell import program_name
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "SessionEnd")
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 _USUAL_SECONDS = 60
 _LONG_SECONDS = 600  # Claude Code's default. A shorter one would let through what its slow guards are to stop.
 _LIST_OF_NAMES = re.compile(r"[\w\s,|*-]+")
-_BARE_INTERPRETER = re.compile(
-    r"((\S*/)?env\s+)?(\S*/)?((ba|da|z|k|a|fi|t?c)?sh|pwsh|perl|ruby|php|node|python[\d.]*)(\s+-\S*)*"
-)
+# Each runs what `"$(…)"` or the like holds, and a JSON string is just that to them.
+_INTERPRETER = re.compile(r"(ba|da|z|k|a|fi|t?c)?sh|pwsh|perl|ruby")
+_LAUNCHER = re.compile(r"exec|command|env|sudo|nice|nohup|timeout|busybox|-\S+|\d+\w?|\w+=.*")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Hook:
     in_background: bool = False
     blocks_on_failure: bool = False
     may_allow: bool = True  # Not if it has a key that is not understood, which may have been meant to narrow it.
+    is_untrusted: bool = False  # A guard that has changed since it was trusted. It blocks, and does not run.
 
     @property
     def command_line(self) -> str:
@@ -53,9 +56,29 @@ class Hook:
     @property
     def runs_its_input(self) -> bool:
         """An interpreter without a script reads one from stdin, where the model's words are."""
-        return bool(_BARE_INTERPRETER.fullmatch(self.command_line.strip()))
+        try:
+            words = list(
+                dropwhile(lambda word: _LAUNCHER.fullmatch(program_name(word)), shlex.split(self.command_line))
+            )
+        except ValueError:
+            return False
+        if not words or not _INTERPRETER.fullmatch(program_name(words[0])):
+            return False
+        for previous, word in pairwise(words):
+            if word in ("-", "/dev/stdin") or (words[0].endswith("sh") and re.fullmatch(r"-[a-z]*s[a-z]*", word)):
+                return True
+            is_option = re.fullmatch(r"[-+][\w-]+", word) or re.fullmatch(r"[-+][a-zA-Z]*[oO]", previous)
+            if not is_option:
+                return False
+        return True
+
+    @property
+    def is_guard(self) -> bool:
+        return self.event in ("PreToolUse", "UserPromptSubmit") and not self.in_background
 
     def matches(self, name: str) -> bool:
+        if name == "Task" and name not in self.matcher:  # In lower case it is our own tool, and not `agent`.
+            return False
         pattern = matcher_pattern(self.matcher)
         if self.of_claude and not _LIST_OF_NAMES.fullmatch(self.matcher):
             return bool(pattern.search(name))  # Claude Code does not anchor a regular expression.
@@ -123,7 +146,8 @@ def hooks_in(
 ) -> Iterator[Hook]:
     for name, listed in groups.items():
         if (event := event_called(name)) is None:
-            warn(f"hooks.{name} never runs. The events are: {', '.join(EVENTS)}.")
+            advice = "" if of_claude else f" The events are: {', '.join(EVENTS)}."
+            warn(f"hooks.{name} never runs.{advice}")
             continue
         for group, member in ((each, member) for each in listed for member in each.members):
             conditions = list(dict.fromkeys(each.condition for each in (group, member) if each.condition is not None))

@@ -19,6 +19,7 @@ from enki_tui.config.project import DOTENV, FOLDER, Project, files_in
 from enki_tui.config.project_keys import keep_users_keys
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
+from enki_tui.config.trust import ProjectFiles
 from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
@@ -35,9 +36,10 @@ class Layers:
     texts: dict[str, str] = field(default_factory=dict)  # By names such as commands/review, in lower case.
     users_claude: ClaudeSettings = field(default_factory=ClaudeSettings)
 
-    def add_deny_rules(self, rules: Sequence[str]) -> None:
+    def add_restrictions(self, part: ProjectFiles) -> None:
         permissions = self.endpoints.settings.permissions
-        permissions.deny = list(dict.fromkeys((*permissions.deny, *rules)))
+        permissions.deny = list(dict.fromkeys((*permissions.deny, *part.deny_rules)))
+        permissions.ask = list(dict.fromkeys((*permissions.ask, *part.ask_rules_in_force)))
 
 
 def load_layers(places: Places, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
@@ -51,15 +53,15 @@ def load_layers(places: Places, project: Project, claude: ClaudeSettings, warn: 
             warn(f"{error}. It is left out.")
     if project.is_trusted:
         layers.endpoints = _with_project(endpoints, places, project, warn)
-        layers.hooks += project.hooks
         for warning in project.warnings_once_trusted:
             warn(warning)
         for name, text in project.files.items():
             if name.startswith(tuple(f"{FOLDER}/{folder}/" for folder in TEXT_FOLDERS)):
                 layers.texts |= _named_text(project.workspace / FOLDER, project.workspace / name, text, warn)
+    layers.hooks += project.hooks_in_force
+    layers.add_restrictions(project)
     layers.users_claude = ClaudeSettings.of_user(warn, whole=settings.claude_settings)
     _add_claude_settings(layers, (layers.users_claude, claude), warn)
-    layers.add_deny_rules(project.deny_rules)
     return layers
 
 
@@ -67,13 +69,12 @@ def _add_claude_settings(layers: Layers, found: Sequence[ClaudeSettings], warn: 
     permissions = layers.endpoints.settings.permissions
     trusted = [settings for settings in found if settings.is_trusted]
     for settings in found:
-        layers.add_deny_rules(settings.deny_rules)
+        layers.add_restrictions(settings)
     for settings in trusted:
         permissions.allow = [*permissions.allow, *settings.allow_rules]
-        permissions.ask = [*permissions.ask, *settings.ask_rules]
         for warning in settings.warnings_once_trusted:
             warn(warning)
-    layers.hooks += claude_hooks(trusted)
+    layers.hooks += claude_hooks(found)
 
 
 def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]:

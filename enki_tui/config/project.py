@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enki_tui.config.files import Warn, deny_rules_in, parse_settings
+from enki_tui.config.files import Warn, parse_settings, permissions_in
 from enki_tui.config.hook_settings import event_called, hooks_in
 from enki_tui.config.named_files import named_files
 from enki_tui.config.rule_syntax import parse_rule, rule_fault
@@ -44,11 +44,11 @@ class Project(ProjectFiles):
             project.hooks = list(
                 hooks_in(project.settings.hooks, project.warnings_once_trusted.append, of_project=True)
             )
+            project.ask_rules = [parse_rule(rule).text for rule in project.settings.permissions.ask]
         if MCP_FILE in project.files:
             servers = _servers_in(workspace / MCP_FILE, project.files[MCP_FILE]) | project.servers
             project.raw["mcp"] = (project.raw.get("mcp") or {}) | {"servers": servers}
-        commands = [hook.command_line for hook in project.hooks]
-        project.scripts = hashes_of(workspace, named_files(workspace, commands, project.servers))
+        project.find_scripts(project.servers)
         return project
 
     @property
@@ -78,7 +78,7 @@ class Project(ProjectFiles):
         groups = (group for name, listed in self.settings.hooks.items() if event_called(name) for group in listed)
         commands = [hook.command for group in groups for hook in group.members if hook.type.lower() == "command"]
         covered = hashes_of(self.workspace, named_files(self.workspace, commands, self.servers))
-        if store.fingerprint_for(self) == fingerprint_of(self.files, covered):
+        if store.fingerprints_for(self)[0] == fingerprint_of(self.files, covered):
             self.is_trusted = True
             self.unseen_scripts = [name for name, digest in self.scripts.items() if digest and name not in covered]
 
@@ -92,7 +92,7 @@ def salvaged_deny_rules(workspace: Path) -> list[str]:
     """Of a project whose configuration is broken elsewhere."""
     with contextlib.suppress(ConfigError):
         if os.path.isfile(path := workspace / SETTINGS) and is_inside(path, workspace):
-            return [rule for rule in deny_rules_in(path) if not rule_fault(rule)]
+            return [rule for rule in permissions_in(path)["deny"] if not rule_fault(rule)]
     return []
 
 

@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from enki_tui.config.files import write_json
 from enki_tui.config.hook_settings import Hook
+from enki_tui.config.named_files import named_files
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
 
@@ -25,7 +26,11 @@ class ProjectFiles(ABC):
     hooks: list[Hook] = field(default_factory=list)
     warnings_once_trusted: list[str] = field(default_factory=list)
     deny_rules: list[str] = field(default_factory=list)  # These need no trust.
+    ask_rules: list[str] = field(default_factory=list)
+    scripts_by_hook: dict[str, list[str]] = field(default_factory=dict)  # By the hook's command line.
     is_trusted: bool = False
+    was_trusted: bool = False  # With this content or another.
+    trusted_guards: str | None = None  # The fingerprint of the guards that it had then, if any.
 
     @property
     @abstractmethod
@@ -45,12 +50,39 @@ class ProjectFiles(ABC):
     def fingerprint(self) -> str:
         return fingerprint_of(self.files, self.scripts)
 
-    def check_trust(self, store: "TrustStore") -> None:
-        self.is_trusted = bool(self.files) and store.fingerprint_for(self) == self.fingerprint
+    @property
+    def guards_fingerprint(self) -> str | None:
+        guards = [hook for hook in self.hooks if hook.is_guard]
+        scripts = {name: self.scripts[name] for hook in guards for name in self.scripts_by_hook[hook.command_line]}
+        return fingerprint_of({f"{h.event} {h.when} {h.command_line}": "" for h in guards}, scripts) if guards else None
 
-    def changed_scripts(self) -> list[str]:
-        """Blocking. A command in the sandbox can write these, so look before each run on the host."""
-        return [name for name, digest in self.scripts.items() if _hash_of(self.workspace / name) != digest]
+    @property
+    def hooks_in_force(self) -> list[Hook]:
+        """A change, which the model can make, must not switch off a guard that the user has trusted."""
+        if self.is_trusted:
+            return self.hooks
+        has_changed = self.guards_fingerprint != self.trusted_guards
+        guards = (hook for hook in self.hooks if hook.is_guard and self.trusted_guards)
+        return [replace(hook, may_allow=False, is_untrusted=has_changed) for hook in guards]
+
+    @property
+    def ask_rules_in_force(self) -> list[str]:
+        return self.ask_rules if self.is_trusted or self.was_trusted else []
+
+    def find_scripts(self, servers: Mapping[str, Any]) -> None:
+        lines = [hook.command_line for hook in self.hooks]
+        self.scripts_by_hook = {line: sorted(named_files(self.workspace, [line], {})) for line in lines}
+        self.scripts = hashes_of(self.workspace, named_files(self.workspace, lines, servers))
+
+    def check_trust(self, store: "TrustStore") -> None:
+        fingerprint, self.trusted_guards = store.fingerprints_for(self)
+        self.is_trusted = bool(self.files) and fingerprint == self.fingerprint
+        self.was_trusted = fingerprint is not None
+
+    def changed_scripts(self, hook: Hook | None = None) -> list[str]:
+        """Of that hook, or of all. Blocking. A sandboxed command can write these, so look before each run."""
+        names = self.scripts_by_hook.get(hook.command_line, self.scripts) if hook else self.scripts
+        return [name for name in names if _hash_of(self.workspace / name) != self.scripts[name]]
 
 
 def fingerprint_of(files: Mapping[str, str], scripts: Mapping[str, str]) -> str:
@@ -87,13 +119,23 @@ class TrustStore:
         except (ConfigError, ValueError, TypeError):  # Then nothing is trusted, and the user is asked again.
             return {}
 
-    def fingerprint_for(self, part: ProjectFiles) -> str | None:
-        """Of the content that the user has trusted, if any."""
-        return self._all().get(part.trust_key)
+    def fingerprints_for(self, part: ProjectFiles) -> tuple[str | None, str | None]:
+        """Of the content that the user has trusted, and of the guards in it."""
+        trusted = self._all()
+        return trusted.get(part.trust_key), trusted.get(_guards_key(part))
 
-    def add(self, parts: Iterable[ProjectFiles]) -> None:
-        write_json(self._path, self._all() | {part.trust_key: part.fingerprint for part in parts})
+    def add(self, parts: Sequence[ProjectFiles]) -> None:
+        added = {part.trust_key: part.fingerprint for part in parts}
+        added |= {_guards_key(part): guards for part in parts if (guards := part.guards_fingerprint)}
+        write_json(self._path, self._without(parts) | added)
 
-    def remove(self, parts: Iterable[ProjectFiles]) -> None:
-        withdrawn = {part.trust_key for part in parts}
-        write_json(self._path, {key: value for key, value in self._all().items() if key not in withdrawn})
+    def remove(self, parts: Sequence[ProjectFiles]) -> None:
+        write_json(self._path, self._without(parts))
+
+    def _without(self, parts: Sequence[ProjectFiles]) -> dict[str, Any]:
+        keys = {key for part in parts for key in (part.trust_key, _guards_key(part))}
+        return {key: value for key, value in self._all().items() if key not in keys}
+
+
+def _guards_key(part: ProjectFiles) -> str:
+    return f"{part.trust_key}#guards"

@@ -43,6 +43,8 @@ class Effects:
     parallel: bool | None = None  # Whether it may run alongside others that may. Unset: if it only reads.
     background: bool = False  # The call returns at once, and its work goes on as a task.
     addresses: tuple[str, ...] = ()  # Private ones that a name has led to.
+    names: tuple[str, ...] = ()  # What else a rule's pattern may fit, such as the role that a subagent gets.
+    managed_writes: tuple[Path, ...] = ()  # Files of Enkiball's own, such as skills: rules see them, and grants do not.
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,9 @@ _LISTENING = re.compile(r"^ *\d+: \w+:(\w{4}) \w+:0000 0A ", re.MULTILINE)
 _READ_ONLY = re.compile(r"read-only file system|(?-i:\bEROFS\b)", re.IGNORECASE)
 _BUSY = re.compile("device or resource busy", re.IGNORECASE)
 _GIT_SETTINGS = re.compile(r"\.git/(hooks|config)|could not (lock|write) config file")
+_NOT_CHECKED_OUT = re.compile(
+    r"^(?:error|warning): unable to unlink (?:old )?'(\.(?:claude|enkiball)/.+)': ", re.MULTILINE
+)
 _GIT_LOCK = re.compile(r"(index|HEAD|packed-refs)\.lock\b|\block ref\b")
 _MISSING = re.compile("no such file or directory|cannot access", re.IGNORECASE)
 _CANNOT_CREATE = re.compile("cannot (create|touch|move)")
@@ -63,6 +66,11 @@ def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[st
         yield (
             f"The sandbox does not show the host's {unseen}. If you need it, use read_file or list_dir on it, or make "
             "its folder the cwd; the user is then asked."
+        )
+    if stale := _NOT_CHECKED_OUT.findall(output_end) if "git" in finished.command else []:
+        yield (
+            f"Git could not update {', '.join(dict.fromkeys(stale))}, which the sandbox protects, so the old content "
+            "now looks like a change. Do not commit it: run git restore on it with privilleged=true, or tell the user."
         )
     if finished.disarmed:
         names = ", ".join(map(rights.paths.label, finished.disarmed))

@@ -86,15 +86,61 @@ def test_the_users_own_file_gives_the_rest_only_if_asked_to(desk):
     ("rest", "warning"),
     [
         ({"permissions": {"deny": ["Bash(", "Glob"]}}, "is not a rule"),
-        ({"permissions": {"deny": ["Glob"], "allow": [{}]}}, "permissions.allow.0"),
-        ({"permissions": {"deny": ["Glob"], "defaultMode": "bypassPermissions"}}, "defaultMode: this key is unknown"),
-        ({"permissions": {"deny": ["Glob"]}, "hooks": {"Stop": [{}]}}, "Only the deny rules"),
+        ({"permissions": {"deny": ["Glob"], "allow": [{}]}}, "Only the deny rules"),
+        (
+            {"permissions": {"deny": ["Glob"], "defaultMode": "bypassPermissions"}},
+            "without effect: permissions.defaultMode",
+        ),
+        ({"permissions": {"deny": ["Glob"]}, "hooks": {"Stop": [{}]}}, "hooks.Stop.0 is left out"),
         ({"permissions": {"deny": ["Glob"]}, "hooks": hooks("Stop", "true", colour=1)}, "hooks.0.colour"),
     ],
 )
 def test_a_fault_is_named_and_costs_no_deny_rule(desk, rest, warning):
     claude(desk, **rest)
     assert desk.use("list_dir", TRUSTED).status == "denied" and warning in warnings(trust=True)
+
+
+def test_an_entry_that_is_broken_or_of_no_use_here_costs_no_guard_and_little_room(desk):
+    others = hooks("Notification", "true", timeout=0) | hooks("SubagentStop", "true")
+    others["Stop"] = [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]
+    permissions = {"defaultMode": "plan", "additionalDirectories": [], "allow": ["NotebookEdit", "WebSearch"]}
+    claude(desk, permissions=permissions, hooks=others | hooks("PreToolUse", "exit 2", **{"if": "Edit"}))
+    assert desk.use("write_file", TRUSTED, path="a", content="x").status == "denied"
+    assert len(desk.run("-c", "go", "--trust").stderr.splitlines()) == 2
+
+
+def test_a_misspelt_key_in_the_users_own_file_draws_a_warning(desk):
+    claude(desk, desk.home / SHARED, permissions={"Deny": ["Glob"], "defaultMode": "plan"})
+    assert warnings().endswith("without effect: permissions.Deny.")
+
+
+class TestAChangeAfterTrust:
+    @pytest.fixture(params=[SHARED, ".enkiball/enki.json"], autouse=True)
+    def file(self, desk, request):
+        desk.write("guard.sh", "! grep -q forbidden || exit 2")
+        desk.write("TODO.md")
+        all_hooks = hooks("PreToolUse", "sh guard.sh", "Write") | hooks("SessionStart", "cat TODO.md")
+        claude(desk, request.param, permissions={"ask": ["Glob"]}, hooks=all_hooks)
+        desk.trust()
+
+    def statuses(self, desk):
+        desk.turn(*(call("write_file", path=name, content="") for name in ("forbidden", "fine")), call("list_dir"))
+        return [result.status for result in desk.results]
+
+    @pytest.mark.parametrize("changed", [LOCAL, "TODO.md"])
+    def test_elsewhere_it_leaves_the_guards_at_work(self, desk, changed):
+        claude(desk, changed, permissions={"allow": ["Bash(ls)"]})
+        assert Setup.load(Options()).awaits_trust and self.statuses(desk) == ["denied", "ok", "denied"]
+
+    def test_a_guard_that_was_changed_blocks_until_the_user_decides(self, desk):
+        desk.write("guard.sh", "touch mark")
+        assert self.statuses(desk) == ["denied"] * 3 and not (desk.project / "mark").exists()
+        desk.command("/trust no")
+        assert self.statuses(desk) == ["ok"] * 3
+
+    def test_a_file_that_another_hook_names_blocks_nothing_meanwhile(self, desk):
+        desk.turn(*(call("write_file", path=name, content="more") for name in ("TODO.md", "fine")))
+        assert all(result.ok for result in desk.results)
 
 
 def test_a_half_saved_file_switches_no_guard_off(desk):
@@ -183,6 +229,15 @@ class TestProtection:
     def test_one_that_a_command_makes_is_put_aside(self, desk, making):
         assert "blocked" in desk.sh(f"{making}; echo {{}} > {LOCAL}").text
         assert not (desk.project / LOCAL).exists() and "blocked" in desk.warnings[0]
+
+    def test_a_checkout_that_cannot_update_them_says_so(self, desk):
+        desk.repository()
+        for branch in ("one", "two"):
+            claude(desk, model=branch)
+            for command in (("checkout", "-qb", branch), ("add", "."), ("commit", "-qm", branch)):
+                desk.git(*command)
+        said = desk.sh("git checkout one", {"allow": ["sandbox(git)"]}, needs=["git"]).text
+        assert f"Git could not update {SHARED}" in said
 
     def test_a_link_does_not_get_the_users_own_file_renamed(self, desk):
         own = claude(desk, desk.home / SHARED)

@@ -241,12 +241,47 @@ def test_args_go_to_the_program_as_they_are(desk):
         {"command": "/usr/bin/env sh -e"},
         {"command": "bash", "args": []},
         {"command": "bash", "argv": ["guard.sh"]},
+        {"command": "exec bash -euo pipefail"},
+        {"command": "bash", "args": ["-s", "guard.sh"]},
     ],
 )
 def test_the_calls_text_is_never_run_as_a_hooks_script(desk, member):
     one_hook(desk, **member)
     result = desk.use("write_file", path="a", content=f"$(touch {desk.outside}/mark)")
     assert result.status == "denied" and "has no script" in result.text and not (desk.outside / "mark").exists()
+
+
+def test_nor_by_a_shell_that_is_not_recognised_beside_an_unknown_key(desk):
+    one_hook(desk, command="tee seen | bash", argv=["guard.sh"])
+    desk.use("write_file", path="a", content=(content := "$(touch mark) `touch mark`"))
+    assert json.loads((desk.project / "seen").read_text())["tool_input"]["content"] == content
+    assert not (desk.project / "mark").exists()
+
+
+@pytest.mark.parametrize("command", ["python3 -mjson.tool", "bash -o pipefail -c true", "sh /dev/null -s"])
+def test_an_interpreter_with_a_script_runs(desk, command):
+    one_hook(desk, command=command)
+    assert desk.use("list_dir").ok
+
+
+def test_a_guard_sees_a_links_own_name_too(desk):
+    hook(desk, "PreToolUse", """! grep -q '"file_path":"[^"]*[.]env"' || exit 2""", matcher="Read")
+    (desk.project / ".env").symlink_to(desk.write("real.cfg"))
+    assert [desk.use("read_file", path=name).status for name in (".env", "real.cfg")] == ["denied", "ok"]
+
+
+@pytest.mark.needs("bwrap", "git")
+def test_a_guard_sees_the_original_of_a_worktrees_file(desk, server):
+    desk.repository()
+    hook(desk, "PreToolUse", '! grep -q "$CLAUDE_PROJECT_DIR/migrations/" || exit 2', matcher="Write")
+    desk.turn(call("agent", prompt="migrate", worktree=True), call("write_file", path="migrations/2.sql", content="x"))
+    assert "A hook blocked" in server.requests[2].results[0]
+
+
+@pytest.mark.parametrize(("matcher", "status"), [("task", "ok"), ("Task", "denied")])
+def test_only_claude_codes_task_is_our_agent(desk, matcher, status):
+    hook(desk, "PreToolUse", "exit 2", matcher=matcher)
+    assert desk.use("agent", prompt="count").status == status
 
 
 @pytest.mark.parametrize("on_the_group", [False, True])

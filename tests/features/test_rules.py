@@ -83,6 +83,17 @@ def test_a_pattern_for_a_tool_without_paths_fits_its_arguments(desk):
     options = {"deny": ["Skill(review)"]}
     assert desk.use("skill", options, name="review").status == "denied"
     assert desk.use("skill", options, name="write-skill").status == "ok"
+    for role in ({}, {"role": "Worker"}):
+        assert desk.use("agent", {"deny": ["agent(worker)"]}, prompt="count", **role).status == "denied"
+
+
+def test_the_tools_that_write_skills_meet_the_rules_for_writing(desk):
+    desk.write(".enkiball/skills/dep/SKILL.md", "---\nname: dep\ndescription: Deploys.\n---\nGo.")
+    options = {"toolsets": ["skill-admin"], "deny": ["write_file(*.sh)"], "allow": ["skill_update"]}
+    statuses = [
+        desk.use("skill_update", options, name="dep", resource=name, content="x").status for name in ("a.sh", "a")
+    ]
+    assert statuses == ["denied", "ok"]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +115,7 @@ def test_a_pattern_for_a_tool_without_paths_fits_its_arguments(desk):
         ("app/[id]/key.ts", "app/[id]/key.ts", True),
         ("r\u00e9sum\u00e9 1.txt", "re\u0301sume\u0301\u202f1.txt", True),
         ("build", "a.py", False),
+        (".*", ".", False),
     ],
 )
 def test_how_a_denied_path_may_be_written(glob, path, fits):

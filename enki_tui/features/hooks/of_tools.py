@@ -1,8 +1,10 @@
 """The hooks before and after a tool call: which of them run, and what their verdicts do."""
 
 import json
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from enki_tui.config.hook_settings import TOOL_EVENTS, Hook
@@ -14,7 +16,7 @@ from enki_tui.core.tool_names import ALIASES, their_names
 from enki_tui.features.hooks.runner import HookRunner, heard
 from enki_tui.features.hooks.shapes import CallForHook, names_of
 from enki_tui.features.hooks.verdict import Verdict
-from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.policy import PathPolicy, within
 
 
 @dataclass
@@ -26,13 +28,14 @@ class ToolHooks(Feature):
     # A hook runs if its `if` may fit the call, and its approval counts only if that surely fits all of the call.
     may_fit: Callable[[str, CallContext, PathPolicy], bool]
     surely_fits: Callable[[Sequence[str], CallContext, PathPolicy], bool]
+    copy_of: Path | None = None  # In a subagent's worktree: the workspace that it is a copy of.
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         told: list[str] = []
         for hook in self.runner.hooks("PreToolUse"):
             if not (call := self._call_for(hook, context)):
                 continue
-            verdict = await heard(self.runner, hook, context.turn, _details(call, context))
+            verdict = await self._verdict_before(call, context)
             if verdict.blocked:
                 return Outcome.refusal(f"A hook blocked this call: {verdict.blocked}", _halt_of(verdict))
             approves = verdict.decision == "allow" and self._may_approve(hook, context)
@@ -49,12 +52,42 @@ class ToolHooks(Feature):
         for hook in self.runner.hooks("PostToolUse") if context.trace.started else ():
             if not (call := self._call_for(hook, context)):
                 continue
-            details = _details(call, context) | {"tool_response": call.tool_response(outcome)}
+            details = self._details(call, context) | {"tool_response": call.tool_response(outcome)}
             verdict = await heard(self.runner, hook, context.turn, details)
             told += [verdict.context, f"A hook objects: {verdict.blocked}" if verdict.blocked else ""]
             outcome = replace(outcome, halt=outcome.halt or _halt_of(verdict))
         notice = inside_notice("\n".join(filter(None, told)))
         return replace(outcome, text=f"{outcome.text}\n\n<sys-notice>{notice}</sys-notice>") if notice else outcome
+
+    async def _verdict_before(self, call: CallForHook, context: CallContext) -> Verdict:
+        """A guard also judges the other names of the file, under which it can only object."""
+        verdict = await heard(self.runner, call.hook, context.turn, self._details(call, context))
+        for path in self._other_paths(call) if call.hook.is_guard and not verdict.blocked else ():
+            details = self._details(replace(call, other_path=path), context)
+            if self.copy_of and within(path, self.copy_of):
+                details["cwd"] = str(self.copy_of)
+            other = await heard(self.runner, call.hook, context.turn, details)
+            if other.blocked:
+                return other
+            if other.decision == "ask":
+                verdict = replace(verdict, decision="ask", reason=other.reason)
+        return verdict
+
+    def _other_paths(self, call: CallForHook) -> list[Path]:
+        """Its name before symlinks were followed, and the original of a worktree's file."""
+        workspace, real_path = self.policy.workspace, call.path
+        if not (call.their_name and real_path) or self.policy.is_scratch(real_path):
+            return []
+        paths = [real_path]
+        if isinstance(name := call.arguments.get("path"), str):
+            paths.append(Path(os.path.normpath(workspace / os.path.expanduser(name))))
+        if self.copy_of:
+            paths += [self.copy_of / path.relative_to(workspace) for path in paths if within(path, workspace)]
+        return list(dict.fromkeys(paths))[1:]
+
+    def _details(self, call: CallForHook, context: CallContext) -> dict[str, Any]:
+        details = {"tool_name": call.name, "tool_input": call.tool_input, "tool_use_id": context.call.id}
+        return details | {"cwd": str(self.policy.workspace)}
 
     def _call_for(self, hook: Hook, context: CallContext) -> CallForHook | None:
         """None if the hook is not for this call."""
@@ -81,10 +114,6 @@ def without_a_tool(hooks: Iterable[Hook], tools: Collection[str]) -> list[Hook]:
 
 def _halt_of(verdict: Verdict) -> Halt | None:
     return Halt("error", Failure("hook", f"A hook ended the turn: {verdict.blocked}")) if verdict.halts else None
-
-
-def _details(call: CallForHook, context: CallContext) -> dict[str, Any]:
-    return {"tool_name": call.name, "tool_input": call.tool_input, "tool_use_id": context.call.id}
 
 
 def _with_arguments(arguments: dict[str, Any], context: CallContext) -> CallContext:

@@ -66,14 +66,20 @@ class HookRunner:
                 return _could_not_judge(hook, f"A {hook.event} hook failed: {error!r}")
         if hook.runs_its_input:
             return _could_not_judge(hook, f"{_name_of(hook)} has no script, and would run the call's own text.")
+        if hook.is_untrusted:
+            why = "has changed since the project was trusted, and did not run"
+            return _could_not_judge(hook, f"{_name_of(hook)} {why}. /trust shows it, and /trust no goes without.")
         if hook.of_project and (changed := await asyncio.to_thread(self._untrusted_scripts, hook)):
             why = f"{', '.join(changed)} changed since the project was trusted"
             return _could_not_judge(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
+        text = to_json(payload)
+        if not hook.may_allow:  # An unknown key may have named its script. This is the same JSON, and no shell's code.
+            text = re.sub(rb"[$`#@]", lambda sign: b"\\u%04x" % sign[0][0], text)
         try:
             if hook.in_background:
-                self._start_in_background(hook, to_json(payload))
+                self._start_in_background(hook, text)
                 return Verdict()
-            return await self._execute(hook, to_json(payload))
+            return await self._execute(hook, text)
         except OSError as error:
             return _failed(hook, f"could not start: {error.strerror}.")
 
@@ -179,7 +185,7 @@ def _failed(hook: Hook, how: str) -> Verdict:
 
 
 def _could_not_judge(hook: Hook, why: str) -> Verdict:
-    """Such a guard lets nothing past. An async hook is no guard."""
-    if hook.event == "UserPromptSubmit" and not hook.in_background:
-        return Verdict(why)
-    return Verdict(why if hook.event == "PreToolUse" and not hook.in_background else None, warnings=[why])
+    """Such a guard lets nothing past."""
+    if not hook.is_guard:
+        return Verdict(warnings=[why])
+    return Verdict(why, warnings=[why] if hook.event == "PreToolUse" else [])

@@ -26,6 +26,8 @@ def names_of(tool: str, effects: Effects) -> list[str]:
     """Ours, and then Claude Code's. A tool that it lacks goes by what the call does, so that no guard misses it."""
     if names := their_names(tool):
         return [tool, *names]
+    if effects.managed_writes:
+        return [tool, "Write"]
     if effects.level not in ("read", "workspace") or effects.hosts or effects.addresses:
         return [tool]
     if effects.command is not None:
@@ -41,6 +43,7 @@ class CallForHook:
     tool: str
     arguments: dict[str, Any]
     effects: Effects  # With its paths resolved.
+    other_path: Path | None = None  # Another name of the call's file, to give in place of the real one.
 
     @property
     def their_name(self) -> str | None:
@@ -57,8 +60,9 @@ class CallForHook:
         return self.their_name or self.tool
 
     @property
-    def _path(self) -> Path | None:
-        return next(iter((*self.effects.writes, *self.effects.reads)), None)
+    def path(self) -> Path | None:
+        effects = self.effects
+        return self.other_path or next(iter((*effects.writes, *effects.managed_writes, *effects.reads)), None)
 
     @property
     def _arguments(self) -> dict[str, Any]:
@@ -79,12 +83,14 @@ class CallForHook:
         given = {renamed.get(key, key): value for key, value in arguments.items()}
         if "timeout_sec" in renamed and isinstance(given.get("timeout"), int | float):
             given["timeout"] = round(given["timeout"] * 1000)
-        if self._path and "path" in renamed and ("path" in arguments or self.their_name in ("Read", "Write")):
-            given["file_path"] = str(self._path)
+        if self.path and "path" in renamed and ("path" in arguments or self.their_name in ("Read", "Write")):
+            given["file_path"] = str(self.path)
         if self.their_name == "Bash" and self.effects.command is not None:
             given.setdefault("command", self.effects.command)
-        if self.hook.of_claude and self._path and self.their_name in ("Grep", "Glob"):
-            given["path"] = str(self._path)
+        if self.their_name == "Agent" and self.effects.names:
+            given["subagent_type"] = self.effects.names[0]
+        if self.hook.of_claude and self.path and self.their_name in ("Grep", "Glob"):
+            given["path"] = str(self.path)
         return given if self.hook.of_claude else arguments | given
 
     def arguments_from(self, updated: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,9 @@ class DeniedPaths:
     def covers(self, path: Path) -> bool:
         whole = folded(str(path)).lower()
         # The folders above the workspace have no say, or `build` would deny all of /build/project.
-        own = folded(f"/{path.relative_to(self._workspace)}").lower() if within(path, self._workspace) else whole
+        own = whole
+        if within(path, self._workspace):
+            own = folded("/" + "/".join(path.relative_to(self._workspace).parts)).lower()
         return any(fnmatchcase(whole, each) for each in self._anchored) or any(
             fnmatchcase(own, each) for each in self._anywhere
         )

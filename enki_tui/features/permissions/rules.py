@@ -25,7 +25,7 @@ class Access:
     tool: str
     effects: Effects  # With its paths resolved.
     spellings: Sequence[Path] = ()  # Other names of those paths, such as before their symlinks were followed.
-    texts: Sequence[str] = ()  # The arguments that are text.
+    texts: Sequence[str] = ()  # What a pattern may fit where the call has no command, path or host.
 
     @classmethod
     def of(cls, context: CallContext, policy: PathPolicy) -> "Access":
@@ -35,7 +35,7 @@ class Access:
             written.append(name)
         spellings = [Path(os.path.normpath(policy.workspace / os.path.expanduser(path))) for path in written]
         texts = [value for value in arguments.values() if isinstance(value, str)]
-        return cls(context.call.name, policy.resolve_effects(declared), spellings, texts)
+        return cls(context.call.name, policy.resolve_effects(declared), spellings, [*declared.names, *texts])
 
 
 def needs_allowed_by(rules: Iterable[str]) -> set[Need]:
@@ -126,7 +126,7 @@ def _paths_under(rule: Rule, effects: Effects) -> tuple[Path, ...]:
     if rule.has_glob and rule.tool in READ_RULES:
         return effects.reads
     if rule.has_glob and rule.tool in WRITE_RULES:
-        return effects.writes
+        return effects.writes + effects.managed_writes
     return ()
 
 

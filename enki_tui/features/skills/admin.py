@@ -102,8 +102,9 @@ class _Writer(_AdminTool[Parsed], Generic[Parsed]):
         """The file and its new text, or None to delete the skill. Raises ToolError for a change that cannot be."""
 
     def effects(self, args: Parsed) -> Effects:
-        self.change(args)  # Nobody is asked about a call that would fail.
-        return Effects("L1")
+        path, _ = self.change(args)  # Nobody is asked about a call that would fail.
+        inside = tuple(path.rglob("*")) if path.is_dir() else ()
+        return Effects("L1", managed_writes=(path, *inside))
 
     async def preview(self, args: Parsed) -> str | None:
         (path, text), old = self.change(args), ""

@@ -40,7 +40,7 @@ class AgentTool(TypedTool[AgentArguments]):
         self._delegation = delegation
 
     def effects(self, args: AgentArguments) -> Effects:
-        return Effects(waits=True)  # The gate judges each of its calls.
+        return Effects(waits=True, names=(self._delegation.role(args.role).name,))  # The gate judges each of its calls.
 
     async def run(self, args: AgentArguments, context: CallContext) -> Outcome:
         delegation, tasks = self._delegation, tasks_of(context.turn)
