@@ -113,13 +113,13 @@ async def _checkpoints(places: Places, policy: PathPolicy) -> Check:
     try:
         damage = await upkeep.repair(store, thoroughly=True)
     except CannotCheckpoint as error:
-        return Check("checkpoints", True, where, f"They are not checked: {error}.")
+        return Check("undo", True, where, f"They are not checked: {error}.")
     except CheckpointError as error:
-        return Check("checkpoints", False, f"{store.folder}: {error}", "Repair that, or delete the folder.")
+        return Check("undo", False, f"{store.folder}: {error}", "Repair that, or delete the folder.")
     if damage:
         cure = "It is rebuilt now. New turns can be undone; some earlier ones may not be."
-        return Check("checkpoints", False, f"{store.folder} was damaged ({damage})", cure)
-    return Check("checkpoints", True, where)
+        return Check("undo", False, f"{store.folder} was damaged ({damage})", cure)
+    return Check("undo", True, where)
 
 
 def _scratch(places: Places) -> Check:

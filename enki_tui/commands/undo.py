@@ -71,7 +71,8 @@ def _fates(rewind: Rewind) -> dict[str, Sequence[str]]:
 
 def _offer(rewind: Rewind) -> Offer:
     count, opening, fates = len(rewind.turns), rewind.turns[0].opening, _fates(rewind)
-    rows = [("left to you", advice) for advice in rewind.undo.advice]
+    lines = (line for advice in rewind.undo.advice for line in advice.split("\n"))
+    rows = [("" if line.startswith(" ") else "left to you", line.strip()) for line in lines]
     rows += [(fate, name) for fate, names in fates.items() for name in names]
     shown = [(fate, spelled_out(name).replace("\n", "\\n")) for fate, name in rows[:_MOST_FILES_SHOWN]]
     if len(rows) > len(shown):

@@ -78,6 +78,8 @@ DAMAGES = {
     "one lost object": lambda store: min(objects(store), key=lambda path: path.stat().st_size).unlink(),
     "HEAD": lambda store: overwrite([store / "HEAD"], b""),
     "config": lambda store: overwrite([store / "config"], b"[garbage"),
+    "refs": lambda store: (store / "packed-refs").write_text("garbage"),
+    "a file for a folder": lambda store: (store / "replaced").write_text("garbage"),
     "everything": lambda store: overwrite([path for path in store.rglob("*") if path.is_file()], b"\0\0"),
 }
 
@@ -104,6 +106,14 @@ def test_a_damaged_copy_is_not_restored_and_costs_no_other_file(desk):
     overwrite([stores(desk)[0] / "objects" / blob[:2] / blob[2:]], b"garbage")
     assert desk.command("/revert files").text.startswith("Failed: a (its stored copy is damaged)\nRestored: b\n")
     assert (desk.project / "a").read_text() == "new\n"
+
+
+def test_a_garbled_journal_keeps_nobody_out_and_doctor_finds_a_damaged_copy(desk):
+    desk.use("write_file", path="a", content="x")
+    (store,) = stores(desk)
+    desk.write(store / "journals/x", "{}")
+    overwrite(list(store.glob("copies/??/*")), b"garbage")
+    assert desk.run("-c", "go").returncode == 0 and "1 copy of single files lost" in desk.run("--doctor").stdout
 
 
 def test_doctor_checks_the_store_and_the_memories(desk):

@@ -117,3 +117,12 @@ def test_a_checkpoint_that_fills_the_disk_frees_it_again_and_names_the_folders(d
     assert os.statvfs(home).f_bavail * PAGE > 3_500_000
     assert "no checkpoint" in run(*command, "--cli", "--continue", piped="/revert files\n").stdout
     assert notes.read_text() == "old"
+
+
+def test_a_revert_that_finds_no_room_changes_nothing_and_frees_what_it_took(desk, server, small_disk):
+    command, home = small_disk
+    server.script(call("run_command", command="head -c 2500000 /dev/urandom > made"))
+    run(*command, "-c", "go")
+    free = os.statvfs(home).f_bavail
+    assert "Nothing was changed" in run(*command, "--cli", "--continue", piped="/revert files\n").stdout
+    assert (desk.project / "made").exists() and os.statvfs(home).f_bavail > free - 20

@@ -7,10 +7,28 @@ import subprocess
 import pytest
 
 from enki_tui.features.checkpoints import recording, snapshot, store, unstored, watch
+from tests.support.desk import ENKIBALL
 from tests.support.files import kept_copies, sh, state, without_git
 from tests.support.server import call
 
 pytestmark = pytest.mark.needs("bwrap", "git")
+
+
+def run_advice(said):
+    """The commands that a revert has printed, one a line."""
+    commands = re.findall(r"^  (.*)", said, re.MULTILINE)
+    subprocess.run(["bash", "-ec", "\n".join(commands)], check=True, capture_output=True)
+    return commands
+
+
+def meanwhile(command, then):
+    """The user runs a command while the model thinks."""
+
+    def reply(request):
+        subprocess.run(f"sleep 0.05; {command}; sleep 0.05", shell=True, check=True)
+        return then
+
+    return reply
 
 
 def saving(path, text, then):
@@ -172,6 +190,7 @@ class TestMoves:
             ("tar cf t.tar data/a.csv; rm data/a.csv; gzip t.tar", "t.tar.gz"),
             ("mv ../outside/theirs ours; echo more >> ours", "ours"),
             ("mv build/app app; echo more >> app", "app"),
+            ("tar czf out.tgz build; rm -r build", "out.tgz"),
             ("cp .env .env.bak; echo new > .env", ".env.bak"),
             ("mv .env old; echo more >> old; echo new > .env", "old"),
         ],
@@ -186,6 +205,22 @@ class TestMoves:
         desk.turn(call("run_command", command="mv .env old"), call("write_file", path=".env", content="new"))
         assert desk.command("/revert files").text.startswith("Restored: .env\nDeleted: old\n")
         assert state(desk.project) == before
+
+    def test_the_users_own_move_between_calls_stays(self, desk):
+        command = call("run_command", command="touch made")
+        desk.turn(command, meanwhile("mv data/a.csv data/final; mv data/b.csv b", command))
+        desk.command("/revert files")
+        assert {"data/final", "b"} <= state(desk.project).keys() and not list(desk.project.glob("data/*.csv"))
+
+    def test_a_file_from_an_installed_package_stays_and_a_deleted_installation_is_named(self, desk):
+        subprocess.run(["touch", "-d", "yesterday", desk.write("node_modules/p/patched.js")], check=True)
+        self.run(desk, "mv node_modules/p/patched.js ours.js; rm -r node_modules")
+        rows = (("gone, never stored", "node_modules/"), ("kept, may be the only copy", "ours.js"))
+        assert desk.command("/revert").rows == rows
+
+    def test_what_a_file_tool_made_is_not_kept_for_something_lost(self, desk):
+        desk.turn(call("write_file", path="new.py", content="x"), call("run_command", command="rm .env"))
+        assert desk.command("/revert").rows == (("gone, never stored", ".env"), ("deleted", "new.py"))
 
     def test_it_stays_if_its_old_place_is_taken(self, desk):
         self.run(desk, "mv data/a.csv a")
@@ -206,13 +241,13 @@ class TestMoves:
         monkeypatch.setattr(recording, "_MOST_COPIED_AT_ONCE", 1)
         before = state(desk.project)
         self.run(desk, "mv data/a.csv 'a b'")
-        subprocess.run(re.search("mv -n .*", desk.command("/revert files").text)[0], shell=True, check=True)
+        run_advice(desk.command("/revert files").text)
         assert state(desk.project) == before
 
     def test_what_was_only_copied_unpacked_or_rebuilt_is_no_reason_to_keep_anything(self, desk):
         self.run(desk, "cp -p data/a.csv copy; tar c data/b.csv | tar x --strip-components=1; rm build/app; touch new")
         said = desk.command("/revert files").text
-        assert "Deleted: b.csv, copy, new" in said and "Kept, not stored: build/app" in said
+        assert "Deleted: b.csv, copy, new" in said and "Gone, never stored: build/app" in said
 
     def test_other_changes_in_ignored_folders_and_grants_are_named(self, desk):
         self.run(desk, "echo 1 >> data/a.csv; touch ../outside/new; rm data/b.csv")
@@ -257,7 +292,13 @@ class TestGit:
         desk.write("a", "uncommitted")
 
     def git_state(self, desk):
-        views = (("show-ref",), ("status", "--porcelain", "--branch"), ("stash", "list"), ("rev-parse", "HEAD"))
+        views = (
+            ("show-ref",),
+            ("status", "--porcelain", "--branch"),
+            ("stash", "list"),
+            ("rev-parse", "HEAD"),
+            ("show", ":a"),
+        )
         return [desk.git(*view) for view in views]
 
     def run(self, desk, command):
@@ -273,27 +314,54 @@ class TestGit:
             ["git commit -qam new; git checkout -q --detach other; git branch -qf other main"],
             ["git reset -q --hard HEAD~"],
             ["touch b; git add ."],
+            ["git stash -q; echo again > a; git stash -q; git stash drop -q 'stash@{1}'"],
             ["git commit -qam x; git checkout -q other; echo y > a; git add a; git commit -qm y; ! git merge main"],
         ],
     )
-    def test_what_is_left_is_told_to_both_and_its_command_works(self, desk, server, commands):
+    @pytest.mark.parametrize("has_staged", [False, True])
+    def test_what_is_left_is_told_to_both_and_its_command_works(self, desk, server, commands, has_staged):
+        if has_staged:
+            desk.git("add", "a")
+            desk.write("a", "and more")
         files, git = without_git(state(desk.project)), self.git_state(desk)
         for command in commands:
             self.run(desk, command)
         assert desk.command(f"/revert {len(commands)}").rows[0][0] == "left to you"
-        advice = re.search(r"The repository is not put back: .*", desk.command(f"/revert {len(commands)} files").text)[
-            0
-        ]
+        said = desk.command(f"/revert {len(commands)} files").text
         desk.go_on()
-        assert advice in server.requests[-1].text
-        subprocess.run(advice.partition("keeping the files: ")[2], shell=True, check=True, capture_output=True)
+        assert re.search("The repository is not put back: .*(\n  .*)+", said)[0] in server.requests[-1].text
+        run_advice(said)
         assert self.git_state(desk) == git and without_git(state(desk.project)) == files
 
     def test_no_command_is_given_that_would_drop_the_users_commit(self, desk):
         self.run(desk, "git commit -qam model")
         desk.git("commit", "-q", "--allow-empty", "-m", "mine")
         said = desk.command("/revert files").text
-        assert "has other changes too" in said and "git reset" not in said
+        assert "other changes too" in said and "git reset" not in said
+
+    @pytest.mark.parametrize("needs", [[], ["git"]])
+    @pytest.mark.parametrize(
+        "users",
+        [
+            "git checkout -qb mine; git commit -qam mine",
+            "git stash -q",
+            "git -C ../outside/w commit -qm x --allow-empty",
+        ],
+    )
+    def test_the_users_own_git_work_in_the_turn_is_not_taken_for_the_turns(self, desk, needs, users):
+        desk.git("worktree", "add", "-q", desk.outside / "w", "other")
+        command = call("run_command", command="touch b", needs=needs)
+        desk.turn(command, meanwhile(users, command), allow=["sandbox(git)"])
+        assert run_advice(desk.command("/revert files").text) in ([], ["git reflog"])
+
+    def test_stashes_that_were_cleared_can_all_be_had_again(self, desk):
+        for text in "xyz":
+            desk.write("a", text)
+            desk.git("stash")
+        stashes = desk.git("stash", "list", "--format=%H")
+        self.run(desk, "git stash clear")
+        run_advice(desk.command("/revert files").text)
+        assert desk.git("stash", "list", "--format=%H") == stashes
 
     def test_a_turn_that_only_looked_says_nothing_of_it(self, desk):
         self.run(desk, "git status; git gc -q; touch b")
@@ -307,25 +375,40 @@ class TestGit:
         desk.write("vendor/lib/local", "ignored")
         return desk.project / "vendor/lib"
 
-    def test_a_nested_repository_that_was_moved_goes_back(self, desk, nested):
+    def test_one_that_was_moved_and_committed_to_is_not_called_new(self, desk, nested):
+        commit = desk.git("rev-parse", "HEAD", cwd=nested)
+        sh(desk, "mv vendor/lib lib; git -C lib commit -qm x --allow-empty", sandbox=False)
+        assert run_advice(desk.command("/revert files").text) == [f"git -C vendor/lib reset -q {commit[:12]}"]
+
+    @pytest.mark.parametrize(
+        ("ignored", "move"), [("", "vendor third"), ("vendor/", "vendor/lib lib"), ("x/", "vendor x")]
+    )
+    def test_a_nested_repository_that_was_moved_goes_back(self, desk, nested, ignored, move):
+        desk.write(".gitignore", ignored)
         before = state(desk.project)
-        sh(desk, "mv vendor third")
+        sh(desk, f"mv {move}", sandbox=not ignored)
         after = state(desk.project)
         said = desk.command("/revert files").text
-        assert state(desk.project) == before and "The repository" not in said
+        assert state(desk.project).items() >= before.items() and "The repository" not in said
         desk.command("/redo")
         assert state(desk.project) == after
 
     def test_one_that_was_deleted_comes_with_the_way_to_its_history(self, desk, nested):
         commit = desk.git("rev-parse", "HEAD", cwd=nested)
         sh(desk, "rm -rf vendor", sandbox=False)
-        advice = re.search("The repository in vendor/lib/ was deleted.*", desk.command("/revert files").text)[0]
-        subprocess.run(advice.partition("pushed: ")[2], shell=True, check=True)
+        said = desk.command("/revert files").text
+        assert "The repository in vendor/lib/ was deleted" in said and run_advice(said)
         assert desk.git("rev-parse", "HEAD", cwd=nested) == commit and (nested / "a").read_text() == "committed"
 
     def test_one_that_was_made_is_named(self, desk):
         sh(desk, "git init -q made; touch made/file")
-        assert "rm -rf made/.git" in desk.command("/revert files").text
+        assert run_advice(desk.command("/revert files").text) == ["rm -rf made/.git"]
+
+    def test_but_not_for_deleting_once_the_user_has_committed_in_it(self, desk):
+        sh(desk, "git init -q made")
+        desk.git("commit", "-q", "--allow-empty", "-m", "mine", cwd=desk.project / "made")
+        said = desk.command("/revert files").text
+        assert "The repository in made/" in said and "rm -rf" not in said
 
 
 class TestAFolderOfARepository:
@@ -359,3 +442,23 @@ def test_a_link_that_takes_a_folders_place_is_not_written_through(desk):
     shutil.rmtree(desk.project / "dir")
     (desk.project / "dir").symlink_to(desk.outside)
     assert "dir/file (Not a directory)" in desk.command("/revert files").text and not list(desk.outside.iterdir())
+
+
+@pytest.mark.needs("unshare")
+@pytest.mark.parametrize(
+    ("mode", "command", "said"),
+    [(0o555, "echo new > r/f", "Restored: r/f"), (0o000, "chmod 755 r", "Kept, not stored: r/f")],
+)
+def test_folders_that_are_closed_to_their_owner(desk, server, mode, command, said):
+    def as_a_user(*arguments, **options):
+        argv = ["unshare", "--map-user=1000", "--map-group=1000", ENKIBALL, "--no-sandbox", *arguments]
+        return subprocess.run(argv, capture_output=True, text=True, check=True, **options).stdout
+
+    file = desk.write("r/f", "old")
+    file.parent.chmod(mode)
+    server.script(call("run_command", command=command))
+    as_a_user("-c", "go", stdin=subprocess.DEVNULL)
+    assert said in as_a_user("--cli", "--continue", input="/revert files\n")
+    assert file.parent.stat().st_mode & 0o777 == mode
+    file.parent.chmod(0o700)
+    assert file.read_text() == "old"

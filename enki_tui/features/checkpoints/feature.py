@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,9 @@ class _OpenSpan:
 @dataclass
 class _RunningCall:
     turn: Turn
+    effects: Effects
     names: list[str] | None  # None if it may write anything.
+    started_ns: int = field(default_factory=time.time_ns)
 
     def may_write(self, names: list[str] | None) -> bool:
         return self.names is None or names is None or not set(self.names).isdisjoint(names)
@@ -140,7 +143,7 @@ class Checkpoints(Feature):
                 recording.has_background_command |= effects.background
             if names is None:
                 await self._before_a_command(turn, span, effects)
-            self._calls[id(trace)] = _RunningCall(turn, names)
+            self._calls[id(trace)] = _RunningCall(turn, effects, names)
 
     async def end_call(self, trace: Trace) -> None:
         if id(trace) not in self._calls:
@@ -148,8 +151,11 @@ class Checkpoints(Feature):
         try:
             async with self._changing:
                 call = self._calls[id(trace)]
-                if self._span and self._span.recording:
-                    await self._span.recording.after_a_call(call.turn, call.names)
+                recording = self._span.recording if self._span else None
+                if recording and call.names is None:
+                    await recording.after_a_command(call.turn, call.effects, call.started_ns)
+                elif recording and call.names:
+                    await recording.after_writing(call.turn, call.names)
         except BaseException:
             if self._span and self._span.recording:  # What the call changed must not pass for the user's.
                 self._span.recording.has_background_command = True
@@ -161,8 +167,7 @@ class Checkpoints(Feature):
 
     async def _before_a_command(self, turn: Turn, span: _OpenSpan, effects: Effects) -> None:
         if span.before and span.recording and span.sign_of_life:
-            reaches_further = effects.on_host or bool(effects.writes) or effects.command is None
-            await span.recording.before_a_command(span.before, span.sign_of_life, reaches_further=reaches_further)
+            await span.recording.before_a_command(span.before, span.sign_of_life, effects)
         elif not span.has_unrecorded_call:  # Or a later run would take the turn for one that changed nothing.
             turn.record(Note(CHECKPOINT, {"before": None, "after": None}))
             span.has_unrecorded_call = True
@@ -212,7 +217,8 @@ class Checkpoints(Feature):
                     span.heartbeat.cancel()
             if self._calls:  # A subagent's, which outlast the turn.
                 span = self._span = await self._open(turn)
-                await self._before_a_command(turn, span, Effects(command=""))
+                for call in self._calls.values():
+                    await self._before_a_command(turn, span, call.effects)
 
     async def _close(self, turn: Turn, recording: Recording, before: str, killed_at: float | None) -> None:
         store = recording.store
@@ -229,7 +235,7 @@ class Checkpoints(Feature):
                 spared = set(data.get("spared", ()))
                 own = {name: change for name, change in changes.items() if name not in spared}
                 data["files"] = _latest(name for name in names if name not in spared and not is_folder(name))
-                data |= await recording.findings(turn, after, own) | {"after": after}
+                data |= await recording.findings(turn, after, own, killed_at) | {"after": after}
         except CheckpointError as error:
             await self._report_failure(turn, store, error)
         turn.record(Note(CHECKPOINT, data))

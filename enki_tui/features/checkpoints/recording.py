@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import json
 import os
+import re
+import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,21 @@ from enki_tui.config.places import full_disk_advice
 from enki_tui.core.entries import Note
 from enki_tui.core.errors import is_disk_full
 from enki_tui.core.events import Alert
+from enki_tui.core.tool import Effects
 from enki_tui.core.turn import Turn
-from enki_tui.features.checkpoints import repositories
+from enki_tui.features.checkpoints.repositories import RepositoryWatch
+from enki_tui.features.checkpoints.snapshot import Listing
 from enki_tui.features.checkpoints.spans import COPIES, Copy, Moment
 from enki_tui.features.checkpoints.store import MAX_COPIED_BYTES, ShadowStore
-from enki_tui.features.checkpoints.unstored import Aftermath, Inventory, Stamp, aftermath, stamp_of, summarised
+from enki_tui.features.checkpoints.unstored import (
+    CLOCK_TICK_NS,
+    Aftermath,
+    Inventory,
+    Stamp,
+    aftermath,
+    stamp_of,
+    summarised,
+)
 from enki_tui.features.checkpoints.versions import (
     FOLDER,
     NOT_STORED,
@@ -31,8 +43,10 @@ from enki_tui.features.checkpoints.versions import (
     with_permissions,
 )
 from enki_tui.features.checkpoints.watch import Watch
+from enki_tui.sandbox.repositories import Repository
 
 _MOST_NAMED = 300
+_MOVES_FILES = re.compile(r"\b(mv|move|rename)\b|--remove-")
 _MOST_COPIED_AT_ONCE = 200_000_000
 
 
@@ -41,20 +55,21 @@ class Baseline:
     """How things stood before the span's first command. It is kept in a file, for the case of a kill."""
 
     inventory: Inventory
-    repositories: dict[str, repositories.State]
+    repositories: RepositoryWatch
     copied: list[str]  # The files of which the span had a copy by then, which is older than the inventory.
-    reached_further: bool = False  # A command ran where it could write beyond the grants.
+    is_blind: bool = False  # A command may have taken files from where nothing is listed.
 
     def save(self, file: Path) -> None:
         with contextlib.suppress(OSError):
-            file.write_text(json.dumps(asdict(self)))
+            file.write_text(json.dumps(self, default=vars))
 
     @classmethod
     def load(cls, file: Path) -> "Baseline | None":
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             data = json.loads(file.read_bytes())
             stamps = {name: Stamp(*fields) for name, fields in data["inventory"]["stamps"].items()}
-            return cls(**data | {"inventory": Inventory(**data["inventory"] | {"stamps": stamps})})
+            data["inventory"] = Inventory(**data["inventory"] | {"stamps": stamps})
+            return cls(**data | {"repositories": RepositoryWatch(**data["repositories"])})
         return None
 
 
@@ -64,6 +79,7 @@ class Recording:
     watch: Watch
     baseline: Baseline | None = None
     has_background_command: bool = False
+    _busy: list[tuple[int, int]] = field(default_factory=list)  # When commands ran.
     _last_copies: dict[str, Copy] = field(default_factory=dict)
     _named: set[str] = field(default_factory=set)  # The files that tools have written by name.
     _changed_before_copied: set[str] = field(default_factory=set)
@@ -73,18 +89,26 @@ class Recording:
         changed = await asyncio.to_thread(self.watch.changed, names)
         await self._copy(turn, "background" if self.has_background_command else "user", changed)
 
-    async def before_a_command(self, checkpoint: str, file: Path, *, reaches_further: bool) -> None:
+    async def before_a_command(self, checkpoint: str, file: Path, effects: Effects) -> None:
         """`checkpoint` is the span's opening one, and `file` is where the baseline is kept."""
-        store = self.store
+        store, workspace = self.store, self.store.policy.workspace
+        known = self.baseline and (self.baseline.is_blind, self.baseline.repositories.could_write)
         if self.baseline is None:
             listing = store.listing(checkpoint)
             inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
-            states = await repositories.states_in(store.git, store.policy, listing)
-            self.baseline = Baseline(inventory, states, list(self._last_copies))
-        elif self.baseline.reached_further or not reaches_further:
-            return
-        self.baseline.reached_further = reaches_further
-        await asyncio.to_thread(self.baseline.save, file)
+            repositories = await RepositoryWatch.start(workspace, self._places_for_repositories(listing, inventory))
+            self.baseline = Baseline(inventory, repositories, list(self._last_copies))
+        reaches_further = effects.command is None or effects.on_host or bool(effects.writes)
+        self.baseline.is_blind |= reaches_further or bool(_MOVES_FILES.search(effects.command or ""))
+        if _may_write_to_git(effects):
+            await self.baseline.repositories.before_a_writer(store.git, workspace)
+        if known != (self.baseline.is_blind, self.baseline.repositories.could_write):
+            await asyncio.to_thread(self.baseline.save, file)
+
+    def _places_for_repositories(self, listing: Listing, inventory: Inventory) -> list[str]:
+        workspace = self.store.policy.workspace
+        own = os.path.relpath(Repository(self.store.policy).top or workspace, workspace)
+        return [own, *(name.rstrip("/") for name in listing.folder_modes), *filter(None, inventory.repositories)]
 
     async def before_writing(self, turn: Turn, names: Collection[str]) -> list[str]:
         """Gives the names to copy again afterwards: these, and the folders that the call will have to make."""
@@ -99,14 +123,16 @@ class Recording:
         await self._copy(turn, "before", [*names, *folders])
         return [*names, *folders]
 
-    async def after_a_call(self, turn: Turn, names: Collection[str] | None) -> None:
-        """`names` is None for a call that may have written anything."""
-        if names is None:
-            changed = await asyncio.to_thread(self.watch.changed)
-            await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
-        else:
-            await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._named])
-            await self._copy(turn, "after", names)
+    async def after_writing(self, turn: Turn, names: Collection[str]) -> None:
+        await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._named])
+        await self._copy(turn, "after", names)
+
+    async def after_a_command(self, turn: Turn, effects: Effects, started_ns: int) -> None:
+        self._busy.append((started_ns - CLOCK_TICK_NS, time.time_ns()))
+        changed = await asyncio.to_thread(self.watch.changed)
+        await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
+        if self.baseline and _may_write_to_git(effects):
+            await self.baseline.repositories.after_a_writer(self.store.policy.workspace)
 
     async def _copy(self, turn: Turn, moment: Moment, names: Collection[str]) -> None:
         if not names:
@@ -140,23 +166,36 @@ class Recording:
             turn.record(Note(COPIES, {"moment": moment, "files": as_data(news)}))
             self._last_copies |= {name: Copy(moment, version) for name, version in news.items()}
 
-    async def findings(self, turn: Turn, after: str, changes: Mapping[str, Change]) -> dict[str, Any]:
+    async def findings(
+        self, turn: Turn, after: str, changes: Mapping[str, Change], killed_at: float | None
+    ) -> dict[str, Any]:
         """For the closing note: what commands did that the two checkpoints do not show."""
         if self.baseline is None:
             return {}
         store, baseline, listing = self.store, self.baseline, self.store.listing(after)
+        busy = self._busy
+        if killed_at is not None or self.has_background_command or not busy:
+            busy = [(0, time.time_ns() if killed_at is None else int(killed_at * 1e9))]
+        inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
         found = await asyncio.to_thread(
-            aftermath, baseline.inventory, store.policy, listing, changes, reached_further=baseline.reached_further
+            aftermath, baseline.inventory, inventory, store.policy, changes, is_blind=baseline.is_blind, busy=busy
         )
         too_large = await self._record_moves(turn, found, baseline)
         uncopied = [name for name in found.changed if name not in self._named] + list(self._changed_before_copied)
-        states = await repositories.states_in(store.git, store.policy, listing)
+        repositories = await baseline.repositories.differences(
+            store.git,
+            store.policy.workspace,
+            self._places_for_repositories(listing, inventory),
+            baseline.inventory.time_ns,
+            was_killed=killed_at is not None,
+        )
         data = {
             "moved": dict(zip(quoted(found.moved), quoted(found.moved.values()), strict=True)),
             "not_moved_back": dict(zip(quoted(too_large), quoted(too_large.values()), strict=True)),
             "imported": quoted([*found.imported, *too_large]),
             "unstored": quoted(summarised(uncopied, _MOST_NAMED)),
-            "repositories": repositories.differences(baseline.repositories, states),
+            "removed": quoted(summarised(found.removed, _MOST_NAMED)),
+            "repositories": repositories,
         }
         lost = [name for name in found.lost if name not in self._named or name in self._changed_before_copied]
         return {"lost": quoted(summarised(lost, _MOST_NAMED))} | {key: value for key, value in data.items() if value}
@@ -187,3 +226,8 @@ class Recording:
         self._record(turn, "start", {name: each for name, each in at_the_start.items() if name not in copied_earlier})
         self._record(turn, "after", at_the_end)
         return too_large
+
+
+def _may_write_to_git(effects: Effects) -> bool:
+    """The sandbox keeps the other commands out of the workspace's .git."""
+    return effects.command is None or effects.on_host or "git" in effects.needs

@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +30,6 @@ from enki_tui.features.checkpoints.versions import (
     folders_above,
     is_folder,
     same_content,
-    status_of,
 )
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.record import Record
@@ -37,7 +37,7 @@ from enki_tui.sessions.storage import make_private_folder, open_private
 from enki_tui.tools.disk import DRAFTS, make_folder, put_back, remove_entry
 
 REPLACED = "replaced"
-_JOURNALS = "journals"
+JOURNALS = "journals"
 
 
 @dataclass
@@ -59,8 +59,8 @@ class Journal:
             "after": last.id if last else 0,
             "ends_with_history": ends_with_history,
         }
-        (store.folder / _JOURNALS).mkdir(exist_ok=True)
-        self._path = store.folder / _JOURNALS / secrets.token_hex(8)
+        (store.folder / JOURNALS).mkdir(exist_ok=True)
+        self._path = store.folder / JOURNALS / secrets.token_hex(8)
         self._file = self._path.open("w")
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -84,27 +84,37 @@ class Journal:
 
 
 def keep_what_is_replaced(store: ShadowStore, undo: Undo) -> Restored:
-    """Takes the files that have changed since the plan was made out of `undo.changes`."""
-    restored = Restored()
-    for name, version in store.copy(undo.changes).items():
-        if version != undo.changes[name].old:
-            restored.failures[name] = "it has changed just now"
+    """A file that has changed since the plan was made counts as failed. If the disk fills, nothing stays on it."""
     folder = store.folder / REPLACED / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    wanted = [
-        (folder, name, old)
-        for name, (old, new) in undo.changes.items()
-        if old and not is_folder(name) and not same_content(old, new) and name not in restored.failures
-    ]
-    wanted += ((folder / f"(earlier {n})", name, version) for n, (name, version) in enumerate(undo.earlier, 1))
-    for base, name, version in wanted:
-        if (content := store.content(version.blob)) is not None:
-            path = base / "(outside)" / name[1:] if os.path.isabs(name) else base / name
-            make_private_folder(path.parent)
-            # A link too becomes a plain file, with its target as the text, so that nothing is written through it.
-            with open(path, "wb", opener=open_private) as file:
-                file.write(content)
-            restored.kept_in = folder
+    restored, copied = Restored(), []
+    try:
+        for name, (old, new) in undo.changes.items():
+            version = store.version_of(name)
+            if version and version == old and not is_folder(name) and store.content(version.blob) is None:
+                version = store.copy([name])[name]
+                copied += [version.blob] if version else []
+            if version != old:
+                restored.failures[name] = "it has changed just now"
+            elif old and not is_folder(name) and not same_content(old, new):
+                _write_plainly(store, folder, name, old)
+        for number, (name, version) in enumerate(undo.earlier, 1):
+            _write_plainly(store, folder / f"(earlier {number})", name, version)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        for blob in copied:
+            store.copies.path_of(blob).unlink(missing_ok=True)
+        raise
+    restored.kept_in = folder if folder.exists() else None
     return restored
+
+
+def _write_plainly(store: ShadowStore, folder: Path, name: str, version: Version) -> None:
+    """A link too becomes a plain file, with its target as the text, so that nothing is written through it."""
+    if (content := store.content(version.blob)) is not None:
+        path = folder / "(outside)" / name[1:] if os.path.isabs(name) else folder / name
+        make_private_folder(path.parent)
+        with open(path, "wb", opener=open_private) as file:
+            file.write(content)
 
 
 def carry_out(store: ShadowStore, undo: Undo, restored: Restored) -> None:
@@ -122,10 +132,10 @@ def carry_out(store: ShadowStore, undo: Undo, restored: Restored) -> None:
     restored.failures |= _apply(store, rest, undo.repository_moves)
     done = {}
     for name, change in undo.changes.items():
-        if name not in restored.failures and store.version_of(name) != change.new:
-            restored.failures[name] = "it has changed again, or the disk does not keep its permissions"
         if name not in restored.failures:
-            done[name] = change
+            done[name] = change  # Also if the check fails, or a redo would not bring it back.
+            if store.version_of(name) != change.new:
+                restored.failures[name] = "it has changed again, or the disk does not keep its permissions"
     moves = {source: target for source, target in undo.repository_moves.items() if source not in restored.failures}
     restored.record = store.copies.put(encode_changes(done, moves))
 
@@ -157,10 +167,14 @@ def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str
         elif old and old.blob in unreadable:
             failures[name] = "it may be the only copy"
             del files[name]
-    for name, (old, _) in folders.items():
-        if old and old.permissions is not None and old.permissions & stat.S_IRWXU != stat.S_IRWXU:
-            with attempt(name):
-                make_folder(workspace / name, old.permissions | stat.S_IRWXU)
+    # A folder without write permission is opened for the while.
+    above = {folder for name in changes if not os.path.isabs(name) for folder in folders_above(name)}
+    for name in sorted({*above, *folders}):
+        if (now := store.version_of(name)) and now.permissions is not None and ~now.permissions & stat.S_IRWXU:
+            with contextlib.suppress(OSError):
+                make_folder(workspace / name, now.permissions | stat.S_IRWXU)
+                folders.setdefault(name, Change(now, now))
+    folders = dict(sorted(folders.items()))
     for name in (name for name, change in files.items() if not change.new):
         with attempt(name):
             remove_entry(workspace / name, is_folder=False)
@@ -191,21 +205,21 @@ def _write(store: ShadowStore, name: str, version: Version) -> None:
 
 
 def _move(workspace: Path, source: str, target: str) -> None:
-    destination = workspace / target
-    if os.path.lexists(destination) or real(destination) != destination or not status_of(workspace, f"{source}/"):
+    origin, destination = workspace / source, workspace / target
+    if os.path.lexists(destination) or real(destination) != destination or real(origin.parent) != origin.parent:
         raise OSError("something else is there now")
     destination.parent.mkdir(parents=True, exist_ok=True)
-    os.rename(workspace / source, destination)
+    os.rename(origin, destination)
 
 
 def recover(store: ShadowStore) -> list[str]:
     """Roll back each revert that a kill cut short. Gives what the user should hear."""
     said = []
-    for path in (store.folder / _JOURNALS).glob("*"):
+    for path in (store.folder / JOURNALS).glob("*"):
         with contextlib.suppress(OSError), path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if text := file.read():  # Otherwise nothing had been changed yet, or its writer is about to lock it.
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, LookupError, TypeError):  # It is not one of ours.
                     said += _recover(store, json.loads(text)) if path.exists() else []
                 path.unlink()
     return said

@@ -148,7 +148,8 @@ def _with_modes(listing: Listing, workspace: Path, stored: list[str], stand_ins:
         with contextlib.suppress(OSError):
             if stat.S_ISDIR(mode := os.lstat(workspace / name).st_mode):
                 folder_modes[name] = stat.S_IMODE(mode)
-    return replace(listing, unusual_modes=unusual, folder_modes=folder_modes)
+    unreadable = [name for name in folder_modes if not os.access(f"{workspace}/{name}", os.R_OK | os.X_OK)]
+    return replace(listing, skipped=[*listing.skipped, *unreadable], unusual_modes=unusual, folder_modes=folder_modes)
 
 
 def _folders_without_files(workspace: Path, listing: Listing) -> Iterator[str]:

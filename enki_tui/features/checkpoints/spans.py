@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from enki_tui.core.entries import Entry, Note, ToolResult, TurnEnd
@@ -11,7 +12,9 @@ from enki_tui.core.text import well_formed
 from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.versions import NOT_STORED, Change, Version, from_data, is_folder, unquoted
+from enki_tui.sandbox.disk_usage import modified_at
 
+_CLOCK_SLACK_SECONDS = 0.02
 CHECKPOINT, COPIES = "checkpoint", "file_copies"
 # When a file was copied: around a call, or after a change between calls, which a background command may have made.
 # "start" is how it stood when the span began, which for a moved file is known only at the end.
@@ -31,6 +34,7 @@ class Span:
 
     data: Mapping[str, Any] = field(default_factory=dict)  # Of its closing note. Empty if it has only copies.
     copies: dict[str, list[Copy]] = field(default_factory=lambda: defaultdict(list))
+    started: str = ""  # The time of its opening note.
 
 
 @dataclass
@@ -47,7 +51,6 @@ class SpanChanges:
 
 def spans_in(entries: Iterable[Entry]) -> list[Span]:
     spans, current = [], Span()
-    has_checkpoint = False
     for entry in entries:
         if isinstance(entry, Note) and entry.owner == COPIES:
             for name, version in from_data(entry.data["files"]).items():
@@ -57,11 +60,11 @@ def spans_in(entries: Iterable[Entry]) -> list[Span]:
             if entry.data.get("before") is None:
                 spans.append(Span(entry.data))
             elif "after" in entry.data:
-                spans.append(Span(entry.data, current.copies))
-                current, has_checkpoint = Span(), False
+                spans.append(Span(entry.data, current.copies, current.started))
+                current = Span()
             else:
-                has_checkpoint = True
-        elif isinstance(entry, TurnEnd) and current.copies and not has_checkpoint:
+                current.started = entry.time
+        elif isinstance(entry, TurnEnd) and current.copies and not current.started:
             spans.append(current)
             current = Span()
     return [*spans, current] if current.copies else spans
@@ -96,22 +99,41 @@ async def changes_in(store: ShadowStore, span: Span) -> SpanChanges:
 async def _between_checkpoints(store: ShadowStore, span: Span) -> SpanChanges:
     data = span.data
     changes, unknown = await store.changes(data["before"], data["after"])
-    found = SpanChanges(changes, {name: "not stored" for name in unknown if name not in span.copies})
+    found = SpanChanges(changes)
+    for name in (name for name in unknown if name not in span.copies):
+        (found.stops_after if is_folder(name) else found.stops_before)[name] = "not stored"
     found.moved = dict(zip(unquoted(data.get("moved", {})), unquoted(data.get("moved", {}).values()), strict=True))
+    imported, spared = set(unquoted(data.get("imported", ()))), set(data.get("spared", ()))
     if "lost" in data:
         found.lost = unquoted(data["lost"])
     else:
         stored = (await store.files(data["after"])).keys()
         found.lost = store.listing(data["before"]).lost_by(store.listing(data["after"]), stored)
-    imported, spared = set(unquoted(data.get("imported", ()))), set(data.get("spared", ()))
+        imported = _older_than_the_span(store, span, changes)
     restorable = {change.old.blob for change in changes.values() if change.old}
     for name, change in changes.items():
         is_new = not change.old and change.new and change.new.blob not in restorable and not is_folder(name)
         if well_formed(name) in spared:
             found.stops_before[name] = "both changed"
-        elif name in imported or (found.lost and is_new and name not in found.moved):
+        elif name in imported or (found.lost and is_new and name not in found.moved and not _is_a_tools(name, span)):
             found.stops_before[name] = "may be the only copy"
+    found.lost += unquoted(data.get("removed", ()))
     return found
+
+
+def _is_a_tools(name: str, span: Span) -> bool:
+    """Whether a file tool made it, from text that is in the log."""
+    return span.copies.get(name, [])[:1] == [Copy("before", None)]
+
+
+def _older_than_the_span(store: ShadowStore, span: Span, changes: Mapping[str, Change]) -> set[str]:
+    """For a span with no record of moves: mv keeps a file's time, so these may have come from elsewhere."""
+    if not span.started:
+        return set()
+    started = datetime.fromisoformat(span.started).timestamp() - _CLOCK_SLACK_SECONDS
+    known = {change.old.blob for change in changes.values() if change.old}
+    arrived = (name for name, (_, new) in changes.items() if new and new.blob not in known and not is_folder(name))
+    return {name for name in arrived if 0 < modified_at(store.policy.workspace / name) < started}
 
 
 class _Trees:

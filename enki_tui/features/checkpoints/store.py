@@ -175,7 +175,9 @@ class ShadowStore:
         async with self.git.locked():
             old = await self._tree_of({name: change.old for name, change in changes.items()})
             new = await self._tree_of({name: change.new for name, change in changes.items()})
-            patch = await self.git.run("diff-tree", "-p", "--no-ext-diff", old, new, more_objects=self.copies.folder)
+            patch = await self.git.run(
+                "diff-tree", "-p", "-M", "--no-ext-diff", old, new, more_objects=self.copies.folder
+            )
         return patch.decode(errors="replace")
 
     async def _tree_of(self, files: Mapping[str, Version | None]) -> str:

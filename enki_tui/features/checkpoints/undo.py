@@ -1,13 +1,14 @@
 """Works out which files can be put back as they were, and what is then left."""
 
 import asyncio
+import os
 import shlex
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from enki_tui.features.checkpoints.repositories import plan_for_repositories
+from enki_tui.features.checkpoints.git_advice import plan_for_repositories
 from enki_tui.features.checkpoints.spans import Span, SpanChanges, Stop, changes_in
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.versions import (
@@ -69,7 +70,7 @@ def _inverse(moves: Mapping[str, str], store: ShadowStore) -> dict[str, str]:
     return {
         target: source
         for source, target in moves.items()
-        if status_of(workspace, f"{target}/") and not status_of(workspace, f"{source}/")
+        if os.path.lexists(workspace / target) and not os.path.lexists(workspace / source)
     }
 
 
@@ -78,7 +79,7 @@ def _moves_left(store: ShadowStore, spans: Iterable[Span]) -> list[str]:
     pairs = [pair for moves in logged for pair in zip(unquoted(moves), unquoted(moves.values()), strict=True)]
     left = [(new, old) for new, old in pairs if status_of(store.policy.workspace, new)]
     advice = [
-        f"{new} is too large to be moved back here: mv -n -- {shlex.quote(new)} {shlex.quote(old)}"
+        f"{new} is too large to be moved back here:\n  mv -n -- {shlex.quote(new)} {shlex.quote(old)}"
         for new, old in left[:_MOST_ADVISED]
     ]
     if len(left) > _MOST_ADVISED:

@@ -8,20 +8,21 @@ import os
 import stat
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from enki_tui.features.checkpoints.snapshot import Listing
-from enki_tui.features.checkpoints.versions import Change, folders_above, is_folder, name_of, status_of
+from enki_tui.features.checkpoints.versions import Change, folders_above, is_folder, status_of
 from enki_tui.sandbox.policy import PathPolicy, within
 from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY
 
 MOST_LISTED = 20_000
-_CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
+CLOCK_TICK_NS = 10_000_000  # File times come from a coarse clock.
 # Every build deletes files in these, which is no sign that anything precious has gone.
 _REBUILT = {"build", "dist", "target", "out", "obj", "bin", "coverage", "htmlcov", "tmp", "cache", ".cache", "_build"}
+_INSTALLED = ("node_modules", ".venv", TOP_HEAVY)
 
 
 class Stamp(NamedTuple):
@@ -37,21 +38,31 @@ class Inventory:
     unlisted: list[str] = field(default_factory=list)  # The folders that there was no room for.
     grants: list[str] = field(default_factory=list)
     time_ns: int = 0
+    repositories: list[str] = field(default_factory=list)  # The folders that hold a .git.
 
     @classmethod
     def take(cls, policy: PathPolicy, listing: Listing) -> "Inventory":
         """Blocking."""
         workspace = policy.workspace
         grants = [path for path, writable in policy.grants.items() if writable and not within(path, workspace)]
-        inventory = cls(grants=sorted(map(str, grants)), time_ns=time.time_ns() - _CLOCK_TICK_NS)
+        inventory = cls(grants=sorted(map(str, grants)), time_ns=time.time_ns() - CLOCK_TICK_NS)
         roots = [*sorted(listing.left_out), *(f"{path}/" if path.is_dir() else str(path) for path in grants)]
-        waiting = deque(name for name in roots if name != f"{TOP_HEAVY}/")
+        waiting = deque(roots)
         while waiting:
-            path = workspace / (name := waiting.popleft())
-            if path == workspace or path.name in (*HEAVY_FOLDERS, ".enkiball") or policy.conceals(path, workspace):
+            name = waiting.popleft()
+            path = os.path.join(workspace, name).rstrip("/")
+            folder, own_name = os.path.split(name.rstrip("/"))
+            if own_name == ".git":
+                inventory.repositories.append(folder)
+            # Asking the policy is slow, and what it conceals lies either outside or among the roots.
+            is_doubtful = name in listing.left_out or os.path.isabs(name)
+            if path == str(workspace) or (is_doubtful and policy.conceals(Path(path), workspace)):
                 continue
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
+                if own_name in (*HEAVY_FOLDERS, ".enkiball") or name == f"{TOP_HEAVY}/":
+                    inventory.stamps |= {name: stamp_of(status)} if own_name in _INSTALLED else {}
+                    continue
                 inventory.stamps[name] = stamp_of(status)
                 if not stat.S_ISDIR(status.st_mode):
                     continue
@@ -59,9 +70,7 @@ class Inventory:
                     inventory.unlisted.append(name)
                     continue
                 with os.scandir(path) as entries:
-                    for entry in entries:
-                        inner = name_of(path / entry.name, workspace)
-                        waiting.append(f"{inner}/" if entry.is_dir(follow_symlinks=False) else inner)
+                    waiting += (name + e.name + ("/" if e.is_dir(follow_symlinks=False) else "") for e in entries)
         return inventory
 
     def files(self) -> dict[str, Stamp]:
@@ -78,16 +87,27 @@ class Aftermath:
     overwritten: set[str] = field(default_factory=set)  # Those new names where an unstored file was before.
     changed: list[str] = field(default_factory=list)  # Or made, and not stored.
     lost: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)  # Like those, but a build or an install makes them again.
     imported: list[str] = field(default_factory=list)  # Each may be all that is left of a file from elsewhere.
 
 
 def aftermath(
-    before: Inventory, policy: PathPolicy, listing: Listing, changes: Mapping[str, Change], *, reached_further: bool
+    before: Inventory,
+    after: Inventory,
+    policy: PathPolicy,
+    changes: Mapping[str, Change],
+    *,
+    is_blind: bool,
+    busy: Sequence[tuple[int, int]],
 ) -> Aftermath:
-    """`changes` are those of stored files. With `reached_further`, commands could write beyond the grants. Blocks."""
-    after, old = Inventory.take(policy, listing), before.files()
+    """Blocking.
+
+    `changes` are those of stored files. `is_blind` says that commands could have taken files from where nothing is
+    listed. `busy` are the times at which a command ran.
+    """
+    old = before.files()
     # Looked at one by one, since a file may only have come into view, or gone out of it.
-    present = _stamps(policy, old)
+    present = _stamps(policy, old.keys() - after.stamps.keys()) | {n: after.stamps[n] for n in old if n in after.stamps}
     # One that differs may have been moved away, and another put in its place.
     differing = {name: stamp for name, stamp in old.items() if present.get(name) != stamp}
     unseen = {*before.unlisted, *(f"{grant}/" for grant in after.grants if grant not in before.grants)}
@@ -100,24 +120,31 @@ def aftermath(
     sources = {name: stamp for name, stamp in differing.items() if present.get(name, stamp)[:2] != stamp[:2]}
     sources |= {name: stamp for name, stamp in differing.items() if name not in present}
     arrived = made | written | {name: present[name] for name in sources if name in present}
-    found = Aftermath(moved=_moves(sources, arrived))
-    unexplained = differing.keys() - found.moved.values()
+    moves = _moves(sources, arrived)
+    by_the_user = [new for new in moves if not _was_placed_within(busy, policy.workspace, new, before)]
+    found = Aftermath({new: moves[new] for new in moves.keys() - by_the_user}, imported=by_the_user)
+    unexplained = differing.keys() - moves.values()
     missing = sorted(unexplained - present.keys())
     missing += (name for name in before.unlisted if not status_of(policy.workspace, name))
     edited = [name for name in unexplained if name in present and name not in changes]
     found.changed = sorted(name for name in edited if not _is_rebuilt(name))
-    found.changed += (name for name in made if not _is_rebuilt(name) and name not in found.moved)
-    found.changed += (name for name in missing if _is_rebuilt(name))
-    found.lost = [name for name in missing if not _is_rebuilt(name)]
+    found.changed += (name for name in made if not _is_rebuilt(name) and name not in moves)
+    gone_folders = {name for name in before.stamps.keys() - after.stamps.keys() if is_folder(name)}
+    gone_folders = {name for name in gone_folders if not status_of(policy.workspace, name)}
+    found.removed = [name for name in gone_folders if name.split("/")[-2] in _INSTALLED]
+    for name in missing:
+        # A build deletes some of its files, but a folder that is gone as a whole may have been packed up.
+        is_routine = _is_rebuilt(name) and name.partition("/")[0] + "/" not in gone_folders
+        (found.removed if is_routine else found.lost).append(name)
     found.overwritten = {name for name in found.moved if name in old}
     # mv keeps a file's time. So does tar, which is why this counts only if the source may be out of sight.
-    is_blind = reached_further or bool(before.unlisted) or before.grants != after.grants
+    is_blind = is_blind or bool(before.unlisted) or before.grants != after.grants
     known = {change.old.blob for change in changes.values() if change.old}
     file_names = {PurePosixPath(name).name for name in (*missing, *(name for name in edited if not _is_rebuilt(name)))}
     sizes = {old[name].inode: old[name].size for name in unexplained if not _is_rebuilt(name)}
     for name, stamp in written.items():
         version = changes[name].new
-        if name in found.moved or (version and version.blob in known):
+        if name in moves or (version and version.blob in known):
             continue
         path = PurePosixPath(name)
         is_older = is_blind and stamp.mtime_ns < before.time_ns
@@ -128,11 +155,18 @@ def aftermath(
     return found
 
 
+def _was_placed_within(times: Sequence[tuple[int, int]], workspace: Path, name: str, before: Inventory) -> bool:
+    """A rename sets the ctime of what is renamed, which is the file or else a folder above it."""
+    statuses = filter(None, (status_of(workspace, each) for each in (name, *folders_above(name))))
+    recent = [status.st_ctime_ns for status in statuses if status.st_ctime_ns >= before.time_ns]
+    return not recent or any(start <= recent[0] <= end for start, end in times)
+
+
 def _stamps(policy: PathPolicy, names: Iterable[str]) -> dict[str, Stamp]:
     stamps = {}
     for name in names:
         with contextlib.suppress(OSError):
-            if not stat.S_ISDIR((status := os.lstat(policy.workspace / name)).st_mode):
+            if not stat.S_ISDIR((status := os.lstat(os.path.join(policy.workspace, name))).st_mode):
                 stamps[name] = stamp_of(status)
     return stamps
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from enki_tui.core.text import counted
 from enki_tui.features.checkpoints.git import LAYOUT, CheckpointError, GitFailed
 from enki_tui.features.checkpoints.objects import blob_id
-from enki_tui.features.checkpoints.restore import REPLACED
+from enki_tui.features.checkpoints.repositories import INDEXES
+from enki_tui.features.checkpoints.restore import JOURNALS, REPLACED
 from enki_tui.features.checkpoints.store import DAY, ShadowStore
 from enki_tui.sandbox.disk_usage import age_of, disk_usage, modified_at
 from enki_tui.sandbox.small_files import read_small
@@ -40,6 +41,8 @@ async def repair(store: ShadowStore, *, thoroughly: bool = False) -> str:
             store.objects.path_of(object_id).unlink(missing_ok=True)
         if lost := {*broken, *await _needed_objects(store) - present.keys()}:
             faults.append(f"{counted(len(lost), 'stored object')} lost")
+        if thoroughly and (copies := await asyncio.to_thread(_delete_broken_copies, store)):
+            faults.append(f"{counted(copies, 'copy', 'copies')} of single files lost")
         if faults:
             (store.folder / "index").unlink(missing_ok=True)  # Or git would take the lost ones for stored.
             await _forget_broken_checkpoints(store)
@@ -52,6 +55,11 @@ def _repair_layout(store: ShadowStore) -> list[str]:
     if not any(os.path.lexists(folder / name) for name in ("trees", "index")):  # It is yet to be made.
         return []
     faults = [name for name in ("objects", "refs", *LAYOUT) if not (folder / name).is_dir()]
+    faults += (name for name in ("copies", REPLACED, JOURNALS, INDEXES) if (folder / name).is_file())
+    faults += (name for name in ("index", "verified", "left-out.new", "info/exclude") if (folder / name).is_dir())
+    faults += (
+        name for name in ("packed-refs", "shallow", "commondir") if os.path.lexists(folder / name)
+    )  # Never ours.
     if not read_small(folder / "HEAD").startswith("ref: refs/"):
         faults.append("HEAD")
     if not _SETTINGS.fullmatch(read_small(folder / "config")):
@@ -75,6 +83,13 @@ def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], t
         size += status.st_size
         if (thoroughly or is_due or not status.st_size) and store.objects.get(object_id) is None:
             yield object_id
+
+
+def _delete_broken_copies(store: ShadowStore) -> int:
+    broken = [object_id for object_id, _ in store.copies.scan() if store.copies.get(object_id) is None]
+    for object_id in broken:
+        store.copies.path_of(object_id).unlink(missing_ok=True)
+    return len(broken)
 
 
 async def _needed_objects(store: ShadowStore) -> set[str]:
@@ -144,7 +159,7 @@ async def prune(store: ShadowStore) -> None:
 
 
 def _dated_files(store: ShadowStore) -> list[Path]:
-    patterns = ("trees/*", "left-out/*", "alive/*", "copies/??/*", f"{REPLACED}/*")
+    patterns = ("trees/*", "left-out/*", "alive/*", "copies/??/*", f"{REPLACED}/*", f"{INDEXES}/*")
     return [path for pattern in patterns for path in store.folder.glob(pattern)]
 
 
