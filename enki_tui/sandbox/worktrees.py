@@ -1,5 +1,6 @@
 """Protects the git worktrees that a command cannot reach. Git would take them for deleted, and unregister them."""
 
+import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -9,16 +10,17 @@ from enki_tui.sandbox.policy import PathPolicy, deepest, real
 from enki_tui.sandbox.repositories import common_folder, sensitive_parts, worktree_pointer
 from enki_tui.sandbox.scratch import Scratch
 
-_LOCK_REASON = "It is outside the sandbox, and in use. Leave it as it is.\n"
-_REWRITTEN_BY_GC = ("logs", "reftable")
+_STAND_INS = Path("/dev/outside-the-sandbox")  # Whatever is granted, /dev is the sandbox's own.
+_LEFT_WRITABLE = ("HEAD", "logs", "reftable")  # `git branch -m` replaces HEAD, and `git gc` rewrites the others.
 
 
 def worktree_mounts(
     policy: PathPolicy, git_entries: Collection[Path], mounted: Sequence[Mount], scratch: Scratch
 ) -> Iterator[Mount]:
-    """Show each as locked, with its files read-only. Git still reads its HEAD and index, and so keeps their objects.
+    """Show each at a stand-in path. Git still reads its HEAD and index, and so keeps their objects.
 
-    Its folder in `.git/worktrees` cannot simply be read-only, as `git gc` takes locks there.
+    `prune` and `gc` spare it because the stand-in exists. `remove` and `move` refuse it, even when forced, because the
+    stand-in's `.git` is a folder. A `locked` file would not do: mounting one would leave it behind on the host.
     """
     for admin in _writable_admin_folders(policy, git_entries, mounted):
         pointer = worktree_pointer(admin)
@@ -30,15 +32,20 @@ def worktree_mounts(
         if real(pointer) in git_entries and policy.access(pointer) == "outside":
             yield Mount("read", pointer, real(pointer))  # It is registered by way of a link that the sandbox lacks.
             continue
-        lock = scratch.folder / "worktree-lock"
-        if not lock.exists():
-            lock.write_text(_LOCK_REASON)
-        yield Mount("hide folder", admin)
-        # With a read-only file first and last, `git worktree remove` gives up before it gets to the reflog.
+        stand_in = _STAND_INS / real(pointer).relative_to("/")
+        yield Mount("hide folder", stand_in)
         for path in sorted(admin.glob("*")):
-            if path.name != "locked" and not path.is_symlink():
-                yield Mount("write" if path.name in _REWRITTEN_BY_GC else "read", path)
-        yield Mount("read", admin / "locked", lock)
+            if path.name not in (*_LEFT_WRITABLE, "gitdir") and path.suffix != ".lock" and not path.is_symlink():
+                yield Mount("read", path)
+        yield Mount("read", admin / "gitdir", _file_naming(stand_in, scratch))
+
+
+def _file_naming(stand_in: Path, scratch: Scratch) -> Path:
+    content = os.fsencode(stand_in) + b"\n"
+    file = scratch.folder / f"gitdir-{hashlib.sha256(content).hexdigest()[:16]}"
+    if not file.exists() or file.stat().st_size != len(content):  # A running command may have it mounted.
+        file.write_bytes(content)
+    return file
 
 
 def _writable_admin_folders(policy: PathPolicy, git_entries: Collection[Path], mounted: Sequence[Mount]) -> list[Path]:

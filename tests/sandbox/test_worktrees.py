@@ -46,6 +46,9 @@ def sh(desk, command, **options):
     [
         "git worktree remove SIDE",
         "git worktree unlock SIDE; git worktree remove -f -f SIDE",
+        "git worktree repair; git worktree remove -f -f side",
+        "git worktree remove -f -f /dev/outside-the-sandboxSIDE",
+        "git worktree move -f -f side moved",
         "git worktree add -f -f --detach SIDE",
         "git worktree move -f -f SIDE moved",
         "mkdir x; echo gitdir: $PWD/.git/worktrees/side > x/.git; git worktree repair x; rm -r x",
@@ -60,6 +63,15 @@ def test_it_cannot_be_unregistered(desk, command):
     assert desk.git("reflog", cwd=side) == reflog
 
 
+def test_it_follows_its_branch_to_a_new_name(desk):
+    side = add_side(desk)
+    desk.git("switch", "-qc", "before", cwd=side)
+    result = sh(desk, f"git branch -m before after; git worktree prune; {GC}; git worktree list")
+    assert "HEAD is not updated" not in result.text and f"/dev/outside-the-sandbox{side} " in result.text
+    assert desk.git("status", "-sb", cwd=side) == "## after\nA  staged\n"
+    assert_whole(desk, side)
+
+
 @pytest.mark.parametrize("start", ["top", "subfolder", "linked", "linked subfolder", "linked and moved"])
 def test_tidying_works_and_spares_it(desk, start):
     side, cwd = add_side(desk), desk.project
@@ -70,7 +82,7 @@ def test_tidying_works_and_spares_it(desk, start):
         (desk.outside / "linked").symlink_to(cwd)
     if "subfolder" in start:
         cwd = desk.write(cwd / "sub/a").parent
-    tidying = f"git worktree prune && git worktree repair && git reflog expire --expire=now --all && {GC}"
+    tidying = f"git worktree prune && git reflog expire --expire=now --all && {GC}"
     result = sh(desk, f"{tidying} && git commit -q --allow-empty -m second", cwd=cwd)
     assert result.ok and "error" not in result.text, result.text
     assert_whole(desk, side)
@@ -98,7 +110,7 @@ def test_other_kinds_of_repository(desk, kind):
 def test_one_in_a_read_only_grant(desk):
     side = add_side(desk)
     assert "A  staged" in sh(desk, f"git -C {side} status --short", ro_permissions=[str(side)]).text
-    sh(desk, f"git worktree remove -f {side}", ro_permissions=[str(side)])
+    sh(desk, f"git worktree remove -f {side}; git worktree remove -f -f side", ro_permissions=[str(side)])
     assert_whole(desk, side)
 
 
@@ -117,7 +129,7 @@ def test_one_in_the_sessions_tmp_stays_usable(desk):
     assert [result.ok for result in desk.results] == [True, True]
 
 
-def test_one_that_is_really_gone_is_not_shown_as_locked(desk):
+def test_one_that_is_really_gone_is_shown_as_prunable(desk):
     shutil.rmtree(add_side(desk))
     assert "prunable" in sh(desk, "git worktree list").text
 
