@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
@@ -55,5 +56,6 @@ async def delete(agent: Agent, session_id: str) -> str:
     if session_id == agent.session.id:
         raise ConfigError("That is the session you are in. Leave it with /new first.")
     await asyncio.to_thread(lambda: agent.sessions.delete(agent.sessions.find(session_id)))
+    await asyncio.to_thread(shutil.rmtree, agent.setup.places.worktree_results_of(session_id), ignore_errors=True)
     old = agent.sessions.root / f"{session_id}.json"
     return f"Deleted {session_id}." + f" Its file from 0.1.4 is still there: {old}" * old.exists()

@@ -62,6 +62,9 @@ class Places:
     def worktree_results(self) -> Path:
         return self.cache.with_name("enkiball-results")
 
+    def worktree_results_of(self, session_id: str) -> Path:
+        return Path(os.path.realpath(self.worktree_results)) / f"session-{session_id}"
+
     @property
     def exports(self) -> Path:
         return self.sessions.parent / "exports"
@@ -77,7 +80,8 @@ def full_disk_advice() -> str:
     places = Places.find()
     return (
         f"Enkiball's own large folders are {places.checkpoints} (for /revert) and {places.scratch} (the /tmp of each "
-        "session's commands); enkiball --doctor gives their sizes."
+        "session's commands); enkiball --doctor gives their sizes. What subagents left in their worktrees is in "
+        f"{places.worktree_results}."
     )
 
 

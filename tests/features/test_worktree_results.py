@@ -1,12 +1,15 @@
 """Nothing that a subagent made in its worktree is lost, and its parent is told where it is."""
 
+import asyncio
 import re
 import signal
 from pathlib import Path
 
 import pytest
 
+from enki_tui.agent import session_actions
 from enki_tui.agent.children import Child
+from enki_tui.config.places import full_disk_advice
 from tests.support.family import Family, agents
 from tests.support.server import Say, call, error
 
@@ -52,11 +55,43 @@ def test_the_parent_can_read_and_copy_ignored_output_also_in_a_later_run(desk, s
     assert Path(log).exists()
 
 
-def test_caches_and_empty_folders_keep_nothing(desk):
-    command = (
-        "mkdir -p out src/__pycache__ new/__pycache__ node_modules/x; touch {src,new}/__pycache__/a node_modules/x/i"
-    )
-    assert "changed no file" in work(desk, command) and not list(desk.home.glob(".cache/enkiball-results/*"))
+def test_caches_are_dropped_by_name(desk):
+    desk.write(".git/info/exclude", ".venv/\n")
+    text = work(desk, "mkdir -p out {src,new}/__pycache__ .venv; touch {src,new}/__pycache__/a .venv/pyvenv.cfg")
+    assert text.endswith("environments: .venv/, new/, src/__pycache__/]") and "changed no file" not in text
+    assert not list(desk.home.glob(".cache/enkiball-results/*"))
+
+
+def test_what_was_dropped_is_named_beside_a_patch(desk):
+    text = work(desk, "mkdir src/__pycache__; touch src/__pycache__/a; echo new > src/a.txt")
+    assert "+new" in text and text.endswith("environments: src/__pycache__/]")
+
+
+def test_an_empty_folder_is_no_change(desk):
+    assert "changed no file" in work(desk, "mkdir out")
+
+
+@pytest.mark.parametrize(
+    "name", [".next/static/app.js", "out/lambda/site-packages/m.py", "node_modules/lib/index.js", "out/m.pyc"]
+)
+def test_output_is_kept_where_a_search_would_not_look(desk, name):
+    desk.write(".git/info/exclude", ".next/\n")
+    (folder,) = kept(work(desk, f"mkdir -p $(dirname {name}); echo built > {name}"))
+    assert (Path(folder).parent / name).read_text() == "built\n"
+
+
+def test_the_results_are_deleted_with_their_session_and_named_on_a_full_disk(desk):
+    (out,) = kept(work(desk, REPORT))
+    results = desk.home / ".cache/enkiball-results"
+    other = desk.write(results / "session-other/t1-run1/changes.patch")
+
+    async def delete():
+        agent = desk.agent()
+        await session_actions.delete(agent, desk.logs[0].stem)
+        await agent.close()
+
+    asyncio.run(delete())
+    assert not Path(out).parents[2].exists() and other.exists() and str(results) in full_disk_advice()
 
 
 def test_what_the_patch_lacks_is_named_after_a_long_diff(desk):

@@ -18,7 +18,15 @@ from enki_tui.core.ports import Log
 from enki_tui.core.text import one_line, plain, without_middle
 from enki_tui.core.tool import Outcome
 from enki_tui.features.tasks.task import Task
-from enki_tui.features.tasks.worktree_results import COMMITS, FILES, PATCH, Results, copy_unless_cache, report
+from enki_tui.features.tasks.worktree_results import (
+    COMMITS,
+    FILES,
+    PATCH,
+    Results,
+    copy_unless_cache,
+    empty_report,
+    report,
+)
 from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.repositories import common_folder, pointed_to, worktree_pointer
@@ -101,7 +109,7 @@ class Worktrees(Feature):
 
     def of(self, task_id: str) -> "Worktree":
         folder = real(self._places.worktrees) / f"{self._session_id}-{task_id}"
-        results = Results(real(self._places.worktree_results) / f"session-{self._session_id}", task_id)
+        results = Results(self._places.worktree_results_of(self._session_id), task_id)
         return Worktree(self._sandbox, folder, results, self._one_at_a_time)
 
 
@@ -197,7 +205,7 @@ class Worktree:
             try:
                 diff = await self._run(_SAVE_CHANGES)
                 history = await self._run(_SAVE_HISTORY)
-                files = await asyncio.to_thread(self._stage_other_files)
+                files, dropped = await asyncio.to_thread(self._stage_other_files)
                 is_empty = not (diff.strip() or history or files)
                 # An empty run is kept after another, or a resume would bring back what this one has undone.
                 if not is_empty or self._earlier_patch():
@@ -211,12 +219,12 @@ class Worktree:
             finally:
                 self.grant_reading()
         if is_empty:
-            return "[It changed no file of its worktree.]"
+            return empty_report(dropped)
         if files or history:
             tell_user(f"what its patch cannot hold is kept in {saved}")
-        return report(saved, diff, history, files)
+        return report(saved, diff, history, files, dropped)
 
-    def _stage_other_files(self) -> list[str]:
+    def _stage_other_files(self) -> tuple[list[str], list[str]]:
         staged = self.folder / "results"
         if real(staged) != staged:
             raise ToolError(f"{staged} has been replaced by a link.")

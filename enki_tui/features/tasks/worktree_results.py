@@ -1,4 +1,4 @@
-"""Keeps what a subagent left in its worktree, a folder for each run. Nothing here is ever pruned or overwritten."""
+"""Keeps what a subagent left in its worktree, a folder for each run. It stays until the session is deleted."""
 
 import os
 import shlex
@@ -10,12 +10,13 @@ from pathlib import Path, PurePath
 from enki_tui.core.text import head, plain
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.storage import link_or_copy, make_private_folder
-from enki_tui.tools.walk import HEAVY_FOLDERS
 
 PATCH, COMMITS, FILES = "changes.patch", "commits.patch", "files"
 _MOST_NAMED = 20
 _HISTORY_BYTES = 1_000
-_CACHES = HEAVY_FOLDERS - {".git", ".hg", ".svn"}
+# Not node_modules, site-packages or .next: any of those may be what the subagent was asked to build.
+_CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+_ENVIRONMENTS = (".venv", ".tox")  # They hold the worktree's path, so they would work nowhere else.
 
 
 @dataclass(frozen=True)
@@ -41,40 +42,62 @@ class Results:
         return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
-def copy_unless_cache(tree: Path, names: Iterable[str], target: Path) -> list[str]:
-    """Gives the names that were copied; a folder's ends with a slash. Blocking.
+def copy_unless_cache(tree: Path, names: Iterable[str], target: Path) -> tuple[list[str], list[str]]:
+    """Gives the names that were copied and those that were dropped; a folder's ends with a slash. Blocking.
 
     The names come from the sandbox, so no link is followed.
     """
     target.mkdir()
-    copied: dict[PurePath, str] = {}
+    copied: list[str] = []
+    dropped: list[str] = []
+    handled: set[PurePath] = set()
     for name in sorted(set(map(PurePath, names))):
         path = tree / name
         is_inside = tree in path.parents and ".." not in name.parts and real(path.parent) == path.parent
-        if not is_inside or any(parent in copied for parent in name.parents):
+        if not is_inside or not handled.isdisjoint(name.parents):
             continue
+        handled.add(name)
+        label = f"{name}/" if _is_folder(path) else str(name)
         if _CACHES.isdisjoint(name.parts) and _holds_work(path):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             if _is_folder(path):
                 shutil.copytree(path, target / name, symlinks=True, copy_function=link_or_copy)
-                copied[name] = f"{name}/"
             else:
                 link_or_copy(path, target / name)
-                copied[name] = str(name)
-    return list(copied.values())
+            copied.append(label)
+        elif _holds_a_file(path):
+            dropped.append(label)
+    return copied, dropped
 
 
 def _holds_work(path: Path) -> bool:
-    if path.name in _CACHES or path.suffix == ".pyc":
-        return False
-    return any(map(_holds_work, path.iterdir())) if _is_folder(path) else os.path.lexists(path)
+    if not _is_folder(path):
+        return os.path.lexists(path)
+    return path.name not in (*_CACHES, *_ENVIRONMENTS) and any(map(_holds_work, path.iterdir()))
+
+
+def _holds_a_file(path: Path) -> bool:
+    return any(map(_holds_a_file, path.iterdir())) if _is_folder(path) else os.path.lexists(path)
 
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
-def report(saved: Path, diff: str, history: str, files: Sequence[str]) -> str:
+def empty_report(dropped: Sequence[str]) -> str:
+    if dropped:
+        return f"[It left no work in its worktree.]\n{_dropped_line(dropped)}"
+    return "[It changed no file of its worktree.]"
+
+
+def _dropped_line(dropped: Sequence[str]) -> str:
+    # An environment matters more than the many caches, so it is never among those that are only counted.
+    names = sorted(dropped, key=lambda name: not _CACHES.isdisjoint(PurePath(name).parts))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return plain(f"[Deleted, as they held only caches or Python environments: {', '.join(names[:_MOST_NAMED])}{more}]")
+
+
+def report(saved: Path, diff: str, history: str, files: Sequence[str], dropped: Sequence[str]) -> str:
     """For the parent. What the patch lacks comes last, as a long report loses its middle."""
     lines = ["[The workspace is unchanged.]"]
     if diff.strip():
@@ -86,6 +109,8 @@ def report(saved: Path, diff: str, history: str, files: Sequence[str]) -> str:
             lines[-1] += f" The commits are saved in {saved / COMMITS}, in the form that git am takes."
         lines[-1] += "]"
         lines.append(head(history, _HISTORY_BYTES).rstrip("\n"))
+    if dropped:
+        lines.append(_dropped_line(dropped))
     if files:
         lines.append("[No patch holds its ignored files or repositories. They are kept for you to read or copy:]")
         lines += (plain(f"{saved / FILES}/{name}") for name in files[:_MOST_NAMED])
