@@ -42,7 +42,7 @@ class Sessions(SessionRepository):
 
     def adopt_if_stranded(self, record: Record) -> tuple[Record, list[str]]:
         """The session as it is stored afterwards, and what the user should hear. Blocking."""
-        if not self.is_stranded(record):
+        if not (self.is_stranded(record) or self.may_move_again(record)):
             return record, []
         from enki_tui.agent.adoption import adopt
 

@@ -38,6 +38,10 @@ def audit_log(log: Path) -> Path:
     return main_log(log).with_suffix(".audit")
 
 
+def departure_file(log: Path) -> Path:
+    return log.with_suffix(".departure")
+
+
 def folder_file(log: Path) -> Path:
     """Names the workspace of the logs beside it, where their headers do not."""
     return log.with_name("folder")
@@ -62,5 +66,6 @@ def copy_belongings(log: Path, copy: Path) -> None:
 
 def delete_belongings(log: Path) -> None:
     audit_log(log).unlink(missing_ok=True)
+    departure_file(log).unlink(missing_ok=True)
     for folder in (blob_folder(log), children_folder(log)):
         shutil.rmtree(folder, ignore_errors=True)

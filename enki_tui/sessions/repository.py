@@ -13,6 +13,7 @@ from pathlib import Path
 
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
+from enki_tui.sessions.departure import departure_of
 from enki_tui.sessions.family import copy_belongings, delete_belongings, write_folder_file
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
@@ -55,7 +56,7 @@ class SessionRepository:
         return None
 
     def find(self, session_id: str) -> Record:
-        """One that is in scope, or else stranded."""
+        """One that is in scope, or else can be adopted."""
         if _can_be_id(session_id):
             with storage_errors(self.root):
                 for folder in self.folders:
@@ -66,7 +67,7 @@ class SessionRepository:
                     home = record.folder()
                     if file.suffix == ".json" and (not home or Path(home) in self.folders):
                         return record
-                    if self.is_stranded(record):
+                    if self.is_stranded(record) or self.may_move_again(record):
                         return record
                     where = os.path.realpath(home) if _is_a_path(home) else "another folder"
                     raise ConfigError(f"Session {session_id} belongs to {where}. Resume it from there, or with --cwd.")
@@ -81,6 +82,17 @@ class SessionRepository:
         if record.path.suffix == ".jsonl" and record.path.parent != self.shelf(Path(home)):
             return False  # Somebody put it there by hand, so its header says nothing about its folder.
         return is_gone(Path(home)) or Path(os.path.realpath(home)) in self.folders
+
+    def may_move_again(self, record: Record) -> bool:
+        """Whether its folder exists, but may be the wrong one: it adopted the session, or replaced the right one."""
+        if (departure := departure_of(record.path)) is None:
+            return False
+        lost = Path(departure.folder)
+        if departure.is_replaced or is_gone(lost) or Path(os.path.realpath(lost)) in self.cwd.parents:
+            return True
+        with contextlib.suppress(OSError):
+            return Path(os.path.realpath(lost)) == self.cwd and any(lost.iterdir())  # It has been put back.
+        return False
 
     def resume(self, session_id: str) -> Session:
         return self.open(self.find(session_id))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from enki_tui.core.entries import Note, Reply
 from enki_tui.core.errors import EnkiballError
+from enki_tui.sessions.departure import Departure, departure_of
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository, is_gone, record_of
 
@@ -61,10 +62,31 @@ def plausible_moves(repository: SessionRepository) -> list[MovedFolder]:
     return sorted(here, key=lambda move: move.likelihood, reverse=True)
 
 
-def move_of(repository: SessionRepository, record: Record) -> MovedFolder:
-    """Of a stranded session's folder."""
-    old = Path(record.folder())
-    return _moved(old, _stranded_by_folder(repository).get(old, [record]), repository.cwd)
+def move_of(repository: SessionRepository, record: Record, departure: Departure) -> MovedFolder:
+    """With the sessions that left together with this one, wherever they are now, and those that are still stranded."""
+    logs = (file.with_suffix(".jsonl") for file in repository.root.glob("*/*.departure"))
+    records = {log: Record(log) for log in logs if _size(log) and _left_with(log, departure)}
+    old = Path(departure.folder)
+    records |= {other.path: other for other in (*_stranded_by_folder(repository).get(old, ()), record)}
+    return _moved(old, sorted(records.values(), key=_written_at, reverse=True), repository.cwd)
+
+
+def belongs_further_down(repository: SessionRepository, record: Record, departure: Departure) -> bool:
+    """For a session that is in scope: whether the folder above that has it is less likely to be its new place."""
+    old, holder = Path(departure.folder), Path(record.folder())
+    if holder == repository.cwd:
+        return False
+    move = move_of(repository, record, departure)
+    if holder not in move.new.parents:
+        return False
+    names = _names_in(move.sessions, old)
+    # The home folder, say, is rarely the new place of a project that was in it.
+    return holder in old.parents or _fit(old, names, move.new) > _fit(old, names, holder)
+
+
+def _left_with(log: Path, departure: Departure) -> bool:
+    own = departure_of(log)
+    return own is not None and own.id == departure.id
 
 
 def _stranded_by_folder(repository: SessionRepository) -> dict[Path, list[Record]]:
@@ -85,17 +107,23 @@ def _stranded_by_folder(repository: SessionRepository) -> dict[Path, list[Record
 
 
 def _moved(old: Path, records: Sequence[Record], cwd: Path) -> MovedFolder:
-    names = {name for record in records[:_SESSIONS_READ] for name in _files_named(record, old)}
+    names = _names_in(records, old)
+    new = max(_possible_places(old, cwd), key=lambda folder: _fit(old, names, folder))
+    return MovedFolder(old, new, records, len(names), _found_in(new, names))
 
-    def found_in(folder: Path) -> int:
-        return sum(os.path.lexists(folder / name) for name in names)
 
-    def fit(folder: Path) -> tuple[bool, int, bool, bool]:
-        is_renamed_repository = folder.parent == old.parent and os.path.lexists(folder / ".git")
-        return os.path.realpath(old) == str(folder), found_in(folder), folder.name == old.name, is_renamed_repository
+def _names_in(records: Sequence[Record], old: Path) -> set[Path]:
+    return {name for record in records[:_SESSIONS_READ] for name in _files_named(record, old)}
 
-    new = max(_possible_places(old, cwd), key=fit)
-    return MovedFolder(old, new, records, len(names), found_in(new))
+
+def _found_in(folder: Path, names: set[Path]) -> int:
+    return sum(os.path.lexists(folder / name) for name in names)
+
+
+def _fit(old: Path, names: set[Path], folder: Path) -> tuple[bool, int, bool, bool]:
+    is_linked = folder != old and os.path.realpath(old) == str(folder)
+    is_renamed_repository = folder.parent == old.parent and os.path.lexists(folder / ".git")
+    return is_linked, _found_in(folder, names), folder.name == old.name, is_renamed_repository
 
 
 def _possible_places(old: Path, cwd: Path) -> Iterator[Path]:

@@ -66,3 +66,48 @@ def test_between_turns_only_what_needs_it_is_refused_until_it_is_back(desk):
         await agent.close()
 
     asyncio.run(run())
+
+
+def replace_it(desk):
+    renamed = rename(desk)
+    desk.project.mkdir()
+    return renamed
+
+
+def test_another_folder_of_its_name_does_not_pass_for_it(desk, server):
+    end = desk.turn(lambda request: (replace_it(desk), WRITE)[1], WRITE, "It is gone.")
+    assert [result.text[:8] for result in desk.results] == ["Not run."] * 2 and not list(desk.project.iterdir())
+    assert "another folder has its name" in end.error.message and desk.logs[0].stem in end.error.message
+
+
+def test_a_subagent_does_not_accept_the_other_folder_for_the_user(desk, server):
+    end = desk.turn(call("agent", prompt="p"), lambda request: replace_it(desk) and "done", WRITE, "It is gone.")
+    assert "another folder has its name" in end.error.message and not list(desk.project.iterdir())
+
+
+def test_once_told_the_user_may_go_on_in_the_other_folder(desk, server):
+    async def run():
+        agent, ends = desk.agent(interactive=True), []
+        for name in ("first", "refused", "last"):
+            if name == "refused":
+                replace_it(desk)
+            else:
+                server.script(call("run_command", command=f"touch {name}"), "done")
+            agent.send("go")
+            ends.append((await agent.run(desk.events.append)).stop)
+            agent.warm_up()
+        await agent.close()
+        return ends
+
+    desk.configure(titles=False)
+    assert asyncio.run(run()) == ["done", "error", "done"]
+    assert [path.name for path in desk.project.iterdir()] == ["last"]
+    assert any("The work goes on in" in warning for warning in desk.warnings)
+
+
+def test_a_replacement_that_no_turn_has_met_is_noticed_on_exit(desk):
+    desk.turn()
+    agent = desk.agent(continue_newest=True)
+    renamed = replace_it(desk)
+    asyncio.run(agent.close())
+    assert desk.turn(resume=desk.logs[0].stem, cwd=renamed).stop == "done"

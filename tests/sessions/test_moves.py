@@ -12,6 +12,7 @@ import pytest
 from enki_tui import SessionStore
 from enki_tui.agent.sessions import Sessions
 from enki_tui.core.errors import ConfigError, EnkiballError
+from enki_tui.features.checkpoints.moving import MovingStores
 from tests.sessions.test_old_format import old_session, png
 from tests.support.server import call
 from tests.tui.test_projects_in_a_terminal import answer
@@ -95,7 +96,8 @@ def test_memories_and_checkpoints_follow(desk, move, has_its_own):
     assert not remembers(desk)
     desk.command("/revert 1 files", resume=first)
     assert not (desk.project / "new.txt").exists() and remembers(desk)
-    assert len(list(desk.home.glob(".cache/enkiball/checkpoints/*/"))) == 1
+    stores = desk.home.glob(".cache/enkiball/checkpoints/*/")
+    assert sorted(store.name.partition("-")[0] for store in stores) == ["moved", "renamed"]
     if has_its_own:
         desk.command("/revert 1 files", resume=second)
     assert os.listdir(desk.project) == ["notes.txt"]
@@ -198,6 +200,85 @@ def test_a_name_that_is_not_utf8(desk, move, enter):
     assert desk.run("--headless", "-c", "go on", "--resume", first).returncode == 0 and listed(desk) == [first]
 
 
+class TestTheWrongFolder:
+    @pytest.mark.parametrize("where", ["unrelated", "above"])
+    @pytest.mark.parametrize("is_put_back", [False, True])
+    def test_all_follows_again_but_what_is_its_own(self, desk, move, enter, where, is_put_back):
+        enter(desk.outside / "above/project")
+        original, old = desk.project, old_session(desk)
+        other, first = working_session(desk), session(desk)
+        move("outside/above/renamed")
+        right = desk.project
+        enter(wrong := desk.outside / where)
+        saving = call("memory", action="save", text="The printer is called stork.")
+        own = session(desk, saving, call("write_file", path="own.txt", content="x"), "done")
+        said = desk.run("--headless", "-c", "go on", "--resume", first).stderr
+        assert "None of the files that it used is here. If this is the wrong folder" in said and remembers(desk)
+
+        enter(right := right.rename(original) if is_put_back else right)
+        said = desk.run("--headless", "-c", "go on", "--resume", first).stderr
+        assert f"has moved from {wrong} to {right}. So did 2 other sessions" in said
+        assert {first, other, old.stem} <= set(listed(desk)) and remembers(desk)
+        assert "stork" not in desk.use("memory", {"save_session": False}, action="search", text="printer").text
+        desk.command("/revert 1 files", resume=other)
+        assert sorted(os.listdir(right)) == ["a.png", "notes.txt"]
+
+        enter(wrong)
+        assert listed(desk) == [own] and not remembers(desk)
+        assert "stork" in desk.use("memory", {"save_session": False}, action="search", text="printer").text
+        desk.command("/revert 1 files", resume=own)
+        assert not (wrong / "own.txt").exists()
+
+    def test_the_way_back_keeps_the_checkpoints_made_in_the_right_one(self, desk, move, enter):
+        first = working_session(desk)
+        move()
+        right = desk.project
+        desk.turn(call("write_file", path="later.txt", content="x"), resume=first)
+        for folder in (desk.outside, right):
+            enter(folder)
+            desk.command("/session", resume=first)
+        desk.command("/revert 2 files", resume=first)
+        assert os.listdir(right) == ["notes.txt"] and remembers(desk)
+
+    def test_a_subfolder_of_the_right_one_takes_nothing(self, desk, move, enter):
+        first = session(desk)
+        move()
+        desk.turn(resume=first)
+        logs = desk.logs
+        enter(desk.project / "sub")
+        desk.turn(resume=first)
+        assert desk.logs == logs
+
+    @pytest.mark.parametrize("content", ["", "[]", '{"folder": 1, "is_replaced": 1, "id": "../x"}'])
+    def test_a_damaged_record_of_the_move_is_ignored(self, desk, move, content):
+        first = session(desk)
+        desk.logs[0].with_suffix(".departure").write_text(content)
+        move()
+        assert desk.turn(resume=first).stop == "done" and listed(desk) == [first]
+
+    @pytest.mark.parametrize("was_rolled_back", [False, True])
+    def test_the_journal_of_a_revert_follows_until_it_is_used(self, desk, was_rolled_back):
+        lost, spare, wrong, right = (desk.outside / name for name in ("lost", "spare", "wrong", "right"))
+        desk.write(lost / "journals/a")
+        desk.write(wrong / "journals/own")
+        for holder, new in ((lost, wrong), (wrong, right)):
+            if was_rolled_back:
+                (wrong / "journals/a").unlink(missing_ok=True)
+            stores = MovingStores(lost, spare, holder, new)
+            stores.merge()
+            stores.finish(keep_lost_store=False)
+        assert os.listdir(right / "journals") == ([] if was_rolled_back else ["a"])
+        assert os.listdir(wrong / "journals") == ["own"]
+
+
+def test_it_is_adopted_although_its_folder_was_replaced_during_a_turn(desk, move):
+    first, old = working_session(desk), desk.project
+    end = desk.turn(lambda request: move() or old.mkdir() or "done", resume=first)
+    assert f"--resume {first}" in end.error.message
+    desk.command("/revert 2 files", resume=first)
+    assert os.listdir(desk.project) == ["notes.txt"] and remembers(desk) and listed(desk) == [first]
+
+
 class TestSubfolders:
     @pytest.fixture
     def top(self, desk):
@@ -210,6 +291,15 @@ class TestSubfolders:
         move(folder=top, into="sub")
         desk.command("/revert 1 files", resume=first)
         assert os.listdir(desk.project) == ["notes.txt"] and remembers(desk)
+
+    def test_also_by_way_of_a_wrong_folder(self, desk, top, move, enter):
+        enter(top / "sub")
+        first = working_session(desk)
+        move(folder=top, into="sub")
+        for folder in (desk.outside, desk.project):
+            enter(folder)
+            desk.command("/session", resume=first)
+        assert remembers(desk)
 
     def test_the_memories_stay_with_a_repository_that_a_subfolder_has_left(self, desk, top, move, enter):
         enter(top / "sub")

@@ -1,15 +1,50 @@
 """Brings a workspace's checkpoints along when the workspace has moved."""
 
+import contextlib
 import fcntl
 import os
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.sessions.storage import link_or_copy, make_private_folder
 
 _LOCK = "lock"
+_JOURNALS = "journals"
 
 
-def merge_store(old: Path, new: Path) -> None:
+@dataclass(frozen=True)
+class MovingStores:
+    lost: Path  # That of the folder which has moved.
+    spare: Path  # Where `lost` is kept afterwards, for another adoption. It expires like any store that is not used.
+    holder: Path  # That of the folder which has the sessions now: `lost`, unless they were adopted before.
+    new: Path
+
+    @property
+    def source(self) -> Path:
+        return self.spare if self.holder != self.lost and self.spare.is_dir() else self.lost
+
+    def merge(self) -> None:
+        if self.source == self.new:
+            return
+        if self.source == self.spare:
+            for journal in self.spare.glob(f"{_JOURNALS}/*"):
+                if not (self.holder / _JOURNALS / journal.name).exists():
+                    journal.unlink()  # That revert has been rolled back meanwhile.
+        _merge_store(self.source, self.new)
+
+    def finish(self, *, keep_lost_store: bool) -> None:
+        """Once all has moved. A folder that has replaced the lost one goes on using its store."""
+        with contextlib.suppress(OSError):
+            if self.holder not in (self.lost, self.new):
+                for journal in self.spare.glob(f"{_JOURNALS}/*"):
+                    (self.holder / _JOURNALS / journal.name).unlink(missing_ok=True)
+            elif self.holder == self.lost and self.lost.is_dir() and not keep_lost_store:
+                shutil.rmtree(self.spare, ignore_errors=True)
+                self.lost.rename(self.spare)
+
+
+def _merge_store(old: Path, new: Path) -> None:
     """Give `new` the files of `old` that it lacks. This can be repeated after a kill, as `old` is not changed."""
     if not old.is_dir():
         return

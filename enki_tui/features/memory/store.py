@@ -145,19 +145,28 @@ class MemoryStore:
                 raise sqlite3.DatabaseError(f"it is damaged ({one_line(verdict, 200)})")
             db.execute("INSERT INTO words(words) VALUES ('integrity-check')")
 
-    def take_over(self, projects: Sequence[str]) -> None:
-        """Those are earlier paths of this project."""
-        if self.path.exists():
-            with self._database() as db:
-                for table in ("memories", "unread"):
-                    rows = [(self.project, old) for old in projects]
-                    db.executemany(f"UPDATE {table} SET scope = ? WHERE scope = ?", rows)
+    def take_over(self, projects: Sequence[str], move_id: str) -> None:
+        """Those are earlier paths of this project. What was taken over under that id before comes too."""
+        if not self.path.exists():
+            return
+        with self._database() as db:
+            db.execute("CREATE TABLE IF NOT EXISTS moved (move TEXT, memory INT, PRIMARY KEY (move, memory))")
+            for old in projects:
+                db.execute("INSERT OR IGNORE INTO moved SELECT ?, id FROM memories WHERE scope = ?", (move_id, old))
+                db.execute("UPDATE unread SET scope = ? WHERE scope = ?", (self.project, old))
+            db.execute(
+                "WITH taken AS (SELECT id, successor FROM memories JOIN moved ON memory = id WHERE move = ?) "
+                "UPDATE memories SET scope = ? "
+                "WHERE scope != ? AND id IN (SELECT id FROM taken UNION SELECT successor FROM taken)",
+                (move_id, self.project, USER),
+            )
 
     def follow_logs(self, moved: Mapping[Path, Path]) -> None:
+        """Those logs now belong to this project."""
         if self.path.exists():
             with self._database() as db:
-                rows = [(os.fsencode(new), os.fsencode(old)) for old, new in moved.items()]
-                db.executemany("UPDATE unread SET log = ? WHERE log = ?", rows)
+                rows = [(os.fsencode(new), self.project, os.fsencode(old)) for old, new in moved.items()]
+                db.executemany("UPDATE unread SET log = ?, scope = ? WHERE log = ?", rows)
 
     @contextlib.contextmanager
     def sole_learner(self) -> Iterator[bool]:
