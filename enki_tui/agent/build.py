@@ -160,6 +160,7 @@ def _features(
     delegation = Delegation(setup.roles)
     checkpoints = Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache), setup.warnings.append)
     workspace_guard = WorkspaceGuard(sandbox.rights.paths.workspace, setup.places.sessions)
+    seen_files = SeenFiles(sandbox.rights.paths)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
@@ -175,7 +176,7 @@ def _features(
         Surroundings(sandbox),
         Readiness(sandbox),
         ScratchCap(sandbox),
-        *_instructions(setup, sandbox),
+        *_instructions(setup, sandbox, seen_files),
         Pins(),
         Plan(),
         Method(lambda: setup.settings.method, lambda: setup.prompt("method")),
@@ -201,7 +202,7 @@ def _features(
         Worktrees(sandbox, setup.places),
         Tasks(keeps_commands=not setup.options.headless),
         FlowControl(lambda: setup.settings.limits),
-        SeenFiles(sandbox.rights.paths),  # Last, so that no wait comes between its check and the write.
+        seen_files,  # Last, so that no wait comes between its check and the write.
     ]
 
 
@@ -235,11 +236,13 @@ def _tracing(setup: Setup) -> list[Feature]:
     return []
 
 
-def _instructions(setup: Setup, sandbox: Sandbox) -> list[Feature]:
+def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> list[Feature]:
     def is_denied(path: Path) -> bool:
         return setup.rules().withholds("read_file", path)
 
-    feature = Instructions(setup.places.folder, sandbox.repository.top, sandbox.rights.paths, is_denied)
+    feature = Instructions(
+        setup.places.folder, sandbox.repository.top, sandbox.rights.paths, is_denied, seen_files.shown_in_prompt
+    )
     return [feature] if setup.options.instructions else []
 
 

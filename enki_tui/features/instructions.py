@@ -22,10 +22,16 @@ _HEADING = "The user's standing instructions. Where they differ, a later file wi
 
 class Instructions(Feature):
     def __init__(
-        self, own_folder: Path, top: Path | None, policy: PathPolicy, is_denied: Callable[[Path], bool]
+        self,
+        own_folder: Path,
+        top: Path | None,
+        policy: PathPolicy,
+        is_denied: Callable[[Path], bool],
+        report_shown: Callable[[Path, bool], None],
     ) -> None:
         self._own_folder, self._policy, self._is_denied = own_folder, policy, is_denied
         self._top = top if top and within(policy.workspace, top) else policy.workspace
+        self._report_shown = report_shown  # Takes a file, and whether the model gets all of it.
         self._text = ""
         self._warned: set[str] = set()
 
@@ -39,6 +45,7 @@ class Instructions(Feature):
         room = min(_MOST_BYTES, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)
         cap, quoted = fair_share((byte_size(text) for _, text in texts.values()), room), []
         for path, text in (found for found in texts.values() if found[1]):
+            self._report_shown(real(path), byte_size(text) <= cap)
             if byte_size(text) > cap:
                 self._warn(turn, f"{path} is too long for this model: it gets the first {cap:,} bytes.")
                 text = f"{head(text, cap)}\n[Cut here. Read the file for the rest.]"

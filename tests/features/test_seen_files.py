@@ -1,7 +1,9 @@
 import os
+from pathlib import Path
 
 import pytest
 
+from enki_tui.features.seen_files.commands import file_use
 from tests.support.server import Say, call
 
 READ = call("read_file", path="notes.md")
@@ -126,6 +128,9 @@ def test_a_file_that_a_rule_withholds_is_not_shown(desk, notes):
     [
         ("cat notes.md; echo figs >> notes.md", True),
         ("rm notes.md", True),
+        ("timeout 9 sed -i s/apples/figs/ notes.md", True),
+        ("timeout 9 sh -c 'echo figs >> *.md' notes.md", False),
+        ("mkdir sub; echo figs > sub/notes.md; echo figs >> *.md", False),
         ("echo figs >> *.md", False),
         ("wc -l notes.md; echo figs >> *.md", False),
     ],
@@ -135,7 +140,59 @@ def test_a_change_by_a_command_that_names_the_file_is_the_models_own(desk, notes
     assert outcomes(desk) == [True, True, is_own]
 
 
+@pytest.mark.parametrize(
+    ("command", "is_written"),
+    [
+        ("timeout 60 python3 a.py", False),
+        ("uv run pytest a.py 2>&1 | tail", False),
+        ("./a.py > out", False),
+        ("ruff check a.py; ruff format --check a.py; prettier a.py", False),
+        ("cp a.py b.py; git diff a.py; git add a.py; sed -n 1p a.py; perl -Mstrict a.py", False),
+        ("cd sub && sed -i s/a/b/ a.py", False),
+        ("uv run ruff format a.py", True),
+        ("timeout 5s .venv/bin/python -m black -q a.py", True),
+        ("npx prettier --write a.py", True),
+        ("git checkout HEAD -- a.py", True),
+        ("echo x | tee -a a.py", True),
+        ("cp sub/a.py .", True),
+        ("sort b.py >'a.py'", True),
+    ],
+)
+def test_only_known_writers_are_credited(tmp_path, command, is_written):
+    assert (tmp_path / "a.py" in file_use(command, tmp_path).written) == is_written
+
+
 @pytest.mark.needs("bwrap")
-def test_printing_a_file_with_a_command_counts_as_seeing_it(desk, notes):
-    desk.turn(call("run_command", command="cat notes.md"), after_saving(notes, "plums\n", WRITE))
-    assert outcomes(desk) == [True, False]
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("cat sub/a.py", "sub/a.py"),
+        ("cd sub && cat a.py", "sub/a.py"),
+        ("head sub/*.py", "sub/a.py"),
+        ("cat > new.py <<EOF\napples\nEOF", "new.py"),
+        ("cat sub/a.py; mv sub/a.py b.py", "b.py"),
+        ("cat sub/a.py; mv sub lib", "lib/a.py"),
+    ],
+)
+def test_a_file_that_a_command_shows_makes_or_moves_is_seen(desk, command, name):
+    desk.write("sub/a.py", "apples\n")
+    write = call("write_file", path=name, content="x")
+    desk.turn(call("run_command", command=command), after_saving(Path(name).absolute(), "plums\n", write))
+    assert outcomes(desk) == [True, False] and "-apples\n+plums" in desk.results[1].text
+
+
+@pytest.mark.needs("bwrap")
+def test_a_move_does_not_count_as_seeing_the_users_change(desk, notes):
+    move = call("run_command", command="mv notes.md moved.md")
+    desk.turn(READ, after_saving(notes, "plums\n", move), call("write_file", path="moved.md", content="x"))
+    assert outcomes(desk) == [True, True, False] and "+plums" in desk.results[2].text
+
+
+def test_instructions_in_the_prompt_are_seen(desk):
+    file = desk.write("AGENTS.md", "apples\n")
+    write = call("write_file", path="AGENTS.md", content="x")
+    desk.turn(after_saving(file, "plums\n", write))
+    assert outcomes(desk) == [False] and "-apples\n+plums" in desk.results[0].text
+    file.write_text("figs\n")
+    desk.go_on(write)
+    assert desk.results[0].text == "Wrote 1 byte to AGENTS.md."

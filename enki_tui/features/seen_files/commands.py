@@ -1,43 +1,85 @@
-"""What the text of a command says about the files that it shows or changes."""
+"""What the text of a command says about the files that it shows, writes or moves."""
 
+import glob
+import os
 import re
+from dataclasses import dataclass, field
+from itertools import dropwhile, islice
+from pathlib import Path
 
 from enki_tui.core.shell import program_name, split
+from enki_tui.sandbox.names import as_os_text
 
 _SHOWING = ("cat", "head", "tail", "nl", "sed")
-_MAY_SHOW = re.compile(rf"\b({'|'.join(_SHOWING)})\s")
-# They only read or run a file that is their argument, and may take long enough for the user to save it meanwhile.
-_NOT_CHANGING = re.compile(
-    r"cat|head|tail|nl|wc|grep|rg|diff|cmp|ls|stat|file|echo|python[\d.]*|pytest|mypy|node|bash|sh|gcc|g\+\+|javac"
-)
+# Any other program may only run long enough for the user to save the file, and that save must not pass for the model's.
+# Each of these changes the files that it is given if one of its arguments fits the pattern.
+_WRITERS = {
+    **dict.fromkeys(("tee", "patch", "rm", "truncate", "dos2unix", "unix2dos", "black", "isort", "rustfmt"), ".*"),
+    **dict.fromkeys(("sed", "perl", "clang-format", "autopep8", "yapf"), r"-[a-zA-Z]*i(\W.*)?|-i[Ernz]+|--in-place.*"),
+    **dict.fromkeys(("gofmt", "goimports", "shfmt", "prettier", "biome"), "-w|--write"),
+    "ruff": "format|--fix",
+    "eslint": "--fix",
+    "git": "checkout|restore|rm",
+}
+_ONLY_REPORTS = re.compile("--(check(-only)?|diff|dry-run|staged|cached)")
+_WRAPPER = re.compile(r"timeout|time|env|nice|command|uvx?|poetry|pipx|pdm|hatch|npx|pnpm|yarn|bunx|python[\d.]*")
+_WRAPPER_ARGUMENT = re.compile(r"run|exec|-.*|\w+=.*|[\d.]+[smh]?")
+_REDIRECT = re.compile(r""">\|?[ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s;&|<>()'"]+))""")
+# Most commands then never load the parser.
+_MAY_MATTER = re.compile(rf">(?!&|\s*/dev/null)|\b({'|'.join([*_SHOWING, *_WRITERS, 'cp', 'mv'])})\s")
+_MAX_FILES = 200
 
 
-def shown_by(command: str) -> list[str]:
-    """The words that may be names of files which it prints."""
-    if not _MAY_SHOW.search(command):
-        return []
-    return [word for words in split(command).words if program_name(words[0]) in _SHOWING for word in words[1:]]
+@dataclass
+class FileUse:
+    shown: list[Path] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+    moved: list[tuple[Path, Path]] = field(default_factory=list)  # A file or folder, and its new name.
 
 
-def mentions(command: str, name: str) -> int:
-    return len(re.findall(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", command)) if name in command else 0
+def file_use(command: str, folder: Path) -> FileUse:
+    """To be asked before the command runs. Some of the paths are other arguments, and name no file."""
+    use = FileUse()
+    if "\0" in command or not _MAY_MATTER.search(command):
+        return use
+    for words in split(command).words:
+        program, *arguments = map(as_os_text, _without_wrappers(words))
+        names = [argument for argument in arguments if not argument.startswith("-")]
+        if program == "git" and names[:1] == ["mv"]:
+            program = names.pop(0)
+        if program == "cd" and names:
+            folder /= names[0]
+        elif program in ("cp", "mv") and names:
+            for source in _expanded(names[:-1], folder):
+                target = folder / names[-1]
+                if os.path.isdir(target):
+                    target /= source.name
+                use.written.append(target)
+                if program == "mv":
+                    use.moved.append((source, target))
+        elif _writes(program, arguments):
+            use.written += [folder / name for name in names]
+        elif program in _SHOWING:
+            use.shown += _expanded(names, folder)
+    use.written += [folder / as_os_text("".join(groups)) for groups in _REDIRECT.findall(command)[:_MAX_FILES]]
+    return use
 
 
-def may_change(command: str, name: str) -> bool:
-    """Whether it names the file in any other way than as an argument of a program that leaves it alone."""
-    harmless = sum(
-        program_name(word.partition("::")[0]) == name
-        for words in split(command).words
-        if _leaves_arguments_alone(words)
-        for word in words
-    )
-    return mentions(command, name) > harmless
+def _without_wrappers(words: tuple[str, ...]) -> tuple[str, ...]:
+    while _WRAPPER.fullmatch(program_name(words[0])):
+        if not (wrapped := tuple(dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))):
+            break
+        words = wrapped
+    return (program_name(words[0]), *words[1:])
 
 
-def _leaves_arguments_alone(words: tuple[str, ...]) -> bool:
-    program = program_name(words[0])
-    if program.startswith("python") and words[1:2] == ("-m",) and words[2:]:
-        program = words[2]
-    if program == "sed":
-        return not any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in words)
-    return bool(_NOT_CHANGING.fullmatch(program))
+def _writes(program: str, arguments: list[str]) -> bool:
+    if program not in _WRITERS or any(map(_ONLY_REPORTS.fullmatch, arguments)):
+        return False
+    return any(re.fullmatch(_WRITERS[program], argument) for argument in arguments)
+
+
+def _expanded(names: list[str], folder: Path) -> list[Path]:
+    """As in the shell, a name that matches nothing stands for itself."""
+    matches = (list(islice(glob.iglob(name, root_dir=folder), _MAX_FILES)) or [name] for name in names)
+    return [folder / name for found in matches for name in found]

@@ -13,9 +13,9 @@ from enki_tui.core.feature import CallTool, Feature, RunTurn
 from enki_tui.core.text import byte_size, counted, head, well_formed
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.features.seen_files.commands import may_change, mentions, shown_by
+from enki_tui.features.seen_files.commands import file_use
 from enki_tui.features.seen_files.snapshots import Copies, Snapshot, take_snapshot
-from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.tools.diffs import whole_diff
 from enki_tui.tools.read_file import ReadFile
 from enki_tui.tools.write_file import Edit, WriteFile
@@ -37,6 +37,12 @@ class SeenFiles(Feature):
         self._copies = Copies()
         # All the calls of a step were written before the model saw any of their results.
         self._shown_in_step: dict[Path, int] = {}
+        self._in_prompt: dict[Path, tuple[Snapshot, bool]] = {}
+
+    def shown_in_prompt(self, path: Path, is_whole: bool) -> None:
+        """The turn that is being prepared quotes this file. That is noted in the log with its first tool call."""
+        if snapshot := take_snapshot(path):
+            self._in_prompt[path] = (snapshot, is_whole)
 
     def beside(self) -> Feature:
         return SeenFiles(self._policy)
@@ -53,6 +59,10 @@ class SeenFiles(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         tool, effects = context.tool, context.effects
+        while self._in_prompt:
+            path, (snapshot, is_whole) = self._in_prompt.popitem()
+            if is_whole or self._seen(context, path).version is None:
+                self._record(context, path, snapshot)
         if isinstance(tool, ReadFile):
             return await self._read(context, proceed)
         if isinstance(tool, WriteFile) and not context.args.append:
@@ -107,35 +117,41 @@ class SeenFiles(Feature):
         return outcome
 
     async def _command(self, context: CallContext, command: str, proceed: CallTool) -> Outcome:
-        named = self._up_to_date_among_named(context, command)
-        for word in shown_by(command):
-            path = real((context.effects.cwd or self._policy.workspace) / word)
-            is_new = self._policy.access(path) == "write" and self._seen(context, path).version is None
-            if is_new and (snapshot := take_snapshot(path)):
+        use = file_use(command, context.effects.cwd or self._policy.workspace)
+        for path in self._writable(use.shown):
+            if self._seen(context, path).version is None and (snapshot := take_snapshot(path)):
                 self._record(context, path, snapshot)
-                named.append(path)
+        written = {path: _version_of(path) for path in self._writable(use.written)}
+        moved = [move for source, target in use.moved for move in self._seen_within(context, source, target)]
         outcome = await proceed(context)
-        for path in named:
-            after = take_snapshot(path)
-            is_changed = (after.version if after else None) != self._seen(context, path).version
-            if is_changed and may_change(command, path.name):
-                self._record(context, path, after)
+        for path, before in written.items():
+            # A change that the model had not seen before its command is still unseen after it.
+            if self._seen(context, path).version in (None, before) and _version_of(path) != before:
+                self._record(context, path, take_snapshot(path))
+        for source, target, seen in moved:
+            if os.path.isfile(target) and not os.path.lexists(source):
+                self._append_note(context, target, seen)
+                self._append_note(context, source, Seen())
         return outcome
 
-    def _up_to_date_among_named(self, context: CallContext, command: str) -> list[Path]:
-        """The files that the command names, and that are still as the model saw them."""
-        paths = []
-        for owner, note in context.turn.log.conversation.notes.items():
-            if owner.startswith(_OWNER) and mentions(command, os.path.basename(label := owner.removeprefix(_OWNER))):
-                path = self._policy.resolve(label)
-                if (snapshot := take_snapshot(path)) and snapshot.version == note.data.get("version"):
-                    paths.append(path)
-        return paths
+    def _writable(self, paths: list[Path]) -> list[Path]:
+        return [path for path in map(real, paths) if self._policy.access(path) == "write"]
+
+    def _seen_within(self, context: CallContext, source: Path, target: Path) -> list[tuple[Path, Path, Seen]]:
+        """For each file that was seen in what is to be moved: its path, its new path, and what was seen."""
+        source, target = real(source), real(target)
+        owners = (owner for owner in context.turn.log.conversation.notes if owner.startswith(_OWNER))
+        paths = (self._policy.workspace / owner.removeprefix(_OWNER) for owner in owners)
+        return [
+            (path, target / path.relative_to(source), seen)
+            for path in paths
+            if within(path, source) and (seen := self._seen(context, path)).version
+        ]
 
     async def _refuse_with_changes(self, context: CallContext, path: Path, seen: str, now: Snapshot) -> Outcome:
         if _is_withheld(context, path):
             return self._refusal(path, "A rule keeps you from reading it, so append to it or ask the user.")
-        before = self._copies.find(path, seen, context.turn.log.blobs)
+        before = self._copies.find(seen, context.turn.log.blobs)
         changes = await asyncio.to_thread(_described, before, now.content) if now.content is not None else ""
         room = max(context.budget - _ROOM_FOR_ADVICE - byte_size(self._policy.label(path)), 0)
         if changes and byte_size(changes) <= room:
@@ -173,6 +189,11 @@ class SeenFiles(Feature):
     def _owner(self, path: Path) -> str:
         """By the name in the workspace, which stays the same when that is moved."""
         return _OWNER + well_formed(self._policy.label(path))
+
+
+def _version_of(path: Path) -> str | None:
+    snapshot = take_snapshot(path)
+    return snapshot.version if snapshot else None
 
 
 def _is_withheld(context: CallContext, path: Path) -> bool:

@@ -52,9 +52,10 @@ class Copies:
         while len(self._unsaved) > _MAX_COPIES or sum(kept.size for kept in self._unsaved.values()) > _MAX_COPIED_BYTES:
             del self._unsaved[next(iter(self._unsaved))]
 
-    def find(self, path: Path, version: str, blobs: Blobs) -> bytes | None:
-        if (kept := self._unsaved.get(path)) and kept.version == version:
-            return kept.content
+    def find(self, version: str, blobs: Blobs) -> bytes | None:
+        for kept in self._unsaved.values():
+            if kept.version == version:
+                return kept.content
         with contextlib.suppress(OSError):
             if blob := blobs.open(version):
                 with blob:
