@@ -1,19 +1,22 @@
 """The one place that decides which encoding a user's bytes are in."""
 
 import codecs
+import contextlib
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 SNIFFED_BYTES = 8_192
 _SAMPLED_LINES = 200
-_LOW_CONFIDENCE = 0.1
+_CLEAR_LEAD = 0.05  # In chardet's confidence, over the next best encoding.
 _NO_CONFIDENCE = 0.01
 _WESTERN_WEIGHT = 3
 _TEXT_BYTES_PER_CONTROL = 30  # Random bytes have a control character in every ten.
+_CONTROLS = bytes([*range(0x01, 0x08), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 # A crash or a truncation leaves long runs of NULs in a log, so only short runs are a sign of a binary file.
-_CONTROL = re.compile(rb"[\x01-\x07\x0e-\x1a\x1c-\x1f]|(?<!\0)\0{1,3}(?!\0)")
+_FEW_NULS = re.compile(rb"(?<!\0)\0{1,3}(?!\0)")
+_NOT_IN_TEXT = re.compile("[\x00-\x06\ue000-\uf8ff]")
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,15 @@ class Encoding:
     name: str
     bom: bytes = b""
     is_guess: bool = False
+    is_weak: bool = False  # A guess on too little evidence to write by.
 
     @property
     def is_wide(self) -> bool:
         return self.codec.startswith(("utf-16", "utf-32"))
+
+    def or_named(self, named: "Encoding | None") -> "Encoding":
+        """An encoding that was asked for replaces a guess, but not what the bytes prove."""
+        return named if named and self.is_guess else self
 
     def decode(self, raw: bytes) -> str:
         """For showing: no BOM, and U+FFFD for bytes that are not valid."""
@@ -41,6 +49,7 @@ _WITH_BOM = (
     Encoding("utf-16-le", "UTF-16LE", codecs.BOM_UTF16_LE),
     Encoding("utf-16-be", "UTF-16BE", codecs.BOM_UTF16_BE),
 )
+_BOMS = tuple(encoding.bom for encoding in _WITH_BOM)
 # By codec, with a name that iconv knows. Rarer encodings would win more wrong guesses than right ones.
 _WIDE_NAMES = {"utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}
 _LEGACY_NAMES = {
@@ -67,9 +76,12 @@ def detect_encoding(raw: bytes) -> Encoding | None:
         if raw.startswith(encoding.bom):
             return encoding
     if b"\0" in raw[:SNIFFED_BYTES]:
+        if is_plainly_binary(raw):
+            return None
         if wide := _guess_wide(raw[:SNIFFED_BYTES]):
             return wide
-        if _is_binary(raw):
+        sample = raw.lstrip(b"\0")[:SNIFFED_BYTES]
+        if _are_many(_count_controls(sample) + len(_FEW_NULS.findall(sample)), sample):
             return None
     return detect_narrow_encoding(raw)
 
@@ -81,11 +93,20 @@ def detect_narrow_encoding(raw: bytes) -> Encoding:
     text = raw.decode(errors="replace")
     invalid = text.count("\ufffd") - raw.count("\ufffd".encode())
     valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-    if valid >= invalid:  # Other encodings seldom form valid UTF-8 by chance.
-        return DAMAGED_UTF_8
+    damaged = replace(DAMAGED_UTF_8, is_weak=valid < invalid * 10)
+    if valid >= invalid * 2:  # Other encodings form valid UTF-8 by chance, but seldom that much of it.
+        return damaged
     # Lines of plain ASCII tell nothing, and many of them would drown out the few that do.
     telling = (line for line in io.BytesIO(raw) if not line.isascii())
-    return _guess(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b""), _LEGACY_NAMES) or DAMAGED_UTF_8
+    return _guess_legacy(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b"")) or damaged
+
+
+def named_encoding(name: str) -> Encoding:
+    """Raises ValueError unless ASCII stands for itself in it. The others need no naming."""
+    with contextlib.suppress(LookupError, ValueError):
+        if "a\n".encode(name) == b"a\n" and b"a\xff".decode(name, "surrogateescape").startswith("a"):
+            return Encoding(codecs.lookup(name).name, name)
+    raise ValueError("this must be an encoding such as utf-8, cp1252, gbk or cp932")
 
 
 def is_utf_8(raw: bytes) -> bool:
@@ -96,32 +117,65 @@ def is_utf_8(raw: bytes) -> bool:
     return True
 
 
-def _is_binary(raw: bytes) -> bool:
-    sample = raw.lstrip(b"\0")[:SNIFFED_BYTES]
-    return len(_CONTROL.findall(sample)) * _TEXT_BYTES_PER_CONTROL >= len(sample) - sample.count(0)
+def is_plainly_binary(raw: bytes) -> bool:
+    """Quick enough for every file in a tree. It is also false for some files that turn out to be no text."""
+    if raw[257:262] == b"ustar" and b"\0" in raw[:257]:  # A tar archive is otherwise much like a log with NULs.
+        return True
+    sample = raw[:SNIFFED_BYTES]
+    if b"\0" not in sample or sample.startswith(_BOMS) or not (controls := _count_controls(sample)):
+        return False
+    return _are_many(controls, sample) and not any(_reads_as_text(sample, codec) for codec in _WIDE_NAMES)
+
+
+def _count_controls(sample: bytes) -> int:
+    return len(sample) - len(sample.translate(None, _CONTROLS))
+
+
+def _are_many(controls: int, sample: bytes) -> bool:
+    return controls * _TEXT_BYTES_PER_CONTROL >= len(sample) - sample.count(0)
+
+
+def _reads_as_text(sample: bytes, codec: str) -> bool:
+    try:
+        text = codecs.getincrementaldecoder(codec)().decode(sample)
+    except UnicodeDecodeError:
+        return False
+    return not _NOT_IN_TEXT.search(text.partition("\0" * 8)[0])
 
 
 def _guess_wide(start: bytes) -> Encoding | None:
     """Almost any bytes are valid UTF-16, so a log with a few NULs would pass for it. Its line ends give it away."""
     sample = start.partition(bytes(4))[0]
-    encoding = _guess(sample, _WIDE_NAMES) if b"\0" in sample else None
-    if encoding and b"\n" in sample and encoding.decode(sample).count("\n") * 2 < sample.count(b"\n"):
+    if b"\0" not in sample or not (scores := _scores(sample, _WIDE_NAMES)):
         return None
-    return encoding
+    codec = max(scores, key=scores.__getitem__)
+    if sample.decode(codec, "replace").count("\n") * 2 < sample.count(b"\n"):
+        return None
+    return Encoding(codec, _WIDE_NAMES[codec], is_guess=True)
 
 
-def _guess(sample: bytes, names: dict[str, str]) -> Encoding | None:
+def _guess_legacy(sample: bytes) -> Encoding | None:
+    if not (scores := _scores(sample, _LEGACY_NAMES)):
+        return None
+    best, second, *_ = sorted([*scores.values(), 0], reverse=True)
+    is_weak = best - second < _CLEAR_LEAD
+    if is_weak:
+        # A weak guess must not take ASCII for half of a character: searches and edits could then not find it.
+        plain = sample.decode("ascii", "ignore").encode()
+        scores = {
+            c: score for c, score in scores.items() if sample.decode(c, "replace").encode("ascii", "ignore") == plain
+        }
+        # A few accented letters fit several code pages about equally, and the Western one is by far the commonest.
+        scores["cp1252"] = max(scores.get("cp1252", 0) * _WESTERN_WEIGHT, _NO_CONFIDENCE)
+    codec = max(scores, key=scores.__getitem__)
+    name = f"{_LEGACY_NAMES[codec]} ({_USUAL_NAMES[codec]})" if codec in _USUAL_NAMES else _LEGACY_NAMES[codec]
+    return Encoding(codec, name, is_guess=True, is_weak=is_weak)
+
+
+def _scores(sample: bytes, names: dict[str, str]) -> dict[str, float]:
     import chardet  # It takes a tenth of a second to load, and UTF-8 never needs it.
 
     results = chardet.detect_all(
         sample, ignore_threshold=True, include_encodings=names, compat_names=False, no_match_encoding=None
     )
-    scores = {str(result["encoding"]): result["confidence"] for result in results if result["encoding"] in names}
-    if not scores:
-        return None
-    # A few accented letters fit several code pages about equally, and the Western one is by far the commonest.
-    if "cp1252" in scores and max(scores.values()) < _LOW_CONFIDENCE:
-        scores["cp1252"] = max(scores["cp1252"] * _WESTERN_WEIGHT, _NO_CONFIDENCE)
-    codec = max(scores, key=scores.__getitem__)
-    name = f"{names[codec]} ({_USUAL_NAMES[codec]})" if codec in _USUAL_NAMES else names[codec]
-    return Encoding(codec, name, is_guess=True)
+    return {str(result["encoding"]): result["confidence"] for result in results if result["encoding"] in names}

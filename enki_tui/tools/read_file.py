@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 
 from pydantic import Field
 
-from enki_tui.config.encodings import UTF_8
+from enki_tui.config.encodings import UTF_8, Encoding
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import byte_size, counted, head, well_formed
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.text_stream import NotText, TextStream
-from enki_tui.tools.typed import Arguments, PathTool, RealPath
+from enki_tui.tools.typed import Arguments, NamedEncoding, PathTool, RealPath
 
 _CHUNK = 1 << 18
 _SMALL_FILE_BYTES = 32_000
@@ -31,6 +31,7 @@ class ReadArguments(Arguments):
     limit: int | None = Field(None, ge=1)
     start: int | None = Field(None, ge=0)
     end: int | None = Field(None, ge=0)
+    encoding: NamedEncoding = None
 
 
 class ReadFile(PathTool[ReadArguments]):
@@ -55,7 +56,7 @@ class ReadFile(PathTool[ReadArguments]):
             if command := _unpacking(raw, label, args):
                 raise ToolError(f"{label} is compressed. Read its lines with a command: {command}")
             try:
-                stream = TextStream(raw)
+                stream = TextStream(raw, args.encoding)
             except NotText:
                 raise ToolError(
                     f"{label} is binary, or in an encoding that is not recognised ({size:,} bytes). "
@@ -66,16 +67,23 @@ class ReadFile(PathTool[ReadArguments]):
                 page = _characters(file, args.start or 0, args.end, room, abandoned)
             else:
                 page = _lines(file, max(args.offset, 1), args.limit, room, size, abandoned)
-            return _with_remarks(page, stream)
+            return _with_remarks(page, stream, args.encoding)
 
 
-def _with_remarks(page: Outcome, stream: TextStream) -> Outcome:
+def _with_remarks(page: Outcome, stream: TextStream, named: Encoding | None) -> Outcome:
     text = well_formed(page.text)
     encoding = stream.encoding
     remarks = []
-    if encoding.codec != UTF_8.codec:
+    if encoding.is_weak:
+        remarks.append(
+            f"Assumed encoding: {encoding.name}, a weak guess. If the text looks wrong, read it with an extra "
+            'argument such as encoding="gbk".'
+        )
+    elif encoding == named:
+        remarks.append(f"Read as {encoding.name}. Give edit and write_file the same encoding.")
+    elif encoding.codec != UTF_8.codec:
         remarks.append(f"{'Assumed encoding' if encoding.is_guess else 'Encoding'}: {encoding.name}. Writes keep it.")
-    elif text != page.text:
+    if text != page.text:
         remarks.append("\ufffd stands for bytes that are not valid UTF-8.")
     if stream.has_nuls:
         remarks.append("Runs of NULs are left out.")

@@ -1,6 +1,7 @@
 """A text file that is about to be changed: it keeps its encoding, and every byte that the change does not touch."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ class TextFile:
     body: bytes = b""  # What follows the BOM.
 
     @classmethod
-    def read(cls, path: Path, label: str) -> "TextFile":
+    def read(cls, path: Path, label: str, named: Encoding | None) -> "TextFile":
         with open_regular(path) as file:
             if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
                 raise ToolError(f"{label} is over {MAX_EDITED_BYTES:,} bytes; change it with a command such as sed.")
@@ -28,6 +29,7 @@ class TextFile:
         encoding = detect_encoding(raw)
         if encoding is None:
             raise ToolError(f"{label} is binary, or in an encoding that is not recognised; change it with a command.")
+        encoding = named if named and raw.isascii() and b"\0" not in raw else encoding.or_named(named)
         return cls(label, encoding, raw.removeprefix(encoding.bom))
 
     @cached_property
@@ -44,6 +46,8 @@ class TextFile:
     @property
     def remark(self) -> str:
         """For the end of a result."""
+        if self.encoding.is_weak:
+            return f" Its encoding is assumed to be {self.encoding.name}, a weak guess."
         if self.encoding.codec == UTF_8.codec:
             return ""
         return f" It keeps its encoding, {'assumed to be ' if self.encoding.is_guess else ''}{self.encoding.name}."
@@ -74,6 +78,26 @@ class TextFile:
                 "changed places that would be stored as other bytes. Change one place at a time."
             )
         return self.body[:start] + self.encode(text[same_start : len(text) - same_end]) + self.body[start + len(old) :]
+
+    def refuse_guesswork(self, text: str, *, in_place_of: str) -> None:
+        """On a wrong guess, new characters would leave the file in two encodings."""
+        if not self.encoding.is_weak or text.isascii():
+            return
+        if added := next((new for new in Counter(text) - Counter(in_place_of) if not new.isascii()), None):
+            raise ToolError(
+                f"Nothing was written: {self.label} is not valid UTF-8, and its encoding, {self.encoding.name}, is "
+                f"only a weak guess, so {added!r} could be stored wrongly. Keep to ASCII, or repeat the call with an "
+                f'extra argument for the true encoding: encoding="{self.encoding.codec}" if the file reads right. '
+                "read_file takes it too, to try another."
+            )
+
+    def refuse_nuls(self) -> None:
+        """Nothing tells a log that a crash left from a format in which every byte must keep its place."""
+        if "\0" in self.text and not self.encoding.is_wide:
+            raise ToolError(
+                f"Nothing was written: {self.label} holds NULs, so it may be binary, and an edit would corrupt it. "
+                "If it is text, change it with a command such as sed."
+            )
 
     def refuse_new_placeholders(self, text: str) -> None:
         """A model copies the U+FFFD that it was shown in place of bytes which were not valid."""

@@ -23,8 +23,9 @@ class TextStream(io.RawIOBase):
     `encoding` is UTF-8 for as long as all was ASCII, so nothing is read only to find it out.
     """
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], named: Encoding | None = None) -> None:
         self._file = file
+        self._named = named
         first = self._read_chunk()
         self.has_nuls = False
         while first.startswith(b"\0") and first.count(0) == len(first):
@@ -33,7 +34,7 @@ class TextStream(io.RawIOBase):
         encoding = detect_encoding(first)
         if encoding is None or (self.has_nuls and not first):
             raise NotText
-        self.encoding: Encoding = encoding
+        self.encoding: Encoding = encoding.or_named(named)
         self._is_decided = encoding.is_wide or not first.isascii()
         self._chunks = self._without_nuls(self._as_utf_8(first.removeprefix(encoding.bom)))
         self._pending = memoryview(b"")
@@ -64,7 +65,7 @@ class TextStream(io.RawIOBase):
         decoder: codecs.IncrementalDecoder | None = None
         for chunk in chain([first], iter(self._read_chunk, b"")):
             if not (self._is_decided or chunk.isascii()):
-                self.encoding = detect_narrow_encoding(chunk)
+                self.encoding = detect_narrow_encoding(chunk).or_named(self._named)
                 self._is_decided = True
             # One stray byte near the start of a long log must not garble the UTF-8 that follows.
             if self.encoding.codec == UTF_8.codec or (not self.encoding.is_wide and is_utf_8(chunk)):

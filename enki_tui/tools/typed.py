@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, ValidationError, ValidationInfo
+from pydantic.json_schema import SkipJsonSchema
 
+from enki_tui.config.encodings import Encoding, named_encoding
 from enki_tui.config.sections import NullIsUnset
 from enki_tui.core.entries import ToolSpec
 from enki_tui.core.errors import ToolError
@@ -56,6 +58,8 @@ def _listed(value: Any) -> Any:
 
 
 RealPath = Annotated[Path, BeforeValidator(_resolved)]
+# Only the results that call for it name this argument, so that it costs no request a byte.
+NamedEncoding = SkipJsonSchema[Annotated[Encoding, BeforeValidator(lambda name: named_encoding(str(name)))] | None]
 AsList = BeforeValidator(_listed)
 Parsed = TypeVar("Parsed", bound=Arguments)
 

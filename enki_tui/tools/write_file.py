@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
+from enki_tui.config.encodings import UTF_8
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome
@@ -14,7 +15,7 @@ from enki_tui.tools.disk import append_to, explained, open_regular, replace_cont
 from enki_tui.tools.replacement import replaced
 from enki_tui.tools.text_file import MAX_EDITED_BYTES, TextFile
 from enki_tui.tools.text_stream import NotText, TextStream
-from enki_tui.tools.typed import Arguments, PathTool, RealPath
+from enki_tui.tools.typed import Arguments, NamedEncoding, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
 
 
@@ -22,6 +23,7 @@ class WriteArguments(Arguments):
     path: RealPath
     content: str
     append: bool = False
+    encoding: NamedEncoding = None
 
     @field_validator("path", mode="wrap")
     @classmethod
@@ -41,7 +43,7 @@ class WriteFile(PathTool[WriteArguments]):
 
     async def preview(self, args: WriteArguments) -> str | None:
         def diff() -> str | None:
-            before = TextFile.read(args.path, "").text if os.path.lexists(args.path) else ""
+            before = TextFile.read(args.path, "", args.encoding).text if os.path.lexists(args.path) else ""
             return whole_diff(before, before + args.content if args.append else args.content)
 
         return await asyncio.to_thread(diff)
@@ -60,6 +62,7 @@ class WriteFile(PathTool[WriteArguments]):
         if text and not args.append:
             old.refuse_new_placeholders(text)
             content = old.encoding.bom + content
+        old.refuse_guesswork(text, in_place_of="" if args.append else old.text)
         display = await asyncio.to_thread(change_display, "" if args.append else old.text, text)
         with explained(label):
             (append_to if args.append else replace_content)(args.path, content)
@@ -75,10 +78,10 @@ def _written_over(args: WriteArguments, label: str) -> TextFile:
     """What is there now. Of a very large file, only its encoding."""
     try:
         with open_regular(args.path) as file:
-            stream = TextStream(file)
+            stream = TextStream(file, args.encoding)
             if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
                 return TextFile(label, stream.final_encoding())
-        return TextFile.read(args.path, label)
+        return TextFile.read(args.path, label, args.encoding)
     except NotText:
         if args.append:
             raise ToolError(
@@ -86,7 +89,7 @@ def _written_over(args: WriteArguments, label: str) -> TextFile:
             ) from None
     except OSError:  # The file is new, or the write will fail too and say why.
         pass
-    return TextFile(label)
+    return TextFile(label, args.encoding or UTF_8)
 
 
 class EditArguments(Arguments):
@@ -94,6 +97,7 @@ class EditArguments(Arguments):
     old_text: str = Field(min_length=1, max_length=500_000)
     new_text: str
     replace_all: bool = False
+    encoding: NamedEncoding = None
 
 
 class Edit(PathTool[EditArguments]):
@@ -108,7 +112,7 @@ class Edit(PathTool[EditArguments]):
 
     async def preview(self, args: EditArguments) -> str | None:
         def diff() -> str | None:
-            old = TextFile.read(args.path, "")
+            old = TextFile.read(args.path, "", args.encoding)
             return whole_diff(old.text, _edited(old, args)[0])
 
         return await asyncio.to_thread(diff)
@@ -117,7 +121,7 @@ class Edit(PathTool[EditArguments]):
         label = shown_name(self.policy.label(args.path))
 
         def prepare() -> tuple[bytes, Outcome]:
-            old = TextFile.read(args.path, label)
+            old = TextFile.read(args.path, label, args.encoding)
             text, count = _edited(old, args)
             said = f"Made {counted(count, 'replacement')} in {label}.{old.remark}"
             return old.edited_to(text), Outcome(said, display=change_display(old.text, text))
@@ -131,6 +135,7 @@ class Edit(PathTool[EditArguments]):
 
 def _edited(file: TextFile, args: EditArguments) -> tuple[str, int]:
     """The new text and the number of replacements."""
+    file.refuse_nuls()
     bom = "\ufeff" if file.encoding.bom else ""
     old, new = (well_formed(text).removeprefix(bom) for text in (args.old_text, args.new_text))
     try:
@@ -140,4 +145,5 @@ def _edited(file: TextFile, args: EditArguments) -> tuple[str, int]:
             raise
         raise ToolError(f"{error}\n[The file's encoding is assumed to be {file.encoding.name}.]") from None
     file.refuse_new_placeholders(text)
+    file.refuse_guesswork(text, in_place_of=file.text)
     return text, count

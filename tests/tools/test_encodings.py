@@ -2,7 +2,9 @@ import codecs
 import gzip
 import os
 import subprocess
+import tarfile
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +55,53 @@ def test_what_the_encoding_cannot_hold_is_refused(desk, tool, arguments):
     result = desk.use(tool, path="a.txt", **arguments)
     assert not result.ok and "Latin-1" in result.text and "U+2192" in result.text
     assert file.read_bytes() == FRENCH.encode("latin-1")
+
+
+def test_short_gbk_is_not_taken_for_damaged_utf_8(desk):
+    file = desk.write("a.c", "// 系统时钟\nint x;".encode("gbk"))
+    assert "GBK" in desk.use("edit", path="a.c", old_text="x;", new_text="x; // 秒").text
+    assert file.read_bytes() == "// 系统时钟\nint x; // 秒".encode("gbk")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "after"),
+    [
+        ("edit", {"old_text": "C, 10", "new_text": "C, 9°"}, "/* 25°C, 9° µs */"),
+        ("write_file", {"content": "°", "append": True}, "/* 25°C, 10 µs */°"),
+        ("write_file", {"content": "é"}, "é"),
+    ],
+)
+def test_a_weak_guess_writes_no_new_characters_until_the_encoding_is_named(desk, tool, arguments, after):
+    file = desk.write("a.c", before := "/* 25°C, 10 µs */".encode("latin-1"))
+    refusal = desk.use(tool, path="a.c", **arguments)
+    assert not refusal.ok and 'encoding="cp1252"' in refusal.text and file.read_bytes() == before
+    for name in ("nonsense", "hex", "utf-16", "idna", 5):
+        assert "must be an encoding" in desk.use(tool, path="a.c", encoding=name, **arguments).text
+    assert desk.use(tool, path="a.c", encoding="latin-1", **arguments).ok
+    assert file.read_bytes() == after.encode("latin-1")
+
+
+def test_a_weak_guess_is_called_so_and_leaves_ascii_alone(desk, grep):
+    file = desk.write("a.c", "/* 25°C, 10 µs */\n".encode("latin-1"))
+    assert "a weak guess" in desk.use("read_file", path="a.c").text
+    assert grep("C, 10").startswith("a.c:1:/* 25°C, 10 µs */\n[")
+    assert "a weak guess" in desk.use("edit", path="a.c", old_text="°C, 10", new_text="°C, 20").text
+    assert file.read_bytes() == "/* 25°C, 20 µs */\n".encode("latin-1")
+    desk.write("b.txt", "# 設定\n".encode("big5"))
+    assert desk.use("read_file", path="b.txt", encoding="big5").text.startswith("# 設定\n[Read as big5.")
+
+
+def test_a_file_with_nuls_is_not_edited_and_an_archive_is_no_text(desk):
+    with tarfile.open("a.tar", "w") as archive:
+        archive.add(desk.write("a.txt", "limit=5\n" * 500), "a.txt")
+    desk.write("late.bin", f"limit=5\n{ASCII_LINES}".encode() + bytes(512))
+    for name in ("a.tar", "late.bin"):
+        before = Path(name).read_bytes()
+        result = desk.use("edit", path=name, old_text="limit=5", new_text="limit=50", replace_all=True)
+        assert not result.ok and "binary" in result.text and Path(name).read_bytes() == before
+    assert "is binary" in desk.use("read_file", path="a.tar").text
+    assert not desk.use("write_file", path="a.tar", content="x", append=True).ok
+    assert desk.use("write_file", path="late.bin", content="x", append=True).ok
 
 
 def test_a_character_with_two_codes_keeps_the_one_that_it_has(desk):
