@@ -129,7 +129,7 @@ def test_a_file_that_a_rule_withholds_is_not_shown(desk, notes):
         ("cat notes.md; echo figs >> notes.md", True),
         ("rm notes.md", True),
         ("timeout 9 sed -i s/apples/figs/ notes.md", True),
-        ("timeout 9 sh -c 'echo figs >> *.md' notes.md", False),
+        ("timeout 9 bash -c 'echo figs >> *.md' notes.md", False),
         ("mkdir sub; echo figs > sub/notes.md; echo figs >> *.md", False),
         ("echo figs >> *.md", False),
         ("wc -l notes.md; echo figs >> *.md", False),
