@@ -98,7 +98,8 @@ def detect_narrow_encoding(raw: bytes) -> Encoding:
         return damaged
     # Lines of plain ASCII tell nothing, and many of them would drown out the few that do.
     telling = (line for line in io.BytesIO(raw) if not line.isascii())
-    return _guess_legacy(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b"")) or damaged
+    guess = _guess_legacy(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b""))
+    return damaged if guess is None or (guess.is_weak and valid >= invalid) else guess
 
 
 def named_encoding(name: str) -> Encoding:

@@ -4,9 +4,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 from enki_tui.core.shell import program_name, split
+from enki_tui.sandbox.old_lines import without_old_lines
 from enki_tui.sandbox.policy import deepest, within
 from enki_tui.sandbox.sandbox import Finished, Rights
 from enki_tui.sandbox.small_files import read_small
@@ -37,13 +39,16 @@ _MAY_HIDE_A_FAILURE = re.compile(r"[|;\n`]|\$\(|(?<![&>])&(?![&>])")
 # What these print is the content of files, apart from their own complaints, which start with their name.
 _PRINTS_DATA = re.compile(
     r"(z|bz|xz|zstd)?(cat|grep)|egrep|fgrep|rg|head|tail|tac|nl|less|more|sed|g?awk|cut|sort|uniq|tr|wc|tee|jq|strings"
-    r"|diff|echo|printf|ls|find|cd|pwd|sleep|true|false|exit|test|journalctl|dmesg|git (log|show|diff|grep|blame)"
+    r"|diff|echo|printf|ls|find|cd|pwd|sleep|true|false|exit|test|journalctl|dmesg"
+    r"|git (log|show|diff|grep|blame|status|ls-files)"
+    r"|file|stat|du|df|date|which|basename|dirname|realpath|readlink|column|paste|comm|cmp|rev|xxd|od|read|\w+sum"
 )
+_OPTION_OR_VALUE = re.compile(r"-.*|[\d.]+[smh]?|\{\}")
 NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
-def remedies(output_end: str, finished: Finished, rights: Rights) -> Iterator[str]:
-    complaints = _complaints(output_end, finished)
+def remedies(output_end: str, finished: Finished, rights: Rights, cwd: Path, started_ns: int) -> Iterator[str]:
+    complaints = without_old_lines(_complaints(output_end, finished), finished.command, cwd, started_ns, rights.paths)
     unwritable = "\n".join(line for line in complaints if _is_about_our_mounts(line, finished))
     offline = not finished.network and any(_is_about_the_network(line, finished) for line in complaints)
     port = None if finished.network else _port_of_the_host(complaints, finished)
@@ -90,7 +95,7 @@ def _complaints(output_end: str, finished: Finished) -> list[str]:
     commands = split(finished.command).words
     if not all(map(_prints_data, commands)):
         return lines
-    speakers = {words[0] for words in commands}
+    speakers = {words[0] for command in commands for words in (command, _handed_on(command)) if words}
     if re.search(r"[<>]|\bcd\b", finished.command):
         speakers.add("bash")
     starts = tuple(f"{speaker}: " for speaker in speakers)
@@ -103,8 +108,19 @@ def _prints_data(words: tuple[str, ...]) -> bool:
     program = program_name(words[0])
     if program == "git":
         program += " " + next((word for word in words[1:] if not word.startswith("-")), "")
-    runs_another = program == "find" and any(word.startswith("-exec") for word in words)
-    return bool(_PRINTS_DATA.fullmatch(program)) and not runs_another
+    if handed_on := _handed_on(words):
+        return _prints_data(handed_on)
+    return bool(_PRINTS_DATA.fullmatch(program))
+
+
+def _handed_on(words: tuple[str, ...]) -> tuple[str, ...]:
+    """The command that xargs, timeout or find runs."""
+    program = program_name(words[0])
+    if program in ("xargs", "timeout"):
+        return tuple(dropwhile(_OPTION_OR_VALUE.fullmatch, words[1:]))
+    if program == "find":
+        return tuple(dropwhile(lambda word: not word.startswith("-exec"), words))[1:]
+    return ()
 
 
 def _is_about_the_network(line: str, finished: Finished) -> bool:

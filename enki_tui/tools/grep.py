@@ -18,7 +18,7 @@ from enki_tui.tools.walk import Globs, shown_name
 
 _MAX_MATCHES = 500
 _MAX_SECONDS = 60
-_GUESSES_NAMED = 3
+_FILES_NAMED = 3
 
 
 class GrepArguments(Arguments):
@@ -76,19 +76,26 @@ class Grep(PathTool[GrepArguments]):
         rows.sort(key=lambda row: (row[0].path.parts, row[0].number))
         lines = [line for line, _ in rows]
         text = "\n".join(filter(None, (*(row for _, row in rows), footer)))
-        text = text or "[No match. Ignored and binary files are not searched.]"
+        if query.raw_matches:
+            names = _first_few([self._name(path) for path in sorted(set(query.raw_matches))])
+            text += f"\n[Binary file matches: {names}. For the lines, use a command such as grep -a or strings.]"
+        text = text.lstrip("\n") or "[No match. Ignored files are not searched.]"
         if remark := self._guesses_remark(query, lines):
             text += f"\n{remark}"
+        if query.undecoded:
+            names = _first_few([self._name(path) for path in query.undecoded])
+            text += f"\n[Searched as if UTF-8, which can miss matches; a plainer pattern would not: {names}.]"
         return Outcome(text, display={"summary": counted(sum(line.matches for line in lines), "match", "matches")})
+
+    def _name(self, path: Path) -> str:
+        return shown_name(self.policy.label(path))
 
     def _guesses_remark(self, query: Query, lines: list[Line]) -> str:
         """A wrong guess garbles a line that is shown, and can hide a match from a pattern that is not ASCII."""
         shown = {line.path for line in lines}
         paths = [path for path in query.guesses if path in shown or not query.pattern.isascii()]
-        named = [f"{shown_name(self.policy.label(path))}: {query.guesses[path]}" for path in paths[:_GUESSES_NAMED]]
-        if len(paths) > len(named):
-            named.append(counted(len(paths) - len(named), "more file"))
-        return f"[Searched in an assumed encoding. {'; '.join(named)}.]" if named else ""
+        named = [f"{self._name(path)}: {query.guesses[path]}" for path in paths]
+        return f"[Searched in an assumed encoding. {_first_few(named)}.]" if named else ""
 
     def _collect(self, query: Query, room: int, abandoned: threading.Event) -> tuple[list[tuple[Line, str]], str]:
         ripgrep = self.policy.find_program("rg")
@@ -98,10 +105,17 @@ class Grep(PathTool[GrepArguments]):
         with closing(search(query, abandoned)) as lines:
             for line in lines:
                 mark = ":" if line.matches else "-"
-                row = f"{shown_name(self.policy.label(line.path))}{mark}{line.number}{mark}{plain(line.text)}"
+                row = f"{self._name(line.path)}{mark}{line.number}{mark}{plain(line.text)}"
                 room -= byte_size(row) + 1
                 if rows and (room < 0 or matches + line.matches > _MAX_MATCHES):
                     return rows, f"[Cut after {matches} matches; there are more. Narrow the pattern, path or glob.]"
                 rows.append((line, row))
                 matches += line.matches
         return rows, ""
+
+
+def _first_few(files: list[str]) -> str:
+    named, others = files[:_FILES_NAMED], files[_FILES_NAMED:]
+    if others:
+        named.append(counted(len(others), "more file"))
+    return "; ".join(named)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -87,6 +88,7 @@ class RunCommand(PathTool[CommandArguments]):
             context.turn.emit(Alert(f"{path} appeared during a command, and the host could run or obey it. {_ASIDE}"))
 
         finished: Finished | None = None
+        started_ns = time.time_ns()
         try:
             if on_host:
                 status = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds)
@@ -107,7 +109,7 @@ class RunCommand(PathTool[CommandArguments]):
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
-            notes += remedies(output_end, finished, self._sandbox.rights) if finished else ()
+            notes += remedies(output_end, finished, self._sandbox.rights, cwd, started_ns) if finished else ()
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)

@@ -9,10 +9,11 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from enki_tui.config.encodings import is_plainly_binary
 from enki_tui.core.errors import ToolError
 from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.policy import PathPolicy
@@ -34,6 +35,10 @@ _NOT_PLAIN_UTF_8 = (
     r"|([\xC2-\xF4]|[\xE0-\xF4][\x80-\xBF])([^\x80-\xBF]|$)"
 )
 _NEEDS_A_SINGLE_LINE = re.compile(r"\\[AZzG]|\(\?(<?!|>|\w*-\w*m)|[*+?}]\+")
+# PCRE2 silently gives up on a file with invalid bytes, unless ripgrep replaces them first, which is slow.
+_AS_VALID_UTF_8 = "--encoding=utf-8"
+_MAY_NEED_PCRE = re.compile(r"\(\?[^:i]|\\[^\WbBdDsStwW]|[*+?}]\+")
+_SIGNATURE_BYTES = 1_024
 _BLOCK_SECONDS = 0.05
 
 
@@ -47,6 +52,8 @@ class Query:
     context: int
     conceals: Callable[[Path], bool]
     guesses: dict[Path, str] = field(default_factory=dict)  # The search adds each encoding that it had to guess.
+    raw_matches: list[Path] = field(default_factory=list)  # Files whose bytes match, though no line could be shown.
+    undecoded: list[Path] = field(default_factory=list)  # Files that only ripgrep searched, as if they were UTF-8.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,27 +67,71 @@ class Line:
 def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Generator[Line]:
     """ripgrep stops at a NUL and takes other encodings for UTF-8, so our own search goes over such files after it."""
     folder = query.root if query.root.is_dir() else query.root.parent
-    options = ["--no-heading", "--with-filename", "--column", "--line-number", "--crlf", "--no-context-separator"]
-    options += [f"--context={query.context}", "--engine=auto", f"--regexp={as_os_text(query.pattern)}"]
+    if query.root.is_dir() and query.globs.has_look_alikes:
+        wanted, conceals = query.globs.matcher(), query.conceals
+        query = replace(query, conceals=lambda path: not wanted(str(path.relative_to(folder))) or conceals(path))
+    matching = ["--crlf", "--engine=auto", f"--regexp={as_os_text(query.pattern)}"]
     if query.ignore_case:
-        options.append("--ignore-case")
+        matching.append("--ignore-case")
     if query.fixed:
-        options.append("--fixed-strings")
+        matching.append("--fixed-strings")
+    showing = ["--no-heading", "--with-filename", "--column", "--line-number", "--no-context-separator"]
+    showing += [f"--context={query.context}", *matching]
     irregular: set[Path] = set()
     given: set[tuple[Path, int]] = set()
-    with _ripgrep(program, query, options, abandoned) as output:
+    with _ripgrep(program, query, showing, abandoned) as output:
         for line in _records(output, folder):
             if "\ufffd" in line.text or "\0" in line.text:
                 irregular.add(line.path)
             if line.path not in irregular and not query.conceals(line.path):
                 given.add((line.path, line.number))
                 yield line
-    options = ["--files-with-matches", "--text", "--encoding=none", f"--regexp={_NOT_PLAIN_UTF_8}"]
-    with _ripgrep(program, query, options, abandoned) as output:
-        irregular.update(folder / os.fsdecode(name) for name in output.read().split(b"\0")[:-1])
-    for line in _search_files(sorted(irregular), query, abandoned):
+
+    def names_of_files(options: list[str]) -> list[str]:
+        with _ripgrep(program, query, ["--files-with-matches", "--text", *options], abandoned) as output:
+            return os.fsdecode(output.read()).split("\0")[:-1]
+
+    suspects = names_of_files(["--encoding=none", f"--regexp={_NOT_PLAIN_UTF_8}"])
+    if not (suspects or irregular):
+        return
+    on_any_bytes = [_AS_VALID_UTF_8, *matching] if _MAY_NEED_PCRE.search(query.pattern) else matching
+    raw_matches = {folder / name for name in names_of_files(on_any_bytes)}
+    irregular.update(folder / name for name in suspects if not _is_plainly_binary(f"{folder}/{name}"))
+    try:
+        _compiled(query)
+    except ToolError:  # The pattern has syntax that only ripgrep knows.
+        query.undecoded.extend(path for path in sorted(irregular) if not query.conceals(path))
+        rest = _undecoded_lines(program, query, showing, folder, abandoned)
+    else:
+        rest = _search_files(sorted(irregular), query, abandoned)
+    for line in rest:
         if (line.path, line.number) not in given:
             yield line
+        raw_matches.discard(line.path)
+    unreported = raw_matches - {path for path, _ in given}
+    query.raw_matches.extend(path for path in unreported if not query.conceals(path))
+
+
+def _is_plainly_binary(path: str) -> bool:
+    """A tree may hold thousands of images, so this avoids the cost of paths, buffers and decoding."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        return is_plainly_binary(os.read(descriptor, _SIGNATURE_BYTES))
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
+
+
+def _undecoded_lines(
+    program: Path, query: Query, options: list[str], folder: Path, abandoned: threading.Event
+) -> Iterator[Line]:
+    paths = set(query.undecoded)
+    with _ripgrep(program, query, ["--text", _AS_VALID_UTF_8, *options], abandoned) as output:
+        yield from (line for line in _records(output, folder) if line.path in paths)
 
 
 @contextlib.contextmanager
@@ -88,7 +139,7 @@ def _ripgrep(program: Path, query: Query, options: list[str], abandoned: threadi
     folder, target = (query.root, ".") if query.root.is_dir() else (query.root.parent, f"./{query.root.name}")
     argv = [str(program), "--no-config", "--null", "--hidden", "--no-require-git", "--no-messages", *options]
     unwanted = (*query.globs.unwanted, *(f"{name}/" for name in sorted(HEAVY_FOLDERS)), f"/{TOP_HEAVY}/")
-    argv += [f"--glob={glob}" for glob in (query.globs.wanted, *(f"!{glob}" for glob in unwanted)) if glob]
+    argv += [f"--glob={glob}" for glob in (query.globs.widened, *(f"!{glob}" for glob in unwanted)) if glob]
     if is_ignored_whole(folder):
         argv.append("--no-ignore-parent")
     argv.append(target)
@@ -173,13 +224,33 @@ def _search_files(paths: Iterable[Path], query: Query, abandoned: threading.Even
             return
         if query.conceals(path):
             continue
-        with contextlib.suppress(OSError, NotText), open_regular(path) as file:
-            stream = TextStream(file)
-            try:
-                yield from _search_file(path, io.BufferedReader(stream), query, abandoned)
-            finally:
-                if stream.encoding.is_guess:
-                    query.guesses[path] = stream.encoding.name
+        with contextlib.suppress(OSError), open_regular(path) as file:
+            is_settled = False
+            with contextlib.suppress(NotText):
+                stream = TextStream(file)
+                try:
+                    for line in _search_file(path, io.BufferedReader(stream), query, abandoned):
+                        is_settled = True
+                        yield line
+                finally:
+                    if stream.encoding.is_guess:
+                        query.guesses[path] = stream.encoding.name
+                is_settled = is_settled or not (
+                    stream.has_nuls or (stream.encoding.is_wide and stream.encoding.is_guess)
+                )
+            if not is_settled and _bytes_match(file, query, abandoned):
+                query.raw_matches.append(path)
+
+
+def _bytes_match(file: IO[bytes], query: Query, abandoned: threading.Event) -> bool:
+    """The NULs are left out, so that UTF-16 in the middle of another encoding is found too."""
+    pattern = _compiled(query)
+    file.seek(0)
+    while not abandoned.is_set() and (block := file.read(_CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
+        block = block.replace(b"\0", b"")
+        if _may_match(pattern, block) and any(_match_offset(pattern, raw) is not None for raw in io.BytesIO(block)):
+            return True
+    return False
 
 
 def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading.Event) -> Iterator[Line]:

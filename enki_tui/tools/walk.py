@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from enki_tui.sandbox.names import as_os_text, from_os_text
+from enki_tui.sandbox.names import as_os_text, folded, from_os_text
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.small_files import read_small
 
@@ -19,6 +19,7 @@ HEAVY_FOLDERS = frozenset(
 )
 TOP_HEAVY = "venv"  # Further down, a folder of this name may well be source.
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
+_MAY_LOOK_ALIKE = re.compile(r"\**(\\?[^!-~]\**)+")  # Spaces and all that is not ASCII, with the stars beside them.
 # Says of a path relative to some folder whether it matches; None if no pattern speaks of it.
 Matcher = Callable[[str], bool | None]
 Rules = tuple[tuple[int, Matcher], ...]
@@ -71,11 +72,25 @@ class Globs:
         wanted, *unwanted = re.split(r"(?:^| +)!", as_os_text(written))
         return cls(wanted, tuple(filter(None, unwanted)))
 
+    @property
+    def has_look_alikes(self) -> bool:
+        return any(map(_MAY_LOOK_ALIKE.search, (self.wanted, *self.unwanted)))
+
+    @property
+    def widened(self) -> str:
+        """For ripgrep, which compares bytes: it fits every spelling of the wanted names, and more."""
+        return _MAY_LOOK_ALIKE.sub("*", folded(self.wanted))
+
     def matcher(self) -> Callable[[str], bool]:
         """For a relative path, which ends in a slash if it is a folder's."""
-        wanted = [_matcher(_without_braces(self.wanted))] if self.wanted else []
-        unwanted = [_matcher(_without_braces(glob)) for glob in self.unwanted]
-        return lambda path: all(fits(path) for fits in wanted) and not any(fits(path) for fits in unwanted)
+        wanted = [_matcher(_without_braces(folded(self.wanted)))] if self.wanted else []
+        unwanted = [_matcher(_without_braces(folded(glob))) for glob in self.unwanted]
+
+        def matches(path: str) -> bool:
+            path = folded(path)
+            return all(fits(path) for fits in wanted) and not any(fits(path) for fits in unwanted)
+
+        return matches
 
 
 def _without_braces(glob: str) -> list[str]:

@@ -172,6 +172,42 @@ def test_a_log_with_a_run_of_nuls_is_still_text(desk, grep, start, number):
     assert desk.use("read_file", path="app.log", offset=number).text == "ERROR shard lost\n[Runs of NULs are left out.]"
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(b"start\n\0\0\0ERROR x\n", id="short"),
+        pytest.param(b"ERROR x\n\0" * 500, id="one after each line"),
+        pytest.param(b"fine\n" * 50 + bytes(4_096) + bytes(range(256)) * 16 + b"\nERROR x\n", id="garbage"),
+        pytest.param(b"ERROR x\n" + "all is fine\n".encode("utf-16-le"), id="before UTF-16"),
+        pytest.param(b"fine\n" + "ERROR x\n".encode("utf-16-le"), id="in UTF-16"),
+        pytest.param(ASCII_LINES.encode() + "ERROR x\n".encode("utf-16-le"), id="in late UTF-16"),
+    ],
+)
+def test_a_file_whose_bytes_match_is_named(desk, grep, content):
+    desk.write("logs/app.log", content)
+    for pattern in ("ERROR", "ERROR(?= x)"):
+        assert grep(pattern).startswith("[Binary file matches: logs/app.log. ")
+    assert grep("absent").startswith("[No match")
+    assert grep("ERROR", {"deny": ["read_file(logs/app.log)"]}).startswith("[No match")
+
+
+@pytest.mark.needs("rg")
+def test_images_are_not_decoded_for_a_search(desk, monkeypatch):
+    desk.write("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x10" + bytes(range(256)) * 9)
+    desk.write("a.txt", "needle\n")
+    monkeypatch.delattr("enki_tui.tools.search.TextStream")
+    assert desk.use("grep", pattern="needle").text == "a.txt:1:needle"
+
+
+@pytest.mark.needs("rg")
+@pytest.mark.parametrize("pattern", [r"\Qfoo.bar\E", "(?U)fo+"])
+def test_a_pattern_that_only_ripgrep_knows_works_beside_a_legacy_file(desk, pattern):
+    desk.write("a.txt", "foo.bar\n")
+    desk.write("b.txt", b"caf\xe9 foo.bar\n")
+    *found, remark = desk.use("grep", pattern=pattern).text.split("\n")
+    assert found == ["a.txt:1:foo.bar", "b.txt:1:caf\ufffd foo.bar"] and remark.endswith(": b.txt.]")
+
+
 def test_matches_on_both_sides_of_the_nuls_come_once_each(desk, grep):
     desk.write("app.log", b"ERROR one\n" + ASCII_LINES.encode() + b"cut" + bytes(99) + b"ERROR two\n")
     assert grep("ERROR") == grep("ERROR", path="app.log") == "app.log:1:ERROR one\napp.log:30002:cut ERROR two"
@@ -203,6 +239,14 @@ class TestNamesThatLookAlike:
         desk.use("write_file", path=self.TYPED, content="new")
         desk.use("write_file", path="résumés/other.txt", content="other")
         assert file.read_text() == "new" and len(os.listdir()) == 1 and len(os.listdir(file.parent)) == 2
+
+    @pytest.mark.parametrize("glob", ["café*", "*1 AM.txt", "résumés/**", "*.txt !*-AM.txt"])
+    def test_a_glob_fits_them(self, desk, grep, glob):
+        desk.write(self.STORED, "needle")
+        desk.write("cafe 1-AM.txt", "needle")
+        assert grep("needle", glob="!café*") == "cafe 1-AM.txt:1:needle"
+        (listed,) = desk.use("list_dir", glob=glob).text.split("\n")
+        assert "9.41" in listed and grep("needle", glob=glob) == f"{listed}:1:needle"
 
     def test_the_gate_judges_the_real_file(self, desk):
         desk.write(self.STORED, "hunter2")

@@ -113,7 +113,7 @@ def test_a_search_skips_ignored_and_heavy_folders(desk, tree, grep):
     (desk.outside / "secret").write_text("needle")
     os.symlink(desk.outside, "link")
     found = ".github/ci.yml a.py keep.log src/b.js src/deep/c.py".split()  # noqa: SIM905
-    assert grep("needle") == "\n".join(f"{name}:1:needle" for name in found)
+    assert grep("needle").startswith("".join(f"{name}:1:needle\n" for name in found) + "[Binary file matches: binary. ")
     assert grep("needle", glob="*.js") == "src/b.js:1:needle"
     assert grep("needle", path="build") == "build/out.py:1:needle"
 
