@@ -188,6 +188,12 @@ def test_a_move_does_not_count_as_seeing_the_users_change(desk, notes):
     assert outcomes(desk) == [True, True, False] and "+plums" in desk.results[2].text
 
 
+@pytest.mark.needs("bwrap")
+def test_a_file_made_in_the_sessions_own_tmp_is_seen(desk):
+    desk.turn(call("run_command", command="echo x > /tmp/made.py"), call("write_file", path="/tmp/made.py", content=""))
+    assert outcomes(desk) == [True, True] and "never read" not in desk.results[1].text
+
+
 def test_instructions_in_the_prompt_are_seen(desk):
     file = desk.write("AGENTS.md", "apples\n")
     write = call("write_file", path="AGENTS.md", content="x")

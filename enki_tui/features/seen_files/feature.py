@@ -135,7 +135,8 @@ class SeenFiles(Feature):
         return outcome
 
     def _writable(self, paths: list[Path]) -> list[Path]:
-        return [path for path in map(real, paths) if self._policy.access(path) == "write"]
+        resolved = (self._policy.resolve(str(path)) for path in paths)
+        return [path for path in resolved if self._policy.access(path) == "write"]
 
     def _seen_within(self, context: CallContext, source: Path, target: Path) -> list[tuple[Path, Path, Seen]]:
         """For each file that was seen in what is to be moved: its path, its new path, and what was seen."""
