@@ -61,6 +61,8 @@ _LEGACY_NAMES = {
     "euc_jis_2004": "EUC-JISX0213",
     "cp949": "CP949",
 }
+# Only in these do pairs of bytes often look like UTF-8.
+_TWO_BYTE_CODECS = ("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949")
 _USUAL_NAMES = {
     "cp1252": "Latin-1",
     "gb18030": "GBK",
@@ -99,7 +101,9 @@ def detect_narrow_encoding(raw: bytes) -> Encoding:
     # Lines of plain ASCII tell nothing, and many of them would drown out the few that do.
     telling = (line for line in io.BytesIO(raw) if not line.isascii())
     guess = _guess_legacy(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b""))
-    return damaged if guess is None or (guess.is_weak and valid >= invalid) else guess
+    if guess and valid >= invalid and (guess.is_weak or guess.codec not in _TWO_BYTE_CODECS):
+        return damaged
+    return guess or damaged
 
 
 def named_encoding(name: str) -> Encoding:
