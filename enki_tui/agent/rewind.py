@@ -118,6 +118,8 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
 
 def _notice(opening: str, rewind: Rewind, *, files: bool) -> list[Notice]:
     left = rewind.what_is_left(files=files)
+    if rewind.undo.advice:
+        left += "\nThe user has these commands too. Run them only if asked to."
     return [Notice(inside_notice(f"{opening} {left}"))] if left else []
 
 

@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,19 +20,16 @@ from enki_tui.core.text import well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome, Trace
 from enki_tui.core.turn import Turn
 from enki_tui.features.checkpoints import restore, upkeep
+from enki_tui.features.checkpoints.changed_files import ChangedFiles, latest
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
+from enki_tui.features.checkpoints.kills import changed_after, keep_touching, time_of_kill
 from enki_tui.features.checkpoints.recording import Baseline, Recording
-from enki_tui.features.checkpoints.spans import CHECKPOINT, spans_in, written_in
+from enki_tui.features.checkpoints.spans import CHECKPOINT
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.versions import is_folder, name_of
 from enki_tui.features.checkpoints.watch import Watch
-from enki_tui.sandbox.disk_usage import modified_at
 from enki_tui.sandbox.sandbox import Rights
-
-_CHANGED = "changed_files"
-_MOST_NAMED = 300
-_HEARTBEAT_SECONDS = 0.5
 
 
 @dataclass
@@ -108,7 +104,7 @@ class Checkpoints(Feature):
                 sign_of_life = self.store.sign_of_life(opened["alive"])
                 watch = Watch(self.store.policy.workspace, None)
                 recording = Recording(self.store, watch, Baseline.load(sign_of_life))
-                killed_at = modified_at(sign_of_life) + 2 * _HEARTBEAT_SECONDS
+                killed_at = time_of_kill(sign_of_life)
                 await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
@@ -194,7 +190,7 @@ class Checkpoints(Feature):
             self._last_failure = ""
             span.sign_of_life = store.sign_of_life(secrets.token_hex(8))
             turn.record(Note(CHECKPOINT, {"before": before, "alive": span.sign_of_life.name}))
-            span.heartbeat = asyncio.create_task(_keep_touching(span.sign_of_life))
+            span.heartbeat = asyncio.create_task(keep_touching(span.sign_of_life))
         return span
 
     async def _end_span(self, turn: Turn | None = None) -> None:
@@ -231,10 +227,10 @@ class Checkpoints(Feature):
                 if killed_at is None:
                     data["lost"] = []
                 else:
-                    data["spared"] = [name for name in names if _placed_at(store.policy.workspace, name) > killed_at]
+                    data["spared"] = changed_after(killed_at, store.policy.workspace, names)
                 spared = set(data.get("spared", ()))
                 own = {name: change for name, change in changes.items() if name not in spared}
-                data["files"] = _latest(name for name in names if name not in spared and not is_folder(name))
+                data["files"] = latest(name for name in names if name not in spared and not is_folder(name))
                 data |= await recording.findings(turn, after, own, killed_at) | {"after": after}
         except CheckpointError as error:
             await self._report_failure(turn, store, error)
@@ -278,23 +274,16 @@ class Checkpoints(Feature):
             raise CheckpointError(f"{reason}: {error.strerror}.{advice}") from None
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
-        written, others = _changed_files(conversation)
-        changed = [Note(_CHANGED, {"written": written, "others": others})] if written or others else []
+        changed = ChangedFiles.of(conversation).as_notes()
         return [*changed, conversation.notes[CHECKPOINT]] if _opening_note(conversation) else changed
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
-        written, others = _changed_files(conversation)
+        running: list[str] = []
         if self.store and (note := await self.running_span_note()):
             with contextlib.suppress(CheckpointError):
                 changes, unknown = await self.store.changes(note.data["before"], note.data["after"])
-                others = _latest([*others, *(name for name in changes if not is_folder(name)), *unknown])
-        lists = {"Files that you wrote or edited": written}
-        lists["Files that your commands changed"] = [name for name in others if name not in written]
-        return ["\n".join([f"{title}:", *map(self._marked, names)]) for title, names in lists.items() if names]
-
-    def _marked(self, name: str) -> str:
-        paths = self._rights.paths
-        return name if os.path.lexists(paths.workspace / name) or paths.resolve(name).exists() else f"{name} (gone)"
+                running = [name for name in (*changes, *unknown) if not is_folder(name)]
+        return ChangedFiles.of(conversation, running).as_reminders(self._rights.paths)
 
 
 @dataclass
@@ -330,37 +319,3 @@ def _opening_note(conversation: Conversation) -> Mapping[str, Any] | None:
     """Of a span that is not closed."""
     note = conversation.notes.get(CHECKPOINT)
     return note.data if note and "alive" in note.data else None
-
-
-def _changed_files(conversation: Conversation) -> tuple[list[str], list[str]]:
-    """Those that tools wrote by name, and all that checkpoints show."""
-    earlier = note.data if (note := conversation.notes.get(_CHANGED)) else {}
-    seen = (name for span in spans_in(conversation.entries) for name in span.data.get("files", ()))
-    written = written_in(conversation.entries)
-    return _latest([*earlier.get("written", ()), *written]), _latest([*earlier.get("others", ()), *seen])
-
-
-def _latest(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(reversed(list(names))))[:_MOST_NAMED][::-1]
-
-
-def _placed_at(workspace: Path, name: str) -> float:
-    """The latest time at which the file may have changed, come or gone. Moving a folder leaves its files' own times."""
-    path = workspace / name
-    if not os.path.lexists(path):
-        return next(filter(None, map(_changed_at, path.parents)))
-    return max(_changed_at(workspace / part) for part in [Path(name), *Path(name).parents[:-1]])
-
-
-def _changed_at(path: Path) -> float:
-    try:
-        return path.lstat().st_ctime
-    except OSError:
-        return 0
-
-
-async def _keep_touching(path: Path) -> None:
-    while True:
-        with contextlib.suppress(OSError):
-            path.touch()
-        await asyncio.sleep(_HEARTBEAT_SECONDS)
