@@ -56,7 +56,7 @@ def test_the_users_edits_between_turns_are_never_touched(desk):
     sh(desk, "echo 1 > ours; echo 1 > both; echo 1 > made")
     for path in (both, theirs, desk.project / "made", desk.project / "fresh"):
         path.write_text("mine")
-    desk.go_on(call("write_file", path="ours", content="2"), call("write_file", path="both", content="2"))
+    desk.go_on(call("write_file", path="ours", content="2"), call("run_command", command="echo 2 > both"))
     offer = desk.command("/revert 2")
     assert set(offer.rows) == {
         ("restored", "ours"),
