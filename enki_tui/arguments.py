@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from enki_tui import __version__
+from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL
-from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 
 _FORMATS = ("text", "json", "stream-json")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from enki_tui.core.entries import Image
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.images import MAX_IMAGE_BYTES, Attachment, BadImage, examined
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
+from enki_tui.images import MAX_IMAGE_BYTES, Attachment, BadImage, examined
 
 MAX_ATTACHED = 20
 

@@ -18,11 +18,11 @@ from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.places import Places
 from enki_tui.config.project import Project
 from enki_tui.config.rule_syntax import HOST_COMMAND, SANDBOX, parse_rule
+from enki_tui.config.secrets import scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
+from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.secrets import scrubbed
-from enki_tui.core.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in

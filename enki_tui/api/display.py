@@ -18,10 +18,10 @@ from enki_tui.core.events import (
     ToolOutput,
     ToolStarted,
 )
-from enki_tui.core.images import BadImage, fitted
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import strict_json, to_json
 from enki_tui.core.timeline import what_happened
+from enki_tui.images import BadImage, fitted
 from enki_tui.sessions.chat_form import as_data_url
 
 Json = dict[str, Any]

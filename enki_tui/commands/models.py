@@ -9,8 +9,8 @@ from pathlib import Path
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Choices, Command, chosen, with_lowered_action
+from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.settings import Roles
-from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, dollars
 from enki_tui.core.views import Listing, Open, Said, View

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from enki_tui.config.rule_syntax import rule_fault
 from enki_tui.config.sections import Seconds, Section
-from enki_tui.core.shell import program_name
+from enki_tui.config.shell_syntax import program_name
 
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "SessionEnd")
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from enki_tui.core.shell import program_name, split
+from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.core.text import plain
 
 # Whatever $PROJECT_DIR/ or $(git rev-parse --show-toplevel)/ comes to, it may be the workspace.

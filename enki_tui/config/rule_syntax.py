@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import get_args
 
+from enki_tui.config.tool_names import our_name
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.tool import Need
-from enki_tui.core.tool_names import our_name
 
 HOST_COMMAND, SANDBOX = "host_command", "sandbox"
 READ_RULES, WRITE_RULES = ("read_file",), ("write_file", "edit")

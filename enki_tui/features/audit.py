@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from enki_tui.config.secrets import Scrub, scrubbed_data
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
-from enki_tui.core.secrets import Scrub, scrubbed_data
 from enki_tui.core.text import to_json
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.sessions.family import audit_log, main_log

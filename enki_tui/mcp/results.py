@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from enki_tui.core.images import Attachment, BadImage, examined
 from enki_tui.core.text import strict_json, well_formed
+from enki_tui.images import Attachment, BadImage, examined
 from enki_tui.mcp.offer import Json
 
 _MOST_IMAGES = 10

@@ -12,9 +12,9 @@ from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.presets import Quirks
 from enki_tui.config.settings import ModelSettings
 from enki_tui.core.entries import Image, Message, Notice, Part, Reply, ToolResult, UserMessage
-from enki_tui.core.images import BadImage, fitted
 from enki_tui.core.ports import Blobs, Request
 from enki_tui.core.text import to_json
+from enki_tui.images import BadImage, fitted
 from enki_tui.providers.call_ids import ANY_ID, CallIds, IdRule
 from enki_tui.providers.repair import repaired
 

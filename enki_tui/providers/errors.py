@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from enki_tui.config.secrets import without_secrets
 from enki_tui.core.errors import EnkiballError, ErrorKind
-from enki_tui.core.secrets import without_secrets
 from enki_tui.core.text import one_line
 from enki_tui.providers.loose import objects, record, string
 

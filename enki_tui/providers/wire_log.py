@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from enki_tui.core.secrets import without_secrets
+from enki_tui.config.secrets import without_secrets
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from enki_tui.core.shell import split
+from enki_tui.config.shell_syntax import split
 from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.policy import PathPolicy
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
 
-from enki_tui.core.shell import program_name, split
+from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.sandbox.old_lines import without_old_lines
 from enki_tui.sandbox.policy import deepest, within
 from enki_tui.sandbox.sandbox import Finished, Rights

@@ -30,9 +30,9 @@ from enki_tui.core.entries import (
     UserMessage,
 )
 from enki_tui.core.history import SUMMARY, SUMMARY_OPENING
-from enki_tui.core.images import MAX_IMAGE_BYTES, BadImage, stored_image
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
+from enki_tui.images import MAX_IMAGE_BYTES, BadImage, stored_image
 
 Messages = list[dict[str, Any]]
 _MARKER = "[Compact summary of prior conversation]\n\n"

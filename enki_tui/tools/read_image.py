@@ -3,9 +3,9 @@
 import asyncio
 
 from enki_tui.core.errors import ToolError
-from enki_tui.core.images import MAX_IMAGE_BYTES, BadImage, stored_image
 from enki_tui.core.text import well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.images import MAX_IMAGE_BYTES, BadImage, stored_image
 from enki_tui.tools.disk import explained, open_regular
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from enki_tui.core.secrets import scrubbed
+from enki_tui.config.secrets import scrubbed
 from enki_tui.features.memory.store import MemoryStore
 from tests.support.server import call, error
 from tests.support.terminal import eventually

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.config.hook_settings import TOOL_EVENTS, Hook
+from enki_tui.config.tool_names import ALIASES, their_names
 from enki_tui.core.errors import Failure, Halt, ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.text import inside_notice
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.tool_names import ALIASES, their_names
 from enki_tui.features.hooks.runner import HookRunner, heard
 from enki_tui.features.hooks.shapes import CallForHook, names_of
 from enki_tui.features.hooks.verdict import Verdict

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.config.hook_settings import Hook, matcher_pattern
+from enki_tui.config.tool_names import their_names
 from enki_tui.core.tool import Effects, Outcome
-from enki_tui.core.tool_names import their_names
 
 _FILE_ARGUMENTS = {"path": "file_path", "old_text": "old_string", "new_text": "new_string"}
 # By Claude Code's name for the tool, its names for our arguments.

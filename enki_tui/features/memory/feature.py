@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ConfigDict
 
+from enki_tui.config.secrets import REMOVED
 from enki_tui.core.entries import Note, Notice, UserMessage
 from enki_tui.core.errors import ConfigError, EnkiballError, ToolError
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
-from enki_tui.core.secrets import REMOVED
 from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import byte_size, counted, inside_notice, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool

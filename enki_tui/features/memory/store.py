@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from enki_tui.config.secrets import scrubbed
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.secrets import scrubbed
 from enki_tui.core.text import one_line, plain
 from enki_tui.sessions.storage import make_private_folder, open_private
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from enki_tui.config.rule_syntax import HOST_COMMAND, READ_RULES, SANDBOX, WRITE_RULES, Rule, parse_rule
-from enki_tui.core.shell import program_name, split
+from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.core.tool import CallContext, Effects, Need
 from enki_tui.features.permissions.path_globs import DeniedPaths, is_allowed
 from enki_tui.sandbox.policy import PathPolicy

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import dropwhile, islice
 from pathlib import Path
 
-from enki_tui.core.shell import program_name, split
+from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.sandbox.names import as_os_text
 
 _SHOWING = ("cat", "head", "tail", "nl", "sed")

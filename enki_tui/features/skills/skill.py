@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.text_files import read_text
-from enki_tui.core.efforts import EFFORTS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.sandbox.policy import real, within

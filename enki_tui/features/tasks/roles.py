@@ -7,9 +7,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from enki_tui.config.front_matter import FrontMatter
+from enki_tui.config.tool_names import our_name
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
-from enki_tui.core.tool_names import our_name
 
 USUAL = "worker"
 

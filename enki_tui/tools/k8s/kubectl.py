@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PrivateAttr
 
+from enki_tui.config.secrets import Scrub
 from enki_tui.core.errors import ToolError
-from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import one_line, plain
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.sandbox.host import kill_group

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
-from enki_tui.core.secrets import REMOVED, Scrub
+from enki_tui.config.secrets import REMOVED, Scrub
 from enki_tui.core.text import plain
 from enki_tui.providers.loose import record, string
 

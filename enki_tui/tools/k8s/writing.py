@@ -7,8 +7,8 @@ from typing import Generic, Literal
 
 from pydantic import AliasChoices, Field
 
+from enki_tui.config.shell_syntax import split
 from enki_tui.core.errors import ToolError
-from enki_tui.core.shell import split
 from enki_tui.core.tool import CallContext, Effects, Level, Outcome
 from enki_tui.tools.k8s.condensing import at
 from enki_tui.tools.k8s.kubectl import InCluster, Name, Target

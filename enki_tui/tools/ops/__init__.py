@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from enki_tui.core.secrets import Scrub
+from enki_tui.config.secrets import Scrub
 from enki_tui.core.tool import Tool
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.ops.diagnoses import diagnoses

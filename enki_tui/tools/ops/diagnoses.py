@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from enki_tui.core.secrets import Scrub
+from enki_tui.config.secrets import Scrub
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.sandbox.small_files import read_small

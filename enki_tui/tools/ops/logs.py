@@ -19,8 +19,8 @@ from typing import IO, Any
 import regex
 from pydantic import Field
 
+from enki_tui.config.secrets import Scrub
 from enki_tui.core.errors import ToolError
-from enki_tui.core.secrets import Scrub
 from enki_tui.core.text import counted, plain
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.sandbox.policy import PathPolicy

@@ -9,8 +9,8 @@ import httpx2
 
 from enki_tui.config.addresses import is_loopback
 from enki_tui.config.endpoints import Endpoints
+from enki_tui.config.secrets import without_secrets
 from enki_tui.core.errors import ConfigError, ToolError
-from enki_tui.core.secrets import without_secrets
 from enki_tui.core.text import one_line
 from enki_tui.providers.loose import record, string
 

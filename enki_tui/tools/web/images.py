@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import Field, PrivateAttr
 
 from enki_tui.core.errors import EnkiballError, ToolError
-from enki_tui.core.images import BadImage, scaled_pixels, stored_image
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.images import BadImage, scaled_pixels, stored_image
 from enki_tui.providers.loose import objects, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy

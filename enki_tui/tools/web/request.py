@@ -6,9 +6,9 @@ import httpx2
 
 from enki_tui.config.addresses import proxy_for
 from enki_tui.core.errors import ToolError
-from enki_tui.core.images import BadImage, stored_image
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
+from enki_tui.images import BadImage, stored_image
 from enki_tui.tools.typed import TypedTool
 from enki_tui.tools.web.download import MOST_BYTES, Download, download
 from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, checked_url, effects_of, host_of, vetted

@@ -9,8 +9,8 @@ from textual.reactive import reactive
 from textual.strip import Strip
 from textual.widget import Widget
 
-from enki_tui.core.images import BadImage, scaled_pixels
 from enki_tui.core.text import one_line
+from enki_tui.images import BadImage, scaled_pixels
 from enki_tui.tui.widgets.working import start
 
 

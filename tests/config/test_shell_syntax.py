@@ -1,6 +1,6 @@
 import pytest
 
-from enki_tui.core.shell import split
+from enki_tui.config.shell_syntax import split
 
 
 @pytest.mark.parametrize(
