@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.history import title_in
 from enki_tui.core.text import counted, one_line, well_formed
@@ -45,14 +45,14 @@ def adopt(sessions: "Sessions", record: Record) -> tuple[Record, list[str]]:
     move = move_of(sessions, record, departure)
     if move.new == move.old:  # So that this can be taken back too.
         departure = replace(departure, is_replaced=True)
-    places = Places.find()
+    app_paths = AppPaths.find()
     stores = MovingStores(
-        lost=places.checkpoints / folder_key(move.old),
-        spare=places.checkpoints / f"moved-{departure.id}",
-        holder=places.checkpoints / folder_key(holder),
-        new=places.checkpoints / folder_key(move.new),
+        lost=app_paths.checkpoints / folder_key(move.old),
+        spare=app_paths.checkpoints / f"moved-{departure.id}",
+        holder=app_paths.checkpoints / folder_key(holder),
+        new=app_paths.checkpoints / folder_key(move.new),
     )
-    memories = MemoryStore(places.memories, well_formed(str(_project_of(move.new))), list)
+    memories = MemoryStore(app_paths.memories, well_formed(str(_project_of(move.new))), list)
     # From a folder further down, the session would be out of scope here.
     home = move.new if move.new in sessions.folders else sessions.cwd
     problems: list[str] = []

@@ -26,7 +26,7 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.spending import Spending
 from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.providers.model import ProviderModel
-from enki_tui.sandbox.sandbox import Rights, Sandbox
+from enki_tui.sandbox.sandbox import Permissions, Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
@@ -51,7 +51,7 @@ class Agent:
     attachments: Attachments = field(default_factory=Attachments)
     listener: Emit = lambda event: None  # Hears what happens between turns.
     chosen_prompt: str | None = None  # Takes the place of the one that the session has frozen.
-    _floor: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _turn_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def __post_init__(self) -> None:
         self.chosen_prompt = self.setup.options.system_prompt
@@ -60,7 +60,7 @@ class Agent:
 
     @property
     def busy(self) -> bool:
-        return self._floor.locked()
+        return self._turn_lock.locked()
 
     @property
     def tools(self) -> dict[str, Tool[Any]]:
@@ -68,7 +68,7 @@ class Agent:
 
     @property
     def is_saved(self) -> bool:
-        return self.sessions.root == self.setup.places.sessions
+        return self.sessions.root == self.setup.app_paths.sessions
 
     @property
     def system_prompt(self) -> str:
@@ -105,8 +105,8 @@ class Agent:
         return turns_of(await asyncio.to_thread(self.record.outline))
 
     @property
-    def rights(self) -> Rights:
-        return self.sandbox.rights
+    def permissions(self) -> Permissions:
+        return self.sandbox.permissions
 
     @property
     def spending(self) -> Spending:
@@ -146,7 +146,7 @@ class Agent:
     async def run(self, listener: Emit, outer: Sequence[Feature] = ()) -> TurnEnd:
         """One turn, with `outer` around the usual features. To interrupt it, cancel the task."""
         self.warm_up()
-        async with self._floor:
+        async with self._turn_lock:
             features = [Opening(self), *outer, *self.features]
             return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
 
@@ -159,14 +159,14 @@ class Agent:
         """For changing the history or the session. A turn that is started meanwhile waits."""
         try:
             async with asyncio.timeout(_CLOSING_SECONDS):
-                await self._floor.acquire()
+                await self._turn_lock.acquire()
         except TimeoutError:
             raise ConfigError("That has to wait until the running work is done, or is interrupted.") from None
         try:
             self.session.recover()
             yield self.aside()
         finally:
-            self._floor.release()
+            self._turn_lock.release()
 
     async def switch_session(self, session: Session) -> None:
         """Only between turns. The model, the grants and the tools stay."""
@@ -191,7 +191,7 @@ class Agent:
 
     async def rest(self) -> None:
         """End the background work and the connections. A later turn starts them again."""
-        async with self._floor:  # An undo runs to its end.
+        async with self._turn_lock:  # An undo runs to its end.
             await self.leave_session()
         await asyncio.gather(self.models.aclose(), *(feature.rest() for feature in self.features))
         if self.sandbox.scratch.folder.exists():

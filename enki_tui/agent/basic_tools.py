@@ -14,4 +14,4 @@ from enki_tui.tools.write_file import Edit, WriteFile
 
 def basic_tools(sandbox: Sandbox) -> list[Tool[Any]]:
     on_files = (ReadFile, ReadImage, ListDir, Grep, WriteFile, Edit)
-    return [*(kind(sandbox.rights.paths) for kind in on_files), RunCommand(sandbox)]
+    return [*(kind(sandbox.permissions.paths) for kind in on_files), RunCommand(sandbox)]

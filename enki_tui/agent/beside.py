@@ -26,7 +26,7 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.ports import AnyEntry
 from enki_tui.core.scheduler import run_calls
-from enki_tui.core.side_requests import ask_aside
+from enki_tui.core.side_requests import side_request
 from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.core.turn import Turn
 from enki_tui.features.audit import Audit
@@ -40,7 +40,7 @@ _LONGEST_ANSWER = 20_000
 _BTW = "The user asks this on the side. Answer it briefly, and do not go on with the main task."
 
 
-class _Scribble:
+class InMemoryLog:
     """A copy of the conversation that is written nowhere."""
 
     def __init__(self, session: Session) -> None:
@@ -76,14 +76,14 @@ async def ask_beside(
     inbox.put(UserMessage(well_formed(question), tuple(images)))
     features = [Opening(agent), *outer, *filter(None, (feature.beside() for feature in agent.features))]
     agent.warm_up()
-    return await run_turn(Turn(_Scribble(agent.session), agent.model, agent.tools, features, inbox, hear))
+    return await run_turn(Turn(InMemoryLog(agent.session), agent.model, agent.tools, features, inbox, hear))
 
 
 async def ask_quietly(agent: Agent, purpose: str, system: str, text: str) -> str:
     """Without the conversation, of the fast model if there is one. Only its cost is recorded."""
     flow, model = agent.feature(FlowControl), agent.models.of_role("fast") or agent.model
-    turn = Turn(_Scribble(agent.session), model, {}, [flow], Inbox(), partial(_count, agent, purpose))
-    return (await ask_aside(turn, model, purpose, system, text, _LONGEST_ANSWER)).text
+    turn = Turn(InMemoryLog(agent.session), model, {}, [flow], Inbox(), partial(_count, agent, purpose))
+    return (await side_request(turn, model, purpose, system, text, _LONGEST_ANSWER)).text
 
 
 def _count(agent: Agent, purpose: str, event: Event) -> None:
@@ -109,8 +109,8 @@ async def run_for_user(agent: Agent, command: str) -> None:
 
     agent.check_workspace()
     async with agent.between_turns() as turn:
-        if agent.rights.sandboxed:
+        if agent.permissions.sandboxed:
             await agent.sandbox.probe()
         turn.record(Note(USER_COMMAND, {"call_id": call.id, "command": command}))
         features = [agent.feature(Spill), replace(agent.feature(Audit), caller="user"), agent.feature(Gate)]
-        await run_calls(Turn(_Scribble(agent.session), agent.model, agent.tools, features, Inbox(), hear), [call])
+        await run_calls(Turn(InMemoryLog(agent.session), agent.model, agent.tools, features, Inbox(), hear), [call])

@@ -29,6 +29,7 @@ from enki_tui.features.checkpoints import AfterHooks, Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
 from enki_tui.features.conditions import Conditions
 from enki_tui.features.continuation import Continuation
+from enki_tui.features.environment_context import EnvironmentContext
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.follow_ups import FollowUps
@@ -41,14 +42,13 @@ from enki_tui.features.notices import Notices
 from enki_tui.features.permissions import Gate, may_fit, surely_fits
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
-from enki_tui.features.readiness import Readiness
 from enki_tui.features.recall import Recall
 from enki_tui.features.retry import Retry
+from enki_tui.features.sandbox_prewarm import SandboxPrewarm
 from enki_tui.features.scratch_cap import ScratchCap
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
-from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Delegation, Tasks
 from enki_tui.features.tasks.patterns import Patterns
 from enki_tui.features.tasks.worktree import Worktrees
@@ -67,23 +67,23 @@ _TITLE_SECONDS = 20  # How long a headless run waits for its title.
 
 
 def build_agent(setup: Setup, approver: Approver | None = None) -> Agent:
-    rights, models = setup.rights(), Models(setup)
+    permissions, models = setup.permissions(), Models(setup)
     model = models.open(setup.endpoint())
     _check_models(setup, models, model.name)
     attachments = Attachments()
     for path in setup.options.images:
         attachments.add_file(path)
     with contextlib.ExitStack() as resources:
-        root, cache = setup.places.sessions, real(setup.places.cache)
-        temporary = resources.enter_context(contextlib.closing(TemporaryFolder(rights.paths)))
+        root, cache = setup.app_paths.sessions, real(setup.app_paths.cache)
+        temporary = resources.enter_context(contextlib.closing(TemporaryFolder(permissions.paths)))
         if not setup.options.save_session:
             cache = temporary.path
             root = cache / "sessions"
-        sessions = Sessions(root, rights.paths.workspace)
+        sessions = Sessions(root, permissions.paths.workspace)
         session = _session(setup, sessions)
         resources.callback(session.close)
         setup.warnings += session.warnings
-        sandbox = Sandbox(rights, Scratch(cache / "scratch" / session.id))
+        sandbox = Sandbox(permissions, Scratch(cache / "scratch" / session.id))
         approver = approver if setup.options.approval else None
         features = _features(setup, sandbox, approver, models, sessions, cache)
         tools = Toolbox(setup, sandbox, models, features)
@@ -132,10 +132,10 @@ class Parts:
 @contextlib.contextmanager
 def parts_without_a_session(setup: Setup) -> Iterator[Parts]:
     """What an agent would have. This needs no model, and leaves nothing behind."""
-    rights, models = setup.rights(), Models(setup)
-    with contextlib.closing(TemporaryFolder(rights.paths)) as temporary:
-        sandbox = Sandbox(rights, Scratch(temporary.path / "scratch"))
-        sessions = Sessions(temporary.path / "sessions", rights.paths.workspace)
+    permissions, models = setup.permissions(), Models(setup)
+    with contextlib.closing(TemporaryFolder(permissions.paths)) as temporary:
+        sandbox = Sandbox(permissions, Scratch(temporary.path / "scratch"))
+        sessions = Sessions(temporary.path / "sessions", permissions.paths.workspace)
         features = _features(setup, sandbox, None, models, sessions, temporary.path)
         with contextlib.closing(sessions.new()) as log:
             yield Parts(setup, sandbox, features, Toolbox(setup, sandbox, models, features), log)
@@ -145,7 +145,7 @@ def available_tools(setup: Setup, *, start_servers: bool = False) -> dict[str, T
     async def with_the_servers(parts: Parts) -> dict[str, Tool[Any]]:
         servers = feature_among(parts.features, Mcp).servers
         async with servers.running():
-            setup.warnings += servers.take_news()
+            setup.warnings += servers.take_warnings()
             return parts.toolbox()
 
     with parts_without_a_session(setup) as parts:
@@ -156,11 +156,13 @@ def _features(
     setup: Setup, sandbox: Sandbox, approver: Approver | None, models: Models, sessions: Sessions, cache: Path
 ) -> list[Feature]:
     """Outermost first."""
-    hooks = HookRunner(lambda: setup.layers.hooks, setup.untrusted_scripts, sandbox.rights.paths)
+    hooks = HookRunner(lambda: setup.layers.hooks, setup.untrusted_scripts, sandbox.permissions.paths)
     delegation = Delegation(setup.roles)
-    checkpoints = Checkpoints(sandbox.rights, _shadow_store(setup, sandbox.rights.paths, cache), setup.warnings.append)
-    workspace_guard = WorkspaceGuard(sandbox.rights.paths.workspace, setup.places.sessions)
-    seen_files = SeenFiles(sandbox.rights.paths)
+    checkpoints = Checkpoints(
+        sandbox.permissions, _shadow_store(setup, sandbox.permissions.paths, cache), setup.warnings.append
+    )
+    workspace_guard = WorkspaceGuard(sandbox.permissions.paths.workspace, setup.app_paths.sessions)
+    seen_files = SeenFiles(sandbox.permissions.paths)
     return [
         *_titles(setup, models),
         Limits(setup.max_steps, setup.options.timeout),
@@ -173,8 +175,8 @@ def _features(
         Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary")),
         Retry(),
         *_tracing(setup),
-        Surroundings(sandbox),
-        Readiness(sandbox),
+        EnvironmentContext(sandbox),
+        SandboxPrewarm(sandbox),
         ScratchCap(sandbox),
         *_instructions(setup, sandbox, seen_files),
         Pins(),
@@ -191,15 +193,15 @@ def _features(
         Audit(lambda: setup.settings.audit, setup.scrub),
         workspace_guard,
         AfterHooks(checkpoints),
-        ToolHooks(hooks, sandbox.rights.paths, may_fit, surely_fits),
-        skills_of(setup, sandbox.rights.paths, models, delegation),
+        ToolHooks(hooks, sandbox.permissions.paths, may_fit, surely_fits),
+        skills_of(setup, sandbox.permissions.paths, models, delegation),
         *setup.options.features,
         Gate(sandbox, approver, setup.rules, setup.save_rules),
         checkpoints,
         workspace_guard,  # Again, as a hook or a question may have taken long.
         Patterns(),
         delegation,
-        Worktrees(sandbox, setup.places),
+        Worktrees(sandbox, setup.app_paths),
         Tasks(keeps_commands=not setup.options.headless),
         FlowControl(lambda: setup.settings.limits),
         seen_files,  # Last, so that no wait comes between its check and the write.
@@ -241,7 +243,7 @@ def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> list
         return setup.rules().withholds("read_file", path)
 
     feature = Instructions(
-        setup.places.folder, sandbox.repository.top, sandbox.rights.paths, is_denied, seen_files.shown_in_prompt
+        setup.app_paths.folder, sandbox.repository.top, sandbox.permissions.paths, is_denied, seen_files.shown_in_prompt
     )
     return [feature] if setup.options.instructions else []
 

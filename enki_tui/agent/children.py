@@ -40,7 +40,7 @@ async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome
     async with agent.feature(FlowControl).agents.held():
         task.state = "running"
         if not assignment.worktree:
-            return await child.run(agent.rights.paths.workspace)
+            return await child.run(agent.permissions.paths.workspace)
         return await agent.feature(Worktrees).of(task.id).lend(task, child.run, child.warn)
 
 

@@ -15,16 +15,16 @@ from enki_tui.core.ports import Model
 from enki_tui.core.tool import CallContext, Outcome, Tool
 from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import Checkpoints
+from enki_tui.features.environment_context import EnvironmentContext
 from enki_tui.features.hooks import ToolHooks
 from enki_tui.features.limits import Limits
 from enki_tui.features.permissions import Access, Gate, Rules
 from enki_tui.features.skills import Skills
-from enki_tui.features.surroundings import Surroundings
 from enki_tui.features.tasks import Assignment, Task, Tasks
 from enki_tui.features.tasks.roles import Role
 from enki_tui.mcp.finding import CALL, FIND
 from enki_tui.sandbox.policy import PathPolicy, within
-from enki_tui.sandbox.sandbox import Rights, Sandbox
+from enki_tui.sandbox.sandbox import Permissions, Sandbox
 
 
 class Inheritance:
@@ -37,12 +37,12 @@ class Inheritance:
         self._skills = agent.feature(Skills).beside()
 
     def sandbox(self, workspace: Path) -> Sandbox:
-        rights, assignment = self._agent.rights, self._assignment
-        paths, own = rights.paths, rights.paths.workspace
+        permissions, assignment = self._agent.permissions, self._assignment
+        paths, own = permissions.paths, permissions.paths.workspace
         if workspace != own:
             paths = replace(paths, workspace=workspace, grants=paths.grants | {own: False})
-        narrowed = _Narrowed(rights, paths, assignment.read_only or assignment.role.read_only)
-        return self._agent.sandbox.with_rights(cast(Rights, narrowed))
+        narrowed = _Narrowed(permissions, paths, assignment.read_only or assignment.role.read_only)
+        return self._agent.sandbox.with_permissions(cast(Permissions, narrowed))
 
     def model(self) -> Model:
         wanted, agent = self._assignment.role.model, self._agent
@@ -68,21 +68,21 @@ class Inheritance:
             match feature:
                 case Limits():
                     yield Limits(role.max_steps or limits.agent_steps, role.seconds or limits.agent_seconds)
-                case Surroundings():
-                    yield Surroundings(sandbox)
+                case EnvironmentContext():
+                    yield EnvironmentContext(sandbox)
                 case Audit():
                     yield from (feature, _RoleTools(role))
                 case ToolHooks():
-                    original = agent.rights.paths.workspace if assignment.worktree else None
-                    yield replace(feature, policy=sandbox.rights.paths, copy_of=original)
+                    original = agent.permissions.paths.workspace if assignment.worktree else None
+                    yield replace(feature, policy=sandbox.permissions.paths, copy_of=original)
                 case Skills():
                     yield self._skills
                 case Gate():
                     if assignment.worktree:
-                        yield _DeniedOriginals(agent.setup.rules, sandbox.rights.paths, agent.rights.paths)
+                        yield _DeniedOriginals(agent.setup.rules, sandbox.permissions.paths, agent.permissions.paths)
                     yield feature.with_sandbox(sandbox)
                 case Checkpoints():
-                    yield _Covered(feature, self._tasks, sandbox.rights, assignment.worktree)
+                    yield _Covered(feature, self._tasks, sandbox.permissions, assignment.worktree)
                 case Tasks():
                     yield Tasks(keeps_commands=False, prefix=f"{self._task.id}-")
                 case _:
@@ -93,7 +93,7 @@ class Inheritance:
 class _Narrowed:
     """A view of the parent's rights and no copy, since the user may take some away at any moment."""
 
-    parents: Rights
+    parents: Permissions
     paths: PathPolicy
     only_reads: bool
 
@@ -159,14 +159,14 @@ class _Covered(Feature):
 
     checkpoints: Checkpoints
     tasks: Tasks
-    rights: Rights
+    permissions: Permissions
     in_worktree: bool
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        paths = self.rights.paths
+        paths = self.permissions.paths
         effects = paths.resolve_effects(context.effects)
         if self.in_worktree:  # Only what its file tools write in the other grants is not in its patch.
             effects = replace(effects, writes=tuple(p for p in effects.writes if not within(p, paths.workspace)))
-        if not self.rights.read_only and (effects.writes or not self.in_worktree):
+        if not self.permissions.read_only and (effects.writes or not self.in_worktree):
             await self.checkpoints.begin_call(self.tasks.turn, context.trace, effects)
         return await proceed(context)

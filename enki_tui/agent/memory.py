@@ -22,8 +22,8 @@ def memory_of(setup: Setup, sandbox: Sandbox, models: Models) -> list[Rememberin
     def open_store() -> "MemoryStore":
         from enki_tui.features.memory.store import MemoryStore
 
-        project = sandbox.repository.top or sandbox.rights.paths.workspace
-        return MemoryStore(setup.places.memories, well_formed(str(project)), setup.secrets)
+        project = sandbox.repository.top or sandbox.permissions.paths.workspace
+        return MemoryStore(setup.app_paths.memories, well_formed(str(project)), setup.secrets)
 
     def embedder() -> Embedder | None:
         if model := models.of_role("embedding"):

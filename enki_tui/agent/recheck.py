@@ -62,9 +62,9 @@ async def recheck(setup: Setup, record: Record) -> AsyncIterator[Finding]:
     observations = sorted(_observations(record), key=lambda one: one.result.time)
     latest = {_identity(one): one for one in observations if one.result.status in ("ok", "failed")}
     with parts_without_a_session(setup) as parts:
-        parts.sandbox.rights.mode = "plan"
+        parts.sandbox.permissions.mode = "plan"
         parts.toolbox.switched = dict.fromkeys(TOOLSETS, True)
-        if parts.sandbox.rights.sandboxed:
+        if parts.sandbox.permissions.sandboxed:
             await parts.sandbox.probe()
         try:
             for one in observations:
@@ -108,7 +108,7 @@ async def _again(parts: Parts, one: Observation) -> Finding:
     if one.result.seconds is None:
         return Finding(one, "skipped", "its result was imported")
     if parent_of(one.log.path) and Path(one.log.header().get("cwd", "")).is_relative_to(
-        real(parts.setup.places.worktrees)
+        real(parts.setup.app_paths.worktrees)
     ):
         return Finding(one, "skipped", "it was made in a worktree")
     guards = [feature for feature in parts.features if isinstance(feature, FollowUps | Audit | ToolHooks | Gate)]

@@ -35,13 +35,13 @@ class Reloader:
 
     def _look(self) -> list[object]:
         setup = self._agent.setup
-        places, project = setup.places, setup.project
+        app_paths, project = setup.app_paths, setup.project
         try:
-            found = [*files_in(places.folder, TEXT_FOLDERS), *project_paths(project.workspace)]
+            found = [*files_in(app_paths.folder, TEXT_FOLDERS), *project_paths(project.workspace)]
         except ConfigError as error:
             return [str(error)]
         found += (project.workspace / name for name in (*PROJECT_FILES, *project.scripts, *setup.claude.scripts))
-        return stamps_of([places.config, places.dotenv, places.trust, users_file(), *found])
+        return stamps_of([app_paths.config, app_paths.dotenv, app_paths.trust, users_file(), *found])
 
     def check(self, *, thoroughly: bool) -> list[str]:
         """On the event loop. Gives what the user should hear. `thoroughly` also lets each feature look at its files."""
@@ -74,11 +74,11 @@ def reload(agent: Agent) -> list[str]:
     changed = {name for name in type(new).model_fields if getattr(new, name) != getattr(old, name)}
     outranked = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
     if "mode" in changed - outranked:
-        agent.rights.mode = new.mode
+        agent.permissions.mode = new.mode
     if "risk" in changed - outranked:
-        agent.rights.risk = new.risk
-    agent.rights.needs -= needs_allowed_by(old.permissions.allow)
-    agent.rights.needs |= needs_allowed_by((*new.permissions.allow, *options.allow))
+        agent.permissions.risk = new.risk
+    agent.permissions.needs -= needs_allowed_by(old.permissions.allow)
+    agent.permissions.needs |= needs_allowed_by((*new.permissions.allow, *options.allow))
     agent.feature(Limits).max_steps = setup.max_steps
     if "auto_compact" in changed:
         agent.feature(Compaction).settings = new.auto_compact.model_copy()

@@ -67,7 +67,7 @@ async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     rewind = await _planned(checkpoints, spans)
     rewind.turns = turns
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
-    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known, agent.rights.paths
+    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known, agent.permissions.paths
     unstored = (name for name in written if not paths.is_scratch(paths.resolve(name)))
     for name in sorted(unstored):
         rewind.undo.stops.setdefault(name, "not stored")

@@ -41,9 +41,11 @@ async def fork(agent: Agent, record: Record, turn: int | None) -> int:
 def export(agent: Agent, record: Record, name: str = "") -> Path:
     """Blocking."""
     usual = f"{record.id}.md"
-    path = agent.rights.paths.workspace / os.path.expanduser(name) if name else agent.setup.places.exports / usual
+    path = (
+        agent.permissions.paths.workspace / os.path.expanduser(name) if name else agent.setup.app_paths.exports / usual
+    )
     path = path / usual if name.endswith("/") or os.path.isdir(path) else path
-    if path.is_relative_to(agent.rights.paths.workspace):
+    if path.is_relative_to(agent.permissions.paths.workspace):
         agent.check_workspace()
     if os.path.exists(path) and not is_export_of(read_small(path), record.id):
         raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
@@ -56,6 +58,6 @@ async def delete(agent: Agent, session_id: str) -> str:
     if session_id == agent.session.id:
         raise ConfigError("That is the session you are in. Leave it with /new first.")
     await asyncio.to_thread(lambda: agent.sessions.delete(agent.sessions.find(session_id)))
-    await asyncio.to_thread(shutil.rmtree, agent.setup.places.worktree_results_of(session_id), ignore_errors=True)
+    await asyncio.to_thread(shutil.rmtree, agent.setup.app_paths.worktree_results_of(session_id), ignore_errors=True)
     old = agent.sessions.root / f"{session_id}.json"
     return f"Deleted {session_id}." + f" Its file from 0.1.4 is still there: {old}" * old.exists()

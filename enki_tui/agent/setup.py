@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings, users_file
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
 from enki_tui.config.files import UNKNOWN_KEY, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.hook_settings import Hook
 from enki_tui.config.layers import Layers, load_layers
-from enki_tui.config.places import Places
 from enki_tui.config.project import Project
 from enki_tui.config.rule_syntax import HOST_COMMAND, SANDBOX, parse_rule
 from enki_tui.config.secrets import scrubbed
@@ -27,7 +27,7 @@ from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.sandbox.policy import PathPolicy, real, within
-from enki_tui.sandbox.sandbox import Rights
+from enki_tui.sandbox.sandbox import Permissions
 from enki_tui.sessions.repository import SessionRepository
 
 if TYPE_CHECKING:
@@ -41,16 +41,16 @@ _HOLDS_A_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW")
 
 _WAYS_TO_A_MODEL = """Any one of these will do:
   - run `enkiball` in a terminal, which finds a local server or opens a set-up screen
-  - set OPENAI_API_KEY, ANTHROPIC_API_KEY, DEEPSEEK_API_KEY or KIMI_API_KEY, also in {places.dotenv}
+  - set OPENAI_API_KEY, ANTHROPIC_API_KEY, DEEPSEEK_API_KEY or KIMI_API_KEY, also in {app_paths.dotenv}
   - name a model of a running local server: --model ollama/NAME
   - use the built-in model, which needs no account: --local
-  - add a provider to {places.config}"""
+  - add a provider to {app_paths.config}"""
 
 
 @dataclass
 class Setup:
     options: Options
-    places: Places
+    app_paths: AppPaths
     layers: Layers
     state: State
     warnings: list[str]
@@ -63,12 +63,12 @@ class Setup:
 
     @classmethod
     def load(cls, options: Options) -> "Setup":
-        places = Places.find(options.config, options.state, options.session_dir)
+        app_paths = AppPaths.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        project, claude = project_at_the_start(options, TrustStore(places.trust), warnings.append)
+        project, claude = project_at_the_start(options, TrustStore(app_paths.trust), warnings.append)
         may_create = options.config is None or options.in_library
-        layers = load_layers(places, project, claude, warnings.append, create=may_create)
-        setup = cls(options, places, layers, load_state(places.state, warnings.append), warnings, project, claude)
+        layers = load_layers(app_paths, project, claude, warnings.append, create=may_create)
+        setup = cls(options, app_paths, layers, load_state(app_paths.state, warnings.append), warnings, project, claude)
         setup._of_the_files = list(warnings)
         if setup.awaits_trust:
             warnings.append(ignored(project, claude, in_library=options.in_library))
@@ -83,9 +83,9 @@ class Setup:
     def reload(self) -> list[str]:
         """Gives the warnings that are new. After a ConfigError nothing has changed."""
         warnings: list[str] = []
-        store = TrustStore(self.places.trust)
+        store = TrustStore(self.app_paths.trust)
         project, claude = project_after(self.project, self.claude, self.options, store, warnings.append)
-        layers = load_layers(self.places, project, claude, warnings.append, create=False)
+        layers = load_layers(self.app_paths, project, claude, warnings.append, create=False)
         if layers.users_claude.is_broken and not self.layers.users_claude.is_broken:
             raise ConfigError(next(text for text in warnings if str(users_file()) in text))
         permissions, providers = layers.endpoints.settings.permissions, layers.endpoints.settings.providers
@@ -102,14 +102,14 @@ class Setup:
 
     def trust(self) -> None:
         """For later runs too. It counts from the next reading of the files."""
-        TrustStore(self.places.trust).add([part for part in self.project_parts if part.awaits_trust])
+        TrustStore(self.app_paths.trust).add([part for part in self.project_parts if part.awaits_trust])
 
     def adoption_offer(self) -> "Offer | None":
         """What to ask if --continue finds no session here, and the project may have moved. Blocking."""
         options = self.options
         if not (options.continue_newest and options.save_session) or options.resume is not None:
             return None
-        sessions = SessionRepository(self.places.sessions, options.workspace())
+        sessions = SessionRepository(self.app_paths.sessions, options.workspace())
         if sessions.newest():
             return None
         from enki_tui.agent.adoption import adoption_offer
@@ -121,7 +121,7 @@ class Setup:
         self.options = replace(self.options, resume=session_id or None, continue_newest=False)
 
     def distrust(self) -> None:
-        TrustStore(self.places.trust).remove(self.project_parts)
+        TrustStore(self.app_paths.trust).remove(self.project_parts)
         for part in self.project_parts:
             part.is_trusted = False
 
@@ -157,9 +157,9 @@ class Setup:
 
     def save_rules(self, rules: Sequence[str]) -> None:
         """In the user's file as it is now, with nothing of the project's."""
-        saved = load_settings(self.places.config, lambda _: None, create=True).permissions
+        saved = load_settings(self.app_paths.config, lambda _: None, create=True).permissions
         allow = list(dict.fromkeys((*saved.allow, *rules)))
-        save_setting(self.places.config, "permissions", saved.model_dump(exclude_unset=True) | {"allow": allow})
+        save_setting(self.app_paths.config, "permissions", saved.model_dump(exclude_unset=True) | {"allow": allow})
 
     def roles(self) -> dict[str, Role]:
         texts = self.layers.texts.items()
@@ -186,8 +186,8 @@ class Setup:
         self._this_run = self.endpoints.endpoint(name, model)
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
-        save_provider(self.places.config, name, keys, model)
-        self.layers = load_layers(self.places, self.project, self.claude, lambda _: None, create=False)
+        save_provider(self.app_paths.config, name, keys, model)
+        self.layers = load_layers(self.app_paths, self.project, self.claude, lambda _: None, create=False)
         self.remember(active_provider=name, active_model=model)
         in_force = self.settings.providers[name]
         if any(getattr(in_force, key) != value for key, value in keys.items()):
@@ -200,7 +200,7 @@ class Setup:
     def remember(self, **choices: Any) -> None:
         """Only these keys change in state.json, which other instances write too."""
         self.state = self.state.model_copy(update=choices)
-        save_state(self.places.state, load_state(self.places.state, lambda _: None).model_copy(update=choices))
+        save_state(self.app_paths.state, load_state(self.app_paths.state, lambda _: None).model_copy(update=choices))
 
     def secrets(self) -> list[str]:
         if self._secrets[0] is not self.layers:  # Each call's audit asks.
@@ -222,15 +222,15 @@ class Setup:
             return self._this_run or self.endpoints.choose(self.state, self.options.model)
         except NoUsableModel as error:
             reason = ". ".join([error.reason, *(warning for warning in self._of_the_files if UNKNOWN_KEY in warning)])
-            raise NoUsableModel(reason, _WAYS_TO_A_MODEL.format(places=self.places)) from None
+            raise NoUsableModel(reason, _WAYS_TO_A_MODEL.format(app_paths=self.app_paths)) from None
 
-    def rights(self) -> Rights:
+    def permissions(self) -> Permissions:
         options, sandbox = self.options, self.settings.sandbox
         for name in options.sandbox_env:
             if name not in os.environ:
                 raise ConfigError(f"--sandbox-env {name}: there is no such environment variable. Give a name alone.")
         self.warnings += (f"sandbox.env: {name} is not set" for name in sandbox.env if name not in os.environ)
-        return Rights(
+        return Permissions(
             self._path_policy(),
             mode=options.mode or self.settings.mode,
             risk=options.risk or self.settings.risk,
@@ -245,8 +245,8 @@ class Setup:
     def _path_policy(self) -> PathPolicy:
         options, sandbox = self.options, self.settings.sandbox
         workspace = options.workspace()
-        private = tuple(dict.fromkeys(map(real, self.places.private)))
-        if options.session_dir and within(workspace, root := real(self.places.sessions)):
+        private = tuple(dict.fromkeys(map(real, self.app_paths.private)))
+        if options.session_dir and within(workspace, root := real(self.app_paths.sessions)):
             # A program may keep its sessions in the very folder that it works in.
             own = SessionRepository(root, workspace).own_files
             private = (*(path for path in private if path != root), *own)
@@ -263,5 +263,5 @@ class Setup:
                 try:
                     policy.grant_named(name, writable=writable)
                 except ConfigError as error:
-                    self.warnings.append(f"{self.places.config}: {error}")
+                    self.warnings.append(f"{self.app_paths.config}: {error}")
         return policy

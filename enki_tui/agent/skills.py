@@ -23,7 +23,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
     def named() -> Sequence[str]:
         if options.skill_dirs is not None:
             return options.skill_dirs
-        return setup.settings.skill_dirs if options.all_skills else [str(setup.places.folder / "skills")]
+        return setup.settings.skill_dirs if options.all_skills else [str(setup.app_paths.folder / "skills")]
 
     def model_for(preference: str) -> Model | None:
         """Only a role: a stranger's skill does not choose where the conversation goes."""
@@ -51,7 +51,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         return await delegation.run(context.turn, assignment)
 
     shelves = Shelves(
-        setup.places.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
+        setup.app_paths.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
     )
     if faults := shelves.registry.faults:
         setup.warnings.append(faults[0] + f" /skills names {len(faults) - 1} more faults." * (len(faults) > 1))

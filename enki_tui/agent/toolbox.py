@@ -37,7 +37,7 @@ class Toolbox:
     def __post_init__(self) -> None:
         options, self._basic = self.setup.options, basic_tools(self.sandbox)
         self._made: dict[str, Sequence[Tool[Any]]] = {}
-        self._made_from, self.paths = self.setup.settings, self.sandbox.rights.paths
+        self._made_from, self.paths = self.setup.settings, self.sandbox.permissions.paths
         if strangers := [name for name in options.tools or () if name not in BUILT_IN]:
             raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(BUILT_IN)}.")
         for name in options.toolsets:
@@ -96,7 +96,7 @@ def _web(box: Toolbox) -> Sequence[Tool[Any]]:
 
     settings = box.setup.settings.web
     searcher, painter = _at_openai(box, settings.search_model), _at_openai(box, settings.image_model)
-    drawing = [GenerateImage(box.sandbox.rights.paths, painter)] if painter else []
+    drawing = [GenerateImage(box.sandbox.permissions.paths, painter)] if painter else []
     return [WebRequest(settings.timeout), WebSearch(settings, searcher), *drawing]
 
 

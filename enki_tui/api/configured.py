@@ -122,21 +122,21 @@ class Configured:
 
     @property
     def cwd(self) -> Path:
-        return self._driver.agent.rights.paths.workspace
+        return self._driver.agent.permissions.paths.workspace
 
     @property
     def config_path(self) -> Path:
-        return self._driver.agent.setup.places.config
+        return self._driver.agent.setup.app_paths.config
 
     @property
     def state_path(self) -> Path:
-        return self._driver.agent.setup.places.state
+        return self._driver.agent.setup.app_paths.state
 
     @property
     def dir_permissions(self) -> list[Path]:
-        grants = self._driver.agent.rights.paths.grants.copy()
+        grants = self._driver.agent.permissions.paths.grants.copy()
         return [path for path, writable in grants.items() if writable and path != self.cwd]
 
     @property
     def ro_permissions(self) -> list[Path]:
-        return [path for path, writable in self._driver.agent.rights.paths.grants.copy().items() if not writable]
+        return [path for path, writable in self._driver.agent.permissions.paths.grants.copy().items() if not writable]

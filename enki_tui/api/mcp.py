@@ -52,7 +52,7 @@ class MCPManager:
 
         def usual(url: str) -> None:
             log.warning("Sign in to %s at %s", name, url)
-            open_in_browser(url, self._driver.agent.rights.paths)
+            open_in_browser(url, self._driver.agent.permissions.paths)
 
         return self._change(
             name, partial(self._servers.sign_in, show=lambda u: call_back(partial(open_url or usual, u)))

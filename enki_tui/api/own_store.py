@@ -23,7 +23,7 @@ from enki_tui.sessions.session import Session
 class OwnStore(SessionStore):
     def __init__(self, driver: Driver) -> None:
         self._driver, self._agent = driver, driver.agent
-        self._open(self._agent.setup.places, self._agent.sessions.cwd)
+        self._open(self._agent.setup.app_paths, self._agent.sessions.cwd)
         self._current_id = self._agent.session.id
         self._mirror: Mirror | None = None  # While the saved log is the start of the draft, byte for byte.
         self._size_seen = 0  # Otherwise this tells whether somebody else has written to it.

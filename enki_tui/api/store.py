@@ -12,7 +12,7 @@ from enki_tui.agent.options import Options
 from enki_tui.agent.sessions import Sessions
 from enki_tui.api.arguments import check_text, check_text_or_none
 from enki_tui.api.exchange import PathLike
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.entries import Prefix
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import is_of_the_session, named, title_in
@@ -81,11 +81,11 @@ class SessionStore:
     """The sessions that began in `cwd` or a folder above it, and a pointer to the current one."""
 
     def __init__(self, cwd: PathLike | None = None, *, session_dir: PathLike | None = None) -> None:
-        places = Places.find(sessions=Path(session_dir) if session_dir else None)
-        self._open(places, Options(cwd=Path(cwd) if cwd else None, in_library=True).workspace())
+        app_paths = AppPaths.find(sessions=Path(session_dir) if session_dir else None)
+        self._open(app_paths, Options(cwd=Path(cwd) if cwd else None, in_library=True).workspace())
 
-    def _open(self, places: Places, cwd: Path) -> None:
-        self.base_dir, self.export_dir, self.cwd = places.sessions, places.exports, cwd
+    def _open(self, app_paths: AppPaths, cwd: Path) -> None:
+        self.base_dir, self.export_dir, self.cwd = app_paths.sessions, app_paths.exports, cwd
         self._sessions = Sessions(self.base_dir, cwd)
         self._current_id, self._current_name = new_id(), ""
 

@@ -83,31 +83,33 @@ async def _btw(agent: Agent, given: list[str]) -> View:
 
 
 async def _mode(agent: Agent, arguments: list[str]) -> View:
-    mode = agent.rights.mode = chosen(arguments, get_args(Mode), agent.rights.mode)
+    mode = agent.permissions.mode = chosen(arguments, get_args(Mode), agent.permissions.mode)
     return Said(f"Mode {mode}: {_MODES[mode]}.")
 
 
 async def _risk(agent: Agent, arguments: list[str]) -> View:
-    risk = agent.rights.risk = chosen(arguments, get_args(Risk), agent.rights.risk)
+    risk = agent.permissions.risk = chosen(arguments, get_args(Risk), agent.permissions.risk)
     return Said(f"Risk policy {risk}: {_RISKS[risk]}.")
 
 
 async def _grant(agent: Agent, arguments: list[str]) -> View:
-    rights = agent.rights
+    permissions = agent.permissions
     if not arguments:
-        rows = [("read and write" if writable else "read", str(path)) for path, writable in rights.paths.grants.items()]
-        rows += [(need, "for commands that ask") for need in sorted(rights.needs)]
-        rows += [("network", "for every command")] * rights.host_network
+        rows = [
+            ("read and write" if writable else "read", str(path)) for path, writable in permissions.paths.grants.items()
+        ]
+        rows += [(need, "for commands that ask") for need in sorted(permissions.needs)]
+        rows += [("network", "for every command")] * permissions.host_network
         return Listing("Grants", tuple(rows))
     name, *access = arguments
     need: Need
     for need in get_args(Need):
         if arguments == [need]:
-            rights.needs.add(need)
+            permissions.needs.add(need)
             return Said(f"Commands that ask for {need} now get it without a question.")
     writable = chosen(access, ("rw", "ro"), "rw") == "rw"
-    path = rights.paths.grant_named(name, writable=writable)
-    return Said(f"Granted {path} for {'reading and writing' if rights.paths.grants[path] else 'reading'}.")
+    path = permissions.paths.grant_named(name, writable=writable)
+    return Said(f"Granted {path} for {'reading and writing' if permissions.paths.grants[path] else 'reading'}.")
 
 
 async def _notice(agent: Agent, arguments: list[str]) -> View:

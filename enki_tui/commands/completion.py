@@ -20,7 +20,7 @@ class Completer:
     def __init__(self, agent: Agent, commands: Registry) -> None:
         self._agent = agent
         self._commands = commands
-        self._files = FileNames(agent.rights.paths)
+        self._files = FileNames(agent.permissions.paths)
 
     async def __call__(self, before: str) -> Completions:
         if mention := _MENTION.search(before, max(len(before) - _LONGEST_WORD, 0)):
@@ -38,7 +38,7 @@ class Completer:
 
     async def _mentions(self, typed: str) -> tuple[tuple[str, str], ...]:
         if typed.startswith(("/", "~/", "./", "../")):
-            names = [name for name, _ in await paths_beside(self._agent.rights.paths.workspace, typed)]
+            names = [name for name, _ in await paths_beside(self._agent.permissions.paths.workspace, typed)]
         else:
             names = await self._files.matching(typed)
         quoted = (

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.layers import Layers
-from enki_tui.config.places import Places
 from enki_tui.config.settings import Settings, State
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.text import one_line
@@ -24,7 +24,7 @@ from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.disk_usage import disk_usage
 from enki_tui.sandbox.policy import PathPolicy, real
-from enki_tui.sandbox.sandbox import Rights, Sandbox
+from enki_tui.sandbox.sandbox import Permissions, Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.repository import folder_key
@@ -40,22 +40,28 @@ _PROGRAMS = (
 async def examine(options: Options) -> Checkup:
     try:
         setup = Setup.load(options)
-        rights = setup.rights()
-        checks = [Check("config", True, str(setup.places.config), "; ".join(setup.warnings)), await _provider(setup)]
+        permissions = setup.permissions()
+        checks = [Check("config", True, str(setup.app_paths.config), "; ".join(setup.warnings)), await _provider(setup)]
     except EnkiballError as error:
         # The other checks are still worth making.
         setup = Setup(
             Options(sandbox=options.sandbox),
-            Places.find(options.config),
+            AppPaths.find(options.config),
             Layers(Endpoints(Settings(), {})),
             State(),
             [],
         )
-        rights = setup.rights()
+        permissions = setup.permissions()
         checks = [Check("config", False, str(error), "Mend that and check again; the file is never overwritten.")]
-    places = setup.places
-    checks += (await _sandbox(rights), _storage(places.sessions), await _checkpoints(places, rights.paths))
-    return Checkup((*checks, _scratch(places), _memories(places), *_programs(rights.paths), *_older_program()))
+    app_paths = setup.app_paths
+    checks += (
+        await _sandbox(permissions),
+        _storage(app_paths.sessions),
+        await _checkpoints(app_paths, permissions.paths),
+    )
+    return Checkup(
+        (*checks, _scratch(app_paths), _memories(app_paths), *_programs(permissions.paths), *_older_program())
+    )
 
 
 async def _provider(setup: Setup) -> Check:
@@ -78,17 +84,19 @@ async def _provider(setup: Setup) -> Check:
     return Check("provider", True, f"{where} answers", unlisted if doubtful else "")
 
 
-async def _sandbox(rights: Rights) -> Check:
-    if not rights.sandboxed:
+async def _sandbox(permissions: Permissions) -> Check:
+    if not permissions.sandboxed:
         return Check("sandbox", True, "switched off: commands run on the host")
     with tempfile.TemporaryDirectory(prefix="enkiball-") as folder:
-        sandbox = Sandbox(rights, Scratch(real(folder)))
+        sandbox = Sandbox(permissions, Scratch(real(folder)))
         probed = await sandbox.probe()
         if probed.program is None:
             return Check("sandbox", False, probed.problem, probed.cure)
         output = bytearray()
         try:
-            finished = await sandbox.run("true", output.extend, cwd=rights.paths.workspace, timeout=10, read_only=True)
+            finished = await sandbox.run(
+                "true", output.extend, cwd=permissions.paths.workspace, timeout=10, read_only=True
+            )
         except EnkiballError as error:
             return Check("sandbox", False, str(error), "Check that the workspace and the grants can be read.")
     if finished.status != 0:
@@ -105,11 +113,9 @@ def _storage(sessions: Path) -> Check:
     return Check("sessions", True, str(sessions))
 
 
-async def _checkpoints(places: Places, policy: PathPolicy) -> Check:
-    store = ShadowStore(places.checkpoints / folder_key(policy.workspace), policy)
-    where = (
-        f"{_megabytes(store.folder)} for this workspace, of {_megabytes(places.checkpoints)} in {places.checkpoints}"
-    )
+async def _checkpoints(app_paths: AppPaths, policy: PathPolicy) -> Check:
+    store = ShadowStore(app_paths.checkpoints / folder_key(policy.workspace), policy)
+    where = f"{_megabytes(store.folder)} for this workspace, of {_megabytes(app_paths.checkpoints)} in {app_paths.checkpoints}"
     try:
         damage = await upkeep.repair(store, thoroughly=True)
     except CannotCheckpoint as error:
@@ -122,23 +128,23 @@ async def _checkpoints(places: Places, policy: PathPolicy) -> Check:
     return Check("undo", True, where)
 
 
-def _scratch(places: Places) -> Check:
-    return Check("scratch", True, f"{_megabytes(places.scratch)} in {places.scratch}")
+def _scratch(app_paths: AppPaths) -> Check:
+    return Check("scratch", True, f"{_megabytes(app_paths.scratch)} in {app_paths.scratch}")
 
 
 def _megabytes(folder: Path) -> str:
     return f"{disk_usage(folder) / 10**6:,.0f} MB"
 
 
-def _memories(places: Places) -> Check:
-    if not places.memories.exists():
+def _memories(app_paths: AppPaths) -> Check:
+    if not app_paths.memories.exists():
         return Check("memory", True, "nothing is stored yet")
     try:
-        MemoryStore(places.memories, "", list).check_integrity()
+        MemoryStore(app_paths.memories, "", list).check_integrity()
     except EnkiballError as error:
         cure = "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away to start anew."
         return Check("memory", False, str(error), cure)
-    return Check("memory", True, str(places.memories))
+    return Check("memory", True, str(app_paths.memories))
 
 
 def _programs(policy: PathPolicy) -> Iterator[Check]:

@@ -101,4 +101,4 @@ async def paths_beside(workspace: Path, typed: str) -> list[tuple[str, str]]:
 
 
 async def suggest_path(agent: Agent, earlier: list[str], word: str) -> list[tuple[str, str]]:
-    return await paths_beside(agent.rights.paths.workspace, word)
+    return await paths_beside(agent.permissions.paths.workspace, word)

@@ -45,4 +45,4 @@ class Host:
         return str((self.btw_context and self.btw_context()) or "")
 
     def history_file(self, agent: Agent) -> Path:
-        return self.history_path or agent.setup.places.history
+        return self.history_path or agent.setup.app_paths.history

@@ -15,7 +15,7 @@ _SUBCOMMANDS = {"add": "attach files", "list": "show them", "remove": "by number
 
 
 async def attach(agent: Agent, names: Sequence[str]) -> None:
-    workspace = agent.rights.paths.workspace
+    workspace = agent.permissions.paths.workspace
     paths = [workspace / os.path.expanduser(name.removeprefix("@")) for name in names]
     if len(names) > 1 and os.path.isfile(whole := workspace / os.path.expanduser(" ".join(names))):
         paths = [whole]  # One name with spaces, typed without quotes.
@@ -48,7 +48,7 @@ async def _image(agent: Agent, arguments: list[str]) -> View:
 
 async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
     if earlier[:1] == ["add"]:
-        return await paths_beside(agent.rights.paths.workspace, word)
+        return await paths_beside(agent.permissions.paths.workspace, word)
     if earlier == ["remove"]:
         return [(str(place), image.name) for place, image in enumerate(agent.attachments, 1)]
     return [] if earlier else list(_SUBCOMMANDS.items())

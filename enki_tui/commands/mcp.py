@@ -52,7 +52,7 @@ def total_cost(agent: Agent) -> str:
 
 def none_configured(agent: Agent) -> str:
     example = '"mcp": {"servers": {"NAME": {"command": "npx", "args": ["-y", "PACKAGE"]}}}'
-    return f"There is no MCP server. Add one to {agent.setup.places.config}:\n{example}"
+    return f"There is no MCP server. Add one to {agent.setup.app_paths.config}:\n{example}"
 
 
 async def _mcp(agent: Agent, arguments: list[str]) -> View:
@@ -64,7 +64,7 @@ async def _mcp(agent: Agent, arguments: list[str]) -> View:
     if action == "path":
         project = agent.setup.project
         others = [project.workspace / file for file in project.files if file.endswith(".json")]
-        return Said("\n".join(map(str, [agent.setup.places.config, *others * bool(project.servers)])))
+        return Said("\n".join(map(str, [agent.setup.app_paths.config, *others * bool(project.servers)])))
     if action in _OF_ALL:
         rows = tuple(
             (f"{place} {server.name}", "\n".join(filter(None, (standing(mcp, server), *_details(server, action)))))
@@ -89,7 +89,7 @@ def _details(server: Server, action: str) -> tuple[str, ...]:
 def _changes(agent: Agent) -> dict[str, Callable[[Server], Awaitable[Report]]]:
     async def show(url: str) -> None:
         agent.listener(Alert(f"Sign in with a browser on this machine, within five minutes: {url}"))
-        open_in_browser(url, agent.rights.paths)
+        open_in_browser(url, agent.permissions.paths)
 
     servers = agent.feature(Mcp).servers
     return {

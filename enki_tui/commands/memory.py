@@ -67,7 +67,7 @@ def _listing(title: str, memories: list["Memory"]) -> Listing:
 
 
 def _switch(agent: Agent, *, on: bool) -> None:
-    config = agent.setup.places.config
+    config = agent.setup.app_paths.config
     saved = load_settings(config, lambda _: None, create=True).memory.model_dump(exclude_unset=True)
     save_setting(config, "memory", saved | {"enabled": on})
     agent.setup.settings.memory.enabled = on

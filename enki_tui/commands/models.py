@@ -131,7 +131,7 @@ async def _cost(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _state(agent: Agent, arguments: list[str]) -> View:
-    model, rights, folder = agent.model, agent.rights, agent.models.tuning.wire_log.folder
+    model, permissions, folder = agent.model, agent.permissions, agent.models.tuning.wire_log.folder
     window = f"{model.window:,} tokens ({model.context.source})"
     rows = (
         ("model", f"{model.name}, at {_where(agent)}"),
@@ -140,9 +140,12 @@ async def _state(agent: Agent, arguments: list[str]) -> View:
         ("window", window if model.context.learnt else f"{window}; the server is asked at its first reply"),
         ("reasoning", _reasoning(agent)),
         ("session", f"{agent.session.id}, {counted(len(agent.session.conversation.messages), 'message')}"),
-        ("workspace", str(rights.paths.workspace)),
-        ("rights", f"mode {rights.mode}, risk {rights.risk}, {'sandbox' if rights.sandboxed else 'no sandbox'}"),
-        ("config", str(agent.setup.places.config)),
+        ("workspace", str(permissions.paths.workspace)),
+        (
+            "rights",
+            f"mode {permissions.mode}, risk {permissions.risk}, {'sandbox' if permissions.sandboxed else 'no sandbox'}",
+        ),
+        ("config", str(agent.setup.app_paths.config)),
         ("wire log", str(folder or "off")),
     )
     return Listing("State", rows)
@@ -153,7 +156,7 @@ async def _log(agent: Agent, arguments: list[str]) -> View:
     if [word.lower() for word in arguments] == ["off"]:
         wire_log.folder = None
     elif arguments:
-        folder = agent.rights.paths.workspace / os.path.expanduser(" ".join(arguments))
+        folder = agent.permissions.paths.workspace / os.path.expanduser(" ".join(arguments))
         await asyncio.to_thread(_make_writable_folder, folder)
         wire_log.folder, wire_log.secrets = folder, agent.setup.secrets()
     if wire_log.folder is None:
@@ -190,7 +193,7 @@ async def _suggest_effort(agent: Agent, earlier: list[str], word: str) -> Choice
 
 def logged_in(agent: Agent) -> Said:
     agent.model = agent.models.open(agent.setup.endpoint())
-    return Said(f"Now using {agent.model.name}; saved in {agent.setup.places.config}.")
+    return Said(f"Now using {agent.model.name}; saved in {agent.setup.app_paths.config}.")
 
 
 MODEL_COMMANDS = (

@@ -52,7 +52,7 @@ def _command(name: str, text: str) -> Command:
 
 
 async def _trust(agent: Agent, arguments: list[str]) -> View:
-    setup, store = agent.setup, TrustStore(agent.setup.places.trust)
+    setup, store = agent.setup, TrustStore(agent.setup.app_paths.trust)
     if [word.lower() for word in arguments] == ["no"]:
         setup.distrust()
     else:

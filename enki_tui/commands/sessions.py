@@ -130,7 +130,7 @@ async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
     if earlier == ["fork"]:
         return [(str(place), turn.opening.text) for place, turn in enumerate(await agent.turns(), 1)][::-1]
     if earlier == ["export"]:
-        return await paths_beside(agent.rights.paths.workspace, word)
+        return await paths_beside(agent.permissions.paths.workspace, word)
     return [] if earlier else list(_USAGES.items())
 
 

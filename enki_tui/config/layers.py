@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings, claude_hooks
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.environment import load_variables, variables_in, with_environment
 from enki_tui.config.files import Warn, load_settings
 from enki_tui.config.hook_settings import Hook, hooks_in
-from enki_tui.config.places import Places
 from enki_tui.config.project import DOTENV, FOLDER, Project, files_in
 from enki_tui.config.project_keys import keep_users_keys
 from enki_tui.config.settings import Settings
@@ -42,17 +42,17 @@ class Layers:
         permissions.ask = list(dict.fromkeys((*permissions.ask, *part.ask_rules_in_force)))
 
 
-def load_layers(places: Places, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
-    settings, variables = load_settings(places.config, warn, create=create), load_variables(places.dotenv, warn)
+def load_layers(app_paths: AppPaths, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
+    settings, variables = load_settings(app_paths.config, warn, create=create), load_variables(app_paths.dotenv, warn)
     endpoints = Endpoints(with_environment(settings, variables), variables)
     layers = Layers(endpoints, list(hooks_in(settings.hooks, warn)))
-    for path in files_in(places.folder, TEXT_FOLDERS):
+    for path in files_in(app_paths.folder, TEXT_FOLDERS):
         try:
-            layers.texts |= _named_text(places.folder, path, read_text(path), warn)
+            layers.texts |= _named_text(app_paths.folder, path, read_text(path), warn)
         except ConfigError as error:
             warn(f"{error}. It is left out.")
     if project.is_trusted:
-        layers.endpoints = _with_project(endpoints, places, project, warn)
+        layers.endpoints = _with_project(endpoints, app_paths, project, warn)
         for warning in project.warnings_once_trusted:
             warn(warning)
         for name, text in project.files.items():
@@ -90,10 +90,10 @@ def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]
     return {}
 
 
-def _with_project(users: Endpoints, places: Places, project: Project, warn: Warn) -> Endpoints:
+def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn: Warn) -> Endpoints:
     own_variables = variables_in(project.workspace / DOTENV, project.files.get(DOTENV, ""), warn)
-    variables = load_variables(places.dotenv, lambda _: None, own_variables)
-    raw = json.loads((read_text(places.config).strip() if places.config.exists() else "") or "{}")
+    variables = load_variables(app_paths.dotenv, lambda _: None, own_variables)
+    raw = json.loads((read_text(app_paths.config).strip() if app_paths.config.exists() else "") or "{}")
     try:
         merged = Settings.model_validate(_merged(raw, project.raw, ()))
     except ValidationError as error:

@@ -20,7 +20,7 @@ class Rambling(Exception):
     """The reply went far past its limit, and was broken off."""
 
 
-async def ask_aside(
+async def side_request(
     turn: Turn, model: Model, purpose: str, system: str, text: str, most_bytes: int, *, aloud: bool = False
 ) -> Reply:
     """With `aloud`, the turn's listener gets the text as it comes. In a running turn that would pass for a reply."""

@@ -11,7 +11,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.history import TITLE
 from enki_tui.core.ports import Model
-from enki_tui.core.side_requests import Rambling, ask_aside
+from enki_tui.core.side_requests import Rambling, side_request
 from enki_tui.core.text import one_line, without_middle
 from enki_tui.core.turn import Turn
 
@@ -60,7 +60,7 @@ class Titles(Feature):
         turn = Turn(turn.log, turn.model, turn.tools, quiet, turn.inbox, turn.listener)
         with contextlib.suppress(EnkiballError, Rambling):  # The first prompt then serves as the title.
             model = self._writer() or turn.model
-            reply = await ask_aside(
+            reply = await side_request(
                 turn, model, "title", self._own_prompt() or _PROMPT, _gist(turn.log.conversation), 1_000
             )
             lines = (line.strip(_TRIMMED) for line in _LABEL.sub("", reply.text).splitlines())

@@ -18,7 +18,7 @@ _LINES_SHOWN, _LINES_COMPARED, _LONGEST_LINE = 200, 2_000, 500
 
 def run_recheck(options: Options, session_id: str) -> int:
     setup = Setup.load(options)
-    record, verdicts = Sessions(setup.places.sessions, options.workspace()).find(session_id), Counter[str]()
+    record, verdicts = Sessions(setup.app_paths.sessions, options.workspace()).find(session_id), Counter[str]()
     if (home := record.folder()) and Path(home) in options.workspace().parents:
         # Its paths start there. --trust was said of this folder's project, and not of that one's.
         setup = Setup.load(replace(options, cwd=Path(home), trust=False))

@@ -2,7 +2,7 @@
 
 from enki_tui.agent.options import Options
 from enki_tui.agent.sessions import Sessions
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
 from enki_tui.headless import output
@@ -39,4 +39,4 @@ def replay(options: Options, session_id: str) -> int:
 
 
 def _sessions(options: Options) -> Sessions:
-    return Sessions(Places.find(options.config).sessions, options.workspace())
+    return Sessions(AppPaths.find(options.config).sessions, options.workspace())

@@ -58,7 +58,7 @@ class Mcp(Feature):
 
     def refresh(self) -> Sequence[str]:
         self.servers.warm_up()
-        return self.servers.take_news()
+        return self.servers.take_warnings()
 
     async def prepare(self, turn: Turn) -> None:
         await self.servers.wait()
@@ -68,7 +68,7 @@ class Mcp(Feature):
         self._tell_news(turn)
 
     def _tell_news(self, turn: Turn) -> None:
-        for text in self.servers.take_news():
+        for text in self.servers.take_warnings():
             turn.emit(Alert(text))
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:

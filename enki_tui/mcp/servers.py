@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Protocol
 
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.files import load_settings, save_setting
-from enki_tui.config.places import Places
 from enki_tui.config.project import Project
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.forms import Asker, Form, FormAnswer
@@ -25,7 +25,7 @@ class Run(Protocol):
 
 
 class Configuration(Protocol):
-    places: Places
+    app_paths: AppPaths
     project: Project
 
     @property
@@ -43,7 +43,7 @@ class Servers:
         self._shared = Shared(
             lambda: configuration.project,
             lambda: configuration.endpoints.variables,
-            configuration.places.folder / "mcp-auth",
+            configuration.app_paths.folder / "mcp-auth",
             self._ask,
         )
         self.asker: Asker | None = None  # With none, a server's questions are declined.
@@ -63,7 +63,7 @@ class Servers:
             return server
         raise ConfigError(f"There is no MCP server {name!r}. There are: {', '.join(self._servers) or 'none'}.")
 
-    def take_news(self) -> list[str]:
+    def take_warnings(self) -> list[str]:
         news, self._shared.news = self._shared.news, []
         return list(dict.fromkeys(news))
 
@@ -192,7 +192,7 @@ class Servers:
 
     def _save_switch(self, server: Server, on: bool) -> str:
         """In the user's file as it is now, where the variables are not expanded."""
-        path = self._configuration.places.config
+        path = self._configuration.app_paths.config
         if server.of_project:
             return " That holds until you quit, as it is the project's server."
         try:

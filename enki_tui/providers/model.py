@@ -23,8 +23,8 @@ from enki_tui.providers.chat.request import ChatEncoder
 from enki_tui.providers.draft import Assembler
 from enki_tui.providers.encoder import Encoder
 from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.lessons import Lesson, Notebook, lessons
 from enki_tui.providers.pace import NAP_SECONDS, Pace
+from enki_tui.providers.quirk_detection import Lesson, QuirkCache, lessons
 from enki_tui.providers.responses.reply import ResponsesAssembler
 from enki_tui.providers.responses.request import ResponsesEncoder
 from enki_tui.providers.sse import END_OF_STREAM
@@ -58,7 +58,7 @@ class ProviderModel:
         self._tuning = tuning or Tuning()
         self.transport = Transport(endpoint, self._tuning.wire_log)
         self.context = Window(endpoint, self.transport)
-        self._notebook = Notebook(notebooks, endpoint)
+        self._notebook = QuirkCache(notebooks, endpoint)
         self._quirks = self._notebook.recall()
         # One for each log, so that subagents do not make their parent encode its history again.
         self._encoders: WeakKeyDictionary[Blobs, Encoder] = WeakKeyDictionary()

@@ -145,7 +145,9 @@ class CommandHandler:
                 if given := asked_provider(agent.setup, self._printer, self._keyboard):
                     self._run_aside(partial(self._log_in, *given))
             case Open():
-                raise ConfigError(f"That needs the full-screen app. The settings are in {agent.setup.places.config}.")
+                raise ConfigError(
+                    f"That needs the full-screen app. The settings are in {agent.setup.app_paths.config}."
+                )
             case Send():
                 self._converse(self.agent._turn(view.text, None, {}))
             case Offer():
@@ -163,7 +165,7 @@ class CommandHandler:
         self._act_on(self._operate(work, interruptible=True), None)
 
     async def _copy(self, text: str) -> View:
-        return Said(await copy(text, self._driver.agent.rights.paths, self._printer.send_to_clipboard))
+        return Said(await copy(text, self._driver.agent.permissions.paths, self._printer.send_to_clipboard))
 
     async def _log_in(self, name: str, provider: dict[str, str], model: str) -> View:
         await try_and_save(self._driver.agent.setup, name, provider, model)

@@ -13,7 +13,7 @@ from enki_tui.repl.questions import typed_line
 def asked_provider(setup: Setup, printer: Printer, keyboard: Keyboard) -> tuple[str, dict[str, str], str] | None:
     """Its name, its settings and a model. None if the user gives up."""
     if not keyboard.is_there:
-        raise ConfigError(f"That needs a terminal. The settings are in {setup.places.config}.")
+        raise ConfigError(f"That needs a terminal. The settings are in {setup.app_paths.config}.")
     printer.present(
         Said(f"One of {', '.join(PRESETS)}, or nothing for another server. It is saved only if it answers.")
     )

@@ -52,9 +52,7 @@ class Repl:
 
     def _greet(self) -> None:
         agent, banner = self._agent, self._handler.host.banner
-        usual = (
-            f"Enkiball {__version__} in {agent.rights.paths.workspace}, with {agent.model.name}. /help lists commands."
-        )
+        usual = f"Enkiball {__version__} in {agent.permissions.paths.workspace}, with {agent.model.name}. /help lists commands."
         self._console.print(Text(plain(usual), "dim") if banner is None else Text.from_ansi(banner, style="bold"))
         while agent.setup.warnings:
             self._warn(agent.setup.warnings.pop(0))
@@ -70,7 +68,7 @@ class Repl:
 
     def _sign(self) -> str:
         images = f"{counted(len(self._agent.attachments), 'image')} " * bool(self._agent.attachments)
-        return f"{'plan ' * (self._agent.rights.mode == 'plan')}{images}❯ "
+        return f"{'plan ' * (self._agent.permissions.mode == 'plan')}{images}❯ "
 
     def _typed_lines(self) -> Iterator[str]:
         assert self._prompt

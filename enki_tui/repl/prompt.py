@@ -29,7 +29,7 @@ _STYLE = {
 
 
 def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -> PromptSession[str]:
-    keys, rights = KeyBindings(), driver.agent.rights
+    keys, permissions = KeyBindings(), driver.agent.permissions
 
     @keys.add("c-j")
     @keys.add("escape", "enter")
@@ -42,7 +42,7 @@ def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -
 
     @keys.add("s-tab", filter=Condition(lambda: not get_app().current_buffer.complete_state))
     def switch_mode(event: KeyPressEvent) -> None:
-        rights.mode = "plan" if rights.mode == "auto" else "auto"
+        permissions.mode = "plan" if permissions.mode == "auto" else "auto"
 
     def may_complete() -> bool:
         text = get_app().current_buffer.text

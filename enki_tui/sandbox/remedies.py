@@ -10,7 +10,7 @@ from pathlib import Path
 from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.sandbox.old_lines import without_old_lines
 from enki_tui.sandbox.policy import deepest, within
-from enki_tui.sandbox.sandbox import Finished, Rights
+from enki_tui.sandbox.sandbox import Finished, Permissions
 from enki_tui.sandbox.small_files import read_small
 
 # With only a loopback interface, names do not resolve and other addresses are unreachable. Nobody else can refuse.
@@ -47,12 +47,16 @@ _OPTION_OR_VALUE = re.compile(r"-.*|[\d.]+[smh]?|\{\}")
 NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
-def remedies(output_end: str, finished: Finished, rights: Rights, cwd: Path, started_ns: int) -> Iterator[str]:
-    complaints = without_old_lines(_complaints(output_end, finished), finished.command, cwd, started_ns, rights.paths)
+def remedies(
+    output_end: str, finished: Finished, permissions: Permissions, cwd: Path, started_ns: int
+) -> Iterator[str]:
+    complaints = without_old_lines(
+        _complaints(output_end, finished), finished.command, cwd, started_ns, permissions.paths
+    )
     unwritable = "\n".join(line for line in complaints if _is_about_our_mounts(line, finished))
     offline = not finished.network and any(_is_about_the_network(line, finished) for line in complaints)
     port = None if finished.network else _port_of_the_host(complaints, finished)
-    if rights.read_only and (unwritable or offline or port):
+    if permissions.read_only and (unwritable or offline or port):
         yield NEEDS_MORE_THAN_READING
     elif offline:
         yield 'The sandbox has no network. If the command requires it, repeat it with needs=["network"].'
@@ -67,7 +71,9 @@ def remedies(output_end: str, finished: Finished, rights: Rights, cwd: Path, sta
             "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
             "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
         )
-    if unseen := next((path for path in _missing(complaints, finished) if _is_unseen(path, finished, rights)), None):
+    if unseen := next(
+        (path for path in _missing(complaints, finished) if _is_unseen(path, finished, permissions)), None
+    ):
         yield (
             f"The sandbox does not show the host's {unseen}. If you need it, use read_file or list_dir on it, or make "
             "its folder the cwd; the user is then asked."
@@ -78,7 +84,7 @@ def remedies(output_end: str, finished: Finished, rights: Rights, cwd: Path, sta
             "now looks like a change. Do not commit it: run git restore on it with privilleged=true, or tell the user."
         )
     if finished.disarmed:
-        names = ", ".join(map(rights.paths.label, finished.disarmed))
+        names = ", ".join(map(permissions.paths.label, finished.disarmed))
         yield f"Commands may not create what the host would later run or obey. Renamed to *.blocked: {names}."
 
 
@@ -173,10 +179,10 @@ def _missing(complaints: list[str], finished: Finished) -> Iterator[Path]:
                 yield Path(name).parent
 
 
-def _is_unseen(path: Path, finished: Finished, rights: Rights) -> bool:
-    if any(within(mounted, path) for mounted in finished.visible) or rights.paths.access(path) == "private":
+def _is_unseen(path: Path, finished: Finished, permissions: Permissions) -> bool:
+    if any(within(mounted, path) for mounted in finished.visible) or permissions.paths.access(path) == "private":
         return False
     holder = deepest(finished.visible, path)
     if holder == Path("/tmp"):
-        return rights.paths.access(rights.paths.resolve(str(path))) == "outside"
+        return permissions.paths.access(permissions.paths.resolve(str(path))) == "outside"
     return holder is None

@@ -30,7 +30,7 @@ _WATCH_SECONDS = 1
 
 
 @dataclass
-class Rights:
+class Permissions:
     """What the user has allowed. It lives in this process alone, and never comes from a session's log."""
 
     paths: PathPolicy
@@ -59,31 +59,31 @@ class Finished:
 
 
 class Sandbox:
-    def __init__(self, rights: Rights, scratch: Scratch) -> None:
-        self.rights = rights
+    def __init__(self, permissions: Permissions, scratch: Scratch) -> None:
+        self.permissions = permissions
         self.use_scratch(scratch)
-        self.repository = Repository(rights.paths)
+        self.repository = Repository(permissions.paths)
         self._since_ns = time.time_ns() - _CLOCK_TICK_NS
         self.probed: Probe | None = None
         self.standby = Standby()
         self._made_by_commands: set[Path] = set()  # Nested repositories, which the model must be able to delete again.
 
-    def with_rights(self, rights: Rights) -> "Sandbox":
+    def with_permissions(self, permissions: Permissions) -> "Sandbox":
         """For a subagent, which shares the session's /tmp and its network."""
         other = copy.copy(self)
-        other.rights, other.repository, other.standby = rights, Repository(rights.paths), Standby()
+        other.permissions, other.repository, other.standby = permissions, Repository(permissions.paths), Standby()
         return other
 
     def use_scratch(self, scratch: Scratch) -> None:
         self.scratch, self._loopback = scratch, Loopback()
-        if self.rights.sandboxed:
-            self.rights.paths.scratch = scratch.tmp
+        if self.permissions.sandboxed:
+            self.permissions.paths.scratch = scratch.tmp
         vars(self).pop("_git_settings", None)  # Their file is in the scratch folder.
 
     @property
     def is_broken(self) -> bool:
         """Whether a sandbox is wanted and the probe has found that there is none."""
-        return self.rights.sandboxed and self.probed is not None and self.probed.program is None
+        return self.permissions.sandboxed and self.probed is not None and self.probed.program is None
 
     @property
     def has_servers(self) -> bool:
@@ -92,7 +92,7 @@ class Sandbox:
 
     async def probe(self) -> Probe:
         if self.probed is None:
-            self.probed = await asyncio.to_thread(probe, self.rights.paths.find_program("bwrap"))
+            self.probed = await asyncio.to_thread(probe, self.permissions.paths.find_program("bwrap"))
         return self.probed
 
     async def run(
@@ -114,13 +114,13 @@ class Sandbox:
         probed = await self.probe()
         if probed.program is None:
             raise unavailable(probed)
-        read_only = read_only or self.rights.read_only
-        network = not read_only and (self.rights.host_network or "network" in needs)
+        read_only = read_only or self.permissions.read_only
+        network = not read_only and (self.permissions.host_network or "network" in needs)
         git_writable = not read_only and "git" in needs
         # A read-only command stays apart, or it could have a server make changes for it.
         may_share = not (network or read_only)
         if in_background and may_share:
-            await asyncio.to_thread(self._loopback.make, probed.program, self.rights.paths)
+            await asyncio.to_thread(self._loopback.make, probed.program, self.permissions.paths)
         entry = self._loopback.entry if may_share else []
         policy = self._policy_for(cwd)
         repositories = self._git_entries(policy)
@@ -133,8 +133,8 @@ class Sandbox:
         tripwire = None if read_only else Tripwire(policy, mounted, repositories, self._since_ns)
         inside = Path(policy.label(cwd)) if policy.is_scratch(cwd) else cwd
         argv = [*entry, str(probed.program), *bubblewrap.arguments(mounted, network=network or bool(entry), cwd=inside)]
-        env = environment.command_environment(policy.home, self.rights.passed_variables, network=network)
-        env |= self.rights.set_variables
+        env = environment.command_environment(policy.home, self.permissions.passed_variables, network=network)
+        env |= self.permissions.set_variables
         places = (cwd, *(mount.source or mount.target for mount in mounted))
         blueprint = Blueprint(argv, env, {path: identity_of(path) for path in places})
         watching = asyncio.create_task(self._watch(tripwire, policy, tell)) if tripwire and in_background else None
@@ -146,7 +146,7 @@ class Sandbox:
             disarmed = self._inspect(tripwire, policy, repositories) if tripwire else []
             for path in disarmed:
                 tell(path)
-        is_usual = not (needs or in_background) and read_only == self.rights.read_only
+        is_usual = not (needs or in_background) and read_only == self.permissions.read_only
         if is_usual and blueprint.is_current:
             with contextlib.suppress(OSError):  # The next command will meet it again, and say so.
                 self.scratch.unlink_detours(mounted)
@@ -169,7 +169,7 @@ class Sandbox:
         return tripwire.spring(repositories)
 
     def _policy_for(self, cwd: Path) -> PathPolicy:
-        policy = self.rights.paths
+        policy = self.permissions.paths
         if policy.access(cwd) in ("outside", "dotfile"):
             return replace(policy, grants=policy.grants | {cwd: True})
         return policy
@@ -202,14 +202,14 @@ class Sandbox:
 
     @cached_property
     def _toolchains(self) -> list[Path]:
-        return toolchains.of_user(self.rights.paths)
+        return toolchains.of_user(self.permissions.paths)
 
     @cached_property
     def _git_settings(self) -> list[Mount]:
-        settings, ignore_file = environment.git_settings(self.rights.paths)
+        settings, ignore_file = environment.git_settings(self.permissions.paths)
         file = self.scratch.folder / "gitconfig"
         file.write_bytes(settings)
-        return [Mount("read", environment.GIT_SETTINGS, file), *toolchains.lent(self.rights.paths, [ignore_file])]
+        return [Mount("read", environment.GIT_SETTINGS, file), *toolchains.lent(self.permissions.paths, [ignore_file])]
 
 
 def unavailable(probed: Probe) -> EnkiballError:

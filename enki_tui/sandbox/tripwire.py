@@ -44,8 +44,8 @@ class Tripwire:
         self._mounts = {mount.target: mount.kind for mount in mounts}
         self._before = {signature for _, signature in self._watched(repositories)}
         self._roots = [root for root, writable in policy.grants.items() if writable]
-        self._places = list(self._plain_places())
-        self._present = {path: _link_text(path) for path in self._places if os.path.lexists(path)}
+        self._app_paths = list(self._plain_places())
+        self._present = {path: _link_text(path) for path in self._app_paths if os.path.lexists(path)}
         self._folder_links = {root / CLAUDE_FOLDER: _link_text(root / CLAUDE_FOLDER) for root in self._roots}
 
     def spring(self, repositories: Collection[Path]) -> list[Path]:
@@ -54,7 +54,7 @@ class Tripwire:
         relinked = [path for path, link in self._folder_links.items() if (link or "") != (_link_text(path) or "")]
         for path in relinked:
             _put_aside(path, self._folder_links[path])
-        planted = [path for path in self._places if self._present.get(path) != _link_text(path)]
+        planted = [path for path in self._app_paths if self._present.get(path) != _link_text(path)]
         # A mount guards what was there, unless it was a link.
         planted = [path for path in planted if self._present.get(path) != ""]
         for path, signature in self._watched(repositories):

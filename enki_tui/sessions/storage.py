@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from enki_tui.config.places import full_disk_advice
+from enki_tui.config.app_paths import full_disk_advice
 from enki_tui.core.errors import EnkiballError, is_disk_full
 
 

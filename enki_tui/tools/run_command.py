@@ -51,14 +51,14 @@ class RunCommand(PathTool[CommandArguments]):
     arguments = CommandArguments
 
     def __init__(self, sandbox: Sandbox) -> None:
-        super().__init__(sandbox.rights.paths)
+        super().__init__(sandbox.permissions.paths)
         self._sandbox = sandbox
 
     def effects(self, args: CommandArguments) -> Effects:
-        on_host = args.privilleged or not self._sandbox.rights.sandboxed or self._sandbox.is_broken
+        on_host = args.privilleged or not self._sandbox.permissions.sandboxed or self._sandbox.is_broken
         # A folder outside the grants is mounted for the command as the workspace is.
         outside = () if on_host or self.policy.access(args.cwd) in ("read", "write") else (args.cwd,)
-        read_only = self._sandbox.rights.read_only
+        read_only = self._sandbox.permissions.read_only
         return Effects(
             "workspace",
             reads=outside if read_only else (),
@@ -73,7 +73,7 @@ class RunCommand(PathTool[CommandArguments]):
 
     async def run(self, args: CommandArguments, context: CallContext) -> Outcome:
         on_host, cwd = context.effects.on_host, args.cwd
-        if not on_host and (unset := set(self._sandbox.rights.required_variables) - set(os.environ)):
+        if not on_host and (unset := set(self._sandbox.permissions.required_variables) - set(os.environ)):
             raise ToolError(
                 f"No command can run: sandbox_inherit_env names {', '.join(sorted(unset))}, which is not set."
             )
@@ -109,7 +109,7 @@ class RunCommand(PathTool[CommandArguments]):
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
-            notes += remedies(output_end, finished, self._sandbox.rights, cwd, started_ns) if finished else ()
+            notes += remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns) if finished else ()
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from textual.app import App
 from textual.screen import Screen
 
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.text import one_line
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.themes import all_themes, chosen_theme
@@ -32,7 +32,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
 
     def __init__(
         self,
-        places: Places,
+        app_paths: AppPaths,
         make_agent: Callable[["EnkiballApp"], Awaitable["Agent | None"]],
         prompt: str = "",
         host: "Host | None" = None,
@@ -47,7 +47,7 @@ class EnkiballApp(App[str], inherit_bindings=False):
         self._make_agent, self._first_prompt, self._host = make_agent, prompt, host
         self._one_question = asyncio.Lock()
         self._warnings: list[str] = []
-        themes, wanted = all_themes([places.themes], self._warnings.append), chosen_theme(places.config)
+        themes, wanted = all_themes([app_paths.themes], self._warnings.append), chosen_theme(app_paths.config)
         for theme in themes.values():
             self.register_theme(theme)
         if wanted not in themes:

@@ -97,7 +97,7 @@ class Conductor(Widget):
         self.attempt(self.indicators.count_cost, "cost")
 
     async def _check_sandbox(self) -> None:
-        if self.agent.rights.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
+        if self.agent.permissions.sandboxed and (probed := await self.agent.sandbox.probe()).problem:
             offer = "you will be asked before each command runs on the host"
             instead = offer if self.agent.setup.options.approval else "no command can run"
             self._warn(f"There is no sandbox ({probed.problem}), so {instead}. {probed.cure}")
@@ -126,11 +126,11 @@ class Conductor(Widget):
         return had_some
 
     def switch_mode(self) -> None:
-        self.agent.rights.mode = "plan" if self.agent.rights.mode == "auto" else "auto"
+        self.agent.permissions.mode = "plan" if self.agent.permissions.mode == "auto" else "auto"
         self.indicators.refresh()
 
     def _draw_transcript(self) -> None:
-        usual = f"Enkiball {__version__} in {self.agent.rights.paths.workspace}"
+        usual = f"Enkiball {__version__} in {self.agent.permissions.paths.workspace}"
         heading = Said(usual if self.host.banner is None else self.host.banner)
         self.transcript.start_over(on_the_line(self.agent.record.backwards()), heading)
 

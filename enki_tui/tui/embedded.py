@@ -31,7 +31,7 @@ def run_embedded(host: Host, prompt: str) -> None:
 
     async def run() -> None:
         try:
-            await run_until_left(EnkiballApp(agent.setup.places, the_agent, prompt, host), Agent.rest)
+            await run_until_left(EnkiballApp(agent.setup.app_paths, the_agent, prompt, host), Agent.rest)
         finally:
             for number in STOP_SIGNALS:
                 asyncio.get_running_loop().remove_signal_handler(number)

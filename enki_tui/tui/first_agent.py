@@ -21,7 +21,7 @@ async def first_agent(options: Options, app: EnkiballApp) -> Agent | None:
     if setup.awaits_trust and await _is_trusted_now(setup, app):
         setup.trust()
         setup = await asyncio.to_thread(Setup.load, options)
-    setup.rights()  # A mistake in the flags is told before any set-up screen.
+    setup.permissions()  # A mistake in the flags is told before any set-up screen.
     if (login := await _login_needed(setup)) and not await app.push_screen_wait(login):
         app.exit("No model was set up. Run enkiball again to choose one.", 2)
         return None

@@ -34,7 +34,7 @@ class Indicators:
         chat.transcript.show_thinking = agent.setup.state.show_thinking
         chat.status.status = self._status()
         mark = "? " if self._waiting_for_user else "● " * activity.busy
-        chat.app.title = f"{mark}{agent.session.title or agent.rights.paths.workspace.name} · Enkiball"
+        chat.app.title = f"{mark}{agent.session.title or agent.permissions.paths.workspace.name} · Enkiball"
 
     def follow(self, latest: Event) -> None:
         activity = self._chat.activity
@@ -55,14 +55,14 @@ class Indicators:
             self._chat.app.bell()
 
     def _status(self) -> Status:
-        agent, rights = self._agent, self._agent.rights
+        agent, permissions = self._agent, self._agent.permissions
         latest = islice(reversed(agent.session.conversation.messages), _MESSAGES_LOOKED_AT)
         return Status(
             model=agent.model.name,
-            mode=rights.mode,
-            risk=rights.risk,
-            sandboxed=rights.sandboxed and not agent.sandbox.is_broken,
-            network=rights.host_network and not rights.read_only,
+            mode=permissions.mode,
+            risk=permissions.risk,
+            sandboxed=permissions.sandboxed and not agent.sandbox.is_broken,
+            network=permissions.host_network and not permissions.read_only,
             window=agent.model.window,
             used=agent.feature(Compaction).used(agent.aside(), agent.model),
             usage=next((message.usage for message in latest if isinstance(message, Reply) and message.usage), None),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from textual.events import AppFocus
 
 from enki_tui.agent.options import Options
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.signals import STOP_SIGNALS
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.lost_terminal import on_lost_terminal
@@ -32,7 +32,7 @@ def run_app(options: Options, prompt: str, on_imported: Callable[[], None], *, s
 
 
 async def _run(options: Options, prompt: str, on_imported: Callable[[], None], served: bool) -> tuple[int, str]:
-    app = EnkiballApp(Places.find(options.config), partial(_agent_for, options, on_imported), prompt)
+    app = EnkiballApp(AppPaths.find(options.config), partial(_agent_for, options, on_imported), prompt)
     if served:
         os.environ.pop("TEXTUAL_DRIVER", None)  # Or a Textual program that a command starts would obey it too.
         # The writing end of a pipe turns readable when its reader has gone.

@@ -150,7 +150,7 @@ async def _theme(conductor: Conductor, name: str) -> View:
         app.theme = before
         return Said(f"There is no theme {name!r}. The themes are: {', '.join(names)}.", failed=True) if name else None
     app.theme = name.lower()
-    await asyncio.to_thread(save_setting, conductor.agent.setup.places.config, "theme", app.theme)
+    await asyncio.to_thread(save_setting, conductor.agent.setup.app_paths.config, "theme", app.theme)
     return Said(f"The theme is now {app.theme}{', but NO_COLOR is set' * app.no_color}.")
 
 
@@ -168,11 +168,11 @@ async def _selection(conductor: Conductor, text: str) -> None:
 
 async def _copied(conductor: Conductor, text: str) -> str:
     app = conductor.app
-    return await clipboard.copy(text, conductor.agent.rights.paths, app.copy_to_clipboard, in_browser=app.is_web)
+    return await clipboard.copy(text, conductor.agent.permissions.paths, app.copy_to_clipboard, in_browser=app.is_web)
 
 
 async def _editor(conductor: Conductor, argument: str) -> None:
-    conductor.prompt.value = await edited(conductor.app, conductor.agent.rights.paths, conductor.prompt.value)
+    conductor.prompt.value = await edited(conductor.app, conductor.agent.permissions.paths, conductor.prompt.value)
 
 
 async def _paste(conductor: Conductor, argument: str) -> None:

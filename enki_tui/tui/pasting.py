@@ -31,7 +31,7 @@ def dropped_images(text: str) -> list[str]:
 
 async def paste_from_clipboard(agent: Agent) -> str:
     """Attaches an image, or returns the text."""
-    content = await clipboard.pasted(agent.rights.paths)
+    content = await clipboard.pasted(agent.permissions.paths)
     if isinstance(content, str):
         return content
     await asyncio.to_thread(agent.attachments.add, content, f"clipboard-{datetime.now():%H%M%S}.png")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from enki_tui.agent.options import Options
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.timeline import on_the_line
 from enki_tui.sessions.repository import SessionRepository
@@ -14,7 +14,7 @@ from enki_tui.tui.widgets import Transcript
 
 async def show_session(options: Options, app: EnkiballApp) -> None:
     with contextlib.suppress(EnkiballError):  # Building the agent meets the same fault, and reports it.
-        sessions = SessionRepository(Places.find(options.config).sessions, options.workspace())
+        sessions = SessionRepository(AppPaths.find(options.config).sessions, options.workspace())
         if record := sessions.newest() if options.resume is None else sessions.find(options.resume):
             (transcript := Transcript()).start_over(on_the_line(record.backwards()))
             await app.chat.show(transcript)

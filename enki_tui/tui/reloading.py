@@ -18,7 +18,7 @@ class AppReloader:
         self._theme_stamps = None if self._setup.project.is_trusted else self._look_at_themes()
 
     def _look_at_themes(self) -> list[object]:
-        project, paths = self._setup.project, sorted(self._setup.places.themes.glob("*"))
+        project, paths = self._setup.project, sorted(self._setup.app_paths.themes.glob("*"))
         return [*stamps_of(paths), project.is_trusted and project.fingerprint]
 
     def check(self, *, thoroughly: bool) -> list[str]:
@@ -33,7 +33,7 @@ class AppReloader:
 
     def _load_themes(self, wanted: str | None) -> list[str]:
         app, project, said = self._conductor.app, self._setup.project, list[str]()
-        folders = [self._setup.places.themes, *[project.workspace / FOLDER / "themes"] * project.is_trusted]
+        folders = [self._setup.app_paths.themes, *[project.workspace / FOLDER / "themes"] * project.is_trusted]
         for theme in all_themes(folders, said.append).values():  # A broken file leaves its old theme in place.
             app.register_theme(theme)
         if wanted and wanted not in app.available_themes:

@@ -90,8 +90,8 @@ def test_flags_and_the_users_choices_outlast_a_reload(desk, start):
     running.command("/mode plan")
     desk.configure(risk="danger")
     assert "overrides these settings: risk" in running.check()
-    rights = running.agent.rights
-    assert (rights.mode, rights.risk, rights.needs) == ("plan", "strict", {"git"})
+    permissions = running.agent.permissions
+    assert (permissions.mode, permissions.risk, permissions.needs) == ("plan", "strict", {"git"})
 
 
 def test_a_warning_is_given_once(desk, start):
@@ -123,7 +123,7 @@ def test_trust_that_is_withdrawn_elsewhere_ends_here_too(desk, start):
     desk.trust()
     running = start()
     desk.command("/trust no")
-    assert running.agent.rights.needs and running.check() and not running.agent.rights.needs
+    assert running.agent.permissions.needs and running.check() and not running.agent.permissions.needs
 
 
 def test_trust_for_one_run_outlasts_a_reload_until_it_is_withdrawn(desk, start):
@@ -132,7 +132,7 @@ def test_trust_for_one_run_outlasts_a_reload_until_it_is_withdrawn(desk, start):
     desk.configure(bell=False)
     assert running.check() == "Reloaded the settings: bell."
     running.command("/trust no")
-    assert running.check() == "" and running.agent.rights.mode == "auto"
+    assert running.check() == "" and running.agent.permissions.mode == "auto"
 
 
 def test_a_project_that_was_broken_all_along_does_not_hold_up_the_users_edit(desk, start):
@@ -146,6 +146,6 @@ def test_a_project_that_breaks_keeps_its_deny_rules_and_can_lose_its_trust(desk,
     file = desk.configure_project(mode="plan", permissions={"deny": ["list_dir"]})
     running = start(trust=True)
     file.write_text("{")
-    assert "stay as they were" in running.check() and running.agent.rights.mode == "plan"
+    assert "stay as they were" in running.check() and running.agent.permissions.mode == "plan"
     running.command("/trust no")
-    assert running.agent.rights.mode == "auto" and "denies" in running.turn(call("list_dir")).results[0]
+    assert running.agent.permissions.mode == "auto" and "denies" in running.turn(call("list_dir")).results[0]

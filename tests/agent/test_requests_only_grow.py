@@ -108,7 +108,7 @@ class Life:
     async def meet(self, fate, moment):
         before, turn = self.said, self.rng.randrange(len(self.before_turns) or 1)
         if fate == "mode":
-            self.agent.rights.mode = self.rng.choice(["auto", "plan"])
+            self.agent.permissions.mode = self.rng.choice(["auto", "plan"])
         elif fate == "model":
             await self.command(f"/model {self.rng.choice(['chat', 'responses', 'anthropic'])}/m")
         elif fate in ("/compact", "/pure", "/pin a rule"):

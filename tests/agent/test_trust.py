@@ -115,9 +115,9 @@ def test_the_layers(desk, monkeypatch):
     desk.configure_project(providers={"test": {"models": models}}, max_steps=2, mode="plan", permissions={"deny": []})
     monkeypatch.setenv("MODEL_MAX_OUTPUT_TOKENS", "3")
     setup = Setup.load(Options(trust=True, mode="auto"))
-    model, rights = setup.endpoint().model_settings, setup.rights()
+    model, permissions = setup.endpoint().model_settings, setup.permissions()
     assert (model.temperature, model.max_tokens, setup.max_steps) == (2, 3, 2)
-    assert (rights.mode, rights.risk, setup.endpoint().api_key) == ("auto", "strict", "secret-test-key")
+    assert (permissions.mode, permissions.risk, setup.endpoint().api_key) == ("auto", "strict", "secret-test-key")
     assert [rule.text for rule in setup.rules().deny] == ["edit"]
 
 

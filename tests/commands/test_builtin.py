@@ -23,7 +23,7 @@ def command(agent):
 
 def test_mode_and_risk(agent, command):
     assert "plan" in command("/MODE Plan").text and "danger" in command("/risk danger").text
-    assert command("/mode fast").failed and (agent.rights.mode, agent.rights.risk) == ("plan", "danger")
+    assert command("/mode fast").failed and (agent.permissions.mode, agent.permissions.risk) == ("plan", "danger")
 
 
 def test_grant(desk, agent, command):

@@ -57,7 +57,7 @@ def test_a_read_only_command_does_not_reach_it(desk, server):
     made = []
 
     def in_plan_mode(request):
-        made[0].rights.mode = "plan"
+        made[0].permissions.mode = "plan"
         return fetch(8123)
 
     desk.turn(started(SERVER), fetch(8123, tries=100), in_plan_mode, prepare=made.append)

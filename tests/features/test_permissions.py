@@ -10,7 +10,7 @@ from enki_tui.core.waiting import in_time
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.features.permissions.verdicts import Judge, Refusal
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.sandbox import Rights
+from enki_tui.sandbox.sandbox import Permissions
 from tests.support.server import Say, call
 
 INSIDE, OUTSIDE = (Path("/srv/project/a"),), (Path("/srv/other/a"),)
@@ -33,9 +33,9 @@ TABLE = {
 }
 
 
-def verdict(effects, **rights):
+def verdict(effects, **permissions):
     policy = PathPolicy(Path("/srv/project"), Path("/srv/home"), private=(Path("/srv/keys"),))
-    objections = list(Judge(Rights(policy, **rights)).objections(effects, "call"))
+    objections = list(Judge(Permissions(policy, **permissions)).objections(effects, "call"))
     return "refused" if any(isinstance(o, Refusal) for o in objections) else "asks" if objections else "runs"
 
 

@@ -147,7 +147,7 @@ def test_a_child_loses_a_right_with_its_parent(desk, server):
     made = []
 
     def switch_to_plan(request):
-        made[0].rights.mode = "plan"
+        made[0].permissions.mode = "plan"
         return call("write_file", path="b", content="x")
 
     Family(server, agents("write"), write=[call("write_file", path="a", content="x"), switch_to_plan])
@@ -158,7 +158,7 @@ def test_a_child_loses_a_right_with_its_parent(desk, server):
 def test_a_right_that_goes_while_a_child_is_asking_is_gone_for_that_call(desk, server):
     def answer_in_plan_mode(agent):
         async def approver(question):
-            agent.rights.mode = "plan"
+            agent.permissions.mode = "plan"
             return "once"
 
         agent.feature(Gate).approver = approver

@@ -9,7 +9,7 @@ import pytest
 
 from enki_tui.agent import session_actions
 from enki_tui.agent.children import Child
-from enki_tui.config.places import full_disk_advice
+from enki_tui.config.app_paths import full_disk_advice
 from tests.support.family import Family, agents
 from tests.support.server import Say, call, error
 

@@ -86,7 +86,7 @@ def test_a_grant_that_was_missing_is_there_once_it_exists(desk):
     late = desk.outside / "late"
 
     def grant(request):
-        made[0].rights.paths.grant(late, writable=False)
+        made[0].permissions.paths.grant(late, writable=False)
         return call("run_command", command="true")
 
     def create(request):
@@ -100,7 +100,7 @@ def test_a_grant_that_was_missing_is_there_once_it_exists(desk):
 
 
 def test_rights_taken_away_meanwhile_are_gone(desk):
-    result = second_command(desk, lambda pid, agent: setattr(agent.rights, "mode", "plan"), "touch made")
+    result = second_command(desk, lambda pid, agent: setattr(agent.permissions, "mode", "plan"), "touch made")
     assert "Read-only file system" in result.text and not Path("made").exists()
 
 

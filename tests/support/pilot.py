@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.widgets import Reply, Text, Thinking, ToolCall, ToolOutput, ToolResult, ToolStarted, UserMessage
 
@@ -56,7 +56,7 @@ def app_for(agent):
     async def give(app):
         return agent
 
-    return EnkiballApp(Places.find(), give)
+    return EnkiballApp(AppPaths.find(), give)
 
 
 async def ready(pilot):

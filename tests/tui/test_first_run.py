@@ -126,5 +126,5 @@ def test_the_look_of_the_set_up_screen(desk, snap_compare, page):
             pilot.app.screen.query_one(OptionList).action_select()
         await pilot.pause()
 
-    app = EnkiballApp(setup.places, lambda app: app.push_screen_wait(LoginScreen(setup, why="No model is set up.")))
+    app = EnkiballApp(setup.app_paths, lambda app: app.push_screen_wait(LoginScreen(setup, why="No model is set up.")))
     assert snap_compare(app, run_before=go_there)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from enki_tui.config.places import full_disk_advice
+from enki_tui.config.app_paths import full_disk_advice
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note
 from enki_tui.core.errors import is_disk_full
@@ -29,7 +29,7 @@ from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.versions import is_folder, name_of
 from enki_tui.features.checkpoints.watch import Watch
-from enki_tui.sandbox.sandbox import Rights
+from enki_tui.sandbox.sandbox import Permissions
 
 
 @dataclass
@@ -56,10 +56,10 @@ class _RunningCall:
 class Checkpoints(Feature):
     """Inside the gate. `AfterHooks` must stand outside the hooks, and tells it when a call is over."""
 
-    def __init__(self, rights: Rights, store: ShadowStore | None, warn: Callable[[str], None]) -> None:
+    def __init__(self, permissions: Permissions, store: ShadowStore | None, warn: Callable[[str], None]) -> None:
         """`warn` is for what is found outside a turn."""
         self.store = store
-        self._rights = rights
+        self._permissions = permissions
         self._warn = warn
         self._log: Log | None = None
         self._given_up = False
@@ -108,7 +108,7 @@ class Checkpoints(Feature):
                 await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        paths, effects = self._rights.paths, context.effects
+        paths, effects = self._permissions.paths, context.effects
         await self.begin_call(context.turn, context.trace, effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
@@ -118,8 +118,8 @@ class Checkpoints(Feature):
 
     async def begin_call(self, turn: Turn, trace: Trace, effects: Effects) -> None:
         """Also for a subagent's call. Between turns that counts for the turn before."""
-        paths = self._rights.paths
-        if (effects.level == "read" and not effects.writes) or self._rights.read_only:
+        paths = self._permissions.paths
+        if (effects.level == "read" and not effects.writes) or self._permissions.read_only:
             return
         effects = paths.resolve_effects(effects)
         names = None
@@ -200,7 +200,7 @@ class Checkpoints(Feature):
             turn = turn or span.turn
             try:
                 # If the workspace has moved, the span stays open as after a kill, and is closed in the new place.
-                if not self._rights.paths.workspace.is_dir():
+                if not self._permissions.paths.workspace.is_dir():
                     return
                 if span.recording and not self._calls:
                     await span.recording.note_others_changes(turn)
@@ -283,7 +283,7 @@ class Checkpoints(Feature):
             with contextlib.suppress(CheckpointError):
                 changes, unknown = await self.store.changes(note.data["before"], note.data["after"])
                 running = [name for name in (*changes, *unknown) if not is_folder(name)]
-        return ChangedFiles.of(conversation, running).as_reminders(self._rights.paths)
+        return ChangedFiles.of(conversation, running).as_reminders(self._permissions.paths)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enki_tui.config.places import full_disk_advice
+from enki_tui.config.app_paths import full_disk_advice
 from enki_tui.core.entries import Note
 from enki_tui.core.errors import is_disk_full
 from enki_tui.core.events import Alert

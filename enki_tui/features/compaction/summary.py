@@ -10,7 +10,7 @@ from enki_tui.core.entries import Message, Note, Reply, ToolCall, ToolResult, Us
 from enki_tui.core.events import Alert, Summarising, TextDelta
 from enki_tui.core.history import SUMMARY
 from enki_tui.core.ports import Model
-from enki_tui.core.side_requests import Rambling, ask_aside
+from enki_tui.core.side_requests import Rambling, side_request
 from enki_tui.core.sizes import fair_share
 from enki_tui.core.text import byte_size, one_line, without_middle
 from enki_tui.core.turn import Turn
@@ -69,7 +69,7 @@ async def summarise(
         turn.discard_partial_reply()
         material = _material(earlier, old, room, wishes.focus)
         try:
-            reply = await ask_aside(turn, model, "summary", prompt, material, size * 2, aloud=wishes.aloud)
+            reply = await side_request(turn, model, "summary", prompt, material, size * 2, aloud=wishes.aloud)
         except Rambling:
             trouble = "The model wrote far too much"
         except ProviderError as error:

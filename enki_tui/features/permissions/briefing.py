@@ -6,7 +6,7 @@ from enki_tui.sandbox.sandbox import Sandbox
 
 def briefing(sandbox: Sandbox, *, can_ask: bool) -> str:
     sentences = [_mode(sandbox), _paths(sandbox), _commands(sandbox, can_ask)]
-    if not sandbox.rights.paths.unrestricted:
+    if not sandbox.permissions.paths.unrestricted:
         sentences.append(
             "The user is asked about anything more." if can_ask else "Nobody can approve more: it will be refused."
         )
@@ -14,34 +14,36 @@ def briefing(sandbox: Sandbox, *, can_ask: bool) -> str:
 
 
 def _mode(sandbox: Sandbox) -> str:
-    if sandbox.rights.mode == "plan":
+    if sandbox.permissions.mode == "plan":
         return "Plan mode: nothing can be changed. Investigate, then propose a plan."
-    return "Strict policy: nothing can be changed." if sandbox.rights.read_only else ""
+    return "Strict policy: nothing can be changed." if sandbox.permissions.read_only else ""
 
 
 def _paths(sandbox: Sandbox) -> str:
-    rights = sandbox.rights
-    if rights.paths.unrestricted:
+    permissions = sandbox.permissions
+    if permissions.paths.unrestricted:
         return "File tools reach every path."
     kinds: dict[str, list[str]] = {"Writable": [], "Read-only": []}
-    for path, writable in rights.paths.grants.items():
-        name = "the workspace" if path == rights.paths.workspace else str(path)
-        kinds["Writable" if writable and not rights.read_only else "Read-only"].append(name)
-    if not rights.read_only:
+    for path, writable in permissions.paths.grants.items():
+        name = "the workspace" if path == permissions.paths.workspace else str(path)
+        kinds["Writable" if writable and not permissions.read_only else "Read-only"].append(name)
+    if not permissions.read_only:
         kinds["Read-only"] += (".git", ".enkiball")
     return " ".join(f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names)
 
 
 def _commands(sandbox: Sandbox, can_ask: bool) -> str:
-    rights = sandbox.rights
-    if not rights.sandboxed or sandbox.is_broken:
-        if rights.read_only or (rights.sandboxed and not can_ask):
+    permissions = sandbox.permissions
+    if not permissions.sandboxed or sandbox.is_broken:
+        if permissions.read_only or (permissions.sandboxed and not can_ask):
             return "No command can run, as there is no sandbox."
-        return f"Commands run on the host, with no sandbox{', each after the user approves it' * rights.sandboxed}."
-    network = "the host's network" if rights.host_network and not rights.read_only else "no network"
+        return (
+            f"Commands run on the host, with no sandbox{', each after the user approves it' * permissions.sandboxed}."
+        )
+    network = "the host's network" if permissions.host_network and not permissions.read_only else "no network"
     text = (
         f"Commands run in a sandbox that shows only these, system tools, and its own /tmp and home; it has {network}."
     )
-    if rights.needs and not rights.read_only:
-        text += f" Already approved for commands that list them in needs: {', '.join(sorted(rights.needs))}."
+    if permissions.needs and not permissions.read_only:
+        text += f" Already approved for commands that list them in needs: {', '.join(sorted(permissions.needs))}."
     return text

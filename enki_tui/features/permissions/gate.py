@@ -17,7 +17,7 @@ from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.permissions.briefing import briefing
 from enki_tui.features.permissions.rules import Access, Rules
-from enki_tui.features.permissions.verdicts import Doubt, Judge, Refusal
+from enki_tui.features.permissions.verdicts import Judge, NeedsApproval, Refusal
 from enki_tui.sandbox.sandbox import Sandbox, unavailable
 
 
@@ -32,17 +32,17 @@ class Gate(Feature):
         self._rules, self._save_rules = rules, save_rules
         self._sandbox = sandbox
         self.approver = approver
-        self._judge = Judge(sandbox.rights)
+        self._judge = Judge(sandbox.permissions)
         self._one_question = asyncio.Lock()
 
     def with_sandbox(self, sandbox: Sandbox) -> "Gate":
         """For a subagent: one question at a time among all, and an answer holds for all."""
         other = copy.copy(self)
-        other._sandbox, other._judge = sandbox, replace(self._judge, rights=sandbox.rights)
+        other._sandbox, other._judge = sandbox, replace(self._judge, permissions=sandbox.permissions)
         return other
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        if self._sandbox.rights.sandboxed:
+        if self._sandbox.permissions.sandboxed:
             await self._sandbox.probe()
         return {"rights": briefing(self._sandbox, can_ask=self.approver is not None)}
 
@@ -69,39 +69,46 @@ class Gate(Feature):
         return await proceed(context)
 
     def _access(self, context: CallContext) -> Access:
-        return Access.of(context, self._sandbox.rights.paths)
+        return Access.of(context, self._sandbox.permissions.paths)
 
-    def _found(self, context: CallContext, access: Access) -> list[Refusal | Doubt]:
+    def _found(self, context: CallContext, access: Access) -> list[Refusal | NeedsApproval]:
         return list(self._judge.objections(access.effects, _identity(context)))
 
-    def _objections_now(self, context: CallContext) -> list[Refusal | Doubt]:
+    def _objections_now(self, context: CallContext) -> list[Refusal | NeedsApproval]:
         access = self._access(context)
         return self._objections(context, access, self._found(context, access))
 
-    def _objections(self, context: CallContext, access: Access, found: list[Refusal | Doubt]) -> list[Refusal | Doubt]:
+    def _objections(
+        self, context: CallContext, access: Access, found: list[Refusal | NeedsApproval]
+    ) -> list[Refusal | NeedsApproval]:
         """What is left of the policy's objections, or comes on top, after the rules and the hooks."""
         rules, tool, effects = self._rules(), access.tool, access.effects
         if rule := rules.denying(access):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
 
-        def is_answered(doubt: Doubt) -> bool:
+        def is_answered(doubt: NeedsApproval) -> bool:
             if doubt.on_host:
-                is_granted = effects.cwd is None or self._sandbox.rights.paths.access(effects.cwd) in ("read", "write")
+                is_granted = effects.cwd is None or self._sandbox.permissions.paths.access(effects.cwd) in (
+                    "read",
+                    "write",
+                )
                 return is_granted and rules.allows_on_host(effects.command or "")
             if doubt.by_name_only:
                 return context.advice == "allow" or rules.allows_by_name(tool, str(doubt.subject))
             return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
 
-        unanswered = [objection for objection in found if not (isinstance(objection, Doubt) and is_answered(objection))]
-        unanswered += (Doubt(f"The rule {rule.text} asks for approval.") for rule in rules.asking(access))
+        unanswered = [
+            objection for objection in found if not (isinstance(objection, NeedsApproval) and is_answered(objection))
+        ]
+        unanswered += (NeedsApproval(f"The rule {rule.text} asks for approval.") for rule in rules.asking(access))
         if context.advice == "ask":
-            unanswered.append(Doubt(context.advice_reason or "A feature asks for approval."))
+            unanswered.append(NeedsApproval(context.advice_reason or "A feature asks for approval."))
         return unanswered
 
     async def _settle(self, context: CallContext) -> tuple[str | None, str]:
         """Why the call must not run, if it must not, and who says so. An earlier "always" may have settled it."""
         objections = self._objections_now(context)
-        doubts = [objection for objection in objections if isinstance(objection, Doubt)]
+        doubts = [objection for objection in objections if isinstance(objection, NeedsApproval)]
         if len(doubts) < len(objections) or not doubts:
             return _first_refusal(objections)
         if self.approver is None:
@@ -131,12 +138,12 @@ class Gate(Feature):
         except EnkiballError as error:
             context.turn.emit(Alert(f"The rule is not saved: {error}"))
 
-    async def _question(self, context: CallContext, doubts: Sequence[Doubt]) -> Question:
+    async def _question(self, context: CallContext, doubts: Sequence[NeedsApproval]) -> Question:
         effects = self._access(context).effects
         reasons = [doubt.reason for doubt in doubts]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
-        if effects.cwd and effects.cwd != self._sandbox.rights.paths.workspace:
+        if effects.cwd and effects.cwd != self._sandbox.permissions.paths.workspace:
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [doubt.always for doubt in doubts if doubt.always]
         always = " and ".join(grants) if len(grants) == len(doubts) else None
@@ -148,14 +155,14 @@ class Gate(Feature):
         return Question(context.call.name, subject, tuple(reasons), always, False, rules, context.turn.name)
 
 
-def _as_rules(doubts: Sequence[Doubt], context: CallContext) -> tuple[str, ...]:
+def _as_rules(doubts: Sequence[NeedsApproval], context: CallContext) -> tuple[str, ...]:
     # A rule for a path says nothing of the folder that a command runs in.
     if any(not doubt.rules or (doubt.subject and context.effects.command is not None) for doubt in doubts):
         return ()
     return tuple(re.sub(r"^\{tool\}", context.call.name, rule) for doubt in doubts for rule in doubt.rules)
 
 
-def _first_refusal(objections: Sequence[Refusal | Doubt]) -> tuple[str | None, str]:
+def _first_refusal(objections: Sequence[Refusal | NeedsApproval]) -> tuple[str | None, str]:
     return next(((one.reason, one.by) for one in objections if isinstance(one, Refusal)), (None, "user"))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from enki_tui.core.tool import Effects
 from enki_tui.sandbox.policy import within
-from enki_tui.sandbox.sandbox import Rights
+from enki_tui.sandbox.sandbox import Permissions
 
 _NEEDS = {"network": "the network", "git": "a writable .git (not hooks or settings), and to read the repository"}
 
@@ -22,7 +22,7 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class NeedsApproval:
     """Something that a person must agree to."""
 
     reason: str
@@ -38,11 +38,11 @@ class Doubt:
 
 @dataclass
 class Judge:
-    rights: Rights
+    permissions: Permissions
     hosts: set[str] = field(default_factory=set)
     confirmed_calls: set[str] = field(default_factory=set)
 
-    def objections(self, effects: Effects, call: str) -> Iterator[Refusal | Doubt]:
+    def objections(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
         """`call` identifies the tool and its arguments. No objection means that it runs."""
         yield from self._level(effects, call)
         if effects.command is not None:
@@ -54,7 +54,7 @@ class Judge:
             yield from self._path(path, write=True)
         for host in (host for host in (*effects.hosts, *effects.addresses) if host not in self.hosts):
             is_behind_a_name = host in effects.addresses
-            yield Doubt(
+            yield NeedsApproval(
                 f"The name leads to {host}, a private address." if is_behind_a_name else f"It reaches {host}.",
                 "--allow " + shlex.quote(f"{call.partition(' ')[0]}({host})"),
                 f"reaching {host}",
@@ -65,47 +65,49 @@ class Judge:
             )
 
     def _read_only(self, what: str) -> Refusal:
-        if self.rights.mode == "plan":
+        if self.permissions.mode == "plan":
             return Refusal(f"Plan mode allows no {what} (--mode auto would).")
         return Refusal(f"The strict risk policy allows no {what} (--risk auto would).")
 
-    def _level(self, effects: Effects, call: str) -> Iterator[Refusal | Doubt]:
+    def _level(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
         flag = f"--allow {call.partition(' ')[0]}"
         # Read-only mounts are what make a command read-only.
         confined = effects.command is not None and effects.level == "workspace"
-        if self.rights.read_only and (effects.writes or not (effects.level == "read" or confined)):
+        if self.permissions.read_only and (effects.writes or not (effects.level == "read" or confined)):
             yield self._read_only("changes")
         elif effects.level == "L1" and call not in self.confirmed_calls:
             confirm = partial(self.confirmed_calls.add, call)
-            yield Doubt("It changes a system outside the workspace (L1).", flag, remember=confirm, remember_once=True)
-        elif effects.level == "L2" and self.rights.risk != "danger":
+            yield NeedsApproval(
+                "It changes a system outside the workspace (L1).", flag, remember=confirm, remember_once=True
+            )
+        elif effects.level == "L2" and self.permissions.risk != "danger":
             yield Refusal("This is a high-risk change (L2); only --risk danger lets the user approve it.")
         elif effects.level == "L2":
-            yield Doubt("It is a high-risk change outside the workspace (L2).", flag)
+            yield NeedsApproval("It is a high-risk change outside the workspace (L2).", flag)
 
-    def _command(self, effects: Effects) -> Iterator[Refusal | Doubt]:
-        rights = self.rights
-        if rights.read_only and (effects.on_host or effects.needs):
+    def _command(self, effects: Effects) -> Iterator[Refusal | NeedsApproval]:
+        permissions = self.permissions
+        if permissions.read_only and (effects.on_host or effects.needs):
             yield self._read_only("command outside the sandbox" if effects.on_host else "network or git changes")
-        elif effects.on_host and rights.sandboxed:
-            yield Doubt(
+        elif effects.on_host and permissions.sandboxed:
+            yield NeedsApproval(
                 "It runs on the host, outside the sandbox, with all your rights.",
                 "--allow 'host_command(GLOB)' or --privilleged",
                 on_host=True,
             )
-        for need in sorted(effects.needs - rights.needs):
-            if not (need == "network" and rights.host_network):
+        for need in sorted(effects.needs - permissions.needs):
+            if not (need == "network" and permissions.host_network):
                 flag, always = f"--allow 'sandbox({need})'", f"{need} until you quit"
-                yield Doubt(
+                yield NeedsApproval(
                     f"It needs {_NEEDS[need]}.",
                     flag,
                     always,
-                    partial(rights.needs.add, need),
+                    partial(permissions.needs.add, need),
                     rules=(f"sandbox({need})",),
                 )
 
-    def _path(self, path: Path, *, write: bool) -> Iterator[Refusal | Doubt]:
-        policy = self.rights.paths
+    def _path(self, path: Path, *, write: bool) -> Iterator[Refusal | NeedsApproval]:
+        policy = self.permissions.paths
         access = policy.access(path)
         if access == "private":
             yield Refusal(f"{path} holds Enkiball's keys or sessions, which no tool may touch.")
@@ -125,4 +127,4 @@ class Judge:
             # A grant of the home folder leaves its dotfiles hidden, which a rule would not.
             tools = () if within(policy.home, folder) else ("read_file", "write_file") if write else ("read_file",)
             rules, flag = tuple(f"{tool}({covered})" for tool in tools), f"{flag} {shlex.quote(str(folder))}"
-            yield Doubt(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rules=rules)
+            yield NeedsApproval(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rules=rules)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from enki_tui.core.errors import EnkiballError, ToolError
-from enki_tui.core.side_requests import Rambling, ask_aside, list_in
+from enki_tui.core.side_requests import Rambling, list_in, side_request
 from enki_tui.core.text import one_line, without_middle
 from enki_tui.core.tool import Outcome
 from enki_tui.core.turn import Turn
@@ -109,7 +109,7 @@ async def _merged(turn: Turn, question: str, positions: Sequence[Position]) -> S
         answers = "\n".join(f"{number}. {position.answer}" for number, position in enumerate(positions, 1))
         asked = f"Question: {without_middle(question, _QUOTED_BYTES)}\n\n{answers}"
         with contextlib.suppress(EnkiballError, Rambling, ValueError, TypeError, RecursionError):
-            text = (await ask_aside(turn, turn.model, "agreement", _JUDGE, asked, 2_000)).text
+            text = (await side_request(turn, turn.model, "agreement", _JUDGE, asked, 2_000)).text
             groups = list_in(text)
             if sorted(number for group in groups for number in group) == list(range(1, len(positions) + 1)):
                 merged = ([positions[number - 1] for number in group] for group in groups if group)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from enki_tui.config.places import Places
+from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.entries import Notice
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK
@@ -92,9 +92,9 @@ done
 class Worktrees(Feature):
     """Hands out a session's worktrees, and lets its model read what earlier runs left."""
 
-    def __init__(self, sandbox: Sandbox, places: Places) -> None:
+    def __init__(self, sandbox: Sandbox, app_paths: AppPaths) -> None:
         self._sandbox = sandbox
-        self._places = places
+        self._app_paths = app_paths
         self._session_id = ""
         self._one_at_a_time = asyncio.Lock()
 
@@ -108,8 +108,8 @@ class Worktrees(Feature):
                 self.of(owner.removeprefix(TASK)).grant_reading()
 
     def of(self, task_id: str) -> "Worktree":
-        folder = real(self._places.worktrees) / f"{self._session_id}-{task_id}"
-        results = Results(self._places.worktree_results_of(self._session_id), task_id)
+        folder = real(self._app_paths.worktrees) / f"{self._session_id}-{task_id}"
+        results = Results(self._app_paths.worktree_results_of(self._session_id), task_id)
         return Worktree(self._sandbox, folder, results, self._one_at_a_time)
 
 
@@ -130,7 +130,7 @@ class Worktree:
         """To the parent: of the session's results, and of the worktree if that had to stay."""
         for path in (self.results.folder, self._tree):
             if path.is_dir() and real(path) == path:
-                self.sandbox.rights.paths.grant(path, writable=False)
+                self.sandbox.permissions.paths.grant(path, writable=False)
 
     async def lend(
         self, task: Task, work: Callable[[Path], Awaitable[Outcome]], tell_user: Callable[[str], None]
@@ -154,20 +154,20 @@ class Worktree:
 
     async def _create(self) -> Path:
         """Gives what stands for the workspace in it."""
-        top, rights = self.sandbox.repository.top, self.sandbox.rights
+        top, permissions = self.sandbox.repository.top, self.sandbox.permissions
         if top is None:
             raise ToolError("The workspace is in no git repository, so there can be no worktree.")
-        if rights.read_only:
+        if permissions.read_only:
             raise ToolError("Nothing can be changed now, so a worktree is of no use. Leave it out.")
         self.sandbox.scratch.prepare()
         self.grant_reading()
-        rights.paths.grants.pop(self._tree, None)  # Or it would be read-only for our own git too.
+        permissions.paths.grants.pop(self._tree, None)  # Or it would be read-only for our own git too.
         async with self.one_at_a_time:
             if (self.folder / "base").exists():
                 self._reconnect()
             else:
                 await self._make()
-        inside = self._tree / rights.paths.workspace.relative_to(top)
+        inside = self._tree / permissions.paths.workspace.relative_to(top)
         inside.mkdir(parents=True, exist_ok=True)
         return inside
 
@@ -178,7 +178,7 @@ class Worktree:
         try:
             await self._run(
                 _CREATE,
-                workspace=str(self.sandbox.rights.paths.workspace),
+                workspace=str(self.sandbox.permissions.paths.workspace),
                 earlier_patch=self._earlier_patch(),
                 earlier_files=str(earlier / FILES) if earlier else "",
             )
@@ -191,7 +191,7 @@ class Worktree:
             return str(earlier / PATCH)
         # Release 0.2.0 kept it in the session's /tmp.
         old = self.sandbox.scratch.tmp / "worktrees" / f"{self.results.task_id}.patch"
-        return self.sandbox.rights.paths.label(old) if old.exists() else ""
+        return self.sandbox.permissions.paths.label(old) if old.exists() else ""
 
     def _caution(self) -> str:
         if not (self.folder / "conflict").exists():
@@ -267,7 +267,7 @@ class Worktree:
         def keep(chunk: bytes) -> None:
             output.extend(chunk[: max(10 * _SHOWN_BYTES - len(output), 0)])
 
-        if sandbox.rights.sandboxed:
+        if sandbox.permissions.sandboxed:
             status = (await sandbox.run(command, keep, cwd=self.folder, timeout=_SECONDS, needs=["git"])).status
         else:
             status = await run_on_host(command, keep, cwd=self.folder, timeout=_SECONDS)

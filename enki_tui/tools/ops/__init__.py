@@ -12,4 +12,10 @@ from enki_tui.tools.ops.waiting import WaitFor
 
 
 def ops_tools(sandbox: Sandbox, scrub: Scrub) -> list[Tool[Any]]:
-    return [*diagnoses(scrub), SearchLogs(sandbox.rights.paths, scrub), WaitFor(sandbox), Connectivity(), ResolveName()]
+    return [
+        *diagnoses(scrub),
+        SearchLogs(sandbox.permissions.paths, scrub),
+        WaitFor(sandbox),
+        Connectivity(),
+        ResolveName(),
+    ]

@@ -45,7 +45,7 @@ class WaitFor(PathTool[WaitArguments]):
     arguments = WaitArguments
 
     def __init__(self, sandbox: Sandbox) -> None:
-        super().__init__(sandbox.rights.paths)
+        super().__init__(sandbox.permissions.paths)
         self._sandbox, self._commands = sandbox, RunCommand(sandbox)
 
     def _as_command(self, args: WaitArguments) -> CommandArguments:

@@ -8,7 +8,7 @@ from enki_tui.sandbox.sandbox import Sandbox
 
 
 @dataclass
-class Readiness(Feature):
+class SandboxPrewarm(Feature):
     sandbox: Sandbox
 
     def beside(self) -> None:

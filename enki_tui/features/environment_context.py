@@ -21,10 +21,10 @@ _GIT_SECONDS = 2
 _CHANGES_SHOWN = 5
 
 
-class Surroundings(Feature):
+class EnvironmentContext(Feature):
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._workspace = sandbox.rights.paths.workspace
+        self._workspace = sandbox.permissions.paths.workspace
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         place = plain(f"Workspace: {self._workspace} on {platform.system()} {platform.machine()}.")
@@ -62,7 +62,7 @@ class Surroundings(Feature):
 
     async def _status(self) -> list[str]:
         """Only ever in the sandbox: a repository's own settings can make `git status` run a program."""
-        if not self._sandbox.rights.sandboxed:
+        if not self._sandbox.permissions.sandboxed:
             return []
         output = bytearray()
         with contextlib.suppress(EnkiballError):

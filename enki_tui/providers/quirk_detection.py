@@ -150,7 +150,7 @@ def _without(images: Sequence[str], quirks: Quirks, warning: str) -> Lesson:
     )
 
 
-class Notebook:
+class QuirkCache:
     """One small file for each address and model, in the cache folder. Losing it costs a refused request."""
 
     def __init__(self, folder: Path | None, endpoint: Endpoint) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Places:
+class AppPaths:
     folder: Path
     config: Path
     cache: Path
@@ -14,7 +14,7 @@ class Places:
     sessions: Path
 
     @classmethod
-    def find(cls, config: Path | None = None, state: Path | None = None, sessions: Path | None = None) -> "Places":
+    def find(cls, config: Path | None = None, state: Path | None = None, sessions: Path | None = None) -> "AppPaths":
         folder = _base("XDG_CONFIG_HOME", ".config") / "enkiball"
 
         def named_or(path: Path | None, usual: str) -> Path:
@@ -77,11 +77,11 @@ class Places:
 
 
 def full_disk_advice() -> str:
-    places = Places.find()
+    app_paths = AppPaths.find()
     return (
-        f"Enkiball's own large folders are {places.checkpoints} (for /revert) and {places.scratch} (the /tmp of each "
+        f"Enkiball's own large folders are {app_paths.checkpoints} (for /revert) and {app_paths.scratch} (the /tmp of each "
         "session's commands); enkiball --doctor gives their sizes. What subagents left in their worktrees is in "
-        f"{places.worktree_results}."
+        f"{app_paths.worktree_results}."
     )
 
 
