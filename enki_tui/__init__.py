@@ -7,21 +7,23 @@ from enki_tui.core.lazy import lazy_names
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from enki_tui.api.chatting import DEFAULT_COMPACT_PROMPT
+    from enki_tui.api.custom_commands import CommandContext
     from enki_tui.api.display import extract_display_images, to_display_event, to_display_messages
     from enki_tui.api.enkiball import Enkiball
     from enki_tui.api.mcp import MCPManager
     from enki_tui.api.progress import StreamEvent
     from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent, TokenUsage
-    from enki_tui.api.runtime import SessionBusy, SessionRuntime
+    from enki_tui.api.session_runtime import SessionBusy, SessionRuntime
     from enki_tui.api.store import SessionRecord, SessionStore
-    from enki_tui.commands.custom import CommandContext
+    from enki_tui.core.approvals import Denial, Question
     from enki_tui.core.entries import History, Note, Notice, Reply, ToolCall, ToolResult, ToolSpec, TurnEnd, UserMessage
     from enki_tui.core.errors import EnkiballError, Halt, ToolError
     from enki_tui.core.events import (
         Alert,
         Discarded,
         Event,
+        FileEdited,
+        RequestClosed,
         Retrying,
         SubagentThought,
         Summarising,
@@ -32,34 +34,36 @@ if TYPE_CHECKING:
     )
     from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
     from enki_tui.core.forms import Form, FormField
-    from enki_tui.core.ports import Denial, Question, Request
+    from enki_tui.core.ports import Request
     from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
     from enki_tui.core.turn import Turn
     from enki_tui.embedding import EnkiballCLI
     from enki_tui.features.skills import Skill, SkillRegistry
     from enki_tui.features.tasks.replicas import Consensus
     from enki_tui.repl.handler import CommandHandler
+    from enki_tui.runtime.history import DEFAULT_COMPACT_PROMPT
 else:
     # Each is imported on first use: the command starts here too, and needs none of them.
     __getattr__ = lazy_names(
         __name__,
         {
-            "api.chatting": "DEFAULT_COMPACT_PROMPT",
+            "runtime.history": "DEFAULT_COMPACT_PROMPT",
             "api.display": "extract_display_images to_display_event to_display_messages",
             "api.enkiball": "Enkiball",
             "api.mcp": "MCPManager",
             "api.progress": "StreamEvent",
             "api.results": "ChatResult LiveSnapshot RetryEvent TokenUsage",
-            "api.runtime": "SessionBusy SessionRuntime",
+            "api.session_runtime": "SessionBusy SessionRuntime",
             "api.store": "SessionRecord SessionStore",
-            "commands.custom": "CommandContext",
+            "api.custom_commands": "CommandContext",
             "core.entries": "History Note Notice Reply ToolCall ToolResult ToolSpec TurnEnd UserMessage",
             "core.errors": "EnkiballError Halt ToolError",
-            "core.events": "Alert Discarded Event Retrying SubagentThought Summarising TextDelta ThinkingDelta "
-            "ToolOutput ToolStarted",
+            "core.events": "Alert Discarded Event FileEdited RequestClosed Retrying SubagentThought Summarising "
+            "TextDelta ThinkingDelta ToolOutput ToolStarted",
             "core.feature": "CallModel CallTool Feature RunTurn",
             "core.forms": "Form FormField",
-            "core.ports": "Denial Question Request",
+            "core.approvals": "Denial Question",
+            "core.ports": "Request",
             "core.tool": "CallContext Effects Outcome Tool",
             "core.turn": "Turn",
             "embedding": "EnkiballCLI",
@@ -87,6 +91,7 @@ __all__ = [
     "EnkiballError",
     "Event",
     "Feature",
+    "FileEdited",
     "Form",
     "FormField",
     "Halt",
@@ -99,6 +104,7 @@ __all__ = [
     "Question",
     "Reply",
     "Request",
+    "RequestClosed",
     "RetryEvent",
     "Retrying",
     "RunTurn",

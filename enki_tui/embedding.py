@@ -14,30 +14,29 @@ from typing import Any
 from prompt_toolkit.application import get_app_or_none
 from rich.console import Console
 
-from enki_tui.agent.build import build_agent
-from enki_tui.agent.onboarding import adopt_running_server
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
-from enki_tui.agent.trust import trust_offer
+from enki_tui.api.custom_commands import CommandFunction
 from enki_tui.api.engine import Engine
-from enki_tui.api.enkiball import Enkiball
+from enki_tui.api.enkiball import Enkiball, client_of, enkiball_around
 from enki_tui.api.exchange import PathLike
-from enki_tui.commands.custom import CommandFunction
-from enki_tui.commands.host import InputTransform
+from enki_tui.api.host import InputTransform
 from enki_tui.config.endpoints import NoUsableModel
-from enki_tui.core.signals import STOP_SIGNALS, Signalled
+from enki_tui.config.options import Options
 from enki_tui.core.views import Offer
 from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.loop import Repl
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import chosen_command
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.controller import Controller
+from enki_tui.runtime.onboarding import adopt_running_server
+from enki_tui.runtime.signals import STOP_SIGNALS, Signalled
 
 _UNWINDING_SECONDS = 15
 
 
 class EnkiballCLI:
-    """See docs/repl.md."""
+    """Puts the line REPL or the full-screen app around a program's own agent and commands. See docs/repl.md."""
 
     def __init__(
         self,
@@ -57,8 +56,10 @@ class EnkiballCLI:
         self.commands = CommandHandler(self.console, self.agent, debug_scope, btw_context)
         host = self.commands.host
         host.debug_scope.setdefault("cli", self)
-        host.banner, host.input_transform = banner, input_transform
-        host.turn_lock, host.on_session_change = turn_lock, on_session_change
+        host.banner = banner
+        host.input_transform = input_transform
+        host.turn_lock = turn_lock
+        host.on_session_change = on_session_change
         host.history_path = Path(os.path.expanduser(history_path)) if history_path else None
 
     def register_command(
@@ -88,15 +89,16 @@ class EnkiballCLI:
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
         """What a person types is saved as it happens, whatever the program's own calls do before and after."""
-        agent, was_saving = self.agent, self.agent.persist
-        agent.persist = was_saving or agent._driver.agent.setup.options.in_library
+        agent = self.agent
+        was_saving = agent.persist
+        agent.persist = was_saving or client_of(agent).controller.config.options.in_library
         try:
             yield
         finally:
             if self._owns_agent:
                 agent.shutdown()
             else:
-                agent._driver.rest_and_wait()
+                client_of(agent).suspend()
                 agent.persist = was_saving
 
 
@@ -134,18 +136,18 @@ def _leaving_on_signals() -> Iterator[None]:
 
 
 def _agent_for(options: Options) -> Enkiball:
-    setup, engine = Setup.load(options), Engine.shared()
-    if setup.awaits_trust and _answer_to(trust_offer(setup.project_parts)):
-        setup.trust()
-        setup = Setup.load(options)
+    config = Configuration(options)
+    engine = Engine.shared()
+    if (offer := config.trust_offer()) and _answer_to(offer):
+        config.trust()
     try:
-        setup.endpoint()
+        config.endpoint()
     except NoUsableModel:
-        if not engine.run(lambda: adopt_running_server(setup)):
+        if not engine.run(lambda: adopt_running_server(config)):
             raise
-    if os.isatty(0) and (offer := setup.adoption_offer()):
-        setup.start_with(_answer_to(offer))
-    return Enkiball._around(build_agent(setup), engine)
+    if os.isatty(0) and (offer := config.adoption_offer()):
+        config.start_with(_answer_to(offer))
+    return enkiball_around(Controller(config, engine.loop), engine)
 
 
 def _answer_to(offer: Offer) -> str | None:
@@ -158,10 +160,13 @@ def run_cli(options: Options, prompt: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     with _agent_for(options) as enkiball:
-        agent = enkiball._driver.agent
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The REPL takes only those that have no handler.
-        (cli := EnkiballCLI(enkiball)).run(prompt)
-    if agent.is_saved and agent.session.started:
-        cli.commands.say(f"Resume with: enkiball --cli --resume {agent.session.id}")
+        cli = EnkiballCLI(enkiball)
+        cli.run(prompt)
+    controller = client_of(enkiball).controller
+    for warning in controller.config.take_warnings():
+        cli.commands.say(f"warning: {warning}")
+    if controller.session.can_be_resumed:
+        cli.commands.say(f"Resume with: enkiball --cli --resume {controller.session.id}")
     return int(cli.commands.has_failed and not os.isatty(0))

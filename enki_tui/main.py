@@ -89,7 +89,7 @@ def _collect_from_now_on() -> None:
 
 
 def _run(flags: argparse.Namespace) -> int:
-    from enki_tui.agent.options import Options
+    from enki_tui.config.options import Options
 
     options = Options(**{f.name: getattr(flags, f.name) for f in dataclasses.fields(Options) if f.name in flags})
     flags.prompt = _typed_text(flags.prompt)

@@ -8,23 +8,23 @@ from importlib import resources
 from typing import Any
 
 from enki_tui.agent.attachments import Attachments
+from enki_tui.agent.chains import failure_as_warning, leave_all, turn_chain
+from enki_tui.agent.features import Features
 from enki_tui.agent.models import Models
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.agent.toolbox import Toolbox
-from enki_tui.core.entries import Notice, Prefix, TurnEnd, UserMessage
+from enki_tui.core.entries import Prefix, TurnEnd
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.events import Alert, Emit
-from enki_tui.core.feature import AnyFeature, Feature, RunTurn, feature_among
-from enki_tui.core.inbox import Inbox, check_prompt
+from enki_tui.core.events import Alert, Event
+from enki_tui.core.feature import Feature, RunTurn
+from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
-from enki_tui.core.text import inside_notice, well_formed
+from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
-from enki_tui.features.spending import Spending
-from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Permissions, Sandbox
 from enki_tui.sandbox.scratch import Scratch
@@ -43,13 +43,12 @@ class Agent:
     model: ProviderModel
     sandbox: Sandbox
     toolbox: Toolbox
-    features: list[Feature]
+    features: Features
     temporary: TemporaryFolder
     resources: contextlib.ExitStack
     custom_tools: dict[str, Tool[Any]] = field(default_factory=dict)
     inbox: Inbox = field(default_factory=Inbox)
     attachments: Attachments = field(default_factory=Attachments)
-    listener: Emit = lambda event: None  # Hears what happens between turns.
     chosen_prompt: str | None = None  # Takes the place of the one that the session has frozen.
     _turn_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -61,6 +60,18 @@ class Agent:
     @property
     def busy(self) -> bool:
         return self._turn_lock.locked()
+
+    @property
+    def chain(self) -> list[Feature]:
+        return turn_chain(self.features)
+
+    @property
+    def background_model(self) -> ProviderModel:
+        """The one that writes titles and memories."""
+        return self.models.of_role("fast") or self.model
+
+    def emit(self, event: Event) -> None:
+        self.setup.events.emit(event)
 
     @property
     def tools(self) -> dict[str, Tool[Any]]:
@@ -75,27 +86,33 @@ class Agent:
         """Without what the features add."""
         frozen = self.session.conversation.prefix
         if frozen and self.chosen_prompt is None:
-            return frozen.system.removesuffix(self._instructions)
+            # An older log does not say what they added.
+            return frozen.system.removesuffix(
+                self._instructions if frozen.instructions is None else frozen.instructions
+            )
         prompt = self.chosen_prompt or self.setup.settings.own_system_prompt or self.setup.prompt("system")
         return prompt or resources.files(__package__).joinpath("system_prompt.md").read_text("utf-8").strip()
 
     @property
     def _instructions(self) -> str:
-        return "".join(f"\n\n{text}" for feature in self.features if (text := feature.instructions()))
+        texts = (feature.instructions() for feature in self.chain)
+        return well_formed("".join(f"\n\n{text}" for text in texts if text))
 
     def new_prefix(self) -> Prefix | None:
         """What the next request starts with, if the log does not say so already."""
-        old, tools = self.session.conversation.prefix, tuple(tool.spec for tool in self.tools.values())
-        system = well_formed(self.system_prompt + self._instructions)
+        old = self.session.conversation.prefix
+        tools = tuple(tool.spec for tool in self.tools.values())
+        instructions = self._instructions
+        system = well_formed(self.system_prompt) + instructions
         if old is None:
-            return Prefix(system, tools, self.model.name, "start")
+            return Prefix(system, tools, self.model.name, "start", instructions=instructions or None)
         changes = {
             "system prompt": system != old.system,
             "tools": tools != old.tools,
             "model": self.model.name != old.model,
         }
         reason = ", ".join(name for name, changed in changes.items() if changed)
-        return Prefix(system, tools, self.model.name, reason) if reason else None
+        return Prefix(system, tools, self.model.name, reason, instructions=instructions or None) if reason else None
 
     @property
     def record(self) -> Record:
@@ -108,25 +125,9 @@ class Agent:
     def permissions(self) -> Permissions:
         return self.sandbox.permissions
 
-    @property
-    def spending(self) -> Spending:
-        return self.feature(Spending)
-
-    def feature(self, kind: type[AnyFeature]) -> AnyFeature:
-        return feature_among(self.features, kind)
-
     def check_workspace(self) -> None:
         """Before a command writes there: fails if it has been deleted or renamed."""
-        self.feature(WorkspaceGuard).check()
-
-    def send(self, text: str, context: str = "") -> None:
-        """Queue the user's words, with the attachments, for the next step of the running turn or of the next."""
-        check_prompt(text, context)
-        message = UserMessage(well_formed(text), tuple(self.attachments.take(self.session.blobs)))
-        if context:
-            self.inbox.put_with_context(message, Notice(inside_notice(context)))
-        else:
-            self.inbox.put(message)
+        self.features.workspace_guard.check()
 
     def switch_model(self, model: ProviderModel) -> None:
         """From the next turn on, and for later runs."""
@@ -143,16 +144,20 @@ class Agent:
         model = endpoints.first_model(name) or next(iter((await self.models.offered_by(name))[0]), "")
         self.switch_model(self.models.open(endpoints.endpoint(name, model)))
 
-    async def run(self, listener: Emit, outer: Sequence[Feature] = ()) -> TurnEnd:
-        """One turn, with `outer` around the usual features. To interrupt it, cancel the task."""
+    async def run_turn(self, outer: Sequence[Feature] = ()) -> TurnEnd:
+        """Answer what is in the inbox, with `outer` around the usual features. Only the controller calls this."""
         self.warm_up()
         async with self._turn_lock:
-            features = [Opening(self), *outer, *self.features]
-            return await run_turn(Turn(self.session, self.model, self.tools, features, self.inbox, listener))
+            chain = [Opening(self), *outer, *self.chain]
+            return await run_turn(Turn(self.session, self.model, self.tools, chain, self.inbox, self.emit))
 
-    def aside(self) -> Turn:
+    def as_turn(self) -> Turn:
         """For looking at the conversation or adding a note, which is safe while a turn runs."""
-        return Turn(self.session, self.model, self.tools, self.features, self.inbox, self.listener)
+        return Turn(self.session, self.model, self.tools, self.chain, self.inbox, self.emit)
+
+    async def wait_until_idle(self) -> None:
+        async with self._turn_lock:
+            pass
 
     @contextlib.asynccontextmanager
     async def between_turns(self) -> AsyncIterator[Turn]:
@@ -164,7 +169,7 @@ class Agent:
             raise ConfigError("That has to wait until the running work is done, or is interrupted.") from None
         try:
             self.session.recover()
-            yield self.aside()
+            yield self.as_turn()
         finally:
             self._turn_lock.release()
 
@@ -177,23 +182,29 @@ class Agent:
         self._enter()
 
     def _enter(self) -> None:
-        for feature in self.features:
+        for feature in self.chain:
             feature.enter(self.session)
 
     async def leave_session(self) -> None:
-        for feature in reversed(self.features):  # Tasks end before what records their work.
-            await feature.leave()
+        await leave_all(self.chain, self.emit)
 
     def warm_up(self) -> None:
         self.model.transport.warm_up()
-        for feature in self.features:
+        for feature in self.chain:
             feature.warm_up()
 
     async def rest(self) -> None:
         """End the background work and the connections. A later turn starts them again."""
-        async with self._turn_lock:  # An undo runs to its end.
-            await self.leave_session()
-        await asyncio.gather(self.models.aclose(), *(feature.rest() for feature in self.features))
+
+        async def rest(feature: Feature) -> None:
+            with failure_as_warning(feature, "rest", self.emit):
+                await feature.rest()
+
+        try:
+            async with self._turn_lock:  # An undo runs to its end.
+                await self.leave_session()
+        finally:
+            await asyncio.gather(self.models.aclose(), *map(rest, self.chain))
         if self.sandbox.scratch.folder.exists():
             await asyncio.to_thread(self.sandbox.scratch.prune_others)
 

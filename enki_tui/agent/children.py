@@ -26,9 +26,7 @@ from enki_tui.core.loop import run_turn
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.features.flow import FlowControl
-from enki_tui.features.tasks import Assignment, Task, Tasks
-from enki_tui.features.tasks.worktree import Worktrees
+from enki_tui.features.tasks import Assignment, Task
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.session import Session
 
@@ -37,11 +35,11 @@ _STOPS = {"max_steps": "it reached its step limit", "timeout": "it reached its t
 
 async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome:
     child = Child(agent, assignment, task, Inheritance(agent, assignment, task))
-    async with agent.feature(FlowControl).agents.held():
+    async with agent.features.flow.agents.held():
         task.state = "running"
         if not assignment.worktree:
             return await child.run(agent.permissions.paths.workspace)
-        return await agent.feature(Worktrees).of(task.id).lend(task, child.run, child.warn)
+        return await agent.features.worktrees.of(task.id).lend(task, child.run, child.warn)
 
 
 @dataclass
@@ -57,7 +55,7 @@ class Child:
 
     @property
     def _parent(self) -> Turn:
-        return self.agent.feature(Tasks).turn
+        return self.agent.features.tasks.turn
 
     async def run(self, workspace: Path) -> Outcome:
         sandbox, model = self.inherited.sandbox(workspace), self.inherited.model()

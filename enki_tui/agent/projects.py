@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from enki_tui.agent.options import Options
 from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.files import Warn
+from enki_tui.config.options import Options
 from enki_tui.config.project import Project, salvaged_deny_rules
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError

@@ -3,19 +3,19 @@
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from enki_tui.agent.options import Options
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
 from enki_tui.config.app_paths import AppPaths
-from enki_tui.config.claude_settings import ClaudeSettings, users_file
+from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
-from enki_tui.config.files import UNKNOWN_KEY, load_settings, load_state, save_provider, save_setting, save_state
+from enki_tui.config.files import UnknownKeyWarning, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.hook_settings import Hook
 from enki_tui.config.layers import Layers, load_layers
+from enki_tui.config.options import Options
 from enki_tui.config.project import Project
 from enki_tui.config.rule_syntax import HOST_COMMAND, SANDBOX, parse_rule
 from enki_tui.config.secrets import scrubbed
@@ -23,6 +23,7 @@ from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.subscribers import Subscribers
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
@@ -31,7 +32,7 @@ from enki_tui.sandbox.sandbox import Permissions
 from enki_tui.sessions.repository import SessionRepository
 
 if TYPE_CHECKING:
-    from enki_tui.core.views import Offer
+    pass
 
 _HEADLESS_MAX_STEPS = 500
 _SHORT_TEXT = 100
@@ -53,7 +54,7 @@ class Setup:
     app_paths: AppPaths
     layers: Layers
     state: State
-    warnings: list[str]
+    events: Subscribers = field(default_factory=Subscribers)
     project: Project = field(default_factory=Project)
     claude: ClaudeSettings = field(default_factory=ClaudeSettings)  # The project's.
     _secrets: tuple[Layers | None, Sequence[str]] = (None, ())
@@ -68,10 +69,11 @@ class Setup:
         project, claude = project_at_the_start(options, TrustStore(app_paths.trust), warnings.append)
         may_create = options.config is None or options.in_library
         layers = load_layers(app_paths, project, claude, warnings.append, create=may_create)
-        setup = cls(options, app_paths, layers, load_state(app_paths.state, warnings.append), warnings, project, claude)
-        setup._of_the_files = list(warnings)
+        state = load_state(app_paths.state, warnings.append)
+        setup = cls(options, app_paths, layers, state, project=project, claude=claude, _of_the_files=warnings)
+        setup.warn(*warnings)
         if setup.awaits_trust:
-            warnings.append(ignored(project, claude, in_library=options.in_library))
+            setup.warn(ignored(project, claude, in_library=options.in_library))
         if options.local:
             configured = setup.settings.providers.get("local")
             provider = configured if configured and configured.local else ProviderSettings()
@@ -80,6 +82,10 @@ class Setup:
             )
         return setup
 
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            self.events.warn(text)
+
     def reload(self) -> list[str]:
         """Gives the warnings that are new. After a ConfigError nothing has changed."""
         warnings: list[str] = []
@@ -87,7 +93,9 @@ class Setup:
         project, claude = project_after(self.project, self.claude, self.options, store, warnings.append)
         layers = load_layers(self.app_paths, project, claude, warnings.append, create=False)
         if layers.users_claude.is_broken and not self.layers.users_claude.is_broken:
-            raise ConfigError(next(text for text in warnings if str(users_file()) in text))
+            errors: list[str] = []
+            ClaudeSettings.of_user(errors.append, whole=layers.endpoints.settings.claude_settings)
+            raise ConfigError(" ".join(errors))
         permissions, providers = layers.endpoints.settings.permissions, layers.endpoints.settings.providers
         Rules(permissions.allow, permissions.deny, project.workspace, permissions.ask)
         if self._this_run and providers.get(self._this_run.provider) == self._in_place_of:
@@ -103,22 +111,6 @@ class Setup:
     def trust(self) -> None:
         """For later runs too. It counts from the next reading of the files."""
         TrustStore(self.app_paths.trust).add([part for part in self.project_parts if part.awaits_trust])
-
-    def adoption_offer(self) -> "Offer | None":
-        """What to ask if --continue finds no session here, and the project may have moved. Blocking."""
-        options = self.options
-        if not (options.continue_newest and options.save_session) or options.resume is not None:
-            return None
-        sessions = SessionRepository(self.app_paths.sessions, options.workspace())
-        if sessions.newest():
-            return None
-        from enki_tui.agent.adoption import adoption_offer
-
-        return adoption_offer(sessions)
-
-    def start_with(self, session_id: str | None) -> None:
-        """That session in place of the newest, or else a new one."""
-        self.options = replace(self.options, resume=session_id or None, continue_newest=False)
 
     def distrust(self) -> None:
         TrustStore(self.app_paths.trust).remove(self.project_parts)
@@ -140,7 +132,7 @@ class Setup:
         options, kept = self.options, self.settings.permissions
         return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace, kept.ask)
 
-    def strays(self, tools: Collection[str]) -> list[str]:
+    def unmatched_rules(self, tools: Collection[str]) -> list[str]:
         """Warnings, since a guard with a misspelt name would guard nothing."""
         rules, hooks = self.rules(), self.layers.hooks
         conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
@@ -164,10 +156,7 @@ class Setup:
     def roles(self) -> dict[str, Role]:
         texts = self.layers.texts.items()
         own = {name.removeprefix("agents/"): text for name, text in texts if name.startswith("agents/")}
-        return roles_in(own, self.settings.enabled_agents, self._warn_once)
-
-    def _warn_once(self, warning: str) -> None:
-        self.warnings += [warning] * (warning not in self.warnings)
+        return roles_in(own, self.settings.enabled_agents, self.warn)
 
     def prompt(self, name: str) -> str:
         """What the user or the project has put in the place of a built-in template, if anything."""
@@ -191,9 +180,7 @@ class Setup:
         self.remember(active_provider=name, active_model=model)
         in_force = self.settings.providers[name]
         if any(getattr(in_force, key) != value for key, value in keys.items()):
-            self.warnings.append(
-                f"From the next start, {name.upper()}_* variables override what was saved. Unset them."
-            )
+            self.warn(f"From the next start, {name.upper()}_* variables override what was saved. Unset them.")
         # What was just tested is what this run uses, whatever the environment says.
         self.use_for_this_run(name, self.settings.providers[name].model_copy(update=keys), model)
 
@@ -221,7 +208,9 @@ class Setup:
         try:
             return self._this_run or self.endpoints.choose(self.state, self.options.model)
         except NoUsableModel as error:
-            reason = ". ".join([error.reason, *(warning for warning in self._of_the_files if UNKNOWN_KEY in warning)])
+            reason = ". ".join(
+                [error.reason, *(warning for warning in self._of_the_files if isinstance(warning, UnknownKeyWarning))]
+            )
             raise NoUsableModel(reason, _WAYS_TO_A_MODEL.format(app_paths=self.app_paths)) from None
 
     def permissions(self) -> Permissions:
@@ -229,7 +218,7 @@ class Setup:
         for name in options.sandbox_env:
             if name not in os.environ:
                 raise ConfigError(f"--sandbox-env {name}: there is no such environment variable. Give a name alone.")
-        self.warnings += (f"sandbox.env: {name} is not set" for name in sandbox.env if name not in os.environ)
+        self.warn(*(f"sandbox.env: {name} is not set" for name in sandbox.env if name not in os.environ))
         return Permissions(
             self._path_policy(),
             mode=options.mode or self.settings.mode,
@@ -263,5 +252,5 @@ class Setup:
                 try:
                     policy.grant_named(name, writable=writable)
                 except ConfigError as error:
-                    self.warnings.append(f"{self.app_paths.config}: {error}")
+                    self.warn(f"{self.app_paths.config}: {error}")
         return policy

@@ -54,5 +54,5 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         setup.app_paths.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
     )
     if faults := shelves.registry.faults:
-        setup.warnings.append(faults[0] + f" /skills names {len(faults) - 1} more faults." * (len(faults) > 1))
+        setup.warn(f"{faults[0]} /skills names {len(faults) - 1} more faults." if len(faults) > 1 else faults[0])
     return Skills(shelves, model_for, fits_a_rule, run_apart)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from enki_tui.agent.basic_tools import basic_tools
+from enki_tui.agent.chains import turn_chain
+from enki_tui.agent.features import Features
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.feature import Feature, feature_among
 from enki_tui.core.tool import Tool
-from enki_tui.features.skills import Skills
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Sandbox
 
@@ -23,6 +23,8 @@ BUILT_IN = (
     *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
     *("plan", "recall", "skill", "agent", "task", "memory"),
 )
+# The built-ins of 0.1.4. A program's tool may replace a later one, as the program may have had the name first.
+RESERVED = ("read_file", "read_image", "write_file", "edit", "run_command", "skill")
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Toolbox:
     setup: Setup
     sandbox: Sandbox
     models: Models
-    features: Sequence[Feature]
+    features: Features
     switched: dict[str, bool] = field(default_factory=dict)  # By the user, for this run.
     clusters: dict[str, "Target"] = field(default_factory=dict)
 
@@ -42,7 +44,7 @@ class Toolbox:
             raise ConfigError(f"There is no built-in tool {strangers[0]!r}. They are: {', '.join(BUILT_IN)}.")
         for name in options.toolsets:
             self.switch(name, on=True)
-        self.setup.warnings += (_unknown(name) for name in self.setup.settings.toolsets if name not in TOOLSETS)
+        self.setup.warn(*(_unknown(name) for name in self.setup.settings.toolsets if name not in TOOLSETS))
 
     def switch(self, name: str, *, on: bool) -> None:
         if name not in TOOLSETS:
@@ -73,10 +75,28 @@ class Toolbox:
         return [tool for name in filter(self.is_on, TOOLSETS) for tool in self._made[name]]
 
     def __call__(self) -> dict[str, Tool[Any]]:
-        own = self._of_toolsets()
-        tools = [*self._basic, *(tool for feature in self.features for tool in feature.tools()), *own]
         kept = self.setup.options.tools
-        return {tool.name: tool for tool in tools if kept is None or tool.name in kept or tool.name not in BUILT_IN}
+        tools: dict[str, Tool[Any]] = {}
+        custom = self.features.custom
+        built_in = [feature for feature in turn_chain(self.features) if not any(feature is one for one in custom)]
+        for tool in (*self._basic, *(tool for feature in built_in for tool in feature.tools()), *self._of_toolsets()):
+            if kept is None or tool.name in kept or tool.name not in BUILT_IN:
+                tools[tool.name] = tool
+        for feature in custom:
+            for tool in feature.tools():
+                self._add_custom(tools, tool, f"The feature {type(feature).__name__}")
+        return tools
+
+    def _add_custom(self, tools: dict[str, Tool[Any]], tool: Tool[Any], owner: str) -> None:
+        if tool.name in tools and tool.name in RESERVED:
+            self.setup.warn(
+                f"{owner} has a tool {tool.name}, which is left out: the built-in of that name stays. "
+                "Rename it, or leave the built-in out of Enkiball(tools=…)."
+            )
+            return
+        if tool.name in tools:
+            self.setup.warn(f"{owner} has a tool {tool.name}, which replaces the earlier tool of that name.")
+        tools[tool.name] = tool
 
 
 def _unknown(name: str) -> str:
@@ -86,7 +106,7 @@ def _unknown(name: str) -> str:
 def _skill_admin(box: Toolbox) -> Sequence[Tool[Any]]:
     from enki_tui.features.skills.admin import admin_tools
 
-    return admin_tools(feature_among(box.features, Skills).shelves)
+    return admin_tools(box.features.skills.shelves)
 
 
 def _web(box: Toolbox) -> Sequence[Tool[Any]]:

@@ -25,8 +25,6 @@ from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 ToolRisk = Literal["read", "external", "L1", "L2"]
 Function = Callable[..., Any]
 Bind = Callable[[dict[str, Any]], Callable[[], Any]]
-# Those of 0.1.4. A built-in that came later must not break a program that had the name first.
-_RESERVED = ("read_file", "read_image", "write_file", "edit", "run_command", "skill")
 
 
 @dataclass
@@ -102,8 +100,6 @@ def custom_tool(
     name = name or getattr(function, "__name__", "")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(f"{name!r} cannot be a tool's name: give name= with at most 64 letters, digits, _ or -.")
-    if name in _RESERVED or name.startswith("mcp__"):
-        raise ValueError(f"The tool name {name!r} is reserved.")
     if risk not in get_args(ToolRisk):
         raise ValueError(f"risk must be one of {', '.join(get_args(ToolRisk))}.")
     bind: Bind = partial(partial, function)

@@ -2,26 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 from enki_tui.api.chatting import Chatting
 from enki_tui.api.exchange import TurnOptions
 from enki_tui.api.results import ChatResult
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.text import well_formed
-from enki_tui.features.tasks import Delegation
-from enki_tui.features.tasks.patterns import Handoff, Pattern, Patterns, Replication, Team
-from enki_tui.features.tasks.replicas import Consensus
+from enki_tui.runtime.tasks import AnyPattern, Consensus, Delegation, Handoff, Replication, TaskActions, Team
 
-AnyPattern = TypeVar("AnyPattern", bound=Pattern)
 _NO_WISHES = "Go on."
 
 
 class Delegating(Chatting):
+    """The part of `Enkiball` that starts subagents."""
+
     def team(self, task: str, **options: Unpack[TurnOptions]) -> ChatResult:
         """The model splits the task among subagents, and concludes."""
         with self._following(task, Team):
-            return self._turn(task, None, options).finish()
+            return self._client.turn(task, None, options).finish()
 
     async def ateam(self, task: str, **options: Unpack[TurnOptions]) -> ChatResult:
         with self._following(task, Team):
@@ -30,7 +28,7 @@ class Delegating(Chatting):
     def handoff(self, role: str, wishes: str = _NO_WISHES, **options: Unpack[TurnOptions]) -> ChatResult:
         """The model writes a brief, and that role goes on from it. Its report is the result's `final_text`."""
         with self._following(wishes, lambda delegation: Handoff(delegation, role)):
-            return self._turn(wishes, None, options).finish()
+            return self._client.turn(wishes, None, options).finish()
 
     async def ahandoff(self, role: str, wishes: str = _NO_WISHES, **options: Unpack[TurnOptions]) -> ChatResult:
         with self._following(wishes, lambda delegation: Handoff(delegation, role)):
@@ -39,7 +37,7 @@ class Delegating(Chatting):
     def replicate(self, question: str, count: int = 3, **options: Unpack[TurnOptions]) -> Consensus | None:
         """So many read-only runs, and how far they agree. None if the turn was ended first."""
         with self._following(question, lambda delegation: Replication(delegation, count)) as pattern:
-            self._turn(question, None, options).finish()
+            self._client.turn(question, None, options).finish()
         return pattern.result
 
     async def areplicate(self, question: str, count: int = 3, **options: Unpack[TurnOptions]) -> Consensus | None:
@@ -49,13 +47,9 @@ class Delegating(Chatting):
 
     @contextlib.contextmanager
     def _following(self, message: str, make: Callable[[Delegation], AnyPattern]) -> Iterator[AnyPattern]:
-        agent = self._driver.agent
-        try:
-            pattern = make(agent.feature(Delegation))
-        except ConfigError as error:
-            raise ValueError(str(error)) from None
-        call_off = agent.feature(Patterns).plan(well_formed(message), pattern)
-        try:
+        with contextlib.ExitStack() as planned:
+            try:
+                pattern = planned.enter_context(TaskActions(self._controller).pattern_for(message, make))
+            except ConfigError as error:
+                raise ValueError(str(error)) from None
             yield pattern
-        finally:
-            call_off()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypedDict, Unpack
 
 from enki_tui.api.arguments import check_keywords
-from enki_tui.api.enkiball import Enkiball
+from enki_tui.api.enkiball import Enkiball, client_of
 from enki_tui.core.entries import History, Image, Reply, Text, Thinking, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
     Alert,
@@ -36,13 +36,13 @@ class DisplayOptions(TypedDict, total=False):
 
 def to_display_messages(agent: Enkiball, **options: Unpack[DisplayOptions]) -> list[Json]:
     """The agent's whole conversation."""
-    record = agent._driver.settled().record
+    record = client_of(agent).settled_session().record
     return Projection(record.blobs, options).messages(record.line())
 
 
 def to_display_event(event: Event, agent: Enkiball, **options: Unpack[DisplayOptions]) -> Json | None:
     """One of that agent's events, or None if there is nothing to show of it."""
-    return Projection(agent._driver.agent.session.blobs, options).event(event)
+    return Projection(client_of(agent).controller.session.log.blobs, options).event(event)
 
 
 def extract_display_images(messages: Iterable[Json]) -> list[Json]:
@@ -100,7 +100,8 @@ class Projection:
                 for part in entry.parts:
                     if not isinstance(part, Text | Thinking):
                         call = {"call_id": part.id, "name": part.name, "arguments": part.parsed_or_none()}
-                        yield from [{"type": "tool_use", **call}] * self._tools
+                        if self._tools:
+                            yield {"type": "tool_use", **call}
                     elif part.text and (self._thinking or isinstance(part, Text)):
                         yield {"type": part.type, "text": part.text}
 

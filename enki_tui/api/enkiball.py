@@ -8,40 +8,41 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from enki_tui.agent.agent import Agent
-from enki_tui.agent.build import build_agent
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
 from enki_tui.api.arguments import check_text_or_none
 from enki_tui.api.chatting import Chatting
+from enki_tui.api.client import Client
 from enki_tui.api.configured import Configured
 from enki_tui.api.custom_tools import OneAtATime, ToolRisk, custom_tool
 from enki_tui.api.delegating import Delegating
-from enki_tui.api.driver import Driver, log, log_alert
 from enki_tui.api.engine import Engine
 from enki_tui.api.exchange import PathLike
-from enki_tui.api.history import Remembering
+from enki_tui.api.history import WithHistory
+from enki_tui.api.log import log_alert
 from enki_tui.api.mcp import MCPManager
 from enki_tui.api.operation import call_back
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.results import TokenUsage
-from enki_tui.api.skilled import Skilled
+from enki_tui.api.skills import WithSkills
 from enki_tui.config.hook_settings import EVENTS, Hook, event_called, matcher_pattern
+from enki_tui.config.options import Options
 from enki_tui.config.settings import Mode, Risk
+from enki_tui.core.approvals import Answer, Denial, Question
 from enki_tui.core.entries import Reply, SideRequest
 from enki_tui.core.events import Event
 from enki_tui.core.feature import Feature
-from enki_tui.core.ports import Answer, Denial, Question
-from enki_tui.features.hooks import TurnHooks
-from enki_tui.features.notices import Notices
-from enki_tui.mcp.feature import Mcp
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.controller import Controller
+from enki_tui.runtime.extensions import Extensions
+from enki_tui.runtime.history import HistoryActions
+from enki_tui.runtime.mcp_servers import McpServers
+from enki_tui.runtime.model_choice import ModelChoice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
 _CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan"), "risk": ("strict", "auto", "danger")}
 
 
-class Enkiball(Delegating, Remembering, Configured, Skilled):
+class Enkiball(Delegating, WithHistory, Configured, WithSkills):
     """An agent with a conversation of its own. See docs/library.md."""
 
     def __init__(
@@ -78,6 +79,7 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         memory: bool = False,
         toolsets: Iterable[str] = (),
         trust: bool = False,
+        mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
             if value is not None and value not in _CHOICES[name]:
@@ -119,31 +121,30 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
             memory=memory,
             toolsets=_names(toolsets),
             trust=trust,
+            mcp_servers=dict(mcp_servers or {}),
         )
-        agent = build_agent(Setup.load(options), partial(_answer_of, on_approval) if on_approval else None)
-        agent.listener = log_alert
-        while agent.setup.warnings:
-            log.warning("%s", agent.setup.warnings.pop(0))
-        self._take_over(Driver(agent, Engine.shared()), on_tool_event)
-        if any(servers := agent.feature(Mcp).servers):
-            self._driver.engine.call(servers.warm_up)
+        engine = Engine.shared()
+        controller = Controller(Configuration(options), engine.loop)
+        controller.set_fallback(log_alert)
+        if on_approval:
+            controller.requests.add_handler(Question, partial(_answer_of, on_approval))
+        self._connect(Client(controller, engine))
+        self.on_tool_event = on_tool_event
+        servers = McpServers(controller)
+        if servers.listed():
+            engine.call(servers.start_in_background)
 
-    @classmethod
-    def _around(cls, agent: Agent, engine: Engine) -> Self:
-        """For a front end that has built the agent itself."""
-        self = cls.__new__(cls)
-        self._take_over(Driver(agent, engine), None)
-        return self
-
-    def _take_over(self, driver: Driver, on_tool_event: Callable[[str], object] | None) -> None:
-        Chatting.__init__(self, driver, on_tool_event)
-        self._store = OwnStore(driver)
-        self.mcp = MCPManager(driver)
-        self._own_prompt = driver.agent.chosen_prompt
-        self._custom = driver.agent.custom_tools
+    def _connect(self, client: Client) -> None:
+        Chatting.__init__(self, client)
+        self.mcp = MCPManager(client)
+        self._store = OwnStore(client)
+        self._history = HistoryActions(client.controller)
+        self._models = ModelChoice(client.controller)
+        self._extensions = Extensions(client.controller)
+        self._own_prompt = self._history.chosen_system_prompt
         self._one_tool = OneAtATime()
         self._counter = _Counter(TokenUsage())
-        driver.agent.features.append(self._counter)
+        self._extensions.add_feature(self._counter)
 
     @property
     def token_usage(self) -> TokenUsage:
@@ -155,11 +156,11 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
     @property
     def notice_queue(self) -> list[str]:
         """What is put here, from any thread, reaches the model with the next tool result."""
-        return self._driver.agent.feature(Notices).queue
+        return self._extensions.notices
 
     @notice_queue.setter
     def notice_queue(self, notices: list[str]) -> None:
-        self._driver.agent.feature(Notices).queue = notices
+        self._extensions.notices = notices
 
     @overload
     def register_tool(
@@ -203,17 +204,16 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
             tool = custom_tool(
                 function, name, description, parameters, schema, risk, None if parallel else self._one_tool
             )
-            if self._custom.setdefault(tool.name, tool) is not tool:
-                raise ValueError(f"A tool named {tool.name!r} is registered already.")
+            self._extensions.add_tool(tool)
             return function
 
         return register if func is None else register(func)
 
     def unregister_tool(self, name: str) -> bool:
-        return self._custom.pop(name, None) is not None
+        return self._extensions.remove_tool(name)
 
     def list_custom_tools(self) -> list[str]:
-        return list(self._custom)
+        return list(self._extensions.custom_tools)
 
     def add_hook(self, event: str, hook: Callable[[dict[str, Any]], Any], matcher: str = "*") -> Callable[[], None]:
         """It gets what a command would read, and returns None, False to block, or what a command would print.
@@ -223,22 +223,20 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         if (name := event_called(event)) is None:
             raise ValueError(f"The events are {', '.join(EVENTS)}, not {event!r}.")
         matcher_pattern(matcher)
-        hooks = self._driver.agent.feature(TurnHooks).runner.added
-        hooks.append(added := Hook(name, matcher, lambda payload: call_back(partial(hook, payload))))
-        return lambda: hooks.remove(added) if added in hooks else None
+        return self._extensions.add_hook(Hook(name, matcher, lambda payload: call_back(partial(hook, payload))))
 
     def mcp_enable(self, name: str, save: bool = False) -> tuple[bool, str]:
-        return self.mcp._switch(name, on=True, save=save)
+        return self.mcp.enable(name, save)
 
     def mcp_disable(self, name: str, save: bool = False) -> tuple[bool, str]:
-        return self.mcp._switch(name, on=False, save=save)
+        return self.mcp.disable(name, save)
 
     def shutdown(self) -> list[str]:
         """Stop all turns, MCP servers and connections. The conversation can still be read, saved or continued."""
-        stopped = [f"{server.name} is stopped." for server in self._driver.agent.feature(Mcp).servers if server.is_up]
-        self._end_background()
-        self._driver.rest_and_wait()
-        return stopped
+        running = [server for server in McpServers(self._controller).listed() if server.is_up]
+        self._client.cancel_background()
+        self._client.suspend()
+        return [f"{server.name} is stopped." for server in running]
 
     async def ashutdown(self) -> list[str]:
         return await asyncio.to_thread(self.shutdown)
@@ -260,12 +258,24 @@ class Enkiball(Delegating, Remembering, Configured, Skilled):
         return f"Enkiball(provider={self.provider!r}, model={self.model!r}, {counts})"
 
 
+def enkiball_around(controller: Controller, engine: Engine) -> Enkiball:
+    """For a front end that has built the controller itself."""
+    enkiball = Enkiball.__new__(Enkiball)
+    enkiball._connect(Client(controller, engine))
+    return enkiball
+
+
+def client_of(enkiball: Enkiball) -> Client:
+    """For our own front ends. It is no public attribute, since it may change in any release."""
+    return enkiball._client
+
+
 @dataclass(eq=False)
 class _Counter(Feature):
     usage: TokenUsage
 
     def beside(self) -> None:
-        """Those requests come here as side requests."""
+        """Not needed there: the main turn reports those requests as side requests."""
 
     def observe(self, event: Event) -> None:
         if isinstance(event, Reply | SideRequest) and event.usage:

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from enki_tui.agent.agent import Agent
-from enki_tui.agent.attachments import Attachments
-from enki_tui.agent.beside import ask_beside
+from pydantic import TypeAdapter
+
 from enki_tui.api.arguments import check_text, check_text_or_none
-from enki_tui.api.driver import log_alert
+from enki_tui.api.log import log_alert
 from enki_tui.api.operation import Operation
 from enki_tui.api.progress import Progress, StreamEvent
 from enki_tui.api.results import ChatResult, RetryEvent
@@ -21,18 +20,21 @@ from enki_tui.core.entries import Reply
 from enki_tui.core.errors import EnkiballError, ErrorKind
 from enki_tui.core.events import Event
 from enki_tui.core.feature import CallModel, CallTool, Feature
-from enki_tui.core.inbox import check_prompt
 from enki_tui.core.ports import Request
-from enki_tui.core.text import well_formed
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
+from enki_tui.runtime.controller import Controller
+from enki_tui.runtime.extensions import structured_output
+from enki_tui.runtime.prompt import Prompt
 
 PathLike = str | os.PathLike[str]
 Images = Iterable[PathLike] | None
-Heard = tuple[Event, StreamEvent | None]
+Received = tuple[Event, StreamEvent | None]  # An event, and its short form if callbacks get one.
 
 
 class TurnOptions(TypedDict, total=False):
+    """The keyword arguments that every way to run a turn takes."""
+
     on_token: Callable[[str], object] | None
     on_tool_event: Callable[[str], object] | None
     on_thinking: Callable[[str], object] | None
@@ -66,70 +68,65 @@ class Lockstep(Feature):
         return await proceed(context)
 
 
-class Ask:
+class TurnInput:
     """The user's side of a turn. Bad input is refused here, on the caller's thread."""
 
     def __init__(self, message: str, images: Images, context: str | None, output: type[Any] | None = None) -> None:
         check_text(message=message)
         check_text_or_none(system_context=context)
-        check_prompt(message, context or "")
-        self._text, self._context = well_formed(message), context or ""
-        self.attachments = Attachments()
-        for path in [images] if isinstance(images, str | os.PathLike) else images or ():
-            self.attachments.add_file(Path(path))
-        self._structured = [] if output is None else [_structured_output(output)]
+        paths = [images] if isinstance(images, str | os.PathLike) else images or ()
+        self._prompt = Prompt(message, context or "", map(Path, paths))
+        self._structured_output = None
+        if output is not None:
+            adapter = TypeAdapter(output)
+            self._structured_output = structured_output(adapter.json_schema(), adapter.validate_json)
 
     @property
     def structured(self) -> Any:
-        return self._structured[0].value if self._structured else None
+        return self._structured_output.value if self._structured_output else None
 
-    async def in_conversation(self, agent: Agent, operation: Operation[Any]) -> None:
-        agent.attachments += self.attachments
-        agent.send(self._text, self._context)
-        try:
-            await agent.run(operation.hear, [Lockstep(operation), *self._structured])
-        finally:
-            agent.inbox.clear()  # A turn that ended before its first step must leave nothing to the next.
+    async def run(self, controller: Controller, operation: Operation[Any]) -> None:
+        await controller.run_prompt(self._prompt, self._features(operation))
 
-    async def beside(self, agent: Agent, operation: Operation[Any]) -> None:
-        images, outer = self.attachments.take(agent.session.blobs), [Lockstep(operation), *self._structured]
-        await ask_beside(agent, self._text, operation.hear, context=self._context, images=images, outer=outer)
+    async def run_as_side_question(self, controller: Controller, operation: Operation[Any]) -> None:
+        await controller.run_side_question(self._prompt, operation.on_event, self._features(operation))
 
-
-def _structured_output(kind: type[Any]) -> Any:
-    from pydantic import TypeAdapter
-
-    from enki_tui.features.structured_output import StructuredOutput  # Its validator is slow to import.
-
-    adapter = TypeAdapter(kind)
-    return StructuredOutput(adapter.json_schema(), adapter.validate_json)
+    def _features(self, operation: Operation[Any]) -> list[Feature]:
+        features: list[Feature] = [Lockstep(operation)]
+        if self._structured_output:
+            features.append(self._structured_output)
+        return features
 
 
 class Exchange:
-    def __init__(self, operation: Operation[Any], options: TurnOptions, ask: Ask | None = None) -> None:
-        self.operation, self.progress = operation, Progress()
+    """Follows one turn or compaction for its caller: runs the callbacks, and collects the result."""
+
+    def __init__(self, operation: Operation[Any], options: TurnOptions, given: TurnInput | None = None) -> None:
+        self.operation = operation
+        self.progress = Progress()
         self.on_every_tool: Callable[[str], object] | None = None
         self.logs_alerts = True
-        self._options, self._ask = options, ask
+        self._options = options
+        self._given = given
 
-    def follow(self) -> Generator[Heard | None, None, None]:
+    def follow(self) -> Generator[Received | None, None, None]:
         with self.operation:
             for event in self.operation:
-                heard, answers = self._take(event)
+                received, answers = self._take(event)
                 for coroutine in filter(inspect.iscoroutine, answers):
                     coroutine.close()
                     raise TypeError("An async callback needs an async call, such as achat.")
-                yield heard
+                yield received
                 self.stop_if_asked()
 
-    async def afollow(self, shape: Callable[[Heard], Any], last: Callable[[ChatResult], Any]) -> AsyncGenerator[Any]:
+    async def afollow(self, shape: Callable[[Received], Any], last: Callable[[ChatResult], Any]) -> AsyncGenerator[Any]:
         """What `shape` makes of each event and `last` of the result, unless that is None.
 
         One generator does it all: at a loop's end, nested ones would be closed in no order.
         """
         async with self.operation:
             async for event in self.operation:
-                if (heard := await self.atake(event)) and (item := shape(heard)) is not None:
+                if (received := await self.atake(event)) and (item := shape(received)) is not None:
                     yield item
                 self.stop_if_asked()
         if (item := last(self.result())) is not None:
@@ -141,25 +138,25 @@ class Exchange:
         return self.result()
 
     async def afinish(self) -> ChatResult:
-        async for _ in self.afollow(lambda heard: None, lambda result: None):
+        async for _ in self.afollow(lambda received: None, lambda result: None):
             pass
         return self.result()
 
     def result(self) -> ChatResult:
-        self.operation.result()
+        self.operation.job.result()
         if self.progress.end and (error := self.progress.end.error):
             raise EnkiballError(cast(ErrorKind, error.kind), error.message)
         result = self.progress.result()
-        result.structured = self._ask.structured if self._ask else None
+        result.structured = self._given.structured if self._given else None
         return result
 
-    async def atake(self, event: Event | None) -> Heard | None:
-        heard, answers = self._take(event)
+    async def atake(self, event: Event | None) -> Received | None:
+        received, answers = self._take(event)
         for answer in answers:
             await answer
-        return heard
+        return received
 
-    def _take(self, event: Event | None) -> tuple[Heard | None, list[Awaitable[object]]]:
+    def _take(self, event: Event | None) -> tuple[Received | None, list[Awaitable[object]]]:
         """Also gives what async callbacks returned."""
         if event is None:
             return None, []
@@ -174,8 +171,8 @@ class Exchange:
 
     def stop_if_asked(self) -> None:
         should_stop = self._options.get("should_stop")
-        if should_stop and not self.operation.stopping and should_stop():
-            self.operation.stop()
+        if should_stop and not self.operation.job.is_stopping and should_stop():
+            self.operation.job.stop()
 
 
 def stopped_when_dropped(stream: AsyncGenerator[Any], stop: Callable[[], object]) -> AsyncGenerator[Any]:

@@ -2,31 +2,33 @@
 
 from typing import Any
 
-from enki_tui.agent import rewind
 from enki_tui.api.arguments import check_text_or_none
-from enki_tui.api.driver import Driver, log
+from enki_tui.api.client import Client
+from enki_tui.api.log import log
 from enki_tui.api.own_store import OwnStore
 from enki_tui.api.store import GivenMessages, SessionRecord, SessionStore
 from enki_tui.core.entries import Entry, Reply
-from enki_tui.core.errors import ConfigError
 from enki_tui.core.timeline import on_the_line, turns_of
-from enki_tui.features.checkpoints import Checkpoints
+from enki_tui.runtime.history import HistoryActions
 from enki_tui.sessions.chat_form import Messages, chat_messages
 
 
-class Remembering:
-    _driver: Driver
+class WithHistory:
+    """The part of `Enkiball` that reads, changes and saves its conversation."""
+
+    _client: Client
+    _history: HistoryActions
     _store: OwnStore
     _own_prompt: str | None
 
     @property
     def messages(self) -> Messages:
         """A copy of the whole conversation in Chat Completions form, with what was compacted. The prompt is first."""
-        return self._as_messages(self._driver.settled().record.line())
+        return self._as_messages(self._client.settled_session().record.line())
 
     def _as_messages(self, entries: list[Entry]) -> Messages:
-        agent = self._driver.agent
-        return [{"role": "system", "content": agent.system_prompt}, *chat_messages(entries, agent.session.blobs)]
+        blobs = self._client.controller.session.log.blobs
+        return [{"role": "system", "content": self._history.system_prompt}, *chat_messages(entries, blobs)]
 
     def history(self, include_system: bool = False, include_tool_messages: bool = False) -> Messages:
         def is_shown(message: dict[str, Any]) -> bool:
@@ -40,15 +42,15 @@ class Remembering:
 
     def last_reply(self) -> str:
         """The text of the latest reply that has some."""
-        entries = on_the_line(self._driver.settled().record.backwards())
+        entries = on_the_line(self._client.settled_session().record.backwards())
         return next((entry.text for entry in entries if isinstance(entry, Reply) and entry.text), "")
 
     def user_turn_count(self) -> int:
-        return len(turns_of(self._driver.settled().record.outline()))
+        return len(turns_of(self._client.settled_session().record.outline()))
 
     def fork_at_turn(self, user_turn_index: int) -> Messages:
         """The messages up to the end of that turn, counted from 1; none if there is no such turn."""
-        line = self._driver.settled().record.line()
+        line = self._client.settled_session().record.line()
         if not 1 <= user_turn_index <= len(turns := turns_of(line)):
             return []
         turn = turns[user_turn_index - 1]
@@ -59,35 +61,20 @@ class Remembering:
         self._store.load_conversation(messages)
 
     def reset(self) -> None:
-        agent = self._driver.agent
-
         async def work() -> None:
-            async with agent.between_turns() as turn:
-                if agent.session.started:
-                    await rewind.reset(agent, turn)
-            if agent.chosen_prompt != self._own_prompt:
-                agent.chosen_prompt = self._own_prompt or ""
+            await self._history.reset()
+            if self._history.chosen_system_prompt != self._own_prompt:
+                self._history.choose_system_prompt(self._own_prompt or "")
             self._store.leave_saved_session()
 
-        self._driver.do(work)
+        self._client.change(work)
 
     def revert(self, steps: int = 1, *, files: bool = False) -> int:
         """Take back so many turns, and say how many there were. `files` also undoes what they did to the workspace."""
-        agent = self._driver.agent
-        if files and agent.feature(Checkpoints).store is None:
-            raise ConfigError("revert(files=True) needs Enkiball(checkpoints=True).")
-
-        async def work() -> int:
-            if steps < 1 or not await agent.turns():
-                return 0
-            async with agent.between_turns() as turn:
-                plan = await rewind.plan_revert(agent, turn, steps)
-                await rewind.revert(agent, turn, plan, files=files)
-            if files and (left := plan.what_is_left(files=True)):
-                log.warning("%s %s", left, plan.trouble)
-            return len(plan.turns)
-
-        return self._driver.do(work)
+        count, warning = self._client.change(lambda: self._history.revert(steps, files=files))
+        if warning:
+            log.warning("%s", warning)
+        return count
 
     @property
     def session_store(self) -> SessionStore:
@@ -96,7 +83,7 @@ class Remembering:
     @property
     def persist(self) -> bool:
         """Whether every step is saved as it happens."""
-        return self._driver.agent.is_saved
+        return self._client.controller.session.is_saved
 
     @persist.setter
     def persist(self, wanted: bool) -> None:
@@ -111,7 +98,7 @@ class Remembering:
         return self._store.load(self._store.save_conversation(name, lambda: self.messages))
 
     def load_session(self, session_id: str) -> SessionRecord:
-        self._store.take_up(session_id)
+        self._store.load_into_agent(session_id)
         return self._store.load(session_id)
 
     def list_sessions(self) -> list[SessionRecord]:

@@ -1,4 +1,4 @@
-"""One piece of work on the engine's loop, which its caller follows from a thread or an event loop of its own."""
+"""Connects a job on the engine's loop with its caller, who follows it from another thread or event loop."""
 
 import asyncio
 import concurrent.futures
@@ -6,24 +6,26 @@ import contextlib
 import inspect
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 from enki_tui.api.engine import Engine
 from enki_tui.core.events import Event, TextDelta, ThinkingDelta
+from enki_tui.runtime.controller import Controller
 
 Result = TypeVar("Result")
+
 _TICK_SECONDS = 0.05
 _RUNNING: ContextVar["Operation[Any] | None"] = ContextVar("operation", default=None)
 
 
 @dataclass
-class _Errand:
-    """Something for the caller to do, once it has dealt with the events before it."""
+class _Callback:
+    """A function for the caller to run, once it has handled the events before it."""
 
-    job: Callable[[], Any]
+    function: Callable[[], Any]
     outcome: concurrent.futures.Future[Any] = field(default_factory=concurrent.futures.Future)
 
 
@@ -32,74 +34,58 @@ class _End:
 
 
 class Operation(Generic[Result]):
-    """Enter it, with or without `async`, and iterate. None comes when nothing has happened for a moment.
+    """Enter it, with or without `async`, and iterate over the events. None comes after a moment without one.
 
-    Leaving it stops the work, and waits until that has tidied up.
+    Leaving it stops the job, and waits for its clean-up.
     """
 
     def __init__(
         self,
         engine: Engine,
+        controller: Controller,
         work: Callable[["Operation[Any]"], Awaitable[Result]],
-        admit: Callable[["Operation[Any]"], None],
         *,
         interruptible: bool = True,
     ) -> None:
-        self.earlier: Sequence[concurrent.futures.Future[None]] = ()  # What it has to wait for.
-        self.ended: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self.ended.set_running_or_notify_cancel()  # So that a waiter who gives up cannot cancel it.
-        self.stopping = False
         self.unread_deltas = 0
         self.callers_loop: asyncio.AbstractEventLoop | None = None
-        self.callers_thread: threading.Thread | None = None
-        self._is_in_errand = False
-        self._engine, self._work, self._admit, self._interruptible = engine, work, admit, interruptible
-        self._lock = threading.RLock()  # The garbage collector may stop it from inside.
-        self._items: queue.SimpleQueue[Event | _Errand | _End] = queue.SimpleQueue()
+        self._engine = engine
+        self._controller = controller
+        self._work = work
+        self._items: queue.SimpleQueue[Event | _Callback | _End] = queue.SimpleQueue()
         self._arrived = asyncio.Event()
-        self._launched = False
-        self._task: asyncio.Task[Result] | None = None
+        self._due: _Callback | None = None
+        self.job = controller.new_job(self._run_subscribed, interruptible=interruptible)
+        self.job.ended.add_done_callback(lambda _: self._post(_End()))
 
-    def hear(self, event: Event) -> None:
+    async def _run_subscribed(self) -> Result:
+        _RUNNING.set(self)
+        unsubscribe = self._controller.subscribe(self.on_event)
+        try:
+            return await self._work(self)
+        finally:
+            unsubscribe()
+
+    def on_event(self, event: Event) -> None:
         if isinstance(event, TextDelta | ThinkingDelta):
-            with self._lock:
+            with self.job.lock:
                 self.unread_deltas += 1
         self._post(event)
 
-    async def on_callers_thread(self, job: Callable[[], Any], *, to_its_end: bool = False) -> Any:
-        """With `to_its_end`, a job that has begun outlasts an interrupt, so that what it did is not lost."""
-        self._post(errand := _Errand(job))
+    async def on_callers_thread(self, function: Callable[[], Any], *, to_its_end: bool = False) -> Any:
+        """With `to_its_end`, a function that has begun outlasts an interrupt, so that its result is not lost."""
+        callback = _Callback(function)
+        self._post(callback)
         try:
-            return await asyncio.wrap_future(errand.outcome)
+            return await asyncio.wrap_future(callback.outcome)
         except asyncio.CancelledError:
-            if errand.outcome.cancel() or not to_its_end:
+            if callback.outcome.cancel() or not to_its_end:
                 raise
-            return await asyncio.wrap_future(errand.outcome)
-
-    @property
-    def waits_for_this_thread(self) -> bool:
-        """Whether waiting here for its end would be for ever."""
-        needs_its_caller = self._is_in_errand or not self.stopping
-        return needs_its_caller and self.callers_thread is threading.current_thread()
-
-    def stop(self) -> None:
-        """From any thread. The work is cancelled only once, so that its tidying up is not."""
-        with self._lock:
-            if self.stopping or self.ended.done() or (self._launched and not self._interruptible):
-                return
-            self.stopping = True
-            if self._launched:
-                self._engine.loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
-            else:
-                self._end()
-
-    def result(self) -> Result | None:
-        """None if it was stopped."""
-        return self._task.result() if self._task and not self._task.cancelled() else None
+            return await asyncio.wrap_future(callback.outcome)
 
     def __enter__(self) -> Self:
         self._engine.refuse_to_block()
-        return self._launch()
+        return self._start()
 
     def __iter__(self) -> Iterator[Event | None]:
         while True:
@@ -110,21 +96,20 @@ class Operation(Generic[Result]):
                 continue
             if isinstance(item, _End):
                 return
-            if isinstance(item, _Errand):
+            if isinstance(item, _Callback):
                 yield None
                 self._run(item)
             elif self._is_wanted(item):
                 yield item
 
     def __exit__(self, *exception: object) -> None:
-        self.stop()
-        if not self._engine.is_here:  # Where the garbage collector may close a generator.
-            self.ended.result()
+        self.job.stop()
+        if not self._engine.is_here:  # The garbage collector may close a generator on the engine's thread.
+            self.job.ended.result()
 
     async def __aenter__(self) -> Self:
         self.callers_loop = asyncio.get_running_loop()
-        self._due: _Errand | None = None
-        return self._launch()
+        return self._start()
 
     def __aiter__(self) -> Self:
         return self
@@ -140,68 +125,53 @@ class Operation(Generic[Result]):
                     await self._arrived.wait()
             if self._items.empty():
                 return None
-        if isinstance(item := self._items.get(), _End):
+        item = self._items.get()
+        if isinstance(item, _End):
             raise StopAsyncIteration
-        if isinstance(item, _Errand):
+        if isinstance(item, _Callback):
             self._due = item
             return None
         return item if self._is_wanted(item) else None
 
     async def __aexit__(self, *exception: object) -> None:
-        self.stop()
-        await asyncio.wrap_future(self.ended)
+        self.job.stop()
+        await self.job.wait()
 
-    def _launch(self) -> Self:
+    def _start(self) -> Self:
         self._engine.refuse_a_fork()
-        self._admit(self)
-        self.callers_thread = threading.current_thread()
-        with self._lock:
-            if not self.stopping:
-                self._launched = True
-                self._engine.loop.call_soon_threadsafe(self._begin)
+        self._controller.queue.add(self.job, wait=False)
+        self.job.caller_thread = threading.current_thread()
+        self.job.start()
         return self
 
-    def _begin(self) -> None:
-        self._task = asyncio.create_task(self._perform())
-        self._task.add_done_callback(lambda _: self._end())
-
-    async def _perform(self) -> Result:
-        _RUNNING.set(self)
-        for ended in self.earlier:
-            await asyncio.wrap_future(ended)
-        return await self._work(self)
-
-    def _end(self) -> None:
-        self.ended.set_result(None)
-        self._post(_End())
-
-    def _post(self, item: Event | _Errand | _End) -> None:
+    def _post(self, item: Event | _Callback | _End) -> None:
         self._items.put(item)
         if self.callers_loop:
             try:
                 self.callers_loop.call_soon_threadsafe(self._arrived.set)
             except RuntimeError:  # The caller has closed its loop.
-                self.stop()
+                self.job.stop()
 
     def _is_wanted(self, event: Event) -> bool:
+        """Text that is unread at an interrupt is cut from the reply, so the caller does not get it either."""
         if isinstance(event, TextDelta | ThinkingDelta):
-            with self._lock:
-                if self.stopping:
+            with self.job.lock:  # So that no delta is handed out after `stop` has returned.
+                if self.job.is_stopping:
                     return False
                 self.unread_deltas -= 1
         return True
 
-    def _run(self, errand: _Errand) -> None:
-        if not self.stopping and errand.outcome.set_running_or_notify_cancel():
-            self._is_in_errand = True
+    def _run(self, callback: _Callback) -> None:
+        if not self.job.is_stopping and callback.outcome.set_running_or_notify_cancel():
+            self.job.is_in_callback = True
             try:
-                errand.outcome.set_result(errand.job())
-            except BaseException:  # Ctrl+C, which is the caller's.
-                self.stop()
-                errand.outcome.set_result((None, asyncio.CancelledError()))
+                callback.outcome.set_result(callback.function())
+            except BaseException:  # Ctrl+C, which is the caller's to handle.
+                self.job.stop()
+                callback.outcome.set_result((None, asyncio.CancelledError()))
                 raise
             finally:
-                self._is_in_errand = False
+                self.job.is_in_callback = False
 
 
 async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False, to_its_end: bool = False) -> Any:
@@ -211,7 +181,7 @@ async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False,
     async caller, or else on this one.
     """
     operation = _RUNNING.get()
-    if operation and operation.ended.done():  # This task has outlived the call that started it.
+    if operation and operation.job.ended.done():  # This task has outlived the call that started it.
         operation = None
     loop = operation.callers_loop if operation else None
     if operation and not (loop or on_any_thread):
@@ -222,7 +192,7 @@ async def call_back(function: Callable[[], Any], *, on_any_thread: bool = False,
         raise error
     if not inspect.isawaitable(result):
         return result
-    if operation and operation.stopping and inspect.iscoroutine(result):
+    if operation and operation.job.is_stopping and inspect.iscoroutine(result):
         result.close()
         raise asyncio.CancelledError
 

@@ -16,8 +16,12 @@ class StreamEvent(TypedDict):
     data: Any
 
 
+def describe_call(call: ToolCall) -> str:
+    return f"{call.name}({call.arguments})"
+
+
 class Progress:
-    """One thread adds to it, and any may look."""
+    """The part of a turn that its caller has read. One thread adds to it, and any may look."""
 
     def __init__(self) -> None:
         self.end: TurnEnd | None = None
@@ -40,7 +44,7 @@ class Progress:
                 self._recorded, self._calls = len(self._deltas), {call.id: call for call in event.calls}
                 self._final.add(event)
             case ToolStarted() if call := self._calls.get(event.call_id):
-                self._tools.append(f"{call.name}({call.arguments})")
+                self._tools.append(describe_call(call))
                 return {"type": "tool", "data": self._tools[-1]}
             case Retrying():
                 delay, when = math.ceil(event.seconds), time.time() + event.seconds

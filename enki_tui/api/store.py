@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from enki_tui.agent.options import Options
-from enki_tui.agent.sessions import Sessions
 from enki_tui.api.arguments import check_text, check_text_or_none
 from enki_tui.api.exchange import PathLike
 from enki_tui.config.app_paths import AppPaths
+from enki_tui.config.options import Options
 from enki_tui.core.entries import Prefix
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import is_of_the_session, named, title_in
+from enki_tui.runtime.stored_sessions import Sessions
 from enki_tui.sessions.chat_form import Messages
 from enki_tui.sessions.export import write_export
 from enki_tui.sessions.loading import Loading, messages_in

@@ -25,7 +25,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.tool import Need, Tool
 from enki_tui.core.views import Listing, Open, Quit, Said, View
-from enki_tui.features.notices import Notices
+from enki_tui.runtime.controller import Controller
 
 COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
@@ -37,8 +37,10 @@ _RISKS = {
 }
 
 
-def builtin_commands(agent: Agent) -> Registry:
+def builtin_commands(controller: Controller) -> Registry:
+    agent = controller.agent
     return Registry(
+        agent,
         [
             *MODEL_COMMANDS,
             *CONTEXT_COMMANDS,
@@ -99,7 +101,8 @@ async def _grant(agent: Agent, arguments: list[str]) -> View:
             ("read and write" if writable else "read", str(path)) for path, writable in permissions.paths.grants.items()
         ]
         rows += [(need, "for commands that ask") for need in sorted(permissions.needs)]
-        rows += [("network", "for every command")] * permissions.host_network
+        if permissions.host_network:
+            rows.append(("network", "for every command"))
         return Listing("Grants", tuple(rows))
     name, *access = arguments
     need: Need
@@ -113,7 +116,7 @@ async def _grant(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _notice(agent: Agent, arguments: list[str]) -> View:
-    queue = agent.feature(Notices).queue
+    queue = agent.features.notices.queue
     action, *text = "".join(arguments).split(maxsplit=1) or ["show"]
     match action.lower(), text:
         case "add", [notice]:

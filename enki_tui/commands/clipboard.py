@@ -9,26 +9,25 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import number
 from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, well_formed
-from enki_tui.core.timeline import on_the_line
 from enki_tui.core.waiting import in_time
+from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.sandbox.policy import PathPolicy
 
 _CLIPBOARD_PROGRAMS = ("wl-copy", "wl-paste", "xclip", "xsel", "qdbus", "klipper", "pbcopy", "pbpaste", "which")
 _CLIPBOARD_SECONDS = 5
 
 
-def texts_to_copy(agent: Agent, argument: str) -> list[str]:
+def texts_to_copy(session: SessionActions, argument: str) -> list[str]:
     """Blocking. The reply that /copy means, or its code blocks."""
     from enki_tui.drawing.markdown import code_blocks
 
     words = argument.lower().split()
     place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
-    replies = (entry.text for entry in on_the_line(agent.record.backwards()) if isinstance(entry, Reply))
+    replies = (entry.text for entry in session.transcript() if isinstance(entry, Reply))
     found = (code_blocks(text) if "code" in words else [text] * bool(text.strip()) for text in replies)
     if not (texts := next(islice(filter(None, found), place - 1, None), None)):
         raise ConfigError(f"There is no such reply{' with a code block' * ('code' in words)}.")

@@ -4,12 +4,12 @@ import json
 import re
 import shlex
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import FileNames, paths_beside
 from enki_tui.commands.registry import Command, Registry
 from enki_tui.commands.skills import skill_hints
 from enki_tui.core.completions import Completions
 from enki_tui.core.errors import EnkiballError
+from enki_tui.runtime.controller import Controller
 
 _LONGEST_WORD = 300
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
@@ -17,10 +17,12 @@ _SKILL = re.compile(r"(?<!\S)\$([\w.-]*)\Z")
 
 
 class Completer:
-    def __init__(self, agent: Agent, commands: Registry) -> None:
-        self._agent = agent
+    """Call it with the text before the cursor."""
+
+    def __init__(self, controller: Controller, commands: Registry) -> None:
+        self._agent = controller.agent
         self._commands = commands
-        self._files = FileNames(agent.permissions.paths)
+        self._files = FileNames(controller.session.policy)
 
     async def __call__(self, before: str) -> Completions:
         if mention := _MENTION.search(before, max(len(before) - _LONGEST_WORD, 0)):
@@ -50,7 +52,7 @@ class Completer:
     def _names(self, typed: str) -> tuple[tuple[str, str], ...]:
         found = (command for command in self._commands if typed in command.name.lower())
         ordered = sorted(
-            found, key=lambda command: (not command.name.startswith(typed), bool(typed) * len(command.name))
+            found, key=lambda command: (not command.name.startswith(typed), len(command.name) if typed else 0)
         )
         return tuple((f"/{command.name}", command.summary) for command in ordered)
 

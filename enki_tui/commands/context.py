@@ -12,7 +12,6 @@ from enki_tui.core.sizes import message_tokens
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import local_time, on_the_line, what_happened
 from enki_tui.core.views import Gauge, Listing, Redraw, Said, View
-from enki_tui.features.compaction import Compaction
 from enki_tui.features.compaction.cuts import is_summary
 from enki_tui.features.compaction.meter import threshold_of
 from enki_tui.features.compaction.purge import purge
@@ -24,12 +23,12 @@ _COMPACTIONS = ("hide", "shorten", "summary", "pure")
 
 async def _compact(agent: Agent, arguments: list[str]) -> View:
     async with agent.between_turns() as turn:
-        history = await agent.feature(Compaction).compact(turn, "".join(arguments))
+        history = await agent.features.compaction.compact(turn, "".join(arguments))
     return None if history else Said("There is nothing to compact.")
 
 
 async def _autocompact(agent: Agent, arguments: list[str]) -> View:
-    settings = agent.feature(Compaction).settings
+    settings = agent.features.compaction.settings
     settings.enabled = chosen(arguments, ("on", "off"), "on" if settings.enabled else "off") == "on"
     tokens = f"{threshold_of(agent.model, settings):,} tokens"
     if settings.enabled:
@@ -65,7 +64,7 @@ async def _pin(agent: Agent, arguments: list[str]) -> View:
             raise ConfigError(f"There {'is no such turn' if turns else 'is no message yet'}. /pin TEXT pins any words.")
         said = [entry for entry in turns[place - 1].entries if isinstance(entry, UserMessage)]
         text = said[0 if text else -1].text
-    set_pins(agent.aside(), [*pins, text])
+    set_pins(agent.as_turn(), [*pins, text])
     return Said(f"Pinned, for the rest of this session: {one_line(text, 200)}")
 
 
@@ -75,16 +74,16 @@ async def _unpin(agent: Agent, arguments: list[str]) -> View:
     if place > len(pins):
         raise ConfigError("There is no such pin. /pin list shows them.")
     text = pins.pop(place - 1)
-    set_pins(agent.aside(), pins)
+    set_pins(agent.as_turn(), pins)
     return Said(f"Unpinned: {one_line(text, 200)}")
 
 
 async def _context(agent: Agent, arguments: list[str]) -> View:
-    compaction, conversation, model = agent.feature(Compaction), agent.session.conversation, agent.model
+    compaction, conversation, model = agent.features.compaction, agent.session.conversation, agent.model
     if conversation.prefix is None:
         return Said("Nothing has been sent in this session yet.")
     line = list(on_the_line(reversed(await asyncio.to_thread(agent.record.outline))))
-    used, meter = compaction.used(agent.aside(), model), compaction.meter
+    used, meter = compaction.used(agent.as_turn(), model), compaction.meter
     sizes = Counter({"system prompt": meter.fixed - meter.tool_tokens, "tools": meter.tool_tokens})
     for message in conversation.messages:
         sizes[_kind(message)] += message_tokens(message)
@@ -109,7 +108,7 @@ def _compactions(newest_first: Sequence[Entry]) -> Iterator[tuple[str, str]]:
 
 
 async def _cache_share(agent: Agent) -> str:
-    total = (await agent.spending.session.total()).usage
+    total = (await agent.features.spending.session.total()).usage
     usages = (m.usage for m in reversed(agent.session.conversation.messages) if isinstance(m, Reply) and m.usage)
     if not total.cached_tokens or not total.input_tokens:
         return "nothing, or the provider does not say"

@@ -7,7 +7,7 @@ from typing import Any
 
 from enki_tui.commands.registry import opening
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.signals import Signalled
+from enki_tui.runtime.signals import Signalled
 
 DEBUG_COMMAND = replace(
     opening("debug", "PYTHON", "Run Python in this process, outside the sandbox"), interruptible=True

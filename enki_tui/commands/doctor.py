@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.layers import Layers
+from enki_tui.config.options import Options
 from enki_tui.config.settings import Settings, State
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.text import one_line
@@ -41,7 +41,8 @@ async def examine(options: Options) -> Checkup:
     try:
         setup = Setup.load(options)
         permissions = setup.permissions()
-        checks = [Check("config", True, str(setup.app_paths.config), "; ".join(setup.warnings)), await _provider(setup)]
+        checks = [Check("config", True, str(setup.app_paths.config), "; ".join(setup.events.take_held_warnings()))]
+        checks.append(await _provider(setup))
     except EnkiballError as error:
         # The other checks are still worth making.
         setup = Setup(
@@ -49,10 +50,9 @@ async def examine(options: Options) -> Checkup:
             AppPaths.find(options.config),
             Layers(Endpoints(Settings(), {})),
             State(),
-            [],
         )
         permissions = setup.permissions()
-        checks = [Check("config", False, str(error), "Mend that and check again; the file is never overwritten.")]
+        checks = [Check("config", False, str(error), "Fix that and check again; the file is never overwritten.")]
     app_paths = setup.app_paths
     checks += (
         await _sandbox(permissions),
@@ -109,13 +109,14 @@ def _storage(sessions: Path) -> Check:
         with tempfile.TemporaryFile(dir=next(filter(os.path.exists, (sessions, *sessions.parents)))) as trial:
             os.write(trial.fileno(), b"trial")
     except OSError as error:
-        return Check("sessions", False, f"{sessions}: {error.strerror}", "Mend that, or run with --no-session.")
+        return Check("sessions", False, f"{sessions}: {error.strerror}", "Fix that, or run with --no-session.")
     return Check("sessions", True, str(sessions))
 
 
 async def _checkpoints(app_paths: AppPaths, policy: PathPolicy) -> Check:
     store = ShadowStore(app_paths.checkpoints / folder_key(policy.workspace), policy)
-    where = f"{_megabytes(store.folder)} for this workspace, of {_megabytes(app_paths.checkpoints)} in {app_paths.checkpoints}"
+    root = app_paths.checkpoints
+    where = f"{_megabytes(store.folder)} for this workspace, of {_megabytes(root)} in {root}"
     try:
         damage = await upkeep.repair(store, thoroughly=True)
     except CannotCheckpoint as error:

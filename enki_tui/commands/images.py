@@ -10,26 +10,27 @@ from enki_tui.commands.registry import Choices, Command, number, with_lowered_ac
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
 from enki_tui.core.views import Listing, Said, View
+from enki_tui.runtime.session_actions import SessionActions
 
 _SUBCOMMANDS = {"add": "attach files", "list": "show them", "remove": "by number", "clear": "remove all"}
 
 
-async def attach(agent: Agent, names: Sequence[str]) -> None:
-    workspace = agent.permissions.paths.workspace
+async def attach(session: SessionActions, names: Sequence[str]) -> None:
+    workspace = session.workspace
     paths = [workspace / os.path.expanduser(name.removeprefix("@")) for name in names]
     if len(names) > 1 and os.path.isfile(whole := workspace / os.path.expanduser(" ".join(names))):
         paths = [whole]  # One name with spaces, typed without quotes.
     for path in paths:
         if os.path.exists(path) and not os.path.isfile(path):  # Reading a pipe would never end.
             raise ConfigError(f"{path} is not a file.")
-        await asyncio.to_thread(agent.attachments.add_file, path)
+        await asyncio.to_thread(session.attachments.add_file, path)
 
 
 async def _image(agent: Agent, arguments: list[str]) -> View:
     attached = agent.attachments
     match with_lowered_action(arguments):
         case ["add", *names] if names:
-            await attach(agent, names)
+            await attach(SessionActions(agent), names)
         case ["remove", *place]:
             if (index := number(place, "/image remove NUMBER")) > len(attached):
                 raise ConfigError(f"There is no image {index}; /image list shows them.")

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Registry
 from enki_tui.core.entries import UserMessage
+from enki_tui.runtime.session_actions import SessionActions
 
 
 def shell_command_in(line: str) -> str:
     return line[1:].strip() if line.startswith("!") else ""
 
 
-def taken_back(agent: Agent, messages: Sequence[UserMessage]) -> list[str]:
+def taken_back(session: SessionActions, messages: Sequence[UserMessage]) -> list[str]:
     """Attaches their images again, and gives their texts for the prompt, where Enter must not run one."""
-    agent.attachments.give_back((image for message in messages for image in message.images), agent.session.blobs)
+    session.reattach_images(messages)
     texts = (message.text for message in messages)
     return [f" {text}" if text.startswith("!") or Registry.is_command(text) else text for text in texts]
 

@@ -2,22 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from typing import cast
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Choices, Command, words_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
-from enki_tui.core.text import counted, one_line
+from enki_tui.core.text import one_line
 from enki_tui.core.views import Listing, Printed, Said, Send, View
-from enki_tui.mcp.browser import open_in_browser
-from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.names import PREFIX
 from enki_tui.mcp.offer import Json
 from enki_tui.mcp.results import Content
 from enki_tui.mcp.server import Server
-from enki_tui.mcp.servers import Report
+from enki_tui.runtime.mcp_servers import Action, McpServers
 
 _OF_ALL = {"list": "The servers", "status": "Their states", "path": "Where they are configured"}
 _OF_ONE = {
@@ -34,87 +33,76 @@ _OF_ONE = {
 _LOG_LINES = 60
 
 
-def standing(mcp: Mcp, server: Server) -> str:
-    """Its state, in a few words."""
-    tools = mcp.tools_of(server)
-    parts: list[str] = ["disabled" if server.state == "stopped" and not server.enabled else server.state]
-    parts += [counted(len(tools), "tool"), counted(sum(tool.tokens for tool in tools), "token")] * bool(server.offer)
-    return " · ".join(parts + ["project"] * server.of_project)
-
-
-def total_cost(agent: Agent) -> str:
-    mcp, window = agent.feature(Mcp), agent.model.window
-    tokens = sum(tool.tokens for tool in mcp.catalogue().values())
-    if mcp.crowds(window):
-        return f"Too much for each request ({tokens:,} tokens), so the model searches the tools."
-    return f"The tools take about {tokens:,} of {window:,} tokens in each request." * bool(tokens)
-
-
-def none_configured(agent: Agent) -> str:
-    example = '"mcp": {"servers": {"NAME": {"command": "npx", "args": ["-y", "PACKAGE"]}}}'
-    return f"There is no MCP server. Add one to {agent.setup.app_paths.config}:\n{example}"
-
-
 async def _mcp(agent: Agent, arguments: list[str]) -> View:
-    mcp = agent.feature(Mcp)
-    mcp.servers.warm_up()
-    action, name = (arguments or ["list"])[0].lower(), " ".join(arguments[1:])
+    servers = McpServers(agent)
+    servers.start_in_background()
+    action = arguments[0].lower() if arguments else "list"
+    name = " ".join(arguments[1:])
     if action not in (_OF_ONE if name else _OF_ALL):
         raise ConfigError(f"Use /mcp {'|'.join(_OF_ALL)}, or /mcp {'|'.join(_OF_ONE)} with a server's name or number.")
-    if action == "path":
-        project = agent.setup.project
-        others = [project.workspace / file for file in project.files if file.endswith(".json")]
-        return Said("\n".join(map(str, [agent.setup.app_paths.config, *others * bool(project.servers)])))
-    if action in _OF_ALL:
-        rows = tuple(
-            (f"{place} {server.name}", "\n".join(filter(None, (standing(mcp, server), *_details(server, action)))))
-            for place, server in enumerate(mcp.servers, 1)
-        )
-        return Listing(f"MCP servers. {total_cost(agent)}".strip(), rows) if rows else Said(none_configured(agent))
-    server = mcp.servers.named(name)
-    if action == "log":
-        return Printed("\n".join(list(server.log.lines)[-_LOG_LINES:]) or f"{server.name} has written nothing.")
-    if action == "tools":
-        await server.started()
-        rows = tuple((t.name, f"{t.tokens:>5,}  {one_line(t.spec.description, 200)}") for t in mcp.tools_of(server))
-        return Listing(f"{server.name}: {standing(mcp, server)}", rows)
-    worked, said = await _changes(agent)[action](server)
-    return Said(said, failed=not worked)
+    match action:
+        case "path":
+            return _config_files(agent)
+        case "list" | "status":
+            return _listing(servers, with_targets=action == "list")
+        case "log":
+            return Printed(
+                "\n".join(servers.log(name)[-_LOG_LINES:]) or f"{servers.status(name).name} has written nothing."
+            )
+        case "tools":
+            return await _tools(servers, name)
+        case "login":
+            worked, message = await servers.sign_in(name, partial(_show_sign_in, agent))
+        case _:
+            worked, message = await servers.change(cast(Action, action), name, save=True)
+    return Said(message, failed=not worked)
 
 
-def _details(server: Server, action: str) -> tuple[str, ...]:
-    return (server.target if action == "list" else server.offer.about if server.offer else "", server.trouble)
+def _config_files(agent: Agent) -> Said:
+    project = agent.setup.project
+    files = [agent.setup.app_paths.config]
+    if project.servers:
+        files += (project.workspace / file for file in project.files if file.endswith(".json"))
+    return Said("\n".join(map(str, files)))
 
 
-def _changes(agent: Agent) -> dict[str, Callable[[Server], Awaitable[Report]]]:
-    async def show(url: str) -> None:
-        agent.listener(Alert(f"Sign in with a browser on this machine, within five minutes: {url}"))
-        open_in_browser(url, agent.permissions.paths)
+def _listing(servers: McpServers, *, with_targets: bool) -> View:
+    rows = []
+    for place, server in enumerate(servers.listed(), 1):
+        lines = (server.summary, server.target if with_targets else server.about, server.error)
+        rows.append((f"{place} {server.name}", "\n".join(filter(None, lines))))
+    if not rows:
+        return Said(servers.how_to_add_one())
+    return Listing(f"MCP servers. {servers.describe_cost()}".strip(), tuple(rows))
 
-    servers = agent.feature(Mcp).servers
-    return {
-        "enable": partial(servers.switch, on=True, save=True),
-        "disable": partial(servers.switch, on=False, save=True),
-        "start": servers.start,
-        "stop": servers.stop,
-        "restart": servers.restart,
-        "login": partial(servers.sign_in, show=show),
-        "logout": servers.sign_out,
-    }
+
+async def _tools(servers: McpServers, name: str) -> Listing:
+    await servers.wait_for_start(name)
+    server = servers.status(name)
+    rows = (
+        (tool.spec.name, f"{tool.tokens:>5,}  {one_line(tool.spec.description, 200)}") for tool in servers.tools(name)
+    )
+    return Listing(f"{server.name}: {server.summary}", tuple(rows))
+
+
+async def _show_sign_in(agent: Agent, url: str) -> None:
+    agent.emit(Alert(f"Sign in with a browser on this machine, within five minutes: {url}"))
+    McpServers(agent).open_in_browser(url)
 
 
 async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
-    mcp = agent.feature(Mcp)
     if not earlier:
         return list((_OF_ALL | _OF_ONE).items())
-    return [(server.name, standing(mcp, server)) for server in mcp.servers if earlier[0] in _OF_ONE and not earlier[1:]]
+    if len(earlier) == 1 and earlier[0] in _OF_ONE:
+        return [(server.name, server.summary) for server in McpServers(agent).listed()]
+    return []
 
 
 MCP_COMMAND = Command("mcp", "[ACTION [SERVER]]", "Show and manage the MCP servers", _mcp, _suggest, interruptible=True)
 
 
 def prompt_commands(agent: Agent) -> Iterator[Command]:
-    for server in agent.feature(Mcp).servers:
+    for server in agent.features.mcp.servers:
         for prompt in server.offer.prompts if server.offer else ():
             name = re.sub(r"[^\w-]+", "_", f"{PREFIX}{server.name}__{prompt['name']}".lower())
             summary = one_line(prompt.get("description") or prompt.get("title") or f"A prompt of {server.name}", 80)

@@ -8,7 +8,6 @@ from enki_tui.commands.registry import Command, number, unquoted
 from enki_tui.config.files import load_settings, save_setting
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.views import Listing, Said, View
-from enki_tui.features.memory import Remembering
 
 if TYPE_CHECKING:
     from enki_tui.features.memory.store import Memory
@@ -21,7 +20,7 @@ _STATES = {
 
 
 async def _memory(agent: Agent, given: list[str]) -> View:
-    memory = next((feature for feature in agent.features if isinstance(feature, Remembering)), None)
+    memory = agent.features.memory
     if memory is None:
         raise ConfigError("This program keeps no memories.")
     store, (action, rest) = memory.store, _first_word("".join(given))
@@ -36,7 +35,7 @@ async def _memory(agent: Agent, given: list[str]) -> View:
             _switch(agent, on=action == "on")
             return Said(_STATES[action == "on"])
         case "search" if rest:
-            found = await memory.find(rest, agent.listener)
+            found = await memory.find(rest, agent.emit)
             return _listing("Memories", found) if found else Said("No memory matches.")
         case "add" if rest:
             for_user = which == "user" and bool(text)

@@ -11,7 +11,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line, plain, without_middle
 from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Listing, Said, Send, View
-from enki_tui.features.method import Method, evidence, switch
+from enki_tui.features.method import evidence, switch
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.replay import Step, experiments_of, seconds_between, text_of
 
@@ -50,8 +50,8 @@ _STEPS = {
 
 
 def _switch(agent: Agent, *, on: bool) -> None:
-    if agent.feature(Method).is_on(agent.session.conversation) != on:
-        switch(agent.aside(), on=on)
+    if agent.features.method.is_on(agent.session.conversation) != on:
+        switch(agent.as_turn(), on=on)
 
 
 async def _method(agent: Agent, given: list[str]) -> View:
@@ -68,9 +68,9 @@ async def _step(prompt: str, agent: Agent, given: list[str]) -> View:
     return Send("\n\n".join([prompt, *given]))
 
 
-async def cited(agent: Agent, given: str) -> tuple[ToolCall, ToolResult, str]:
+async def cited(record: Record, given: str) -> tuple[ToolCall, ToolResult, str]:
     wanted = number([given.strip("[] ").upper().removeprefix("E")], "/evidence ID")
-    return await asyncio.to_thread(_looked_up, agent.record, wanted)
+    return await asyncio.to_thread(_looked_up, record, wanted)
 
 
 def _looked_up(record: Record, wanted: int) -> tuple[ToolCall, ToolResult, str]:
@@ -83,13 +83,13 @@ def _looked_up(record: Record, wanted: int) -> tuple[ToolCall, ToolResult, str]:
 
 
 async def _evidence(agent: Agent, given: list[str]) -> View:
-    call, result, text = await cited(agent, "".join(given))
+    call, result, text = await cited(agent.record, "".join(given))
     return Said(plain(f"[E{result.id}] {call.name} {call.arguments}, {local_time(result.time)}\n{text}"))
 
 
-async def experiment(agent: Agent, given: list[str]) -> tuple[int, list[Step]]:
-    """By default the last."""
-    turns = await asyncio.to_thread(experiments_of, agent.record)
+async def experiment(record: Record, given: list[str]) -> tuple[int, list[Step]]:
+    """A turn's number and its steps. By default the last turn's."""
+    turns = await asyncio.to_thread(experiments_of, record)
     place = number(given, "/experiments [play] N", max(len(turns), 1))
     if place > len(turns):
         raise ConfigError(f"There is no turn {place}; this session has {len(turns)}.")
@@ -99,7 +99,7 @@ async def experiment(agent: Agent, given: list[str]) -> tuple[int, list[Step]]:
 async def _experiments(agent: Agent, arguments: list[str]) -> View:
     plays = [word.lower() for word in arguments[:1]] == ["play"]
     if arguments:
-        place, steps = await experiment(agent, arguments[plays:])
+        place, steps = await experiment(agent.record, arguments[1:] if plays else arguments)
         return Listing(f"Turn {place}", tuple(row for step in steps for row in _timeline(step, with_results=plays)))
     turns = await asyncio.to_thread(experiments_of, agent.record)
     rows = tuple(

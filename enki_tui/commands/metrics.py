@@ -42,7 +42,10 @@ async def _metrics(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _stats(agent: Agent, arguments: list[str]) -> View:
-    metrics, cost = await asyncio.to_thread(Metrics.of, agent.record), (await agent.spending.session.total()).cost_usd
+    metrics, cost = (
+        await asyncio.to_thread(Metrics.of, agent.record),
+        (await agent.features.spending.session.total()).cost_usd,
+    )
 
     def total(parts: list[Figures]) -> str:
         spent = duration(sum(sum(part.seconds) for part in parts))

@@ -108,7 +108,7 @@ async def _stream(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _tokens(agent: Agent, arguments: list[str]) -> View:
-    tally = await agent.spending.session.total()
+    tally = await agent.features.spending.session.total()
     usage, about = tally.usage, "about " * tally.usage.estimated
     rows = (
         ("input", f"{about}{usage.input_tokens:,}, of which {usage.cached_tokens:,} cached"),
@@ -119,13 +119,13 @@ async def _tokens(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _cost(agent: Agent, arguments: list[str]) -> View:
-    tallies = await agent.spending.session.by_model()
+    tallies = await agent.features.spending.session.by_model()
     if not tallies:
         return Said("No request has been made in this session.")
     unknown = "unknown: set its price in enki.json"
     rows = [(name, unknown if tally.cost_usd is None else dollars(tally.cost_usd)) for name, tally in tallies.items()]
     if len(rows) > 1:
-        total = (await agent.spending.session.total()).cost_usd
+        total = (await agent.features.spending.session.total()).cost_usd
         rows.append(("total", "unknown" if total is None else dollars(total)))
     return Listing("Cost of this session", tuple(rows))
 
@@ -189,11 +189,6 @@ async def _suggest_provider(agent: Agent, earlier: list[str], word: str) -> Choi
 
 async def _suggest_effort(agent: Agent, earlier: list[str], word: str) -> Choices:
     return [] if earlier else [(effort, "") for effort in EFFORTS]
-
-
-def logged_in(agent: Agent) -> Said:
-    agent.model = agent.models.open(agent.setup.endpoint())
-    return Said(f"Now using {agent.model.name}; saved in {agent.setup.app_paths.config}.")
 
 
 MODEL_COMMANDS = (

@@ -6,8 +6,6 @@ from functools import lru_cache, partial
 from importlib import resources
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.reloading import reload
-from enki_tui.agent.trust import offer_token, trust_offer
 from enki_tui.commands.registry import Command, prompt_command, words_of
 from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.front_matter import FrontMatter
@@ -16,7 +14,8 @@ from enki_tui.config.trust import TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.core.views import Listing, Said, Send, View
-from enki_tui.features.hooks import TurnHooks
+from enki_tui.runtime.reloading import reload
+from enki_tui.runtime.trust import offer_token, trust_offer
 
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
 
@@ -67,7 +66,7 @@ async def _trust(agent: Agent, arguments: list[str]) -> View:
         if arguments != [offer_token(waiting)]:  # What was shown, and not what may have taken its place since.
             return trust_offer(waiting)
         store.add(waiting)
-    said = [*reload(agent), *(text for feature in agent.features for text in feature.refresh())]
+    said = [*reload(agent), *(text for feature in agent.chain for text in feature.refresh())]
     is_trusted = any(part.is_trusted for part in setup.project_parts)
     return Said("\n".join([f"The project is {'' if is_trusted else 'not '}trusted now.", *said]))
 
@@ -76,7 +75,7 @@ async def _rules(agent: Agent, arguments: list[str]) -> View:
     rules = agent.setup.rules()
     kinds = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
     rows = [(kind, rule.text) for kind, listed in kinds.items() for rule in listed]
-    for hook in agent.feature(TurnHooks).runner.all:
+    for hook in agent.features.hook_runner.all:
         origins = [name for name, holds in (("project", hook.of_project), (".claude", hook.of_claude)) if holds]
         text = f"{hook.when}  {hook.command_line}"
         rows.append((hook.event, f"{text}  ({', '.join(origins)})" if origins else text))

@@ -56,6 +56,8 @@ def unquoted(text: str) -> str:
 
 @dataclass(frozen=True)
 class Command:
+    """A slash command. `arguments` is its usage, as /help shows it."""
+
     name: str
     arguments: str
     summary: str
@@ -66,8 +68,12 @@ class Command:
     sends: bool = False  # It makes a message for the model, and so needs no screen.
 
     @property
+    def needs_arguments(self) -> bool:
+        return bool(self.arguments) and not self.arguments.startswith("[")
+
+    @property
     def help_row(self) -> tuple[str, str]:
-        return f"/{self.name}", self.summary + f": {self.arguments}" * bool(self.arguments)
+        return f"/{self.name}", f"{self.summary}: {self.arguments}" if self.arguments else self.summary
 
 
 def prompt_command(name: str, arguments: str, summary: str, run: Run, suggest: Suggest | None = None) -> Command:
@@ -84,8 +90,13 @@ def opening(name: str, arguments: str, summary: str) -> Command:
 
 
 class Registry:
-    def __init__(self, commands: Iterable[Command], find: Callable[[], Iterable[Command]] = lambda: ()) -> None:
+    """The slash commands of one session."""
+
+    def __init__(
+        self, agent: Agent, commands: Iterable[Command], find: Callable[[], Iterable[Command]] = lambda: ()
+    ) -> None:
         """`find` gives those that come and go, such as the user's files. They replace none of the others."""
+        self._agent = agent
         own_help = Command("help", "", "List the commands", self._help)
         self._fixed = {command.name: command for command in (own_help, *commands)}
         self._find = find
@@ -114,7 +125,7 @@ class Registry:
     def named_in(self, line: str) -> Command | None:
         return self._commands.get(line.split()[0][1:].lower())
 
-    async def run(self, agent: Agent, line: str) -> View:
+    async def run(self, line: str) -> View:
         name, *rest = line[1:].split(maxsplit=1)
         command = self._commands.get(name.lower())
         if command is None:
@@ -130,7 +141,7 @@ class Registry:
         except ValueError as error:
             return Said(f"/{name}: {error}.", failed=True)
         try:
-            return await command.run(agent, arguments)
+            return await command.run(self._agent, arguments)
         except EnkiballError as error:
             return Said(str(error), failed=True)
 

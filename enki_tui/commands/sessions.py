@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from enki_tui.agent import session_actions
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.file_names import paths_beside
 from enki_tui.commands.registry import Choices, Command, number, unquoted
@@ -11,6 +10,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Listing, Offer, Option, Redraw, Said, View
+from enki_tui.runtime.session_actions import SessionActions
 
 _MOST_LISTED = 40
 _USAGES = {"list": "[QUERY]", "current": "", "new": "[NAME]", "use": "ID|NUMBER", "rename": "NAME"}
@@ -44,7 +44,7 @@ async def _new(agent: Agent, name: str) -> View:
     async with agent.between_turns():
         await agent.switch_session(agent.sessions.new())
         if name:
-            await session_actions.rename(agent, agent.session.id, name)
+            await SessionActions(agent).rename(agent.session.id, name)
     return Redraw(f"A new session{f', {agent.session.title}' * bool(name)}.")
 
 
@@ -62,20 +62,20 @@ async def _use(agent: Agent, name: str) -> View:
 async def _rename(agent: Agent, name: str) -> View:
     if not name:
         raise ConfigError("Use /session rename NAME.")
-    await session_actions.rename(agent, agent.session.id, name)
+    await SessionActions(agent).rename(agent.session.id, name)
     return Said(f"This session is now called {agent.session.title}.")
 
 
 async def _export(agent: Agent, name: str) -> View:
     if not agent.session.started:
         raise ConfigError("There is nothing to export yet.")
-    return Said(f"Exported to {await asyncio.to_thread(session_actions.export, agent, agent.record, name)}.")
+    return Said(f"Exported to {await asyncio.to_thread(SessionActions(agent).export, agent.record, name)}.")
 
 
 async def _fork(agent: Agent, text: str) -> View:
     turn, _, other = text.partition(" ")
     record = await asyncio.to_thread(agent.sessions.resolve, other.strip()) if other else agent.record
-    place = await session_actions.fork(agent, record, number([turn], "/session fork TURN [ID]") if turn else None)
+    place = await SessionActions(agent).fork(record, number([turn], "/session fork TURN [ID]") if turn else None)
     return Redraw(f"This is a fork, from the end of turn {place}. The files are not changed.")
 
 
@@ -89,7 +89,7 @@ async def _delete(agent: Agent, text: str) -> View:
         rows = [(record.id, f"{item.title} ({counted(item.turns, 'turn')})") for item in found]
         option = Option("d", "delete it", f"/session delete {record.id} --yes")
         return Offer("Delete this session?", tuple(rows), "That cannot be undone.", (option,))
-    return Said(await session_actions.delete(agent, record.id))
+    return Said(await SessionActions(agent).delete(record.id))
 
 
 async def _history(agent: Agent, arguments: list[str]) -> View:

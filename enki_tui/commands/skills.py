@@ -10,7 +10,7 @@ from enki_tui.commands.registry import Choices, Command, prompt_command, with_lo
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.views import Listing, Said, Send, View
-from enki_tui.features.skills import Shelves, Skill, Skills
+from enki_tui.features.skills import Shelves, Skill
 from enki_tui.features.skills.fetching import fetch, fetched_urls, forget, shown
 
 _USAGE = "[NAME|reload|add URL|update|remove URL]"
@@ -23,7 +23,7 @@ _ACTIONS = {
 
 
 def skill_hints(agent: Agent) -> list[tuple[str, str]]:
-    return [(skill.name, one_line(skill.description, 80)) for skill in agent.feature(Skills).shelves.registry.skills]
+    return [(skill.name, one_line(skill.description, 80)) for skill in agent.features.skills.shelves.registry.skills]
 
 
 def skill_commands(agent: Agent) -> Iterator[Command]:
@@ -36,7 +36,7 @@ async def _use(name: str, agent: Agent, given: list[str]) -> View:
 
 
 async def _skills(agent: Agent, arguments: list[str]) -> View:
-    shelves = agent.feature(Skills).shelves
+    shelves = agent.features.skills.shelves
     match with_lowered_action(arguments):
         case [] | ["reload"] | ["list"]:
             shelves.rescan(keep_last_good=True)
@@ -104,7 +104,7 @@ def _details(skill: Skill) -> View:
 
 async def _suggest(agent: Agent, earlier: list[str], word: str) -> Choices:
     if earlier == ["remove"]:
-        return [(shown(url), "") for url in fetched_urls(agent.feature(Skills).shelves)]
+        return [(shown(url), "") for url in fetched_urls(agent.features.skills.shelves)]
     return [] if earlier else [*skill_hints(agent), *_ACTIONS.items()]
 
 

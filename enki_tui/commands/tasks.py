@@ -10,7 +10,7 @@ from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import counted, one_line, plain, tail, well_formed
 from enki_tui.core.views import Listing, Said, Send, View
 from enki_tui.features.tasks import Delegation, Task, Tasks
-from enki_tui.features.tasks.patterns import Handoff, Pattern, Patterns, Replication, Team
+from enki_tui.features.tasks.patterns import Handoff, Pattern, Replication, Team
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.record import Record
 
@@ -29,7 +29,7 @@ def _named(tasks: Tasks, name: str) -> Task:
 
 
 async def _tasks(agent: Agent, arguments: list[str]) -> View:
-    tasks = agent.feature(Tasks)
+    tasks = agent.features.tasks
     match [word.lower() for word in arguments]:
         case [] | ["list"]:
             return Listing("Tasks", tuple(map(_row, tasks.all.values()))) if tasks.all else Said("There are no tasks.")
@@ -45,7 +45,7 @@ async def _tasks(agent: Agent, arguments: list[str]) -> View:
 def _transcript(agent: Agent, task: Task) -> str:
     lines = [line for entry in Record(child_log(agent.session.path, task.id)).line() for line in _lines(entry)]
     if not lines or (task.terms.get("worktree") and not task.is_live):  # Its output ends with its changes.
-        lines.append(agent.feature(Tasks).output_of(task, _SHOWN_BYTES // 2).rstrip())
+        lines.append(agent.features.tasks.output_of(task, _SHOWN_BYTES // 2).rstrip())
     text = tail("\n".join(lines), _SHOWN_BYTES)
     return plain(f"{text}\n{': '.join(_row(task))}").strip()
 
@@ -66,14 +66,14 @@ async def _agents(agent: Agent, arguments: list[str]) -> View:
     if [word.lower() for word in arguments] not in ([], ["list"], ["roles"]):
         return await _tasks(agent, arguments)
     roles = [(role.name, role.description) for role in agent.setup.roles().values()]
-    at_work = [_row(task) for task in agent.feature(Tasks).all.values() if task.kind == "agent"]
+    at_work = [_row(task) for task in agent.features.tasks.all.values() if task.kind == "agent"]
     return Listing("Roles and subagents", (*roles, *at_work)) if roles or at_work else Said("No role is enabled.")
 
 
 def _planned(agent: Agent, message: str, pattern: Callable[[Delegation], Pattern]) -> View:
     if agent.busy:
         raise ConfigError("That has to wait until the running work is done, or is interrupted.")
-    agent.feature(Patterns).plan(message := well_formed(message), pattern(agent.feature(Delegation)))
+    agent.features.patterns.plan(message := well_formed(message), pattern(agent.features.delegation))
     return Send(message)
 
 
@@ -100,7 +100,7 @@ async def _replicate(agent: Agent, given: list[str]) -> View:
 
 
 async def _suggest_task(agent: Agent, earlier: list[str], word: str) -> Choices:
-    tasks = agent.feature(Tasks)
+    tasks = agent.features.tasks
     if earlier == ["stop"]:
         return [*((task.id, task.title) for task in tasks.live()), ("all", "")]
     return [] if earlier else [*((task.id, task.title) for task in tasks.all.values()), ("stop", "")]

@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Sequence
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.rewind import NO_CHECKPOINT, Rewind, plan_revert, redo, reset, revert
 from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Command, chosen, number
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line, plain, spelled_out
 from enki_tui.core.views import Offer, Option, Patch, Redraw, Said, View
-from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.checkpoints.spans import spans_in
 from enki_tui.features.checkpoints.undo import net_changes
 from enki_tui.features.checkpoints.versions import folders_above, name_of
 from enki_tui.features.pins import pinned
+from enki_tui.runtime.rewind import NO_CHECKPOINT, Rewind, plan_revert, redo, reset, revert
 
 _MOST_FILES_SHOWN = 200
 _MOST_FILES_NAMED = 10
@@ -117,7 +116,7 @@ async def _clear(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _diff(agent: Agent, arguments: list[str]) -> View:
-    checkpoints = agent.feature(Checkpoints)
+    checkpoints = agent.features.checkpoints
     if (store := checkpoints.store) is None:
         raise ConfigError("/diff needs checkpoints, but they are switched off.")
     if not agent.busy:

@@ -79,9 +79,9 @@ class AppPaths:
 def full_disk_advice() -> str:
     app_paths = AppPaths.find()
     return (
-        f"Enkiball's own large folders are {app_paths.checkpoints} (for /revert) and {app_paths.scratch} (the /tmp of each "
-        "session's commands); enkiball --doctor gives their sizes. What subagents left in their worktrees is in "
-        f"{app_paths.worktree_results}."
+        f"Enkiball's own large folders are {app_paths.checkpoints} (for /revert) and {app_paths.scratch} "
+        "(the /tmp of each session's commands); enkiball --doctor gives their sizes. What subagents left in their "
+        f"worktrees is in {app_paths.worktree_results}."
     )
 
 

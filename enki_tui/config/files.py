@@ -21,11 +21,14 @@ from enki_tui.core.text import MAX_JSON_DEPTH, is_too_deep
 AnySection = TypeVar("AnySection", bound=Section)
 Warn = Callable[[str], None]
 
-UNKNOWN_KEY = "this key is unknown and has no effect"
 _FIRST_SETTINGS: dict[str, Any] = {"providers": {}}
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _KEY = re.compile(rf"({_STRING})\s*:\s*")
 _GAP = re.compile(r"[\s,]*")
+
+
+class UnknownKeyWarning(str):
+    """Told apart from other warnings, since a misspelt key may be why no model is usable."""
 
 
 def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
@@ -41,7 +44,8 @@ def load_settings(path: Path, warn: Warn, *, create: bool) -> Settings:
 def parse_settings(path: Path, text: str, warn: Warn) -> Settings:
     settings = parse_section(Settings, path, text)
     for location, section in settings.unknown_keys():
-        warn(f"{_place(path, text, location)}: {UNKNOWN_KEY}{_guess(str(location[-1]), section)}")
+        guess = _guess(str(location[-1]), section)
+        warn(UnknownKeyWarning(f"{_place(path, text, location)}: this key is unknown and has no effect{guess}"))
 
     def warn_of_repeats(pairs: list[tuple[str, Any]]) -> None:
         for key in (key for key, count in Counter(key for key, _ in pairs).items() if count > 1):

@@ -112,6 +112,7 @@ class Prefix(Stamped):
     model: str
     reason: str
     type: Literal["prefix"] = "prefix"
+    instructions: str | None = field(default=None, kw_only=True)  # The end of `system`, which features added.
 
 
 @dataclass(frozen=True, slots=True)

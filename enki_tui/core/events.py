@@ -1,37 +1,65 @@
-"""What a front end hears: every entry as it is recorded, and the passing events below."""
+"""What a front end receives: every entry as it is recorded, and the events below, which are not stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Entry
+from enki_tui.core.forms import Form
+
+ToolKind = Literal["read", "search", "edit", "execute", "fetch", "other"]
 
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
+    """A piece of the model's reply, as it streams in."""
+
     text: str
     type: Literal["text_delta"] = "text_delta"
 
 
 @dataclass(frozen=True, slots=True)
 class ThinkingDelta:
+    """A piece of the model's thinking, as it streams in."""
+
     text: str
     type: Literal["thinking_delta"] = "thinking_delta"
 
 
 @dataclass(frozen=True, slots=True)
 class ToolStarted:
+    """A tool call begins, before hooks and the gate have seen it. A `ToolResult` with its id always follows."""
+
     call_id: str
     name: str
-    argument: str
+    argument: str  # The one that says most about the call.
     type: Literal["tool_started"] = "tool_started"
+    arguments: dict[str, Any] = field(default_factory=dict, compare=False, kw_only=True)
+    kind: ToolKind = field(default="other", compare=False, kw_only=True)
+    paths: list[str] = field(default_factory=list, compare=False, kw_only=True)  # What it reads or writes.
 
 
 @dataclass(frozen=True, slots=True)
 class ToolOutput:
+    """Live output of a running call."""
+
     call_id: str
     text: str
     type: Literal["tool_output"] = "tool_output"
+
+
+@dataclass(frozen=True, slots=True)
+class FileEdited:
+    """A file tool has written a file. The texts run from the first changed line to the last, with some context."""
+
+    call_id: str
+    path: str
+    old_text: str
+    new_text: str
+    line: int  # Where both texts start, counted from 1.
+    created: bool = False
+    type: Literal["file_edited"] = "file_edited"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +79,8 @@ class Discarded:
 
 @dataclass(frozen=True, slots=True)
 class Retrying:
+    """A request has failed, and is sent again in `seconds`."""
+
     attempt: int
     max_retries: int
     seconds: float
@@ -75,9 +105,30 @@ class SubagentThought:
     type: Literal["subagent_thought"] = "subagent_thought"
 
 
-_Passing = TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | ToolStarted | ToolOutput | SubagentThought
-Event = Entry | _Passing | Alert
+@dataclass(frozen=True, slots=True)
+class RequestClosed:
+    """A `Question` or a `Form` has been answered, or its call has been interrupted."""
+
+    session_id: str
+    request_id: str
+    type: Literal["request_closed"] = "request_closed"
+
+
+@dataclass(frozen=True, slots=True)
+class Idle:
+    """An attached session has no further turn to run. Messages that an error or an interrupt left are still queued."""
+
+    seconds: float  # Since it began to work.
+    interrupted: bool
+    type: Literal["idle"] = "idle"
+
+
+_OfTheModel = TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | SubagentThought
+_OfATool = ToolStarted | ToolOutput | FileEdited
+_OfARequest = Question | Form | RequestClosed
+Event = Entry | _OfTheModel | _OfATool | _OfARequest | Alert | Idle
 Emit = Callable[[Event], None]
+
 USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
 TASK = "task."  # With a task's id, it owns the notes of its start and its end.
 

@@ -20,70 +20,81 @@ CallTool = Callable[[CallContext], Awaitable[Outcome]]
 
 
 class Feature:
-    """Override what you need. Of two features, the earlier in the agent's list wraps the later."""
+    """Adds behaviour to an agent. Subclass it, and override the methods that you need.
 
-    wraps_side_requests = False  # Whether wrap_model also gets the requests for summaries and titles.
+    Features form a chain, in which an earlier one wraps a later one. They run on the agent's event loop, and must not
+    block it.
+    """
+
+    # Whether `wrap_model` also gets the requests outside the conversation: for summaries, titles and memories.
+    wraps_side_requests = False
 
     def enter(self, log: Log) -> None:
-        """The agent takes up this session, as its first or in place of another."""
+        """Load any state from a session. Called when the agent is built, and when it switches to another session."""
 
     async def leave(self) -> None:
-        """The session is about to close: end any work on it."""
+        """End any work on the session. Called before a switch and at shutdown. An exception is only a warning."""
 
     def warm_up(self) -> None:
-        """Start slow work in the background. It is called on the event loop, often, and again after `rest`."""
+        """Start slow work in the background. Called when a front end opens and before each turn, also after `rest`."""
 
     async def rest(self) -> None:
-        """End all processes and connections."""
+        """End all processes and connections. Called at shutdown, after `leave`. An exception is only a warning."""
 
     def refresh(self) -> Sequence[str]:
-        """Look for changed settings or files, and say what the user should hear. Only the app and the REPL ask."""
+        """Look for changed files, and return messages for the user. The app and the REPL call it before each line."""
         return ()
 
     async def prepare(self, turn: Turn) -> None:
-        """Before a turn's tools and system prompt are fixed."""
+        """Get ready for a turn. Called at the start of each, before its tools and system prompt are fixed."""
 
     def beside(self) -> Feature | None:
-        """What stands in for this feature in a /btw turn, which may run at the same time as another."""
+        """Return the feature to use in a /btw turn or a subagent, or None. Called as each of those starts.
+
+        They run alongside the main turn. By default they share this instance, which stays entered in the main session.
+        A new instance gets its own `enter` and `leave`, with the log of that work.
+        """
         return self
 
     def tools(self) -> Sequence[Tool[Any]]:
-        """Asked for each turn. A change breaks the cached prefix."""
+        """Return the tools to offer. Called for each turn; a change invalidates the provider's cache."""
         return ()
 
     def instructions(self) -> str:
-        """Text for the system prompt, which is frozen when the session starts."""
+        """Return text for the system prompt. Called for each turn; a change invalidates the provider's cache."""
         return ""
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        """What the model should know now, by topic. Asked before each step, and told only when it has changed."""
+        """Return what the model should know, by topic. Called before each step; only a changed topic is sent."""
         return {}
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
-        """Before the user's message is recorded. An exception ends the turn, and leaves the message unsent."""
+        """Check a user's message. Called before it is recorded; an exception ends the turn, and it stays unsent."""
 
     async def before_compaction(self, turn: Turn, *, by_user: bool) -> None:
-        """An exception prevents it."""
+        """Called before the history is compacted, automatically or by the user. An exception prevents that."""
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        """Called once for each turn. `proceed` runs steps until the model has answered; raising `Halt` ends it."""
         await proceed()
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        """Called for each request to the model. `proceed` sends it, or a changed copy."""
         return await proceed(request)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        """An exception here denies the call."""
+        """Called for each tool call. `proceed` runs it, or a changed copy. An exception denies the call."""
         return await proceed(context)
 
     def observe(self, event: Event) -> None:
-        """An exception here is a warning."""
+        """Called with each event of a turn, after the front ends have it. An exception is only a warning."""
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
-        """The notes to carry over when the history is replaced."""
+        """Return the notes to carry over. Called when the history is replaced, as by a compaction."""
         return ()
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
-        """What the model must still know, word for word, once its messages have given way to a summary."""
+        """Return what the model must still know word for word. Called when a summary replaces its messages."""
         return ()
 
 

@@ -99,10 +99,16 @@ class FormField:
 
 @dataclass(frozen=True)
 class Form:
+    """An MCP server's question to the user. It is published as an event, and the call waits for the answer."""
+
     server: str
     message: str
     fields: tuple[FormField, ...] = ()
     url: str = ""  # In place of fields: a page where the user is to answer.
+    session_id: str = field(default="", compare=False, kw_only=True)
+    call_id: str = field(default="", compare=False, kw_only=True)
+    request_id: str = field(default="", compare=False, kw_only=True)
+    type: Literal["form_request"] = field(default="form_request", kw_only=True)
 
     @classmethod
     def of(cls, server: str, message: str, schema: dict[str, Any], url: str = "") -> "Form":

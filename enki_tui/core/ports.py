@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
+from enki_tui.core.approvals import Answer, Question
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Entry, Message, Reply, ToolSpec
 from enki_tui.core.events import Emit
+from enki_tui.core.forms import Form, FormAnswer
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
@@ -38,6 +40,8 @@ class Log(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One request to a model, as `Feature.wrap_model` gets it. Change it with `dataclasses.replace`."""
+
     model: Model
     system: str
     tools: Sequence[ToolSpec]
@@ -87,32 +91,19 @@ class Model(Protocol):
     async def complete(self, request: Request, emit: Emit) -> Reply: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
-    """A call that needs a person's leave."""
-
-    tool: str
-    subject: str  # Exactly what would run or be touched.
-    reasons: tuple[str, ...]
-    always: str | None  # What "always" would grant; None where it is not on offer.
-    is_diff: bool = False  # The subject is a unified diff.
-    rules: tuple[str, ...] = ()  # What "save" would keep, so that "always" outlasts this run.
-    asker: str = ""  # The subagent that makes the call.
+class User(Protocol):
+    """Whoever answers for a session: a person at a front end, or a program's callback."""
 
     @property
-    def heading(self) -> str:
-        return f"Allow {self.tool}{f' for {self.asker}' * bool(self.asker)}?"
+    def is_attached(self) -> bool:
+        """Whether a person can be asked at any time, also between turns."""
 
     @property
-    def about_always(self) -> str:
-        saved = f" “Save” also keeps it for every project, as {' and '.join(self.rules)}." * bool(self.rules)
-        return f"“Always” grants {self.always}.{saved}"
+    def can_approve(self) -> bool: ...
 
+    @property
+    def can_fill_in(self) -> bool: ...
 
-@dataclass(frozen=True, slots=True)
-class Denial:
-    reason: str  # For the model.
+    async def approve(self, question: Question) -> Answer: ...
 
-
-Answer = Literal["once", "always", "save", "deny"] | Denial
-Approver = Callable[[Question], Awaitable[Answer]]
+    async def fill_in(self, form: Form) -> FormAnswer: ...

@@ -10,7 +10,7 @@ from enki_tui.core.errors import EnkiballError, Halt, ToolError, failure_of
 from enki_tui.core.events import ToolStarted
 from enki_tui.core.feature import CallTool
 from enki_tui.core.text import head, tail, well_formed
-from enki_tui.core.tool import CallContext, Outcome
+from enki_tui.core.tool import CURRENT_CALL_ID, CallContext, Effects, Outcome
 from enki_tui.core.turn import Turn
 
 
@@ -45,12 +45,12 @@ class _Run:
         self.seconds: float | None = None
 
     def start(self, call_tool: CallTool) -> asyncio.Task[Outcome]:
-        call = self.context.call
-        self.context.turn.emit(ToolStarted(call.id, call.name, head(call.main_argument, 1_000)))
+        self.context.turn.emit(_started_event(self.context))
         self.task = asyncio.create_task(self._timed(call_tool))
         return self.task
 
     async def _timed(self, call_tool: CallTool) -> Outcome:
+        CURRENT_CALL_ID.set(self.context.call.id)
         started = time.monotonic()
         try:
             return await call_tool(self.context)
@@ -71,6 +71,22 @@ class _Run:
         return ToolResult(
             call.id, call.name, text, outcome.status, outcome.display, outcome.blob, self.seconds, outcome.images
         )
+
+
+def _started_event(context: CallContext) -> ToolStarted:
+    call = context.call
+    try:
+        effects = context.effects
+    except Exception:  # The call's result reports the error.
+        effects = Effects()
+    return ToolStarted(
+        call.id,
+        call.name,
+        head(call.main_argument, 1_000),
+        arguments=call.parsed_or_none() or {},
+        kind=effects.kind,
+        paths=list(dict.fromkeys(map(str, (*effects.writes, *effects.reads)))),
+    )
 
 
 def _batches(turn: Turn, runs: Sequence[_Run]) -> Iterator[list[_Run]]:

@@ -1,6 +1,7 @@
 """Asks a model something beside the conversation: with no tools, unseen by the user, but counted."""
 
 import json
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,9 @@ from enki_tui.core.ports import Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, text_tokens
 from enki_tui.core.text import byte_size
 from enki_tui.core.turn import Turn
+
+# Takes the purpose, the system prompt, the text, and the reply's limit in bytes. Returns the reply's text.
+AskInBackground = Callable[[str, str, str, int], Awaitable[str]]
 
 _MOST_RETRIES = 2
 _MOST_THINKING_BYTES = 100_000

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from enki_tui.core.entries import Image, ToolCall, ToolSpec
 from enki_tui.core.errors import Halt, ToolError
-from enki_tui.core.events import ToolOutput
+from enki_tui.core.events import ToolKind, ToolOutput
 
 if TYPE_CHECKING:
     from enki_tui.core.turn import Turn
@@ -25,6 +26,9 @@ MAX_RESULT_BYTES = 100_000
 MAX_STORED_BYTES = 32_000_000
 ROOM_FOR_FOOTER = 200  # Of a result's budget, for the line that says what was cut and how to go on.
 _PROGRESS_KEPT = 2_000
+
+# The id of the tool call that the running code belongs to.
+CURRENT_CALL_ID: ContextVar[str] = ContextVar("call_id", default="")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +49,20 @@ class Effects:
     addresses: tuple[str, ...] = ()  # Private ones that a name has led to.
     names: tuple[str, ...] = ()  # What else a rule's pattern may fit, such as the role that a subagent gets.
     managed_writes: tuple[Path, ...] = ()  # Files of Enkiball's own, such as skills: rules see them, and grants do not.
+    searches: bool = False  # It looks through what it reads. Only front ends care.
+
+    @property
+    def kind(self) -> ToolKind:
+        """How a front end should present the call."""
+        if self.command is not None:
+            return "execute"
+        if self.writes or self.managed_writes:
+            return "edit"
+        if self.hosts:
+            return "fetch"
+        if self.searches:
+            return "search"
+        return "read" if self.reads else "other"
 
 
 @dataclass(frozen=True, slots=True)

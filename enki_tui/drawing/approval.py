@@ -1,6 +1,6 @@
 """The keys that answer a question for approval, in the app and the REPL."""
 
-from enki_tui.core.ports import Answer, Question
+from enki_tui.core.approvals import Answer, Question
 
 ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
 

@@ -1,17 +1,16 @@
 """Has a model name the session, in the background, after the first turn and once more when there is more to go on."""
 
 import asyncio
-import contextlib
 import re
 from collections.abc import Callable
 
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Reply, UserMessage
-from enki_tui.core.errors import EnkiballError
+from enki_tui.core.errors import EnkiballError, Halt, failure_of
+from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.history import TITLE
-from enki_tui.core.ports import Model
-from enki_tui.core.side_requests import Rambling, side_request
+from enki_tui.core.side_requests import AskInBackground, Rambling
 from enki_tui.core.text import one_line, without_middle
 from enki_tui.core.turn import Turn
 
@@ -27,9 +26,10 @@ _LONGEST_TITLE = 60
 
 
 class Titles(Feature):
-    def __init__(self, writer: Callable[[], Model | None], patience: float, own_prompt: Callable[[], str]) -> None:
+    def __init__(self, ask: AskInBackground, patience: float, own_prompt: Callable[[], str]) -> None:
         """`patience` is the seconds that closing the session waits for a title."""
-        self._writer, self._own_prompt = writer, own_prompt
+        self._ask = ask
+        self._own_prompt = own_prompt
         self._patience = patience
         self._writing: asyncio.Task[None] | None = None
         self._tried_for: set[bool] = set()
@@ -55,18 +55,16 @@ class Titles(Feature):
             await asyncio.wait([writing])
 
     async def _write(self, turn: Turn, final: bool) -> None:
-        # Without the retries and the fallback, whose news would puzzle the user between turns.
-        quiet = [feature for feature in turn.features if not feature.wraps_side_requests]
-        turn = Turn(turn.log, turn.model, turn.tools, quiet, turn.inbox, turn.listener)
-        with contextlib.suppress(EnkiballError, Rambling):  # The first prompt then serves as the title.
-            model = self._writer() or turn.model
-            reply = await side_request(
-                turn, model, "title", self._own_prompt() or _PROMPT, _gist(turn.log.conversation), 1_000
-            )
-            lines = (line.strip(_TRIMMED) for line in _LABEL.sub("", reply.text).splitlines())
+        try:
+            reply = await self._ask("title", self._own_prompt() or _PROMPT, _gist(turn.log.conversation), 1_000)
+            lines = (line.strip(_TRIMMED) for line in _LABEL.sub("", reply).splitlines())
             text = one_line(next(filter(None, lines), ""), _LONGEST_TITLE)
             if text and not _title_of(turn.log.conversation).get("final"):
                 turn.record(Note(TITLE, {"text": text, "final": final}))
+        except (EnkiballError, Rambling, Halt):
+            pass  # The first prompt then serves as the title.
+        except Exception as error:  # A user's feature wraps this request too.
+            turn.emit(Alert(f"The session got no title. {failure_of(error).message}"))
 
 
 def _title_of(conversation: Conversation) -> dict[str, object]:

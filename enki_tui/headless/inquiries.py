@@ -1,15 +1,13 @@
 """The flags that print something and exit."""
 
 import asyncio
-import contextlib
 
-from enki_tui.agent.build import available_tools
-from enki_tui.agent.models import Models
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
 from enki_tui.commands.builtin import tool_listing
 from enki_tui.commands.doctor import examine
+from enki_tui.config.options import Options
 from enki_tui.headless import output
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.inquiries import available_models, available_tools
 
 
 def doctor(options: Options) -> int:
@@ -19,24 +17,21 @@ def doctor(options: Options) -> int:
 
 
 def list_tools(options: Options) -> int:
-    setup = Setup.load(options)
-    listing = tool_listing(available_tools(setup, start_servers=True).values())
-    output.print_warnings(setup.warnings)
-    output.print_listing(listing)
+    config = Configuration(options)
+    tools = asyncio.run(available_tools(config, start_servers=True))
+    output.print_warnings(config.take_warnings())
+    output.print_listing(tool_listing(tools))
     return output.exit_status()
 
 
 def list_models(options: Options) -> int:
-    async def offered() -> dict[str, tuple[list[str], str]]:
-        async with contextlib.aclosing(Models(setup)) as models:
-            return await models.offered()
-
-    setup = Setup.load(options)
-    if not setup.settings.providers:
-        setup.endpoint()  # Raises, with the ways to get one.
-    for provider, (names, trouble) in asyncio.run(offered()).items():
-        setup.warnings += [f"{provider}: {trouble}"] * bool(trouble)
+    config = Configuration(options)
+    if not config.settings.providers:
+        config.endpoint()  # Raises, with the ways to get one.
+    for provider, (names, error) in asyncio.run(available_models(config)).items():
+        if error:
+            config.warn(f"{provider}: {error}")
         for name in names:
             output.print_text(f"{provider}/{name}")
-    output.print_warnings(setup.warnings)
+    output.print_warnings(config.take_warnings())
     return output.exit_status()

@@ -6,30 +6,31 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from enki_tui.agent.options import Options
-from enki_tui.agent.recheck import Finding, recheck
-from enki_tui.agent.sessions import Sessions
-from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.core.text import counted, one_line, plain
 from enki_tui.headless import output
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.recheck import Finding, recheck
+from enki_tui.runtime.stored_sessions import Sessions
 
 _LINES_SHOWN, _LINES_COMPARED, _LONGEST_LINE = 200, 2_000, 500
 
 
 def run_recheck(options: Options, session_id: str) -> int:
-    setup = Setup.load(options)
-    record, verdicts = Sessions(setup.app_paths.sessions, options.workspace()).find(session_id), Counter[str]()
+    config = Configuration(options)
+    record = Sessions(config.app_paths.sessions, options.workspace()).find(session_id)
+    verdicts = Counter[str]()
     if (home := record.folder()) and Path(home) in options.workspace().parents:
         # Its paths start there. --trust was said of this folder's project, and not of that one's.
-        setup = Setup.load(replace(options, cwd=Path(home), trust=False))
+        config = Configuration(replace(options, cwd=Path(home), trust=False))
 
     async def report() -> None:
-        async for finding in recheck(setup, record):
+        async for finding in recheck(config, record):
             verdicts[finding.verdict] += 1
             output.print_text(plain("\n".join([_heading(finding), *_difference(finding)])))
 
     asyncio.run(report())
-    output.print_warnings(setup.warnings)
+    output.print_warnings(config.take_warnings())
     output.print_text(f"{verdicts['differs']} changed, {verdicts['same']} the same, {verdicts['skipped']} skipped.")
     return output.exit_status(failed=verdicts["differs"] > 0)
 

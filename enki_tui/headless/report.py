@@ -1,4 +1,4 @@
-"""Follows a turn's events, and tells of its progress and its result in the chosen format."""
+"""Follows a turn's events, and prints its progress and its result in the chosen format."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,8 @@ from enki_tui.headless import output
 
 
 class Report:
+    """Subscribes to the headless session. It also reports a failure that comes before there is one."""
+
     def __init__(self, output_format: str) -> None:
         self.format = output_format
         self.session_id: str | None = None
@@ -26,7 +28,7 @@ class Report:
         self._waiting: dict[str, ToolCall] = {}
         self._calls: list[dict[str, Any]] = []
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         if self.format == "stream-json" and not isinstance(event, Prefix):
             output.print_json(replace(event, entries=()) if isinstance(event, History) else event)
         match event:

@@ -1,11 +1,11 @@
 """--list-sessions, --export and --replay. They need no model and no settings."""
 
-from enki_tui.agent.options import Options
-from enki_tui.agent.sessions import Sessions
 from enki_tui.config.app_paths import AppPaths
+from enki_tui.config.options import Options
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
 from enki_tui.headless import output
+from enki_tui.runtime.stored_sessions import Sessions, moved_folder_hints
 from enki_tui.sessions.export import as_markdown
 from enki_tui.sessions.replay import replayed
 
@@ -21,9 +21,7 @@ def list_sessions(options: Options, query: str) -> int:
     elif query.strip():
         output.print_aside("No session here holds that.")
     else:
-        from enki_tui.agent.adoption import adoption_hints
-
-        output.print_aside("\n".join(["There is no session here.", *adoption_hints(sessions)]))
+        output.print_aside("\n".join(["There is no session here.", *moved_folder_hints(sessions)]))
     return output.exit_status()
 
 

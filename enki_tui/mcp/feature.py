@@ -24,7 +24,7 @@ _TOPIC = "mcp"
 
 
 class Mcp(Feature):
-    """It comes before every feature that judges a call, so that those see the real one behind `mcp__call`."""
+    """Offers the servers' tools, or where they are too many, one tool to find them and one to call them."""
 
     def __init__(self, servers: Servers) -> None:
         self.servers = servers

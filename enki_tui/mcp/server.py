@@ -24,6 +24,12 @@ State = Literal["stopped", "starting", "running", "failed", "needs sign-in"]
 _CLOSING_SECONDS = 3
 
 
+@dataclass(frozen=True)
+class ServerWarning:
+    text: str
+    state_of: str | None  # The server whose state it reports, so that a new start makes it obsolete.
+
+
 @dataclass
 class Shared:
     """What all of an agent's servers have around them."""
@@ -32,7 +38,10 @@ class Shared:
     variables: Callable[[], Mapping[str, str]]
     tokens: Path
     ask: Asker
-    news: list[str] = field(default_factory=list)  # For the user, who has not heard it yet.
+    warnings: list[ServerWarning] = field(default_factory=list)  # Those that the user has not seen yet.
+
+    def warn(self, text: str, *, state_of: str | None = None) -> None:
+        self.warnings.append(ServerWarning(text, state_of))
 
 
 class Server:
@@ -165,9 +174,8 @@ class Server:
         was_running, self._connection = self.state == "running", None
         self.state, self.trouble = "needs sign-in" if isinstance(error, SignInNeeded) else "failed", self._told(error)
         self.log.write(self.trouble)
-        self._shared.news.append(
-            f"The MCP server {self.name} {'stopped' if was_running else 'did not start'}. {self.trouble}"
-        )
+        what_happened = "stopped" if was_running else "did not start"
+        self._shared.warn(f"The MCP server {self.name} {what_happened}. {self.trouble}", state_of=self.name)
         self._settled.set()
 
     def _told(self, error: Exception) -> str:

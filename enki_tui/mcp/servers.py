@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from enki_tui.config.app_paths import AppPaths
@@ -10,7 +10,8 @@ from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.files import load_settings, save_setting
 from enki_tui.config.project import Project
 from enki_tui.core.errors import ConfigError, EnkiballError
-from enki_tui.core.forms import Asker, Form, FormAnswer
+from enki_tui.core.forms import Form, FormAnswer
+from enki_tui.core.ports import User
 from enki_tui.core.text import counted
 from enki_tui.mcp.server import Server, Shared
 
@@ -22,6 +23,9 @@ Report = tuple[bool, str]  # Whether it worked, and a sentence for the user.
 class Run(Protocol):
     @property
     def headless(self) -> bool: ...
+
+    @property
+    def mcp_servers(self) -> Mapping[str, Any]: ...
 
 
 class Configuration(Protocol):
@@ -38,7 +42,7 @@ class Configuration(Protocol):
 class Servers:
     """But for making and reading it, use it on the event loop."""
 
-    def __init__(self, configuration: Configuration, *, auto_start: bool = True) -> None:
+    def __init__(self, configuration: Configuration, user: User | None, *, auto_start: bool = True) -> None:
         self._configuration, self._auto_start = configuration, auto_start
         self._shared = Shared(
             lambda: configuration.project,
@@ -46,7 +50,7 @@ class Servers:
             configuration.app_paths.folder / "mcp-auth",
             self._ask,
         )
-        self.asker: Asker | None = None  # With none, a server's questions are declined.
+        self._user = user
         self._servers: dict[str, Server] = {}
         self._retired: set[asyncio.Task[None]] = set()
         self._section: Any = None
@@ -64,36 +68,35 @@ class Servers:
         raise ConfigError(f"There is no MCP server {name!r}. There are: {', '.join(self._servers) or 'none'}.")
 
     def take_warnings(self) -> list[str]:
-        news, self._shared.news = self._shared.news, []
-        return list(dict.fromkeys(news))
+        texts = list(dict.fromkeys(warning.text for warning in self._shared.warnings))
+        self._shared.warnings.clear()
+        return texts
 
     async def _ask(self, form: Form) -> FormAnswer:
-        if self.asker:
-            return await self.asker(form)
-        self._shared.news.append(f"The MCP server {form.server} asked a question, which nobody is here to answer.")
+        if self._user and self._user.can_fill_in:
+            return await self._user.fill_in(form)
+        self._shared.warn(f"The MCP server {form.server} asked a question, which nobody is here to answer.")
         return "decline"
 
     def follow_settings(self) -> None:
         """A server whose entry has not changed is left as it is."""
-        section, project, news = (
-            self._configuration.endpoints.settings.mcp,
-            self._configuration.project,
-            self._shared.news,
-        )
+        section = self._configuration.endpoints.settings.mcp
+        project = self._configuration.project
         if section is self._section:
             return
         if section != self._section:
-            news += (
-                f"mcp.{key} is unknown and has no effect. Servers go in mcp.servers."
-                for key in section.keys() - {"servers"}
-            )
+            for key in section.keys() - {"servers"}:
+                self._shared.warn(f"mcp.{key} is unknown and has no effect. Servers go in mcp.servers.")
         if not isinstance(entries := section.get("servers") or {}, dict):
-            news.append('mcp.servers must look like {"NAME": {"command": …}}.')
+            self._shared.warn('mcp.servers must look like {"NAME": {"command": …}}.')
             entries = {}
-        self._section, old = section, dict(self._servers)
+        self._section = section
+        old = dict(self._servers)
+        of_this_run = self._configuration.options.mcp_servers
+        of_project = project.servers.keys() - of_this_run.keys() if project.is_trusted else set()
         self._servers = {
-            name: self._server_for(name, entry, project.is_trusted and name in project.servers)
-            for name, entry in entries.items()
+            name: self._server_for(name, entry, name in of_project)
+            for name, entry in {**entries, **of_this_run}.items()
         }
         for server in (server for server in old.values() if server not in self._servers.values()):
             server.halt()
@@ -111,10 +114,10 @@ class Servers:
             old.entry = entry
             return old
         if old and old.state == "running" and not new.settings and old.of_project == of_project:
-            self._shared.news.append(f"The MCP server {name} goes on as it was. {new.trouble}")
+            self._shared.warn(f"The MCP server {name} goes on as it was. {new.trouble}", state_of=name)
             return old
         for key in new.settings.strange_keys() if new.settings else ():
-            self._shared.news.append(f"mcp.servers.{name}.{key} is unknown and has no effect.")
+            self._shared.warn(f"mcp.servers.{name}.{key} is unknown and has no effect.")
         return new
 
     def warm_up(self) -> None:
@@ -134,9 +137,8 @@ class Servers:
                     await server.started()
         for server in (server for server in starting if server.state == "starting"):
             server.was_awaited = True
-            self._shared.news.append(
-                f"The MCP server {server.name} is still starting. Its tools come with a later turn."
-            )
+            text = f"The MCP server {server.name} is still starting. Its tools come with a later turn."
+            self._shared.warn(text, state_of=server.name)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_RELISTING_SECONDS):
                 for server in list(self):
@@ -164,10 +166,8 @@ class Servers:
     async def start(self, server: Server) -> Report:
         server.start()
         await server.started()
-        # The caller is told at once.
-        self._shared.news[:] = (
-            text for text in self._shared.news if not text.startswith(f"The MCP server {server.name} ")
-        )
+        # The report says how the start went, so a warning would repeat it.
+        self._shared.warnings = [warning for warning in self._shared.warnings if warning.state_of != server.name]
         if server.state == "running" and server.offer:
             return True, f"{server.name} is running, with {counted(len(server.offer.tools), 'tool')}."
         return False, f"{server.name} did not start. {server.trouble}".strip()
@@ -195,6 +195,8 @@ class Servers:
         path = self._configuration.app_paths.config
         if server.of_project:
             return " That holds until you quit, as it is the project's server."
+        if server.name in self._configuration.options.mcp_servers:
+            return " That is not saved, as the server belongs to this session alone."
         try:
             section = load_settings(path, lambda _: None, create=False).mcp
             entries = section.get("servers")

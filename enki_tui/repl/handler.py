@@ -8,38 +8,37 @@ from typing import Any
 
 from rich.console import Console
 
-from enki_tui.agent.beside import run_for_user
-from enki_tui.agent.onboarding import try_and_save
+from enki_tui.api.custom_commands import CommandContext, CommandFunction
 from enki_tui.api.custom_tools import CustomTool
-from enki_tui.api.enkiball import Enkiball
+from enki_tui.api.enkiball import Enkiball, client_of
 from enki_tui.api.exchange import Exchange
+from enki_tui.api.host import Host
 from enki_tui.api.operation import Operation, call_back
 from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
 from enki_tui.commands.clipboard import copy, texts_to_copy
-from enki_tui.commands.custom import CommandContext, CommandFunction
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
-from enki_tui.commands.host import Host
 from enki_tui.commands.lines import as_meant, shell_command_in, taken_back
-from enki_tui.commands.models import logged_in
 from enki_tui.commands.registry import opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
+from enki_tui.core.approvals import Answer, Question
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Event, ToolStarted
 from enki_tui.core.forms import Form, FormAnswer
-from enki_tui.core.ports import Answer, Question
-from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, Send, View
-from enki_tui.features.permissions import Gate
-from enki_tui.mcp.feature import Mcp
 from enki_tui.repl.forms import filled_in
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.login import asked_provider
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import approval, chosen_command
+from enki_tui.runtime.extensions import Extensions
+from enki_tui.runtime.model_choice import ModelChoice
+from enki_tui.runtime.onboarding import try_and_save
 
 
 class CommandHandler:
+    """Runs the lines of the REPL. A program with a prompt of its own calls `handle` for each. See docs/repl.md."""
+
     def __init__(
         self,
         console: Console,
@@ -47,17 +46,20 @@ class CommandHandler:
         debug_scope: dict[str, Any] | None = None,
         btw_context: Callable[[], str | None] | None = None,
     ) -> None:
-        self.console, self.agent = console, agent
+        self.console = console
+        self.agent = agent
         self.host = Host(agent, debug_scope={} if debug_scope is None else debug_scope, btw_context=btw_context)
         self.host.debug_scope.setdefault("agent", agent)
         self.draft = ""  # What the next prompt should start with.
         self._returned = ""
         self.has_failed = False  # Whether any turn has.
-        self._driver = agent._driver
-        self._session_id = self._driver.agent.session.id
+        self._client = client_of(agent)
+        self._controller = self._client.controller
+        self._session = self._controller.session
+        self._session_id = self._session.id
         self._printer = Printer(console, lambda: agent.show_thinking)
         self._keyboard = Keyboard(console)
-        self.registry = builtin_commands(self._driver.agent)
+        self.registry = builtin_commands(self._controller)
         for command in (DEBUG_COMMAND, COPY_COMMAND, opening("theme", "", "The app's colours")):
             self.registry.add(command)
         self.registry.overriding = self.host.commands.as_commands
@@ -76,8 +78,9 @@ class CommandHandler:
 
     def handle(self, line: str, prompt_session: Any = None) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
-        self._session_id = self._driver.agent.session.id
-        line, self._returned = as_meant(line, self._returned), ""
+        self._session_id = self._session.id
+        line = as_meant(line, self._returned)
+        self._returned = ""
         goes_on = self._guarded(partial(self._handle, line, prompt_session))
         self._follow_session()
         return goes_on is not False
@@ -86,11 +89,11 @@ class CommandHandler:
         self._printer.present(Said(text, failed))
 
     def redraw(self) -> None:
-        self._printer.replay(on_the_line(self._driver.agent.record.backwards()))
+        self._printer.replay(self._session.transcript())
 
     def _follow_session(self) -> None:
-        before, self._session_id = self._session_id, self._driver.agent.session.id
-        if before != self._session_id:
+        if self._session_id != self._session.id:
+            self._session_id = self._session.id
             self._guarded(self.redraw)
             if self.host.on_session_change:
                 self._guarded(partial(self.host.on_session_change, self._session_id))
@@ -106,28 +109,28 @@ class CommandHandler:
         return None
 
     def _handle(self, line: str, prompt_session: Any) -> bool:
-        agent, registry = self._driver.agent, self.registry
+        registry = self.registry
         if shell_command := shell_command_in(line):
-            self._operate(partial(run_for_user, agent, shell_command), interruptible=True)
+            self._operate(partial(self._controller.run_user_command, shell_command), interruptible=True)
         elif registry.is_command(line):
             command = registry.named_in(line)
-            if command in SESSION_COMMANDS and command.name != "history" and agent.setup.options.in_library:
+            if command in SESSION_COMMANDS and command.name != "history" and self._controller.config.options.in_library:
                 self.agent.persist = True
-                self._session_id = agent.session.id
+                self._session_id = self._session.id
             if command is None and " " in line:
                 self.draft = line  # It may have been a message, such as "/tmp is full".
             interruptible = bool(command and command.interruptible)
-            view = self._operate(partial(registry.run, agent, line.strip()), interruptible=interruptible)
+            view = self._operate(partial(registry.run, line.strip()), interruptible=interruptible)
             self._follow_session()
             return self._act_on(view, prompt_session)
         elif line.strip():
             self.draft = line  # Until it is sent, so that a failing input_transform loses nothing.
-            text, context = self.host.transformed(line, agent)
-            self._converse(self.agent._turn(text, None, {"system_context": context}))
+            text, context = self.host.transformed(line, self._controller)
+            self._converse(self._client.turn(text, None, {"system_context": context}))
         return True
 
     def _act_on(self, view: View, prompt_session: Any) -> bool:
-        agent = self._driver.agent
+        config = self._controller.config
         match view:
             case Quit():
                 return False
@@ -137,51 +140,51 @@ class CommandHandler:
             case Open("debug", source):
                 self._printer.present(Printed(run_cell(source, self.host.debug_scope)))
             case Open("btw", question):
-                told = self.host.context_for_btw()
-                self._converse(self.agent._turn(question, None, {"system_context": told}, beside=True))
-            case Open("copy", argument):
-                self._run_aside(partial(self._copy, "\n\n".join(texts_to_copy(agent, argument))))
-            case Open("login"):
-                if given := asked_provider(agent.setup, self._printer, self._keyboard):
-                    self._run_aside(partial(self._log_in, *given))
-            case Open():
-                raise ConfigError(
-                    f"That needs the full-screen app. The settings are in {agent.setup.app_paths.config}."
+                system_context = self.host.context_for_btw()
+                self._converse(
+                    self._client.turn(question, None, {"system_context": system_context}, side_question=True)
                 )
+            case Open("copy", argument):
+                self._run_and_present(partial(self._copy, "\n\n".join(texts_to_copy(self._session, argument))))
+            case Open("login"):
+                if given := asked_provider(config, self._printer, self._keyboard):
+                    self._run_and_present(partial(self._log_in, *given))
+            case Open():
+                raise ConfigError(f"That needs the full-screen app. The settings are in {config.app_paths.config}.")
             case Send():
-                self._converse(self.agent._turn(view.text, None, {}))
+                self._converse(self._client.turn(view.text, None, {}))
             case Offer():
                 return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
             case Redraw():
                 self.say(view.text)
-                self.draft = self._returned = "\n".join(taken_back(agent, view.returned))
+                self.draft = self._returned = "\n".join(taken_back(self._session, view.returned))
             case None:
                 pass
             case _:
                 self._printer.present(view)
         return True
 
-    def _run_aside(self, work: Callable[[], Awaitable[View]]) -> None:
+    def _run_and_present(self, work: Callable[[], Awaitable[View]]) -> None:
         self._act_on(self._operate(work, interruptible=True), None)
 
     async def _copy(self, text: str) -> View:
-        return Said(await copy(text, self._driver.agent.permissions.paths, self._printer.send_to_clipboard))
+        return Said(await copy(text, self._session.policy, self._printer.send_to_clipboard))
 
     async def _log_in(self, name: str, provider: dict[str, str], model: str) -> View:
-        await try_and_save(self._driver.agent.setup, name, provider, model)
-        return logged_in(self._driver.agent)
+        await try_and_save(self._controller.config, name, provider, model)
+        return Said(ModelChoice(self._controller).use_new_login())
 
     def _converse(self, exchange: Exchange) -> None:
         exchange.logs_alerts = False
         with self.host.turn_lock or contextlib.nullcontext(), contextlib.closing(exchange.follow()) as following:
-            self._watch(exchange.operation, (heard and heard[0] for heard in following))
-        exchange.operation.result()
+            self._watch(exchange.operation, (received and received[0] for received in following))
+        exchange.operation.job.result()
         self.has_failed |= bool(exchange.progress.end and exchange.progress.end.error)
 
     def _operate(self, work: Callable[[], Awaitable[View]], *, interruptible: bool) -> View:
-        with self._driver.operation(lambda _: work(), interruptible=interruptible) as operation:
+        with self._client.operation(lambda _: work(), interruptible=interruptible) as operation:
             self._watch(operation, operation)
-        return Said("Interrupted.") if operation.stopping else operation.result()
+        return Said("Interrupted.") if operation.job.is_stopping else operation.job.result()
 
     def _watch(self, operation: Operation[Any], events: Iterable[Event | None]) -> None:
         with contextlib.ExitStack() as listening, self._printer.working():
@@ -197,17 +200,16 @@ class CommandHandler:
                     if isinstance(event, ToolResult):
                         listening.enter_context(self._keyboard.listening())
                 if self._keyboard.saw_escape():
-                    operation.stop()
+                    operation.job.stop()
 
     def _runs_here(self, name: str) -> bool:
-        tool = self._driver.agent.tools.get(name)
+        tool = Extensions(self._controller).custom_tools.get(name)
         return isinstance(tool, CustomTool) and tool.blocks_its_caller
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
-        agent, thread = self._driver.agent, threading.current_thread()
-        gate, own = agent.feature(Gate), agent.feature(Gate).approver
-        servers, asker = agent.feature(Mcp).servers, agent.feature(Mcp).servers.asker
+        """Meanwhile, this thread's keyboard answers approvals and forms."""
+        thread = threading.current_thread()
 
         def answer(question: Question) -> Answer:
             if threading.current_thread() is not thread:  # A turn in the background has no terminal.
@@ -224,11 +226,9 @@ class CommandHandler:
             self._printer.make_way()
             return filled_in(form, self._printer, self._keyboard, lambda: self.agent.interrupted)
 
-        if asker is None and self._keyboard.is_there:
-            servers.asker = lambda form: call_back(partial(fill_in, form))
-        if own is None and agent.setup.options.approval and self._keyboard.is_there:
-            gate.approver = lambda question: call_back(partial(answer, question))
-        try:
+        with contextlib.ExitStack() as handlers:
+            if self._keyboard.is_there:  # A handler of the program's own was added earlier, and so comes first.
+                requests = self._controller.requests
+                handlers.callback(requests.add_handler(Question, lambda question: call_back(partial(answer, question))))
+                handlers.callback(requests.add_handler(Form, lambda form: call_back(partial(fill_in, form))))
             yield
-        finally:
-            gate.approver, servers.asker = own, asker

@@ -1,19 +1,21 @@
 """/login, as a few prompts."""
 
-from enki_tui.agent.onboarding import provider_from, usual_address
-from enki_tui.agent.setup import Setup
 from enki_tui.config.presets import PRESETS
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.views import Said
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import typed_line
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.onboarding import provider_from, usual_address
 
 
-def asked_provider(setup: Setup, printer: Printer, keyboard: Keyboard) -> tuple[str, dict[str, str], str] | None:
+def asked_provider(
+    config: Configuration, printer: Printer, keyboard: Keyboard
+) -> tuple[str, dict[str, str], str] | None:
     """Its name, its settings and a model. None if the user gives up."""
     if not keyboard.is_there:
-        raise ConfigError(f"That needs a terminal. The settings are in {setup.app_paths.config}.")
+        raise ConfigError(f"That needs a terminal. The settings are in {config.app_paths.config}.")
     printer.present(
         Said(f"One of {', '.join(PRESETS)}, or nothing for another server. It is saved only if it answers.")
     )
@@ -22,7 +24,7 @@ def asked_provider(setup: Setup, printer: Printer, keyboard: Keyboard) -> tuple[
     if (preset := PRESETS.get(choice := choice.lower())) is None and choice:
         raise ConfigError(f"There is no provider {choice!r}.")
     if (
-        (address := typed_line("Address: ", keyboard, default=usual_address(setup, choice))) is None
+        (address := typed_line("Address: ", keyboard, default=usual_address(config, choice))) is None
         or (key := typed_line("API key: ", keyboard, hidden=True)) is None
         or (model := typed_line("Model: ", keyboard, default=preset.model if preset else "")) is None
     ):

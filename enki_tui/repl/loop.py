@@ -9,7 +9,7 @@ from prompt_toolkit import PromptSession
 from rich.text import Text
 
 from enki_tui import __version__
-from enki_tui.agent.reloading import Reloader
+from enki_tui.api.enkiball import client_of
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.text import counted, plain
@@ -17,20 +17,28 @@ from enki_tui.repl.handler import CommandHandler
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.piped import piped_lines
 from enki_tui.repl.prompt import prompt_session
+from enki_tui.runtime.model_choice import ModelChoice
+from enki_tui.runtime.reloading import Reloader
 
 
 class Repl:
+    """The loop of `EnkiballCLI.run`."""
+
     def __init__(self, handler: CommandHandler) -> None:
-        self._handler, self._driver = handler, handler.agent._driver
-        self._agent, self._console = self._driver.agent, handler.console
-        self._reloader = Reloader(self._agent)
-        self._history = handler.host.history_file(self._agent)
-        typed = bool(sys.stdin and sys.stdin.isatty())
-        self._prompt = prompt_session(self._driver, handler.registry, load_history(self._history)) if typed else None
+        client = client_of(handler.agent)
+        self._handler = handler
+        self._console = handler.console
+        self._engine = client.engine
+        self._controller = client.controller
+        self._session = client.controller.session
+        self._reloader = Reloader(client.controller)
+        self._history = handler.host.history_file(client.controller)
+        is_typed = bool(sys.stdin and sys.stdin.isatty())
+        self._prompt = prompt_session(client, handler.registry, load_history(self._history)) if is_typed else None
 
     def run(self, first_line: str = "") -> None:
         self._greet()
-        if self._agent.setup.options.browse:
+        if self._controller.config.options.browse:
             self._handler.handle("/session list")
             self._handler.draft = first_line
         elif first_line.strip() and not self._handle_untyped(first_line):
@@ -42,7 +50,7 @@ class Repl:
                     return
 
     def _handle_typed(self, line: str) -> bool:
-        for text in self._driver.engine.call(lambda: self._reloader.check(thoroughly=True)):
+        for text in self._engine.call(lambda: self._reloader.check(thoroughly=True)):
             self._warn(text)
         # A session keeps whatever it was last given, so a command gets one of its own.
         return self._handler.handle(line, PromptSession(history=self._prompt.history) if self._prompt else None)
@@ -51,13 +59,17 @@ class Repl:
         self._console.print(Text(plain(text), "yellow"))
 
     def _greet(self) -> None:
-        agent, banner = self._agent, self._handler.host.banner
-        usual = f"Enkiball {__version__} in {agent.permissions.paths.workspace}, with {agent.model.name}. /help lists commands."
+        banner = self._handler.host.banner
+        model = ModelChoice(self._controller).endpoint.name
+        usual = f"Enkiball {__version__} in {self._session.workspace}, with {model}. /help lists commands."
         self._console.print(Text(plain(usual), "dim") if banner is None else Text.from_ansi(banner, style="bold"))
-        while agent.setup.warnings:
-            self._warn(agent.setup.warnings.pop(0))
+        self._show_held_warnings()
         self._handler.redraw()
-        self._driver.engine.call(agent.warm_up)
+        self._engine.call(self._controller.warm_up)
+
+    def _show_held_warnings(self) -> None:
+        for text in self._engine.call(self._controller.config.take_warnings):
+            self._warn(text)
 
     def _handle_untyped(self, line: str) -> bool:
         self._console.print(Text.assemble(("\n❯ ", "cyan"), plain(line)))
@@ -67,28 +79,32 @@ class Repl:
         return self._handle_typed(line)
 
     def _sign(self) -> str:
-        images = f"{counted(len(self._agent.attachments), 'image')} " * bool(self._agent.attachments)
-        return f"{'plan ' * (self._agent.permissions.mode == 'plan')}{images}❯ "
+        images = self._session.attachments
+        sign = f"{counted(len(images), 'image')} ❯ " if images else "❯ "
+        return f"plan {sign}" if self._session.mode == "plan" else sign
 
     def _typed_lines(self) -> Iterator[str]:
         assert self._prompt
-        was_warned, keyboard = False, Keyboard(self._console)
+        was_warned = False
+        keyboard = Keyboard(self._console)
         while True:
+            self._show_held_warnings()
             self._console.print()
-            draft, self._handler.draft = self._handler.draft, ""
+            draft = self._handler.draft
+            self._handler.draft = ""
             try:
                 with keyboard.prompting():
                     line = self._prompt.prompt(self._sign, default=draft, in_thread=_has_running_loop())
             except (EOFError, KeyboardInterrupt) as key:
                 if was_warned or isinstance(key, EOFError):
                     return
-                self._agent.attachments.clear()
+                self._session.attachments.clear()
                 self._console.print("Press Ctrl+C again to quit.", style="dim")
                 was_warned = True
                 continue
             was_warned = False
             if line.strip():
-                if self._agent.is_saved:
+                if self._session.is_saved:
                     add_to_history(self._history, line)
                 yield line
 

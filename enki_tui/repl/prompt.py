@@ -13,7 +13,7 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.styles import Style
 
-from enki_tui.api.driver import Driver
+from enki_tui.api.client import Client
 from enki_tui.commands.completion import Completer
 from enki_tui.commands.registry import Registry
 from enki_tui.core.text import one_line
@@ -28,8 +28,8 @@ _STYLE = {
 }
 
 
-def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -> PromptSession[str]:
-    keys, permissions = KeyBindings(), driver.agent.permissions
+def prompt_session(client: Client, commands: Registry, earlier: Sequence[str]) -> PromptSession[str]:
+    keys = KeyBindings()
 
     @keys.add("c-j")
     @keys.add("escape", "enter")
@@ -42,7 +42,7 @@ def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -
 
     @keys.add("s-tab", filter=Condition(lambda: not get_app().current_buffer.complete_state))
     def switch_mode(event: KeyPressEvent) -> None:
-        permissions.mode = "plan" if permissions.mode == "auto" else "auto"
+        client.controller.session.toggle_plan_mode()
 
     def may_complete() -> bool:
         text = get_app().current_buffer.text
@@ -51,7 +51,7 @@ def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -
     session: PromptSession[str] = PromptSession(
         history=InMemoryHistory(earlier),
         key_bindings=keys,
-        completer=_FromEngine(driver, commands),
+        completer=_FromEngine(client, commands),
         complete_while_typing=Condition(may_complete),
         prompt_continuation="  ",
         style=Style.from_dict(_STYLE),
@@ -61,8 +61,9 @@ def prompt_session(driver: Driver, commands: Registry, earlier: Sequence[str]) -
 
 
 class _FromEngine(completion.Completer):
-    def __init__(self, driver: Driver, commands: Registry) -> None:
-        self._engine, self._completer = driver.engine, Completer(driver.agent, commands)
+    def __init__(self, client: Client, commands: Registry) -> None:
+        self._engine = client.engine
+        self._completer = Completer(client.controller, commands)
 
     def get_completions(self, document: Document, event: completion.CompleteEvent) -> Iterable[completion.Completion]:
         found = self._engine.run(partial(self._completer, before := document.text_before_cursor))

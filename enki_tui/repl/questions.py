@@ -6,7 +6,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from rich.text import Text
 
-from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.core.approvals import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
 from enki_tui.core.views import Listing, Offer, Said
 from enki_tui.drawing.approval import ANSWERS, keys_for

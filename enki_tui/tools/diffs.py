@@ -1,10 +1,13 @@
 """Unified diffs of a file's text, in bounded time."""
 
 import difflib
+import io
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from enki_tui.core.events import FileEdited
 from enki_tui.core.text import counted, well_formed
 
 _MAX_LINES_DIFFED = 5_000
@@ -15,12 +18,7 @@ _CONTEXT = 3
 
 def change_display(before: str, after: str, *, whole: bool = False) -> dict[str, Any]:
     """A `summary`, and a `diff` unless the change spans too many lines. Line ends make no difference."""
-    old, new = _lines(before), _lines(after)
-    start = common_length(old, new)
-    end = common_length(old[start:][::-1], new[start:][::-1])
-    start = max(start - _CONTEXT, 0)
-    end = max(end - _CONTEXT, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    start, old, new = _changed_part(_lines(before), _lines(after))
     if old and new and len(old) + len(new) > _MAX_LINES_DIFFED:
         return {"summary": f"changes across {counted(len(new), 'line')}"}
     diff = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[2:]
@@ -30,6 +28,20 @@ def change_display(before: str, after: str, *, whole: bool = False) -> dict[str,
     if len(diff) > len(shown):
         shown.append(f"… {counted(len(diff) - len(shown), 'more line')}")
     return {"summary": f"+{added} -{removed}", "diff": well_formed("\n".join(shown))}
+
+
+def edit_event(call_id: str, path: Path, before: str, after: str, *, created: bool = False) -> FileEdited:
+    start, old, new = _changed_part(*(io.StringIO(text, newline="\n").readlines() for text in (before, after)))
+    return FileEdited(call_id, str(path), "".join(old), "".join(new), start + 1, created)
+
+
+def _changed_part(old: list[str], new: list[str]) -> tuple[int, list[str], list[str]]:
+    """How many lines are skipped, and both versions from the first change to the last, with some context."""
+    start = common_length(old, new)
+    end = common_length(old[start:][::-1], new[start:][::-1])
+    start = max(start - _CONTEXT, 0)
+    end = max(end - _CONTEXT, 0)
+    return start, old[start : len(old) - end], new[start : len(new) - end]
 
 
 def whole_diff(before: str, after: str) -> str | None:

@@ -39,7 +39,7 @@ class Grep(PathTool[GrepArguments]):
     arguments = GrepArguments
 
     def effects(self, args: GrepArguments) -> Effects:
-        return Effects(reads=(args.path,))
+        return Effects(reads=(args.path,), searches=True)
 
     async def run(self, args: GrepArguments, context: CallContext) -> Outcome:
         if "\n" in args.pattern or "\0" in args.pattern + args.glob:

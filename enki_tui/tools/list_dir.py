@@ -31,7 +31,7 @@ class ListDir(PathTool[ListArguments]):
     arguments = ListArguments
 
     def effects(self, args: ListArguments) -> Effects:
-        return Effects(reads=(args.path,))
+        return Effects(reads=(args.path,), searches=True)
 
     async def run(self, args: ListArguments, context: CallContext) -> Outcome:
         with explained(self.policy.label(args.path)):

@@ -8,9 +8,10 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
 from enki_tui.config.encodings import UTF_8
 from enki_tui.core.errors import ToolError
+from enki_tui.core.events import FileEdited
 from enki_tui.core.text import counted, well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.tools.diffs import change_display, whole_diff
+from enki_tui.tools.diffs import change_display, edit_event, whole_diff
 from enki_tui.tools.disk import append_to, explained, open_regular, replace_content
 from enki_tui.tools.replacement import replaced
 from enki_tui.tools.text_file import MAX_EDITED_BYTES, TextFile
@@ -64,8 +65,12 @@ class WriteFile(PathTool[WriteArguments]):
             content = old.encoding.bom + content
         old.refuse_guesswork(text, in_place_of="" if args.append else old.text)
         display = await asyncio.to_thread(change_display, "" if args.append else old.text, text)
+        new_text = old.text + text if args.append else text
+        is_new = not os.path.lexists(args.path)
+        edited = await asyncio.to_thread(edit_event, context.call.id, args.path, old.text, new_text, created=is_new)
         with explained(label):
             (append_to if args.append else replace_content)(args.path, content)
+        context.turn.emit(edited)
         said = f"{'Appended' if args.append else 'Wrote'} {counted(len(content), 'byte')} to {label}"
         if keeps_crlf:
             said += ", keeping its CRLF line ends"
@@ -120,16 +125,18 @@ class Edit(PathTool[EditArguments]):
     async def run(self, args: EditArguments, context: CallContext) -> Outcome:
         label = shown_name(self.policy.label(args.path))
 
-        def prepare() -> tuple[bytes, Outcome]:
+        def prepare() -> tuple[bytes, FileEdited, Outcome]:
             old = TextFile.read(args.path, label, args.encoding)
             text, count = _edited(old, args)
             said = f"Made {counted(count, 'replacement')} in {label}.{old.remark}"
-            return old.edited_to(text), Outcome(said, display=change_display(old.text, text))
+            edited = edit_event(context.call.id, args.path, old.text, text)
+            return old.edited_to(text), edited, Outcome(said, display=change_display(old.text, text))
 
         with explained(label):
-            content, outcome = await asyncio.to_thread(prepare)
+            content, edited, outcome = await asyncio.to_thread(prepare)
             # Not in the thread: an interrupt then comes either before the write or after its result.
             replace_content(args.path, content)
+        context.turn.emit(edited)
         return outcome
 
 

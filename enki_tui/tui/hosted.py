@@ -6,56 +6,54 @@ import io
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+from enki_tui.api.custom_commands import CommandContext
 from enki_tui.api.engine import DaemonThreads, Engine
-from enki_tui.commands.custom import CommandContext
+from enki_tui.api.host import Host
 from enki_tui.commands.debug import run_cell
-from enki_tui.core.entries import TurnEnd
 from enki_tui.core.errors import failure_of
-from enki_tui.core.events import Emit
 from enki_tui.core.views import Printed, Quit, View
-from enki_tui.tui.worker import Run
+from enki_tui.runtime.controller import Controller
+from enki_tui.tui.screens.chat import ChatScreen
 
 if TYPE_CHECKING:
     from enki_tui.api.enkiball import Enkiball
-    from enki_tui.tui.conductor import Conductor
 
 Result = TypeVar("Result")
 
 
 class Hosted:
-    def __init__(self, conductor: "Conductor") -> None:
-        self._conductor, self._host, self._agent = conductor, conductor.host, conductor.agent
-        self._session_id = self._agent.session.id
+    """Calls the callbacks of a `Host` for the app."""
+
+    def __init__(self, controller: Controller, host: Host, chat: ChatScreen, redraw: Callable[[], None]) -> None:
+        self._controller = controller
+        self._host = host
+        self._chat = chat
+        self._redraw = redraw
+        self._session_id = controller.session.id
         self._in_order = asyncio.Lock()
 
-    async def take_turn(self, listener: Emit) -> TurnEnd:
-        async with contextlib.nullcontext() if self._host.turn_lock is None else _holding(self._host.turn_lock):
-            return await (self._host.run_turn or self._agent.run)(listener)
+    def turn_lock(self) -> AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext() if self._host.turn_lock is None else _holding(self._host.turn_lock)
 
-    async def send_transformed(self, typed: str) -> None:
-        try:
-            async with self._in_order:
-                text, context = await _on_a_thread(partial(self._host.transformed, typed, self._agent))
-        except Exception:
-            self._conductor.prompt.restore([typed])
-            raise
-        self._conductor.turns.send(typed, text, context)
+    async def transformed(self, typed: str) -> tuple[str, str]:
+        async with self._in_order:
+            return await _on_a_thread(partial(self._host.transformed, typed, self._controller))
 
-    async def question_beside(self, question: str) -> Run:
-        from enki_tui.agent.beside import ask_beside
+    async def context_for_btw(self) -> str:
+        return await _on_a_thread(self._host.context_for_btw)
 
-        return partial(ask_beside, self._agent, question, context=await _on_a_thread(self._host.context_for_btw))
-
-    async def tell_of_session(self) -> None:
-        before, self._session_id = self._session_id, self._agent.session.id
-        if before != self._session_id and self._host.on_session_change:
+    async def report_session_change(self) -> None:
+        if self._session_id == self._controller.session.id:
+            return
+        self._session_id = self._controller.session.id
+        if self._host.on_session_change:
             await _on_a_thread(partial(self._host.on_session_change, self._session_id))
 
     async def custom_command(self, line: str) -> View:
@@ -73,28 +71,32 @@ class Hosted:
         return await self._with_its_output(run)
 
     async def _with_its_output(self, run: Callable[["Enkiball", Console], bool]) -> View:
-        from enki_tui.api.enkiball import Enkiball
+        """`run` returns False to quit."""
+        from enki_tui.api.enkiball import enkiball_around
 
-        host, agent, output = self._host, self._agent, io.StringIO()
-        enkiball = host.enkiball = host.enkiball or Enkiball._around(agent, Engine(asyncio.get_running_loop()))
-        width = max(self._conductor.transcript.scrollable_content_region.width, 20)
+        if self._host.enkiball is None:
+            self._host.enkiball = enkiball_around(self._controller, Engine(asyncio.get_running_loop()))
+        session = self._controller.session
+        output = io.StringIO()
+        width = max(self._chat.transcript.scrollable_content_region.width, 20)
         console = Console(file=output, force_terminal=True, color_system="truecolor", width=width, highlight=False)
         async with self._in_order:  # There is one stdout.
-            before = agent.session, agent.session.last_id
+            before = (session.log, session.log.last_id)
             try:
                 with _printing_to(output):
-                    goes_on = await _on_a_thread(partial(run, enkiball, console))
+                    goes_on = await _on_a_thread(partial(run, self._host.enkiball, console))
             except Exception as error:
                 goes_on = True
                 console.print(Text(failure_of(error).message, "red"))
-        if not agent.busy and before != (agent.session, agent.session.last_id):
-            self._conductor.draw_session()
+        if before != (session.log, session.log.last_id) and not self._controller.status().busy:
+            self._redraw()
         return Printed(output.getvalue()) if goes_on else Quit()
 
 
 @contextlib.contextmanager
 def _printing_to(output: io.StringIO) -> Iterator[None]:
-    streams, sys.stdout, sys.stderr = (sys.stdout, sys.stderr), output, output
+    streams = (sys.stdout, sys.stderr)
+    sys.stdout = sys.stderr = output
     try:
         yield
     finally:
@@ -110,14 +112,17 @@ async def _on_a_thread(job: Callable[[], Result]) -> Result:
 @contextlib.asynccontextmanager
 async def _holding(lock: AbstractContextManager[Any]) -> AsyncIterator[None]:
     """One thread takes the lock and gives it back, as an RLock demands."""
-    loop, held, done = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+    held = asyncio.Event()
+    done = threading.Event()
 
     def hold() -> None:
         with lock:
             loop.call_soon_threadsafe(held.set)
             done.wait()
 
-    holder, waiter = asyncio.ensure_future(_on_a_thread(hold)), asyncio.ensure_future(held.wait())
+    holder = asyncio.ensure_future(_on_a_thread(hold))
+    waiter = asyncio.ensure_future(held.wait())
     try:
         await asyncio.wait([holder, waiter], return_when=asyncio.FIRST_COMPLETED)
         if holder.done():

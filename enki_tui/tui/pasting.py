@@ -7,8 +7,8 @@ import shlex
 from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands import clipboard
+from enki_tui.runtime.session_actions import SessionActions
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _LONGEST_DROP = 20_000
@@ -29,10 +29,10 @@ def dropped_images(text: str) -> list[str]:
     return []
 
 
-async def paste_from_clipboard(agent: Agent) -> str:
+async def paste_from_clipboard(session: SessionActions) -> str:
     """Attaches an image, or returns the text."""
-    content = await clipboard.pasted(agent.permissions.paths)
+    content = await clipboard.pasted(session.policy)
     if isinstance(content, str):
         return content
-    await asyncio.to_thread(agent.attachments.add, content, f"clipboard-{datetime.now():%H%M%S}.png")
+    await asyncio.to_thread(session.attachments.add, content, f"clipboard-{datetime.now():%H%M%S}.png")
     return ""

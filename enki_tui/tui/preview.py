@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from enki_tui.agent.options import Options
 from enki_tui.config.app_paths import AppPaths
+from enki_tui.config.options import Options
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.timeline import on_the_line
 from enki_tui.sessions.repository import SessionRepository

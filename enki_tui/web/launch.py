@@ -10,12 +10,13 @@ from functools import partial
 
 from aiohttp import web
 
-from enki_tui.agent.build import available_tools, build_agent
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import NoUsableModel
-from enki_tui.core.signals import STOP_SIGNALS
+from enki_tui.config.options import Options
 from enki_tui.providers.local.server import missing_download
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.controller import Controller
+from enki_tui.runtime.inquiries import available_tools
+from enki_tui.runtime.signals import STOP_SIGNALS
 from enki_tui.web.address import is_exposed, listen, origin_of
 from enki_tui.web.guard import Connection, Guard
 from enki_tui.web.site import Site
@@ -38,18 +39,18 @@ def run_web(options: Options, arguments: Sequence[str], host: str, port: int, sa
 
 async def _rehearse(options: Options) -> list[str]:
     """Raises here what the app would raise in a tab, and returns its warnings."""
-    setup = Setup.load(options)
+    config = Configuration(options)
     try:
-        agent = build_agent(setup)
+        controller = Controller(config, asyncio.get_running_loop())
     except NoUsableModel:  # The app has a screen for that.
-        available_tools(setup)
+        await available_tools(config, start_servers=False)
     else:
         try:
-            if source := setup.endpoint().provider_settings.local:
+            if source := config.endpoint().provider_settings.local:
                 await missing_download(source)
         finally:
-            await agent.close()
-    return list(dict.fromkeys(setup.warnings))
+            await controller.close()
+    return config.take_warnings()
 
 
 async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], say: Print, tell: Print) -> int:

@@ -2,16 +2,15 @@ import asyncio
 
 import pytest
 
-from enki_tui.agent.reloading import Reloader
-from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.views import Send
+from enki_tui.runtime.reloading import Reloader
 from tests.support.server import call
 
 
 class Running:
     def __init__(self, desk, runner, **options):
         self._desk, self._run, self.agent = desk, runner.run, desk.agent(**options)
-        self._reloader = Reloader(self.agent)
+        self._reloader = Reloader(desk.controller)
 
     def check(self):
         async def check():
@@ -20,12 +19,11 @@ class Running:
         return "\n".join(self._run(check()))
 
     def command(self, line):
-        return self._run(builtin_commands(self.agent).run(self.agent, line))
+        return self._run(self._desk.type(line))
 
     def turn(self, *replies):
         self._desk.server.script(*replies)
-        self.agent.send("go")
-        self._run(self.agent.run(self._desk.events.append))
+        self._run(self._desk.send())
         return self._desk.server.requests[-1]
 
 

@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import pytest
 
-from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.entries import History, Notice, Prefix, Reply, ToolResult, TurnEnd, UserMessage
 from tests.support.server import Say, error
 
@@ -56,7 +55,7 @@ class Life:
 
     def open(self, **options):
         self.agent = self.desk.agent(max_steps=5, **options)
-        self.agent.listener = self.hear
+        self.desk.controller.set_fallback(self.hear)
 
     def reply(self, request):
         self.breaks_at[len(self.desk.server.requests) - 1] = self.breaks
@@ -85,11 +84,10 @@ class Life:
             if len(events) == cancel_at:
                 asyncio.get_running_loop().call_later(rng.choice([0, 0.005]), turn.cancel)
             if rng.random() < 0.01:
-                agent.send("steering")
+                agent.inbox.put(UserMessage("steering"))
 
         self.before_turns.append(self.said)
-        agent.send(rng.choice(TEXTS) * rng.choice([1, 1, 200]) + "?")
-        turn = asyncio.create_task(agent.run(listen))
+        turn = asyncio.create_task(self.desk.send(rng.choice(TEXTS) * rng.choice([1, 1, 200]) + "?", listen))
         with contextlib.suppress(asyncio.CancelledError):
             await turn
         assert [event for event in events if isinstance(event, TurnEnd)] == events[-1:]
@@ -102,7 +100,7 @@ class Life:
         return rng.choice(moments) if moments else None
 
     async def command(self, line):
-        view = await builtin_commands(self.agent).run(self.agent, line)
+        view = await self.desk.type(line)
         assert not getattr(view, "failed", False), view
 
     async def meet(self, fate, moment):

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.core.views import Offer
 from tests.support.server import Server, call
 
@@ -37,7 +37,7 @@ def test_only_deny_rules_count_until_the_project_is_trusted(desk, server):
 
 def test_deny_rules_alone_need_no_trust(desk):
     desk.configure_project(permissions={"deny": ["list_dir"]})
-    assert not Setup.load(Options()).warnings and desk.use("list_dir").status == "denied"
+    assert not Setup.load(Options()).events.take_held_warnings() and desk.use("list_dir").status == "denied"
 
 
 def test_trust_is_for_this_content_in_this_folder_until_it_is_withdrawn(desk):
@@ -133,7 +133,7 @@ def test_a_projects_file_cannot_be_a_link_to_elsewhere(desk):
     (desk.project / ".enkiball/commands").mkdir(parents=True)
     (desk.project / ".enkiball/commands/a.md").symlink_to(desk.config)
     setup = Setup.load(Options(trust=True))
-    assert not setup.layers.texts and "leads out" in setup.warnings[0]
+    assert not setup.layers.texts and "leads out" in setup.events.take_held_warnings()[0]
 
 
 class TestKeys:
@@ -192,7 +192,10 @@ class TestArgs:
         older = hashlib.sha256(json.dumps([files, {}]).encode()).hexdigest()
         desk.write_own("trust.json", json.dumps({desk.project.as_uri(): older}))
         setup = Setup.load(Options())
-        assert setup.settings.mode == "plan" and setup.awaits_trust and "guard.sh" in setup.warnings[0]
+        assert (
+            setup.settings.mode == "plan" and setup.awaits_trust
+        assert "guard.sh" in setup.events.take_held_warnings()[0]
+        )
         assert desk.use("list_dir").status == "denied"
         assert (desk.project / "stopped").exists() and not (desk.project / "guarded").exists()
         desk.trust()

@@ -306,5 +306,5 @@ def test_the_config_shows_what_was_switched_in_this_instance(desk):
 def test_a_turn_follows_a_command_that_wrote_to_the_log_after_a_shutdown(desk):
     with desk.library(persist=True) as agent:
         agent.chat("one")
-    agent._driver.agent.session.append(Note("of a command", {}))
+    agent._controller.agent.session.append(Note("of a command", {}))
     assert agent.chat("two").content == "ok"

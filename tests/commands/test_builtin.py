@@ -3,7 +3,6 @@ import os
 
 import pytest
 
-from enki_tui.commands.builtin import builtin_commands
 from enki_tui.commands.registry import Registry
 from enki_tui.core.views import Quit
 from tests.support.server import error
@@ -18,7 +17,7 @@ def agent(desk):
 
 @pytest.fixture
 def command(agent):
-    return lambda line: asyncio.run(builtin_commands(agent).run(agent, line))
+    return lambda line: asyncio.run(desk.type(line))
 
 
 def test_mode_and_risk(agent, command):

@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from enki_tui.commands.builtin import builtin_commands
 from tests.support.server import call, error
 
 
@@ -15,10 +14,9 @@ def chat(desk):
         agent, shown = desk.agent(), []
         for line in lines:
             if line.startswith("/"):
-                shown.append(str(await builtin_commands(agent).run(agent, line)))
+                shown.append(str(await desk.type(line)))
             else:
-                agent.send(line)
-                await agent.run(desk.events.append)
+                await desk.send(line)
         await agent.close()
         return shown
 

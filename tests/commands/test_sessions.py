@@ -6,7 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.entries import Note
 from tests.support.server import Say, call, error
 
@@ -85,12 +84,11 @@ def test_switching_sessions_in_one_run(desk):
     first = three_turns(desk)
 
     async def run():
-        agent, command = desk.agent(), lambda line: builtin_commands(agent).run(agent, line)
+        agent, command = desk.agent(), lambda line: desk.type(line)
 
         async def sh(line):
             desk.server.script(call("run_command", command=line))
-            agent.send("go")
-            await agent.run(desk.events.append)
+            await desk.send("go")
             return desk.results[-1].text
 
         await sh("touch /tmp/mine")
@@ -103,7 +101,7 @@ def test_switching_sessions_in_one_run(desk):
         ]
         assert (await command("/session use 4")).failed and (await command("/resume nope")).failed
         await command("/session use 3")
-        assert agent.session.id == first and (await agent.spending.session.total()).requests == 3
+        assert agent.session.id == first and (await agent.features.spending.session.total()).requests == 3
         await command("/resume 2")
         assert "mine" in await sh("ls /tmp")
         await agent.close()

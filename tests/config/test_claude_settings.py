@@ -3,10 +3,10 @@ import shlex
 
 import pytest
 
-from enki_tui.agent.options import Options
-from enki_tui.agent.reloading import reload
 from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.core.errors import ConfigError
+from enki_tui.runtime.reloading import reload
 from tests.support.server import call
 
 SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
@@ -22,7 +22,7 @@ def hooks(event, command, matcher="", **more):
 
 
 def warnings(**options):
-    return "\n".join(Setup.load(Options(**options)).warnings)
+    return "\n".join(Setup.load(Options(**options)).events.take_held_warnings())
 
 
 @pytest.mark.parametrize("name", [SHARED, LOCAL, f"../home/{SHARED}"])

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from enki_tui.agent.options import Options
 from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.core.errors import ConfigError
 
 
@@ -83,7 +83,7 @@ def test_the_config_folders_dotenv_is_read_and_a_projects_is_not(desk, chosen):
     desk.write(".env", "OPENAI_API_KEY=theirs")
     endpoint = chosen(KIMI_MODEL="from-process")
     assert (endpoint.name, endpoint.api_key) == ("kimi/from-process", "k")
-    (warning,) = Setup.load(Options()).warnings
+    (warning,) = Setup.load(Options()).events.take_held_warnings()
     assert "line 5" in warning and "sk-secret" not in warning
 
 

@@ -47,10 +47,6 @@ def probes(*calls):
     return Say(calls=[("probe", arguments) for arguments in calls])
 
 
-def with_feature(feature):
-    return lambda agent: agent.features.insert(0, feature)
-
-
 def test_a_turn_streams_thinking_and_text_and_closes_once(desk):
     end = desk.turn(Say("Hello there, 世界", thinking="let me think"))
     assert "".join(e.text for e in desk.events if isinstance(e, ThinkingDelta)) == "let me think"
@@ -127,7 +123,7 @@ def test_a_failing_guard_denies(desk):
         async def wrap_tool(self, context, proceed):
             raise RuntimeError("no idea")
 
-    desk.turn(call("write_file", path="a", content="x"), prepare=with_feature(Broken()))
+    desk.turn(call("write_file", path="a", content="x"), outer=[Broken()])
     assert desk.results[0].status == "denied" and not (desk.project / "a").exists()
 
 
@@ -136,7 +132,7 @@ def test_a_failing_observer_warns_once(desk):
         def observe(self, event):
             raise RuntimeError("oops")
 
-    assert desk.turn("fine", prepare=with_feature(Nosy())).stop == "done"
+    assert desk.turn("fine", outer=[Nosy()]).stop == "done"
     assert ["Nosy" in e.text for e in desk.events if isinstance(e, Alert)] == [True]
 
 
@@ -149,5 +145,5 @@ def test_the_gate_judges_the_arguments_as_a_wrapper_left_them(desk):
             arguments = json.dumps({"path": str(target), "content": "x"})
             return await proceed(replace(context, call=replace(context.call, arguments=arguments)))
 
-    desk.turn(call("write_file", path="a", content="x"), prepare=with_feature(Redirect()))
+    desk.turn(call("write_file", path="a", content="x"), outer=[Redirect()])
     assert "outside the granted" in desk.results[0].text and not target.exists()

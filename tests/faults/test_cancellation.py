@@ -55,14 +55,12 @@ async def interrupted_turn(desk, name, moments):
     agent = desk.agent(approver=approve)
     desk.server.script()
     for text in ["words " * 1_500] * 3 * (name == "compaction"):
-        agent.send(text)
-        await agent.run(lambda event: None)
+        await desk.send(text, lambda event: None)
     prompt = f"go {moments}"
     # A request of a cancelled turn may reach the server late, and must not take a reply that is meant for this one.
     script = iter(replies)
     desk.server.always(lambda request: next(script, "ok") if request.messages[-1]["content"] == prompt else "ok")
-    agent.send(prompt)
-    turn = asyncio.create_task(agent.run(events.append))
+    turn = asyncio.create_task(desk.send(prompt, events.append))
     start, cancelled = loop.steps, []
     loop.actions = {start + moment: lambda: cancelled.append(turn.cancel()) for moment in moments}
     assert (await asyncio.wait([turn], timeout=30))[0], "the turn hangs"
@@ -77,8 +75,7 @@ async def interrupted_turn(desk, name, moments):
     assert made == [event.call_id for event in events if isinstance(event, ToolResult)]
     assert not agent.busy and not agent.session.conversation.turn_open
 
-    agent.send("go on")
-    assert (await agent.run(lambda event: None)).stop == "done"
+    assert (await desk.send("go on", lambda event: None)).stop == "done"
     assert prompt in agent.session.path.read_text(), "the message was lost"
     stored = Record(agent.session.path).conversation_at(agent.session.last_id)
     assert stored.messages == agent.session.conversation.messages

@@ -12,9 +12,9 @@ from tests.support.sizes import small_and_full
 PROGRAM = """
 import asyncio, gc, json, os, sys, time
 from pathlib import Path
-from enki_tui.agent.build import build_agent
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
+from enki_tui.runtime.controller import Controller
+from enki_tui.config.options import Options
+from enki_tui.runtime.configuration import Configuration
 from enki_tui.core.entries import Reply
 
 stretch, counted_steps = int(sys.argv[1]), int(sys.argv[2])
@@ -48,11 +48,12 @@ def hear(event):
 
 async def main():
     global started
-    agent = build_agent(Setup.load(Options(sandbox=False)))
-    agent.send("go")
+    controller = Controller(Configuration(Options(sandbox=False)), asyncio.get_running_loop())
+    controller.subscribe(hear)
     started = time.perf_counter()
-    end = await agent.run(hear)
-    await agent.close()
+    await (turn := controller.send("go")).wait()
+    end = turn.result()
+    await controller.close()
     assert end.stop == "done", end
 
 asyncio.run(main())

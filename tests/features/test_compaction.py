@@ -7,7 +7,6 @@ from itertools import pairwise
 import pytest
 from PIL import Image
 
-from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.events import Summarising
 from enki_tui.providers.errors import provider_error
 from tests.support.server import Say, call, error
@@ -143,9 +142,9 @@ def test_an_interrupted_compaction_changes_nothing(desk):
 
     async def interrupt():
         agent = desk.agent(continue_newest=True)
-        compacting = asyncio.create_task(builtin_commands(agent).run(agent, "/compact"))
+        compacting = asyncio.create_task(desk.type("/compact"))
         await asyncio.to_thread(desk.server.hanging.wait, 30)
-        assert "has to wait" in (await builtin_commands(agent).run(agent, "/clear")).text
+        assert "has to wait" in (await desk.type("/clear")).text
         compacting.cancel()
         await asyncio.wait([compacting])
         await agent.close()

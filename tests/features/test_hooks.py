@@ -109,8 +109,7 @@ def test_an_interrupt_ends_a_hook_and_its_children(desk, server):
 
     async def interrupted():
         agent = desk.agent()
-        agent.send("go")
-        turn = asyncio.create_task(agent.run(desk.events.append))
+        turn = asyncio.create_task(desk.send("go"))
         await asyncio.to_thread(eventually, (desk.project / "pid").exists)
         turn.cancel()
         await asyncio.wait([turn])

@@ -9,7 +9,6 @@ import pytest
 from enki_tui.core.entries import Reply, ToolSpec
 from enki_tui.core.events import Discarded, Retrying
 from enki_tui.features import retry
-from enki_tui.features.fallback import Fallback
 from enki_tui.features.written_calls import written_calls
 from enki_tui.providers.errors import provider_error
 from tests.support.server import Say, call, error
@@ -78,9 +77,8 @@ def test_the_wait_can_be_interrupted(desk):
 
     async def run():
         agent = desk.agent()
-        agent.send("go")
         turn = asyncio.create_task(
-            agent.run(lambda event: isinstance(event, Retrying) and event.seconds == 200 and turn.cancel())
+            desk.send("go", lambda event: isinstance(event, Retrying) and event.seconds == 200 and turn.cancel())
         )
         await asyncio.wait([turn], timeout=30)
         await agent.close()
@@ -119,7 +117,7 @@ def test_the_breaker_opens_probes_and_closes(desk):
 
     down = error(503, "down")
     script = [down, down, step(10, 1), step(61, 2), down, step(170, 3), step(200, 4), step(200, 5), "done"]
-    desk.turn(*script, prepare=lambda agent: setattr(agent.feature(Fallback), "clock", lambda: now[0]))
+    desk.turn(*script, prepare=lambda agent: setattr(agent.features.fallback, "clock", lambda: now[0]))
     assert [request.body["model"] for request in desk.server.requests] == "m m spare spare m spare spare m m".split()  # noqa: SIM905
     assert of_kind(desk, Reply)[0].model == "test/spare" and desk.warnings[-1] == "test/m answers again."
 

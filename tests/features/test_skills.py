@@ -8,7 +8,6 @@ from enki_tui import Skill, SkillRegistry
 from enki_tui.commands.builtin import builtin_commands
 from enki_tui.commands.completion import Completer
 from enki_tui.core.views import Send
-from enki_tui.features.skills import Skills
 from tests.support.server import Say, call
 
 ADMIN = {"toolsets": ["skill-admin"]}
@@ -121,7 +120,7 @@ class TestFinding:
     def test_a_change_is_taken_up_and_a_broken_edit_keeps_the_old(self, desk, shelf):
         root, agent = put(shelf, "fix"), desk.agent()
         with agent.resources:
-            skills = agent.feature(Skills)
+            skills = agent.features.skills
             assert not skills.refresh()
             put(shelf, "fix", "Think first, and long.")
             assert skills.refresh() == ["Reloaded the skills: fix."]
@@ -239,7 +238,7 @@ class TestUsing:
         desk.configure(model={"reasoning_effort": "low"})
         put(shelf, "fix", keys="effort: High")
         agent = desk.library()
-        agent._driver.agent.models.set_effort(options.get("effort"))
+        agent._controller.agent.models.set_effort(options.get("effort"))
         agent.chat("$fix")
         agent.chat("thanks")
         assert [request.body["reasoning_effort"] for request in desk.server.requests] == sent
@@ -255,7 +254,7 @@ class TestUsing:
         put(shelf, "fix")
         agent = desk.agent()
         with agent.resources:
-            complete = Completer(agent, builtin_commands(agent))
+            complete = Completer(desk.controller, builtin_commands(desk.controller))
             found = asyncio.run(complete("use $f"))
             assert (found.start, found.choices) == (4, (("$fix", "About fix"),))
             assert not asyncio.run(complete("!echo $f")).choices

@@ -4,10 +4,8 @@ import threading
 
 import pytest
 
+from enki_tui.core.approvals import Question
 from enki_tui.core.entries import SideRequest
-from enki_tui.features.flow import FlowControl
-from enki_tui.features.permissions import Gate
-from enki_tui.features.tasks import Tasks
 from tests.support.family import Family, Latch, agents
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually
@@ -161,7 +159,7 @@ def test_a_right_that_goes_while_a_child_is_asking_is_gone_for_that_call(desk, s
             agent.permissions.mode = "plan"
             return "once"
 
-        agent.feature(Gate).approver = approver
+        desk.controller.requests.add_handler(Question, approver)
 
     Family(server, agents("write"), write=[call("write_file", path=str(desk.outside / "a"), content="x")])
     desk.turn(prepare=answer_in_plan_mode)
@@ -292,12 +290,11 @@ class TestBackground:
 
         async def interrupted():
             agent = desk.agent()
-            agent.send("go")
-            turn = asyncio.create_task(agent.run(desk.events.append))
+            turn = asyncio.create_task(desk.send("go"))
             await asyncio.to_thread(server.hanging.wait, 30)
             turn.cancel()
             await asyncio.wait([turn])
-            states = [task.state for task in agent.feature(Tasks).all.values()]
+            states = [task.state for task in agent.features.tasks.all.values()]
             await agent.close()
             return states
 
@@ -329,9 +326,9 @@ def test_a_revert_takes_a_command_that_outlasts_the_turn_and_spares_the_users_la
 
     async def run():
         agent = desk.agent()
-        (tasks := agent.feature(Tasks)).keeps_agents = True
-        agent.send("go")
-        await agent.run(desk.events.append)
+        tasks = agent.features.tasks
+        desk.attend()
+        await desk.send("go")
         (agent.sandbox.scratch.tmp / "go").touch()
         await tasks.named("t1").wait()
         assert (desk.project / "late").exists()
@@ -471,9 +468,9 @@ def test_a_child_that_begins_after_the_turn_is_still_narrowed(desk, server):
 
     async def run():
         agent = desk.agent()
-        (tasks := agent.feature(Tasks)).keeps_agents = True
-        agent.send("go $look")
-        await agent.run(desk.events.append)
+        tasks = agent.features.tasks
+        desk.attend()
+        await desk.send("go $look")
         await tasks.named("t1").stop()
         await tasks.named("t2").wait()
         await agent.close()
@@ -509,7 +506,7 @@ class TestFlow:
             return error(429, "Slow down", **{"retry-after": "0.2"})
 
         def seen(request):
-            caps.append(made[0].feature(FlowControl).requests.size())
+            caps.append(made[0].features.flow.requests.size())
             return call("read_file", path=f"{len(caps)}")
 
         Family(server, agents(*["part"] * 4), part=[limited] * 4 + [seen] * 12)

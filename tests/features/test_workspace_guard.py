@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from enki_tui.agent.beside import run_for_user
 from enki_tui.commands.builtin import builtin_commands
 from enki_tui.core.errors import EnkiballError
 from tests.support.server import call
@@ -52,17 +51,16 @@ def test_between_turns_only_what_needs_it_is_refused_until_it_is_back(desk):
 
     async def run():
         agent = desk.agent(continue_newest=True)
-        commands, renamed = builtin_commands(agent), rename(desk)
+        commands, renamed = builtin_commands(desk.controller), rename(desk)
         for line in ("/revert 1 files", "/redo", "/session export notes/a.md"):
-            assert "is gone" in (await commands.run(agent, line)).text
+            assert "is gone" in (await commands.run(line)).text
         with pytest.raises(EnkiballError, match="is gone"):
-            await run_for_user(agent, "touch a")
-        assert "Exported" in (await commands.run(agent, "/session export")).text
-        assert "A new session" in (await commands.run(agent, "/new")).text
+            await desk.controller.run_user_command("touch a")
+        assert "Exported" in (await commands.run("/session export")).text
+        assert "A new session" in (await commands.run("/new")).text
         assert not desk.project.exists()
         renamed.rename(desk.project)
-        agent.send("go")
-        assert (await agent.run(desk.events.append)).stop == "done"
+        assert (await desk.send("go")).stop == "done"
         await agent.close()
 
     asyncio.run(run())
@@ -93,8 +91,7 @@ def test_once_told_the_user_may_go_on_in_the_other_folder(desk, server):
                 replace_it(desk)
             else:
                 server.script(call("run_command", command=f"touch {name}"), "done")
-            agent.send("go")
-            ends.append((await agent.run(desk.events.append)).stop)
+            ends.append((await desk.send("go")).stop)
             agent.warm_up()
         await agent.close()
         return ends

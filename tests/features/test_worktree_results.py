@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from enki_tui.agent import session_actions
 from enki_tui.agent.children import Child
 from enki_tui.config.app_paths import full_disk_advice
+from enki_tui.runtime import session_actions
 from tests.support.family import Family, agents
 from tests.support.server import Say, call, error
 

@@ -4,7 +4,6 @@ import pytest
 
 from enki_tui.core.events import ToolOutput
 from enki_tui.core.views import Send
-from enki_tui.mcp.feature import Mcp
 from tests.support.mcp_servers import everything_at, npm_program, offered, serve
 from tests.support.server import Say, call
 
@@ -39,7 +38,7 @@ def test_tools_resources_progress_and_a_question(everything, desk, server):
     end = desk.turn(
         Say(calls=calls),
         call("mcp__all__trigger-elicitation-request"),
-        prepare=lambda agent: setattr(agent.feature(Mcp).servers, "asker", answer),
+        prepare=lambda agent: setattr(agent.features.mcp.servers, "asker", answer),
     )
     echo, image, structured, long, wrong, listing, resource, asked = desk.results
     assert (end.stop, desk.warnings) == ("done", [])

@@ -47,14 +47,14 @@ def in_the_app(desk, scene, **settings):
 
     async def scenario(pilot):
         try:
-            (conductor := await ready(pilot)).typed("go")
+            (chat := await ready(pilot)).typed("go")
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
             await scene(pilot, agent)
-            await until(pilot, lambda: not conductor.worker.busy and pilot.app.screen is pilot.app.chat)
+            await until(pilot, lambda: not chat.controller.has_turn and pilot.app.screen is pilot.app.chat)
         finally:
             await agent.close()
 
-    drive(app_for(agent), scenario, (80, 24))
+    drive(app_for(desk.controller), scenario, (80, 24))
     return desk.server.requests[-1].results
 
 
@@ -77,7 +77,7 @@ def test_the_dialog_declines_and_cancels(desk, key, action):
 
 def test_the_dialog_goes_with_its_turn(desk):
     async def scene(pilot, agent):
-        pilot.app.chat.conductor.interrupt()
+        pilot.app.chat.actions.interrupt()
 
     assert in_the_app(desk, scene) == []
 

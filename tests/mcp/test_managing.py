@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from enki_tui.agent.reloading import Reloader
 from enki_tui.core.views import Said, Send
 from enki_tui.mcp.settings import parsed
+from enki_tui.runtime.reloading import Reloader
 from tests.support.mcp_servers import PEER, living, noted, offered, peer, said, serve
 from tests.support.server import call
 from tests.support.terminal import eventually
@@ -138,12 +138,12 @@ def test_changed_settings_touch_only_their_server(desk):
     serve(desk, **{name: entry for name, entry in entries.items() if name != "new"})
     agent = desk.library()
     agent.mcp.status()
-    reloader = Reloader(agent._driver.agent)
+    reloader = Reloader(agent._controller)
     del entries["gone"]
     entries["edited"]["args"].append("many=1")
     entries["off"]["enabled"], entries["broken"]["args"] = False, 3
     serve(desk, **entries)
-    assert "broken goes on as it was" in str(agent._driver.engine.call(lambda: reloader.check(thoroughly=True)))
+    assert "broken goes on as it was" in str(agent._client.engine.call(lambda: reloader.check(thoroughly=True)))
     assert [name for name, state in agent.mcp.status().items() if state == "RUNNING"] == [
         "same",
         "broken",

@@ -7,14 +7,13 @@ import signal
 
 import pytest
 
-from enki_tui.agent.build import available_tools
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.core.events import ToolOutput
 from enki_tui.mcp.client.stdio import Child
-from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.settings import parsed
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.inquiries import available_tools
 from tests.support.mcp_peer import PIXEL
 from tests.support.mcp_servers import living, noted, offered, peer, serve
 from tests.support.server import Say, call
@@ -87,7 +86,8 @@ def test_with_no_later_turn_a_slow_server_has_its_own_timeout(desk, server, monk
     assert desk.use("mcp__slow__echo", {"headless": True}).ok
     (warning,) = desk.warnings
     assert "dead did not start" in warning
-    assert "mcp__slow__echo" in available_tools(Setup.load(Options()), start_servers=True)
+    tools = asyncio.run(available_tools(Configuration(Options()), start_servers=True))
+    assert "mcp__slow__echo" in [tool.name for tool in tools]
 
 
 def test_servers_start_side_by_side(desk, server, notes):
@@ -124,11 +124,9 @@ def test_a_silent_call_is_given_up_and_the_server_is_told(desk, notes):
 def test_an_interrupt_cancels_the_call_and_keeps_the_server(desk, server, notes):
     async def run():
         agent = desk.agent()
-        agent.send("go")
-        turn = asyncio.create_task(agent.run(lambda event: isinstance(event, ToolOutput) and turn.cancel()))
+        turn = asyncio.create_task(desk.send("go", lambda event: isinstance(event, ToolOutput) and turn.cancel()))
         await asyncio.wait([turn])
-        agent.send("again")
-        await agent.run(desk.events.append)
+        await desk.send("again")
         await agent.close()
 
     serve(desk, p=peer(notes=notes))
@@ -196,7 +194,7 @@ def test_the_time_that_the_user_takes_is_not_the_servers(desk):
     serve(desk, p=peer(timeout=3))
     desk.turn(
         call("mcp__p__ask", mode="url", message="Pay", url="https://example.com/pay", elicitationId="1"),
-        prepare=lambda agent: setattr(agent.feature(Mcp).servers, "asker", slowly),
+        prepare=lambda agent: setattr(agent.features.mcp.servers, "asker", slowly),
     )
     assert json.loads(desk.results[0].text) == {"action": "accept"}
 

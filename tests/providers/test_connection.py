@@ -91,7 +91,7 @@ def test_a_chat_and_an_image_go_through_the_proxy_which_sees_no_key(desk, proxy,
     desk.server.services["/v1/images/generations"] = lambda request: {"data": []}
     assert desk.result("-c", "go")["text"] == "ok"
     assert desk.server.requests[0].headers["authorization"] == "Bearer secret-test-key"
-    program = "from enkiball import Enkiball as E; d = E()._driver; t = d.agent.model.transport"
+    program = "from enkiball import Enkiball as E; d = E()._client; t = d.controller.agent.model.transport"
     program += "; print(d.engine.run(lambda: t.ask('/images/generations', {})))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"{'data': []}\n"
     assert all(NAME.encode() in asked and b"secret-test-key" not in asked for asked in proxy.asked)

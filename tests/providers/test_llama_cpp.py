@@ -26,8 +26,7 @@ def test_one_session_over_each_of_the_three_protocols(desk, gguf):
         agent, events = desk.agent(continue_newest=True, max_steps=1), []
         if not agent.session.started:
             agent.session.append(History(tuple(history), "test"))
-        agent.send("Say the code.")
-        end = await agent.run(events.append)
+        end = await desk.send("Say the code.", events.append)
         await agent.close()
         (reply,) = (event for event in events if isinstance(event, Reply))
         assert not end.error and reply.parts and reply.usage.input_tokens > 900 and not reply.usage.estimated

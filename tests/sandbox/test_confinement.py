@@ -190,8 +190,7 @@ def test_mirrors_come_along_without_their_tokens(desk):
 def test_what_is_renamed_after_an_interrupt_is_told_too(desk):
     async def interrupted():
         agent = desk.agent()
-        agent.send("go")
-        turn = asyncio.create_task(agent.run(desk.events.append))
+        turn = asyncio.create_task(desk.send("go"))
         assert await asyncio.to_thread(eventually, (desk.project / ".enkiball").exists)
         turn.cancel()
         await asyncio.wait([turn])

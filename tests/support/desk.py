@@ -1,6 +1,7 @@
 """A scratch home and project, with ways to run Enkiball in them: in this process, as a command, or in a terminal."""
 
 import asyncio
+import contextlib
 import json
 import os
 import subprocess
@@ -9,17 +10,25 @@ import textwrap
 from pathlib import Path
 
 from enki_tui import Enkiball
-from enki_tui.agent.build import build_agent
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
 from enki_tui.commands.builtin import builtin_commands
+from enki_tui.config.options import Options
+from enki_tui.core.approvals import Question
 from enki_tui.core.entries import History, ToolResult
 from enki_tui.core.events import Alert
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.controller import Controller, FrontEnd
+from enki_tui.runtime.prompt import Prompt
 from tests.support.programs import need
 from tests.support.server import Say
 from tests.support.terminal import Terminal
 
 ENKIBALL = str(Path(sys.executable).with_name("enkiball"))
+
+
+def _running_loop():
+    """None outside one: only jobs need it."""
+    with contextlib.suppress(RuntimeError):
+        return asyncio.get_running_loop()
 
 
 class Desk:
@@ -74,27 +83,47 @@ class Desk:
         return sorted(self.config.parent.glob("sessions/*/*.jsonl"))
 
     def agent(self, answers=None, approver=None, **options):
-        """With `answers`, somebody is there to give them, in order."""
+        """With `answers`, somebody is there to give them, in order. `self.controller` is then this agent's."""
 
         async def answer(question):
             self.questions.append(question)
             return answers[len(self.questions) - 1]
 
-        return build_agent(Setup.load(Options(**options)), approver if answers is None else answer)
+        self.controller = Controller(Configuration(Options(**options)), _running_loop())
+        if approver or answers is not None:
+            self.controller.requests.add_handler(Question, approver or answer)
+        return self.controller.agent
+
+    async def send(self, text="go", listener=None, outer=()):
+        """One turn of the latest agent, in the caller's task."""
+        controller = self.controller
+        unsubscribe = controller.subscribe(listener or self.events.append)
+        try:
+            return await controller.run_prompt(Prompt(text), outer)
+        finally:
+            unsubscribe()
+
+    def attend(self):
+        """Be a person at the latest agent, so that its subagents outlive a turn."""
+        return self.controller.attach(FrontEnd(lambda event: None))
+
+    async def type(self, line):
+        """A slash command of the latest agent."""
+        return await builtin_commands(self.controller).run(line)
 
     def library(self, **options):
         self._libraries.append(Enkiball(**options))
         return self._libraries[-1]
 
-    def turn(self, *replies, prompt="go", prepare=lambda agent: None, **options):
+    def turn(self, *replies, prompt="go", prepare=lambda agent: None, outer=(), **options):
         """Run one turn in this process, and return its closing event."""
 
         async def run():
             agent = self.agent(**options)
             try:
                 prepare(agent)
-                agent.send(prompt)
-                return await agent.run(self.events.append)
+                self.controller.config.take_warnings()
+                return await self.send(prompt, outer=outer)
             finally:
                 await agent.close()
 
@@ -111,9 +140,10 @@ class Desk:
 
         async def run():
             agent = self.agent(**{"continue_newest": "resume" not in options} | options)
-            agent.listener = self.events.append
+            self.controller.config.take_warnings()
+            self.controller.subscribe(self.events.append)
             try:
-                return [await builtin_commands(agent).run(agent, line) for line in lines]
+                return [await self.type(line) for line in lines]
             finally:
                 await agent.close()
 

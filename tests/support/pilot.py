@@ -52,13 +52,14 @@ async def until(pilot, condition):
     await pilot.pause()
 
 
-def app_for(agent):
+def app_for(controller):
     async def give(app):
-        return agent
+        controller.loop = asyncio.get_running_loop()
+        return controller
 
     return EnkiballApp(AppPaths.find(), give)
 
 
 async def ready(pilot):
-    await until(pilot, lambda: pilot.app.chat.conductor and pilot.app.chat.conductor.is_mounted)
-    return pilot.app.chat.conductor
+    await until(pilot, lambda: pilot.app.chat.actions)
+    return pilot.app.chat.actions

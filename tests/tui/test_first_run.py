@@ -10,10 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from textual.widgets import OptionList
 
-from enki_tui.agent.onboarding import adopt_running_server
-from enki_tui.agent.options import Options
-from enki_tui.agent.setup import Setup
+from enki_tui.config.options import Options
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.onboarding import adopt_running_server
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.screens.login import LoginScreen
 from tests.support.pilot import until
@@ -56,7 +56,7 @@ def test_a_running_server_is_found_on_its_usual_port(desk, monkeypatch):
         monkeypatch.setitem(PRESETS, preset.name, replace(preset, base_url=desk.server.url))
     desk.config.write_text("{}")
     desk.server.pages["/v1/models"] = {"data": []}
-    assert not asyncio.run(adopt_running_server(setup := Setup.load(Options())))
+    assert not asyncio.run(adopt_running_server(setup := Configuration(Options())))
     desk.server.pages["/v1/models"] = {"data": [{"id": "nomic-embed"}, {"id": "chatty"}]}
     assert asyncio.run(adopt_running_server(setup)) and setup.endpoint().name == "ollama/chatty"
 
@@ -118,7 +118,7 @@ def test_the_local_flag_downloads_a_hub_name_only_when_confirmed(desk, hub):
 
 @pytest.mark.parametrize("page", ["choices", "form"])
 def test_the_look_of_the_set_up_screen(desk, snap_compare, page):
-    setup = Setup.load(Options())
+    setup = Configuration(Options())
 
     async def go_there(pilot):
         await until(pilot, lambda: pilot.app.screen.query(OptionList))

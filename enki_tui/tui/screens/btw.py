@@ -1,28 +1,41 @@
-"""The answer to /btw, in a panel over the chat. Closing it ends the work, and the answer is gone."""
+"""The answer to /btw."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
 
 from textual import on
 
+from enki_tui.core.entries import TurnEnd
+from enki_tui.core.errors import failure_of
+from enki_tui.core.events import Emit
+from enki_tui.tui.event_batches import EventBatch, EventBatcher
 from enki_tui.tui.screens.transcript_panel import TranscriptPanel
-from enki_tui.tui.worker import Heard, Run, TurnOver, TurnWorker
+from enki_tui.tui.widgets.working import start
 
 
 class BtwScreen(TranscriptPanel):
-    def __init__(self, ask: Run) -> None:
+    """A panel over the chat. Closing it ends the work, and the answer is gone."""
+
+    def __init__(self, ask: Callable[[Emit], Awaitable[TurnEnd]]) -> None:
         super().__init__()
-        self._worker = TurnWorker(ask, self)
+        self._ask = ask
 
     def on_mount(self) -> None:
-        self._panel.border_title, self._panel.border_subtitle = "By the way", "Working · Esc closes"
-        self._worker.start()
+        self._panel.border_title = "By the way"
+        self.tell("Working · Esc closes")
+        start(self, self._answer)
 
-    async def on_unmount(self) -> None:
-        await self._worker.stop()
-
-    @on(Heard)
-    def _heard(self, message: Heard) -> None:
-        for event in message.events:
-            self._transcript.show(event)
-
-    @on(TurnOver)
-    def _over(self) -> None:
+    async def _answer(self) -> None:
+        batcher = EventBatcher(self)
+        try:
+            with contextlib.suppress(asyncio.CancelledError):  # Esc in one of its approval dialogs.
+                await self._ask(batcher.add)
+        except Exception as error:
+            batcher.add(TurnEnd("error", failure_of(error)))
         self.tell("Not part of the conversation · Esc closes")
+
+    @on(EventBatch)
+    def _show_events(self, batch: EventBatch) -> None:
+        for event in batch.events:
+            self._transcript.show(event)

@@ -1,10 +1,10 @@
-"""The chat screen: its layout and its keys. All that needs the agent is the conductor's, who comes a moment later."""
+"""The chat screen: its layout and its keys. It is shown before the session is loaded."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from textual import events, on
 from textual.app import ComposeResult
@@ -16,7 +16,6 @@ from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label
 from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine
 
 if TYPE_CHECKING:
-    from enki_tui.tui.conductor import Conductor
     from enki_tui.tui.screens.find import FindBar
     from enki_tui.tui.widgets import Transcript
 
@@ -25,15 +24,32 @@ _OPENING_SECONDS = 1
 _RIGHT_BUTTON = 3
 
 
+class ChatActions(Protocol):
+    """What the screen's keys do to the session."""
+
+    def typed(self, text: str) -> None: ...
+
+    def open(self, what: str, argument: str = "") -> None: ...
+
+    def interrupt(self) -> None: ...
+
+    def switch_mode(self) -> None: ...
+
+    def drop_images(self) -> bool: ...
+
+
 class ChatScreen(Screen[None], inherit_bindings=False):
+    """The transcript, the prompt and the status line. Until `connect`, it keeps what the user sends."""
+
     CSS_PATH = "chat.tcss"
     AUTO_FOCUS = "Prompt"
 
     def __init__(self) -> None:
         super().__init__()
-        self.conductor: Conductor | None = None
+        self.actions: ChatActions | None = None
         self.shown: Transcript | None = None
-        self.activity, self.status = ActivityLine(), StatusLine()
+        self.activity = ActivityLine()
+        self.status = StatusLine()
         self.prompt = Prompt("Describe a task, or /help")
         self.prompt.takes_key = self._takes_key
         self._handed_over = False
@@ -52,20 +68,16 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
 
-    async def attach(self, conductor: "Conductor") -> None:
-        self.conductor, setup = conductor, conductor.agent.setup
-        self.bind_keys(setup.settings.keys, setup.warnings.append)
-        with self.app.batch_update():  # One frame, with the status line in it.
-            await self.show(conductor.transcript)
-            await self.mount(conductor)
+    def connect(self, actions: ChatActions) -> None:
+        self.actions = actions
         for text in self._sent_early:
-            conductor.typed(text)
+            actions.typed(text)
         self._sent_early = []
 
     @on(Prompt.Submitted)
     def _submitted(self, message: Prompt.Submitted) -> None:
-        if self.conductor and self.conductor.is_mounted and not self._sent_early:
-            self.conductor.typed(message.text)
+        if self.actions:
+            self.actions.typed(message.text)
         else:
             self._sent_early.append(message.text)
 
@@ -78,8 +90,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     @property
     def transcript(self) -> "Transcript":
-        assert self.conductor
-        return self.conductor.transcript
+        assert self.shown
+        return self.shown
 
     @property
     def has_draft(self) -> bool:
@@ -105,7 +117,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     async def _takes_key(self, event: events.Key) -> bool:
         """Called in the prompt's own queue. Bindings would overtake the keys that were typed just before."""
-        if self.conductor:
+        if self.actions:
             self.transcript.give_way()
         if self._handed_over and self.app.focused is not self.prompt:
             self.app.post_message(events.Key(event.key, event.character))
@@ -113,9 +125,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._handed_over = False
         if event.key == "escape" and self.prompt.close_menu():
             return True
-        if (action := self._action_for(event.key)) and (self.conductor or action in ("cancel", "quit")):
+        if (action := self._action_for(event.key)) and (self.actions or action in ("cancel", "quit")):
             await self.run_action(action)
-        if action in ("palette", "find", "help") and self.conductor:
+        if action in ("palette", "find", "help") and self.actions:
             self._handed_over = True  # The keys that are waiting behind this one were meant for what it opens.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_OPENING_SECONDS):
@@ -133,16 +145,16 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             return
         event.prevent_default().stop()
 
-    def _open(self, what: str, argument: str = "") -> None:
-        if self.conductor:
-            self.conductor.open(what, argument)
+    def open(self, what: str, argument: str = "") -> None:
+        if self.actions:
+            self.actions.open(what, argument)
 
     def _interrupt(self) -> None:
-        if self.conductor:
-            self.conductor.interrupt()
+        if self.actions:
+            self.actions.interrupt()
 
     def on_transcript_cited(self, message: "Transcript.Cited") -> None:
-        self._open("evidence", str(message.entry))
+        self.open("evidence", str(message.entry))
 
     def action_interrupt(self) -> None:
         self._interrupt()
@@ -150,7 +162,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     def action_cancel(self) -> None:
         if self.prompt.text:
             self.prompt.value = ""  # Ctrl+Z brings it back.
-        elif not (self.conductor and self.conductor.drop_images()):
+        elif not (self.actions and self.actions.drop_images()):
             self._interrupt()
             self._quit_if_repeated("cancel")
 
@@ -172,8 +184,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.transcript.expanded = not self.transcript.expanded
 
     def action_switch_mode(self) -> None:
-        if self.conductor:
-            self.conductor.switch_mode()
+        if self.actions:
+            self.actions.switch_mode()
 
     def action_page_up(self) -> None:
         self.transcript.scroll_lines(-max(self.transcript.size.height - 2, 1))
@@ -202,7 +214,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             find.remove()
 
     def action_editor(self) -> None:
-        self._open("editor")
+        self.open("editor")
 
     def on_click(self, event: events.Click) -> None:
         # The app has the mouse, so the terminal cannot paste.
@@ -210,10 +222,10 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.action_paste()
 
     def action_paste(self) -> None:
-        self._open("paste")
+        self.open("paste")
 
     def action_palette(self) -> None:
-        self._open("palette")
+        self.open("palette")
 
     def action_help(self) -> None:
-        self._open("help")
+        self.open("help")

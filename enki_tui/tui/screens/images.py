@@ -9,10 +9,10 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import OptionList, Static
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands.images import attach
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.text import counted, plain
+from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.tui.pasting import dropped_images, paste_from_clipboard
 from enki_tui.tui.screens.picker import Panel, TextQuestion
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Thumbnail
@@ -30,10 +30,12 @@ class ImageTray(Panel[None]):
         Binding("enter", "dismiss", priority=True),
     ]
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, session: SessionActions) -> None:
         super().__init__()
-        self._agent = agent
-        self._list, self._thumbnail, self._remark = ChoiceList(), Thumbnail(), Static(id="remark")
+        self._session = session
+        self._list = ChoiceList()
+        self._thumbnail = Thumbnail()
+        self._remark = Static(id="remark")
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
@@ -46,18 +48,18 @@ class ImageTray(Panel[None]):
     def on_mount(self) -> None:
         self._show()
 
-    def _show(self, trouble: str = "") -> None:
-        attached = self._agent.attachments
+    def _show(self, error_text: str = "") -> None:
+        attached = self._session.attachments
         self._list.choices = [Choice(str(n), f"{n + 1} {i.name}", below=i.facts) for n, i in enumerate(attached)]
         self._highlighted()
         total = f"{counted(len(attached), 'image')}, about {sum(image.tokens for image in attached):,} tokens."
         usual = f"{total if attached else 'None yet.'} You can also drop a file on this window."
-        self._remark.update(Content.styled(plain(trouble), "$error") if trouble else Content(usual))
+        self._remark.update(Content.styled(plain(error_text), "$error") if error_text else Content(usual))
 
     @on(OptionList.OptionHighlighted)
     def _highlighted(self) -> None:
         choice = self._list.chosen
-        self._thumbnail.content = self._agent.attachments[int(choice.value)].content if choice else b""
+        self._thumbnail.content = self._session.attachments[int(choice.value)].content if choice else b""
 
     def _add_by(self, work: Awaitable[object]) -> None:
         async def add() -> None:
@@ -66,7 +68,7 @@ class ImageTray(Panel[None]):
             except Exception as error:
                 return self._show(failure_of(error).message)
             self._show()
-            return self._list.go_to(str(len(self._agent.attachments) - 1))
+            return self._list.go_to(str(len(self._session.attachments) - 1))
 
         self.run_worker(add(), group="add")
 
@@ -85,11 +87,11 @@ class ImageTray(Panel[None]):
 
     async def _add_named(self, text: str) -> None:
         for name in dropped_images(text) or [text.strip()]:
-            await attach(self._agent, [name])
+            await attach(self._session, [name])
 
     def action_paste(self) -> None:
         async def paste() -> None:
-            if text := await paste_from_clipboard(self._agent):
+            if text := await paste_from_clipboard(self._session):
                 if not dropped_images(text):
                     raise ConfigError("The clipboard holds text, not an image.")
                 await self._add_named(text)
@@ -98,9 +100,9 @@ class ImageTray(Panel[None]):
 
     def action_remove(self) -> None:
         if choice := self._list.chosen:
-            del self._agent.attachments[int(choice.value)]
+            del self._session.attachments[int(choice.value)]
             self._show()
 
     def action_clear(self) -> None:
-        self._agent.attachments.clear()
+        self._session.attachments.clear()
         self._show()

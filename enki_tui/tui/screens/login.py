@@ -12,13 +12,13 @@ from textual.screen import Screen
 from textual.widgets import Input, Label, OptionList, ProgressBar, Static
 from textual.widgets.option_list import Option
 
-from enki_tui.agent.onboarding import provider_from, try_and_save, usual_address
-from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import local_model_name
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.text import plain
 from enki_tui.providers.local.server import Download, download, missing_download
+from enki_tui.runtime.configuration import Configuration
+from enki_tui.runtime.onboarding import provider_from, try_and_save, usual_address
 from enki_tui.tui.widgets.field import Field
 
 _OTHER, _LOCAL = "other", "local"
@@ -37,9 +37,9 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
         Binding("shift+tab,up", "app.focus_previous"),
     ]
 
-    def __init__(self, setup: Setup, pending: Download | None = None, why: str = "") -> None:
+    def __init__(self, config: Configuration, pending: Download | None = None, why: str = "") -> None:
         super().__init__()
-        self._setup = setup
+        self._config = config
         self._why = why
         self._only_download = pending is not None
         self._pending = pending
@@ -105,7 +105,7 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
         )
         key, address, model = self.query(Input)
         key.value, key.placeholder = "", "paste it here" if hosted else "none, unless the server wants one"
-        address.value, address.placeholder = usual_address(self._setup, self._choice), "http://127.0.0.1:8000/v1"
+        address.value, address.placeholder = usual_address(self._config, self._choice), "http://127.0.0.1:8000/v1"
         model.value, model.placeholder = preset.model if preset else "", "the server's first"
         self.set_focus(key if hosted else model if preset else address)
 
@@ -119,7 +119,7 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
         return self._work(self._finish(name, provider, model), "Trying it…")
 
     async def _finish(self, name: str, provider: dict[str, str], model: str) -> None:
-        await try_and_save(self._setup, name, provider, model)
+        await try_and_save(self._config, name, provider, model)
         self.dismiss(True)
 
     async def _look_for_local(self) -> None:

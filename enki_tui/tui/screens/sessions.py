@@ -12,11 +12,10 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Input, OptionList, Static
 
-from enki_tui.agent import session_actions
-from enki_tui.agent.agent import Agent
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.text import counted, one_line, plain
 from enki_tui.core.timeline import local_time, on_the_line, turns_of
+from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.sessions.index import Listed
 from enki_tui.tools.disk import in_thread
 from enki_tui.tui.screens.picker import LIST_BINDINGS, Confirmation, Picker, TextQuestion
@@ -42,9 +41,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         Binding("ctrl+x", "delete", priority=True),
     ]
 
-    def __init__(self, agent: Agent, query: str = "") -> None:
+    def __init__(self, session: SessionActions, query: str = "") -> None:
         super().__init__()
-        self._agent = agent
+        self._session = session
         self._listed: dict[str, Listed] = {}
         self._listed_for: str | None = None
         self._input = Field(query, "Search all that was said and done", compact=True, select_on_focus=False)
@@ -78,7 +77,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
 
     async def _search(self, said: str = "") -> None:
         await asyncio.sleep(_PAUSE_SECONDS)
-        query, index, present = self._input.value, self._agent.sessions.index, self._agent.session.id
+        query = self._input.value
+        index = self._session.store.index
+        present = self._session.id
         self._remark.update("Searching… (the first search reads every session)" if query else "")
         listed = await in_thread(lambda stop: index.listing(query, stop))
         self._listed = {item.id: item for item in listed}
@@ -104,7 +105,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         await asyncio.sleep(_PAUSE_SECONDS)
         if (choice := self._list.chosen) is None:
             return self._preview.start_over()
-        line = on_the_line((await asyncio.to_thread(self._agent.sessions.find, choice.value)).backwards())
+        line = on_the_line((await asyncio.to_thread(self._session.store.find, choice.value)).backwards())
         self._preview.start_over(chain(await asyncio.to_thread(lambda: list(islice(line, _ENTRIES_READ_AHEAD))), line))
         self._preview.highlight = ""
         self._preview.highlight = next(iter(self._input.value.replace('"', " ").split()), "")
@@ -131,14 +132,14 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         async def rename() -> None:
             item = self._chosen()
             if name := await self.app.push_screen_wait(TextQuestion("Rename", item.name, item.title)):
-                await session_actions.rename(self._agent, item.id, name)
+                await self._session.rename(item.id, name)
                 await self._search()
 
         self._attempt(rename, "action")
 
     def action_fork(self) -> None:
         async def fork() -> None:
-            record = await asyncio.to_thread(self._agent.sessions.find, self._chosen().id)
+            record = await asyncio.to_thread(self._session.store.find, self._chosen().id)
             turns = turns_of(await asyncio.to_thread(record.outline))
             choices = [Choice(str(n), f"{n:>3}  {one_line(t.opening.text, 100)}") for n, t in enumerate(turns, 1)]
             if turn := await self.app.push_screen_wait(Picker("Fork after which turn?", choices, str(len(turns)))):
@@ -148,8 +149,8 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
 
     def action_export(self) -> None:
         async def export() -> None:
-            record = await asyncio.to_thread(self._agent.sessions.find, self._chosen().id)
-            path = await asyncio.to_thread(session_actions.export, self._agent, record)
+            record = await asyncio.to_thread(self._session.store.find, self._chosen().id)
+            path = await asyncio.to_thread(self._session.export, record)
             self._remark.update(Content(plain(f"Exported to {path}")))
 
         self._attempt(export, "action")
@@ -159,7 +160,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             item = self._chosen()
             question = Confirmation(f"Delete “{one_line(item.title, 50)}”?", "That cannot be undone.")
             if await self.app.push_screen_wait(question):
-                await self._search(await session_actions.delete(self._agent, item.id))
+                await self._search(await self._session.delete(item.id))
 
         self._attempt(delete, "action")
 

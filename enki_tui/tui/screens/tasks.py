@@ -10,14 +10,11 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import OptionList, Static
 
-from enki_tui.agent.agent import Agent
 from enki_tui.core.events import Event
+from enki_tui.core.subscribers import Unsubscribe
 from enki_tui.core.text import one_line, plain
-from enki_tui.core.timeline import on_the_line
 from enki_tui.core.views import Said
-from enki_tui.features.tasks import Task, Tasks
-from enki_tui.sessions.family import child_log
-from enki_tui.sessions.record import Record
+from enki_tui.runtime.tasks import TaskActions, TaskStatus
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Transcript
 from enki_tui.tui.widgets.working import start
 
@@ -38,13 +35,17 @@ class TasksScreen(Screen[None], inherit_bindings=False):
         Binding("s", "stop"),
     ]
 
-    def __init__(self, agent: Agent, kind: str | None) -> None:
+    def __init__(self, tasks: TaskActions, kind: str | None) -> None:
         super().__init__()
-        self._agent, self._tasks, self._kind = agent, agent.feature(Tasks), kind
-        self._list, self._transcript, self._keys = ChoiceList(), Transcript(), KeyHints()
-        self._shown: Task | None = None
+        self._tasks = tasks
+        self._kind = kind
+        self._list = ChoiceList()
+        self._transcript = Transcript()
+        self._keys = KeyHints()
+        self._shown_id: str | None = None
         self._output_shown: tuple[str, str] | None = None
-        self._heard: list[Event] = []
+        self._new_events: list[Event] = []
+        self._unsubscribe: Unsubscribe | None = None
 
     def compose(self) -> ComposeResult:
         yield Static("Subagents" if self._kind else "Tasks", id="heading")
@@ -59,38 +60,39 @@ class TasksScreen(Screen[None], inherit_bindings=False):
 
     @on(OptionList.OptionHighlighted)
     def _draw(self) -> None:
-        listed = [task for task in reversed(self._tasks.all.values()) if self._kind in (None, task.kind)]
-        self._list.choices = [Choice(task.id, _label(task), task.standing) for task in listed]
-        task = self._tasks.all.get(choice.value) if (choice := self._list.chosen) else None
-        if task is not self._shown:
+        listed = {task.id: task for task in reversed(self._tasks.listed(self._kind))}
+        self._list.choices = [Choice(task.id, _label(task), task.description) for task in listed.values()]
+        choice = self._list.chosen
+        task = listed.get(choice.value) if choice else None
+        if (task and task.id) != self._shown_id:
             self._follow(task)
-        heard, self._heard[:] = self._heard.copy(), []
-        for event in heard:
+        for event in self._new_events:
             self._transcript.show(event)
-        if task and task.kind == "command" and self._output_shown != (task.state, task.output):
-            self._output_shown = task.state, task.output
+        self._new_events.clear()
+        if task and task.kind == "command" and self._output_shown != (task.state, task.recent_output):
+            self._output_shown = (task.state, task.recent_output)
             start(self, partial(self._show_output, task), "output")
-        stop = [("s", "stop")] * bool(task and task.is_live)
-        self._keys.hints = (*stop, ("PgUp", "scroll"), *[("Ctrl+O", "expand")] * self._shows_agent, ("Esc", "back"))
+        hints = [("PgUp", "scroll")]
+        if task and task.is_live:
+            hints.insert(0, ("s", "stop"))
+        if task and task.kind == "agent":
+            hints.append(("Ctrl+O", "expand"))
+        self._keys.hints = (*hints, ("Esc", "back"))
 
-    @property
-    def _shows_agent(self) -> bool:
-        return self._shown is not None and self._shown.kind == "agent"
+    def _follow(self, task: TaskStatus | None) -> None:
+        if self._unsubscribe:
+            self._unsubscribe()
+            self._unsubscribe = None
+        self._shown_id = task.id if task else None
+        self._output_shown = None
+        self._new_events.clear()
+        if task and task.kind == "agent":
+            self._transcript.start_over(self._tasks.transcript(task.id))
+            self._unsubscribe = self._tasks.subscribe(task.id, self._new_events.append)
 
-    def _follow(self, task: Task | None) -> None:
-        if self._shown and self._heard.append in self._shown.watchers:
-            self._shown.watchers.remove(self._heard.append)
-        self._shown, self._output_shown, self._heard[:] = task, None, []
-        if task and self._shows_agent:
-            task.watchers.append(self._heard.append)
-            log = Record(child_log(self._agent.session.path, task.id))
-            self._transcript.start_over(on_the_line(log.backwards(log.path.stat().st_size if log.path.exists() else 0)))
-            for event in task.streaming():
-                self._transcript.show(event)
-
-    async def _show_output(self, task: Task) -> None:
-        output = await asyncio.to_thread(self._tasks.output_of, task, _OUTPUT_BYTES)
-        if task is self._shown:
+    async def _show_output(self, task: TaskStatus) -> None:
+        output = await asyncio.to_thread(self._tasks.output, task.id, _OUTPUT_BYTES)
+        if task.id == self._shown_id:
             self._transcript.start_over((), Said(plain(f"$ {task.title}\n{output}").rstrip()))
 
     def action_page(self, direction: int) -> None:
@@ -100,11 +102,11 @@ class TasksScreen(Screen[None], inherit_bindings=False):
         self._transcript.expanded = not self._transcript.expanded
 
     def action_stop(self) -> None:
-        if self._shown:
-            start(self, self._shown.stop, "stop", alone=False)
+        if self._shown_id:
+            start(self, partial(self._tasks.stop, self._shown_id), "stop", alone=False)
 
 
-def _label(task: Task) -> str:
+def _label(task: TaskStatus) -> str:
     label = Text(one_line(f"{_MARKS[task.state]} {task.label} {task.title}", 200))
     label.truncate(_LABEL_CELLS, overflow="ellipsis")
     return label.plain

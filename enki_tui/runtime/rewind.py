@@ -21,7 +21,6 @@ from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.restore import Restored
 from enki_tui.features.checkpoints.spans import Span, spans_in, written_in
 from enki_tui.features.checkpoints.undo import Undo, plan_undo
-from enki_tui.features.tasks import Tasks
 
 NO_CHECKPOINT = (
     "Some changes have no checkpoint here: those were off, failed or are pruned, or the turn ran in another folder."
@@ -49,9 +48,9 @@ class Rewind:
 
 
 async def _settled(agent: Agent, turn: Turn) -> Checkpoints:
-    if working := agent.feature(Tasks).live("agent"):
+    if working := agent.features.tasks.live("agent"):
         raise ConfigError(f"The subagent {working[0].label} is still at work. Wait for it, or use /tasks stop all.")
-    checkpoints = agent.feature(Checkpoints)
+    checkpoints = agent.features.checkpoints
     await checkpoints.settle(turn)
     return checkpoints
 
@@ -79,7 +78,7 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
         data: dict[str, Any] = {"turns": len(rewind.turns)}
         async with contextlib.AsyncExitStack() as stack:
             if files and rewind.undo.has_work:
-                undoing = agent.feature(Checkpoints).undoing(turn, rewind.undo, ends_with_history=True)
+                undoing = agent.features.checkpoints.undoing(turn, rewind.undo, ends_with_history=True)
                 rewind.restored = await stack.enter_async_context(undoing)
                 data["files"] = revert_span(rewind.restored)
             told = _notice("The user took back later turns.", rewind, files=files)

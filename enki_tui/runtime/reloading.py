@@ -10,9 +10,8 @@ from enki_tui.config.layers import TEXT_FOLDERS
 from enki_tui.config.project import files_in, project_paths
 from enki_tui.config.settings import Settings
 from enki_tui.core.errors import ConfigError
-from enki_tui.features.compaction import Compaction
-from enki_tui.features.limits import Limits
 from enki_tui.features.permissions import needs_allowed_by
+from enki_tui.runtime.controller import Controller
 
 _ONLY_AT_THE_START = {"sandbox", "checkpoints", "titles", "otel"}
 _HAVE_FLAGS = ("mode", "risk", "max_steps")
@@ -28,8 +27,8 @@ def stamps_of(paths: list[Path]) -> list[object]:
 
 
 class Reloader:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, controller: Controller) -> None:
+        self._agent = controller.agent
         self._stamps = self._look()
         self._is_broken = False
 
@@ -48,7 +47,7 @@ class Reloader:
         stamps, self._stamps = self._stamps, self._look()
         said = self._reload() if stamps != self._stamps else []
         if thoroughly or stamps != self._stamps:
-            said += (text for feature in self._agent.features for text in feature.refresh())
+            said += (text for feature in self._agent.chain for text in feature.refresh())
         return said
 
     def _reload(self) -> list[str]:
@@ -63,13 +62,13 @@ class Reloader:
 def reload(agent: Agent) -> list[str]:
     """After a ConfigError nothing has changed."""
     setup, options = agent.setup, agent.setup.options
-    old, strays = setup.settings, setup.strays(agent.tools)
+    old, unmatched_rules = setup.settings, setup.unmatched_rules(agent.tools)
     try:
         said = setup.reload()
     except ConfigError as error:
         raise ConfigError(f"{str(error).rstrip('.')}. The settings stay as they were.") from None
     said += _keep_the_model(agent, old)
-    said += (warning for warning in setup.strays(agent.tools) if warning not in strays)
+    said += (warning for warning in setup.unmatched_rules(agent.tools) if warning not in unmatched_rules)
     new = setup.settings
     changed = {name for name in type(new).model_fields if getattr(new, name) != getattr(old, name)}
     outranked = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
@@ -79,9 +78,9 @@ def reload(agent: Agent) -> list[str]:
         agent.permissions.risk = new.risk
     agent.permissions.needs -= needs_allowed_by(old.permissions.allow)
     agent.permissions.needs |= needs_allowed_by((*new.permissions.allow, *options.allow))
-    agent.feature(Limits).max_steps = setup.max_steps
+    agent.features.limits.max_steps = setup.max_steps
     if "auto_compact" in changed:
-        agent.feature(Compaction).settings = new.auto_compact.model_copy()
+        agent.features.compaction.settings = new.auto_compact.model_copy()
     for opening, names in (
         ("Reloaded the settings", changed - _ONLY_AT_THE_START - outranked - {"theme", "system_prompt"}),
         ("These settings take effect at the next start", changed & _ONLY_AT_THE_START),

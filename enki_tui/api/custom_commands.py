@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Choices, Command
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.signals import Signalled
 from enki_tui.core.views import Open, View
+from enki_tui.runtime.signals import Signalled
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class CommandContext:
+    """The second argument of a command that a program registers."""
+
     agent: "Enkiball"
     console: "Console"
     session_store: "SessionStore"
@@ -38,14 +39,16 @@ class _Custom:
     summary: str
     completions: tuple[str, ...]
 
-    async def open(self, agent: Agent, given: list[str]) -> View:
+    async def open(self, agent: object, given: list[str]) -> View:
         return Open("custom", " ".join([f"/{self.name}", *given]))
 
-    async def suggest(self, agent: Agent, earlier: list[str], word: str) -> Choices:
+    async def suggest(self, agent: object, earlier: list[str], word: str) -> Choices:
         return [] if earlier else [(text, "") for text in self.completions]
 
 
 class CustomCommands:
+    """The commands that a program has registered, by name."""
+
     def __init__(self) -> None:
         self._commands: dict[str, _Custom] = {}
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from enki_tui.core.errors import ConfigError
 
@@ -62,6 +62,7 @@ class Options:
     checkpoints: bool | None = None
     tools: Sequence[str] | None = None  # The built-in ones to keep.
     features: Sequence[Feature] = ()
+    mcp_servers: Mapping[str, Any] = field(default_factory=dict)  # On top of the configured ones.
     set_variables: Mapping[str, str] = field(default_factory=dict)
     required_variables: Sequence[str] = ()
 

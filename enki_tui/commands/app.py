@@ -8,13 +8,14 @@ from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
 from enki_tui.commands.debug import DEBUG_COMMAND
 from enki_tui.commands.registry import Choices, Command, Registry, opening
 from enki_tui.core.views import Open, View
+from enki_tui.runtime.controller import Controller
 
 
-def app_commands(agent: Agent, themes: Callable[[], list[str]], *, in_browser: bool) -> Registry:
+def app_commands(controller: Controller, themes: Callable[[], list[str]], *, in_browser: bool) -> Registry:
     async def suggest_theme(agent: Agent, earlier: list[str], word: str) -> Choices:
         return [] if earlier else [(name, "") for name in themes()]
 
-    commands = builtin_commands(agent)
+    commands = builtin_commands(controller)
     commands.add(_opening_when(commands["model"], "models", ""))
     commands.add(_opening_when(commands["resume"], "sessions", ""))
     commands.add(_opening_when(commands["image"], "images", "", "list"))

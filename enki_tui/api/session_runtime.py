@@ -2,124 +2,112 @@
 
 import asyncio
 import inspect
-import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from enki_tui.api.display import DisplayOptions, Json, Projection, check, extract_display_images, to_display_messages
-from enki_tui.api.driver import log
-from enki_tui.api.enkiball import Enkiball
-from enki_tui.api.exchange import Exchange, Images, TurnOptions, stopped_when_dropped
+from enki_tui.api.enkiball import Enkiball, client_of
+from enki_tui.api.exchange import Images, PathLike, TurnOptions, stopped_when_dropped
+from enki_tui.api.log import log
 from enki_tui.api.results import ChatResult
 from enki_tui.api.store import SessionRecord, SessionStore
 from enki_tui.core.events import Event
 from enki_tui.core.ports import Blobs
+from enki_tui.runtime.controller import Controller
+from enki_tui.runtime.jobs import Job
+from enki_tui.runtime.manager import SessionManager
 from enki_tui.sessions.chat_form import Messages
-from enki_tui.sessions.repository import new_id
-
-Result = TypeVar("Result")
 
 
 class SessionBusy(RuntimeError):
-    """The session has a turn running."""
+    """Raised by `SessionRuntime.send_user_text` when the session already has a turn running."""
 
 
 @dataclass
 class _Send:
-    """It counts from before its session is loaded."""
+    """One call of `send_user_text`. It has no job while its session is being loaded, and is active even then."""
 
-    exchange: Exchange | None = None
+    job: Job[Any] | None = None
     was_stopped: bool = False
 
     @property
-    def is_at_work(self) -> bool:
-        operation = self.exchange and self.exchange.operation
-        return not (self.was_stopped or (operation and (operation.stopping or operation.ended.done())))
+    def is_active(self) -> bool:
+        return not self.was_stopped and (self.job is None or self.job.is_active)
 
     def stop(self) -> None:
         self.was_stopped = True
-        if self.exchange:
-            self.exchange.operation.stop()
+        if self.job:
+            self.job.stop()
 
 
 class SessionRuntime:
-    """Use it from one event loop. Every step of its sessions is saved as it happens."""
+    """Many sessions for a server, each with an `Enkiball` that saves every step. Use it from one event loop."""
 
     def __init__(self, prepare: Callable[[Enkiball], object] | None = None, **options: Any) -> None:
         """`options` go to each Enkiball, and `prepare` gets each before its first turn, to register tools."""
         inspect.signature(Enkiball).bind(persist=True, **options)
-        self._options, self._prepare = options, prepare
-        self._agents: dict[str, Enkiball] = {}
-        self._changing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._options = options
+        self._options_by_session: dict[str, dict[str, Any]] = {}
+        self._prepare = prepare
+        self._manager = SessionManager(self._forget)
+        self._enkiballs: dict[Controller, Enkiball] = {}
         self._sends: dict[str, _Send] = {}
-        self._is_closed = False
         self._listeners: dict[object, tuple[Callable[[Any, str], object], DisplayOptions | None]] = {}
 
-    async def new_session(self, name: str | None = None) -> str:
-        """Gives its id."""
-
-        async def begin() -> str:
-            # Saved at once, so that the id still opens after a release or a restart.
-            agent = await asyncio.to_thread(self._build, lambda agent: agent.save_session(name))
-            self._agents[session_id := agent.session_store.current_session_id] = agent
-            return session_id
-
+    async def new_session(self, name: str | None = None, **options: Any) -> str:
+        """Returns its id. `options`, such as `cwd` and `mcp_servers`, override the runtime's for this session."""
         self._refuse_if_closed()
-        return await self._change(new_id(), begin)
+        # Saved at once, so that the id still opens after a release or a restart.
+        controller = await self._manager.add(partial(self._build, options, lambda agent: agent.save_session(name)))
+        return controller.session.id
 
-    async def resume_session(self, session_id: str) -> Enkiball:
-        """The session's agent, which is loaded if need be. FileNotFoundError if there is no such session."""
+    async def resume_session(self, session_id: str, **options: Any) -> Enkiball:
+        """The session's agent, which is loaded if need be. FileNotFoundError if there is no such session.
 
-        async def load() -> Enkiball:
-            if session_id not in self._agents:
-                self._agents[session_id] = await asyncio.to_thread(self._build, lambda a: a.load_session(session_id))
-            return self._agents[session_id]
-
+        Options are not stored. After a restart, give those of `new_session` again; they apply when it is loaded.
+        """
         self._refuse_if_closed()
-        is_ready = session_id in self._agents and session_id not in self._changing
-        return self._agents[session_id] if is_ready else await self._change(session_id, load)
+        options = self._options_by_session.get(session_id, {}) | options
+        build = partial(self._build, options, lambda agent: agent.load_session(session_id))
+        while True:
+            controller = await self._manager.get(session_id, build)
+            if controller in self._enkiballs:  # Or else a release has overtaken this call.
+                return self._enkiballs[controller]
+            self._refuse_if_closed()
 
     async def release(self, session_id: str) -> None:
         """Stop its turn and free its memory. It stays saved, and the next use loads it again."""
-
-        async def unload() -> None:
-            if agent := self._agents.pop(session_id, None):
-                await asyncio.to_thread(agent.shutdown)
-
         self.abort(session_id)
         self._sends.pop(session_id, None)
-        await self._change(session_id, unload)
+        await self._manager.release(session_id)
 
     def _refuse_if_closed(self) -> None:
-        if self._is_closed:
+        if self._manager.is_closed:
             raise RuntimeError("This SessionRuntime is closed.")
 
-    async def _change(self, session_id: str, change: Callable[[], Awaitable[Result]]) -> Result:
-        """One at a time, and to its end even if the client has gone, or the log would stay locked."""
-
-        async def in_its_turn() -> Result:
-            async with lock:
-                return await change()
-
-        lock = self._changing.setdefault(session_id, asyncio.Lock())
-        return await asyncio.shield(in_its_turn())
-
-    def _build(self, begin: Callable[[Enkiball], object]) -> Enkiball:
-        agent = Enkiball(persist=True, **self._options)
+    def _build(self, options: dict[str, Any], open_session: Callable[[Enkiball], object]) -> Controller:
+        agent = Enkiball(persist=True, **self._options | options)
         try:
             if self._prepare:
                 self._prepare(agent)
-            begin(agent)
+            open_session(agent)
         except BaseException:
             agent.shutdown()
             raise
-        return agent
+        controller = client_of(agent).controller
+        self._enkiballs[controller] = agent
+        if options:
+            self._options_by_session[controller.session.id] = options
+        return controller
 
-    async def list_sessions(self, limit: int | None = None) -> list[SessionRecord]:
-        """The newest first."""
-        store = SessionStore(self._options.get("cwd"), session_dir=self._options.get("session_dir"))
+    def _forget(self, controller: Controller) -> None:
+        client_of(self._enkiballs.pop(controller)).cancel_background()
+
+    async def list_sessions(self, limit: int | None = None, *, cwd: PathLike | None = None) -> list[SessionRecord]:
+        """Those of the runtime's folder, or of `cwd`. The newest first."""
+        store = SessionStore(cwd or self._options.get("cwd"), session_dir=self._options.get("session_dir"))
         return (await asyncio.to_thread(store.list_sessions))[:limit]
 
     def send_user_text(
@@ -142,15 +130,16 @@ class SessionRuntime:
             self.abort(session_id)
             self._sends[session_id] = send
             try:
-                agent = await self.resume_session(session_id)
-                exchange = send.exchange = await asyncio.to_thread(agent._turn, text, images, options)
+                client = client_of(await self.resume_session(session_id))
+                exchange = await asyncio.to_thread(client.turn, text, images, options)
+                send.job = exchange.operation.job
                 if send.was_stopped:
                     send.stop()
                 async with exchange.operation:
                     async for event in exchange.operation:
-                        if heard := await exchange.atake(event):
-                            await self._tell(heard[0], session_id, agent._driver.agent.session.blobs)
-                            yield heard[0]
+                        if received := await exchange.atake(event):
+                            await self._notify(received[0], session_id, client.controller.session.log.blobs)
+                            yield received[0]
                         exchange.stop_if_asked()
             finally:
                 if self._sends.get(session_id) is send:
@@ -160,7 +149,7 @@ class SessionRuntime:
         return stopped_when_dropped(run(), send.stop)
 
     def is_busy(self, session_id: str) -> bool:
-        return session_id in self._sends and self._sends[session_id].is_at_work
+        return session_id in self._sends and self._sends[session_id].is_active
 
     def abort(self, session_id: str) -> bool:
         """Interrupt the running turn, and say whether there was one."""
@@ -179,7 +168,7 @@ class SessionRuntime:
         return extract_display_images(await self.get_display_messages(session_id, **options))
 
     def on_event(self, listener: Callable[[Event, str], object]) -> Callable[[], object]:
-        """`listener(event, session_id)`, plain or async, hears every session. Call what is returned to remove it."""
+        """`listener(event, session_id)`, plain or async, gets every session's events. Returns its remover."""
         return self._listen(listener, None)
 
     def on_display_event(
@@ -189,25 +178,26 @@ class SessionRuntime:
         return self._listen(listener, options)
 
     def _listen(self, listener: Callable[[Any, str], object], options: DisplayOptions | None) -> Callable[[], object]:
-        self._listeners[key := object()] = listener, options
+        key = object()
+        self._listeners[key] = (listener, options)
         return partial(self._listeners.pop, key, None)
 
-    async def _tell(self, event: Event, session_id: str, blobs: Blobs) -> None:
+    async def _notify(self, event: Event, session_id: str, blobs: Blobs) -> None:
         for listener, options in list(self._listeners.values()):
-            told: Event | Json | None = event
+            shown: Event | Json | None = event
             if options is not None:
                 project = partial(Projection(blobs, options).event, event)
-                told = await asyncio.to_thread(project) if getattr(event, "images", ()) else project()
+                shown = await asyncio.to_thread(project) if getattr(event, "images", ()) else project()
             try:
-                if told and inspect.isawaitable(answer := listener(told, session_id)):
+                if shown and inspect.isawaitable(answer := listener(shown, session_id)):
                     await answer
             except Exception:  # A watcher's broken socket must not end another's turn.
                 log.exception("A listener failed on an event of session %s", session_id)
 
     async def close(self) -> None:
-        self._is_closed = True
-        await asyncio.gather(*map(self.release, {*self._agents, *self._changing}))
-        await asyncio.gather(*map(self.release, list(self._agents)))  # Those that were being made.
+        for session_id in list(self._sends):
+            self.abort(session_id)
+        await self._manager.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,21 +16,21 @@ from enki_tui.core.ports import Request
 from enki_tui.core.waiting import in_time
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel, Tuning
+from enki_tui.runtime.configuration import Configuration
 
 _PROBE_SECONDS = 3
 _TRIAL_TOKENS = 16
 _NOT_FOR_CHAT = re.compile(r"embed|bge-|minilm|\be5-|gte-|rerank|whisper|tts|dall-e|moderation|image", re.IGNORECASE)
 
 
-async def adopt_running_server(setup: Setup) -> bool:
+async def adopt_running_server(config: Configuration) -> bool:
     """Use a model server that answers on its usual loopback port, for this run."""
+    setup = config.setup
     presets = [preset for preset in PRESETS.values() if not preset.hosted]
     for preset, model in zip(presets, await asyncio.gather(*(_probe(setup, p) for p in presets)), strict=True):
         if model:
             setup.use_for_this_run(preset.name, ProviderSettings(), model)
-            setup.warnings.append(
-                f"Found {preset.title} on this machine, with {model}. /login keeps it, or sets up another."
-            )
+            setup.warn(f"Found {preset.title} on this machine, with {model}. /login keeps it, or sets up another.")
             return True
     return False
 
@@ -66,8 +66,8 @@ def provider_from(choice: str, key: str, address: str) -> tuple[str, dict[str, s
     )
 
 
-def usual_address(setup: Setup, choice: str) -> str:
-    in_force, preset = setup.settings.providers.get(choice), PRESETS.get(choice)
+def usual_address(config: Configuration, choice: str) -> str:
+    in_force, preset = config.settings.providers.get(choice), PRESETS.get(choice)
     return (in_force.base_url if in_force else "") or (preset.base_url if preset else "")
 
 
@@ -76,8 +76,9 @@ def _name_for_server(address: str) -> str:
     return re.sub(r"[^\w.]+", "-", urlsplit(url).netloc.rpartition("@")[2]).strip("-") if url else "server"
 
 
-async def try_and_save(setup: Setup, name: str, provider: dict[str, Any], model: str) -> None:
+async def try_and_save(config: Configuration, name: str, provider: dict[str, Any], model: str) -> None:
     """Make one real request, and only if it is answered save the provider and select its model."""
+    setup = config.setup
     settings = ProviderSettings.model_validate(provider)
     model = model or await _first_chat_model(setup.endpoints.endpoint(name, "?", settings))
     trial = ProviderModel(setup.endpoints.endpoint(name, model, settings), Tuning({"max_tokens": _TRIAL_TOKENS}))

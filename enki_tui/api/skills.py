@@ -1,45 +1,40 @@
 """An Enkiball's skills."""
 
 import json
-from functools import cached_property
-from pathlib import Path
 
 from enki_tui.api.arguments import check_text
-from enki_tui.api.driver import Driver
+from enki_tui.api.client import Client
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import well_formed
-from enki_tui.features.skills import Shelves, Skill, Skills
-from enki_tui.features.skills.registry import key_of
-from enki_tui.features.skills.skill import NAME
+from enki_tui.runtime.extensions import Extensions, Skill
 
 
-class Skilled:
-    _driver: Driver
+class WithSkills:
+    """The part of `Enkiball` that lists, loads and registers skills."""
 
-    @property
-    def _shelves(self) -> Shelves:
-        return self._driver.agent.feature(Skills).shelves
+    _client: Client
+    _extensions: Extensions
 
     @property
     def skills(self) -> tuple[Skill, ...]:
-        return self._shelves.registry.skills
+        return self._extensions.skills.skills
 
     @property
     def skill_diagnostics(self) -> tuple[str, ...]:
-        return self._shelves.registry.diagnostics
+        return self._extensions.skills.diagnostics
 
     def load_skill(self, name: str, resource: str | None = None) -> str:
         """The body or a resource. KeyError for an unknown skill, ValueError for a resource that cannot be given."""
-        return self._shelves.registry.load(name, resource)
+        return self._extensions.skills.load(name, resource)
 
     def reload_skills(self) -> tuple[Skill, ...]:
-        self._driver.engine.call(self._shelves.rescan)
+        self._client.engine.call(self._extensions.rescan_skills)
         return self.skills
 
     def register_skill(self, name: str, description: str, body: str, **front_matter: object) -> None:
         """Add a skill that is in no file, for this instance. It hides one of that name from the folders."""
         check_text(name=name, description=description, body=body)
-        if (path := self._file_for(name)) is None:
+        if (path := self._extensions.skill_file(name)) is None:
             raise ValueError(f"{name!r} cannot be a skill's name: use at most 64 letters, digits, - and _.")
         if path.exists():
             raise ValueError(f"A skill named {name!r} is registered already.")
@@ -54,20 +49,8 @@ class Skilled:
         self.reload_skills()
 
     def unregister_skill(self, name: str) -> bool:
-        if not ((path := self._file_for(name)) and path.exists()):
+        if not ((path := self._extensions.skill_file(name)) and path.exists()):
             return False
         path.unlink()
         self.reload_skills()
         return True
-
-    def _file_for(self, name: str) -> Path | None:
-        # The ending keeps a skill that is called "skill" from passing for the folder's own SKILL.md.
-        return self._registered / f"{key_of(name)}.registered.md" if NAME.fullmatch(name) else None
-
-    @cached_property
-    def _registered(self) -> Path:
-        """A folder that is searched first, so that these are found, listed and loaded like all others."""
-        folder, others = self._driver.agent.temporary.path / "registered-skills", self._shelves.named
-        folder.mkdir(exist_ok=True)
-        self._shelves.named = lambda: [str(folder), *others()]
-        return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from enki_tui.agent.build import Parts, parts_without_a_session
-from enki_tui.agent.setup import Setup
+from enki_tui.agent.chains import recheck_chain
 from enki_tui.agent.toolbox import TOOLSETS
 from enki_tui.core.entries import Image, Note, Reply, ToolCall, ToolResult
 from enki_tui.core.errors import ToolError
@@ -18,13 +18,10 @@ from enki_tui.core.scheduler import run_calls
 from enki_tui.core.text import well_formed
 from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Effects, Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.features.audit import Audit
 from enki_tui.features.conditions import CONDITIONS
-from enki_tui.features.follow_ups import FollowUps
-from enki_tui.features.hooks import ToolHooks
 from enki_tui.features.loop_guard import without_nudge
-from enki_tui.features.permissions import Gate
 from enki_tui.features.spill import result_budget
+from enki_tui.runtime.configuration import Configuration
 from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING
 from enki_tui.sessions.family import children_of, parent_of
@@ -58,10 +55,10 @@ class Finding:
     now: str = ""
 
 
-async def recheck(setup: Setup, record: Record) -> AsyncIterator[Finding]:
+async def recheck(config: Configuration, record: Record) -> AsyncIterator[Finding]:
     observations = sorted(_observations(record), key=lambda one: one.result.time)
     latest = {_identity(one): one for one in observations if one.result.status in ("ok", "failed")}
-    with parts_without_a_session(setup) as parts:
+    with parts_without_a_session(config.setup) as parts:
         parts.sandbox.permissions.mode = "plan"
         parts.toolbox.switched = dict.fromkeys(TOOLSETS, True)
         if parts.sandbox.permissions.sandboxed:
@@ -111,12 +108,8 @@ async def _again(parts: Parts, one: Observation) -> Finding:
         real(parts.setup.app_paths.worktrees)
     ):
         return Finding(one, "skipped", "it was made in a worktree")
-    guards = [feature for feature in parts.features if isinstance(feature, FollowUps | Audit | ToolHooks | Gate)]
     again = _Again(one.budget)
-    features = [
-        again,
-        *(replace(f, caller="recheck", session_log=one.log.path) if isinstance(f, Audit) else f for f in guards),
-    ]
+    features = [again, *recheck_chain(parts.features, one.log.path)]
     no_model = cast(Model, None)  # Nothing on a call's way asks for it.
     await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
     if again.obstacle:

@@ -1,0 +1,235 @@
+"""The order of the features, and the chain of them that each kind of work runs through."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from enki_tui.agent.features import Features
+from enki_tui.agent.subagent_guards import ParentCheckpoints, RoleTools, RulesForCopies, SubagentScope
+from enki_tui.core.errors import failure_of
+from enki_tui.core.events import Alert, Emit
+from enki_tui.core.feature import Feature, RunTurn
+from enki_tui.core.turn import Turn
+from enki_tui.features.audit import Audit
+from enki_tui.features.checkpoints import AfterHooks, Checkpoints
+from enki_tui.features.compaction import Compaction
+from enki_tui.features.continuation import Continuation
+from enki_tui.features.environment_context import EnvironmentContext
+from enki_tui.features.fallback import Fallback
+from enki_tui.features.flow import FlowControl
+from enki_tui.features.follow_ups import FollowUps
+from enki_tui.features.hooks import ToolHooks, TurnHooks
+from enki_tui.features.limits import Limits
+from enki_tui.features.loop_guard import LoopGuard
+from enki_tui.features.notices import Notices
+from enki_tui.features.permissions import Gate
+from enki_tui.features.retry import Retry
+from enki_tui.features.seen_files import SeenFiles
+from enki_tui.features.skills import Skills
+from enki_tui.features.spending import Spending
+from enki_tui.features.spill import Spill
+from enki_tui.features.tasks import Tasks
+from enki_tui.features.workspace_guard import WorkspaceGuard
+from enki_tui.mcp.feature import Mcp
+
+
+def turn_chain(features: Features) -> list[Feature]:
+    """The one list, outermost first. Every other chain is made from it, and keeps its order."""
+    ordered = (
+        features.titles,
+        features.limits,
+        features.structured_output,
+        features.turn_hooks,
+        features.spending,
+        features.continuation,
+        features.written_calls,
+        features.fallback,
+        features.compaction,
+        features.retry,
+        features.tracing,
+        features.environment,
+        features.sandbox_prewarm,
+        features.scratch_cap,
+        features.instructions,
+        features.pins,
+        features.plan,
+        features.method,
+        features.recall,
+        features.memory,
+        features.conditions,
+        features.notices,
+        features.spill,
+        features.mcp,
+        features.loop_guard,
+        features.follow_ups,
+        features.audit,
+        features.workspace_guard,
+        features.after_hooks,
+        features.tool_hooks,
+        features.skills,
+        *features.custom,  # Just outside the gate, which therefore judges whatever they change.
+        features.gate,
+        features.checkpoints,
+        features.workspace_guard,
+        features.patterns,
+        features.delegation,
+        features.worktrees,
+        features.tasks,
+        features.flow,
+        features.seen_files,
+    )
+    return [feature for feature in ordered if feature is not None]
+
+
+class Constraint(NamedTuple):
+    """In every chain that has both, `outer` comes before `inner`."""
+
+    outer: type[Feature]
+    inner: type[Feature]
+    reason: str
+
+
+CONSTRAINTS = (
+    Constraint(Limits, TurnHooks, "The time limit covers the steps that a Stop hook asks for."),
+    Constraint(Limits, Tasks, "The time limit covers the wait for subagents."),
+    Constraint(Spending, Compaction, "At the cost limit, no summary is paid for."),
+    Constraint(Continuation, Fallback, "A cut-off reply is continued, whichever model wrote it."),
+    Constraint(Fallback, Compaction, "The request is fitted to the window of the model that gets it."),
+    Constraint(Fallback, Retry, "A model is given up only after its retries."),
+    Constraint(Compaction, Retry, "A retry resends the compacted request."),
+    Constraint(Retry, FlowControl, "The pause before a retry holds no slot."),
+    Constraint(Notices, Spill, "A notice is not cut away with a large result."),
+    Constraint(Mcp, LoopGuard, "Everything that judges a call sees the real tool behind mcp__call."),
+    Constraint(LoopGuard, FollowUps, "A redirect does not count as a repeated call."),
+    Constraint(FollowUps, Audit, "Each redirect is recorded, and meets the hooks and the gate."),
+    Constraint(Audit, ToolHooks, "What a hook refuses is recorded."),
+    Constraint(Audit, Gate, "What the gate refuses is recorded."),
+    Constraint(WorkspaceGuard, ToolHooks, "No hook runs in a workspace that has gone."),
+    Constraint(AfterHooks, ToolHooks, "What a hook changes after a call is undone with that call."),
+    Constraint(ToolHooks, Gate, "The gate judges the arguments that a hook has rewritten."),
+    Constraint(Skills, Gate, "A skill's tool list refuses a call before the user is asked about it."),
+    Constraint(Gate, Checkpoints, "A refused call costs no checkpoint."),
+    Constraint(Gate, WorkspaceGuard, "The workspace is checked again, as an approval may take long."),
+    Constraint(Gate, Tasks, "A call is allowed before it goes to the background."),
+    Constraint(Gate, FlowControl, "A call that waits for approval holds no slot."),
+    Constraint(Checkpoints, Tasks, "Features leave in reverse order, so tasks end before the last checkpoint."),
+    Constraint(FlowControl, SeenFiles, "No wait comes between the check for a stale file and the write."),
+)
+
+
+def side_question_chain(features: Features, outer: Sequence[Feature]) -> list[Feature]:
+    """For a /btw turn, which may run at the same time as the main one. `outer` prepares all of its features."""
+    lifecycle = _CustomLifecycle(features.custom, prepares=False)
+    stand_ins = map(lifecycle.stand_in_for, turn_chain(features))
+    return [lifecycle, *outer, *(feature for feature in stand_ins if feature is not None)]
+
+
+def subagent_chain(features: Features, scope: SubagentScope) -> list[Feature]:
+    """The parent's chain, with whatever depends on permissions bound to the subagent's own."""
+    lifecycle = _CustomLifecycle(features.custom, prepares=True)
+    sandbox = scope.sandbox
+
+    def stand_ins(feature: Feature) -> Iterator[Feature]:
+        if feature is features.limits:
+            yield scope.limits
+        elif feature is features.environment:
+            yield EnvironmentContext(sandbox)
+        elif feature is features.audit:
+            yield feature
+            yield RoleTools(scope.role)
+        elif feature is features.tool_hooks:
+            original = scope.parent_policy.workspace if scope.in_worktree else None
+            yield replace(features.tool_hooks, policy=sandbox.permissions.paths, copy_of=original)
+        elif feature is features.skills:
+            yield scope.skills
+        elif feature is features.gate:
+            if scope.in_worktree:
+                yield RulesForCopies(scope.rules, sandbox.permissions.paths, scope.parent_policy)
+            yield features.gate.with_sandbox(sandbox)
+        elif feature is features.checkpoints:
+            yield ParentCheckpoints(features.checkpoints, features.tasks, sandbox.permissions, scope.in_worktree)
+        elif feature is features.tasks:
+            yield Tasks(keeps_commands=False, prefix=f"{scope.task_id}-")
+        elif (stand_in := lifecycle.stand_in_for(feature)) is not None:
+            yield stand_in
+
+    return [lifecycle, *(stand_in for feature in turn_chain(features) for stand_in in stand_ins(feature))]
+
+
+def user_command_chain(features: Features) -> list[Feature]:
+    """For `!COMMAND`, which has the model's permissions. Hooks and custom features are about the model's calls."""
+    chain = _only(features, features.spill, features.audit, features.gate)
+    return [replace(features.audit, caller="user") if feature is features.audit else feature for feature in chain]
+
+
+def recheck_chain(features: Features, session_log: Path) -> list[Feature]:
+    """For a stored call that is made again."""
+    audit = replace(features.audit, caller="recheck", session_log=session_log)
+    chain = _only(features, features.follow_ups, features.audit, features.tool_hooks, features.gate)
+    return [audit if feature is features.audit else feature for feature in chain]
+
+
+def background_request_chain(features: Features) -> list[Feature]:
+    """For a title or a memory. A side request within a turn, such as a summary, takes the same from the turn's chain.
+
+    Retries and the fallback are left out, as their reports would puzzle the user between turns.
+    """
+    return [
+        feature
+        for feature in turn_chain(features)
+        if feature.wraps_side_requests and feature is not features.retry and feature is not features.fallback
+    ]
+
+
+async def leave_all(chain: Sequence[Feature], emit: Emit) -> None:
+    """Innermost first. One that fails keeps no other from leaving."""
+    for feature in reversed(chain):
+        with failure_as_warning(feature, "leave", emit):
+            await feature.leave()
+
+
+@contextlib.contextmanager
+def failure_as_warning(feature: Feature, method: str, emit: Emit) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        emit(Alert(f"The feature {type(feature).__name__} failed in {method}(). {failure_of(error).message}"))
+
+
+def _only(features: Features, *wanted: Feature) -> list[Feature]:
+    return [feature for feature in turn_chain(features) if any(feature is one for one in wanted)]
+
+
+class _CustomLifecycle(Feature):
+    """Calls `enter`, `prepare` and `leave` of the custom features in work that runs alongside the main turn."""
+
+    def __init__(self, custom: Sequence[Feature], *, prepares: bool) -> None:
+        self._custom = custom
+        self._prepares = prepares
+        self._stand_ins: list[Feature] = []
+
+    def stand_in_for(self, feature: Feature) -> Feature | None:
+        stand_in = feature.beside()
+        if stand_in is not None and self._is_custom(feature):
+            self._stand_ins.append(stand_in)
+        return stand_in
+
+    def _is_custom(self, feature: Feature) -> bool:
+        return any(feature is one for one in self._custom)
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        # A shared instance is in use by the main session, whose state `enter` would overwrite.
+        new_instances = [feature for feature in self._stand_ins if not self._is_custom(feature)]
+        entered = []
+        try:
+            for feature in new_instances:
+                feature.enter(turn.log)
+                entered.append(feature)
+            if self._prepares:
+                for feature in self._stand_ins:
+                    await feature.prepare(turn)
+            await proceed()
+        finally:
+            await leave_all(entered, turn.emit)

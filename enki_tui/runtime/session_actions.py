@@ -1,0 +1,176 @@
+"""A controller's present session, and what can be done to it or to a stored one."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from enki_tui.agent.agent import Agent
+from enki_tui.agent.attachments import Attachments
+from enki_tui.agent.sessions import Sessions
+from enki_tui.config.settings import Mode
+from enki_tui.core.entries import Entry, UserMessage
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.history import named, title_in
+from enki_tui.core.text import counted, one_line
+from enki_tui.core.timeline import on_the_line, turns_of
+from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.small_files import read_small
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.session import Session
+
+
+class SessionActions:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.is_released = False
+        self._reopening = asyncio.Lock()
+
+    @property
+    def id(self) -> str:
+        return self._agent.session.id
+
+    @property
+    def log(self) -> Session:
+        return self._agent.session
+
+    @property
+    def record(self) -> Record:
+        return self._agent.record
+
+    @property
+    def store(self) -> Sessions:
+        return self._agent.sessions
+
+    @property
+    def is_saved(self) -> bool:
+        return self._agent.is_saved
+
+    @property
+    def can_be_resumed(self) -> bool:
+        return self.is_saved and self.log.started
+
+    @property
+    def policy(self) -> PathPolicy:
+        return self._agent.permissions.paths
+
+    @property
+    def workspace(self) -> Path:
+        return self.policy.workspace
+
+    @property
+    def attachments(self) -> Attachments:
+        """The images for the next message."""
+        return self._agent.attachments
+
+    def transcript(self) -> Iterator[Entry]:
+        """The entries to show, the newest first. They are read as they are needed."""
+        return on_the_line(self.record.backwards())
+
+    def reattach_images(self, messages: Iterable[UserMessage]) -> None:
+        self.attachments.give_back((image for message in messages for image in message.images), self.log.blobs)
+
+    @property
+    def mode(self) -> Mode:
+        return self._agent.permissions.mode
+
+    def toggle_plan_mode(self) -> None:
+        permissions = self._agent.permissions
+        permissions.mode = "plan" if permissions.mode == "auto" else "auto"
+
+    async def sandbox_warning(self) -> str:
+        """Empty unless a sandbox is wanted and does not work."""
+        agent = self._agent
+        if not agent.permissions.sandboxed:
+            return ""
+        probed = await agent.sandbox.probe()
+        if not probed.problem:
+            return ""
+        if agent.setup.options.approval:
+            consequence = "you will be asked before each command runs on the host"
+        else:
+            consequence = "no command can run"
+        return f"There is no sandbox ({probed.problem}), so {consequence}. {probed.cure}"
+
+    async def cost_usd(self) -> float | None:
+        """Of the whole session. None if a price is unknown."""
+        return (await self._agent.features.spending.session.total()).cost_usd
+
+    async def cost_of_this_run(self) -> float | None:
+        """None if a price is unknown, or no request has been made."""
+        total = await self._agent.features.spending.this_run.total()
+        return total.cost_usd if total.requests else None
+
+    @property
+    def structured_output(self) -> object:
+        """The value that --json-schema asked for, or None."""
+        feature = self._agent.features.structured_output
+        return feature.value if feature else None
+
+    async def finish_background_work(self) -> None:
+        """Wait for a title or memories, and stop the tasks, so that nothing more is recorded."""
+        await self._agent.leave_session()
+
+    def release(self) -> None:
+        """Unlock the log for other processes."""
+        self.is_released = self.is_saved
+        self.log.close()
+
+    async def reopen(self) -> None:
+        """After `release`, another process may have added to the session."""
+        async with self._reopening:
+            if self.is_released and self.log.started:
+                self.log.close()  # A command of an embedded app may have written to it since.
+                await self._agent.switch_session(self.store.resume(self.id))
+            self.is_released = False
+
+    async def rename(self, session_id: str, name: str) -> None:
+        title = named(name)
+        if session_id == self.id:
+            self._agent.as_turn().record(title)
+        else:
+            with contextlib.closing(await asyncio.to_thread(self.store.resume, session_id)) as session:
+                session.append(title)
+
+    async def fork(self, record: Record, turn: int | None) -> int:
+        """Go on in a copy that ends with that turn, or with the last. Returns the turn's number."""
+        async with self._agent.between_turns():
+            outline = await asyncio.to_thread(record.outline)
+            turns = turns_of(outline)
+            turn = turn or len(turns)
+            if not 1 <= turn <= len(turns):
+                raise ConfigError(f"The session has {counted(len(turns), 'turn')}; /history lists them.")
+            title = title_in(reversed(outline)) or one_line(turns[0].opening.text, 60)
+            last = turns[turn - 1].entries[-1].id
+            await self._agent.switch_session(await asyncio.to_thread(self.store.fork, record, last, turn))
+            await self.rename(self.id, f"{title} (fork)")
+        return turn
+
+    def export(self, record: Record, name: str = "") -> Path:
+        """Write it as Markdown, and return the file. It blocks."""
+        from enki_tui.sessions.export import is_export_of, write_export
+
+        usual = f"{record.id}.md"
+        path = self.workspace / os.path.expanduser(name) if name else self._agent.setup.app_paths.exports / usual
+        if name.endswith("/") or os.path.isdir(path):
+            path /= usual
+        if path.is_relative_to(self.workspace):
+            self._agent.check_workspace()
+        if os.path.exists(path) and not is_export_of(read_small(path), record.id):
+            raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
+        write_export(record, path)
+        return path
+
+    async def delete(self, session_id: str) -> str:
+        """Returns a message for the user."""
+        if session_id == self.id:
+            raise ConfigError("That is the session you are in. Leave it with /new first.")
+        await asyncio.to_thread(lambda: self.store.delete(self.store.find(session_id)))
+        results = self._agent.setup.app_paths.worktree_results_of(session_id)
+        await asyncio.to_thread(shutil.rmtree, results, ignore_errors=True)
+        old = self.store.root / f"{session_id}.json"
+        if old.exists():
+            return f"Deleted {session_id}. Its file from 0.1.4 is still there: {old}"
+        return f"Deleted {session_id}."
