@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent, TokenUsage
     from enki_tui.api.session_runtime import SessionBusy, SessionRuntime
     from enki_tui.api.store import SessionRecord, SessionStore
+    from enki_tui.config.presets import Preset, Quirks
     from enki_tui.core.approvals import Denial, Question
     from enki_tui.core.entries import History, Note, Notice, Reply, ToolCall, ToolResult, ToolSpec, TurnEnd, UserMessage
     from enki_tui.core.errors import EnkiballError, Halt, ToolError
@@ -40,8 +41,11 @@ if TYPE_CHECKING:
     from enki_tui.embedding import EnkiballCLI
     from enki_tui.features.skills import Skill, SkillRegistry
     from enki_tui.features.tasks.replicas import Consensus
+    from enki_tui.plugins.context import CommandResult, PluginContext
+    from enki_tui.plugins.plugin import Plugin
     from enki_tui.repl.handler import CommandHandler
     from enki_tui.runtime.history import DEFAULT_COMPACT_PROMPT
+    from enki_tui.tools.typed import Arguments, TypedTool
 else:
     # Each is imported on first use: the command starts here too, and needs none of them.
     __getattr__ = lazy_names(
@@ -69,6 +73,10 @@ else:
             "embedding": "EnkiballCLI",
             "features.skills": "Skill SkillRegistry",
             "features.tasks.replicas": "Consensus",
+            "config.presets": "Preset Quirks",
+            "plugins.context": "CommandResult PluginContext",
+            "plugins.plugin": "Plugin",
+            "tools.typed": "Arguments TypedTool",
             "repl.handler": "CommandHandler",
         },
     )
@@ -76,12 +84,14 @@ else:
 __all__ = [
     "DEFAULT_COMPACT_PROMPT",
     "Alert",
+    "Arguments",
     "CallContext",
     "CallModel",
     "CallTool",
     "ChatResult",
     "CommandContext",
     "CommandHandler",
+    "CommandResult",
     "Consensus",
     "Denial",
     "Discarded",
@@ -101,7 +111,11 @@ __all__ = [
     "Note",
     "Notice",
     "Outcome",
+    "Plugin",
+    "PluginContext",
+    "Preset",
     "Question",
+    "Quirks",
     "Reply",
     "Request",
     "RequestClosed",
@@ -129,6 +143,7 @@ __all__ = [
     "ToolStarted",
     "Turn",
     "TurnEnd",
+    "TypedTool",
     "UserMessage",
     "extract_display_images",
     "to_display_event",

@@ -182,8 +182,16 @@ class Agent:
         self._enter()
 
     def _enter(self) -> None:
+        features = self.features
+        of_plugins = features.of_plugins
+        features.of_plugins = []
         for feature in self.chain:
             feature.enter(self.session)
+        for plugin, feature in of_plugins:
+            with features.plugins.failure_as_warning(plugin, "A feature"):
+                feature.enter(self.session)
+                feature.instructions()  # If this fails, no turn could start.
+                features.of_plugins.append((plugin, feature))
 
     async def leave_session(self) -> None:
         await leave_all(self.chain, self.emit)

@@ -52,7 +52,7 @@ def build_agent(setup: Setup, user: User) -> Agent:
         setup.warn(*session.warnings)
         sandbox = Sandbox(permissions, Scratch(cache / "scratch" / session.id))
         features = Features(setup, sandbox, models, sessions, cache, user, ask, background_window)
-        toolbox = Toolbox(setup, sandbox, models, features)
+        toolbox = Toolbox(setup, sandbox, features)
         if not setup.options.in_library:  # There the tools are registered later.
             setup.warn(*setup.unmatched_rules([*toolbox(), *BUILT_IN]))
             setup.warn(*_left_behind(session.conversation.prefix, toolbox, model.name, setup))
@@ -93,6 +93,7 @@ class Parts:
     sandbox: Sandbox
     features: Features
     toolbox: Toolbox
+    models: Models
     log: Session
 
 
@@ -109,7 +110,7 @@ def parts_without_a_session(setup: Setup) -> Iterator[Parts]:
         sessions = Sessions(temporary.path / "sessions", permissions.paths.workspace)
         features = Features(setup, sandbox, models, sessions, temporary.path, None, without_a_model, lambda: 0)
         with contextlib.closing(sessions.new()) as log:
-            yield Parts(setup, sandbox, features, Toolbox(setup, sandbox, models, features), log)
+            yield Parts(setup, sandbox, features, Toolbox(setup, sandbox, features), models, log)
 
 
 def _session(setup: Setup, repository: SessionRepository) -> Session:

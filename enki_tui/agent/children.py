@@ -60,7 +60,7 @@ class Child:
     async def run(self, workspace: Path) -> Outcome:
         sandbox, model = self.inherited.sandbox(workspace), self.inherited.model()
         tools, features = self.inherited.tools(sandbox), list(self.inherited.features(sandbox))
-        with contextlib.closing(self._session(workspace)) as session:
+        with contextlib.closing(self._session(workspace)) as session, self.agent.features.plugins.in_subagent(sandbox):
             turn = Turn(session, model, tools, features, self.task.inbox, self._hear, name=self.task.label)
             self._open(turn)
             self.task.streaming = turn.unrecorded

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enki_tui.agent.models import Models
+from enki_tui.agent.plugin_host import PluginHost
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.skills import skills_of
@@ -123,7 +124,17 @@ class Features:
         self.tasks = Tasks(keeps_commands=not options.headless, user=user)
         self.skills = skills_of(setup, policy, models, self.delegation)
 
-        self.custom: list[Feature] = list(options.features)  # A program's own.
+        self.plugins = PluginHost(setup, sandbox, models)
+        self.of_plugins = self.plugins.make_features()
+        self.of_program: list[Feature] = list(options.features)
+
+    @property
+    def custom(self) -> list[Feature]:
+        """Those that are not Enkiball's own."""
+        return [*(feature for _, feature in self.of_plugins), *self.of_program]
+
+    def is_custom(self, feature: Feature) -> bool:
+        return any(feature is one for one in self.custom)
 
 
 def _titles(setup: Setup, ask: AskInBackground) -> Titles | None:

@@ -27,9 +27,11 @@ from enki_tui.core.subscribers import Subscribers
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
+from enki_tui.plugins.loading import Plugins, load_plugins
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.sandbox import Permissions
 from enki_tui.sessions.repository import SessionRepository
+from enki_tui.tools.toolsets import BUILT_IN_PLUGINS
 
 if TYPE_CHECKING:
     pass
@@ -57,6 +59,7 @@ class Setup:
     events: Subscribers = field(default_factory=Subscribers)
     project: Project = field(default_factory=Project)
     claude: ClaudeSettings = field(default_factory=ClaudeSettings)  # The project's.
+    plugins: Plugins = field(default_factory=Plugins)
     _secrets: tuple[Layers | None, Sequence[str]] = (None, ())
     _this_run: Endpoint | None = None
     _in_place_of: ProviderSettings | None = None  # What the files said of its provider. An edit of that counts.
@@ -72,6 +75,7 @@ class Setup:
         state = load_state(app_paths.state, warnings.append)
         setup = cls(options, app_paths, layers, state, project=project, claude=claude, _of_the_files=warnings)
         setup.warn(*warnings)
+        setup._load_plugins()
         if setup.awaits_trust:
             setup.warn(ignored(project, claude, in_library=options.in_library))
         if options.local:
@@ -81,6 +85,17 @@ class Setup:
                 "local", provider.model_copy(update={"local": options.local}), local_model_name(options.local)
             )
         return setup
+
+    def _load_plugins(self) -> None:
+        def model_can_write(path: Path) -> bool:
+            policy = self._path_policy()
+            return not policy.unrestricted and policy.access(real(path)) == "write"
+
+        self.plugins = load_plugins(
+            BUILT_IN_PLUGINS, self.settings.plugins, model_can_write, self.warn, with_installed=self.options.plugins
+        )
+        if self.plugins.add_presets(self.warn):  # The environment may hold a key for one of them.
+            self.layers = load_layers(self.app_paths, self.project, self.claude, self.warn, create=False)
 
     def warn(self, *texts: str) -> None:
         for text in texts:

@@ -13,6 +13,7 @@ from enki_tui.api.exchange import Exchange, Images, TurnInput, TurnOptions
 from enki_tui.api.log import log_alert
 from enki_tui.api.operation import Operation, call_back
 from enki_tui.api.progress import Progress, describe_call
+from enki_tui.core.errors import Halt, failure_of
 from enki_tui.core.events import Event
 from enki_tui.core.feature import CallTool, Feature, RunTurn
 from enki_tui.core.tool import CallContext, Outcome
@@ -132,5 +133,8 @@ class ReportToProgram(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if on_tool_event := self._client.on_tool_event:
-            await call_back(partial(on_tool_event, describe_call(context.call)))
+            try:
+                await call_back(partial(on_tool_event, describe_call(context.call)))
+            except Exception as error:  # It ends the turn, as it would under `chat`.
+                return Outcome("Interrupted before it began.", "interrupted", halt=Halt("error", failure_of(error)))
         return await proceed(context)

@@ -79,6 +79,7 @@ class Enkiball(Delegating, WithHistory, Configured, WithSkills):
         memory: bool = False,
         toolsets: Iterable[str] = (),
         trust: bool = False,
+        plugins: bool = False,
         mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
@@ -121,6 +122,7 @@ class Enkiball(Delegating, WithHistory, Configured, WithSkills):
             memory=memory,
             toolsets=_names(toolsets),
             trust=trust,
+            plugins=plugins,
             mcp_servers=dict(mcp_servers or {}),
         )
         engine = Engine.shared()

@@ -15,7 +15,6 @@ from enki_tui.api.results import ChatResult
 from enki_tui.api.store import SessionRecord, SessionStore
 from enki_tui.core.events import Event
 from enki_tui.core.ports import Blobs
-from enki_tui.runtime.controller import Controller
 from enki_tui.runtime.jobs import Job
 from enki_tui.runtime.manager import SessionManager
 from enki_tui.sessions.chat_form import Messages
@@ -51,8 +50,9 @@ class SessionRuntime:
         self._options = options
         self._options_by_session: dict[str, dict[str, Any]] = {}
         self._prepare = prepare
-        self._manager = SessionManager(self._forget)
-        self._enkiballs: dict[Controller, Enkiball] = {}
+        self._manager = SessionManager[Enkiball](
+            lambda agent: client_of(agent).controller, on_release=lambda agent: client_of(agent).cancel_background()
+        )
         self._sends: dict[str, _Send] = {}
         self._listeners: dict[object, tuple[Callable[[Any, str], object], DisplayOptions | None]] = {}
 
@@ -60,8 +60,7 @@ class SessionRuntime:
         """Returns its id. `options`, such as `cwd` and `mcp_servers`, override the runtime's for this session."""
         self._refuse_if_closed()
         # Saved at once, so that the id still opens after a release or a restart.
-        controller = await self._manager.add(partial(self._build, options, lambda agent: agent.save_session(name)))
-        return controller.session.id
+        return await self._manager.add(partial(self._build, options, lambda agent: agent.save_session(name)))
 
     async def resume_session(self, session_id: str, **options: Any) -> Enkiball:
         """The session's agent, which is loaded if need be. FileNotFoundError if there is no such session.
@@ -71,11 +70,7 @@ class SessionRuntime:
         self._refuse_if_closed()
         options = self._options_by_session.get(session_id, {}) | options
         build = partial(self._build, options, lambda agent: agent.load_session(session_id))
-        while True:
-            controller = await self._manager.get(session_id, build)
-            if controller in self._enkiballs:  # Or else a release has overtaken this call.
-                return self._enkiballs[controller]
-            self._refuse_if_closed()
+        return await self._manager.get(session_id, build)
 
     async def release(self, session_id: str) -> None:
         """Stop its turn and free its memory. It stays saved, and the next use loads it again."""
@@ -87,7 +82,7 @@ class SessionRuntime:
         if self._manager.is_closed:
             raise RuntimeError("This SessionRuntime is closed.")
 
-    def _build(self, options: dict[str, Any], open_session: Callable[[Enkiball], object]) -> Controller:
+    def _build(self, options: dict[str, Any], open_session: Callable[[Enkiball], object]) -> Enkiball:
         agent = Enkiball(persist=True, **self._options | options)
         try:
             if self._prepare:
@@ -96,14 +91,9 @@ class SessionRuntime:
         except BaseException:
             agent.shutdown()
             raise
-        controller = client_of(agent).controller
-        self._enkiballs[controller] = agent
         if options:
-            self._options_by_session[controller.session.id] = options
-        return controller
-
-    def _forget(self, controller: Controller) -> None:
-        client_of(self._enkiballs.pop(controller)).cancel_background()
+            self._options_by_session[agent.session_store.current_session_id] = options
+        return agent
 
     async def list_sessions(self, limit: int | None = None, *, cwd: PathLike | None = None) -> list[SessionRecord]:
         """Those of the runtime's folder, or of `cwd`. The newest first."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from enki_tui.agent.agent import Agent
-from enki_tui.agent.toolbox import TOOLSETS
 from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
@@ -14,6 +13,7 @@ from enki_tui.commands.memory import MEMORY_COMMAND
 from enki_tui.commands.method import METHOD_COMMANDS
 from enki_tui.commands.metrics import METRIC_COMMANDS
 from enki_tui.commands.models import MODEL_COMMANDS
+from enki_tui.commands.plugins import plugin_commands
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Choices, Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.sessions import SESSION_COMMANDS
@@ -29,6 +29,7 @@ from enki_tui.runtime.controller import Controller
 
 COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
+_OF_FRONT_ENDS = ("copy", "debug", "theme")
 _MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
 _RISKS = {
     "strict": "nothing can be changed",
@@ -39,7 +40,7 @@ _RISKS = {
 
 def builtin_commands(controller: Controller) -> Registry:
     agent = controller.agent
-    return Registry(
+    registry = Registry(
         agent,
         [
             *MODEL_COMMANDS,
@@ -72,6 +73,9 @@ def builtin_commands(controller: Controller) -> Registry:
         ],
         lambda: (command for find in _FINDERS for command in find(agent)),
     )
+    for command in plugin_commands(agent, {*registry.fixed_names, *_OF_FRONT_ENDS}):
+        registry.add(command)
+    return registry
 
 
 def tool_listing(tools: Iterable[Tool[Any]]) -> Listing:
@@ -136,12 +140,13 @@ async def _tools(agent: Agent, arguments: list[str]) -> View:
     if arguments:
         box.switch(name := arguments[0].lower(), on=chosen(arguments[1:], ("on", "off"), "on") == "on")
         return Said(f"The toolset {name} is {'on' if box.is_on(name) else 'off'} from the next turn, until you quit.")
-    off = ((name, f"A toolset that is off. /tools {name} switches it on.") for name in TOOLSETS if not box.is_on(name))
-    return Listing("Tools", (*tool_listing(agent.tools.values()).rows, *off))
+    off = (name for name in box.toolset_names if not box.is_on(name))
+    rows = ((name, f"A toolset that is off. /tools {name} switches it on.") for name in off)
+    return Listing("Tools", (*tool_listing(agent.tools.values()).rows, *rows))
 
 
 async def _suggest_toolset(agent: Agent, earlier: list[str], word: str) -> Choices:
-    return [(name, "") for name in (("on", "off") if earlier else TOOLSETS)]
+    return [(name, "") for name in (("on", "off") if earlier else agent.toolbox.toolset_names)]
 
 
 async def _doctor(agent: Agent, arguments: list[str]) -> View:

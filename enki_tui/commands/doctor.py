@@ -20,6 +20,7 @@ from enki_tui.core.views import Check, Checkup
 from enki_tui.features.checkpoints import ShadowStore, upkeep
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.memory.store import MemoryStore
+from enki_tui.plugins.loading import Plugins
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.disk_usage import disk_usage
@@ -58,10 +59,10 @@ async def examine(options: Options) -> Checkup:
         await _sandbox(permissions),
         _storage(app_paths.sessions),
         await _checkpoints(app_paths, permissions.paths),
+        _scratch(app_paths),
+        _memories(app_paths),
     )
-    return Checkup(
-        (*checks, _scratch(app_paths), _memories(app_paths), *_programs(permissions.paths), *_older_program())
-    )
+    return Checkup((*checks, *_programs(permissions.paths), *_plugins(setup.plugins), *_older_program()))
 
 
 async def _provider(setup: Setup) -> Check:
@@ -154,6 +155,19 @@ def _programs(policy: PathPolicy) -> Iterator[Check]:
             yield Check(name, True, str(path))
         else:
             yield Check(name, optional, f"not found, so {loss}", f"Install the package {package}.")
+
+
+def _plugins(plugins: Plugins) -> Iterator[Check]:
+    built_in = [one.name if one.plugin else f"{one.name} (disabled)" for one in plugins.installed if not one.source]
+    if built_in:
+        yield Check("plug-ins", True, f"built in: {', '.join(built_in)}")
+    for one in plugins.installed:
+        title = f"{one.name} ({one.source})"
+        if one.error:
+            cure = "Repair or uninstall it, or list it in plugins.disabled."
+            yield Check("plug-in", False, f"{title}: {one.error}", cure)
+        elif one.source:
+            yield Check("plug-in", True, f"{title}: {one.plugin.describe() if one.plugin else 'disabled'}")
 
 
 def _older_program() -> Iterator[Check]:

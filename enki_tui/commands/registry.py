@@ -107,6 +107,10 @@ class Registry:
         first = self._fixed | {command.name: command for command in self.overriding()}
         return first | {command.name: command for command in self._find() if command.name not in first}
 
+    @property
+    def fixed_names(self) -> list[str]:
+        return list(self._fixed)
+
     def __iter__(self) -> Iterator[Command]:
         return iter(self._commands.values())
 

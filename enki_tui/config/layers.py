@@ -24,9 +24,10 @@ from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
 PROMPTS = ("system", "summary", "title", "init", "method")
-_ADDED_UP = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny")}
+_ADDED_UP = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny"), ("plugins", "disabled")}
 _WHOLE = {("prometheus",), ("otel",)}  # The user's token does not go to a project's address.
-_WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
+# A project's settings for a server or a plug-in take no header, variable or token from the user's of that name.
+_WHOLE_BELOW = {("mcp", "servers"), ("plugins", "settings")}
 
 
 @dataclass
@@ -105,7 +106,7 @@ def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn:
 
 
 def _merged(weak: Any, strong: Any, at: tuple[str, ...]) -> Any:
-    if isinstance(weak, dict) and isinstance(strong, dict) and at[:-1] != _WHOLE_BELOW and at not in _WHOLE:
+    if isinstance(weak, dict) and isinstance(strong, dict) and at[:-1] not in _WHOLE_BELOW and at not in _WHOLE:
         return weak | {key: _merged(weak.get(key), value, (*at, key)) for key, value in strong.items()}
     if at in _ADDED_UP:
         return [*(weak or ()), *(strong or ())]

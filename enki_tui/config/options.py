@@ -54,6 +54,7 @@ class Options:
     in_library: bool = False
     instructions: bool = True
     memory: bool = True
+    plugins: bool = True  # The installed ones. Those that ship are always there.
     auto_start_mcp: bool = True
     all_skills: bool = True  # Or only those of `skill_dirs`, or else of the config folder.
     skill_dirs: Sequence[str] | None = None

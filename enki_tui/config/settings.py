@@ -1,5 +1,6 @@
 """The keys of enki.json and state.json."""
 
+import copy
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
@@ -116,6 +117,12 @@ class OtelSettings(Section):
     headers: dict[str, str] = {}
 
 
+class PluginSettings(Section):
+    disabled: list[str] = []
+    allow_in_workspace: list[str] = []
+    settings: dict[str, dict[str, Any]] = {}  # Each plug-in's own, by its name.
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -135,6 +142,7 @@ class Settings(Section):
     web: WebSettings = Field(default_factory=WebSettings)
     prometheus: PrometheusSettings = Field(default_factory=PrometheusSettings)
     otel: OtelSettings = Field(default_factory=OtelSettings)
+    plugins: PluginSettings = Field(default_factory=PluginSettings)
     method: bool = False
     audit: bool = True
     max_steps: int | None = Field(default=None, ge=0)
@@ -145,6 +153,12 @@ class Settings(Section):
     checkpoints: bool = True
     titles: bool | None = None  # Unset: in interactive use only.
     mcp: dict[str, Any] = {}  # Each server is checked by itself, so that a wrong one costs only its own tools.
+
+    def of_plugin(self, name: str) -> dict[str, Any]:
+        """A copy. Two of the built-in plug-ins have their settings at the top level."""
+        if name in ("web", "prometheus"):
+            return dict(getattr(self, name).model_dump(exclude_unset=True))
+        return copy.deepcopy(next((own for key, own in self.plugins.settings.items() if key.lower() == name), {}))
 
     @property
     def own_system_prompt(self) -> str | None:

@@ -18,6 +18,7 @@ class Subscribers:
         self._fallback: Emit | None = None
         self._held: list[Alert] = []
         self._warned: set[str] = set()
+        self._failed: set[object] = set()
 
     def subscribe(self, listener: Emit) -> Unsubscribe:
         key = object()
@@ -36,8 +37,13 @@ class Subscribers:
 
     def emit(self, event: Event) -> None:
         if self._listeners:
-            for listener in list(self._listeners.values()):
-                listener(event)
+            for key, listener in list(self._listeners.items()):
+                try:
+                    listener(event)
+                except Exception as error:  # One watcher's fault must not end the turn for all.
+                    if key not in self._failed:
+                        self._failed.add(key)
+                        self.emit(Alert(f"A front end failed on an event: {error!r}"))
         elif self._fallback:
             self._fallback(event)
         elif isinstance(event, Alert):

@@ -1,6 +1,7 @@
 """A run's options and settings, and what a front end may have to ask before a session can start."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from enki_tui.agent.setup import Setup
@@ -39,6 +40,10 @@ class Configuration:
     @property
     def project(self) -> Project:
         return self.setup.project
+
+    @property
+    def plugin_themes(self) -> list[Path]:
+        return [path for plugin in self.setup.plugins for path in plugin.themes]
 
     def remember(self, **choices: Any) -> None:
         self.setup.remember(**choices)

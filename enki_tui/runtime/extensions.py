@@ -39,7 +39,7 @@ class Extensions:
 
     def add_feature(self, feature: Feature) -> None:
         feature.enter(self._agent.session)
-        self._agent.features.custom.append(feature)
+        self._agent.features.of_program.append(feature)
 
     def add_hook(self, hook: Hook) -> Callable[[], None]:
         """Returns a function that removes it."""

@@ -3,61 +3,69 @@
 import asyncio
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from enki_tui.runtime.controller import Controller
 from enki_tui.sessions.repository import new_id
 
 Result = TypeVar("Result")
-Build = Callable[[], Controller]  # It reads settings and logs, so it is run on a thread.
+Held = TypeVar("Held")  # What a front end keeps for a session: its controller, or an object around that.
 
 
-class SessionManager:
-    """Use it from one event loop, which need not be the controllers' own."""
+class SessionManager(Generic[Held]):
+    """Opens each session once, however many ask for it. Use it from one event loop, which need not be the sessions'.
 
-    def __init__(self, on_release: Callable[[Controller], object] = lambda controller: None) -> None:
-        """`on_release` is called as a controller is dropped, before its work is stopped."""
+    A `build` function reads settings and logs, so it is run on a thread.
+    """
+
+    def __init__(
+        self, controller_of: Callable[[Held], Controller], on_release: Callable[[Held], object] = lambda held: None
+    ) -> None:
+        """`on_release` is called before a session's work is stopped."""
         self.is_closed = False
+        self._controller_of = controller_of
         self._on_release = on_release
-        self._controllers: dict[str, Controller] = {}
+        self._sessions: dict[str, Held] = {}
         self._changing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
-    async def add(self, build: Build) -> Controller:
-        """Open a new session."""
+    async def add(self, build: Callable[[], Held]) -> str:
+        """Open a new session, and return its id."""
 
-        async def add() -> Controller:
-            controller = await asyncio.to_thread(build)
-            self._controllers[controller.session.id] = controller
-            return controller
+        async def add() -> str:
+            held = await asyncio.to_thread(build)
+            session_id = self._controller_of(held).session.id
+            self._sessions[session_id] = held
+            return session_id
 
         return await self._change(new_id(), add)
 
-    async def get(self, session_id: str, build: Build) -> Controller:
-        """The session's controller. `build` is used only if it is not open yet."""
+    async def get(self, session_id: str, build: Callable[[], Held]) -> Held:
+        """`build` is used only if the session is not open yet."""
 
-        async def load() -> Controller:
-            if session_id not in self._controllers:
-                self._controllers[session_id] = await asyncio.to_thread(build)
-            return self._controllers[session_id]
+        async def load() -> Held:
+            if session_id not in self._sessions:
+                self._sessions[session_id] = await asyncio.to_thread(build)
+            return self._sessions[session_id]
 
-        if session_id in self._controllers and session_id not in self._changing:
-            return self._controllers[session_id]
+        if session_id in self._sessions and session_id not in self._changing:
+            return self._sessions[session_id]
         return await self._change(session_id, load)
 
     async def release(self, session_id: str) -> None:
         """Stop the session's work, and free its memory, its processes and its lock."""
 
         async def unload() -> None:
-            if controller := self._controllers.pop(session_id, None):
-                self._on_release(controller)
-                await asyncio.wrap_future(controller.suspend())
+            if session_id in self._sessions:
+                held = self._sessions.pop(session_id)
+                self._on_release(held)
+                await asyncio.wrap_future(self._controller_of(held).suspend())
 
         await self._change(session_id, unload)
 
     async def close(self) -> None:
         self.is_closed = True
-        await asyncio.gather(*map(self.release, {*self._controllers, *self._changing}))
-        await asyncio.gather(*map(self.release, list(self._controllers)))  # Those that were being built.
+        await asyncio.gather(*map(self.release, {*self._sessions, *self._changing}))
+        await asyncio.gather(*map(self.release, list(self._sessions)))  # Those that were being built.
 
     async def _change(self, session_id: str, change: Callable[[], Awaitable[Result]]) -> Result:
         """One at a time, and to its end even if the caller has gone, or the log would stay locked."""

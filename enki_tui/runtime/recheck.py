@@ -8,7 +8,6 @@ from typing import Literal, cast
 
 from enki_tui.agent.build import Parts, parts_without_a_session
 from enki_tui.agent.chains import recheck_chain
-from enki_tui.agent.toolbox import TOOLSETS
 from enki_tui.core.entries import Image, Note, Reply, ToolCall, ToolResult
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import CallTool, Feature
@@ -33,7 +32,7 @@ _ADVICE = re.compile(r"(\[exit code \d+\])(\n\[[^\n]*\])+\Z")  # It depends on t
 
 # These stumble over their own earlier work before they meet a read-only mount.
 _FAILED_WRITE = re.compile(r"^(rm|rmdir|mv|cp|ln|mkdir): (cannot|failed to) ", re.MULTILINE)
-_NO_OBSERVATIONS = ("skill_", "web_search")  # A search may be a paid request to a model.
+_NO_OBSERVATIONS = ("web_search",)  # It may be a paid request to a model.
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ async def recheck(config: Configuration, record: Record) -> AsyncIterator[Findin
     latest = {_identity(one): one for one in observations if one.result.status in ("ok", "failed")}
     with parts_without_a_session(config.setup) as parts:
         parts.sandbox.permissions.mode = "plan"
-        parts.toolbox.switched = dict.fromkeys(TOOLSETS, True)
+        parts.toolbox.switched = dict.fromkeys(parts.toolbox.toolsets, True)
         if parts.sandbox.permissions.sandboxed:
             await parts.sandbox.probe()
         try:
@@ -73,7 +72,7 @@ async def recheck(config: Configuration, record: Record) -> AsyncIterator[Findin
                 else:
                     yield await _again(parts, one)
         finally:
-            await parts.toolbox.models.aclose()
+            await parts.models.aclose()
 
 
 def _identity(one: Observation) -> tuple[str, str]:
@@ -100,7 +99,7 @@ async def _again(parts: Parts, one: Observation) -> Finding:
     name, tools = one.call.name, parts.toolbox.bound_to(parts.sandbox)
     if one.is_custom or name.startswith("mcp__"):
         return Finding(one, "skipped", f"it is {'a custom' if one.is_custom else 'an MCP'} tool")
-    if name not in tools or name.startswith(_NO_OBSERVATIONS):
+    if name not in tools or name in _NO_OBSERVATIONS:
         return Finding(one, "skipped", "it is no observation")
     if one.result.seconds is None:
         return Finding(one, "skipped", "its result was imported")

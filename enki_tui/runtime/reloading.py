@@ -13,7 +13,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.runtime.controller import Controller
 
-_ONLY_AT_THE_START = {"sandbox", "checkpoints", "titles", "otel"}
+_ONLY_AT_THE_START = {"sandbox", "checkpoints", "titles", "otel", "plugins"}
 _HAVE_FLAGS = ("mode", "risk", "max_steps")
 
 

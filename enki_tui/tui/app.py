@@ -45,13 +45,11 @@ class EnkiballApp(App[str], inherit_bindings=False):
         self._make_controller = make_controller
         self._first_prompt = prompt
         self._host = host
-        self._warnings: list[str] = []
-        themes = all_themes([app_paths.themes], self._warnings.append)
+        # The first frame has only these themes. Any warning comes when the session is loaded, with the others.
+        themes = all_themes([app_paths.themes], lambda warning: None)
         wanted = chosen_theme(app_paths.config)
         for theme in themes.values():
             self.register_theme(theme)
-        if wanted not in themes:
-            self._warnings.append(f"There is no theme {wanted!r}. The themes are: {', '.join(themes)}.")
         self.theme = "terminal" if colourless else wanted if wanted in themes else "dark"
         for name in self.available_themes.keys() - themes.keys():
             self.unregister_theme(name)
@@ -71,7 +69,6 @@ class EnkiballApp(App[str], inherit_bindings=False):
                 from enki_tui.tui.chat_controller import ChatController
 
                 config = self.controller.config
-                config.warn(*self._warnings)
                 self.chat.bind_keys(config.settings.keys, config.warn)
                 front_end = ChatController(self.controller, self.chat, self._first_prompt, self._host)
                 with self.batch_update():  # One frame, with the status line in it.

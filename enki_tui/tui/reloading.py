@@ -15,8 +15,7 @@ class AppReloader:
         self._chat = chat
         self._reloader = Reloader(controller)
         self._settings = self._config.settings
-        # The first frame had only the user's themes, so a trusted project's are still to be loaded.
-        self._theme_stamps = None if self._config.project.is_trusted else self._stamp_themes()
+        self._theme_stamps: list[object] | None = None
 
     def _stamp_themes(self) -> list[object]:
         project = self._config.project
@@ -44,11 +43,15 @@ class AppReloader:
         folders = [self._config.app_paths.themes]
         if self._config.project.is_trusted:
             folders.append(self._config.project.workspace / FOLDER / "themes")
-        for theme in all_themes(folders, warnings.append).values():  # A broken file leaves its old theme in place.
+        themes = all_themes(folders, warnings.append, self._config.plugin_themes)
+        # A broken file leaves its old theme in place.
+        changed = [theme for theme in themes.values() if theme != app.get_theme(theme.name)]
+        for theme in changed:
             app.register_theme(theme)
         if wanted and wanted not in app.available_themes:
-            warnings.append(f"There is no theme {wanted!r}.")
+            warnings.append(f"There is no theme {wanted!r}. The themes are: {', '.join(app.available_themes)}.")
         elif wanted and not app.no_color:
             app.theme = wanted
-        app.mutate_reactive(type(app).theme)
+        if changed:
+            app.mutate_reactive(type(app).theme)
         return warnings

@@ -23,9 +23,19 @@ def shipped_themes() -> dict[str, Theme]:
     return {path.stem: _theme(path.stem, _read(path)) for path in sorted(_FOLDER.glob("*.toml"))}
 
 
-def all_themes(own_folders: Sequence[Path], warn: Callable[[str], None]) -> dict[str, Theme]:
+def all_themes(
+    own_folders: Sequence[Path], warn: Callable[[str], None], of_plugins: Sequence[Path] = ()
+) -> dict[str, Theme]:
+    """A file in one of the folders replaces any other theme of its name. A plug-in's replaces none that ships."""
     themes = shipped_themes()
-    for path in (path for folder in own_folders for path in sorted(folder.glob("*.[tT][oO][mM][lL]"))):
+    paths = []
+    for path in of_plugins:
+        if path.stem.lower() in themes:
+            warn(f"The theme {path} is left out: that name is taken.")
+        else:
+            paths.append(path)
+    paths += (path for folder in own_folders for path in sorted(folder.glob("*.[tT][oO][mM][lL]")))
+    for path in paths:
         try:
             themes[path.stem.lower()] = _theme(path.stem.lower(), _completed(_read(path)))
         except (ConfigError, ValueError, ColorParseError) as error:

@@ -192,10 +192,8 @@ class TestArgs:
         older = hashlib.sha256(json.dumps([files, {}]).encode()).hexdigest()
         desk.write_own("trust.json", json.dumps({desk.project.as_uri(): older}))
         setup = Setup.load(Options())
-        assert (
-            setup.settings.mode == "plan" and setup.awaits_trust
+        assert setup.settings.mode == "plan" and setup.awaits_trust
         assert "guard.sh" in setup.events.take_held_warnings()[0]
-        )
         assert desk.use("list_dir").status == "denied"
         assert (desk.project / "stopped").exists() and not (desk.project / "guarded").exists()
         desk.trust()

@@ -16,7 +16,7 @@ def agent(desk):
 
 
 @pytest.fixture
-def command(agent):
+def command(desk, agent):
     return lambda line: asyncio.run(desk.type(line))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from enki_tui.core.entries import Reply, ToolSpec, TurnEnd
+from enki_tui.core.entries import Reply, ToolSpec, TurnEnd, UserMessage
 from enki_tui.core.events import Alert, TextDelta, ThinkingDelta
 from enki_tui.core.feature import Feature
 from enki_tui.core.tool import Effects, Outcome, Tool
@@ -110,7 +110,7 @@ def test_words_sent_during_a_turn_reach_the_next_step(desk):
     agents = []
 
     def steer(request):
-        agents[0].send("use port 9090")
+        agents[0].inbox.put(UserMessage("use port 9090"))
         return "first answer"
 
     desk.turn(steer, "second answer", prepare=agents.append)

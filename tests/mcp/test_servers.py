@@ -9,6 +9,7 @@ import pytest
 
 from enki_tui.config.options import Options
 from enki_tui.core.events import ToolOutput
+from enki_tui.core.forms import Form
 from enki_tui.mcp.client.stdio import Child
 from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.settings import parsed
@@ -194,7 +195,7 @@ def test_the_time_that_the_user_takes_is_not_the_servers(desk):
     serve(desk, p=peer(timeout=3))
     desk.turn(
         call("mcp__p__ask", mode="url", message="Pay", url="https://example.com/pay", elicitationId="1"),
-        prepare=lambda agent: setattr(agent.features.mcp.servers, "asker", slowly),
+        prepare=lambda agent: desk.controller.requests.add_handler(Form, slowly),
     )
     assert json.loads(desk.results[0].text) == {"action": "accept"}
 
