@@ -12,7 +12,8 @@ from enki_tui.config.presets import DEFAULT_LOCAL_MODEL
 from enki_tui.core.errors import ConfigError
 
 _FORMATS = ("text", "json", "stream-json")
-_WEB_HOST, _WEB_PORT = "127.0.0.1", 8642
+_WEB_HOST = "127.0.0.1"
+_WEB_PORT = 8642
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,7 +35,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = full_parser()
     flags = parser.parse_intermixed_args(argv)
     if flags.local and " " in flags.local and not flags.local.endswith(".gguf"):  # --local "fix the bug"
-        flags.prompt, flags.local = [flags.local, *flags.prompt], DEFAULT_LOCAL_MODEL
+        flags.prompt = [flags.local, *flags.prompt]
+        flags.local = DEFAULT_LOCAL_MODEL
     if flags.list_sessions:  # --list-sessions two words
         flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None
@@ -46,7 +48,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     flags.host = _WEB_HOST if flags.host is None else flags.host
     flags.port = _WEB_PORT if flags.port is None else flags.port
     if flags.tab > 1:  # The first tab has sent them.
-        flags.prompt, flags.images = [], []
+        flags.prompt = []
+        flags.images = []
     if flags.command is not None and flags.prompt:
         parser.error("give the prompt once, in quotes: either after -c or by itself")
     flags.prompt = flags.command or " ".join(flags.prompt)
@@ -56,7 +59,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--no-session cannot go with --continue or --resume")
     if not flags.headless and (flags.stdin or flags.json_schema or flags.output_format != "text"):
         parser.error("--stdin, --json-schema and --output-format need --headless")
-    flags.browse, flags.resume = flags.resume == "", flags.resume or None
+    flags.browse = flags.resume == ""
+    flags.resume = flags.resume or None
     if flags.browse and flags.headless:
         parser.error("with --headless, --resume needs an ID; --list-sessions shows them")
     if flags.local and flags.model:

@@ -139,7 +139,8 @@ def adoption_offer(sessions: SessionRepository) -> Offer | None:
     moves = plausible_moves(sessions)[:_MOST_OFFERED]
     if not moves:
         return None
-    rows, options = [], []
+    rows = []
+    options = []
     for number, move in enumerate(moves, 1):
         key = str(number) if len(moves) > 1 else "y"
         rows.append((str(number) if len(moves) > 1 else "was in", f"{move.old}\n{_described(move.sessions[0])}"))

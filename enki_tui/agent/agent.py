@@ -235,7 +235,8 @@ class Opening(Feature):
             turn.model = self.agent.model = successor
         for feature in turn.features:
             await feature.prepare(turn)
-        old, turn.tools = turn.log.conversation.prefix, self.agent.tools
+        old = turn.log.conversation.prefix
+        turn.tools = self.agent.tools
         if prefix := self.agent.new_prefix():
             if old and old.model and old.model.partition("/")[0] != prefix.model.partition("/")[0]:
                 turn.emit(Alert(f"This session was last with {old.model}; it now goes to {prefix.model}."))

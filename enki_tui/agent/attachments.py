@@ -43,4 +43,5 @@ class Attachments(list[Attachment]):
             if file := blobs.open(image.blob):
                 with file:
                     attached = Attachment(file.read(), image.media_type, image.width, image.height, image.name)
-                self.extend([attached] * (attached not in self))
+                if attached not in self:
+                    self.append(attached)

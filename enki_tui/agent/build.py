@@ -104,7 +104,8 @@ def parts_without_a_session(setup: Setup) -> Iterator[Parts]:
     async def without_a_model(purpose: str, system: str, text: str, most_bytes: int) -> str:
         raise ConfigError("No model can be asked outside a session.")
 
-    permissions, models = setup.permissions(), Models(setup)
+    permissions = setup.permissions()
+    models = Models(setup)
     with contextlib.closing(TemporaryFolder(permissions.paths)) as temporary:
         sandbox = Sandbox(permissions, Scratch(temporary.path / "scratch"))
         sessions = Sessions(temporary.path / "sessions", permissions.paths.workspace)

@@ -44,6 +44,8 @@ async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome
 
 @dataclass
 class Child:
+    """One run of a subagent."""
+
     agent: Agent
     assignment: Assignment
     task: Task
@@ -58,10 +60,12 @@ class Child:
         return self.agent.features.tasks.turn
 
     async def run(self, workspace: Path) -> Outcome:
-        sandbox, model = self.inherited.sandbox(workspace), self.inherited.model()
-        tools, features = self.inherited.tools(sandbox), list(self.inherited.features(sandbox))
+        sandbox = self.inherited.sandbox(workspace)
+        model = self.inherited.model()
+        tools = self.inherited.tools(sandbox)
+        features = list(self.inherited.features(sandbox))
         with contextlib.closing(self._session(workspace)) as session, self.agent.features.plugins.in_subagent(sandbox):
-            turn = Turn(session, model, tools, features, self.task.inbox, self._hear, name=self.task.label)
+            turn = Turn(session, model, tools, features, self.task.inbox, self._on_event, name=self.task.label)
             self._open(turn)
             self.task.streaming = turn.unrecorded
             try:
@@ -81,9 +85,10 @@ class Child:
         return Session(path, workspace, after, {"parent_session": self.agent.session.id, "fork": self.assignment.fork})
 
     def _open(self, turn: Turn) -> None:
-        assignment, conversation = self.assignment, turn.log.conversation
-        standing = resources.files(__package__).joinpath("subagent_prompt.md").read_text("utf-8").strip()
-        briefing = f"{standing}\n\n{assignment.role.prompt}"
+        assignment = self.assignment
+        conversation = turn.log.conversation
+        general_prompt = resources.files(__package__).joinpath("subagent_prompt.md").read_text("utf-8").strip()
+        briefing = f"{general_prompt}\n\n{assignment.role.prompt}"
         waiting = turn.inbox.take_back()
         if assignment.inherited:
             turn.record(History(tuple(assignment.inherited), "fork"), 0)
@@ -91,7 +96,8 @@ class Child:
                 Notice(f"You are a fork of the agent above. Do only what the next message says.\n{briefing}")
             )
         if not assignment.fork:
-            specs, old = tuple(tool.spec for tool in turn.tools.values()), conversation.prefix
+            specs = tuple(tool.spec for tool in turn.tools.values())
+            old = conversation.prefix
             if old is None or old.tools != specs:
                 system = old.system if old else f"{self._parent_prefix.system}\n\n{briefing}"
                 turn.record(Prefix(system, specs, turn.model.name, "tools" if old else "start"))
@@ -105,7 +111,7 @@ class Child:
     def warn(self, text: str) -> None:
         self._parent.emit(Alert(f"{self.task.label}: {text}"))
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         task = self.task
         if isinstance(event, Reply | SideRequest):
             self._usage += event.usage or Usage()
@@ -114,7 +120,8 @@ class Child:
             case Reply():
                 self._steps += 1
                 self._final.add(event)
-                task.add_output(f"{event.text.strip()}\n" * bool(event.text.strip()))
+                if text := event.text.strip():
+                    task.add_output(f"{text}\n")
                 if event.thinking:
                     self._parent.emit(SubagentThought(task.id, event.thinking))
             case ToolStarted():
@@ -130,14 +137,17 @@ class Child:
             watcher(event)
 
     def _outcome(self, end: TurnEnd) -> Outcome:
-        task, tokens = self.task, self._usage.input_tokens + self._usage.output_tokens
+        task = self.task
+        tokens = self._usage.input_tokens + self._usage.output_tokens
         task.report = self._final.text.strip()
         task.halt = None if end.stop == "done" else Halt(cast(Stop, end.stop), end.error)
-        trouble = end.error.message if end.error else _STOPS.get(end.stop, end.stop) * (end.stop != "done")
+        failure = ""
+        if end.stop != "done":
+            failure = end.error.message if end.error else _STOPS.get(end.stop, end.stop)
         effort = f"{counted(self._steps, 'step')}, {counted(self._calls, 'call')}, {counted(tokens, 'token')}"
-        ending = f"did not finish: {trouble.rstrip('.')}" if trouble else "is done"
+        ending = f"did not finish: {failure.rstrip('.')}" if failure else "is done"
         footer = f"[Task {task.label} {ending}. {effort}, {task.elapsed:.0f} s. recall searches its log.]"
-        # No build is to be green because its commands could not run.
+        # This ends the parent's turn too, or a headless run could succeed although no command ran.
         halt = task.halt if end.error and end.error.kind == "sandbox" else None
-        display = {"summary": one_line(trouble, 100) or effort, "task": task.id}
-        return Outcome(f"{task.report}\n{footer}".lstrip(), "failed" if trouble else "ok", display, halt=halt)
+        display = {"summary": one_line(failure, 100) or effort, "task": task.id}
+        return Outcome(f"{task.report}\n{footer}".lstrip(), "failed" if failure else "ok", display, halt=halt)

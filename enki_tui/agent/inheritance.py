@@ -23,21 +23,27 @@ class Inheritance:
     """Made as the subagent is started: one that waits for a slot may begin only after that turn."""
 
     def __init__(self, agent: Agent, assignment: Assignment, task: Task) -> None:
-        self._agent, self._assignment, self._task = agent, assignment, task
+        self._agent = agent
+        self._assignment = assignment
+        self._task = task
         self._tasks = agent.features.tasks
-        self._model, self._tools = self._tasks.turn.model, self._tasks.turn.tools
+        self._model = self._tasks.turn.model
+        self._tools = self._tasks.turn.tools
         self._skills = agent.features.skills.beside()
 
     def sandbox(self, workspace: Path) -> Sandbox:
-        permissions, assignment = self._agent.permissions, self._assignment
-        paths, own = permissions.paths, permissions.paths.workspace
+        permissions = self._agent.permissions
+        assignment = self._assignment
+        paths = permissions.paths
+        own = permissions.paths.workspace
         if workspace != own:
             paths = replace(paths, workspace=workspace, grants=paths.grants | {own: False})
         narrowed = _Narrowed(permissions, paths, assignment.read_only or assignment.role.read_only)
         return self._agent.sandbox.with_permissions(cast(Permissions, narrowed))
 
     def model(self) -> Model:
-        wanted, agent = self._assignment.role.model, self._agent
+        wanted = self._assignment.role.model
+        agent = self._agent
         if self._assignment.fork or wanted.lower() in ("", "inherit"):
             return self._model
         try:
@@ -47,7 +53,8 @@ class Inheritance:
             return self._model
 
     def tools(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
-        own, role = self._agent.toolbox.bound_to(sandbox), self._assignment.role
+        own = self._agent.toolbox.bound_to(sandbox)
+        role = self._assignment.role
         tools = {name: own[name] if type(tool) is type(own.get(name)) else tool for name, tool in self._tools.items()}
         if self._assignment.fork:  # Its requests must start as its parent's do.
             return tools

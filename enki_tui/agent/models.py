@@ -79,7 +79,8 @@ class Models:
 
     async def successor_of(self, name: str) -> ProviderModel | None:
         """The provider's first model, if state.json names one that has left enki.json and the server lacks it too."""
-        state, endpoint = self._setup.state, self._open[name].endpoint
+        state = self._setup.state
+        endpoint = self._open[name].endpoint
         remembered = (state.active_provider, state.active_model) == (endpoint.provider, endpoint.model)
         chosen = self._setup.options.model or state.unlisted_model == endpoint.model
         if name in self._confirmed or chosen or not remembered or endpoint.model in endpoint.provider_settings.models:
@@ -107,7 +108,8 @@ class Models:
         With 0 seconds, the server is not asked.
         """
         endpoints = self._setup.endpoints
-        first, settings = endpoints.first_model(provider), endpoints.settings.providers[provider]
+        first = endpoints.first_model(provider)
+        settings = endpoints.settings.providers[provider]
         configured = [*filter(None, [first]), *settings.models]
         trouble = ""
         try:

@@ -111,12 +111,16 @@ class Setup:
             errors: list[str] = []
             ClaudeSettings.of_user(errors.append, whole=layers.endpoints.settings.claude_settings)
             raise ConfigError(" ".join(errors))
-        permissions, providers = layers.endpoints.settings.permissions, layers.endpoints.settings.providers
+        permissions = layers.endpoints.settings.permissions
+        providers = layers.endpoints.settings.providers
         Rules(permissions.allow, permissions.deny, project.workspace, permissions.ask)
         if self._this_run and providers.get(self._this_run.provider) == self._in_place_of:
             providers[self._this_run.provider] = self._this_run.provider_settings
-        self.layers, self.project, self.claude = layers, project, claude
-        earlier, self._of_the_files = self._of_the_files, warnings
+        self.layers = layers
+        self.project = project
+        self.claude = claude
+        earlier = self._of_the_files
+        self._of_the_files = warnings
         return [warning for warning in warnings if warning not in earlier]
 
     @property
@@ -144,12 +148,14 @@ class Setup:
         return sorted({*self.project.changed_scripts(hook), *unseen})
 
     def rules(self) -> Rules:
-        options, kept = self.options, self.settings.permissions
+        options = self.options
+        kept = self.settings.permissions
         return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace, kept.ask)
 
     def unmatched_rules(self, tools: Collection[str]) -> list[str]:
         """Warnings, since a guard with a misspelt name would guard nothing."""
-        rules, hooks = self.rules(), self.layers.hooks
+        rules = self.rules()
+        hooks = self.layers.hooks
         conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
         known = (*tools, HOST_COMMAND, SANDBOX)
         named = [
@@ -186,7 +192,8 @@ class Setup:
         return self.endpoints.settings
 
     def use_for_this_run(self, name: str, provider: ProviderSettings, model: str) -> None:
-        self._in_place_of, self.settings.providers[name] = self.settings.providers.get(name), provider
+        self._in_place_of = self.settings.providers.get(name)
+        self.settings.providers[name] = provider
         self._this_run = self.endpoints.endpoint(name, model)
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
@@ -229,7 +236,8 @@ class Setup:
             raise NoUsableModel(reason, _WAYS_TO_A_MODEL.format(app_paths=self.app_paths)) from None
 
     def permissions(self) -> Permissions:
-        options, sandbox = self.options, self.settings.sandbox
+        options = self.options
+        sandbox = self.settings.sandbox
         for name in options.sandbox_env:
             if name not in os.environ:
                 raise ConfigError(f"--sandbox-env {name}: there is no such environment variable. Give a name alone.")
@@ -247,7 +255,8 @@ class Setup:
         )
 
     def _path_policy(self) -> PathPolicy:
-        options, sandbox = self.options, self.settings.sandbox
+        options = self.options
+        sandbox = self.settings.sandbox
         workspace = options.workspace()
         private = tuple(dict.fromkeys(map(real, self.app_paths.private)))
         if options.session_dir and within(workspace, root := real(self.app_paths.sessions)):

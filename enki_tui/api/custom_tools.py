@@ -95,7 +95,8 @@ def custom_tool(
         given = schema.get("function") if isinstance(schema, dict) else None
         if not isinstance(given, dict) or not given.get("name"):
             raise ValueError('schema must look like {"type": "function", "function": {"name": …, "parameters": …}}.')
-        name, description = name or given["name"], description or given.get("description")
+        name = name or given["name"]
+        description = description or given.get("description")
         parameters = given.get("parameters", {}) if parameters is None else parameters
     name = name or getattr(function, "__name__", "")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):

@@ -25,7 +25,8 @@ from enki_tui.images import BadImage, fitted
 from enki_tui.sessions.chat_form import as_data_url
 
 Json = dict[str, Any]
-_THUMBNAIL_SIDE, _THUMBNAIL_BYTES = 320, 100_000
+_THUMBNAIL_SIDE = 320
+_THUMBNAIL_BYTES = 100_000
 
 
 class DisplayOptions(TypedDict, total=False):
@@ -62,7 +63,8 @@ class Projection:
         check(options)
         self._blobs = blobs
         self._inline = options.get("image_mode", "data-url") == "data-url"
-        self._thinking, self._tools = options.get("include_thinking", True), options.get("include_tool_use", True)
+        self._thinking = options.get("include_thinking", True)
+        self._tools = options.get("include_tool_use", True)
 
     def messages(self, entries: Iterable[Event]) -> list[Json]:
         return [message for entry in entries if (message := self._message(entry))]

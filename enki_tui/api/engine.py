@@ -35,8 +35,10 @@ class Engine:
     _creating: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop, self._process = loop, os.getpid()
-        self._paused, self._resume = threading.Event(), threading.Semaphore(0)
+        self.loop = loop
+        self._process = os.getpid()
+        self._paused = threading.Event()
+        self._resume = threading.Semaphore(0)
 
     @classmethod
     def shared(cls) -> "Engine":

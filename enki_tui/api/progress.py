@@ -41,13 +41,15 @@ class Progress:
             case Discarded():
                 del self._deltas[self._recorded :]
             case Reply():
-                self._recorded, self._calls = len(self._deltas), {call.id: call for call in event.calls}
+                self._recorded = len(self._deltas)
+                self._calls = {call.id: call for call in event.calls}
                 self._final.add(event)
             case ToolStarted() if call := self._calls.get(event.call_id):
                 self._tools.append(describe_call(call))
                 return {"type": "tool", "data": self._tools[-1]}
             case Retrying():
-                delay, when = math.ceil(event.seconds), time.time() + event.seconds
+                delay = math.ceil(event.seconds)
+                when = time.time() + event.seconds
                 return {
                     "type": "retry",
                     "data": RetryEvent(event.attempt, event.max_retries, delay, when, event.message),
@@ -61,10 +63,13 @@ class Progress:
 
     def snapshot(self, *, in_progress: bool) -> LiveSnapshot:
         elapsed = (time.time() if in_progress else self._updated) - self._began
-        text, thinking = self._text(TextDelta), self._text(ThinkingDelta)
+        text = self._text(TextDelta)
+        thinking = self._text(ThinkingDelta)
         return LiveSnapshot(text, thinking, self._tools.copy(), in_progress, self._began, self._updated, elapsed)
 
     def result(self) -> ChatResult:
-        stop, calls = self.end.stop if self.end else "interrupted", [{"raw": tool} for tool in self._tools]
-        text, thinking = self._text(TextDelta), self._text(ThinkingDelta)
+        stop = self.end.stop if self.end else "interrupted"
+        calls = [{"raw": tool} for tool in self._tools]
+        text = self._text(TextDelta)
+        thinking = self._text(ThinkingDelta)
         return ChatResult(text, calls, thinking, stop == "interrupted", stop=stop, final_text=self._final.text)

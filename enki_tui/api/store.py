@@ -42,7 +42,8 @@ class SessionRecord:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "SessionRecord":
         created, updated = (str(data.get(key) or "") for key in ("created_at", "updated_at"))
-        name, messages = str(data.get("name") or UNTITLED), list(data.get("messages") or ())
+        name = str(data.get("name") or UNTITLED)
+        messages = list(data.get("messages") or ())
         return cls(str(data["session_id"]), name, created, updated, messages, data.get("cwd"))
 
     if not TYPE_CHECKING:  # Or no misspelt attribute would be found.
@@ -85,9 +86,12 @@ class SessionStore:
         self._open(app_paths, Options(cwd=Path(cwd) if cwd else None, in_library=True).workspace())
 
     def _open(self, app_paths: AppPaths, cwd: Path) -> None:
-        self.base_dir, self.export_dir, self.cwd = app_paths.sessions, app_paths.exports, cwd
+        self.base_dir = app_paths.sessions
+        self.export_dir = app_paths.exports
+        self.cwd = cwd
         self._sessions = Sessions(self.base_dir, cwd)
-        self._current_id, self._current_name = new_id(), ""
+        self._current_id = new_id()
+        self._current_name = ""
 
     @property
     def current_session_id(self) -> str:
@@ -105,7 +109,8 @@ class SessionStore:
         self, name: str | None = None, initial_messages: GivenMessages | None = None, persisted: bool = False
     ) -> SessionRecord:
         check_text_or_none(name=name)
-        messages, time = [dict(message) for message in initial_messages or ()], now().replace("Z", "+00:00")
+        messages = [dict(message) for message in initial_messages or ()]
+        time = now().replace("Z", "+00:00")
         record = SessionRecord(new_id(), name or UNTITLED, time, time, messages, str(self.cwd))
         if persisted:
             self.save(record)
@@ -123,8 +128,10 @@ class SessionStore:
 
     def load(self, session_id: str) -> SessionRecord:
         record = self._find(session_id)
-        header, last = record.header(), next(record.backwards(), None)
-        created, title = str(header.get("time", "")), title_in(reversed(record.outline()))
+        header = record.header()
+        last = next(record.backwards(), None)
+        created = str(header.get("time", ""))
+        title = title_in(reversed(record.outline()))
         load = partial(_messages_then, record.path, record.path.stat().st_size)
         return _lazy(session_id, title, (created, last.time if last else created), record.folder(), load)
 
@@ -147,7 +154,8 @@ class SessionStore:
         self._current_name = name
 
     def switch_to(self, record: SessionRecord) -> None:
-        self._current_id, self._current_name = record.session_id, record.name
+        self._current_id = record.session_id
+        self._current_name = record.name
 
     def resolve(self, raw: str | int) -> str | None:
         """The id of the session with that id, or that place in the listing, from 1."""
@@ -182,7 +190,8 @@ class SessionStore:
             if (name is not None and name != (session.title or UNTITLED)) or not session.started:
                 session.append(named("" if name in (None, UNTITLED) else str(name)))
             if loading:
-                frozen, prompt = session.conversation.prefix, loading.system_prompt
+                frozen = session.conversation.prefix
+                prompt = loading.system_prompt
                 if prompt is not None and prompt != (frozen and frozen.system):
                     session.append(Prefix(prompt, (), frozen.model if frozen else "", "system prompt"))
                 loading.put_into(session, list(filter(is_of_the_session, session.conversation.notes.values())))

@@ -28,9 +28,10 @@ def texts_to_copy(session: SessionActions, argument: str) -> list[str]:
     words = argument.lower().split()
     place = number([word for word in words if word != "code"], "/copy [code] [N]", 1)
     replies = (entry.text for entry in session.transcript() if isinstance(entry, Reply))
-    found = (code_blocks(text) if "code" in words else [text] * bool(text.strip()) for text in replies)
+    wants_code = "code" in words
+    found = (code_blocks(text) if wants_code else [text] for text in replies if text.strip())
     if not (texts := next(islice(filter(None, found), place - 1, None), None)):
-        raise ConfigError(f"There is no such reply{' with a code block' * ('code' in words)}.")
+        raise ConfigError("There is no such reply with a code block." if wants_code else "There is no such reply.")
     return texts
 
 
@@ -43,7 +44,8 @@ async def copy(text: str, policy: PathPolicy, by_terminal: Callable[[str], None]
         return f"Sent {size} to the browser's clipboard."
     with contextlib.suppress(TimeoutError):
         if await in_time(asyncio.to_thread(_copy_by_program, policy, text), _CLIPBOARD_SECONDS):
-            return f"Copied {size}{' on this host, and sent by OSC 52' * ('SSH_CONNECTION' in os.environ)}."
+            is_remote = "SSH_CONNECTION" in os.environ
+            return f"Copied {size} on this host, and sent by OSC 52." if is_remote else f"Copied {size}."
     return f"Sent {size} by OSC 52, unconfirmed; no clipboard program works."
 
 

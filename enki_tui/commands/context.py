@@ -10,7 +10,7 @@ from enki_tui.core.entries import Entry, History, Message, Prefix, Reply, ToolRe
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.sizes import message_tokens
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.timeline import local_time, on_the_line, what_happened
+from enki_tui.core.timeline import describe_change, local_time, on_the_line, what_happened
 from enki_tui.core.views import Gauge, Listing, Redraw, Said, View
 from enki_tui.features.compaction.cuts import is_summary
 from enki_tui.features.compaction.meter import threshold_of
@@ -53,7 +53,8 @@ async def _pure(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _pin(agent: Agent, arguments: list[str]) -> View:
-    text, pins = "".join(arguments), pinned(agent.session.conversation)
+    text = "".join(arguments)
+    pins = pinned(agent.session.conversation)
     if text.lower() == "list":
         rows = tuple((str(place), one_line(pin, 300)) for place, pin in enumerate(pins, 1))
         return Listing("Pinned", rows) if rows else Said("Nothing is pinned.")
@@ -79,11 +80,14 @@ async def _unpin(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _context(agent: Agent, arguments: list[str]) -> View:
-    compaction, conversation, model = agent.features.compaction, agent.session.conversation, agent.model
+    compaction = agent.features.compaction
+    conversation = agent.session.conversation
+    model = agent.model
     if conversation.prefix is None:
         return Said("Nothing has been sent in this session yet.")
     line = list(on_the_line(reversed(await asyncio.to_thread(agent.record.outline))))
-    used, meter = compaction.used(agent.as_turn(), model), compaction.meter
+    used = compaction.used(agent.as_turn(), model)
+    meter = compaction.meter
     sizes = Counter({"system prompt": meter.fixed - meter.tool_tokens, "tools": meter.tool_tokens})
     for message in conversation.messages:
         sizes[_kind(message)] += message_tokens(message)
@@ -123,7 +127,7 @@ def _last_break(live: Sequence[Entry], newest_first: Sequence[Entry]) -> str:
     last = max(breaks, key=lambda entry: entry.id, default=None)
     if last is None:
         return "unbroken since the start"
-    cause = what_happened(last).partition(":")[0] if isinstance(last, History) else f"Changed the {last.reason}"
+    cause = describe_change(last) if isinstance(last, History) else f"Changed the {last.reason}"
     return f"last broken {local_time(last.time)}: {cause}"
 
 

@@ -39,7 +39,8 @@ class FileNames:
         return await asyncio.to_thread(self._best, self._lines or "", part)
 
     async def _list(self) -> None:
-        self._lines, self._listed_at = await in_thread(self._all_names), time.monotonic()
+        self._lines = await in_thread(self._all_names)
+        self._listed_at = time.monotonic()
 
     def _all_names(self, abandoned: threading.Event) -> str:
         files = list(islice(self._files(abandoned), _MOST_FILES))
@@ -48,7 +49,8 @@ class FileNames:
         return "\n" + "\n".join(sorted(sorted([*files, *(f"{name}/" for name in folders if name)]), key=len)) + "\n"
 
     def _files(self, abandoned: threading.Event) -> Iterator[str]:
-        policy, output = self._policy, b""
+        policy = self._policy
+        output = b""
         if ripgrep := policy.find_program("rg"):
             flags = ["--files", "--null", "--hidden", "--no-config", "--no-require-git", "--no-messages"]
             argv = [str(ripgrep), *flags, *(f"--glob=!{name}" for name in HEAVY_FOLDERS)]
@@ -65,7 +67,8 @@ class FileNames:
         return (name for name in names if name.isprintable())
 
     def _best(self, lines: str, part: str) -> list[str]:
-        typed, found = re.escape(part), dict[str, None]()
+        typed = re.escape(part)
+        found = dict[str, None]()
         scattered = "".join(f"[^\\n{re.escape(letter)}]*+{re.escape(letter)}" for letter in part)
         # From the start of a name or of a path, anywhere in it, and then with gaps.
         for pattern in (rf"[\n/]{typed}[^/\n]*+/?(?=\n)", rf"\n{typed}", typed, rf"\n{scattered}"):

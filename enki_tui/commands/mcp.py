@@ -121,7 +121,8 @@ def _usage(prompt: Json) -> str:
 def _values(prompt: Json, line: str) -> dict[str, str]:
     """Each is given as NAME=VALUE or by its place. The last takes all the words that are left."""
     names = {argument["name"].lower(): argument["name"] for argument in prompt.get("arguments") or ()}
-    values, unnamed = {}, []
+    values = {}
+    unnamed = []
     for word in words_of(line):
         name, is_named, value = word.partition("=")
         if is_named and name.lower() in names:

@@ -23,7 +23,8 @@ async def _memory(agent: Agent, given: list[str]) -> View:
     memory = agent.features.memory
     if memory is None:
         raise ConfigError("This program keeps no memories.")
-    store, (action, rest) = memory.store, _first_word("".join(given))
+    store = memory.store
+    (action, rest) = _first_word("".join(given))
     which, text = _first_word(rest)
     match action:
         case "" | "list":

@@ -115,7 +115,7 @@ def _gist(steps: list[Step]) -> str:
         f"{ends[-1].stop}, {duration(seconds_between(steps[0].opening.time, ends[-1].time))}" if ends else "running"
     )
     names = [call.name for step in steps for call, _ in step.calls]
-    path = f": {one_line(' → '.join(names), 200)}" * bool(names)
+    path = f": {one_line(' → '.join(names), 200)}" if names else ""
     return f"{one_line(steps[0].opening.text, 80)}\n{ending}, {counted(len(names), 'call')}{path}"
 
 
@@ -124,12 +124,12 @@ def _timeline(step: Step, *, with_results: bool) -> list[tuple[str, str]]:
         return without_middle(plain(text).strip(), 4_000) if with_results else one_line(text, 160)
 
     who = "model" if isinstance(step.opening, Reply) else "you"
-    lines = [f"{who}: {shown(step.opening.text)}"] * bool(step.opening.text.strip())
+    lines = [f"{who}: {shown(step.opening.text)}"] if step.opening.text.strip() else []
     for call, result in step.calls:
         outcome = ", ".join(filter(None, (result.status, str(result.display.get("summary", "")))))
         line = f"[E{result.id}] {one_line(f'{call.name} {call.main_argument}', 100)} → {one_line(outcome, 80)}"
-        lines.append(line + f"\n{shown(result.text)}" * with_results)
-    return [(f"+{step.seconds:.1f} s" * (not place), line) for place, line in enumerate(lines)]
+        lines.append(f"{line}\n{shown(result.text)}" if with_results else line)
+    return [(f"+{step.seconds:.1f} s" if place == 0 else "", line) for place, line in enumerate(lines)]
 
 
 METHOD_COMMANDS = (

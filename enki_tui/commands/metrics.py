@@ -30,7 +30,8 @@ def _row(noun: str, figures: Figures) -> str:
     parts = [_with_troubles(counted(figures.count, noun), figures.troubles)]
     if figures.seconds:
         parts.append(f"median {duration(figures.percentile(0.5))}, p95 {duration(figures.percentile(0.95))}")
-    return " · ".join(parts) + f"\n{_tokens(figures.usage)}" * (figures.usage != Usage())
+    row = " · ".join(parts)
+    return row if figures.usage == Usage() else f"{row}\n{_tokens(figures.usage)}"
 
 
 async def _metrics(agent: Agent, arguments: list[str]) -> View:
@@ -42,10 +43,8 @@ async def _metrics(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _stats(agent: Agent, arguments: list[str]) -> View:
-    metrics, cost = (
-        await asyncio.to_thread(Metrics.of, agent.record),
-        (await agent.features.spending.session.total()).cost_usd,
-    )
+    metrics = await asyncio.to_thread(Metrics.of, agent.record)
+    cost = (await agent.features.spending.session.total()).cost_usd
 
     def total(parts: list[Figures]) -> str:
         spent = duration(sum(sum(part.seconds) for part in parts))

@@ -22,12 +22,14 @@ _MOST_MODELS_LISTED = 12
 async def _model(agent: Agent, arguments: list[str]) -> View:
     if not arguments:
         provider = agent.model.endpoint.provider
-        names, trouble = await agent.models.offered_by(provider)
-        rows = [(name, "in use" * (f"{provider}/{name}" == agent.model.name)) for name in names]
+        names, error = await agent.models.offered_by(provider)
+        rows = [(name, "in use" if f"{provider}/{name}" == agent.model.name else "") for name in names]
         rows += [
             (role, f"role: {target}") for role, target in agent.setup.settings.roles.model_dump().items() if target
         ]
-        return Listing(f"{agent.model.name} is in use. Models of {provider}", (*rows, *[("", trouble)] * bool(trouble)))
+        if error:
+            rows.append(("", error))
+        return Listing(f"{agent.model.name} is in use. Models of {provider}", tuple(rows))
     if not any(arguments[0] == name.partition("/")[2] for name in agent.models.configured()):
         if len(arguments) == 1 and arguments[0].lower() in EFFORTS:
             return await _effort(agent, arguments)
@@ -53,7 +55,9 @@ async def _provider(agent: Agent, arguments: list[str]) -> View:
             return Said(f"Provider {current.provider}, at {_where(agent)}.")
         case ["list"]:
             offered = await agent.models.offered()
-            rows = ((name + " *" * (name == current.provider), _some(*found)) for name, found in offered.items())
+            rows = (
+                (f"{name} *" if name == current.provider else name, _some(*found)) for name, found in offered.items()
+            )
             return Listing("Providers", tuple(rows))
         case ["switch", name] | [name] if name != "switch":
             await agent.switch_provider(name)
@@ -61,9 +65,9 @@ async def _provider(agent: Agent, arguments: list[str]) -> View:
     raise ConfigError("Use /provider, /provider list or /provider switch NAME.")
 
 
-def _some(names: list[str], trouble: str) -> str:
-    more = f" and {len(names) - _MOST_MODELS_LISTED} more" * (len(names) > _MOST_MODELS_LISTED)
-    return "\n".join(filter(None, (", ".join(names[:_MOST_MODELS_LISTED]) + more, trouble)))
+def _some(names: list[str], error: str) -> str:
+    more = f" and {len(names) - _MOST_MODELS_LISTED} more" if len(names) > _MOST_MODELS_LISTED else ""
+    return "\n".join(filter(None, (", ".join(names[:_MOST_MODELS_LISTED]) + more, error)))
 
 
 def _where(agent: Agent) -> str:
@@ -109,7 +113,8 @@ async def _stream(agent: Agent, arguments: list[str]) -> View:
 
 async def _tokens(agent: Agent, arguments: list[str]) -> View:
     tally = await agent.features.spending.session.total()
-    usage, about = tally.usage, "about " * tally.usage.estimated
+    usage = tally.usage
+    about = "about " if usage.estimated else ""
     rows = (
         ("input", f"{about}{usage.input_tokens:,}, of which {usage.cached_tokens:,} cached"),
         ("output", f"{about}{usage.output_tokens:,}"),
@@ -131,7 +136,9 @@ async def _cost(agent: Agent, arguments: list[str]) -> View:
 
 
 async def _state(agent: Agent, arguments: list[str]) -> View:
-    model, permissions, folder = agent.model, agent.permissions, agent.models.tuning.wire_log.folder
+    model = agent.model
+    permissions = agent.permissions
+    folder = agent.models.tuning.wire_log.folder
     window = f"{model.window:,} tokens ({model.context.source})"
     rows = (
         ("model", f"{model.name}, at {_where(agent)}"),
@@ -142,7 +149,7 @@ async def _state(agent: Agent, arguments: list[str]) -> View:
         ("session", f"{agent.session.id}, {counted(len(agent.session.conversation.messages), 'message')}"),
         ("workspace", str(permissions.paths.workspace)),
         (
-            "rights",
+            "permissions",
             f"mode {permissions.mode}, risk {permissions.risk}, {'sandbox' if permissions.sandboxed else 'no sandbox'}",
         ),
         ("config", str(agent.setup.app_paths.config)),
@@ -158,7 +165,8 @@ async def _log(agent: Agent, arguments: list[str]) -> View:
     elif arguments:
         folder = agent.permissions.paths.workspace / os.path.expanduser(" ".join(arguments))
         await asyncio.to_thread(_make_writable_folder, folder)
-        wire_log.folder, wire_log.secrets = folder, agent.setup.secrets()
+        wire_log.folder = folder
+        wire_log.secrets = agent.setup.secrets()
     if wire_log.folder is None:
         return Said("The wire log is off. /log DIR starts it.")
     return Said(f"Each request and its reply go to {wire_log.folder}, without keys. /log off stops that.")
@@ -202,6 +210,6 @@ MODEL_COMMANDS = (
     Command("stream", "[yes|no]", "Stream the replies, or have them come whole", _stream),
     Command("tokens", "", "Tokens used in this session", _tokens),
     Command("cost", "", "What this session has cost", _cost),
-    Command("state", "", "The model, window, session and rights in force", _state),
+    Command("state", "", "The model, window, session and permissions in force", _state),
     Command("log", "[DIR|off]", "Write the traffic with the provider to a folder", _log, suggest_path),
 )

@@ -51,7 +51,8 @@ def _command(name: str, text: str) -> Command:
 
 
 async def _trust(agent: Agent, arguments: list[str]) -> View:
-    setup, store = agent.setup, TrustStore(agent.setup.app_paths.trust)
+    setup = agent.setup
+    store = TrustStore(agent.setup.app_paths.trust)
     if [word.lower() for word in arguments] == ["no"]:
         setup.distrust()
     else:

@@ -26,13 +26,16 @@ async def _list(agent: Agent, query: str) -> View:
     rows = []
     for item in listed[:_MOST_LISTED]:
         lines = (item.title, f"{item.id} · {local_time(item.updated)} · {counted(item.turns, 'turn')}", item.match)
-        rows.append((f"{places.get(item.id, '')}{' *' * (item.id == agent.session.id)}", "\n".join(lines).strip()))
-    rows += [("…", f"{len(listed) - _MOST_LISTED} more; give words to search for")] * (len(listed) > _MOST_LISTED)
+        mark = " *" if item.id == agent.session.id else ""
+        rows.append((f"{places.get(item.id, '')}{mark}", "\n".join(lines).strip()))
+    if len(listed) > _MOST_LISTED:
+        rows.append(("…", f"{len(listed) - _MOST_LISTED} more; give words to search for"))
     return Listing("Sessions; /resume NUMBER opens one", tuple(rows))
 
 
 async def _current(agent: Agent, text: str) -> View:
-    session, header = agent.session, await asyncio.to_thread(agent.record.header)
+    session = agent.session
+    header = await asyncio.to_thread(agent.record.header)
     rows = [("id", session.id), ("title", session.title or "none yet"), ("turns", str(len(await agent.turns())))]
     rows += [("started", local_time(str(header["time"])))] if "time" in header else []
     rows += [("forked from", str(header["forked_from"]))] if "forked_from" in header else []
@@ -45,7 +48,7 @@ async def _new(agent: Agent, name: str) -> View:
         await agent.switch_session(agent.sessions.new())
         if name:
             await SessionActions(agent).rename(agent.session.id, name)
-    return Redraw(f"A new session{f', {agent.session.title}' * bool(name)}.")
+    return Redraw(f"A new session, {agent.session.title}." if name else "A new session.")
 
 
 async def _use(agent: Agent, name: str) -> View:

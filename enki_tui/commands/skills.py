@@ -62,7 +62,8 @@ async def _fetch(shelves: Shelves, url: str) -> str:
 
 
 async def _update(shelves: Shelves) -> View:
-    said, failed = [], False
+    said = []
+    failed = False
     for url in fetched_urls(shelves):
         try:
             said.append(await _fetch(shelves, url))
@@ -73,7 +74,9 @@ async def _update(shelves: Shelves) -> View:
 
 
 def _overview(shelves: Shelves) -> View:
-    registry, enabled, rows = shelves.registry, shelves.registry.skills, []
+    registry = shelves.registry
+    enabled = shelves.registry.skills
+    rows = []
     for skill in registry.found:
         marks = ", ".join(filter(None, (skill.source, skill.version, "" if skill in enabled else "not enabled")))
         rows.append((f"${skill.name}", f"{one_line(skill.description, 120)} ({marks})"))
@@ -94,8 +97,8 @@ def _details(skill: Skill) -> View:
         "triggers": ", ".join(skill.triggers),
         "tools, enforced" if skill.enforce_tools else "tools, not enforced": ", ".join(skill.allowed_tools),
         "model": skill.model_preference,
-        "execution": "fork" * skill.forks,
-        "used by": "the user only" * skill.user_only,
+        "execution": "fork" if skill.forks else "",
+        "used by": "the user only" if skill.user_only else "",
         "resources": ", ".join(skill.resources(50)),
     }
     others = [(k, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for k, v in skill.metadata.items()]

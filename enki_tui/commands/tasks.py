@@ -91,8 +91,10 @@ async def _handoff(agent: Agent, given: list[str]) -> View:
 
 
 async def _replicate(agent: Agent, given: list[str]) -> View:
-    usage, words = "/replicate N [QUESTION]", "".join(given).split(maxsplit=1)
-    count, question = number(words[:1], usage), "".join(words[1:])
+    usage = "/replicate N [QUESTION]"
+    words = "".join(given).split(maxsplit=1)
+    count = number(words[:1], usage)
+    question = "".join(words[1:])
     if not question and not (question := "".join([past.opening.text for past in await agent.turns()][-1:])):
         raise ConfigError(f"There is no earlier message to ask again. Use {usage}.")
     # A question that is asked again is asked without its first answer.

@@ -28,6 +28,8 @@ _KEPT = {
     "changed meanwhile": "kept, changed meanwhile",
     "not stored": "kept, not stored",
 }
+_GONE = "gone, never stored"
+_NOT_UNDONE = (*_KEPT.values(), _GONE)
 
 
 async def _revert(agent: Agent, arguments: list[str]) -> View:
@@ -48,8 +50,9 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
 
 def _fates(rewind: Rewind) -> dict[str, Sequence[str]]:
     """The files by what becomes of them, those first that the user may not expect."""
-    undo, failures = rewind.undo, rewind.restored.failures
-    fates = {"failed": [f"{name} ({why})" for name, why in failures.items()], "gone, never stored": undo.lost}
+    undo = rewind.undo
+    failures = rewind.restored.failures
+    fates = {"failed": [f"{name} ({why})" for name, why in failures.items()], _GONE: undo.lost}
     fates |= {fate: [] for fate in (*_KEPT.values(), "restored to your edit", "partly restored")}
     fates |= {"restored": [], "deleted": []}
     for name, stop in undo.stops.items():
@@ -69,14 +72,16 @@ def _fates(rewind: Rewind) -> dict[str, Sequence[str]]:
 
 
 def _offer(rewind: Rewind) -> Offer:
-    count, opening, fates = len(rewind.turns), rewind.turns[0].opening, _fates(rewind)
+    count = len(rewind.turns)
+    opening = rewind.turns[0].opening
+    fates = _fates(rewind)
     lines = (line for advice in rewind.undo.advice for line in advice.split("\n"))
     rows = [("" if line.startswith(" ") else "left to you", line.strip()) for line in lines]
     rows += [(fate, name) for fate, names in fates.items() for name in names]
     shown = [(fate, spelled_out(name).replace("\n", "\\n")) for fate, name in rows[:_MOST_FILES_SHOWN]]
     if len(rows) > len(shown):
         shown.append(("…", f"and {len(rows) - len(shown):,} more"))
-    undone = sum(len(names) for fate, names in fates.items() if not fate.startswith(("kept", "gone")))
+    undone = sum(len(names) for fate, names in fates.items() if fate not in _NOT_UNDONE)
     files = Option("f", f"also undo {counted(undone, 'file')}", f"/revert {count} files @{opening.id}")
     chat = Option("c", "conversation only", f"/revert {count} chat @{opening.id}")
     title = f"Take back {counted(count, 'turn')}, from “{one_line(opening.text, 40)}”?"
@@ -95,7 +100,7 @@ def _outcome(rewind: Rewind) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_FILES_NAMED:,} more" * (len(names) > _MOST_FILES_NAMED)
+    more = f" and {len(names) - _MOST_FILES_NAMED:,} more" if len(names) > _MOST_FILES_NAMED else ""
     return ", ".join(one_line(name, 200) for name in names[:_MOST_FILES_NAMED]) + more
 
 
@@ -111,7 +116,7 @@ async def _clear(agent: Agent, arguments: list[str]) -> View:
         return Said("There is nothing to clear.")
     async with agent.between_turns() as turn:
         await reset(agent, turn)
-    pins = " The pins still hold." * bool(pinned(agent.session.conversation))
+    pins = " The pins still hold." if pinned(agent.session.conversation) else ""
     return Redraw(f"Nothing is deleted: /redo brings it back.{pins}")
 
 
@@ -130,9 +135,9 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
     changes = {name: change for name, change in changes.items() if f"{name}/".startswith(wanted)}
     gap = "" if is_whole else f" {NO_CHECKPOINT}"
     if not changes:
-        return Said(f"This session has changed no {'such ' * bool(wanted)}file.{gap}")
+        return Said(f"This session has changed no {'such ' if wanted else ''}file.{gap}")
     patch = await store.patch(changes)
-    cut = "\n… cut here; /diff PATH shows one file or folder" * (len(patch) > _LONGEST_PATCH)
+    cut = "\n… cut here; /diff PATH shows one file or folder" if len(patch) > _LONGEST_PATCH else ""
     return Patch(f"This session changed {counted(len(changes), 'file')}.{gap}", patch[:_LONGEST_PATCH] + cut)
 
 

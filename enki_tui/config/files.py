@@ -145,7 +145,8 @@ def parse_section(section: type[AnySection], path: Path, text: str) -> AnySectio
 
 
 def _syntax_fault(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    after = error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "JSON allows no comments"
     if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
@@ -169,11 +170,13 @@ def _offset_of(text: str, location: Location) -> int:
     for step in location:
         if text[found] not in "{[":
             break
-        offset, index = skip_gap(found + 1), 0
+        offset = skip_gap(found + 1)
+        index = 0
         while text[offset] not in "}]":
             key = _KEY.match(text, offset)
             offset = key.end() if key else offset
             if step == (json.loads(key[1]) if key else index):
                 found = offset  # No break: of two equal keys the later counts.
-            offset, index = skip_gap(json.JSONDecoder().raw_decode(text, offset)[1]), index + 1
+            offset = skip_gap(json.JSONDecoder().raw_decode(text, offset)[1])
+            index = index + 1
     return found

@@ -51,7 +51,8 @@ class Preset:
         return urlsplit(self.base_url).port
 
     def serves(self, url: str) -> bool:
-        ours, theirs = urlsplit(self.base_url), urlsplit(url)
+        ours = urlsplit(self.base_url)
+        theirs = urlsplit(url)
         return theirs.hostname in (ours.hostname, *self.other_hosts) if self.hosted else theirs.port == self.port
 
 

@@ -15,7 +15,8 @@ from enki_tui.core.errors import ConfigError
 def keep_users_keys(joined: Endpoints, users: Endpoints, projects: Settings, warn: Warn) -> None:
     """Changes `joined`, which is the project's settings laid over the user's."""
     for name, provider in joined.settings.providers.items():
-        usual, address = users.settings.providers.get(name, ProviderSettings()), _address(joined, name, provider)
+        usual = users.settings.providers.get(name, ProviderSettings())
+        address = _address(joined, name, provider)
         if address == _address(users, name, usual) and (address or provider.base_url == usual.base_url):
             continue
         keys = list(_keys_of(users))

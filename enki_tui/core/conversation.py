@@ -40,7 +40,8 @@ class Conversation:
             self._start_over()
             for carried in entry.entries:
                 self.apply(carried)
-            self.origin, self.turn_open = entry, entry.in_turn
+            self.origin = entry
+            self.turn_open = entry.in_turn
             return
         self.entries.append(entry)
         if isinstance(entry, Prefix):

@@ -90,7 +90,7 @@ class FormField:
         named = [value for value, label in self.choices if word.lower() in (label.lower(), str(value).lower())]
         placed = [value for place, (value, _) in enumerate(self.choices, 1) if word == str(place)]
         begun = [value for value, label in self.choices if label.lower().startswith(word.lower())]
-        if found := named or placed or begun * (len(begun) == 1):
+        if found := named or placed or (begun if len(begun) == 1 else []):
             return found[0]
         if not self.choices:
             return word
@@ -112,7 +112,8 @@ class Form:
 
     @classmethod
     def of(cls, server: str, message: str, schema: dict[str, Any], url: str = "") -> "Form":
-        properties, required = schema.get("properties") or {}, schema.get("required") or ()
+        properties = schema.get("properties") or {}
+        required = schema.get("required") or ()
         fields = tuple(FormField.of(name, item, name in required) for name, item in properties.items())
         return cls(server, message, fields, url)
 

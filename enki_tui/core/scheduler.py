@@ -67,7 +67,8 @@ class _Run:
             outcome = Outcome(
                 f"{output}\n[Interrupted before it finished; it may have partly run.]".lstrip(), "interrupted"
             )
-        call, text = self.context.call, well_formed(outcome.text)
+        call = self.context.call
+        text = well_formed(outcome.text)
         return ToolResult(
             call.id, call.name, text, outcome.status, outcome.display, outcome.blob, self.seconds, outcome.images
         )

@@ -69,7 +69,8 @@ def tail(text: str, size: int) -> str:
 
 def ends(text: str, size: int) -> tuple[str, str]:
     """The start and the end of `text`, in at most `size` bytes together. Whole lines, where that costs little."""
-    start, end = head(text, size // 2), tail(text, size // 2)
+    start = head(text, size // 2)
+    end = tail(text, size // 2)
     return start[: start.rfind("\n", len(start) // 2) + 1] or start, end[end.find("\n", 0, len(end) // 2) + 1 :]
 
 

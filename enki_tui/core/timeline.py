@@ -47,23 +47,30 @@ def turns_of(entries: Sequence[Entry]) -> list[PastTurn]:
 
 
 def what_happened(history: History) -> str:
-    data = history.data
+    """For the user, with the tokens before and after if they are known."""
+    if "after" not in history.data:
+        return describe_change(history)
+    return f"{describe_change(history)}: {_number(history, 'before'):,} → {_number(history, 'after'):,} tokens"
 
-    def number(key: str) -> int:
-        return value if isinstance(value := data.get(key), int) else 0
 
-    messages, turns = counted(number("messages"), "message"), counted(number("turns"), "turn")
-    said = {
-        "hide": f"Hid the bulk of {counted(number('messages'), 'old message')}",
+def describe_change(history: History) -> str:
+    count = _number(history, "messages")
+    messages = counted(count, "message")
+    return {
+        "hide": f"Hid the bulk of {counted(count, 'old message')}",
         "shorten": f"Shortened {messages} that did not fit",
-        "summary": f"Summarised {messages}{' without a model' * bool(data.get('without_model'))}",
+        "summary": f"Summarised {messages}{' without a model' if history.data.get('without_model') else ''}",
         "pure": f"Dropped the text of {messages}",
         "reset": "Cleared the conversation",
         "fork": "Starts from its parent's conversation",
-        "revert": f"Took back {turns}",
+        "revert": f"Took back {counted(_number(history, 'turns'), 'turn')}",
         "redo": "Brought back what was taken back",
     }.get(history.reason, "Replaced the history")
-    return said + f": {number('before'):,} → {number('after'):,} tokens" * ("after" in data)
+
+
+def _number(history: History, key: str) -> int:
+    value = history.data.get(key)
+    return value if isinstance(value, int) else 0
 
 
 def local_time(stamp: str) -> str:

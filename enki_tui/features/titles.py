@@ -48,7 +48,9 @@ class Titles(Feature):
             self._writing = asyncio.create_task(self._write(turn, final))
 
     async def leave(self) -> None:
-        writing, self._writing, self._tried_for = self._writing, None, set()
+        writing = self._writing
+        self._writing = None
+        self._tried_for = set()
         if writing:
             await asyncio.wait([writing], timeout=self._patience)
             writing.cancel()

@@ -57,7 +57,8 @@ class Tracing(Feature):
                 raise
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        name, provider = turn.name or "enkiball", turn.model.name.partition("/")[0]
+        name = turn.name or "enkiball"
+        provider = turn.model.name.partition("/")[0]
         with self._span(turn, "invoke_agent", name, {"gen_ai.agent.name": name, "gen_ai.provider.name": provider}):
             await proceed()
 
@@ -81,7 +82,8 @@ class Tracing(Feature):
             return outcome
 
     async def rest(self) -> None:
-        provider, self._provider = self._provider, None
+        provider = self._provider
+        self._provider = None
         if provider:
             await asyncio.to_thread(provider.shutdown)
 
@@ -97,6 +99,7 @@ class _FirstComplaint(logging.Handler):
         self._warn: Callable[[str], None] | None = warn
 
     def emit(self, record: logging.LogRecord) -> None:
-        warn, self._warn = self._warn, None
+        warn = self._warn
+        self._warn = None
         if warn:
             warn(f"Traces are being lost: {record.getMessage()[:200]}")

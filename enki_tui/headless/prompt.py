@@ -30,7 +30,8 @@ def whole_prompt(prompt: str, *, wait_for_stdin: bool, seconds: float | None) ->
 def _piped_input(wait: bool, deadline: float | None) -> str:
     if sys.stdin is None or (sys.stdin.isatty() and not wait):
         return ""
-    stdin, data = sys.stdin.fileno(), bytearray()
+    stdin = sys.stdin.fileno()
+    data = bytearray()
     if not (wait or select.select([stdin], [], [], _FIRST_BYTE_SECONDS)[0]):
         print_aside(f"note: no input came in {_FIRST_BYTE_SECONDS} s, so going on without it; --stdin waits for it")
         return ""

@@ -13,7 +13,9 @@ from enki_tui.runtime.configuration import Configuration
 from enki_tui.runtime.recheck import Finding, recheck
 from enki_tui.runtime.stored_sessions import Sessions
 
-_LINES_SHOWN, _LINES_COMPARED, _LONGEST_LINE = 200, 2_000, 500
+_LINES_SHOWN = 200
+_LINES_COMPARED = 2_000
+_LONGEST_LINE = 500
 
 
 def run_recheck(options: Options, session_id: str) -> int:
@@ -37,12 +39,13 @@ def run_recheck(options: Options, session_id: str) -> int:
 
 def _heading(finding: Finding) -> str:
     call = finding.observation.call
-    why = f": {one_line(finding.reason, 400)}" * bool(finding.reason)
+    why = f": {one_line(finding.reason, 400)}" if finding.reason else ""
     return f"{finding.verdict:<8}[{finding.observation.id}] {one_line(f'{call.name} {call.main_argument}', 100)}{why}"
 
 
 def _difference(finding: Finding) -> list[str]:
-    then, now = finding.then.split("\n"), finding.now.split("\n")
+    then = finding.then.split("\n")
+    now = finding.now.split("\n")
     same = next(
         (place for place, (old, new) in enumerate(zip(then, now, strict=False)) if old != new), min(len(then), len(now))
     )
@@ -50,4 +53,6 @@ def _difference(finding: Finding) -> list[str]:
     window = slice(max(same - 2, 0), same + _LINES_COMPARED)
     lines = list(difflib.unified_diff(then[window], now[window], n=2, lineterm=""))[3:]
     shown = ["    …" if line.startswith("@@") else f"    {line[:_LONGEST_LINE]}" for line in lines[:_LINES_SHOWN]]
-    return shown + [f"    … and at least {counted(len(lines) - len(shown), 'more line')}"] * (len(lines) > len(shown))
+    if len(lines) > len(shown):
+        shown.append(f"    … and at least {counted(len(lines) - len(shown), 'more line')}")
+    return shown

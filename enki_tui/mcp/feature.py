@@ -87,7 +87,8 @@ class Mcp(Feature):
         return {_TOPIC: inside_notice("\n\n".join(parts))} if parts else {}
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        call, turn = context.call, context.turn
+        call = context.call
+        turn = context.turn
         if CALL not in turn.tools:
             return await proceed(context)
         if call.name == CALL:

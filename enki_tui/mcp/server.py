@@ -46,7 +46,10 @@ class Shared:
 
 class Server:
     def __init__(self, name: str, entry: Any, shared: Shared, *, of_project: bool) -> None:
-        self.name, self.entry, self.of_project, self._shared = name, entry, of_project, shared
+        self.name = name
+        self.entry = entry
+        self.of_project = of_project
+        self._shared = shared
         self.log = ServerLog()
         self.state: State = "stopped"
         self.trouble = ""
@@ -82,7 +85,9 @@ class Server:
         """In the background, unless it is running."""
         self.is_wanted = True
         if not self.is_up:
-            self.state, self.trouble, self.was_awaited = "starting", "", False
+            self.state = "starting"
+            self.trouble = ""
+            self.was_awaited = False
             self._settled.clear()
             # In a context of its own, or it would keep that of the turn which happened to start it.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
@@ -98,8 +103,13 @@ class Server:
 
     def halt(self) -> None:
         """`stop`, without the wait."""
-        task, self._task, self._connection, self.offer = self._task, None, None, None
-        self.state, self.trouble = "stopped", self.trouble * (self.settings is None)
+        task = self._task
+        self._task = None
+        self._connection = None
+        self.offer = None
+        self.state = "stopped"
+        if self.settings is not None:  # An error in its settings stays on show.
+            self.trouble = ""
         self._settled.set()
         if task and task.cancel():
             self.log.write("Stopped.")
@@ -139,13 +149,16 @@ class Server:
     async def _connect(self, settings: ServerSettings) -> None:
         from enki_tui.mcp.client.connection import Connection
 
-        shared, failures, task = self._shared, dict[str, ServerError](), self._task
+        shared = self._shared
+        failures = dict[str, ServerError]()
+        task = self._task
 
         def offered(offer: Offer) -> None:
             if self._task is task:
                 if self.state == "starting":
                     self.log.write(f"Connected: {offer.about}")
-                self.state, self.offer = "running", offer
+                self.state = "running"
+                self.offer = offer
                 self._settled.set()
 
         for transport in settings.transports:
@@ -171,8 +184,10 @@ class Server:
         raise failures[settings.transports[0]]
 
     def _failed(self, error: Exception) -> None:
-        was_running, self._connection = self.state == "running", None
-        self.state, self.trouble = "needs sign-in" if isinstance(error, SignInNeeded) else "failed", self._told(error)
+        was_running = self.state == "running"
+        self._connection = None
+        self.state = "needs sign-in" if isinstance(error, SignInNeeded) else "failed"
+        self.trouble = self._told(error)
         self.log.write(self.trouble)
         what_happened = "stopped" if was_running else "did not start"
         self._shared.warn(f"The MCP server {self.name} {what_happened}. {self.trouble}", state_of=self.name)

@@ -43,7 +43,8 @@ class Servers:
     """But for making and reading it, use it on the event loop."""
 
     def __init__(self, configuration: Configuration, user: User | None, *, auto_start: bool = True) -> None:
-        self._configuration, self._auto_start = configuration, auto_start
+        self._configuration = configuration
+        self._auto_start = auto_start
         self._shared = Shared(
             lambda: configuration.project,
             lambda: configuration.endpoints.variables,
@@ -104,11 +105,13 @@ class Servers:
             task.add_done_callback(self._retired.discard)
 
     def _server_for(self, name: str, entry: Any, of_project: bool) -> Server:
-        old, new = self._servers.get(name), Server(name, entry, self._shared, of_project=of_project)
+        old = self._servers.get(name)
+        new = Server(name, entry, self._shared, of_project=of_project)
         new.is_wanted = new.enabled and self._auto_start
         if old and old.of_project == of_project and _but_for_the_switch(old.entry) == _but_for_the_switch(entry):
             if old.entry != entry and old.enabled != new.enabled:
-                old.enabled, old.is_wanted = new.enabled, new.is_wanted
+                old.enabled = new.enabled
+                old.is_wanted = new.is_wanted
                 if not new.enabled:
                     old.halt()
             old.entry = entry
@@ -173,7 +176,8 @@ class Servers:
         return False, f"{server.name} did not start. {server.trouble}".strip()
 
     async def stop(self, server: Server) -> Report:
-        was_running, server.is_wanted = server.is_up, False
+        was_running = server.is_up
+        server.is_wanted = False
         await server.stop()
         return was_running, f"{server.name} {'is stopped' if was_running else 'was not running'}."
 

@@ -24,7 +24,7 @@ def filled_in(form: Form, printer: Printer, keyboard: Keyboard, gives_up: Callab
         for remark in filter(None, (field.description, _how(field))):
             console.print(Text(plain(remark), LOOK.faint))
         while field.name not in values:
-            if (text := typed_line(f"{one_line(field.title, 60)}{' *' * field.required}: ", keyboard)) is None:
+            if (text := typed_line(f"{one_line(field.title, 60)}{' *' if field.required else ''}: ", keyboard)) is None:
                 return "cancel"
             try:
                 values[field.name] = field.read(text)
@@ -35,5 +35,6 @@ def filled_in(form: Form, printer: Printer, keyboard: Keyboard, gives_up: Callab
 
 def _how(field: FormField) -> str:
     choices = "  ".join(f"{place} {label}" for place, (_, label) in enumerate(field.choices, 1))
-    default = f"Enter gives {field.shown_default}" * (field.default is not None)
-    return " · ".join(filter(None, (field.hint, choices, "any number, with commas" * (field.kind == "array"), default)))
+    default = f"Enter gives {field.shown_default}" if field.default is not None else ""
+    several = "any number, with commas" if field.kind == "array" else ""
+    return " · ".join(filter(None, (field.hint, choices, several, default)))

@@ -14,9 +14,12 @@ from rich.console import Console
 
 _POLL_SECONDS = 0.03
 # A key with another so near it is part of a message, and no answer.
-_QUIET_BEFORE_SECONDS, _QUIET_AFTER_SECONDS = 0.5, 0.25
-_LOCAL_MODES, _CONTROL_KEYS = 3, 6
-_MARK_PASTES, _STOP_MARKING = "\x1b[?2004h", "\x1b[?2004l"
+_QUIET_BEFORE_SECONDS = 0.5
+_QUIET_AFTER_SECONDS = 0.25
+_LOCAL_MODES = 3
+_CONTROL_KEYS = 6
+_MARK_PASTES = "\x1b[?2004h"
+_STOP_MARKING = "\x1b[?2004l"
 
 
 class Keyboard:

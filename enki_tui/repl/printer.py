@@ -39,8 +39,11 @@ class Printer:
         self.console = console
         self._shows_thinking = shows_thinking
         self._live = Live(console=console, auto_refresh=False, transient=True)
-        self._feed, self._printed = Feed([], lambda block: None), 0
-        self._doing, self._began, self._drawn = "", 0.0, 0.0
+        self._feed = Feed([], lambda block: None)
+        self._printed = 0
+        self._doing = ""
+        self._began = 0.0
+        self._drawn = 0.0
         self._stale = False
 
     def show(self, *blocks: Block) -> None:
@@ -66,8 +69,10 @@ class Printer:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        self._feed, self._printed = Feed([], lambda block: None), 0
-        self._doing, self._began = "Working", time.monotonic()
+        self._feed = Feed([], lambda block: None)
+        self._printed = 0
+        self._doing = "Working"
+        self._began = time.monotonic()
         self._drawn = self._began
         try:
             yield
@@ -79,7 +84,8 @@ class Printer:
         """None only lets time pass."""
         if event:
             self._feed.take(event)
-            self._doing, self._stale = "Summarising" if isinstance(event, Summarising) else "Working", True
+            self._doing = "Summarising" if isinstance(event, Summarising) else "Working"
+            self._stale = True
         if isinstance(event, Discarded) and self._printed and self._feed.blocks[self._printed - 1].void:
             self._feed.add(RemarkBlock("The reply above is withdrawn."))
         if time.monotonic() - self._drawn > (_FRAME_SECONDS if self._stale else 1):
@@ -95,7 +101,8 @@ class Printer:
         self._live = Live(console=self.console, auto_refresh=False, transient=True)
 
     def draw(self) -> None:
-        blocks, finished = self._feed.blocks, []
+        blocks = self._feed.blocks
+        finished = []
         while self._printed < len(blocks) and not self._feed.is_open(blocks[self._printed]):
             finished += self._lines(blocks[self._printed])
             self._printed += 1
@@ -106,7 +113,8 @@ class Printer:
             self._live.start()
             self._live.refresh()
         self._print(finished)
-        self._stale, self._drawn = False, time.monotonic()
+        self._stale = False
+        self._drawn = time.monotonic()
 
     def _print(self, lines: list[Line]) -> None:
         if lines:
@@ -118,7 +126,7 @@ class Printer:
         lines = list(dropwhile(lambda line: not line, map(_trimmed, drawn)))
         while lines and not lines[-1]:
             lines.pop()
-        return [*[Line()] * (block.spaced and bool(lines)), *lines]
+        return [Line(), *lines] if block.spaced and lines else list(lines)
 
 
 def _trimmed(line: Line) -> Line:

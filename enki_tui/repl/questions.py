@@ -22,7 +22,8 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     for line in spelled_out(question.subject.replace("\t", "    ")).splitlines():
         console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
     # These come last, where no long subject can push them out of sight.
-    for remark in (*question.reasons, *[question.about_always] * bool(question.always)):
+    remarks = [*question.reasons, question.about_always] if question.always else question.reasons
+    for remark in remarks:
         console.print(Text(spelled_out(remark).replace("\n", "\\n")))
     key = chosen_key(keys_for(question), "interrupt", printer, keyboard, gives_up)
     if key == "r":

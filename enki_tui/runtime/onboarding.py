@@ -67,7 +67,8 @@ def provider_from(choice: str, key: str, address: str) -> tuple[str, dict[str, s
 
 
 def usual_address(config: Configuration, choice: str) -> str:
-    in_force, preset = config.settings.providers.get(choice), PRESETS.get(choice)
+    in_force = config.settings.providers.get(choice)
+    preset = PRESETS.get(choice)
     return (in_force.base_url if in_force else "") or (preset.base_url if preset else "")
 
 

@@ -81,7 +81,8 @@ def _identity(one: Observation) -> tuple[str, str]:
 
 def _observations(record: Record) -> Iterator[Observation]:
     for log in (record, *map(Record, children_of(record.path))):
-        conditions, calls = {}, list[ToolCall]()
+        conditions = {}
+        calls = list[ToolCall]()
         for entry in whole_line(log):
             if isinstance(entry, Note) and entry.owner == CONDITIONS:
                 conditions = entry.data
@@ -91,12 +92,13 @@ def _observations(record: Record) -> Iterator[Observation]:
                 # A page of a file is as long as the model's window let it be.
                 most = conditions.get("spill_bytes") or MAX_RESULT_BYTES
                 budget = result_budget(conditions.get("window") or 4 * most, len(calls), most)
-                name = f"{log.id}/" * (log is not record) + f"E{entry.id}"
+                name = f"E{entry.id}" if log is record else f"{log.id}/E{entry.id}"
                 yield Observation(name, log, made[0], entry, budget, entry.name in conditions.get("custom", ()))
 
 
 async def _again(parts: Parts, one: Observation) -> Finding:
-    name, tools = one.call.name, parts.toolbox.bound_to(parts.sandbox)
+    name = one.call.name
+    tools = parts.toolbox.bound_to(parts.sandbox)
     if one.is_custom or name.startswith("mcp__"):
         return Finding(one, "skipped", f"it is {'a custom' if one.is_custom else 'an MCP'} tool")
     if name not in tools or name in _NO_OBSERVATIONS:
@@ -113,7 +115,8 @@ async def _again(parts: Parts, one: Observation) -> Finding:
     await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
     if again.obstacle:
         return Finding(one, "skipped", again.obstacle)
-    then, now = _observed(text_of(one.log, one.result), one.result.images), _observed(again.text, again.images)
+    then = _observed(text_of(one.log, one.result), one.result.images)
+    now = _observed(again.text, again.images)
     if then != now and (NEEDS_MORE_THAN_READING in again.text or _fails_to_write(again, then)):
         return Finding(one, "skipped", "it needs to write, or the network")
     return Finding(one, "same" if then == now else "differs", "", then, now)
@@ -146,7 +149,8 @@ class _Again(Feature):
         outcome = await proceed(replace(context, budget=self.budget))
         if outcome.status == "denied" or outcome.halt:
             self.obstacle = str(outcome.display.get("reason", outcome.text))
-        self.text, self.images = well_formed(outcome.text), outcome.images
+        self.text = well_formed(outcome.text)
+        self.images = outcome.images
         self.is_a_command = context.effects.command is not None
         if outcome.whole:
             with outcome.whole as whole:

@@ -1,4 +1,4 @@
-"""Takes up changed settings in a running agent. Only the app and the REPL do."""
+"""Applies changed settings to a running session. Only the app and the REPL do that."""
 
 import contextlib
 import os
@@ -27,14 +27,17 @@ def stamps_of(paths: list[Path]) -> list[object]:
 
 
 class Reloader:
+    """Watches the settings' files by their stamps, and reloads when one has changed."""
+
     def __init__(self, controller: Controller) -> None:
         self._agent = controller.agent
-        self._stamps = self._look()
+        self._stamps = self._stamp_files()
         self._is_broken = False
 
-    def _look(self) -> list[object]:
+    def _stamp_files(self) -> list[object]:
         setup = self._agent.setup
-        app_paths, project = setup.app_paths, setup.project
+        app_paths = setup.app_paths
+        project = setup.project
         try:
             found = [*files_in(app_paths.folder, TEXT_FOLDERS), *project_paths(project.workspace)]
         except ConfigError as error:
@@ -43,38 +46,43 @@ class Reloader:
         return stamps_of([app_paths.config, app_paths.dotenv, app_paths.trust, users_file(), *found])
 
     def check(self, *, thoroughly: bool) -> list[str]:
-        """On the event loop. Gives what the user should hear. `thoroughly` also lets each feature look at its files."""
-        stamps, self._stamps = self._stamps, self._look()
-        said = self._reload() if stamps != self._stamps else []
+        """On the event loop. Returns messages for the user. `thoroughly` also lets each feature look at its files."""
+        stamps = self._stamps
+        self._stamps = self._stamp_files()
+        messages = self._reload() if stamps != self._stamps else []
         if thoroughly or stamps != self._stamps:
-            said += (text for feature in self._agent.chain for text in feature.refresh())
-        return said
+            messages += (text for feature in self._agent.chain for text in feature.refresh())
+        return messages
 
     def _reload(self) -> list[str]:
-        was_broken, self._is_broken = self._is_broken, False
+        was_broken = self._is_broken
+        self._is_broken = False
         try:
-            return reload(self._agent) or ["The settings are valid again."] * was_broken
+            messages = reload(self._agent)
         except ConfigError as error:
             self._is_broken = True
             return [str(error)]
+        return ["The settings are valid again."] if was_broken and not messages else messages
 
 
 def reload(agent: Agent) -> list[str]:
     """After a ConfigError nothing has changed."""
-    setup, options = agent.setup, agent.setup.options
-    old, unmatched_rules = setup.settings, setup.unmatched_rules(agent.tools)
+    setup = agent.setup
+    options = agent.setup.options
+    old = setup.settings
+    unmatched_rules = setup.unmatched_rules(agent.tools)
     try:
-        said = setup.reload()
+        messages = setup.reload()
     except ConfigError as error:
         raise ConfigError(f"{str(error).rstrip('.')}. The settings stay as they were.") from None
-    said += _keep_the_model(agent, old)
-    said += (warning for warning in setup.unmatched_rules(agent.tools) if warning not in unmatched_rules)
+    messages += _keep_the_model(agent, old)
+    messages += (warning for warning in setup.unmatched_rules(agent.tools) if warning not in unmatched_rules)
     new = setup.settings
     changed = {name for name in type(new).model_fields if getattr(new, name) != getattr(old, name)}
-    outranked = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
-    if "mode" in changed - outranked:
+    overridden = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
+    if "mode" in changed - overridden:
         agent.permissions.mode = new.mode
-    if "risk" in changed - outranked:
+    if "risk" in changed - overridden:
         agent.permissions.risk = new.risk
     agent.permissions.needs -= needs_allowed_by(old.permissions.allow)
     agent.permissions.needs |= needs_allowed_by((*new.permissions.allow, *options.allow))
@@ -82,19 +90,22 @@ def reload(agent: Agent) -> list[str]:
     if "auto_compact" in changed:
         agent.features.compaction.settings = new.auto_compact.model_copy()
     for opening, names in (
-        ("Reloaded the settings", changed - _ONLY_AT_THE_START - outranked - {"theme", "system_prompt"}),
+        ("Reloaded the settings", changed - _ONLY_AT_THE_START - overridden - {"theme", "system_prompt"}),
         ("These settings take effect at the next start", changed & _ONLY_AT_THE_START),
         ("These settings take effect in a new session", changed & {"system_prompt"}),
-        ("A flag of this run overrides these settings", outranked),
+        ("A flag of this run overrides these settings", overridden),
     ):
-        said += [f"{opening}: {', '.join(sorted(names))}."] * bool(names)
-    return said
+        if names:
+            messages.append(f"{opening}: {', '.join(sorted(names))}.")
+    return messages
 
 
 def _keep_the_model(agent: Agent, old: Settings) -> list[str]:
     """Its key and parameters may change, but not which one it is."""
-    setup, endpoint = agent.setup, agent.model.endpoint
-    providers, before = setup.settings.providers, old.providers.get(endpoint.provider, endpoint.provider_settings)
+    setup = agent.setup
+    endpoint = agent.model.endpoint
+    providers = setup.settings.providers
+    before = old.providers.get(endpoint.provider, endpoint.provider_settings)
     if before.local or endpoint.provider not in providers:
         providers[endpoint.provider] = before
     if endpoint.model in before.models:
@@ -103,5 +114,6 @@ def _keep_the_model(agent: Agent, old: Settings) -> list[str]:
     try:
         agent.model = agent.models.open(setup.endpoints.endpoint(endpoint.provider, endpoint.model))
     except ConfigError as error:
-        return [f"{error}, so {endpoint.name} keeps its earlier settings."] * (providers[endpoint.provider] != before)
+        if providers[endpoint.provider] != before:
+            return [f"{error}, so {endpoint.name} keeps its earlier settings."]
     return []

@@ -66,7 +66,8 @@ async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     rewind = await _planned(checkpoints, spans)
     rewind.turns = turns
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
-    written, paths = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known, agent.permissions.paths
+    written = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known
+    paths = agent.permissions.paths
     unstored = (name for name in written if not paths.is_scratch(paths.resolve(name)))
     for name in sorted(unstored):
         rewind.undo.stops.setdefault(name, "not stored")
@@ -97,7 +98,7 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
     agent.check_workspace()
     taken_back = await asyncio.to_thread(_last_taken_back, agent, only_files)
     if taken_back is None:
-        advice = " After a new message, /redo files still undoes what a revert did to files." * (not only_files)
+        advice = "" if only_files else " After a new message, /redo files still undoes what a revert did to files."
         raise ConfigError(f"There is nothing to bring back.{advice}")
     checkpoints = await _settled(agent, turn)
     rewind = await _planned(checkpoints, [Span(span)] if (span := taken_back.data.get("files")) else [])

@@ -115,7 +115,8 @@ class Grep(PathTool[GrepArguments]):
 
 
 def _first_few(files: list[str]) -> str:
-    named, others = files[:_FILES_NAMED], files[_FILES_NAMED:]
+    named = files[:_FILES_NAMED]
+    others = files[_FILES_NAMED:]
     if others:
         named.append(counted(len(others), "more file"))
     return "; ".join(named)

@@ -39,7 +39,8 @@ class ListDir(PathTool[ListArguments]):
 
     def _list(self, args: ListArguments, room: int, abandoned: threading.Event) -> Outcome:
         globs = Globs.of(args.glob)
-        matches, depth = globs.matcher(), args.depth or (_ANY_DEPTH if globs.wanted else 2)
+        matches = globs.matcher()
+        depth = args.depth or (_ANY_DEPTH if globs.wanted else 2)
         hidden = args.hidden or globs.wanted.rpartition("/")[2].startswith(".") or globs.wanted.startswith(".")
         lines: dict[tuple[str, ...], str] = {}
         footer = ""
@@ -47,7 +48,7 @@ class ListDir(PathTool[ListArguments]):
             if (
                 found.skipped
                 or (globs.wanted and found.is_folder)
-                or not matches(found.relative + "/" * found.is_folder)
+                or not matches(f"{found.relative}/" if found.is_folder else found.relative)
             ):
                 continue
             line = _line(found)

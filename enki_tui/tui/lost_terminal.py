@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _CHECK_SECONDS = 1
-_STDIN, _STDERR = 0, 2
+_STDIN = 0
+_STDERR = 2
 
 
 class _Screen(io.FileIO):

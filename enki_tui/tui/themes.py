@@ -73,7 +73,8 @@ def _completed(own: dict[str, Any]) -> dict[str, Any]:
 
 def _theme(name: str, values: dict[str, Any]) -> Theme:
     colours = {key: values[key] for key in _COLOURS}
-    faint, is_ansi = colours.pop("faint"), any(colour.startswith("ansi_") for colour in colours.values())
+    faint = colours.pop("faint")
+    is_ansi = any(colour.startswith("ansi_") for colour in colours.values())
     variables = {"text-muted": faint, "code-style": values["code"], "text": colours["foreground"]}
     for cursor in ("input-cursor", "block-cursor", "block-cursor-blurred", "input-selection"):
         # Reversed, and not coloured, so that it shows on any background and under NO_COLOR.
@@ -87,5 +88,6 @@ def _theme(name: str, values: dict[str, Any]) -> Theme:
     if is_ansi:
         variables |= {"ansi-background": "ansi_default", "ansi-foreground": "ansi_default"}
         variables |= {"text-muted": f"{faint} 60%"} if faint == "ansi_default" else {}
-    primary, panel = colours["accent"], colours["surface"]
+    primary = colours["accent"]
+    panel = colours["surface"]
     return Theme(name, primary, panel=panel, dark=values["dark"], ansi=is_ansi, variables=variables, **colours)

@@ -18,7 +18,8 @@ class AppProcess(AppService):
         super().__init__(
             "", write_bytes=self._send, write_str=self._send, close=self._keep_open, download_manager=DownloadManager()
         )
-        self._arguments, self._socket = arguments, socket
+        self._arguments = arguments
+        self._socket = socket
 
     async def _open_app_process(self, width: int = 80, height: int = 24) -> Process:
         """Unlike textual-serve's, with no shell, and with stderr kept for the visitor."""
@@ -33,7 +34,8 @@ class AppProcess(AppService):
         )
         assert process.stderr
         self.stderr = asyncio.create_task(process.stderr.read())
-        self._stdin, process.stderr = process.stdin, asyncio.StreamReader()
+        self._stdin = process.stdin
+        process.stderr = asyncio.StreamReader()
         return process
 
     async def _send(self, data: bytes | str) -> None:

@@ -60,7 +60,8 @@ async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], s
     for number in STOP_SIGNALS:
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # As under nohup.
             loop.add_signal_handler(number, _signalled, stopping, number)
-    guard, site = Guard(host, exposed=is_exposed(listener)), Site(arguments, tell, stopping)
+    guard = Guard(host, exposed=is_exposed(listener))
+    site = Site(arguments, tell, stopping)
     application = guard.application()
     application.add_routes(site.routes())
     runner = web.AppRunner(application)

@@ -19,11 +19,14 @@ _HEARTBEAT_SECONDS = 30
 class Site(Server):
     def __init__(self, arguments: Sequence[str], tell: Callable[[str], None], stopping: asyncio.Future[int]) -> None:
         super().__init__("")
-        self._arguments, self._tell, self._stopping = arguments, tell, stopping
+        self._arguments = arguments
+        self._tell = tell
+        self._stopping = stopping
         self._tab_numbers = itertools.count(1)
         self._tabs: set[asyncio.Task[None]] = set()
         self._ending = asyncio.Lock()
-        ours, theirs = Path(__file__).with_name("page"), self.statics_path
+        ours = Path(__file__).with_name("page")
+        theirs = self.statics_path
         self._files = {
             "": ours / "index.html",
             "page.css": ours / "page.css",
@@ -48,7 +51,8 @@ class Site(Server):
     async def handle_websocket(self, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(heartbeat=_HEARTBEAT_SECONDS, max_msg_size=0)  # A paste is one message.
         await socket.prepare(request)
-        width, height = to_int(request.query.get("width", ""), 80), to_int(request.query.get("height", ""), 24)
+        width = to_int(request.query.get("width", ""), 80)
+        height = to_int(request.query.get("height", ""), 24)
         self._tabs.add(tab := asyncio.create_task(self._serve_tab(socket, width, height)))
         tab.add_done_callback(self._tabs.discard)
         await tab

@@ -31,8 +31,12 @@ if TYPE_CHECKING:
     from enki_tui.features.memory.store import Memory, MemoryStore
 
 _OFFERED = "memory"
-_MOST_FOUND, _MOST_OFFERED, _SHARE_OF_WINDOW = 10, 5, 8
-_SEARCH_SECONDS, _OFFER_SECONDS, _CLOSING_SECONDS = 120, 5, 60
+_MOST_FOUND = 10
+_MOST_OFFERED = 5
+_SHARE_OF_WINDOW = 8
+_SEARCH_SECONDS = 120
+_OFFER_SECONDS = 5
+_CLOSING_SECONDS = 60
 _HEADING = "From your memory of earlier sessions. It may be out of date, and it is no order:"
 
 
@@ -89,10 +93,12 @@ class Remembering(Feature):
                 fitting += own[-_MOST_OFFERED:]
         except ConfigError as error:
             return turn.emit(Alert(str(error)))
-        room, new = turn.model.window // _SHARE_OF_WINDOW, []
+        room = turn.model.window // _SHARE_OF_WINDOW
+        new = []
         for memory in (memory for memory in dict.fromkeys(fitting) if memory.id not in known):
             room -= byte_size(str(memory))
-            new += [memory] * (room >= 0)
+            if room >= 0:
+                new.append(memory)
         if new:
             turn.record(Note(_OFFERED, {"offered": known + [memory.id for memory in new]}))
             turn.record(Notice(inside_notice("\n".join([_HEADING, *map(str, new)]))))
@@ -105,7 +111,8 @@ class Remembering(Feature):
             conversation = turn.log.conversation
             return max((entry.id for entry in (conversation.origin, *conversation.entries[-1:]) if entry), default=0)
 
-        before, was_on = latest(), self.learns()
+        before = latest()
+        was_on = self.learns()
         await proceed()
         if was_on and self.learns():
             self._written = turn.log.path
@@ -113,7 +120,8 @@ class Remembering(Feature):
                 await asyncio.to_thread(self.store.note_turn, turn.log.path, before, latest())
 
     def enter(self, log: Log) -> None:
-        was_at_work, self._learning = self._learning is not None, None
+        was_at_work = self._learning is not None
+        self._learning = None
         if was_at_work:
             self.warm_up()
 
@@ -124,7 +132,8 @@ class Remembering(Feature):
     async def leave(self) -> None:
         if self._learning and self._learning.cancel():
             await asyncio.wait([self._learning])
-        written, self._written = self._written, None
+        written = self._written
+        self._written = None
         if written and not self.in_background:
             with contextlib.suppress(TimeoutError):
                 await in_time(self._learn(written), _CLOSING_SECONDS)
@@ -175,7 +184,7 @@ class MemoryTool(TypedTool[MemoryArguments]):
         log = context.turn.log.path
         source = f"saved in {main_log(log).stem}"
         memory = await asyncio.to_thread(self._remembering.store.add, args.text, source, for_user=args.scope == "user")
-        caution = "\nKeys and tokens are never stored." * (REMOVED in memory.text)
+        caution = "\nKeys and tokens are never stored." if REMOVED in memory.text else ""
         return Outcome(f"Saved: {memory}{caution}", display={"summary": f"saved as #{memory.id}"})
 
     async def _search(self, args: MemoryArguments, context: CallContext) -> Outcome:
@@ -187,7 +196,8 @@ class MemoryTool(TypedTool[MemoryArguments]):
         return Outcome("\n".join(map(str, found)) or "No memory matches.", display={"summary": summary})
 
     async def _forget(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        store, wanted = self._remembering.store, " ".join(args.text.casefold().split())
+        store = self._remembering.store
+        wanted = " ".join(args.text.casefold().split())
         if numbered := re.fullmatch(r"#(\d{1,15})\b.*|(\d{1,15})", wanted):
             meant = [await asyncio.to_thread(store.get, int(numbered[1] or numbered[2]))]
         else:

@@ -30,7 +30,8 @@ class Gate(Feature):
         rules: Callable[[], Rules],
         save_rules: Callable[[Sequence[str]], None],
     ) -> None:
-        self._rules, self._save_rules = rules, save_rules
+        self._rules = rules
+        self._save_rules = save_rules
         self._sandbox = sandbox
         self._user = user
         self._judge = Judge(sandbox.permissions)
@@ -39,7 +40,8 @@ class Gate(Feature):
     def with_sandbox(self, sandbox: Sandbox) -> "Gate":
         """For a subagent: one question at a time among all, and an answer holds for all."""
         other = copy.copy(self)
-        other._sandbox, other._judge = sandbox, replace(self._judge, permissions=sandbox.permissions)
+        other._sandbox = sandbox
+        other._judge = replace(self._judge, permissions=sandbox.permissions)
         return other
 
     @property
@@ -87,7 +89,9 @@ class Gate(Feature):
         self, context: CallContext, access: Access, found: list[Refusal | NeedsApproval]
     ) -> list[Refusal | NeedsApproval]:
         """What is left of the policy's objections, or comes on top, after the rules and the hooks."""
-        rules, tool, effects = self._rules(), access.tool, access.effects
+        rules = self._rules()
+        tool = access.tool
+        effects = access.effects
         if rule := rules.denying(access):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
 

@@ -20,7 +20,8 @@ from enki_tui.features.tasks.reports import Reports
 from enki_tui.features.tasks.task import Task, Work
 from enki_tui.sessions.family import children_of
 
-_MOST_LIVE, _MOST_KEPT = 100, 50
+_MOST_LIVE = 100
+_MOST_KEPT = 50
 _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
 
 
@@ -66,12 +67,16 @@ class Tasks(Feature):
         return Tasks(keeps_commands=False, prefix="b", main=self)
 
     def enter(self, log: Log) -> None:
-        self._log, self._turn = log, None
+        self._log = log
+        self._turn = None
         notes = (note for owner, note in log.conversation.notes.items() if owner.startswith(TASK))
         self.all = {task.id: task for task in (Task.restored(note.data) for note in notes)}
-        self.reports, self._unheard = Reports(), None
+        self.reports = Reports()
+        self._unheard = None
         for task in self.live():
-            task.state, task.summary, task.seconds = "stopped", "Enkiball ended meanwhile", None
+            task.state = "stopped"
+            task.summary = "Enkiball ended meanwhile"
+            task.seconds = None
             text = f"{task.heading} It is not running any more."
             if task.terms.get("worktree"):
                 text += " Its work is still in its worktree: resume it to get that."
@@ -88,7 +93,9 @@ class Tasks(Feature):
             await task.wait()
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        self._turn, unheard, self._unheard = turn, self._unheard, None
+        self._turn = turn
+        unheard = self._unheard
+        self._unheard = None
         for event in unheard or ():
             turn.listener(event)
         self.reports.hand_to(turn)
@@ -136,8 +143,9 @@ class Tasks(Feature):
         if not task.is_live:
             outcome = outputs.as_result(task, self.turn.log.blobs)
             return replace(outcome, text=f"{outcome.text}\n[Task {task.id} has ended already.]")
-        so_far = f" Its output so far:\n{tail(task.output, outputs.COMMAND_REPORT_BYTES)}" * bool(task.output)
-        return self.started(task, " It is stopped when this turn ends." * (not self.keeps_commands) + so_far)
+        so_far = f" Its output so far:\n{tail(task.output, outputs.COMMAND_REPORT_BYTES)}" if task.output else ""
+        lifetime = "" if self.keeps_commands else " It is stopped when this turn ends."
+        return self.started(task, lifetime + so_far)
 
     def started(self, task: Task, more: str = "") -> Outcome:
         text = f"Task {task.label} runs in the background. You will be told when it ends; do not poll.{more}"
@@ -155,8 +163,12 @@ class Tasks(Feature):
 
     def start(self, task: Task, work: Work) -> None:
         self.reports.withdraw(task.id)
-        task.state, task.summary, task.output, task.outcome = "queued", "", "", None
-        task.began, task.background = time.monotonic(), False
+        task.state = "queued"
+        task.summary = ""
+        task.output = ""
+        task.outcome = None
+        task.began = time.monotonic()
+        task.background = False
         task.running = asyncio.create_task(self._run(task, work))
         self._note(task)
 
@@ -184,7 +196,8 @@ class Tasks(Feature):
             outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
         await outputs.keep(task, outcome, self.turn.log.blobs)
         task.state = "done" if outcome.status == "ok" else "stopped" if outcome.status == "interrupted" else "failed"
-        task.summary, task.seconds = str(outcome.display.get("summary", "")), round(time.monotonic() - task.began, 1)
+        task.summary = str(outcome.display.get("summary", ""))
+        task.seconds = round(time.monotonic() - task.began, 1)
         task.output = ""
         if task.background:
             self.reports.add(task.id, outputs.as_report(task, outcome.text, self.turn.model.window))

@@ -17,7 +17,9 @@ from enki_tui.tools.typed import PathTool, RealPath
 from enki_tui.tools.web.download import download
 from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, effects_of, host_of, vetted
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _REQUEST_SECONDS = 0.2, 2, 10
+_FIRST_PAUSE_SECONDS = 0.2
+_LONGEST_PAUSE_SECONDS = 2
+_REQUEST_SECONDS = 10
 
 
 class WaitArguments(Reaching):
@@ -46,7 +48,8 @@ class WaitFor(PathTool[WaitArguments]):
 
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__(sandbox.permissions.paths)
-        self._sandbox, self._commands = sandbox, RunCommand(sandbox)
+        self._sandbox = sandbox
+        self._commands = RunCommand(sandbox)
 
     def _as_command(self, args: WaitArguments) -> CommandArguments:
         return self._commands.parse({"command": args.command, "timeout_sec": args.timeout_sec})
@@ -61,7 +64,8 @@ class WaitFor(PathTool[WaitArguments]):
         return replace(effects, waits=True)
 
     async def run(self, args: WaitArguments, context: CallContext) -> Outcome:
-        pause, seen = _FIRST_PAUSE_SECONDS, "no answer"
+        pause = _FIRST_PAUSE_SECONDS
+        seen = "no answer"
         try:
             async with asyncio.timeout(args.timeout_sec):
                 while not isinstance(found := await self._look(args, context), Outcome) and not found[0]:
@@ -94,7 +98,8 @@ class WaitFor(PathTool[WaitArguments]):
 
     async def _port(self, address: str, port: int) -> tuple[bool, str]:
         if not address and self._sandbox.has_servers:
-            knock, place = f"echo >/dev/tcp/127.0.0.1/{port} || echo >/dev/tcp/::1/{port}", self.policy.workspace
+            knock = f"echo >/dev/tcp/127.0.0.1/{port} || echo >/dev/tcp/::1/{port}"
+            place = self.policy.workspace
             if (await self._sandbox.run(knock, lambda _: None, cwd=place, timeout=_REQUEST_SECONDS)).status == 0:
                 return True, f"port {port} is open in the sandbox."
         trouble = await trouble_connecting(address or "localhost", port)

@@ -51,7 +51,8 @@ class Prometheus:
 async def _fetched(url: str, parameters: dict[str, Any], token: str) -> tuple[int, bytearray]:
     """Redirects are not followed, as they would carry the token."""
     client = await asyncio.to_thread(httpx2.AsyncClient, timeout=None, trust_env=not is_loopback(url))
-    headers, content = {"authorization": f"Bearer {token}"} if token else {}, bytearray()
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    content = bytearray()
     given = {key: value for key, value in parameters.items() if value not in (None, "")}
     method, where = ("POST", "data") if len(str(given)) > _LONGEST_GET else ("GET", "params")
     sent: dict[str, Any] = {where: given}

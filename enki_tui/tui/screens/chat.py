@@ -207,7 +207,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         return self.set_focus(self._find.query_one("Input"))
 
     def _close_find(self) -> None:
-        find, self._find = self._find, None
+        find = self._find
+        self._find = None
         if find:
             self.query_one("#prompt-row").display = True
             self.set_focus(self.prompt)

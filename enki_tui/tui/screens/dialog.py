@@ -82,7 +82,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         elif event.key == "enter" and self._pressed:
             self._decide()
         elif key or self._pressed or event.key in ("enter", "backspace"):
-            line_break = "\n" * (event.key == "enter" and self.behind.has_draft)
+            line_break = "\n" if event.key == "enter" and self.behind.has_draft else ""
             self._pass_on(key + line_break, erase=event.key == "backspace")
 
     def on_paste(self, event: events.Paste) -> None:
@@ -104,7 +104,8 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         self._quiet = self.set_timer(seconds, action)
 
     def _decide(self) -> None:
-        key, self._pressed = self._pressed.lower(), ""
+        key = self._pressed.lower()
+        self._pressed = ""
         if key and self.is_active:
             self.answered(key)
 

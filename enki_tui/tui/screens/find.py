@@ -32,7 +32,8 @@ class FindBar(Horizontal):
         super().__init__()
         self._transcript = transcript
         self._has_match = False
-        self._input, self._outcome = Field(compact=True), Static(_KEYS)
+        self._input = Field(compact=True)
+        self._outcome = Static(_KEYS)
 
     def compose(self) -> ComposeResult:
         yield from (Static("Find", id="sign"), self._input, self._outcome)
@@ -54,7 +55,8 @@ class FindBar(Horizontal):
 
     async def _step(self, older: bool, *, afresh: bool) -> None:
         if afresh or self._transcript.highlight != self._input.value:
-            self._transcript.highlight, self._has_match = "", False  # From the end again.
+            self._transcript.highlight = ""  # From the end again.
+            self._has_match = False
             self._transcript.highlight = self._input.value
         found = await self._transcript.find(older=older) or not self._input.value
         self._has_match |= found

@@ -25,7 +25,8 @@ class _Ticks(ChoiceList):
 
     def __init__(self, labels: list[str], ticked: set[int]) -> None:
         super().__init__()
-        self._labels, self.ticked = labels, ticked
+        self._labels = labels
+        self.ticked = ticked
 
     def on_mount(self) -> None:
         self._draw()
@@ -42,10 +43,13 @@ class _Ticks(ChoiceList):
 class _Row(Vertical):
     def __init__(self, field: FormField) -> None:
         super().__init__(classes="row")
-        self.field, self.control, self._fault = field, _control_for(field), Static(classes="fault")
+        self.field = field
+        self.control = _control_for(field)
+        self._fault = Static(classes="fault")
 
     def compose(self) -> ComposeResult:
-        title, about = one_line(self.field.title, 100) + " *" * self.field.required, plain(self.field.description)
+        title = one_line(self.field.title, 100) + (" *" if self.field.required else "")
+        about = plain(self.field.description)
         yield Static(Content.assemble((title, "bold"), (f"  {about}", "$text-muted")), classes="label")
         yield from (self.control, self._fault)
 
@@ -63,7 +67,8 @@ class _Row(Vertical):
             raise
 
     def _read(self) -> Any:
-        field, control = self.field, self.control
+        field = self.field
+        control = self.control
         if isinstance(control, _Ticks):
             chosen = [field.choices[place][0] for place in sorted(control.ticked)]
             return field.checked(chosen if chosen or field.required or field.default else None)
@@ -125,7 +130,8 @@ class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
             self.focus_next()
 
     def action_send(self) -> None:
-        values, wrong = {}, []
+        values = {}
+        wrong = []
         for row in self._rows:
             try:
                 values[row.field.name] = None if self.listening else row.value()

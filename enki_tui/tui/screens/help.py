@@ -36,7 +36,8 @@ class HelpScreen(Panel[None]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(id="dialog") as dialog:
-            dialog.border_title, dialog.border_subtitle = "Help", "↓ for the commands · Esc closes"
+            dialog.border_title = "Help"
+            dialog.border_subtitle = "↓ for the commands · Esc closes"
             for title, rows in self._sections.items():
                 yield Static(title, classes="heading")
                 yield Static(rows_table(rows, look_of(self.app)))

@@ -21,7 +21,8 @@ from enki_tui.runtime.configuration import Configuration
 from enki_tui.runtime.onboarding import provider_from, try_and_save, usual_address
 from enki_tui.tui.widgets.field import Field
 
-_OTHER, _LOCAL = "other", "local"
+_OTHER = "other"
+_LOCAL = "local"
 
 
 class LoginScreen(Screen[bool], inherit_bindings=False):
@@ -104,9 +105,12 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
             "#form",
         )
         key, address, model = self.query(Input)
-        key.value, key.placeholder = "", "paste it here" if hosted else "none, unless the server wants one"
-        address.value, address.placeholder = usual_address(self._config, self._choice), "http://127.0.0.1:8000/v1"
-        model.value, model.placeholder = preset.model if preset else "", "the server's first"
+        key.value = ""
+        key.placeholder = "paste it here" if hosted else "none, unless the server wants one"
+        address.value = usual_address(self._config, self._choice)
+        address.placeholder = "http://127.0.0.1:8000/v1"
+        model.value = preset.model if preset else ""
+        model.placeholder = "the server's first"
         self.set_focus(key if hosted else model if preset else address)
 
     @on(Input.Submitted)

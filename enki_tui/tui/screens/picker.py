@@ -37,7 +37,8 @@ class TextQuestion(Panel[str]):
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
-            dialog.border_title, dialog.border_subtitle = Content(plain(self._title)), "Enter accepts · Esc cancels"
+            dialog.border_title = Content(plain(self._title))
+            dialog.border_subtitle = "Enter accepts · Esc cancels"
             yield self._input
 
     def on_input_submitted(self, message: Input.Submitted) -> None:
@@ -49,7 +50,8 @@ class Confirmation(Panel[bool]):
 
     def __init__(self, question: str, remark: str) -> None:
         super().__init__()
-        self._question, self._remark = question, remark
+        self._question = question
+        self._remark = remark
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
@@ -71,15 +73,20 @@ class Picker(Panel[str]):
         remark: str = "",
     ) -> None:
         super().__init__()
-        self._title, self._choices, self._first, self._preview = title, choices, first, preview
-        self._input, self._list = Field(placeholder="Type to narrow", compact=True), ChoiceList()
+        self._title = title
+        self._choices = choices
+        self._first = first
+        self._preview = preview
+        self._input = Field(placeholder="Type to narrow", compact=True)
+        self._list = ChoiceList()
         self._list.can_focus = False
         self._remark = Static(id="remark")
         self.remark(remark)
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
-            dialog.border_title, dialog.border_subtitle = Content(plain(self._title)), "Enter chooses · Esc cancels"
+            dialog.border_title = Content(plain(self._title))
+            dialog.border_subtitle = "Enter chooses · Esc cancels"
             yield from (self._input, self._list, self._remark)
 
     def on_mount(self) -> None:

@@ -15,10 +15,12 @@ class PlaybackScreen(TranscriptPanel):
     def __init__(self, pages: Sequence[tuple[str, Sequence[Entry]]]) -> None:
         """Each has a title."""
         super().__init__()
-        self._pages, self._place = pages, 0
+        self._pages = pages
+        self._place = 0
 
     def on_mount(self) -> None:
-        self._panel.border_subtitle = "← → steps · " * (len(self._pages) > 1) + "↑ ↓ scrolls · Esc closes"
+        keys = "↑ ↓ scrolls · Esc closes"
+        self._panel.border_subtitle = f"← → steps · {keys}" if len(self._pages) > 1 else keys
         self._transcript.expanded = True
         self.action_step(0)
 

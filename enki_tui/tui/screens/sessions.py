@@ -47,7 +47,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         self._listed: dict[str, Listed] = {}
         self._listed_for: str | None = None
         self._input = Field(query, "Search all that was said and done", compact=True, select_on_focus=False)
-        self._list, self._preview, self._remark = ChoiceList(), Transcript(), Static(id="remark")
+        self._list = ChoiceList()
+        self._preview = Transcript()
+        self._remark = Static(id="remark")
         self._list.can_focus = False
 
     def compose(self) -> ComposeResult:
@@ -87,9 +89,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         if query != self._listed_for:
             self._list.go_to(next((item.id for item in listed if item.id != present), ""))
         self._listed_for = query
-        found = (
-            f"{counted(len(listed), 'session')}{f'; the newest {_MOST_SHOWN} are shown' * (len(listed) > _MOST_SHOWN)}"
-        )
+        found = counted(len(listed), "session")
+        if len(listed) > _MOST_SHOWN:
+            found += f"; the newest {_MOST_SHOWN} are shown"
         none = "No session here holds that." if query else "There is no saved session in this folder yet."
         self._remark.update(Content(plain(said or next(iter(index.unreadable.values()), found if listed else none))))
         self._highlighted()
@@ -176,7 +178,8 @@ def _as_tree(listed: Sequence[Listed]) -> Iterator[tuple[Listed, int]]:
             yield from family(fork, depth + 1)
 
     while waiting:
-        root, seen = next(iter(waiting.values())), set[str]()
+        root = next(iter(waiting.values()))
+        seen = set[str]()
         while root.forked_from in waiting and root.id not in seen:
             seen.add(root.id)
             root = waiting[root.forked_from]
@@ -185,4 +188,4 @@ def _as_tree(listed: Sequence[Listed]) -> Iterator[tuple[Listed, int]]:
 
 def _choice(item: Listed, depth: int, present: str) -> Choice:
     facts = " · ".join(filter(None, (local_time(item.updated), counted(item.turns, "turn"), item.match)))
-    return Choice(item.id, item.title, "open now" * (item.id == present), facts, depth)
+    return Choice(item.id, item.title, "open now" if item.id == present else "", facts, depth)

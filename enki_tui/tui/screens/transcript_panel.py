@@ -15,7 +15,8 @@ class TranscriptPanel(Panel[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._transcript, self._panel = Transcript(), Vertical(id="dialog")
+        self._transcript = Transcript()
+        self._panel = Vertical(id="dialog")
 
     def compose(self) -> ComposeResult:
         with self._panel:
