@@ -1,4 +1,4 @@
-"""One line for every call: who made it, with what, what the gate said and how it ended."""
+"""Writes an audit line for every tool call: the caller, the arguments, the gate's decision and the outcome."""
 
 import time
 from collections.abc import Callable
@@ -18,40 +18,48 @@ from enki_tui.sessions.storage import make_private_folder, open_private
 
 @dataclass
 class Audit(Feature):
-    """Outside the hooks and the gate, so that it hears of what they refuse."""
-
     is_on: Callable[[], bool]
     scrub: Scrub
     caller: str = "agent"
-    session_log: Path | None = None  # In place of the turn's.
+    session_log: Path | None = None  # If set, calls are attributed to this log instead of the turn's.
     _has_failed: bool = field(default=False, init=False)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        began, outcome = time.monotonic(), Outcome("", "interrupted")
-        context.trace.decision, context.trace.judged = None, None
+        started = time.monotonic()
+        outcome = Outcome("", "interrupted")
+        context.trace.decision = None
+        context.trace.judged = None
         try:
             outcome = await proceed(context)
             return outcome
         finally:
             if self.is_on():
-                self._write(context, outcome, time.monotonic() - began)
+                self._write(context, outcome, time.monotonic() - started)
 
     def _write(self, context: CallContext, outcome: Outcome, seconds: float) -> None:
-        call, log, is_denied = (
-            context.trace.judged or context.call,
-            self.session_log or context.turn.log.path,
-            outcome.status == "denied",
-        )
-        decision, by = context.trace.decision or (("denied", "hook or skill") if is_denied else ("none", "nobody"))
+        call = context.trace.judged or context.call
+        log = self.session_log or context.turn.log.path
+        decision: str
+        if context.trace.decision:
+            decision, decided_by = context.trace.decision
+        elif outcome.status == "denied":
+            decision, decided_by = "denied", "hook or skill"
+        else:
+            decision, decided_by = "none", "nobody"
         arguments = call.parsed_or_none()
-        given = {"tool": call.name, "arguments": call.arguments if arguments is None else arguments}
+        request = {"tool": call.name, "arguments": call.arguments if arguments is None else arguments}
         summary = outcome.display.get("reason") or outcome.display.get("summary")
-        # A key that is cut first is no longer known for one.
-        told = {"summary": summary or self.scrub(outcome.text[:2_000])[:200]}
-        session, path = _whose_and_where(log)
+        # Scrub before truncating: a secret that is cut in half would no longer be recognised.
+        result = {"summary": summary or self.scrub(outcome.text[:2_000])[:200]}
+        session, path = _session_id_and_audit_path(log)
         line = {"time": now(), "session": session, "caller": context.turn.name or self.caller}
-        line |= {"call_id": call.id, **scrubbed_data(given, self.scrub), "decision": decision, "decided_by": by}
-        ending = {"outcome": outcome.status, **scrubbed_data(told, self.scrub), "seconds": round(seconds, 3)}
+        line |= {
+            "call_id": call.id,
+            **scrubbed_data(request, self.scrub),
+            "decision": decision,
+            "decided_by": decided_by,
+        }
+        ending = {"outcome": outcome.status, **scrubbed_data(result, self.scrub), "seconds": round(seconds, 3)}
         try:
             make_private_folder(path.parent)
             with open(path, "ab", opener=open_private) as file:
@@ -63,5 +71,5 @@ class Audit(Feature):
 
 
 @lru_cache(maxsize=64)
-def _whose_and_where(log: Path) -> tuple[str, Path]:
+def _session_id_and_audit_path(log: Path) -> tuple[str, Path]:
     return main_log(log).stem, audit_log(log)

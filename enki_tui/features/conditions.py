@@ -1,4 +1,4 @@
-"""Notes what a recheck must know to run a turn's calls as they ran."""
+"""Records the settings that a turn's tool calls ran under, so that a recheck can run them the same way."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,11 +17,17 @@ class Conditions(Feature):
     spill_bytes: Callable[[], int]
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        turn, name = context.turn, context.call.name
-        old = note.data if (note := turn.log.conversation.notes.get(CONDITIONS)) else {}
-        is_foreign = name in turn.tools and not isinstance(turn.tools[name], TypedTool) and not name.startswith("mcp__")
-        custom = sorted({*old.get("custom", ())} - {name} | ({name} if is_foreign else set()))
-        if (new := {"window": turn.model.window, "spill_bytes": self.spill_bytes(), "custom": custom}) != old:
+        turn = context.turn
+        name = context.call.name
+        note = turn.log.conversation.notes.get(CONDITIONS)
+        old = note.data if note else {}
+        custom_tools = set(old.get("custom", ()))
+        if name in turn.tools and not isinstance(turn.tools[name], TypedTool) and not name.startswith("mcp__"):
+            custom_tools.add(name)
+        else:
+            custom_tools.discard(name)
+        new = {"window": turn.model.window, "spill_bytes": self.spill_bytes(), "custom": sorted(custom_tools)}
+        if new != old:
             turn.log.append(Note(CONDITIONS, new))
         return await proceed(context)
 

@@ -6,7 +6,7 @@ from enki_tui.core.ports import Request
 from enki_tui.core.turn import Turn
 
 _MOST_IN_A_ROW = 3
-_GO_ON = Notice(
+_CONTINUE_NOTICE = Notice(
     "Your reply was cut off by the output limit. Go on exactly where it stopped, with no preamble, and think less. "
     "A tool call that you had not finished did not run: send it again, in smaller parts."
 )
@@ -24,11 +24,11 @@ class Continuation(Feature):
         try:
             await proceed()
         finally:
-            turn.inbox.withdraw(_GO_ON)
+            turn.inbox.withdraw(_CONTINUE_NOTICE)
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         reply = await proceed(request)
         self._in_a_row = self._in_a_row + 1 if reply.finish == "length" else 0
         if 0 < self._in_a_row <= _MOST_IN_A_ROW:
-            turn.inbox.put(_GO_ON)
+            turn.inbox.put(_CONTINUE_NOTICE)
         return reply

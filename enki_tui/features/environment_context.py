@@ -27,11 +27,11 @@ class EnvironmentContext(Feature):
         self._workspace = sandbox.permissions.paths.workspace
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        place = plain(f"Workspace: {self._workspace} on {platform.system()} {platform.machine()}.")
-        facts = {"place": place, "date": f"Today is {date.today()}."}
+        location = plain(f"Workspace: {self._workspace} on {platform.system()} {platform.machine()}.")
+        facts = {"place": location, "date": f"Today is {date.today()}."}
         told = turn.log.conversation.told
-        # The project's state is given once for a folder: after that the model can look for itself.
-        has_changed = "place" in told and told["place"].text != place
+        # The project's state is sent once per workspace: after that the model can check it with its tools.
+        has_changed = "place" in told and told["place"].text != location
         if has_changed or "project" not in told or "place" not in told:
             facts["project"] = await self._git_state()
             if (self._workspace / ".venv/pyvenv.cfg").exists():
@@ -61,7 +61,7 @@ class EnvironmentContext(Feature):
         return state
 
     async def _status(self) -> list[str]:
-        """Only ever in the sandbox: a repository's own settings can make `git status` run a program."""
+        """Run `git status`, but only in the sandbox, because a repository's settings can make it run a program."""
         if not self._sandbox.permissions.sandboxed:
             return []
         output = bytearray()

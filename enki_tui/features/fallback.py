@@ -1,7 +1,7 @@
-"""A circuit breaker for each model, which leads to its provider's fallback_model.
+"""Switches to the provider's fallback_model when a model keeps failing, with a circuit breaker for each model.
 
-A model that has used up its retries is passed over for a while. Then it gets one request, with no retries: success
-closes the circuit, and failure opens it for twice as long.
+A model that has used up its retries is skipped for a cooldown period. Then it gets one request, with no retries:
+success closes the circuit, and failure opens it for twice as long.
 """
 
 import time
@@ -16,50 +16,53 @@ from enki_tui.core.ports import Model, Request
 from enki_tui.core.turn import Turn
 from enki_tui.providers.errors import ProviderError
 
-_FIRST_REST_SECONDS = 60
-_LONGEST_REST_SECONDS = 900
+_FIRST_COOLDOWN_SECONDS = 60
+_MAX_COOLDOWN_SECONDS = 900
 _MODEL_IS_DOWN = ("rate_limit", "overloaded", "network", "not_found", "quota")
 
 
 @dataclass
 class _Breaker:
-    rest: float = 0  # Zero while the circuit is closed.
+    cooldown: float = 0  # Zero while the circuit is closed.
     open_until: float = 0
 
 
 class Fallback(Feature):
     wraps_side_requests = True
 
-    def __init__(self, spare_for: Callable[[str], Model | None], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, fallback_for: Callable[[str], Model | None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.clock = clock
-        self._spare_for = spare_for
+        self._fallback_for = fallback_for
         self._breakers: defaultdict[str, _Breaker] = defaultdict(_Breaker)
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
-        model, tried = request.model, {request.model.name}
-        while (spare := self._spare_for(model.name)) and spare.name not in tried:
-            if reply := await self._through_breaker(turn, replace(request, model=model), proceed, spare):
+        model = request.model
+        tried = {request.model.name}
+        while (fallback := self._fallback_for(model.name)) and fallback.name not in tried:
+            if reply := await self._through_breaker(turn, replace(request, model=model), proceed, fallback):
                 return reply
-            model = spare
-            tried.add(spare.name)
+            model = fallback
+            tried.add(fallback.name)
         return await proceed(replace(request, model=model))
 
-    async def _through_breaker(self, turn: Turn, request: Request, proceed: CallModel, spare: Model) -> Reply | None:
+    async def _through_breaker(self, turn: Turn, request: Request, proceed: CallModel, fallback: Model) -> Reply | None:
         name = request.model.name
         breaker = self._breakers[name]
         if self.clock() < breaker.open_until:
             return None
         try:
-            reply = await proceed(replace(request, retries=0) if breaker.rest else request)
+            reply = await proceed(replace(request, retries=0) if breaker.cooldown else request)
         except ProviderError as error:
             if error.kind not in _MODEL_IS_DOWN:
                 raise
-            breaker.rest = min(breaker.rest * 2 or _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS)
-            breaker.open_until = self.clock() + max(breaker.rest, error.retry_after or 0)
+            breaker.cooldown = min(breaker.cooldown * 2 or _FIRST_COOLDOWN_SECONDS, _MAX_COOLDOWN_SECONDS)
+            breaker.open_until = self.clock() + max(breaker.cooldown, error.retry_after or 0)
             turn.discard_partial_reply()
-            turn.emit(Alert(f"{name} failed, so {spare.name} takes over for now. {error.what_happened}."))
+            turn.emit(Alert(f"{name} failed, so {fallback.name} takes over for now. {error.what_happened}."))
             return None
-        if breaker.rest:
-            breaker.rest = 0
+        if breaker.cooldown:
+            breaker.cooldown = 0
             turn.emit(Alert(f"{name} answers again."))
         return reply

@@ -1,4 +1,4 @@
-"""Caps how many subagents, requests and tools run at once. What only waits for something else holds no slot."""
+"""Caps how many subagents, requests and tools run at once. A call that only waits for something takes no slot."""
 
 import asyncio
 import contextlib
@@ -37,38 +37,40 @@ class Slots:
 
 
 class FlowControl(Feature):
-    """Innermost, so that neither a question nor the pause before a retry happens inside a slot."""
+    """Limits concurrent requests and tool calls. The request limit halves on a rate limit, then slowly recovers."""
 
     wraps_side_requests = True
 
     def __init__(self, limits: Callable[[], LimitSettings]) -> None:
         self.agents = Slots(lambda: limits().agents)
         self.calls = Slots(lambda: limits().tools)
-        self.requests = Slots(lambda: int(min(self._tolerated, limits().requests)))
-        self._tolerated = float("inf")
-        self._cuts = 0
-        self._writing: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.requests = Slots(lambda: int(min(self._adaptive_limit, limits().requests)))
+        self._adaptive_limit = float("inf")
+        self._reductions = 0
+        self._file_locks: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         async with self.requests.held():
-            cuts = self._cuts
+            reductions = self._reductions
             try:
                 reply = await proceed(request)
             except ProviderError as error:
-                # The requests that went out together fail together, which is one sign and not ten.
-                if error.kind == "rate_limit" and cuts == self._cuts:
-                    self._tolerated, self._cuts = max(self.requests.size() // 2, 1), cuts + 1
+                # Concurrent requests hit a rate limit together, so halve the limit only once for all of them.
+                if error.kind == "rate_limit" and reductions == self._reductions:
+                    self._adaptive_limit = max(self.requests.size() // 2, 1)
+                    self._reductions = reductions + 1
                 raise
-            self._tolerated += 1 / self.requests.size()
+            self._adaptive_limit += 1 / self.requests.size()
             return reply
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         effects = context.effects
         if effects.background or (effects.waits and effects.command is None):
             return await proceed(context)
-        async with contextlib.AsyncExitStack() as held:
-            # Of two subagents that edit one file at once, the later would undo the other's change.
-            for path in sorted(set(effects.writes)) if effects.command is None else ():
-                await held.enter_async_context(self._writing.setdefault(path, asyncio.Lock()))
-            await held.enter_async_context(self.calls.held())
+        async with contextlib.AsyncExitStack() as stack:
+            if effects.command is None:
+                # Lock each file: if two subagents edited it at once, the later write would undo the earlier one.
+                for path in sorted(set(effects.writes)):
+                    await stack.enter_async_context(self._file_locks.setdefault(path, asyncio.Lock()))
+            await stack.enter_async_context(self.calls.held())
             return await proceed(context)

@@ -1,4 +1,4 @@
-"""Makes a call again with the arguments that its tool asks for, so that hooks, rules and the gate judge each hop."""
+"""Repeats a call with new arguments when its tool asks (as for a redirect), so hooks and the gate check each hop."""
 
 import json
 from dataclasses import replace
@@ -13,11 +13,13 @@ class FollowUps(Feature):
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         outcome = await proceed(context)
         for hop in range(1, _MOST_HOPS + 1):
-            if not (again := outcome.follow_up) or outcome.halt:
+            follow_up = outcome.follow_up
+            if not follow_up or outcome.halt:
                 return outcome
-            call, why = replace(context.call, arguments=json.dumps(again.arguments)), outcome.text
-            advice = "allow" if again.is_answered else context.advice
+            call = replace(context.call, arguments=json.dumps(follow_up.arguments))
+            previous_text = outcome.text
+            advice = "allow" if follow_up.is_answered else context.advice
             outcome = await proceed(replace(context, call=call, hop=hop, advice=advice))
             if outcome.status == "denied":
-                return replace(outcome, text=f"{why}\n{outcome.text}")
+                return replace(outcome, text=f"{previous_text}\n{outcome.text}")
         return Outcome(f"Gave up after {_MOST_HOPS} hops. {outcome.text}", "failed") if outcome.follow_up else outcome

@@ -1,4 +1,4 @@
-"""Tells the model what AGENTS.md and its kin say, and tells it again when they change."""
+"""Sends the model AGENTS.md and similar instruction files, and sends them again when they change."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -14,9 +14,10 @@ from enki_tui.core.turn import Turn
 from enki_tui.sandbox.policy import PathPolicy, real, within
 
 _TOPIC = "instructions"
-_FIRST_OF = ("agents.md", "claude.md")
-_ALSO = (".agent/memory.md", ".codex/memory.md", ".github/copilot-instructions.md")
-_MOST_BYTES, _SHARE_OF_WINDOW = 40_000, 8
+_MAIN_FILE_NAMES = ("agents.md", "claude.md")
+_EXTRA_FILES = (".agent/memory.md", ".codex/memory.md", ".github/copilot-instructions.md")
+_MOST_BYTES = 40_000
+_SHARE_OF_WINDOW = 8
 _HEADING = "The user's standing instructions. Where they differ, a later file wins:"
 
 
@@ -29,9 +30,11 @@ class Instructions(Feature):
         is_denied: Callable[[Path], bool],
         report_shown: Callable[[Path, bool], None],
     ) -> None:
-        self._own_folder, self._policy, self._is_denied = own_folder, policy, is_denied
+        self._own_folder = own_folder
+        self._policy = policy
+        self._is_denied = is_denied
         self._top = top if top and within(policy.workspace, top) else policy.workspace
-        self._report_shown = report_shown  # Takes a file, and whether the model gets all of it.
+        self._report_shown = report_shown  # Called with each file, and whether the model gets all of it.
         self._text = ""
         self._warned: set[str] = set()
 
@@ -43,8 +46,11 @@ class Instructions(Feature):
             except ConfigError as error:
                 self._warn(turn, f"{error}. It is left out.")
         room = min(_MOST_BYTES, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)
-        cap, quoted = fair_share((byte_size(text) for _, text in texts.values()), room), []
-        for path, text in (found for found in texts.values() if found[1]):
+        cap = fair_share((byte_size(text) for _, text in texts.values()), room)
+        quoted = []
+        for path, text in texts.values():
+            if not text:
+                continue
             self._report_shown(real(path), byte_size(text) <= cap)
             if byte_size(text) > cap:
                 self._warn(turn, f"{path} is too long for this model: it gets the first {cap:,} bytes.")
@@ -53,8 +59,11 @@ class Instructions(Feature):
         self._text = inside_notice("\n".join([_HEADING, *quoted])) if quoted else ""
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        was_told = _TOPIC in turn.log.conversation.told
-        return {_TOPIC: self._text or "The instruction files are gone."} if self._text or was_told else {}
+        if self._text:
+            return {_TOPIC: self._text}
+        if _TOPIC in turn.log.conversation.told:
+            return {_TOPIC: "The instruction files are gone."}
+        return {}
 
     def _warn(self, turn: Turn, warning: str) -> None:
         if warning not in self._warned:
@@ -66,11 +75,12 @@ class Instructions(Feature):
         yield from _main_file(self._own_folder)
         for folder in reversed([path for path in (workspace, *workspace.parents) if within(path, self._top)]):
             yield from _main_file(folder)
-            yield from (folder / name for name in _ALSO if os.path.isfile(folder / name))
+            yield from (folder / name for name in _EXTRA_FILES if os.path.isfile(folder / name))
 
     def _read(self, turn: Turn, path: Path) -> str:
-        target, access = real(path), self._policy.access(real(path))
-        # The folders above the workspace are not granted, so of those only the repository's own Markdown is read.
+        target = real(path)
+        access = self._policy.access(real(path))
+        # Folders above the workspace are not granted. The one exception is Markdown inside the same repository.
         is_above = access == "outside" and within(target, self._top) and target.suffix.lower() == ".md"
         if path.parent != self._own_folder and not (access in ("read", "write") or is_above):
             raise ConfigError(f"{path} leads to {target}, which is not granted")
@@ -84,7 +94,7 @@ class Instructions(Feature):
 
 def _main_file(folder: Path) -> list[Path]:
     try:
-        names = sorted(name for name in os.listdir(folder) if name.lower() in _FIRST_OF)
+        names = sorted(name for name in os.listdir(folder) if name.lower() in _MAIN_FILE_NAMES)
     except OSError:
         return []
     return [folder / name for name in sorted(names, key=str.lower) if os.path.isfile(folder / name)][:1]

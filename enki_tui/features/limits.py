@@ -9,16 +9,16 @@ from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.ports import Request
 from enki_tui.core.turn import Turn
 
-_STEPS_BESIDE = 30
+_MAX_SIDE_TURN_STEPS = 30
 
 
 @dataclass
 class Limits(Feature):
-    max_steps: int = 0  # No limit.
+    max_steps: int = 0  # Zero means no limit.
     seconds: float | None = None
 
     def beside(self) -> Feature:
-        return Limits(_STEPS_BESIDE)
+        return Limits(_MAX_SIDE_TURN_STEPS)
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         try:

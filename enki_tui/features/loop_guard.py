@@ -1,4 +1,4 @@
-"""Notices a model that repeats itself to no effect: first a nudge, then the end of the turn."""
+"""Detects a model that repeats the same calls with the same results. It nudges the model, then ends the turn."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from enki_tui.core.turn import Turn
 
 _REPEATS = 3
 _LONGEST_CYCLE = 6
+# A frozen format marker: `without_nudge` finds the nudge in stored results by this text.
 _NUDGE = (
     "[You have made the same {what} three times with the same results. Repeating will change nothing and will end "
     "this turn: try another way, or tell the user what is in your way.]"
@@ -20,7 +21,7 @@ _NUDGE = (
 
 @dataclass
 class _Call:
-    fingerprint: int | None = None  # Of the call and its result, once it has one.
+    fingerprint: int | None = None  # A hash of the call and its result. None while the call is running.
 
 
 class LoopGuard(Feature):
@@ -37,20 +38,21 @@ class LoopGuard(Feature):
         await proceed()
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        # The place is taken now, since calls that run together finish in any order.
-        self._calls.append(call := _Call())
+        # Append before running, to keep the call order: concurrent calls finish in any order.
+        call = _Call()
+        self._calls.append(call)
         try:
             outcome = await proceed(context)
         finally:
-            call.fingerprint = id(call)  # Equal to no other.
+            call.fingerprint = id(call)  # Unique, so a call that raised or only waits never counts as a repeat.
         if not _waits(context):
             arguments = json.dumps(context.call.parsed_or_none() or context.call.arguments, sort_keys=True)
             call.fingerprint = hash((context.call.name, arguments, outcome.text))
         if any(other.fingerprint is None for other in self._calls):
             return outcome
-        return self._judged(outcome, context.turn.steps)
+        return self._nudge_or_halt(outcome, context.turn.steps)
 
-    def _judged(self, outcome: Outcome, step: int) -> Outcome:
+    def _nudge_or_halt(self, outcome: Outcome, step: int) -> Outcome:
         period = self._period(_REPEATS)
         if period is None:
             self._nudged_in_step = None
@@ -63,10 +65,12 @@ class LoopGuard(Feature):
         return outcome
 
     def _period(self, repeats: int) -> int | None:
-        """The length of the shortest run of calls that the latest ones repeat so many times."""
+        """The length of the shortest cycle that the latest calls repeat `repeats` times, or None."""
         seen = [call.fingerprint for call in self._calls]
-        periods = range(1, _LONGEST_CYCLE + 1)
-        return next((n for n in periods if len(seen) >= n and seen[-n * repeats :] == seen[-n:] * repeats), None)
+        for length in range(1, min(_LONGEST_CYCLE, len(seen)) + 1):
+            if seen[-length * repeats :] == seen[-length:] * repeats:
+                return length
+        return None
 
 
 def without_nudge(text: str) -> str:

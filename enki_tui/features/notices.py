@@ -1,4 +1,4 @@
-"""Words for the model that wait for the next tool result, so that they never start or break into a reply."""
+"""Queues notices for the model and appends them to the next tool result, so they never start or interrupt a reply."""
 
 import contextlib
 from dataclasses import replace
@@ -13,10 +13,11 @@ class Notices(Feature):
         self.queue: list[str] = []  # Any thread may change it.
 
     def beside(self) -> None:
-        """A notice must reach the conversation itself."""
+        """Disabled in subagents and side turns, because a notice must reach the main conversation."""
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        outcome, taken = await proceed(context), []
+        outcome = await proceed(context)
+        taken = []
         with contextlib.suppress(IndexError):  # Another thread has emptied it.
             for _ in range(len(self.queue)):
                 taken.append(inside_notice(str(self.queue.pop(0))))

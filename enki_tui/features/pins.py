@@ -1,4 +1,4 @@
-"""The user's words that must never leave the model's view. They are told as a fact, which every history keeps."""
+"""Text that the user pinned so the model always sees it. Pins are sent as a fact, which survives every compaction."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,13 +16,16 @@ _SHARE_OF_WINDOW = 5
 
 
 def pinned(conversation: Conversation) -> list[str]:
-    return list(map(str, note.data.get("texts", ()))) if (note := conversation.notes.get(_OWNER)) else []
+    note = conversation.notes.get(_OWNER)
+    return [str(text) for text in note.data.get("texts", ())] if note else []
 
 
 def set_pins(turn: Turn, texts: Sequence[str]) -> None:
-    size, most = sum(map(text_tokens, texts)), turn.model.window // _SHARE_OF_WINDOW
-    if size > max(most, sum(map(text_tokens, pinned(turn.log.conversation)))):
-        raise ConfigError(f"The pins would take about {size:,} tokens; a fifth of the window, {most:,}, is the most.")
+    size = sum(map(text_tokens, texts))
+    limit = turn.model.window // _SHARE_OF_WINDOW
+    current_size = sum(map(text_tokens, pinned(turn.log.conversation)))
+    if size > limit and size > current_size:
+        raise ConfigError(f"The pins would take about {size:,} tokens; the limit is {limit:,}, a fifth of the window.")
     turn.record(Note(_OWNER, {"texts": list(dict.fromkeys(texts))}))
 
 

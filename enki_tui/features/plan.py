@@ -1,4 +1,4 @@
-"""The model's checklist."""
+"""The `plan` tool: a checklist that the model keeps and the user sees."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -12,9 +12,9 @@ from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.tools.typed import Arguments, AsList, TypedTool
 
 _OWNER = "plan"
-# The words that models bring from other agents' plan tools.
-_OTHER_KEYS = {"step": "text", "content": "text", "title": "text", "description": "text"}
-_OTHER_STATES = {"pending": "todo", "in_progress": "doing", "in progress": "doing", "completed": "done"}
+# Models often use the keys and states of other agents' plan tools, so accept those too.
+_KEY_ALIASES = {"step": "text", "content": "text", "title": "text", "description": "text"}
+_STATUS_ALIASES = {"pending": "todo", "in_progress": "doing", "in progress": "doing", "completed": "done"}
 
 
 class Step(Arguments):
@@ -23,15 +23,15 @@ class Step(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _any_shape(cls, step: Any) -> Any:
+    def _normalise_step(cls, step: Any) -> Any:
         if isinstance(step, dict):
-            return {_OTHER_KEYS.get(key, key): value for key, value in step.items()}
+            return {_KEY_ALIASES.get(key, key): value for key, value in step.items()}
         return {"text": step}
 
     @field_validator("status", mode="before")
     @classmethod
-    def _any_wording(cls, status: Any) -> Any:
-        return _OTHER_STATES.get(status.lower(), status.lower()) if isinstance(status, str) else status
+    def _normalise_status(cls, status: Any) -> Any:
+        return _STATUS_ALIASES.get(status.lower(), status.lower()) if isinstance(status, str) else status
 
 
 class PlanArguments(Arguments):
@@ -49,7 +49,8 @@ class PlanTool(TypedTool[PlanArguments]):
     async def run(self, args: PlanArguments, context: CallContext) -> Outcome:
         steps = [step.model_dump() for step in args.steps]
         context.turn.record(Note(_OWNER, {"steps": steps}))
-        progress = f"{sum(step.status == 'done' for step in args.steps)} of {len(steps)} done"
+        done = [step for step in args.steps if step.status == "done"]
+        progress = f"{len(done)} of {len(steps)} done"
         return Outcome(f"Plan updated: {progress}.", display={"summary": progress, "steps": steps})
 
 
@@ -64,6 +65,7 @@ class Plan(Feature):
         return [note] if (note := conversation.notes.get(_OWNER)) else []
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
-        steps = note.data["steps"] if (note := conversation.notes.get(_OWNER)) else []
+        note = conversation.notes.get(_OWNER)
+        steps = note.data["steps"] if note else []
         lines = [f"- [{step['status']}] {step['text']}" for step in steps]
         return ["\n".join(["Your plan so far:", *lines])] if lines else []

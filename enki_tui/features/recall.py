@@ -1,4 +1,4 @@
-"""Lets the model search and read all that the session ever held, whatever has left its view."""
+"""Lets the model search and read the session's whole history, including what is no longer in its context."""
 
 import asyncio
 import codecs
@@ -59,7 +59,8 @@ class RecallTool(TypedTool[RecallArguments]):
         return Effects()
 
     async def run(self, args: RecallArguments, context: CallContext) -> Outcome:
-        record, room = Record(context.turn.log.path), context.budget - ROOM_FOR_FOOTER
+        record = Record(context.turn.log.path)
+        room = context.budget - ROOM_FOR_FOOTER
         if args.id.strip():
             return await asyncio.to_thread(self._page, record, args, room)
         if not args.query.strip():
@@ -72,7 +73,8 @@ class RecallTool(TypedTool[RecallArguments]):
         hits = self._index().search(
             args.query, record.path, everywhere=args.all_sessions, stop=stop, relatives=_relatives(record)
         )
-        query, shown = Query(args.query), list[str]()
+        query = Query(args.query)
+        shown: list[str] = []
         width = min(max(room // 8, _EXCERPT_CHARACTERS[0]), _EXCERPT_CHARACTERS[1])
         for session, hit in hits[:_MOST_HITS]:
             at, excerpt = query.excerpt(hit.text, width)
@@ -85,7 +87,7 @@ class RecallTool(TypedTool[RecallArguments]):
         if not shown:
             wider = "" if args.all_sessions else ", or all_sessions=true"
             return Outcome(f"Nothing matches. Try fewer or other words{wider}.", display={"summary": "no match"})
-        more = " There are more; narrow the query." * (len(hits) > len(shown))
+        more = " There are more; narrow the query." if len(hits) > len(shown) else ""
         footer = f"[Best first. recall(id, offset) reads on.{more}]"
         return Outcome("\n".join([*shown, footer]), display={"summary": counted(len(shown), "match", "matches")})
 
@@ -97,26 +99,32 @@ class RecallTool(TypedTool[RecallArguments]):
                 raise ToolError(f"That item has only {size} bytes.")
             content.seek(args.offset)
             page = content.read(room)
-        text, used = codecs.utf_8_decode(page, "ignore", False)  # A character cut in two waits for the next page.
+        # A character that the page boundary splits is left for the next page.
+        text, used = codecs.utf_8_decode(page, "ignore", False)
         after = args.offset + (used or len(page))
-        onward = f"Go on with offset={after}." if after < size else "That is the end."
+        continuation = f"Go on with offset={after}." if after < size else "That is the end."
         span = f"{args.offset} to {after} of {size}"
         images = () if args.offset else images
-        return Outcome(f"{text}\n[Bytes {span}. {onward}]", display={"summary": f"bytes {span}"}, images=images)
+        return Outcome(f"{text}\n[Bytes {span}. {continuation}]", display={"summary": f"bytes {span}"}, images=images)
 
     def _item(self, own: Record, name: str) -> tuple[IO[bytes], tuple[Image, ...]]:
         session, _, key = name.rpartition("/")
         with contextlib.suppress(EnkiballError):
-            kin = {path.stem: Record(path) for path in _relatives(own)}
-            record = (kin.get(session) or self._repository.find(session)) if session else own
+            relatives = {path.stem: Record(path) for path in _relatives(own)}
+            record = (relatives.get(session) or self._repository.find(session)) if session else own
             if blob := record.blobs.open(key.lower()):
                 return blob, ()
-            number = int(match[1]) if (match := re.fullmatch(r"\[?[#Ee]?([0-9]{1,9})\]?", key)) else 0
-            # What a fork has inherited is in its parent's log.
-            for holder in (record, *(kin.values() if parent_of(record.path) and not session else ())):
-                if (entry := holder.entry(number)) and entry.id == number:
-                    has_images = isinstance(entry, UserMessage | ToolResult) and (record is own or session in kin)
-                    return holder.content(entry), getattr(entry, "images", ()) if has_images else ()
+            match = re.fullmatch(r"\[?[#Ee]?([0-9]{1,9})\]?", key)
+            number = int(match[1]) if match else 0
+            candidates = [record]
+            if parent_of(record.path) and not session:
+                candidates += relatives.values()  # The entries that a fork inherited are in its parent's log.
+            for candidate in candidates:
+                entry = candidate.entry(number)
+                if entry and entry.id == number:
+                    if isinstance(entry, UserMessage | ToolResult) and (record is own or session in relatives):
+                        return candidate.content(entry), entry.images
+                    return candidate.content(entry), ()
         raise ToolError(f"Nothing is stored under the id {name[:80]!r}. Use an id that a result gave, or a query.")
 
 
@@ -128,20 +136,20 @@ def _relatives(record: Record) -> list[Path]:
 
 
 class Recall(Feature):
-    """Indexes in the background once something has left the model's view, so that a search finds little to do."""
+    """Provides the `recall` tool. Indexes in the background once content leaves the context, to keep searches fast."""
 
     def __init__(self, repository: SessionRepository, index: Callable[[], "Index"], *, after_turns: bool) -> None:
         self._tool = RecallTool(repository, index)
         self._index = index
         self._after_turns = after_turns
         self._indexing: asyncio.Task[None] | None = None
-        self._behind = False
+        self._index_is_stale = False
 
     def tools(self) -> Sequence[Tool[Any]]:
         return [self._tool]
 
     def beside(self) -> None:
-        """Nothing is logged there, so there is nothing to index."""
+        """Disabled in side turns: they are not logged, so there is nothing to index."""
 
     def enter(self, log: Log) -> None:
         self._log = log
@@ -164,12 +172,12 @@ class Recall(Feature):
             self._index_soon()
 
     def _index_soon(self) -> None:
-        self._behind = True
+        self._index_is_stale = True
         if self._indexing is None or self._indexing.done():
-            self._indexing = asyncio.create_task(self._keep_up())
+            self._indexing = asyncio.create_task(self._index_until_current())
 
-    async def _keep_up(self) -> None:
-        while self._behind:
+    async def _index_until_current(self) -> None:
+        while self._index_is_stale:
             await asyncio.sleep(_INDEXING_DELAY_SECONDS)
-            self._behind = False
+            self._index_is_stale = False
             await in_thread(lambda stop: self._index().catch_up(self._log.path, stop))

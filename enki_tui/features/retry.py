@@ -1,4 +1,4 @@
-"""Sends a request again after a failure that may pass."""
+"""Retries a model request after a transient failure, with exponential back-off."""
 
 import asyncio
 import random
@@ -12,7 +12,7 @@ from enki_tui.providers.errors import ProviderError
 
 FIRST_DELAY_SECONDS = 0.5
 _LONGEST_BACK_OFF_SECONDS = 30
-_LONGEST_ASKED_WAIT_SECONDS = 300
+_MAX_RETRY_AFTER_SECONDS = 300
 
 
 class Retry(Feature):
@@ -24,7 +24,7 @@ class Retry(Feature):
             try:
                 return await proceed(request)
             except ProviderError as error:
-                if not error.retryable or (error.retry_after or 0) > _LONGEST_ASKED_WAIT_SECONDS:
+                if not error.retryable or (error.retry_after or 0) > _MAX_RETRY_AFTER_SECONDS:
                     raise
                 back_off = min(FIRST_DELAY_SECONDS * 2 ** min(attempt - 1, 10), _LONGEST_BACK_OFF_SECONDS)
                 seconds = error.retry_after or round(back_off * random.uniform(1, 1.25), 2)

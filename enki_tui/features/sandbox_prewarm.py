@@ -12,7 +12,7 @@ class SandboxPrewarm(Feature):
     sandbox: Sandbox
 
     def beside(self) -> None:
-        """Ten subagents would keep ten waiting."""
+        """Disabled in subagents: each would hold an idle sandbox."""
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         async with self.sandbox.standby.wanted():

@@ -22,19 +22,21 @@ class ScratchCap(Feature):
         """A subagent shares its parent's scratch folder."""
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        own = self.sandbox.scratch
-        if not own.is_due_for_measuring():
+        own_scratch = self.sandbox.scratch
+        if not own_scratch.is_due_for_measuring():
             return {}
-        deleted, own_bytes = await asyncio.to_thread(own.keep_within_the_cap)
+        deleted, own_bytes = await asyncio.to_thread(own_scratch.keep_within_the_cap)
         cap = f"{scratch.MAX_BYTES / 10**9:g} GB"
         if deleted:
             sessions = counted(len(deleted), "earlier session")
-            turn.emit(Alert(f"{own.folder.parent} had grown past {cap}, so the /tmp of {sessions} is deleted."))
-        told = turn.log.conversation.told.get(_TOPIC)
+            turn.emit(Alert(f"{own_scratch.folder.parent} had grown past {cap}, so the /tmp of {sessions} is deleted."))
+        last_sent = turn.log.conversation.told.get(_TOPIC)
         if own_bytes <= scratch.MAX_BYTES:
-            return {_TOPIC: "The sandbox's /tmp and home are within their limit again."} if told else {}
+            return {_TOPIC: "The sandbox's /tmp and home are within their limit again."} if last_sent else {}
         # Only the model knows which of its files it still needs.
         fact = f"The sandbox's /tmp and home hold more than their limit of {cap}. Delete what you no longer need."
-        if not told or told.text != fact:
-            turn.emit(Alert(f"This session's commands keep over {cap} in {own.folder}. The model is told to tidy up."))
+        if not last_sent or last_sent.text != fact:
+            turn.emit(
+                Alert(f"This session's commands keep over {cap} in {own_scratch.folder}. The model is told to tidy up.")
+            )
         return {_TOPIC: fact}

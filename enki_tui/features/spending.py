@@ -31,7 +31,7 @@ class Tally:
 
 
 class Ledger:
-    """Requests are priced only when someone asks, since the price list is slow to load."""
+    """Usage and cost by model. Requests are priced only on demand, because the price list is slow to load."""
 
     def __init__(self, price: Price, earlier: Mapping[str, Tally] | None = None) -> None:
         self._price = price
@@ -46,7 +46,8 @@ class Ledger:
 
     async def by_model(self) -> dict[str, Tally]:
         async with self._pricing:
-            while (requests := list(self._unpriced)) or self._earlier:
+            while self._unpriced or self._earlier:
+                requests = list(self._unpriced)
                 for model, tally in await asyncio.to_thread(self._priced, requests):
                     self._tallies[model] = self._tallies.get(model, Tally()) + tally
                 del self._unpriced[: len(requests)]
@@ -61,7 +62,10 @@ class Ledger:
         return [*((model, self._with_cost(model, tally)) for model, tally in self._earlier.items()), *new]
 
     def _with_cost(self, model: str, tally: Tally) -> Tally:
-        """The user may have given a price since. Some prices rise with a request's size, so the mean one is priced."""
+        """Price a tally whose cost was unknown, in case the user has configured a price since.
+
+        Some prices depend on a request's size, so this prices the average request and multiplies.
+        """
         if tally.cost_usd is not None or not tally.requests:
             return tally
         cost = self._price(model, Usage(*(count // tally.requests for count in astuple(tally.usage)[:4])))
@@ -69,6 +73,8 @@ class Ledger:
 
 
 class Spending(Feature):
+    """Counts the usage and cost of the session and of this run, and ends a turn at the cost limit."""
+
     def __init__(self, price: Price, limit_usd: float | None) -> None:
         self.session = Ledger(price)
         self.this_run = Ledger(price)
@@ -88,14 +94,14 @@ class Spending(Feature):
         self.this_run.add(event)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
-        await self.this_run.by_model()  # Or its unpriced requests would pile up for as long as the process lives.
+        await self.this_run.by_model()  # Otherwise unpriced requests would pile up for the life of the process.
         return [Note(_TOTALS, {model: asdict(tally) for model, tally in (await self.session.by_model()).items()})]
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         if self._limit is not None:
             spent = (await self.this_run.total()).cost_usd
             if spent is None:
-                turn.emit(Alert("A model with an unknown price has answered, so the cost limit cannot be kept."))
+                turn.emit(Alert("A model with an unknown price has answered, so the cost limit cannot be enforced."))
             if spent is None or spent >= self._limit:
                 raise Halt("max_cost")
         return await proceed(request)
@@ -103,7 +109,7 @@ class Spending(Feature):
 
 @dataclass
 class CostLimit(Feature):
-    """The limit alone, for a turn beside the conversation whose requests are counted as side requests."""
+    """Enforces only the cost limit, in a side turn. Its requests are already counted as side requests."""
 
     spending: Spending
 

@@ -1,4 +1,4 @@
-"""Keeps a long result out of the context without losing it: the model gets its ends, and `recall` pages the rest."""
+"""Stores a long tool result outside the context. The model gets its start and end, and `recall` reads the rest."""
 
 import asyncio
 import io
@@ -16,7 +16,7 @@ _KEPT_END = 1_000_000
 
 
 def result_budget(window: int, calls_in_step: int, most: int = MAX_RESULT_BYTES) -> int:
-    """In bytes. A step's results together take about a sixteenth of the window, at four bytes a token."""
+    """The bytes allowed for one result. A step's results share about a sixteenth of the window, at 4 bytes a token."""
     return max(min(window // 4, most) // calls_in_step, _SMALLEST_BUDGET)
 
 
@@ -36,7 +36,8 @@ class Spill(Feature):
         start, end = ends(text, budget - ROOM_FOR_FOOTER)
         left_out = f"{size - byte_size(start) - byte_size(end):,} of {size:,} bytes left out"
         mark = f'[… {left_out}. recall(id="{blob[:_ID_LENGTH]}", offset={byte_size(start)}) shows them …]'
-        return replace(outcome, text=f"{start.removesuffix(chr(10))}\n{mark}\n{end}", whole=None, blob=blob)
+        start = start.removesuffix("\n")
+        return replace(outcome, text=f"{start}\n{mark}\n{end}", whole=None, blob=blob)
 
 
 def _stored_form(text: str) -> IO[bytes]:

@@ -1,4 +1,4 @@
-"""Holds the final reply to a JSON Schema, and hands a miss back to the model."""
+"""Validates the final reply against a JSON Schema, and asks the model to correct a reply that does not match."""
 
 import json
 import re
@@ -22,18 +22,18 @@ from enki_tui.core.final_text import FinalText
 from enki_tui.core.text import one_line, strict_json
 from enki_tui.core.turn import Turn
 
-_SECOND_CHANCES = 2
+_MAX_RETRIES = 2
 _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 class StructuredOutput(Feature):
     def __init__(self, schema: Any, convert: Callable[[str], Any] | None = None) -> None:
-        """`convert` checks the JSON in place of the schema, and makes the value of it, or raises ValidationError."""
+        """`convert` replaces the schema check: it turns the JSON into the value, or raises ValidationError."""
         self.value: Any = None
         self._convert = convert
         as_text = json.dumps(schema, ensure_ascii=False)
-        self._demand = f"This turn's final reply must be nothing but JSON that fits this schema:\n{as_text}"
-        # With an empty registry, a $ref to an address is an error and not a download.
+        self._instruction = f"This turn's final reply must be nothing but JSON that fits this schema:\n{as_text}"
+        # With an empty registry, a $ref to a URL is an error instead of a download.
         self._validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
         self._final = FinalText()
 
@@ -57,19 +57,20 @@ class StructuredOutput(Feature):
             self._final.add(event)
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
-        return [self._demand]
+        return [self._instruction]
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        turn.inbox.put(Notice(self._demand))
-        for chances in reversed(range(_SECOND_CHANCES + 1)):
+        turn.inbox.put(Notice(self._instruction))
+        for retries_left in reversed(range(_MAX_RETRIES + 1)):
             await proceed()
-            if not (fault := self._fault()):
+            if not (problem := self._validate()):
                 return
-            if chances:
-                turn.inbox.put(Notice(f"That reply does not fit the schema: {fault}\nSend the corrected JSON alone."))
-        raise EnkiballError("schema", f"The model's reply does not fit the schema: {fault}")
+            if retries_left:
+                turn.inbox.put(Notice(f"That reply does not fit the schema: {problem}\nSend the corrected JSON alone."))
+        raise EnkiballError("schema", f"The model's reply does not fit the schema: {problem}")
 
-    def _fault(self) -> str:
+    def _validate(self) -> str:
+        """Set `value` and return "" if the final reply is valid. Otherwise return what is wrong with it."""
         try:
             value = _json_in(self._final.text)
             if self._convert:
@@ -79,11 +80,15 @@ class StructuredOutput(Feature):
                 f"{error.json_path}: {one_line(error.message, 200)}" for error in self._validator.iter_errors(value)
             ]
         except ValidationError as error:
-            return "; ".join(f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()[:5])
+            problems = []
+            for detail in error.errors()[:5]:
+                path = ".".join(["$", *map(str, detail["loc"])])
+                problems.append(f"{path}: {detail['msg']}")
+            return "; ".join(problems)
         except ValueError as error:
             return f"it is not JSON ({error})"
         except RecursionError:
-            raise ConfigError("The schema's references go round in a circle, or too deep to follow.") from None
+            raise ConfigError("The schema's references are circular, or too deep to follow.") from None
         except Unresolvable as error:
             raise ConfigError(f"The schema has a $ref that is not inside it: {error}") from None
         if not errors:

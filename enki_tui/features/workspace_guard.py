@@ -1,4 +1,4 @@
-"""Stops all work once the workspace has been deleted, renamed or replaced, so that nothing makes it anew."""
+"""Stops all work once the workspace has been deleted, renamed or replaced, so that nothing recreates it."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from enki_tui.sessions.repository import folder_key
 
 
 class WorkspaceGuard(Feature):
-    """Another folder in the workspace's place stops the work once. Having been told, the user may go on in it."""
+    """If another folder replaces the workspace, work stops once. After that warning, the user may continue in it."""
 
     def __init__(self, workspace: Path, saved_sessions: Path) -> None:
         self._workspace = workspace
@@ -34,14 +34,14 @@ class WorkspaceGuard(Feature):
         self._mark_sessions_if_replaced()
 
     def check(self) -> None:
-        """Before something that the user has asked for."""
+        """Raise if the workspace is gone. Called before a user's action, which accepts a replacement once reported."""
         if self._reported and self._reported == _identity_of(self._workspace):
             self._accepted = self._reported
-        self._stop_if_lost(tells_user=True)
+        self._stop_if_lost(reports_to_user=True)
 
     async def prepare(self, turn: Turn) -> None:
         if turn.log is not self._log:
-            return self._stop_if_lost(tells_user=False)
+            return self._stop_if_lost(reports_to_user=False)
         before = self._accepted
         self.check()
         if self._accepted != before:
@@ -50,8 +50,8 @@ class WorkspaceGuard(Feature):
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         await proceed()
-        # The model has had its last word, but a script must not take the work for done.
-        self._stop_if_lost(tells_user=turn.log is self._log)
+        # Fail even though the model has finished, so that a script does not assume the work succeeded.
+        self._stop_if_lost(reports_to_user=turn.log is self._log)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if problem := self._problem():
@@ -62,9 +62,9 @@ class WorkspaceGuard(Feature):
             return replace(outcome, text=f"{outcome.text}\n[{problem}]")
         return outcome
 
-    def _stop_if_lost(self, *, tells_user: bool) -> None:
+    def _stop_if_lost(self, *, reports_to_user: bool) -> None:
         if problem := self._problem():
-            if tells_user:
+            if reports_to_user:
                 self._reported = _identity_of(self._workspace)
             raise EnkiballError("storage", problem)
 
@@ -72,20 +72,23 @@ class WorkspaceGuard(Feature):
         present = _identity_of(self._workspace)
         if present and present == self._accepted:
             return ""
-        way_on = "start Enkiball in its new place."
+        next_step = "start Enkiball in its new place."
         if log := self._saved_log():
-            way_on = f"quit and run this in its new place: enkiball --resume {shlex.quote(log.stem)}"
+            next_step = f"quit and run this in its new place: enkiball --resume {shlex.quote(log.stem)}"
         opening = f"The workspace {self._workspace} is gone: it was moved, renamed or deleted"
         if present is None:
-            return f"{opening}. Put it back, or {way_on}"
+            return f"{opening}. Put it back, or {next_step}"
         self._mark_sessions_if_replaced()
-        return f"{opening}, and another folder has its name. Send your message again to go on in that one, or {way_on}"
+        return (
+            f"{opening}, and another folder has its name. Send your message again to go on in that one, or {next_step}"
+        )
 
     def _mark_sessions_if_replaced(self) -> None:
         present = _identity_of(self._workspace)
         if present and present not in (self._accepted, self._marked):
             self._marked = present
-            with contextlib.suppress(EnkiballError):  # Then they are adopted only once that folder is deleted.
+            # If this fails, the sessions can be adopted only after the replacing folder is deleted.
+            with contextlib.suppress(EnkiballError):
                 mark_replaced(self._saved_sessions / folder_key(self._workspace), self._workspace)
 
     def _saved_log(self) -> Path | None:
@@ -95,7 +98,7 @@ class WorkspaceGuard(Feature):
 
 
 def _identity_of(folder: Path) -> tuple[int, int] | None:
-    """None if it is gone. A link that was left in its place does not help: the path policy holds real paths."""
+    """The folder's device and inode, or None if it is gone. A symlink counts as gone: the policy holds real paths."""
     try:
         status = folder.stat()
     except OSError:

@@ -28,11 +28,10 @@ _DECODER = json.JSONDecoder(strict=False)  # Such models put raw line breaks in 
 class WrittenCalls(Feature):
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         reply = await proceed(request)
-        if (
-            reply.calls
-            or reply.finish != "stop"
-            or not (calls := written_calls(reply.text, {t.name: t for t in request.tools}))
-        ):
+        if reply.calls or reply.finish != "stop":
+            return reply
+        calls = written_calls(reply.text, {tool.name: tool for tool in request.tools})
+        if not calls:
             return reply
         turn.discard_partial_reply()
         return replace(reply, parts=(*(part for part in reply.parts if not isinstance(part, Text)), *calls))
@@ -41,7 +40,7 @@ class WrittenCalls(Feature):
 def written_calls(text: str, tools: Mapping[str, ToolSpec]) -> list[ToolCall]:
     found: list[tuple[str, Any]] = []
     try:
-        position = _past(_WRAPPING, text, 0)
+        position = _skip(_WRAPPING, text, 0)
         while position < len(text):
             if named := _NAMED.match(text, position):
                 name = named[1] or named[2]
@@ -50,7 +49,7 @@ def written_calls(text: str, tools: Mapping[str, ToolSpec]) -> list[ToolCall]:
             else:
                 value, position = _DECODER.raw_decode(text, position)
                 found += map(_from_json, value if isinstance(value, list) else [value])
-            position = _past(_WRAPPING, text, position)
+            position = _skip(_WRAPPING, text, position)
         if not all(name in tools and isinstance(arguments, dict) for name, arguments in found):
             return []
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -69,19 +68,21 @@ def _from_json(value: Any) -> tuple[str, Any]:
 
 
 def _arguments(text: str, position: int, tool: ToolSpec) -> tuple[Any, int]:
-    """After a function's name: one JSON object, or a tag for each parameter."""
+    """Parse what follows a function's name: a JSON object, or a tag per parameter. Also returns the end position."""
     arguments: Any = {}
     if text.startswith("{", position):
         arguments, position = _DECODER.raw_decode(text, position)
     while parameter := _PARAMETER.match(text, position):
-        name, value, position = parameter[1], parameter[2], parameter.end()
+        name = parameter[1]
+        value = parameter[2]
+        position = parameter.end()
         arguments[name] = value
         if tool.parameters.get("properties", {}).get(name, {}).get("type") != "string":
             with contextlib.suppress(ValueError):
                 arguments[name] = json.loads(value)
-    return arguments, _past(_FUNCTION_END, text, position)
+    return arguments, _skip(_FUNCTION_END, text, position)
 
 
-def _past(pattern: re.Pattern[str], text: str, position: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     match = pattern.match(text, position)
     return match.end() if match else position

@@ -1,4 +1,4 @@
-"""Opens a page for the user. Python's `webbrowser` may take over the terminal, or run a program of the workspace."""
+"""Opens a URL for the user, avoiding `webbrowser`, which may take over the terminal or run a workspace program."""
 
 import contextlib
 import os
@@ -10,13 +10,16 @@ from enki_tui.sandbox.policy import PathPolicy
 
 
 def open_in_browser(url: str, policy: PathPolicy) -> None:
-    """If there is one. Show the address as well."""
-    has_desktop = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    usual = "open" if sys.platform == "darwin" else "xdg-open" if has_desktop else ""
-    if program := policy.find_program(os.environ.get("BROWSER") or usual):
+    """Does nothing if there is no browser, so the caller should show the URL as well."""
+    default = ""
+    if sys.platform == "darwin":
+        default = "open"
+    elif os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        default = "xdg-open"
+    if program := policy.find_program(os.environ.get("BROWSER") or default):
         with contextlib.suppress(OSError):
-            nowhere = subprocess.DEVNULL
+            devnull = subprocess.DEVNULL
             browser = subprocess.Popen(
-                [program, url], stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True
+                [program, url], stdin=devnull, stdout=devnull, stderr=devnull, cwd="/", start_new_session=True
             )
             threading.Thread(target=browser.wait, daemon=True).start()

@@ -1,4 +1,4 @@
-"""The latest of what a server wrote beside the protocol, and of what happened to it."""
+"""Keeps the latest lines of a server's log output and connection events, with secrets removed."""
 
 from collections import deque
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Names that every provider takes. Each depends on its own server and tool alone, so no other can change it."""
+"""Tool names that every provider accepts. A name depends only on its own server and tool, so it stays stable."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ _MARK_LENGTH = 6
 
 
 def tool_name(server: str, tool: str, *, marked: bool = False) -> str:
-    """A name that had to be altered, or that another pair could also spell, ends in a hash."""
+    """A name that had to be altered, or that could collide with another, ends in a hash."""
     name = f"{PREFIX}{server}__{tool}"
     is_ambiguous = "__" in server or server.endswith("_")
     if re.fullmatch(r"[\w-]+", name, re.ASCII) and len(name) <= _LONGEST and not (is_ambiguous or marked):
@@ -20,7 +20,7 @@ def tool_name(server: str, tool: str, *, marked: bool = False) -> str:
 
 
 def argument_name(name: str) -> str:
-    """Anthropic refuses a whole request for the sake of one property such as `ids[]`."""
+    """A safe property name. Anthropic rejects the whole request if one property has a name such as `ids[]`."""
     return name if re.fullmatch(r"[\w.-]+", name, re.ASCII) and len(name) <= _LONGEST else _marked(_safe(name), name)
 
 

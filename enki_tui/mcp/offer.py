@@ -1,4 +1,4 @@
-"""What a server has, as plain data, and the ways in which asking it can fail."""
+"""What a server offers, as plain data, and the errors that a request to it can raise."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ def as_object(value: Any) -> Json:
 
 @dataclass(frozen=True)
 class Offer:
-    """Tools and prompts are as the protocol writes them."""
+    """A server's capabilities. Tools and prompts are in the protocol's JSON form."""
 
     about: str = ""  # Its name and version, the transport, and the protocol's version.
     instructions: str = ""
@@ -29,13 +29,13 @@ class ServerError(EnkiballError):
 
 
 class Unreachable(ServerError):
-    """Speaking to it in another way would not help."""
+    """A failure that trying another transport would not fix."""
 
 
 class SignInNeeded(Unreachable):
     def __init__(self, message: str, challenge: Any = None) -> None:
         super().__init__(message)
-        self.challenge = challenge  # Says which rights the server wants.
+        self.challenge = challenge  # Names the scopes that the server requires.
 
 
 class SessionLost(ServerError):

@@ -1,4 +1,4 @@
-"""One entry of `mcp.servers`, in Enkiball's own words or in those of Claude Code, Cursor or Codex."""
+"""One entry of `mcp.servers`, in Enkiball's own format or that of Claude Code, Cursor or Codex."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _TRANSPORTS: dict[str, Transport] = {
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS", re.IGNORECASE)
-_OF_NO_CONSEQUENCE = {"description", "env_vars", "required", "autoApprove", "alwaysAllow", "disabled"}
+_IGNORED_KEYS = {"description", "env_vars", "required", "autoApprove", "alwaysAllow", "disabled"}
 
 
 def _as_text(value: Any) -> Any:
@@ -31,7 +31,7 @@ def _as_words(value: Any) -> Any:
     return value.split() if isinstance(value, str) else value
 
 
-def _also(*names: str, default: Any = None) -> Any:
+def _aliased(*names: str, default: Any = None) -> Any:
     return Field(default=default, validation_alias=AliasChoices(*names))
 
 
@@ -39,7 +39,7 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 
 
 class IdentityProvider(Section):
-    """An organisation's single sign-on, whose ID token is exchanged for leave to use the server."""
+    """An organisation's single sign-on, whose ID token is exchanged for access to the server."""
 
     token_url: str
     client_id: str
@@ -48,10 +48,10 @@ class IdentityProvider(Section):
 
 
 class OAuthSettings(Section):
-    client_id: str = _also("client_id", "clientId", "CLIENT_ID", default="")
-    client_secret: str = _also("client_secret", "clientSecret", "CLIENT_SECRET", default="")
-    scopes: Annotated[list[str] | None, BeforeValidator(_as_words)] = _also("scopes", "scope")
-    callback_port: int = _also("callback_port", "callbackPort", default=0)
+    client_id: str = _aliased("client_id", "clientId", "CLIENT_ID", default="")
+    client_secret: str = _aliased("client_secret", "clientSecret", "CLIENT_SECRET", default="")
+    scopes: Annotated[list[str] | None, BeforeValidator(_as_words)] = _aliased("scopes", "scope")
+    callback_port: int = _aliased("callback_port", "callbackPort", default=0)
     client_metadata_url: str = ""
     issuer: str = ""
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
@@ -70,22 +70,23 @@ class ServerSettings(Section):
     cwd: str = ""
     environment: dict[str, Text] = {}
     env: dict[str, Text] = {}
-    url: str = _also("url", "serverUrl", "httpUrl", default="")
-    headers: dict[str, Text] = _also("headers", "http_headers", default={})
+    url: str = _aliased("url", "serverUrl", "httpUrl", default="")
+    headers: dict[str, Text] = _aliased("headers", "http_headers", default={})
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
-    oauth: OAuthSettings | None = _also("oauth", "auth")
-    startup_timeout: Seconds = _also("startup_timeout", "startup_timeout_sec", default=30)
-    timeout: Seconds = _also("timeout", "tool_timeout_sec", default=300)
-    enabled_tools: list[str] | None = _also("enabled_tools", "includeTools")
-    disabled_tools: list[str] = _also("disabled_tools", "disabledTools", "excludeTools", default=[])
+    oauth: OAuthSettings | None = _aliased("oauth", "auth")
+    startup_timeout: Seconds = _aliased("startup_timeout", "startup_timeout_sec", default=30)
+    timeout: Seconds = _aliased("timeout", "tool_timeout_sec", default=300)
+    enabled_tools: list[str] | None = _aliased("enabled_tools", "includeTools")
+    disabled_tools: list[str] = _aliased("disabled_tools", "disabledTools", "excludeTools", default=[])
 
     @model_validator(mode="before")
     @classmethod
-    def _in_our_words(cls, data: Any) -> Any:
+    def _from_other_formats(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if isinstance(words := data.get("command"), list) and words and isinstance(data.get("args", []), list):
+        words = data.get("command")
+        if isinstance(words, list) and words and isinstance(data.get("args", []), list):
             data = data | {"command": words[0], "args": [*words[1:], *data.get("args", [])]}
         return data | {"enabled": False} if data.get("disabled") in (True, "true") else data
 
@@ -94,14 +95,14 @@ class ServerSettings(Section):
         if not (self.command or self.url):
             raise ValueError("it needs a command or a url")
         for name in filter(None, (self.type, self.transport)):
-            if _squeezed(name) not in (*_TRANSPORTS, "local", "remote"):
-                raise ValueError(f"{name!r} is none of jsonl, content-length, sse and streamable-http")
+            if _letters_only(name) not in (*_TRANSPORTS, "local", "remote"):
+                raise ValueError(f"{name!r} must be one of jsonl, content-length, sse and streamable-http")
         return self
 
     @property
     def transports(self) -> tuple[Transport, ...]:
-        """Those to try, in order. With a bare address, agents disagree on what is meant."""
-        named = [_TRANSPORTS.get(_squeezed(name)) for name in (self.type, self.transport)]
+        """The transports to try, in order. For a bare URL both remote ones are tried: agents differ on the default."""
+        named = [_TRANSPORTS.get(_letters_only(name)) for name in (self.type, self.transport)]
         for remote in ("streamable-http", "sse"):
             if self.url and remote in named:
                 return (remote,)
@@ -118,10 +119,10 @@ class ServerSettings(Section):
         return tool not in self.disabled_tools and (self.enabled_tools is None or tool in self.enabled_tools)
 
     def strange_keys(self) -> Iterator[str]:
-        return (".".join(map(str, key)) for key, _ in self.unknown_keys() if key[0] not in _OF_NO_CONSEQUENCE)
+        return (".".join(map(str, key)) for key, _ in self.unknown_keys() if key[0] not in _IGNORED_KEYS)
 
     def expanded(self, variables: Mapping[str, str]) -> tuple["ServerSettings", list[str]]:
-        """With its variables filled in, and the secrets among those."""
+        """The settings with their variables expanded, and the expanded values that are secrets."""
         secrets: list[str] = []
 
         def value_of(match: re.Match[str]) -> str:
@@ -129,7 +130,8 @@ class ServerSettings(Section):
             if default is None and name not in variables:
                 raise ConfigError(f"It needs the environment variable {name}, which is not set.")
             value = variables.get(name) or default or ""
-            secrets.extend([value] * bool(_SECRET_NAME.search(name)))
+            if _SECRET_NAME.search(name):
+                secrets.append(value)
             return value
 
         def filled(value: Any) -> Any:
@@ -151,11 +153,11 @@ def parsed(entry: Any) -> ServerSettings:
     try:
         return ServerSettings.model_validate(entry)
     except ValidationError as error:
-        fault = error.errors()[0]
-        what = "it must be an object" if fault["type"] == "model_type" else fault["msg"].removeprefix("Value error, ")
-        where = f"{'.'.join(map(str, fault['loc']))}: " * bool(fault["loc"])
+        detail = error.errors()[0]
+        what = "it must be an object" if detail["type"] == "model_type" else detail["msg"].removeprefix("Value error, ")
+        where = f"{'.'.join(map(str, detail['loc']))}: " if detail["loc"] else ""
         raise ConfigError(f"Its settings are wrong: {where}{what}.") from None
 
 
-def _squeezed(name: str) -> str:
+def _letters_only(name: str) -> str:
     return re.sub("[^a-z]", "", name.lower())

@@ -13,7 +13,7 @@ from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.mcp.names import argument_name, tool_name
 from enki_tui.mcp.offer import Json, ServerError
 from enki_tui.mcp.results import Content, described
-from enki_tui.mcp.schemas import acceptable
+from enki_tui.mcp.schemas import portable_schema
 from enki_tui.mcp.server import Server
 
 if TYPE_CHECKING:
@@ -25,14 +25,15 @@ _RESOURCES = "resources"
 
 class ServerTool(Tool[Json]):
     def __init__(self, server: Server, given: Json, *, marked: bool = False) -> None:
-        self.server, self._given = server, given
+        self.server = server
+        self._given = given
         self.own_name: str = given["name"]
         self.name = tool_name(server.name, self.own_name, marked=marked)
         self.only_reads = bool(given.get("annotations", {}).get("readOnlyHint"))
 
     @cached_property
     def _schema(self) -> Json:
-        return acceptable(self._given["inputSchema"])
+        return portable_schema(self._given["inputSchema"])
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -55,7 +56,7 @@ class ServerTool(Tool[Json]):
         return Effects("read" if self.only_reads else "external")
 
     async def result(self, args: Json, progress: Callable[[str], None] = lambda text: None) -> Json:
-        """As the server gave it. Raises ServerError."""
+        """The raw result, as the server sent it. Raises ServerError."""
         return await self.server.ask(lambda connection: connection.call_tool(self.own_name, args, progress))
 
     async def run(self, args: Json, context: CallContext) -> Outcome:
@@ -71,7 +72,7 @@ class ServerTool(Tool[Json]):
 
 
 class Resources(ServerTool):
-    """One for each server, so that a rule or a hook for that server covers it."""
+    """Lists and reads a server's resources. Each server gets its own, so that the server's rules and hooks apply."""
 
     def __init__(self, server: Server, *, marked: bool) -> None:
         about = f"Read a resource of the MCP server {server.name}. With no uri, list its resources and URI templates."
@@ -98,10 +99,11 @@ async def _list(connection: "Connection") -> Json:
 
 
 def tools_of(server: Server) -> list[ServerTool]:
-    """By name, since a server need not keep to one order and the requests must."""
+    """The server's tools, sorted by name: a server may change its order, but our requests must stay the same."""
     if not (server.offer and server.settings):
         return []
     given = {tool["name"]: tool for tool in server.offer.tools}
     tools = [ServerTool(server, given[name]) for name in sorted(given)]
-    tools += [Resources(server, marked=_RESOURCES in given)] * server.offer.has_resources
+    if server.offer.has_resources:
+        tools.append(Resources(server, marked=_RESOURCES in given))
     return [tool for tool in tools if server.settings.offers(tool.own_name)]

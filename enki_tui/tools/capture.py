@@ -1,4 +1,4 @@
-"""Collects a command's output in flat memory, however much there is."""
+"""Collects a command's output in bounded memory, however much there is."""
 
 import asyncio
 import codecs
@@ -18,7 +18,7 @@ _SLICE = 1 << 16
 
 
 class Capture:
-    """The end stays in memory. What it pushes out goes to a temporary file, until that is full."""
+    """Keeps the end of the output in memory. Earlier output goes to a temporary file, until that is full."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
@@ -38,18 +38,21 @@ class Capture:
         self._end_size += len(chunk)
         while self._end_size > _END_BYTES:
             self._end_size -= len(self._end[0])
-            self._push_out(self._end.popleft())
+            self._write_to_file(self._end.popleft())
         self._live = (self._live + chunk)[-_LIVE_BYTES:]
-        self._live_timer = self._live_timer or asyncio.get_running_loop().call_later(_LIVE_SECONDS, self.flush_live)
+        if self._live_timer is None:
+            self._live_timer = asyncio.get_running_loop().call_later(_LIVE_SECONDS, self.flush_live)
 
     def flush_live(self) -> None:
         if self._live_timer:
             self._live_timer.cancel()
-        text, self._live, self._live_timer = plain(self._live_decoder.decode(self._live)), b"", None
+        text = plain(self._live_decoder.decode(self._live))
+        self._live = b""
+        self._live_timer = None
         if text:
             self._show(text)
 
-    def _push_out(self, chunk: bytes) -> None:
+    def _write_to_file(self, chunk: bytes) -> None:
         if self._room <= 0:
             self._dropped += len(chunk)
             return
@@ -60,7 +63,8 @@ class Capture:
             self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self._room -= self._file.write(text.encode())
         except OSError:
-            self._room, self._dropped = 0, self._dropped + len(chunk)
+            self._room = 0
+            self._dropped += len(chunk)
 
     def finish(self, footer: Callable[[str], str]) -> tuple[str, IO[bytes] | None]:
         """The output with `footer(its end)` after it. If it is long, the text is an excerpt and the file has it all."""
@@ -69,7 +73,10 @@ class Capture:
         end = plain(self._decoder.decode(b"".join(self._end), final=True))
         if self._dropped:
             end = f"\n[{self._dropped:,} bytes here were not kept: at most {MAX_STORED_BYTES:,} are stored.]\n{end}"
-        end += ("" if end.endswith("\n") or not end else "\n") + footer(end[-4_000:])
+        footer_text = footer(end[-4_000:])
+        if end and not end.endswith("\n"):
+            end += "\n"
+        end += footer_text
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.write(end.encode())

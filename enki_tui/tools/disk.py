@@ -1,4 +1,4 @@
-"""Opens and replaces files at paths that the gate has judged, without following a link that appeared since."""
+"""Opens and replaces files at paths that the gate has checked, without following a link that has appeared since."""
 
 import asyncio
 import contextlib
@@ -29,6 +29,7 @@ async def in_thread(work: Callable[[threading.Event], Result]) -> Result:
 
 @contextlib.contextmanager
 def explained(label: str) -> Iterator[None]:
+    """Turn an OSError into a ToolError that starts with `label`."""
     try:
         yield
     except OSError as error:
@@ -38,7 +39,7 @@ def explained(label: str) -> Iterator[None]:
 def open_regular(path: Path) -> BinaryIO:
     with _folder(path.parent) as folder:
         _regular_status(path.name, folder)
-        # Should it have become a pipe just now, opening must not wait for a writer.
+        # O_NONBLOCK: if the file has just been replaced by a pipe, opening it must not wait for a writer.
         return open(os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
@@ -52,7 +53,7 @@ def append_to(path: Path, content: bytes) -> None:
 
 
 def replace_content(path: Path, content: bytes) -> None:
-    """All or nothing, even on a kill or a full disk. Mode, owner and hard links survive."""
+    """Replace the content atomically, keeping mode and owner. A file with hard links is written in place instead."""
     with _folder(path.parent, create=True) as folder:
         try:
             old = _regular_status(path.name, folder)
@@ -69,11 +70,14 @@ def replace_content(path: Path, content: bytes) -> None:
 
 def remove_entry(path: Path, *, is_folder: bool) -> None:
     with _folder(path.parent) as folder:
-        (os.rmdir if is_folder else os.unlink)(path.name, dir_fd=folder)
+        if is_folder:
+            os.rmdir(path.name, dir_fd=folder)
+        else:
+            os.unlink(path.name, dir_fd=folder)
 
 
 def make_folder(path: Path, permissions: int) -> None:
-    """One that is there gets the permissions."""
+    """Create the folder unless it exists, and set its permissions."""
     with _folder(path.parent, create=True) as parent:
         with contextlib.suppress(FileExistsError):
             os.mkdir(path.name, 0o700, dir_fd=parent)
@@ -82,8 +86,8 @@ def make_folder(path: Path, permissions: int) -> None:
         os.chmod(path.name, permissions, dir_fd=parent)
 
 
-def put_back(path: Path, content: bytes, permissions: int | None) -> None:
-    """Replace whatever file or link is there, in one step. Without permissions it is a link, to `content`."""
+def restore_entry(path: Path, content: bytes, permissions: int | None) -> None:
+    """Atomically replace the file or link at `path`. If `permissions` is None, make a symlink to `content`."""
     with _folder(path.parent, create=True) as folder:
         if permissions is None:
             with _draft_of(path.name, folder) as draft:
@@ -114,7 +118,7 @@ def _swap_in(
 
 @contextlib.contextmanager
 def _draft_of(name: str, folder: int) -> Iterator[str]:
-    """A name to write to, which then takes the place of `name`."""
+    """Yield a temporary name to write to, and then rename it to `name`."""
     draft = f".enkiball-{secrets.token_hex(4)}.tmp"
     try:
         yield draft
@@ -136,6 +140,7 @@ def _regular_status(name: str, folder: int) -> os.stat_result:
 
 @contextlib.contextmanager
 def _folder(path: Path, *, create: bool = False) -> Iterator[int]:
+    """Open a folder one path component at a time, so that no symlink is followed."""
     descriptor = os.open("/", _FOLDER_FLAGS)
     try:
         for name in path.parts[1:]:

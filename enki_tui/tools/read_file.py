@@ -1,4 +1,4 @@
-"""read_file: one page of a text file, by lines or by characters, in flat memory."""
+"""The read_file tool: one page of a text file, by lines or by characters, in bounded memory."""
 
 import io
 import os
@@ -21,7 +21,9 @@ from enki_tui.tools.typed import Arguments, NamedEncoding, PathTool, RealPath
 
 _CHUNK = 1 << 18
 _SMALL_FILE_BYTES = 32_000
-_PACKED = re.compile(rb"(?P<zcat>\x1f\x8b)|(?P<bzcat>BZh\d1AY&SY)|(?P<xzcat>\xfd7zXZ)|(?P<zstdcat>\x28\xb5\x2f\xfd)")
+_COMPRESSION_MAGIC = re.compile(
+    rb"(?P<zcat>\x1f\x8b)|(?P<bzcat>BZh\d1AY&SY)|(?P<xzcat>\xfd7zXZ)|(?P<zstdcat>\x28\xb5\x2f\xfd)"
+)
 _LINES_SUGGESTED = 40
 
 
@@ -46,14 +48,14 @@ class ReadFile(PathTool[ReadArguments]):
         label = self.policy.label(args.path)
         read = partial(self._read, args, label, max(context.budget - ROOM_FOR_FOOTER, ROOM_FOR_FOOTER))
         with explained(label):
-            # Waking a thread takes longer than reading a small file. Those of /proc, which may be slow, have size 0.
+            # Waking a thread takes longer than reading a small file. Files in /proc may be slow, but report size 0.
             is_small = 0 < os.lstat(args.path).st_size <= _SMALL_FILE_BYTES
         return read(threading.Event()) if is_small else await in_thread(read)
 
     def _read(self, args: ReadArguments, label: str, room: int, abandoned: threading.Event) -> Outcome:
         with explained(label), open_regular(args.path) as raw:
             size = os.fstat(raw.fileno()).st_size
-            if command := _unpacking(raw, label, args):
+            if command := _decompression_command(raw, label, args):
                 raise ToolError(f"{label} is compressed. Read its lines with a command: {command}")
             try:
                 stream = TextStream(raw, args.encoding)
@@ -93,13 +95,15 @@ def _with_remarks(page: Outcome, stream: TextStream, named: Encoding | None) -> 
     return replace(page, text=f"{text}{separator}[{' '.join(remarks)}]")
 
 
-def _unpacking(file: BinaryIO, label: str, args: ReadArguments) -> str | None:
+def _decompression_command(file: BinaryIO, label: str, args: ReadArguments) -> str | None:
     """The command that shows the lines asked for, if the file is compressed."""
-    if not (packed := _PACKED.match(os.pread(file.fileno(), 10, 0))):
+    magic = _COMPRESSION_MAGIC.match(os.pread(file.fileno(), 10, 0))
+    if not magic:
         return None
     first = max(args.offset, 1)
     last = first + (args.limit or _LINES_SUGGESTED) - 1
-    return f"{packed.lastgroup} {shlex.quote('./' * label.startswith('-') + label)} | sed -n '{first},{last}p'"
+    argument = f"./{label}" if label.startswith("-") else label
+    return f"{magic.lastgroup} {shlex.quote(argument)} | sed -n '{first},{last}p'"
 
 
 def _characters(file: io.TextIOWrapper, start: int, end: int | None, room: int, abandoned: threading.Event) -> Outcome:
@@ -122,10 +126,14 @@ def _characters(file: io.TextIOWrapper, start: int, end: int | None, room: int, 
 def _lines(
     file: io.TextIOWrapper, first: int, limit: int | None, room: int, size: int, abandoned: threading.Event
 ) -> Outcome:
-    number, position, piece = 1, 0, "\n"
+    number = 1
+    position = 0
+    at_line_start = True
     while number < first and not abandoned.is_set() and (chunk := file.readline(_CHUNK)):
-        position, piece = position + len(chunk), chunk
-        number += chunk.endswith("\n")
+        position += len(chunk)
+        at_line_start = chunk.endswith("\n")
+        if at_line_start:
+            number += 1
     lines: list[str] = []
     footer = ""
     while line := file.readline(room + 1):
@@ -136,14 +144,14 @@ def _lines(
             break
         if cost > room:
             lines.append(_fitting(line, room))
-            onward = f"Go on with start={position + len(lines[0])}, or skip it with offset={first + 1}"
-            footer = f"\n[Line {first} is cut after {len(lines[0]):,} characters. {onward}.]"
+            advice = f"Go on with start={position + len(lines[0])}, or skip it with offset={first + 1}"
+            footer = f"\n[Line {first} is cut after {len(lines[0]):,} characters. {advice}.]"
             break
         lines.append(line)
         room -= cost
     display = _display(counted(len(lines), "line"), is_partial=bool(first > 1 or footer))
     if not lines:
-        total = number - piece.endswith("\n")
+        total = number - 1 if at_line_start else number
         footer = f"[The file has only {counted(total, 'line')}.]" if total else "[The file is empty.]"
     return Outcome("".join(lines).replace("\r\n", "\n") + footer, display=display)
 

@@ -1,4 +1,4 @@
-"""read_image."""
+"""The read_image tool."""
 
 import asyncio
 

@@ -21,8 +21,9 @@ _NEAREST_LINES = 30
 
 
 def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
-    """The new content and the number of replacements."""
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    """Returns the new content and the number of replacements."""
+    old = old.replace("\r\n", "\n")
+    new = new.replace("\r\n", "\n")
     if old == new:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
     for classes in (_STRICT, _LOOSE):
@@ -41,7 +42,8 @@ def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str
     merges: dict[str, str] = {}
 
     def substitute(match: re.Match[str]) -> str:
-        if (found := match[0]) not in merges:
+        found = match[0]
+        if found not in merges:
             merges[found] = _merged(found, old, new, usual_end)
         return merges[found]
 
@@ -49,7 +51,13 @@ def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str
 
 
 def _merged(found: str, old: str, new: str, usual_end: str) -> str:
-    line_end = usual_end if "\n" not in found else "\r\n" if "\r\n" in found else "\n"
+    """The replacement for one match: `new`, with the file's own line ends, quotes and bytes where nothing changes."""
+    if "\r\n" in found:
+        line_end = "\r\n"
+    elif "\n" in found:
+        line_end = "\n"
+    else:
+        line_end = usual_end
     if found == old.replace("\n", line_end):
         return new.replace("\n", line_end)
     units = re.findall(r"\r\n|.", found, re.DOTALL)  # One for each character of `old`.
@@ -60,14 +68,14 @@ def _aligned(
     units: list[str], old: str, new: str, line_end: str, splitters: Sequence[re.Pattern[str]]
 ) -> Iterator[str]:
     """`new`, with the file's own text wherever it equals `old`: whole lines first, then words within changed ones."""
-    old_parts, new_parts = (splitters[0].findall(text) if splitters else [] for text in (old, new))
-    if not 0 < len(old_parts) * len(new_parts) <= _MOST_PAIRS_COMPARED and len(splitters) < 2:
+    old_parts = splitters[0].findall(old) if splitters else []
+    new_parts = splitters[0].findall(new) if splitters else []
+    pairs = len(old_parts) * len(new_parts)
+    if len(splitters) < 2 and (pairs == 0 or pairs > _MOST_PAIRS_COMPARED):
         yield new.replace("\n", line_end)
         return
     offsets = [0, *accumulate(map(len, old_parts))]
-    matcher = difflib.SequenceMatcher(
-        None, old_parts, new_parts, autojunk=len(old_parts) * len(new_parts) > _MOST_PAIRS_COMPARED
-    )
+    matcher = difflib.SequenceMatcher(None, old_parts, new_parts, autojunk=pairs > _MOST_PAIRS_COMPARED)
     for kind, i1, i2, j1, j2 in matcher.get_opcodes():
         span = slice(offsets[i1], offsets[i2])
         if kind == "equal":
@@ -80,12 +88,13 @@ def _aligned(
 
 
 def _nearest(content: str, old: str) -> str:
+    """A hint for a failed edit: the passage of the file that is most like `old`."""
     lines = content.replace("\r\n", "\n").split("\n")
     wanted = [line.strip()[:200] for line in old.strip("\n").split("\n")][:_NEAREST_LINES]
-    places = {text: index for index, text in enumerate(wanted) if len(text) > 3}
-    # Each line that is there apart from its indentation votes for where the passage starts.
+    index_in_old = {text: index for index, text in enumerate(wanted) if len(text) > 3}
+    # Each line of the file that equals a line of `old`, ignoring indentation, votes for where the passage starts.
     votes = Counter(
-        number - places[text] for number, line in enumerate(lines) if (text := line.strip()[:200]) in places
+        number - index_in_old[text] for number, line in enumerate(lines) if (text := line.strip()[:200]) in index_in_old
     )
     if votes:
         start = votes.most_common(1)[0][0]

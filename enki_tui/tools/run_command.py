@@ -1,4 +1,4 @@
-"""run_command."""
+"""The run_command tool."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
 
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB for one argument.
 _LONGEST_SECONDS = 86_400
-_ASIDE = "It is now named *.blocked; rename it back if it is yours."
+_BLOCKED_FILE_ADVICE = "It is now named *.blocked; rename it back if it is yours."
 _WAITING = re.compile(r"(^|[;&|(\n]|\b(do|then|else|kubectl|docker)\s)\s*(sleep|wait)\b(?![.=-])|\s--wait\b(?!=false)")
 
 
@@ -72,8 +72,10 @@ class RunCommand(PathTool[CommandArguments]):
         )
 
     async def run(self, args: CommandArguments, context: CallContext) -> Outcome:
-        on_host, cwd = context.effects.on_host, args.cwd
-        if not on_host and (unset := set(self._sandbox.permissions.required_variables) - set(os.environ)):
+        on_host = context.effects.on_host
+        cwd = args.cwd
+        unset = set(self._sandbox.permissions.required_variables) - set(os.environ)
+        if unset and not on_host:
             raise ToolError(
                 f"No command can run: sandbox_inherit_env names {', '.join(sorted(unset))}, which is not set."
             )
@@ -82,10 +84,13 @@ class RunCommand(PathTool[CommandArguments]):
         if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
             raise ToolError(f"cwd: {self.policy.label(cwd)} is not a folder that can be entered.")
         is_open_ended = args.background and "timeout_sec" not in args.model_fields_set
-        capture, seconds = Capture(context.progress), _LONGEST_SECONDS if is_open_ended else args.timeout_sec
+        capture = Capture(context.progress)
+        seconds = _LONGEST_SECONDS if is_open_ended else args.timeout_sec
 
-        def disarmed(path: Path) -> None:
-            context.turn.emit(Alert(f"{path} appeared during a command, and the host could run or obey it. {_ASIDE}"))
+        def report_blocked_file(path: Path) -> None:
+            context.turn.emit(
+                Alert(f"{path} appeared during a command, and the host could run or obey it. {_BLOCKED_FILE_ADVICE}")
+            )
 
         finished: Finished | None = None
         started_ns = time.time_ns()
@@ -100,7 +105,7 @@ class RunCommand(PathTool[CommandArguments]):
                     timeout=seconds,
                     needs=args.needs,
                     in_background=args.background,
-                    tell=disarmed,
+                    tell=report_blocked_file,
                 )
                 status = finished.status
         finally:
@@ -109,7 +114,8 @@ class RunCommand(PathTool[CommandArguments]):
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
-            notes += remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns) if finished else ()
+            if finished:
+                notes += remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns)
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)

@@ -19,7 +19,7 @@ from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import open_regular
 from enki_tui.tools.text_stream import NotText, TextStream
-from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY, Globs, is_ignored_whole, walk
+from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_LEVEL_VENV, Globs, is_entirely_ignored, walk
 
 if TYPE_CHECKING:
     import regex
@@ -65,10 +65,11 @@ class Line:
 
 
 def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Generator[Line]:
-    """ripgrep stops at a NUL and takes other encodings for UTF-8, so our own search goes over such files after it."""
+    """Search with ripgrep, then with our own search in the files that it misreads: those with NULs or not in UTF-8."""
     folder = query.root if query.root.is_dir() else query.root.parent
     if query.root.is_dir() and query.globs.has_look_alikes:
-        wanted, conceals = query.globs.matcher(), query.conceals
+        wanted = query.globs.matcher()
+        conceals = query.conceals
         query = replace(query, conceals=lambda path: not wanted(str(path.relative_to(folder))) or conceals(path))
     matching = ["--crlf", "--engine=auto", f"--regexp={as_os_text(query.pattern)}"]
     if query.ignore_case:
@@ -78,13 +79,13 @@ def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Gen
     showing = ["--no-heading", "--with-filename", "--column", "--line-number", "--no-context-separator"]
     showing += [f"--context={query.context}", *matching]
     irregular: set[Path] = set()
-    given: set[tuple[Path, int]] = set()
+    yielded: set[tuple[Path, int]] = set()
     with _ripgrep(program, query, showing, abandoned) as output:
         for line in _records(output, folder):
             if "\ufffd" in line.text or "\0" in line.text:
                 irregular.add(line.path)
             if line.path not in irregular and not query.conceals(line.path):
-                given.add((line.path, line.number))
+                yielded.add((line.path, line.number))
                 yield line
 
     def names_of_files(options: list[str]) -> list[str]:
@@ -105,10 +106,10 @@ def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Gen
     else:
         rest = _search_files(sorted(irregular), query, abandoned)
     for line in rest:
-        if (line.path, line.number) not in given:
+        if (line.path, line.number) not in yielded:
             yield line
         raw_matches.discard(line.path)
-    unreported = raw_matches - {path for path, _ in given}
+    unreported = raw_matches - {path for path, _ in yielded}
     query.raw_matches.extend(path for path in unreported if not query.conceals(path))
 
 
@@ -138,9 +139,9 @@ def _undecoded_lines(
 def _ripgrep(program: Path, query: Query, options: list[str], abandoned: threading.Event) -> Iterator[IO[bytes]]:
     folder, target = (query.root, ".") if query.root.is_dir() else (query.root.parent, f"./{query.root.name}")
     argv = [str(program), "--no-config", "--null", "--hidden", "--no-require-git", "--no-messages", *options]
-    unwanted = (*query.globs.unwanted, *(f"{name}/" for name in sorted(HEAVY_FOLDERS)), f"/{TOP_HEAVY}/")
+    unwanted = (*query.globs.unwanted, *(f"{name}/" for name in sorted(HEAVY_FOLDERS)), f"/{TOP_LEVEL_VENV}/")
     argv += [f"--glob={glob}" for glob in (query.globs.widened, *(f"!{glob}" for glob in unwanted)) if glob]
-    if is_ignored_whole(folder):
+    if is_entirely_ignored(folder):
         argv.append("--no-ignore-parent")
     argv.append(target)
     with (
@@ -151,9 +152,9 @@ def _ripgrep(program: Path, query: Query, options: list[str], abandoned: threadi
         try:
             assert process.stdout
             yield process.stdout
-            # Status 2 is also that of an unreadable file, about which it was told to keep quiet.
-            if process.wait() == 2 and (complaint := os.pread(errors.fileno(), 1_000, 0)):
-                raise _bad_pattern(complaint.decode(errors="replace").strip())
+            # An unreadable file also gives status 2, but then --no-messages leaves stderr empty.
+            if process.wait() == 2 and (message := os.pread(errors.fileno(), 1_000, 0)):
+                raise _bad_pattern(message.decode(errors="replace").strip())
         finally:
             process.kill()
 
@@ -166,12 +167,13 @@ def _kill_when(abandoned: threading.Event, process: subprocess.Popen[bytes]) -> 
 def _records(output: IO[bytes], folder: Path) -> Iterator[Line]:
     name = b""
     while record := output.readline(_CHUNK):
-        # A file's name may hold line breaks; a NUL ends it. Remarks on binary files have none.
+        # A NUL ends the file's name, which may contain line breaks. ripgrep's notes on binary files have no NUL.
         name, separator, rest = (name + record).partition(b"\0")
         header = _RECORD.match(rest)
         if not separator and b"binary file" not in name:
             continue
-        path, name = folder / os.fsdecode(name), b""
+        path = folder / os.fsdecode(name)
+        name = b""
         if header:
             text = _excerpt(_line_pieces(rest[header.end() :], output), int(header[2] or 1) - 1)
             yield Line(path, int(header[1]), text, matches=bool(header[2]))
@@ -186,7 +188,8 @@ def _line_pieces(piece: bytes, output: IO[bytes]) -> Iterator[bytes]:
 def _excerpt(pieces: Iterator[bytes], match_at: int) -> str:
     """The part of a line around its first match, however long the line is."""
     start = 0 if match_at < _SHOWN_BYTES - _BEFORE_MATCH else match_at - _BEFORE_MATCH
-    kept, length = b"", 0
+    kept = b""
+    length = 0
     for piece in pieces:
         piece = piece.rstrip(b"\r\n")
         kept += piece[max(start - length, 0) : max(start + _SHOWN_BYTES - length, 0)]
@@ -194,7 +197,9 @@ def _excerpt(pieces: Iterator[bytes], match_at: int) -> str:
     text = kept.decode(errors="replace").removeprefix("\ufeff")
     if len(kept) == length:
         return text
-    return f"{'…' * bool(start)}{text.strip(chr(0xFFFD))}… [{length:,}-byte line, match at byte {match_at}]"
+    ellipsis = "…" if start else ""
+    text = text.strip("\ufffd")  # The cut may have split a character.
+    return f"{ellipsis}{text}… [{length:,}-byte line, match at byte {match_at}]"
 
 
 def without_ripgrep(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Generator[Line]:
@@ -203,7 +208,7 @@ def without_ripgrep(policy: PathPolicy, query: Query, abandoned: threading.Event
 
 
 def _compiled(query: Query) -> "regex.Pattern[str]":
-    # Unlike `re`, it can time out, and lets other threads run while it works.
+    # Unlike `re`, the `regex` package supports timeouts and releases the GIL.
     import regex
 
     try:
@@ -214,7 +219,7 @@ def _compiled(query: Query) -> "regex.Pattern[str]":
 
 
 def _without_braced_escapes(pattern: str) -> str:
-    """ripgrep's way to write a code point, which Python's patterns lack."""
+    """Translate ripgrep's braced escapes for code points, which Python's patterns lack."""
     return re.sub(r"\\(?:[xu]\{([0-9a-fA-F]{1,6})\}|.)", lambda m: f"\\U{m[1]:0>8}" if m[1] else m[0], pattern)
 
 
@@ -225,25 +230,25 @@ def _search_files(paths: Iterable[Path], query: Query, abandoned: threading.Even
         if query.conceals(path):
             continue
         with contextlib.suppress(OSError), open_regular(path) as file:
-            is_settled = False
+            is_conclusive = False
             with contextlib.suppress(NotText):
                 stream = TextStream(file)
                 try:
                     for line in _search_file(path, io.BufferedReader(stream), query, abandoned):
-                        is_settled = True
+                        is_conclusive = True
                         yield line
                 finally:
                     if stream.encoding.is_guess:
                         query.guesses[path] = stream.encoding.name
-                is_settled = is_settled or not (
-                    stream.has_nuls or (stream.encoding.is_wide and stream.encoding.is_guess)
-                )
-            if not is_settled and _bytes_match(file, query, abandoned):
+                may_hide_matches = stream.has_nuls or (stream.encoding.is_wide and stream.encoding.is_guess)
+                if not may_hide_matches:
+                    is_conclusive = True
+            if not is_conclusive and _bytes_match(file, query, abandoned):
                 query.raw_matches.append(path)
 
 
 def _bytes_match(file: IO[bytes], query: Query, abandoned: threading.Event) -> bool:
-    """The NULs are left out, so that UTF-16 in the middle of another encoding is found too."""
+    """Whether the raw bytes match. NULs are removed first, so that embedded UTF-16 text is found too."""
     pattern = _compiled(query)
     file.seek(0)
     while not abandoned.is_set() and (block := file.read(_CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
@@ -278,7 +283,7 @@ def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading
 
 
 def _may_match(pattern: "regex.Pattern[str]", lines: bytes) -> bool:
-    """One search of many lines is far quicker than one for each."""
+    """A quick check of a whole block, which is far faster than searching each of its lines."""
     if _NEEDS_A_SINGLE_LINE.search(pattern.pattern):
         return True
     text = lines.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
@@ -302,11 +307,11 @@ def _files(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Iter
         yield query.root
         return
     wanted = query.globs.matcher()
-    named = bool(query.globs.wanted)  # A file that a glob names is searched though ignored.
+    named = bool(query.globs.wanted)  # A file that a glob names is searched even if it is ignored.
     for found in walk(query.root, policy, abandoned, depth=100, hidden=True):
         if found.entry.is_file(follow_symlinks=False) and wanted(found.relative) and (named or not found.skipped):
             yield found.path
 
 
-def _bad_pattern(complaint: str) -> ToolError:
-    return ToolError(f"The pattern or glob is not valid: {complaint}\nSet fixed=true to search for the text as it is.")
+def _bad_pattern(message: str) -> ToolError:
+    return ToolError(f"The pattern or glob is not valid: {message}\nSet fixed=true to search for the text as it is.")

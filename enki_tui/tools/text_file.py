@@ -34,7 +34,7 @@ class TextFile:
 
     @cached_property
     def text(self) -> str:
-        """Bytes that are not valid are lone surrogates here, which are encoded as those bytes again."""
+        """The decoded text. Invalid bytes become lone surrogates, which encode back to the same bytes."""
         try:
             return self.body.decode(self.encoding.codec, self._errors)
         except UnicodeDecodeError as error:
@@ -45,7 +45,7 @@ class TextFile:
 
     @property
     def remark(self) -> str:
-        """For the end of a result."""
+        """A sentence about the encoding to append to a tool result. Empty for UTF-8."""
         if self.encoding.is_weak:
             return f" Its encoding is assumed to be {self.encoding.name}, a weak guess."
         if self.encoding.codec == UTF_8.codec:
@@ -80,7 +80,7 @@ class TextFile:
         return self.body[:start] + self.encode(text[same_start : len(text) - same_end]) + self.body[start + len(old) :]
 
     def refuse_guesswork(self, text: str, *, in_place_of: str) -> None:
-        """On a wrong guess, new characters would leave the file in two encodings."""
+        """Refuse new non-ASCII characters if the encoding is a weak guess: a wrong guess would mix two encodings."""
         if not self.encoding.is_weak or text.isascii():
             return
         if added := next((new for new in Counter(text) - Counter(in_place_of) if not new.isascii()), None):
@@ -92,7 +92,7 @@ class TextFile:
             )
 
     def refuse_nuls(self) -> None:
-        """Nothing tells a log that a crash left from a format in which every byte must keep its place."""
+        """Refuse a file with NULs. It may be a log that a crash padded, but it may just as well be binary."""
         if "\0" in self.text and not self.encoding.is_wide:
             raise ToolError(
                 f"Nothing was written: {self.label} holds NULs, so it may be binary, and an edit would corrupt it. "
@@ -100,7 +100,7 @@ class TextFile:
             )
 
     def refuse_new_placeholders(self, text: str) -> None:
-        """A model copies the U+FFFD that it was shown in place of bytes which were not valid."""
+        """Refuse new U+FFFD characters. The model was shown them for invalid bytes, and would overwrite those."""
         if "\ufffd" in text and text.count("\ufffd") > self.text.count("\ufffd") and not is_utf_8(self.body):
             raise ToolError(
                 f"Nothing was written: {self.label} has bytes that are not UTF-8, and \ufffd would overwrite them. "

@@ -1,4 +1,4 @@
-"""Reads a text file of any size and encoding as UTF-8, in flat memory."""
+"""Reads a text file of any size and encoding as UTF-8, in bounded memory."""
 
 import codecs
 import io
@@ -18,9 +18,9 @@ class NotText(Exception):
 
 
 class TextStream(io.RawIOBase):
-    """It leaves out the BOM and the runs of NULs that a crash or a truncation leaves in a log.
+    """A file's text as UTF-8, without the BOM and the runs of NULs that a crash or a truncation leaves in a log.
 
-    `encoding` is UTF-8 for as long as all was ASCII, so nothing is read only to find it out.
+    `encoding` stays UTF-8 until the first non-ASCII chunk, so nothing is read just to detect it.
     """
 
     def __init__(self, file: IO[bytes], named: Encoding | None = None) -> None:
@@ -51,13 +51,13 @@ class TextStream(io.RawIOBase):
         return size
 
     def final_encoding(self) -> Encoding:
-        """Reads on as far as it takes to be sure."""
+        """Read on until the encoding is known for certain."""
         while not self._is_decided and next(self._chunks, None):
             pass
         return self.encoding
 
     def _read_chunk(self) -> bytes:
-        """It ends with a line where it can, as half a character would mislead the detection."""
+        """End the chunk at a line break if possible, because half a character would mislead the detection."""
         chunk = self._file.read(_CHUNK)
         return chunk + self._file.readline(_CHUNK) if len(chunk) == _CHUNK else chunk
 
@@ -77,7 +77,7 @@ class TextStream(io.RawIOBase):
             yield decoder.decode(b"", final=True).encode()
 
     def _without_nuls(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Within a line a space takes their place, so that two words do not run together."""
+        """Drop runs of NULs. Within a line, a space replaces them so that two words do not run together."""
         needs_space = False
         for chunk in chunks:
             if b"\0" in chunk:

@@ -1,4 +1,4 @@
-"""Moments and spans, as models and logs write them."""
+"""Parses and formats times and durations, as models and logs write them."""
 
 import contextlib
 import re
@@ -11,12 +11,12 @@ from pydantic import BeforeValidator, WithJsonSchema
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 _DAYS_BACK = {"today": 0, "yesterday": 1}
-_ON_A_NEAR_DAY = re.compile(r"(?i)(today|yesterday)?(?:[ ,T]*(?:at )?(\d\d?)(:\d\d.*))?")
-_FORMS = (
+_RELATIVE_DAY = re.compile(r"(?i)(today|yesterday)?(?:[ ,T]*(?:at )?(\d\d?)(:\d\d.*))?")
+_ACCEPTED_FORMS = (
     "it must be a time such as 2026-01-02T03:04:05Z, 2026-01-02 03:04 (local), 2026-01-02, today, yesterday,"
     " yesterday 14:00, 14:00, now, seconds since 1970, or 15m for 15 minutes ago (also s, h, d, w)"
 )
-_LATEST = 10**11  # In seconds; a larger number counts milliseconds.
+_MAX_EPOCH_SECONDS = 10**11  # In seconds; a larger number counts milliseconds.
 
 
 def seconds_of(span: Any) -> float:
@@ -29,38 +29,43 @@ def seconds_of(span: Any) -> float:
 
 
 def moment_of(given: Any) -> float:
-    """In seconds since 1970. A span means that long ago, and a time without a zone is local."""
+    """Parse a time to seconds since 1970. A duration means that long ago, and a time without a zone is local."""
     text = _with_its_date(given)
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
-        return float(text) / (1_000 if float(text) > _LATEST else 1)
+        return float(text) / (1_000 if float(text) > _MAX_EPOCH_SECONDS else 1)
     with contextlib.suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(re.sub(" ?(UTC|GMT)$", "Z", text.upper())).timestamp()
     with contextlib.suppress(ValueError):
-        if (moment := time.time() - seconds_of(re.sub(r"(?i)^(now)?\s*-?|\s*ago$", "", text) or 0)) >= 0:
+        duration = re.sub(r"(?i)^(now)?\s*-?|\s*ago$", "", text)
+        moment = time.time() - seconds_of(duration or 0)
+        if moment >= 0:
             return moment
-    raise ValueError(_FORMS)
+    raise ValueError(_ACCEPTED_FORMS)
 
 
 def end_of(given: Any) -> float:
     """As `moment_of`, but a day means its last second."""
     with contextlib.suppress(ValueError):
-        if not (text := _with_its_date(given)).isdigit() or len(text) == 8:
+        text = _with_its_date(given)
+        if not text.isdigit() or len(text) == 8:
             given = f"{date.fromisoformat(text)}T23:59:59"
     return moment_of(given)
 
 
 def _with_its_date(given: Any) -> str:
+    """Turn "yesterday", "14:00" and the like into ISO form. Other text is returned as it is."""
     text = str(given).strip()
-    if not (text and (near := _ON_A_NEAR_DAY.fullmatch(text))):
+    match = _RELATIVE_DAY.fullmatch(text)
+    if not (text and match):
         return text
-    day = date.today() - timedelta(_DAYS_BACK[(near[1] or "today").lower()])
-    return f"{day}T{near[2]:0>2}{near[3]}" if near[2] else str(day)
+    day = date.today() - timedelta(_DAYS_BACK[(match[1] or "today").lower()])
+    return f"{day}T{match[2]:0>2}{match[3]}" if match[2] else str(day)
 
 
 def as_local(moment: float) -> str:
     try:
         return datetime.fromtimestamp(moment, UTC).astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
-    except (ValueError, OverflowError, OSError):  # At the calendar's ends.
+    except (ValueError, OverflowError, OSError):  # The year is out of range.
         return f"{moment:.0f}"
 
 

@@ -17,10 +17,10 @@ HEAVY_FOLDERS = frozenset(
     {".git", ".hg", ".svn", "node_modules", ".venv", "site-packages", "__pycache__", ".tox"}
     | {".mypy_cache", ".pytest_cache", ".ruff_cache", ".next", ".gradle"}
 )
-TOP_HEAVY = "venv"  # Further down, a folder of this name may well be source.
+TOP_LEVEL_VENV = "venv"  # Skipped only at the top level: deeper down, a folder of this name may be source code.
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 _MAY_LOOK_ALIKE = re.compile(r"\**(\\?[^!-~]\**)+")  # Spaces and all that is not ASCII, with the stars beside them.
-# Says of a path relative to some folder whether it matches; None if no pattern speaks of it.
+# Whether a relative path matches, or None if no pattern applies to it.
 Matcher = Callable[[str], bool | None]
 Rules = tuple[tuple[int, Matcher], ...]
 
@@ -35,10 +35,10 @@ class Found:
 
 
 def walk(root: Path, policy: PathPolicy, abandoned: threading.Event, *, depth: int, hidden: bool) -> Iterator[Found]:
-    """Level by level, so that a listing which is cut short still shows the top."""
-    waiting = deque([(root, "", 1, () if is_ignored_whole(root) else _inherited_rules(root))])
-    while waiting and not abandoned.is_set():
-        folder, prefix, level, rules = waiting.popleft()
+    """Walks breadth first, so that a truncated listing still shows the top levels."""
+    pending = deque([(root, "", 1, () if is_entirely_ignored(root) else _inherited_rules(root))])
+    while pending and not abandoned.is_set():
+        folder, prefix, level, rules = pending.popleft()
         rules = _with_rules_of(folder, rules)
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -51,24 +51,26 @@ def walk(root: Path, policy: PathPolicy, abandoned: threading.Event, *, depth: i
             if (entry.name.startswith(".") and not hidden) or policy.conceals(path, root):
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
-            skipped = (is_folder and (entry.name in HEAVY_FOLDERS or prefix + entry.name == TOP_HEAVY)) or _ignored(
-                entry.path + "/" * is_folder, rules
-            )
+            if is_folder:
+                is_heavy = entry.name in HEAVY_FOLDERS or prefix + entry.name == TOP_LEVEL_VENV
+                skipped = is_heavy or _ignored(f"{entry.path}/", rules)
+            else:
+                skipped = _ignored(entry.path, rules)
             yield Found(path, prefix + entry.name, entry, is_folder, skipped)
             if is_folder and not skipped and level < depth:
-                waiting.append((path, f"{prefix}{entry.name}/", level + 1, rules))
+                pending.append((path, f"{prefix}{entry.name}/", level + 1, rules))
 
 
 @dataclass(frozen=True)
 class Globs:
-    """As ripgrep takes them: gitignore syntax, and {a,b}."""
+    """Globs in ripgrep's syntax: that of gitignore, plus {a,b}."""
 
     wanted: str  # Empty for all.
     unwanted: tuple[str, ...]
 
     @classmethod
     def of(cls, written: str) -> "Globs":
-        """Such as `*.py !tests/ !*_pb2.py`."""
+        """Parse a list such as `*.py !tests/ !*_pb2.py`."""
         wanted, *unwanted = re.split(r"(?:^| +)!", as_os_text(written))
         return cls(wanted, tuple(filter(None, unwanted)))
 
@@ -78,11 +80,11 @@ class Globs:
 
     @property
     def widened(self) -> str:
-        """For ripgrep, which compares bytes: it fits every spelling of the wanted names, and more."""
+        """A looser glob for ripgrep, which compares bytes. It matches every Unicode spelling of the wanted names."""
         return _MAY_LOOK_ALIKE.sub("*", folded(self.wanted))
 
     def matcher(self) -> Callable[[str], bool]:
-        """For a relative path, which ends in a slash if it is a folder's."""
+        """A test for relative paths. A folder's path must end with a slash."""
         wanted = [_matcher(_without_braces(folded(self.wanted)))] if self.wanted else []
         unwanted = [_matcher(_without_braces(folded(glob))) for glob in self.unwanted]
 
@@ -107,7 +109,7 @@ def _matcher(lines: Sequence[str]) -> Matcher:
 
     patterns = []
     for line in lines:
-        with contextlib.suppress(ValueError, re.error):  # Git passes over a bad line too.
+        with contextlib.suppress(ValueError, re.error):  # Git also skips an invalid line.
             patterns.append(GitIgnoreSpecPattern(line))
     spec = pathspec.GitIgnoreSpec(patterns)
     return lambda relative: spec.check_file(relative).include
@@ -122,8 +124,8 @@ def _inherited_rules(root: Path) -> Rules:
     return rules
 
 
-def is_ignored_whole(folder: Path) -> bool:
-    """Whether the folders above ignore all that is in it. Asked for by name, it is shown all the same."""
+def is_entirely_ignored(folder: Path) -> bool:
+    """Whether the parent folders' rules ignore everything in it. It is still shown when asked for by name."""
     return _ignored(f"{folder}/any name", _inherited_rules(folder))
 
 
@@ -138,13 +140,13 @@ def _ignored(path: str, rules: Rules) -> bool:
 
 
 def shown_name(name: str) -> str:
-    """A file name on one line. An odd one is quoted the way bash reads it back."""
+    """A file name on one line. A name with unprintable characters is quoted in bash syntax."""
     text = from_os_text(name)
     return text if text.isprintable() else _quoted(text, str.isprintable)
 
 
 def quoted_name(name: str) -> str:
-    """In ASCII, so that names which look alike can be told apart."""
+    """A file name quoted in ASCII, so that names which look alike can be distinguished."""
     return _quoted(from_os_text(name), lambda character: character.isascii() and character.isprintable())
 
 

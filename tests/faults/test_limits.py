@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from enki_tui.core.errors import ConfigError
-from enki_tui.mcp.schemas import acceptable
+from enki_tui.mcp.schemas import portable_schema
 from tests.support.server import Raw, Say, call
 
 
@@ -90,7 +90,7 @@ def test_a_tools_schema_is_never_too_deep_for_the_log(desk):
     agent.chat("go")
     assert desk.server.requests[1].results == ["done"]
     of_a_server = {"properties": {"a": {"type": "object", "default": json.loads(nested(300))}}}
-    assert "default" not in acceptable(of_a_server)["properties"]["a"]
+    assert "default" not in portable_schema(of_a_server)["properties"]["a"]
 
 
 def test_a_message_takes_twenty_images(desk):

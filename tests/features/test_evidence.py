@@ -24,11 +24,11 @@ class TestMethod:
         desk.go_on(call("read_file", path="status"), citing(" And [E999], [E1]."))
         number = desk.results[0].id
         assert "Hypothesis" in server.requests[0].text and f"[E{number}] read_file status" in server.requests[1].text
-        assert desk.warnings == ["No stored result has the id [E1], [E999]. What is cited to it rests on nothing."]
+        assert desk.warnings == ["No stored result has the id [E1], [E999]. Claims that cite it have no evidence."]
         assert desk.command(f"/evidence e{number}").text.endswith("replicas: 0") and desk.command("/evidence 1").failed
-        assert "[E999]. What is cited" in desk.run("--replay", desk.logs[0].stem).stdout
+        assert "[E999]. Claims that cite" in desk.run("--replay", desk.logs[0].stem).stdout
         desk.go_on("Sorry.")
-        assert "rests on nothing" in server.requests[-1].text and not desk.warnings
+        assert "have no evidence" in server.requests[-1].text and not desk.warnings
         assert server.requests[-1].extends(server.requests[-2]) and server.requests[-1].text.count("Ids of") == 1
 
     def test_a_step_switches_it_on_and_labels_the_earlier_results(self, desk, server):

@@ -198,7 +198,7 @@ def test_only_turns_made_while_it_was_on_are_read_and_a_refused_session_holds_up
 
 def test_one_process_learns_at_a_time(desk, server):
     desk.configure(memory=ON)
-    with MemoryStore(desk.config.with_name("memory.sqlite"), "another project", tuple).sole_learner():
+    with MemoryStore(desk.config.with_name("memory.sqlite"), "another project", tuple).learning_lock():
         desk.turn(prompt="the first")
     assert not server.side_requests
     desk.go_on()

@@ -309,7 +309,7 @@ class TestFetching:
 
     def test_it_is_fetched_updated_and_removed_on_request(self, desk, url):
         assert desk.command(f"/skills add {url}").text == f"{url} gives 1 skill: remote."
-        assert any("where a fetched skill may not lie" in text for _, text in rows(desk))
+        assert any("not allowed for a fetched skill" in text for _, text in rows(desk))
         put(desk.outside / "skills", "remote", "Second.")
         desk.git("commit", "-qam", "second", cwd=desk.outside)
         assert "Bisect" in desk.use("skill", name="remote").text

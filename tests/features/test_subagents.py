@@ -272,7 +272,7 @@ class TestBackground:
             server, agents("dig", "wait", mode="background"), *stops, call("task", action="resume", id="t2"), dig=[HANG]
         )
         desk.turn()
-        assert "Start it anew" in desk.results[-1].text
+        assert "Start it again" in desk.results[-1].text
         assert desk.command("/tasks t2").text.startswith("[Stopped.]\nt2 (worker): stopped")
 
     def test_after_a_kill_the_model_learns_that_it_is_gone(self, desk, server):
@@ -421,7 +421,7 @@ class TestWorktree:
         assert told == [sees == "other"] * 2
 
     def test_without_a_repository_there_is_none(self, desk):
-        assert "no git repository" in desk.use("agent", prompt="p", worktree=True).text
+        assert "not in a git repository" in desk.use("agent", prompt="p", worktree=True).text
 
 
 def test_a_skill_runs_in_a_subagent_and_narrows_only_that(desk, server):

@@ -45,7 +45,7 @@ def test_pages_that_go_round_come_to_an_end(desk, server):
 @pytest.mark.parametrize(
     ("entry", "reason"),
     [
-        ({"command": "no-such-program"}, "no-such-program is not to be found"),
+        ({"command": "no-such-program"}, "no-such-program was not found"),
         ({"command": "sh -c 'echo no key given >&2; exit 7'"}, "exited with status 7: no key given"),
         ({"command": "sleep", "args": [600], "startup_timeout": 0.2}, "did not start within 0.2 s"),
         ({"command": "cat /dev/zero", "protocol": "legacy"}, "a message of over 64,000,000 bytes"),
@@ -53,7 +53,7 @@ def test_pages_that_go_round_come_to_an_end(desk, server):
         ({"command": "true", "args": ["a\0b"]}, "cannot be started"),
         ({"command": "true", "args": ["${NOT_SET_AT_ALL}"]}, "variable NOT_SET_AT_ALL"),
         ({"command": "true", "args": "-v"}, "args: Input should be a valid list"),
-        ({"command": "true", "type": "pigeon"}, "'pigeon' is none of"),
+        ({"command": "true", "type": "pigeon"}, "'pigeon' must be one of"),
         ({"url": "localhost/mcp"}, "must start with http"),
         ({}, "needs a command or a url"),
         ("npx thing", "must be an object"),

@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from enki_tui.mcp.names import tool_name
-from enki_tui.mcp.schemas import acceptable
+from enki_tui.mcp.schemas import portable_schema
 from tests.support.mcp_servers import noted, offered, peer, serve
 from tests.support.server import Say, call
 
@@ -40,7 +40,7 @@ def test_names_are_safe_and_unique():
 )
 def test_a_property_is_rewritten(given, wanted):
     schema = {"properties": {"x": given}, "required": ["x", "gone"], "$defs": {"a/b": TEXT | {"description": "Its"}}}
-    assert acceptable(schema) == {"type": "object", "properties": {"x": wanted}, "required": ["x"]}
+    assert portable_schema(schema) == {"type": "object", "properties": {"x": wanted}, "required": ["x"]}
 
 
 def test_choices_at_the_root_become_one_object():
@@ -49,13 +49,13 @@ def test_choices_at_the_root_become_one_object():
 
     properties = {"kind": TEXT | {"enum": ["a", "b"]}, "x": TEXT, "y": TEXT}
     wanted = {"type": "object", "properties": properties, "required": ["kind"]}
-    assert acceptable({"type": "object", "oneOf": [choice("a", "x"), choice("b", "y")]}) == wanted
+    assert portable_schema({"type": "object", "oneOf": [choice("a", "x"), choice("b", "y")]}) == wanted
 
 
 def test_endless_and_exploding_references_are_cut():
     doubling = {f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "abcd"}} for n in range(40)}
     properties = {"tree": {"$ref": "#"}, "wide": {"$ref": "#/$defs/d0"}, "far": {"$ref": "https://example.com/x"}}
-    text = json.dumps(schema := acceptable({"properties": properties, "$defs": doubling}))
+    text = json.dumps(schema := portable_schema({"properties": properties, "$defs": doubling}))
     Draft202012Validator.check_schema(schema)
     assert len(text) < 50_000 and "$ref" not in text
 

@@ -43,7 +43,7 @@ moment, changes = int(sys.argv.pop()), itertools.count(1)
 def dying(change):
     return lambda *args, **more: os._exit(9) if next(changes) == moment else change(*args, **more)
 
-for name in ("put_back", "remove_entry", "make_folder"):
+for name in ("restore_entry", "remove_entry", "make_folder"):
     setattr(restore, name, dying(getattr(restore, name)))
 main()
 """

@@ -95,7 +95,7 @@ class TestLogs:
         text = desk.use(
             "search_logs", pattern="^boom", since="2026-01-02T01:30:00+01:00", until="2026-01-02 01:30"
         ).text
-        assert "logs/a:6: Boom: right" in text and "2 lines of" in text and "1 line with no time" in text
+        assert "logs/a:6: Boom: right" in text and "2 lines of" in text and "1 line included without" in text
 
     @pytest.mark.parametrize(("line", "fraction"), STAMPS.items(), ids=lambda value: str(value)[:40])
     def test_the_usual_time_stamps(self, line, fraction):
@@ -263,7 +263,7 @@ class TestLogs:
         text = desk.use("search_logs", {"deny": ["read_file(hidden.log)"]}, pattern="error").text
         assert "0 lines" in text and "Not read to the end: torn.log.gz" in text
         assert desk.use("search_logs", path="link.log").status == "denied"
-        assert "no regular expression" in desk.use("search_logs", pattern="(").text
+        assert "not a valid regular expression" in desk.use("search_logs", pattern="(").text
         assert "No such file" in desk.use("search_logs", path="nothing.log").text
 
     def test_a_pattern_that_would_never_end_is_given_up(self, desk, monkeypatch):

@@ -15,12 +15,13 @@ _MOST_NAMED = 300
 
 @dataclass
 class ChangedFiles:
-    written: list[str]  # By tools that named them.
-    others: list[str]  # All that checkpoints show.
+    written: list[str]  # The files that file tools wrote.
+    others: list[str]  # Every changed file that the checkpoints show.
 
     @classmethod
     def of(cls, conversation: Conversation, in_the_running_turn: Iterable[str] = ()) -> "ChangedFiles":
-        earlier = note.data if (note := conversation.notes.get(_OWNER)) else {}
+        note = conversation.notes.get(_OWNER)
+        earlier = note.data if note else {}
         seen = (name for span in spans_in(conversation.entries) for name in span.data.get("files", ()))
         written = [*earlier.get("written", ()), *written_in(conversation.entries)]
         return cls(latest(written), latest([*earlier.get("others", ()), *seen, *in_the_running_turn]))
@@ -40,4 +41,5 @@ class ChangedFiles:
 
 
 def latest(names: Iterable[str]) -> list[str]:
+    """The most recent distinct names, oldest first."""
     return list(dict.fromkeys(reversed(list(names))))[:_MOST_NAMED][::-1]

@@ -22,7 +22,7 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.checkpoints import restore, upkeep
 from enki_tui.features.checkpoints.changed_files import ChangedFiles, latest
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
-from enki_tui.features.checkpoints.kills import changed_after, keep_touching, time_of_kill
+from enki_tui.features.checkpoints.heartbeat import changed_after, run_heartbeat, time_of_kill
 from enki_tui.features.checkpoints.recording import Baseline, Recording
 from enki_tui.features.checkpoints.spans import CHECKPOINT
 from enki_tui.features.checkpoints.store import ShadowStore
@@ -36,8 +36,8 @@ from enki_tui.sandbox.sandbox import Permissions
 class _OpenSpan:
     turn: Turn
     recording: Recording | None = None
-    before: str | None = None  # Its opening checkpoint, if one could be taken.
-    sign_of_life: Path | None = None
+    before: str | None = None  # The opening checkpoint, if one could be taken.
+    heartbeat_file: Path | None = None
     heartbeat: asyncio.Task[None] | None = None
     has_unrecorded_call: bool = False
 
@@ -54,29 +54,30 @@ class _RunningCall:
 
 
 class Checkpoints(Feature):
-    """Inside the gate. `AfterHooks` must stand outside the hooks, and tells it when a call is over."""
+    """Records what each turn changes, for /revert and /diff. `AfterHooks` reports to it when a call has ended."""
 
     def __init__(self, permissions: Permissions, store: ShadowStore | None, warn: Callable[[str], None]) -> None:
-        """`warn` is for what is found outside a turn."""
+        """`warn` shows warnings that come up outside a turn."""
         self.store = store
         self._permissions = permissions
         self._warn = warn
         self._log: Log | None = None
-        self._given_up = False
+        self._is_disabled = False
         self._last_failure = ""
         self._used = False
         self._in_turn = False
         self._span: _OpenSpan | None = None
-        self._calls: dict[int, _RunningCall] = {}  # By the id of their trace, which all contexts of a call share.
-        self._changing = asyncio.Lock()
+        self._calls: dict[int, _RunningCall] = {}  # Keyed by id(trace): all contexts of one call share the trace.
+        self._lock = asyncio.Lock()
 
     def beside(self) -> Feature | None:
-        return _OnTheSide(self, self._log) if self._log and self._log.conversation.messages else None
+        return _SideTurnCheckpoints(self, self._log) if self._log and self._log.conversation.messages else None
 
     def enter(self, log: Log) -> None:
         self._log = log
-        for text in restore.recover(self.store) if self.store else ():
-            self._warn(text)
+        if self.store:
+            for text in restore.recover(self.store):
+                self._warn(text)
 
     async def leave(self) -> None:
         await self._end_span()
@@ -93,22 +94,23 @@ class Checkpoints(Feature):
             await self._end_span(turn)
 
     async def settle(self, turn: Turn) -> None:
-        """Close the span of a turn that was killed. What changed after its last sign of life is the user's."""
+        """Close a span that a killed process left open. Changes after its last heartbeat count as the user's."""
         await self._end_span(turn)
-        async with self._changing:
+        async with self._lock:
             if not self.store or self._span:
                 return
             for text in restore.recover(self.store):
                 turn.emit(Alert(text))
             if opened := _opening_note(turn.log.conversation):
-                sign_of_life = self.store.sign_of_life(opened["alive"])
+                heartbeat_file = self.store.heartbeat_file(opened["alive"])
                 watch = Watch(self.store.policy.workspace, None)
-                recording = Recording(self.store, watch, Baseline.load(sign_of_life))
-                killed_at = time_of_kill(sign_of_life)
+                recording = Recording(self.store, watch, Baseline.load(heartbeat_file))
+                killed_at = time_of_kill(heartbeat_file)
                 await self._close(turn, recording, opened["before"], killed_at)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        paths, effects = self._permissions.paths, context.effects
+        paths = self._permissions.paths
+        effects = context.effects
         await self.begin_call(context.turn, context.trace, effects)
         outcome = await proceed(context)
         if outcome.status == "ok" and effects.writes and effects.command is None:
@@ -117,7 +119,7 @@ class Checkpoints(Feature):
         return outcome
 
     async def begin_call(self, turn: Turn, trace: Trace, effects: Effects) -> None:
-        """Also for a subagent's call. Between turns that counts for the turn before."""
+        """Prepare to record a call's changes. A subagent's call between turns counts towards the previous turn."""
         paths = self._permissions.paths
         if (effects.level == "read" and not effects.writes) or self._permissions.read_only:
             return
@@ -127,33 +129,36 @@ class Checkpoints(Feature):
             names = [name_of(path, paths.workspace) for path in effects.writes if not paths.is_scratch(path)]
             if not names:
                 return
-        async with self._changing:
-            span = self._span = self._span or await self._open(turn)
+        async with self._lock:
+            if self._span is None:
+                self._span = await self._open(turn)
+            span = self._span
             if span.recording is None or any((paths.workspace / name).is_dir() for name in names or ()):
                 names = None  # A tool that names a folder may write anything in it.
             if recording := span.recording:
                 if not any(call.may_write(names) for call in self._calls.values()):
-                    await recording.note_others_changes(turn, names)
+                    await recording.record_external_changes(turn, names)
                 if names:
                     names = await recording.before_writing(turn, names)
-                recording.has_background_command |= effects.background
+                if effects.background:
+                    recording.has_background_command = True
             if names is None:
-                await self._before_a_command(turn, span, effects)
+                await self._before_command(turn, span, effects)
             self._calls[id(trace)] = _RunningCall(turn, effects, names)
 
     async def end_call(self, trace: Trace) -> None:
         if id(trace) not in self._calls:
             return
         try:
-            async with self._changing:
+            async with self._lock:
                 call = self._calls[id(trace)]
                 recording = self._span.recording if self._span else None
                 if recording and call.names is None:
-                    await recording.after_a_command(call.turn, call.effects, call.started_ns)
+                    await recording.after_command(call.turn, call.effects, call.started_ns)
                 elif recording and call.names:
                     await recording.after_writing(call.turn, call.names)
         except BaseException:
-            if self._span and self._span.recording:  # What the call changed must not pass for the user's.
+            if self._span and self._span.recording:  # Keep the call's changes from being attributed to the user.
                 self._span.recording.has_background_command = True
             raise
         finally:
@@ -161,10 +166,10 @@ class Checkpoints(Feature):
         if not (self._in_turn or self._calls):
             await self._end_span()
 
-    async def _before_a_command(self, turn: Turn, span: _OpenSpan, effects: Effects) -> None:
-        if span.before and span.recording and span.sign_of_life:
-            await span.recording.before_a_command(span.before, span.sign_of_life, effects)
-        elif not span.has_unrecorded_call:  # Or a later run would take the turn for one that changed nothing.
+    async def _before_command(self, turn: Turn, span: _OpenSpan, effects: Effects) -> None:
+        if span.before and span.recording and span.heartbeat_file:
+            await span.recording.before_command(span.before, span.heartbeat_file, effects)
+        elif not span.has_unrecorded_call:  # Without this note, a later run would assume that nothing changed.
             turn.record(Note(CHECKPOINT, {"before": None, "after": None}))
             span.has_unrecorded_call = True
 
@@ -174,10 +179,10 @@ class Checkpoints(Feature):
         self._used = True
         before = None
         try:
-            if await upkeep.keep_within_the_cap(store):
+            if await upkeep.enforce_size_limit(store):
                 size = f"{upkeep.MAX_STORE_BYTES / 10**9:g} GB"
                 turn.emit(Alert(f"{store.folder} had grown past {size}, so its oldest checkpoints are deleted."))
-            if not self._given_up:
+            if not self._is_disabled:
                 if damage := await upkeep.repair(store):
                     effect = "This turn can be undone; some earlier ones may not be."
                     turn.emit(Alert(f"The checkpoint store was damaged ({damage}) and is rebuilt. {effect}"))
@@ -188,13 +193,13 @@ class Checkpoints(Feature):
         span = _OpenSpan(turn, Recording(store, watch), before)
         if before:
             self._last_failure = ""
-            span.sign_of_life = store.sign_of_life(secrets.token_hex(8))
-            turn.record(Note(CHECKPOINT, {"before": before, "alive": span.sign_of_life.name}))
-            span.heartbeat = asyncio.create_task(keep_touching(span.sign_of_life))
+            span.heartbeat_file = store.heartbeat_file(secrets.token_hex(8))
+            turn.record(Note(CHECKPOINT, {"before": before, "alive": span.heartbeat_file.name}))
+            span.heartbeat = asyncio.create_task(run_heartbeat(span.heartbeat_file))
         return span
 
     async def _end_span(self, turn: Turn | None = None) -> None:
-        async with self._changing:
+        async with self._lock:
             if (span := self._span) is None:
                 return
             turn = turn or span.turn
@@ -203,18 +208,18 @@ class Checkpoints(Feature):
                 if not self._permissions.paths.workspace.is_dir():
                     return
                 if span.recording and not self._calls:
-                    await span.recording.note_others_changes(turn)
-                if span.recording and span.before and span.sign_of_life:
+                    await span.recording.record_external_changes(turn)
+                if span.recording and span.before and span.heartbeat_file:
                     await self._close(turn, span.recording, span.before, None)
-                    span.sign_of_life.unlink(missing_ok=True)
+                    span.heartbeat_file.unlink(missing_ok=True)
             finally:
                 self._span = None
                 if span.heartbeat:
                     span.heartbeat.cancel()
-            if self._calls:  # A subagent's, which outlast the turn.
+            if self._calls:  # A subagent's calls can outlast the turn, so they need a new span.
                 span = self._span = await self._open(turn)
                 for call in self._calls.values():
-                    await self._before_a_command(turn, span, call.effects)
+                    await self._before_command(turn, span, call.effects)
 
     async def _close(self, turn: Turn, recording: Recording, before: str, killed_at: float | None) -> None:
         store = recording.store
@@ -231,14 +236,14 @@ class Checkpoints(Feature):
                 spared = set(data.get("spared", ()))
                 own = {name: change for name, change in changes.items() if name not in spared}
                 data["files"] = latest(name for name in names if name not in spared and not is_folder(name))
-                data |= await recording.findings(turn, after, own, killed_at) | {"after": after}
+                data |= await recording.command_effects(turn, after, own, killed_at) | {"after": after}
         except CheckpointError as error:
             await self._report_failure(turn, store, error)
         turn.record(Note(CHECKPOINT, data))
 
     async def _report_failure(self, turn: Turn, store: ShadowStore, error: CheckpointError) -> None:
         await upkeep.free_space(store)
-        self._given_up = isinstance(error, CannotCheckpoint)
+        self._is_disabled = isinstance(error, CannotCheckpoint)
         if str(error) != self._last_failure:
             self._last_failure = str(error)
             advice = f" {full_disk_advice()}" if error.is_disk_full else ""
@@ -246,7 +251,7 @@ class Checkpoints(Feature):
             turn.emit(Alert(f"There is no checkpoint, so {effect}: {str(error).rstrip('.')}.{advice}"))
 
     async def running_span_note(self) -> Note | None:
-        """What would close the running turn's span now."""
+        """The note that would close the running turn's span if it ended now."""
         if self.store and self._span and self._span.before:
             with contextlib.suppress(CheckpointError):
                 return Note(CHECKPOINT, {"before": self._span.before, "after": await self.store.snapshot(), "lost": []})
@@ -254,14 +259,14 @@ class Checkpoints(Feature):
 
     @contextlib.asynccontextmanager
     async def undoing(self, turn: Turn, undo: Undo, *, ends_with_history: bool) -> AsyncIterator[restore.Restored]:
-        """Put the files back. Unless the block then records its history entry, that is rolled back again."""
+        """Restore the files. They are rolled back if the block fails before it records its history entry."""
         store = self.store
         assert store
         try:
-            restored = await asyncio.to_thread(restore.keep_what_is_replaced, store, undo)
+            restored = await asyncio.to_thread(restore.back_up_replaced_files, store, undo)
             journal = restore.Journal(store, undo, turn.log.path, ends_with_history=ends_with_history)
             try:
-                await asyncio.to_thread(restore.carry_out, store, undo, restored)
+                await asyncio.to_thread(restore.apply_undo, store, undo, restored)
                 turn.record(Note(CHECKPOINT, revert_span(restored)))
                 yield restored
             except BaseException:
@@ -287,8 +292,8 @@ class Checkpoints(Feature):
 
 
 @dataclass
-class _OnTheSide(Feature):
-    """A /btw question has no log, so what it changes is taken back with the session's latest turn."""
+class _SideTurnCheckpoints(Feature):
+    """A /btw turn has no log of its own, so its changes are recorded and undone with the session's latest turn."""
 
     checkpoints: Checkpoints
     log: Log
@@ -300,7 +305,7 @@ class _OnTheSide(Feature):
 
 @dataclass
 class AfterHooks(Feature):
-    """What a hook does after a call, such as formatting the file, counts as the call's and not as the user's."""
+    """Ends a call's recording after its hooks, so that their changes (such as formatting) count as the call's."""
 
     checkpoints: Checkpoints
 
@@ -316,6 +321,6 @@ def revert_span(restored: restore.Restored) -> dict[str, Any]:
 
 
 def _opening_note(conversation: Conversation) -> Mapping[str, Any] | None:
-    """Of a span that is not closed."""
+    """The data of the note that opened the current span, or None if no span is open."""
     note = conversation.notes.get(CHECKPOINT)
     return note.data if note and "alive" in note.data else None

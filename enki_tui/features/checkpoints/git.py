@@ -1,4 +1,4 @@
-"""Runs git on a repository of our own, with the workspace as its work tree and with nobody's settings."""
+"""Runs git on our shadow repository, with the workspace as its work tree, ignoring user and system settings."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class CheckpointError(EnkiballError):
 
 
 class CannotCheckpoint(CheckpointError):
-    """The next turn would fare no better."""
+    """A failure that would recur, so later turns do not try to take a checkpoint."""
 
 
 class TooSlow(CannotCheckpoint):
@@ -54,11 +54,11 @@ class ShadowGit:
         if os.path.isfile(self.folder):
             self.folder.unlink()
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        self.lock_file.touch()  # Its time tells when the store was last used.
+        self.lock_file.touch()  # Its mtime records when the store was last used.
 
     @contextlib.asynccontextmanager
     async def locked(self, *, create: bool = True) -> AsyncIterator[None]:
-        """All the sessions of a workspace share its store, and take turns at it."""
+        """Hold the store's lock. All sessions of a workspace share one store."""
         try:
             self.make_folder()
             with self.lock_file.open("w") as lock:
@@ -73,7 +73,7 @@ class ShadowGit:
             raise CheckpointError(reason, is_disk_full=is_disk_full(error)) from None
 
     async def create(self) -> None:
-        """Only while it is locked. This keeps what is there."""
+        """Initialise the repository, keeping any existing content. The caller must hold the lock."""
         if read_small(self.folder / "info/attributes") == _ATTRIBUTES:
             return
         for name in ("HEAD.lock", "config.lock"):
@@ -86,47 +86,49 @@ class ShadowGit:
     async def names(
         self, *arguments: str, seconds: float = _USUAL_SECONDS, index: str = "index", work_tree: Path | None = None
     ) -> list[str]:
-        """The output of a command that ends each item with a NUL."""
+        """Run a command that prints NUL-terminated items, and return the items."""
         output = await self.run(*arguments, seconds=seconds, index=index, work_tree=work_tree)
         return os.fsdecode(output).split("\0")[:-1]
 
     async def feed(self, *arguments: str, items: Iterable[str], index: str = "index") -> None:
-        if given := b"".join(os.fsencode(item) + b"\0" for item in items):
-            await self.run(*arguments, given=given, index=index)
+        if stdin := b"".join(os.fsencode(item) + b"\0" for item in items):
+            await self.run(*arguments, stdin=stdin, index=index)
 
     async def run(
         self,
         *arguments: str,
-        given: bytes = b"",
+        stdin: bytes = b"",
         seconds: float = _USUAL_SECONDS,
         index: str = "index",
         work_tree: Path | Literal[False] | None = None,
         more_objects: Path | None = None,
     ) -> bytes:
-        """The work tree is the workspace, unless another is given. False is for none."""
+        """`work_tree` defaults to the workspace. Pass False to run without a work tree."""
         self._program = self._program or self._policy.find_program("git")
         if self._program is None:
             raise CannotCheckpoint("git is not installed")
         env = {"GIT_DIR": str(self.folder), "GIT_INDEX_FILE": str(self.folder / index), "GIT_DEFAULT_HASH": "sha1"}
         env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1", "LC_ALL": "C"}
-        env |= {} if work_tree is False else {"GIT_WORK_TREE": str(work_tree or self._policy.workspace)}
+        if work_tree is not False:
+            env["GIT_WORK_TREE"] = str(work_tree or self._policy.workspace)
         if more_objects and more_objects.is_dir():
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = '"' + re.sub(r'["\\]', r"\\\g<0>", str(more_objects)) + '"'
-        pipe, settings = asyncio.subprocess.PIPE, (part for setting in _SETTINGS for part in ("-c", setting))
+        pipe = asyncio.subprocess.PIPE
+        settings = (part for setting in _SETTINGS for part in ("-c", setting))
         starting = asyncio.create_subprocess_exec(
             self._program,
             *settings,
             *arguments,
-            stdin=pipe if given else asyncio.subprocess.DEVNULL,
+            stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
             cwd=self._policy.workspace,
             env=env,
-            start_new_session=True,  # Ctrl+C is for the turn, whose last snapshot must still be taken.
+            start_new_session=True,  # Ctrl+C must not reach git: an interrupted turn still takes its last snapshot.
         )
         process = await started(starting, lambda pid: os.kill(pid, signal.SIGKILL))
         try:
-            output, complaint = await in_time(process.communicate(given or None), seconds)
+            output, stderr = await in_time(process.communicate(stdin or None), seconds)
         except TimeoutError:
             raise TooSlow(f"reading the workspace took over {seconds:g} s") from None
         finally:
@@ -135,8 +137,8 @@ class ShadowGit:
                     os.kill(process.pid, signal.SIGKILL)  # process.kill() may reap it behind asyncio's back.
                 await process.communicate()
         if process.returncode:
-            reason = f"git {arguments[0]} failed: {one_line(complaint.decode(errors='replace'), 300)}"
-            is_full = re.search(rb"No space left|Out of diskspace|quota exceeded", complaint)
+            reason = f"git {arguments[0]} failed: {one_line(stderr.decode(errors='replace'), 300)}"
+            is_full = re.search(rb"No space left|Out of diskspace|quota exceeded", stderr)
             raise GitFailed(reason, is_disk_full=bool(is_full))
         return output
 

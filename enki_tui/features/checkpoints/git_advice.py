@@ -1,4 +1,4 @@
-"""Undo leaves a repository's history to the user. This says what is left, with the commands that put it back."""
+"""Undo never rewrites git history. This describes what remains changed, with the commands that restore it."""
 
 import os
 import re
@@ -25,12 +25,13 @@ from enki_tui.features.checkpoints.repositories import (
     changed_keys,
     commit_of,
     git_folder_of,
-    is_the_workspaces,
+    is_workspace_repository,
     state_of,
 )
 
 _MOST_REFS = 10
-_BRANCH, _REMOTE = "refs/heads/", "refs/remotes/"
+_BRANCH = "refs/heads/"
+_REMOTE = "refs/remotes/"
 
 
 @dataclass
@@ -41,7 +42,7 @@ class RepositoryUndo:
 
 @dataclass
 class _History:
-    """One repository over all the spans. `old` and `new` hold only the keys that a span has logged."""
+    """One repository's state before and after all spans. `old` and `new` hold only the keys that a span logged."""
 
     folder: str
     old: State
@@ -50,9 +51,11 @@ class _History:
     is_shared: bool = False
 
     def add(self, old: State, new: State) -> None:
-        self.is_shared |= IS_SHARED in new
-        if old and self.new:
-            self.is_shared |= any(key in old and key in self.new for key in changed_keys(self.new, old))
+        if IS_SHARED in new:
+            self.is_shared = True
+        # A key that differs between the end of one span and the start of the next was changed by someone else.
+        if old and self.new and any(key in old and key in self.new for key in changed_keys(self.new, old)):
+            self.is_shared = True
         if self.old:
             known = {*self.old, *self.new, SAVED_INDEX}
             self.old |= {key: value for key, value in old.items() if key not in known}
@@ -61,13 +64,14 @@ class _History:
 
 
 async def plan_for_repositories(git: ShadowGit, workspace: Path, logged: Sequence[Mapping[str, Any]]) -> RepositoryUndo:
-    """`logged` are the differences of each span, oldest first."""
+    """`logged` holds each span's repository differences, oldest first."""
     histories: dict[str, _History] = {}
-    for folder, (old, new) in (item for span in logged for item in span.items()):
-        if folder in histories:
-            histories[folder].add(old, new)
-        else:
-            histories[folder] = _History(folder, dict(old), dict(new), is_shared=IS_SHARED in new)
+    for differences in logged:
+        for folder, (old, new) in differences.items():
+            if folder in histories:
+                histories[folder].add(old, new)
+            else:
+                histories[folder] = _History(folder, dict(old), dict(new), is_shared=IS_SHARED in new)
     for history in histories.values():
         history.now = await state_of(git, workspace, history.folder)
     undo = RepositoryUndo()
@@ -90,39 +94,41 @@ class _Advice:
         self._history = history
         self._workspace = workspace
         self._store = store
-        is_own = is_the_workspaces(history.folder)
+        is_own = is_workspace_repository(history.folder)
         self._subject = "The repository" if is_own else f"The repository in {history.folder}/"
         self._git = "git" if is_own else f"git -C {shlex.quote(history.folder)}"
 
     def texts(self) -> Iterator[str]:
-        old, new, now = self._history.old, self._history.new, self._history.now
+        old = self._history.old
+        new = self._history.new
+        now = self._history.now
         if not old and now and new:
-            yield self._of_a_new_one()
+            yield self._for_new_repository()
         elif old and not now:
-            yield self._of_a_deleted_one()
+            yield self._for_deleted_repository()
         elif old and new:
-            yield from self._of_a_changed_one()
+            yield from self._for_changed_repository()
 
     def _text(self, sentence: str, *commands: str) -> str:
-        """A command a line, so that none is broken where the screen wraps it."""
+        """Put each command on its own line, so that line wrapping does not break it."""
         return "\n  ".join([f"{self._subject} {sentence}", *commands])
 
-    def _in_git(self, *steps: str) -> list[str]:
+    def _git_commands(self, *steps: str) -> list[str]:
         return [f"{self._git} {step}" for step in steps]
 
-    def _of_a_new_one(self) -> str:
+    def _for_new_repository(self) -> str:
         history = self._history
         has_changed = any(key.startswith(_BRANCH) for key in changed_keys(history.new, history.now))
         if IS_NEW not in history.new or IS_POINTER in history.now or history.is_shared or has_changed:
             return self._text("was not there before. Its .git stays, and may hold the only copy of some history.")
         return self._text("is new, and its .git stays. To delete it:", f"rm -rf {shlex.quote(history.folder)}/.git")
 
-    def _of_a_deleted_one(self) -> str:
+    def _for_deleted_repository(self) -> str:
         old = self._history.old
         if IS_POINTER in old:
             sentence = "has lost its .git file; its history is in the repository that it belongs to. For a submodule:"
             return self._text(sentence, f"git submodule update --init -- {shlex.quote(self._history.folder)}")
-        gone = "was deleted or moved out of sight, and no checkpoint holds its history."
+        gone = "was deleted or moved elsewhere, and no checkpoint holds its history."
         if (origin := old.get(ORIGIN)) and (commit := commit_of(old)):
             steps = (
                 "init -q",
@@ -130,38 +136,45 @@ class _Advice:
                 "fetch -q origin",
                 f"reset -q {commit[:12]}",
             )
-            return self._text(f"{gone} To get back what was pushed:", *self._in_git(*steps))
-        return self._text(f"{gone} It had no origin. To start it again:", *self._in_git("init -q"))
+            return self._text(f"{gone} To get back what was pushed:", *self._git_commands(*steps))
+        return self._text(f"{gone} It had no origin. To start it again:", *self._git_commands("init -q"))
 
-    def _of_a_changed_one(self) -> Iterator[str]:
-        old, new, now = self._history.old, self._history.new, self._history.now
-        by_the_turn = changed_keys(old, new)
-        left = [key for key in by_the_turn if now.get(key) != old.get(key)]
-        if not (local := [key for key in left if not key.startswith(_REMOTE)]):
+    def _for_changed_repository(self) -> Iterator[str]:
+        old = self._history.old
+        new = self._history.new
+        now = self._history.now
+        changed_by_turn = changed_keys(old, new)
+        remaining = [key for key in changed_by_turn if now.get(key) != old.get(key)]
+        local = [key for key in remaining if not key.startswith(_REMOTE)]
+        if not local:
             return
-        watched = {*by_the_turn, "HEAD", old["HEAD"], new["HEAD"]} - {STAGED}
-        has_moved_on = any(now.get(key) not in (new.get(key), old.get(key)) for key in watched)
-        if self._history.is_shared or has_moved_on or REFTABLE in local:
+        watched = {*changed_by_turn, "HEAD", old["HEAD"], new["HEAD"]} - {STAGED}
+        has_changed_since = any(now.get(key) not in (new.get(key), old.get(key)) for key in watched)
+        if self._history.is_shared or has_changed_since or REFTABLE in local:
             if local != [STAGED]:
                 was = f"It was at {(commit_of(old) or 'no commit')[:12]}. To see what followed:"
-                yield self._text(f"is not put back, and may have other changes too. {was}", *self._in_git("reflog"))
+                yield self._text(
+                    f"is not put back, and may have other changes too. {was}", *self._git_commands("reflog")
+                )
             return
-        facts, commands = self._way_back(local)
+        facts, commands = self._restore_commands(local)
         if commands:
             yield self._text(f"is not put back: {'; '.join(facts)}. To do that, keeping the files:", *commands)
         own_commits = {now.get(key) for key in local if key.startswith(_BRANCH)} - {None}
-        if pushed := [_short(key) for key in left if key.startswith(_REMOTE) and now.get(key) in own_commits]:
+        if pushed := [_short(key) for key in remaining if key.startswith(_REMOTE) and now.get(key) in own_commits]:
             yield f"Those commits are on {', '.join(pushed[:_MOST_REFS])} too. A push is not taken back."
 
-    def _way_back(self, keys: Sequence[str]) -> tuple[list[str], list[str]]:
-        """What differs, and the commands. None of them touches a file of the workspace."""
-        old, now = self._history.old, self._history.now
-        facts, steps = [], []
+    def _restore_commands(self, keys: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Descriptions of what differs, and the commands that restore it. No command touches a workspace file."""
+        old = self._history.old
+        now = self._history.now
+        facts = []
+        steps = []
         if UNFINISHED in keys and UNFINISHED in now:
             facts.append(f"a {now[UNFINISHED]} is unfinished")
             steps.append(f"{now[UNFINISHED]} --quit")
-        fact, head_steps = _way_back_for_head(old, now, STAGED in keys)
-        commands = self._in_git(*steps, *head_steps)
+        fact, head_steps = _restore_head(old, now, STAGED in keys)
+        commands = self._git_commands(*steps, *head_steps)
         if head_steps:
             facts.append(fact)
             if SAVED_INDEX in old and (saved := self._store / INDEXES / old[SAVED_INDEX]).exists():
@@ -171,18 +184,24 @@ class _Advice:
                 commands.append(f"cp {shlex.quote(str(saved))} {shlex.quote(index)}  # what you had staged")
         refs = [key for key in keys if key.startswith("refs/") and key != old["HEAD"]]
         for ref in refs[:_MOST_REFS]:
-            facts.append(f"{_short(ref)} {'is new' if ref not in old else 'has moved' if ref in now else 'is gone'}")
-            commands += self._in_git(_step_for(ref, old))
+            if ref not in old:
+                facts.append(f"{_short(ref)} is new")
+            elif ref in now:
+                facts.append(f"{_short(ref)} has moved")
+            else:
+                facts.append(f"{_short(ref)} is gone")
+            commands += self._git_commands(_step_for(ref, old))
         if len(refs) > _MOST_REFS:
-            facts.append(f"{len(refs) - _MOST_REFS} more refs have changed, which the commands leave")
+            facts.append(f"{len(refs) - _MOST_REFS} more refs have changed, which these commands do not restore")
         if STASHES in keys:
             facts.append("the stashes differ")
-            commands += self._in_git(*_stash_steps(self._history))
+            commands += self._git_commands(*_stash_steps(self._history))
         return facts, commands
 
 
-def _way_back_for_head(old: State, now: State, has_other_staging: bool) -> tuple[str, list[str]]:
-    head, commit = old["HEAD"], commit_of(old)
+def _restore_head(old: State, now: State, has_other_staging: bool) -> tuple[str, list[str]]:
+    head = old["HEAD"]
+    commit = commit_of(old)
     reset = [f"reset -q {commit[:12]}"] if commit else ["update-ref -d HEAD", "read-tree --empty"]
     if head != now["HEAD"] and (head.startswith("refs/") or now["HEAD"].startswith("refs/")):
         fact = f"it is on {_short(now['HEAD'])} and not on {_short(head)}"
@@ -197,10 +216,10 @@ def _way_back_for_head(old: State, now: State, has_other_staging: bool) -> tuple
 
 def _stash_steps(history: _History) -> list[str]:
     old, new, now = (state.get(STASHES, "").split() for state in (history.old, history.new, history.now))
-    made = [place for place, commit in enumerate(now) if commit in new and commit not in old]
+    made = [index for index, commit in enumerate(now) if commit in new and commit not in old]
     dropped = [commit for commit in reversed(old) if commit not in now]
     return [
-        *(f"stash drop -q 'stash@{{{place}}}'" for place in reversed(made)),
+        *(f"stash drop -q 'stash@{{{index}}}'" for index in reversed(made)),
         *(f"stash store {commit[:12]}" for commit in dropped),
     ]
 

@@ -1,4 +1,4 @@
-"""Which files a checkpoint leaves out because they are ignored, and which it stores all the same."""
+"""Decides which ignored files a checkpoint leaves out, and which it stores anyway."""
 
 import contextlib
 import os
@@ -10,19 +10,19 @@ from enki_tui.features.checkpoints.versions import folders_above
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sandbox.repositories import Repository, pointed_to
 from enki_tui.sandbox.small_files import read_small
-from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_HEAVY
+from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_LEVEL_VENV
 
 LISTING_SECONDS = 10
 
 
 async def ignore_flags(git: ShadowGit, policy: PathPolicy) -> list[str]:
-    """For `git ls-files`."""
+    """The flags that make `git ls-files` skip what checkpoints ignore."""
     workspace = policy.workspace
     heavy = [f"{name}/" for name in sorted(HEAVY_FOLDERS)]
-    usual = [*heavy, f"/{TOP_HEAVY}/", read_small(workspace / ".git/info/exclude")]
+    usual = [*heavy, f"/{TOP_LEVEL_VENV}/", read_small(workspace / ".git/info/exclude")]
     usual += await _ignored_from_above(git, policy, heavy)
     (git.folder / "info/exclude").write_bytes(os.fsencode("\n".join(usual)))
-    # Given as flags, these hold even against a "!" in a .gitignore.
+    # As flags, these patterns win even over a "!" rule in a .gitignore.
     hidden = [
         _pattern(path.relative_to(workspace)) for path in (*policy.private, git.folder) if within(path, workspace)
     ]
@@ -32,18 +32,21 @@ async def ignore_flags(git: ShadowGit, policy: PathPolicy) -> list[str]:
     return ["--exclude-standard", *(f"--exclude={pattern}" for pattern in (".enkiball", *hidden))]
 
 
-async def committed_though_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
-    top, names = Repository(policy).top, list[str]()
+async def tracked_but_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
+    top = Repository(policy).top
+    names: list[str] = []
     with contextlib.suppress(CheckpointError):  # The index may be of a kind that needs the project's settings.
-        if top and (theirs := (pointed_to(top / ".git") or top / ".git") / "index").is_file():
-            listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-            names = await git.names(*listing, index=str(theirs), work_tree=top)
+        if top:
+            project_index = (pointed_to(top / ".git") or top / ".git") / "index"
+            if project_index.is_file():
+                listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+                names = await git.names(*listing, index=str(project_index), work_tree=top)
     paths = {name: real(policy.workspace / name) for name in names}
     return {name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)}
 
 
 async def _ignored_from_above(git: ShadowGit, policy: PathPolicy, heavy: list[str]) -> list[str]:
-    """Where the workspace is a folder of a repository: what git ignores there, each as a pattern of its own."""
+    """If the workspace is a subfolder of a repository, a pattern for each path in it that the repository ignores."""
     top = Repository(policy).top
     if top is None or top == policy.workspace:
         return []
@@ -51,16 +54,16 @@ async def _ignored_from_above(git: ShadowGit, policy: PathPolicy, heavy: list[st
     listing += (f"--exclude={pattern}" for pattern in heavy)
     if (exclude := top / ".git/info/exclude").is_file():
         listing.append(f"--exclude-from={exclude}")
-    # A workspace that is ignored as a whole is no part of that project. Git then names it, or fails.
+    # If the whole workspace is ignored, it is not part of that project. Git then lists the workspace itself, or fails.
     try:
         names = await git.names(*listing, index="empty", work_tree=top, seconds=LISTING_SECONDS)
     except GitFailed:
         return []
     if any(name.startswith(("./", "../")) for name in names):
         return []
-    # Git also names a folder that is not ignored itself, if all that is in it is.
-    holders = {folder for name in names for folder in folders_above(name)}
-    return [_pattern(PurePosixPath(name)) for name in names if name not in holders and "\n" not in name]
+    # Git also lists a folder that is not ignored itself when everything in it is.
+    parents = {folder for name in names for folder in folders_above(name)}
+    return [_pattern(PurePosixPath(name)) for name in names if name not in parents and "\n" not in name]
 
 
 def _pattern(path: PurePosixPath | Path) -> str:

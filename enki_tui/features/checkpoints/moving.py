@@ -15,9 +15,9 @@ _JOURNALS = "journals"
 
 @dataclass(frozen=True)
 class MovingStores:
-    lost: Path  # That of the folder which has moved.
-    spare: Path  # Where `lost` is kept afterwards, for another adoption. It expires like any store that is not used.
-    holder: Path  # That of the folder which has the sessions now: `lost`, unless they were adopted before.
+    lost: Path  # The store of the workspace's old path.
+    spare: Path  # Where `lost` is kept afterwards, for another adoption. It expires like any unused store.
+    holder: Path  # The store of the folder that has the sessions now: `lost`, unless they were adopted before.
     new: Path
 
     @property
@@ -34,7 +34,7 @@ class MovingStores:
         _merge_store(self.source, self.new)
 
     def finish(self, *, keep_lost_store: bool) -> None:
-        """Once all has moved. A folder that has replaced the lost one goes on using its store."""
+        """Clean up after the move. `keep_lost_store` is for when another folder at the old path still uses it."""
         with contextlib.suppress(OSError):
             if self.holder not in (self.lost, self.new):
                 for journal in self.spare.glob(f"{_JOURNALS}/*"):
@@ -45,12 +45,12 @@ class MovingStores:
 
 
 def _merge_store(old: Path, new: Path) -> None:
-    """Give `new` the files of `old` that it lacks. This can be repeated after a kill, as `old` is not changed."""
+    """Copy into `new` the files of `old` that it lacks. Safe to repeat after a kill, because `old` is not changed."""
     if not old.is_dir():
         return
     make_private_folder(new)
     with (new / _LOCK).open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Or a session there could prune the objects before their trees arrive.
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Otherwise a session could prune the objects before their trees arrive.
         paths = sorted(old.rglob("*"), key=lambda path: (not path.is_dir(), path))
         for path in paths:
             target = new / path.relative_to(old)

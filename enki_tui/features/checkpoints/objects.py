@@ -13,7 +13,7 @@ _OBJECT_NAME = re.compile(r"[0-9a-f]{38}")
 
 
 class ObjectFolder:
-    """Every method blocks."""
+    """A content-addressed store of blobs. All methods do blocking I/O."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -23,9 +23,10 @@ class ObjectFolder:
 
     def put(self, content: bytes) -> str:
         raw = b"blob %d\0%b" % (len(content), content)
-        path = self.path_of(object_id := _hash_of(raw))
+        object_id = _hash_of(raw)
+        path = self.path_of(object_id)
         if self._raw(object_id) is not None:
-            os.utime(path)  # The oldest are the first to go.
+            os.utime(path)  # Pruning deletes the oldest objects first.
             return object_id
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=path.parent)
@@ -38,7 +39,7 @@ class ObjectFolder:
         return object_id
 
     def get(self, object_id: str) -> bytes | None:
-        """None if it is missing or damaged."""
+        """The object's content, or None if it is missing or damaged."""
         raw = self._raw(object_id)
         return None if raw is None else raw.partition(b"\0")[2]
 

@@ -1,4 +1,4 @@
-"""Records one span: copies of files around the calls that write them, and at its end what commands did unseen."""
+"""Records one span: copies files around the calls that write them, and finally notes what checkpoints cannot show."""
 
 import asyncio
 import contextlib
@@ -23,10 +23,10 @@ from enki_tui.features.checkpoints.spans import COPIES, Copy, Moment
 from enki_tui.features.checkpoints.store import MAX_COPIED_BYTES, ShadowStore
 from enki_tui.features.checkpoints.unstored import (
     CLOCK_TICK_NS,
-    Aftermath,
     Inventory,
     Stamp,
-    aftermath,
+    UnstoredChanges,
+    compare_inventories,
     stamp_of,
     summarised,
 )
@@ -52,12 +52,12 @@ _MOST_COPIED_AT_ONCE = 200_000_000
 
 @dataclass
 class Baseline:
-    """How things stood before the span's first command. It is kept in a file, for the case of a kill."""
+    """The state before the span's first command. It is saved as JSON, so that it survives a kill."""
 
     inventory: Inventory
     repositories: RepositoryWatch
-    copied: list[str]  # The files of which the span had a copy by then, which is older than the inventory.
-    is_blind: bool = False  # A command may have taken files from where nothing is listed.
+    copied: list[str]  # The files already copied by then. Those copies are older than the inventory.
+    is_blind: bool = False  # A command may have moved files in from outside the inventory.
 
     def save(self, file: Path) -> None:
         with contextlib.suppress(OSError):
@@ -79,113 +79,131 @@ class Recording:
     watch: Watch
     baseline: Baseline | None = None
     has_background_command: bool = False
-    _busy: list[tuple[int, int]] = field(default_factory=list)  # When commands ran.
+    _command_times: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # The start and end of each command, in nanoseconds.
     _last_copies: dict[str, Copy] = field(default_factory=dict)
-    _named: set[str] = field(default_factory=set)  # The files that tools have written by name.
+    _written_by_tools: set[str] = field(default_factory=set)
     _changed_before_copied: set[str] = field(default_factory=set)
 
-    async def note_others_changes(self, turn: Turn, names: Collection[str] | None = None) -> None:
-        """Only while none of the model's calls is at work. `names` narrows the look."""
+    async def record_external_changes(self, turn: Turn, names: Collection[str] | None = None) -> None:
+        """Copy the files (or just `names`) that someone else changed. Call it only while no tool call is running."""
         changed = await asyncio.to_thread(self.watch.changed, names)
         await self._copy(turn, "background" if self.has_background_command else "user", changed)
 
-    async def before_a_command(self, checkpoint: str, file: Path, effects: Effects) -> None:
-        """`checkpoint` is the span's opening one, and `file` is where the baseline is kept."""
-        store, workspace = self.store, self.store.policy.workspace
-        known = self.baseline and (self.baseline.is_blind, self.baseline.repositories.could_write)
+    async def before_command(self, checkpoint: str, file: Path, effects: Effects) -> None:
+        """`checkpoint` is the span's opening checkpoint, and `file` is where the baseline is saved."""
+        store = self.store
+        workspace = self.store.policy.workspace
+        saved_flags = self.baseline and (self.baseline.is_blind, self.baseline.repositories.could_write)
         if self.baseline is None:
             listing = store.listing(checkpoint)
             inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
-            repositories = await RepositoryWatch.start(workspace, self._places_for_repositories(listing, inventory))
+            repositories = await RepositoryWatch.start(workspace, self._repository_candidates(listing, inventory))
             self.baseline = Baseline(inventory, repositories, list(self._last_copies))
         reaches_further = effects.command is None or effects.on_host or bool(effects.writes)
-        self.baseline.is_blind |= reaches_further or bool(_MOVES_FILES.search(effects.command or ""))
+        if reaches_further or _MOVES_FILES.search(effects.command or ""):
+            self.baseline.is_blind = True
         if _may_write_to_git(effects):
-            await self.baseline.repositories.before_a_writer(store.git, workspace)
-        if known != (self.baseline.is_blind, self.baseline.repositories.could_write):
+            await self.baseline.repositories.before_git_write(store.git, workspace)
+        if saved_flags != (self.baseline.is_blind, self.baseline.repositories.could_write):
             await asyncio.to_thread(self.baseline.save, file)
 
-    def _places_for_repositories(self, listing: Listing, inventory: Inventory) -> list[str]:
+    def _repository_candidates(self, listing: Listing, inventory: Inventory) -> list[str]:
         workspace = self.store.policy.workspace
         own = os.path.relpath(Repository(self.store.policy).top or workspace, workspace)
         return [own, *(name.rstrip("/") for name in listing.folder_modes), *filter(None, inventory.repositories)]
 
     async def before_writing(self, turn: Turn, names: Collection[str]) -> list[str]:
-        """Gives the names to copy again afterwards: these, and the folders that the call will have to make."""
+        """Copy the files. Returns the names to copy again afterwards: these, and the folders that will be created."""
         workspace = self.store.policy.workspace
         folders = {above for name in names for above in folders_above(name) if not os.path.lexists(workspace / above)}
-        for name in set(names) - self._named:
+        for name in set(names) - self._written_by_tools:
             if self.baseline and (known := self.baseline.inventory.stamps.get(name)):
                 status = status_of(workspace, name)
                 if not status or stamp_of(status) != known:
                     self._changed_before_copied.add(name)
-        self._named.update(names)
+        self._written_by_tools.update(names)
         await self._copy(turn, "before", [*names, *folders])
         return [*names, *folders]
 
     async def after_writing(self, turn: Turn, names: Collection[str]) -> None:
-        await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._named])
+        await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._written_by_tools])
         await self._copy(turn, "after", names)
 
-    async def after_a_command(self, turn: Turn, effects: Effects, started_ns: int) -> None:
-        self._busy.append((started_ns - CLOCK_TICK_NS, time.time_ns()))
+    async def after_command(self, turn: Turn, effects: Effects, started_ns: int) -> None:
+        self._command_times.append((started_ns - CLOCK_TICK_NS, time.time_ns()))
         changed = await asyncio.to_thread(self.watch.changed)
         await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
         if self.baseline and _may_write_to_git(effects):
-            await self.baseline.repositories.after_a_writer(self.store.policy.workspace)
+            await self.baseline.repositories.after_git_write(self.store.policy.workspace)
 
     async def _copy(self, turn: Turn, moment: Moment, names: Collection[str]) -> None:
         if not names:
             return
         try:
-            versions = await asyncio.to_thread(self._within_the_limit, names)
+            versions = await asyncio.to_thread(self._copy_within_limit, names)
             reason = f"it is over {MAX_COPIED_BYTES // 10**6} MB or cannot be read."
         except OSError as error:
             versions = dict.fromkeys(names, Version(NOT_STORED))
             reason = f"no copy can be kept ({error.strerror}). {full_disk_advice() if is_disk_full(error) else ''}"
         uncopied = [name for name, version in versions.items() if version and version.kind == NOT_STORED]
-        if moment == "before" and (files := [name for name in uncopied if name in self._named]):
+        if moment == "before" and (files := [name for name in uncopied if name in self._written_by_tools]):
             turn.emit(Alert(f"/revert may not be able to restore {files[0]}: {reason}".strip()))
         self._record(turn, moment, versions)
 
-    def _within_the_limit(self, names: Iterable[str]) -> dict[str, Version | None]:
-        room, versions = _MOST_COPIED_AT_ONCE, dict[str, Version | None]()
+    def _copy_within_limit(self, names: Iterable[str]) -> dict[str, Version | None]:
+        room = _MOST_COPIED_AT_ONCE
+        versions: dict[str, Version | None] = {}
         for name in names:
             with contextlib.suppress(OSError):
                 room -= min(os.lstat(self.store.policy.workspace / name).st_size, MAX_COPIED_BYTES)
-            versions |= self.store.copy([name]) if room >= 0 else {name: Version(NOT_STORED)}
+            if room >= 0:
+                versions |= self.store.copy([name])
+            else:
+                versions[name] = Version(NOT_STORED)
         return versions
 
     def _record(self, turn: Turn, moment: Moment, versions: Versions) -> None:
-        news = {
+        to_record = {
             name: version
             for name, version in versions.items()
             if moment not in ("before", "after") or self._last_copies.get(name) != Copy("after", version)
         }
-        if news:
-            turn.record(Note(COPIES, {"moment": moment, "files": as_data(news)}))
-            self._last_copies |= {name: Copy(moment, version) for name, version in news.items()}
+        if to_record:
+            turn.record(Note(COPIES, {"moment": moment, "files": as_data(to_record)}))
+            self._last_copies |= {name: Copy(moment, version) for name, version in to_record.items()}
 
-    async def findings(
+    async def command_effects(
         self, turn: Turn, after: str, changes: Mapping[str, Change], killed_at: float | None
     ) -> dict[str, Any]:
-        """For the closing note: what commands did that the two checkpoints do not show."""
+        """The closing note's data on what commands did that the two checkpoints do not show."""
         if self.baseline is None:
             return {}
-        store, baseline, listing = self.store, self.baseline, self.store.listing(after)
-        busy = self._busy
-        if killed_at is not None or self.has_background_command or not busy:
-            busy = [(0, time.time_ns() if killed_at is None else int(killed_at * 1e9))]
+        store = self.store
+        baseline = self.baseline
+        listing = self.store.listing(after)
+        command_times = self._command_times
+        if killed_at is not None or self.has_background_command or not command_times:
+            command_times = [(0, time.time_ns() if killed_at is None else int(killed_at * 1e9))]
         inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
         found = await asyncio.to_thread(
-            aftermath, baseline.inventory, inventory, store.policy, changes, is_blind=baseline.is_blind, busy=busy
+            compare_inventories,
+            baseline.inventory,
+            inventory,
+            store.policy,
+            changes,
+            is_blind=baseline.is_blind,
+            command_times=command_times,
         )
         too_large = await self._record_moves(turn, found, baseline)
-        uncopied = [name for name in found.changed if name not in self._named] + list(self._changed_before_copied)
+        uncopied = [name for name in found.changed if name not in self._written_by_tools] + list(
+            self._changed_before_copied
+        )
         repositories = await baseline.repositories.differences(
             store.git,
             store.policy.workspace,
-            self._places_for_repositories(listing, inventory),
+            self._repository_candidates(listing, inventory),
             baseline.inventory.time_ns,
             was_killed=killed_at is not None,
         )
@@ -197,24 +215,33 @@ class Recording:
             "removed": quoted(summarised(found.removed, _MOST_NAMED)),
             "repositories": repositories,
         }
-        lost = [name for name in found.lost if name not in self._named or name in self._changed_before_copied]
+        lost = [
+            name for name in found.lost if name not in self._written_by_tools or name in self._changed_before_copied
+        ]
         return {"lost": quoted(summarised(lost, _MOST_NAMED))} | {key: value for key, value in data.items() if value}
 
-    async def _record_moves(self, turn: Turn, found: Aftermath, baseline: Baseline) -> dict[str, str]:
-        """As if both places had been copied before. Takes the files that are too large out of `found.moved`."""
+    async def _record_moves(self, turn: Turn, found: UnstoredChanges, baseline: Baseline) -> dict[str, str]:
+        """Record each move as if both paths had been copied beforehand.
+
+        Moves of files that are too large to copy are removed from `found.moved` and returned.
+        """
         if not found.moved:
             return {}
         try:
-            now = await asyncio.to_thread(self._within_the_limit, {*found.moved, *found.moved.values()})
+            now = await asyncio.to_thread(self._copy_within_limit, {*found.moved, *found.moved.values()})
         except OSError:
             now = {}
-        too_large = {
-            new: old
-            for new, old in found.moved.items()
-            if any(name not in now or ((version := now[name]) and version.kind == NOT_STORED) for name in (new, old))
-        }
+
+        def is_copied(name: str) -> bool:
+            if name not in now:
+                return False
+            version = now[name]
+            return version is None or version.kind != NOT_STORED
+
+        too_large = {new: old for new, old in found.moved.items() if not (is_copied(new) and is_copied(old))}
         found.moved = {new: old for new, old in found.moved.items() if new not in too_large}
-        inventory, copied_earlier = baseline.inventory, set(baseline.copied)
+        inventory = baseline.inventory
+        copied_earlier = set(baseline.copied)
         at_the_start: dict[str, Version | None] = {new: None for new in found.moved if new not in found.overwritten}
         for new, old in found.moved.items():
             at_the_start[old] = with_permissions(now[new], inventory.stamps[old].permissions)
@@ -229,5 +256,5 @@ class Recording:
 
 
 def _may_write_to_git(effects: Effects) -> bool:
-    """The sandbox keeps the other commands out of the workspace's .git."""
+    """The sandbox keeps all other commands from writing to the workspace's .git."""
     return effects.command is None or effects.on_host or "git" in effects.needs

@@ -1,7 +1,7 @@
-"""Puts files back, so that neither a mistake nor a kill loses anything. Every function blocks.
+"""Restores files so that neither a mistake nor a kill loses anything. All functions do blocking I/O.
 
-What is about to be replaced is first written out as plain files. A journal then names all that will change, and the
-next start rolls back a revert whose journal is still there and whose end never reached the log.
+The files about to be replaced are first backed up as plain files. A journal then lists all that will change. The next
+start rolls back any revert whose journal still exists and whose end never reached the log.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ from enki_tui.features.checkpoints.versions import (
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.storage import make_private_folder, open_private
-from enki_tui.tools.disk import DRAFTS, make_folder, put_back, remove_entry
+from enki_tui.tools.disk import DRAFTS, make_folder, remove_entry, restore_entry
 
 REPLACED = "replaced"
 JOURNALS = "journals"
@@ -43,12 +43,12 @@ JOURNALS = "journals"
 @dataclass
 class Restored:
     failures: dict[str, str] = field(default_factory=dict)  # The reason, by name.
-    kept_in: Path | None = None  # The folder with what was replaced.
-    record: str = ""  # The id of the list of what was done.
+    kept_in: Path | None = None  # The folder with the backups of the replaced files.
+    record: str = ""  # The blob id of the list of changes that were made.
 
 
 class Journal:
-    """Locked while its revert runs, so that another process does not take that for killed."""
+    """Lists a revert's changes. It stays locked while the revert runs, so other processes do not roll it back."""
 
     def __init__(self, store: ShadowStore, undo: Undo, log: Path, *, ends_with_history: bool) -> None:
         self._store = store
@@ -83,22 +83,27 @@ class Journal:
             self.close()
 
 
-def keep_what_is_replaced(store: ShadowStore, undo: Undo) -> Restored:
-    """A file that has changed since the plan was made counts as failed. If the disk fills, nothing stays on it."""
+def back_up_replaced_files(store: ShadowStore, undo: Undo) -> Restored:
+    """Back up the files that `undo` replaces. If that fails, as on a full disk, the partial backup is deleted.
+
+    A file that has changed since the plan was made is listed as a failure.
+    """
     folder = store.folder / REPLACED / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    restored, copied = Restored(), []
+    restored = Restored()
+    copied = []
     try:
         for name, (old, new) in undo.changes.items():
             version = store.version_of(name)
             if version and version == old and not is_folder(name) and store.content(version.blob) is None:
                 version = store.copy([name])[name]
-                copied += [version.blob] if version else []
+                if version:
+                    copied.append(version.blob)
             if version != old:
                 restored.failures[name] = "it has changed just now"
             elif old and not is_folder(name) and not same_content(old, new):
-                _write_plainly(store, folder, name, old)
+                _write_backup(store, folder, name, old)
         for number, (name, version) in enumerate(undo.earlier, 1):
-            _write_plainly(store, folder / f"(earlier {number})", name, version)
+            _write_backup(store, folder / f"(earlier {number})", name, version)
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)
         for blob in copied:
@@ -108,8 +113,8 @@ def keep_what_is_replaced(store: ShadowStore, undo: Undo) -> Restored:
     return restored
 
 
-def _write_plainly(store: ShadowStore, folder: Path, name: str, version: Version) -> None:
-    """A link too becomes a plain file, with its target as the text, so that nothing is written through it."""
+def _write_backup(store: ShadowStore, folder: Path, name: str, version: Version) -> None:
+    """A symlink is saved as a plain file that holds its target, so that nothing can be written through it."""
     if (content := store.content(version.blob)) is not None:
         path = folder / "(outside)" / name[1:] if os.path.isabs(name) else folder / name
         make_private_folder(path.parent)
@@ -117,8 +122,9 @@ def _write_plainly(store: ShadowStore, folder: Path, name: str, version: Version
             file.write(content)
 
 
-def carry_out(store: ShadowStore, undo: Undo, restored: Restored) -> None:
+def apply_undo(store: ShadowStore, undo: Undo, restored: Restored) -> None:
     changes = {name: change for name, change in undo.changes.items() if name not in restored.failures}
+    # Moved files return to their old paths first, so that their new paths are deleted only if that worked.
     origins = {name for old in undo.moved.values() for name in (old, *folders_above(old))}
     first = {name: change for name, change in changes.items() if name in origins and change.new and not change.old}
     first = {name: change for name, change in first.items() if not _is_in_the_way(name, changes)}
@@ -141,13 +147,14 @@ def carry_out(store: ShadowStore, undo: Undo, restored: Restored) -> None:
 
 
 def _is_in_the_way(name: str, changes: Mapping[str, Change]) -> bool:
-    """Whether something of the other kind has to go first, there or above."""
+    """Whether a file must first make way for a folder, or the reverse, at this path or at a parent."""
     others = (each[:-1] if is_folder(each) else f"{each}/" for each in (name, *folders_above(name)))
     return any(other in changes for other in others)
 
 
 def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str, str]) -> dict[str, str]:
-    workspace, failures = store.policy.workspace, dict[str, str]()
+    workspace = store.policy.workspace
+    failures: dict[str, str] = {}
 
     @contextlib.contextmanager
     def attempt(name: str) -> Iterator[None]:
@@ -158,7 +165,7 @@ def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str
 
     folders = {name: changes[name] for name in sorted(filter(is_folder, changes))}
     files = {name: change for name, change in changes.items() if not is_folder(name)}
-    # All that is to be written must be at hand before anything goes: what goes may be the same file under a new name.
+    # Check every stored copy before deleting anything: a file to delete may be the same content under a new name.
     unreadable = {new.blob for _, new in files.values() if new and store.content(new.blob) is None}
     for name, (old, new) in list(files.items()):
         if new and new.blob in unreadable:
@@ -167,26 +174,30 @@ def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str
         elif old and old.blob in unreadable:
             failures[name] = "it may be the only copy"
             del files[name]
-    # A folder without write permission is opened for the while.
+    # Temporarily make read-only folders writable.
     above = {folder for name in changes if not os.path.isabs(name) for folder in folders_above(name)}
     for name in sorted({*above, *folders}):
-        if (now := store.version_of(name)) and now.permissions is not None and ~now.permissions & stat.S_IRWXU:
+        now = store.version_of(name)
+        if now and now.permissions is not None and now.permissions & stat.S_IRWXU != stat.S_IRWXU:
             with contextlib.suppress(OSError):
                 make_folder(workspace / name, now.permissions | stat.S_IRWXU)
                 folders.setdefault(name, Change(now, now))
     folders = dict(sorted(folders.items()))
-    for name in (name for name, change in files.items() if not change.new):
-        with attempt(name):
-            remove_entry(workspace / name, is_folder=False)
-    for name in (name for name, change in folders.items() if change.new and not change.old):
-        with attempt(name):
-            make_folder(workspace / name, stat.S_IRWXU)
+    for name, change in files.items():
+        if not change.new:
+            with attempt(name):
+                remove_entry(workspace / name, is_folder=False)
+    for name, change in folders.items():
+        if change.new and not change.old:
+            with attempt(name):
+                make_folder(workspace / name, stat.S_IRWXU)
     for source, target in moves.items():
         with attempt(source):
             _move(workspace, source, target)
-    for name in (name for name in reversed(folders) if not folders[name].new):
-        with attempt(name):
-            remove_entry(workspace / name, is_folder=True)
+    for name, change in reversed(folders.items()):
+        if not change.new:
+            with attempt(name):
+                remove_entry(workspace / name, is_folder=True)
     for name, (_, new) in files.items():
         with attempt(name):
             if new:
@@ -201,11 +212,12 @@ def _apply(store: ShadowStore, changes: Mapping[str, Change], moves: Mapping[str
 def _write(store: ShadowStore, name: str, version: Version) -> None:
     if (content := store.content(version.blob)) is None:
         raise OSError("its stored copy is damaged")
-    put_back(store.policy.workspace / name, content, None if version.kind == LINK else version.permissions)
+    restore_entry(store.policy.workspace / name, content, None if version.kind == LINK else version.permissions)
 
 
 def _move(workspace: Path, source: str, target: str) -> None:
-    origin, destination = workspace / source, workspace / target
+    origin = workspace / source
+    destination = workspace / target
     if os.path.lexists(destination) or real(destination) != destination or real(origin.parent) != origin.parent:
         raise OSError("something else is there now")
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -213,16 +225,18 @@ def _move(workspace: Path, source: str, target: str) -> None:
 
 
 def recover(store: ShadowStore) -> list[str]:
-    """Roll back each revert that a kill cut short. Gives what the user should hear."""
-    said = []
+    """Roll back each revert that a kill cut short. Returns messages for the user."""
+    messages = []
     for path in (store.folder / JOURNALS).glob("*"):
         with contextlib.suppress(OSError), path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if text := file.read():  # Otherwise nothing had been changed yet, or its writer is about to lock it.
-                with contextlib.suppress(ValueError, LookupError, TypeError):  # It is not one of ours.
-                    said += _recover(store, json.loads(text)) if path.exists() else []
+            # An empty journal means that nothing was changed yet, or that its writer is about to lock it.
+            if text := file.read():
+                with contextlib.suppress(ValueError, LookupError, TypeError):  # Not a journal that we wrote.
+                    if path.exists():
+                        messages += _recover(store, json.loads(text))
                 path.unlink()
-    return said
+    return messages
 
 
 def _recover(store: ShadowStore, journal: Mapping[str, object]) -> list[str]:
@@ -236,23 +250,26 @@ def _recover(store: ShadowStore, journal: Mapping[str, object]) -> list[str]:
     for folder in {(workspace / name).parent for name in planned}:
         for draft in folder.glob(DRAFTS):
             draft.unlink(missing_ok=True)
-    changes, left = {}, []
+    changes = {}
+    not_restored = []
     for name, (old, new) in planned.items():
         now = store.version_of(name)
         if now is not None and not is_folder(name) and not same_content(now, old) and not same_content(now, new):
-            left.append(name)
+            not_restored.append(name)
         elif now != old:
             changes[name] = Change(now, old)
     moved = {target: source for source, target in moves.items() if not os.path.lexists(workspace / source)}
-    left += (name for name in _apply(store, changes, moved) if not is_folder(name))
-    said = f"{opening}, and is now rolled back: the files are as they were before it, and it can be run again."
-    if left:
-        said += f" But for these, whose earlier content is in {store.folder / REPLACED}: {head(', '.join(left), 1_000)}"
-    return [said]
+    not_restored += (name for name in _apply(store, changes, moved) if not is_folder(name))
+    message = f"{opening}, and is now rolled back: the files are as they were before it, and it can be run again."
+    if not_restored:
+        names = head(", ".join(not_restored), 1_000)
+        message += f" Except for these, whose earlier content is in {store.folder / REPLACED}: {names}"
+    return [message]
 
 
 def _has_ended(journal: Mapping[str, object]) -> bool:
-    after, kind = int(str(journal["after"])), History if journal["ends_with_history"] else Note
+    after = int(str(journal["after"]))
+    kind = History if journal["ends_with_history"] else Note
     with contextlib.suppress(EnkiballError):
         since = takewhile(lambda entry: entry.id > after, Record(Path(str(journal["log"]))).backwards())
         return any(isinstance(entry, kind) and (kind is History or entry.data.get("undo")) for entry in since)

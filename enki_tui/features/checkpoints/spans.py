@@ -1,4 +1,4 @@
-"""Reads from the log what a stretch of work did to each file. docs/undo.md has the format of the notes."""
+"""Reads from the log what each span did to each file. docs/undo.md has the format of the notes."""
 
 import json
 from collections import defaultdict
@@ -15,9 +15,10 @@ from enki_tui.features.checkpoints.versions import NOT_STORED, Change, Version, 
 from enki_tui.sandbox.disk_usage import modified_at
 
 _CLOCK_SLACK_SECONDS = 0.02
-CHECKPOINT, COPIES = "checkpoint", "file_copies"
+CHECKPOINT = "checkpoint"
+COPIES = "file_copies"
 # When a file was copied: around a call, or after a change between calls, which a background command may have made.
-# "start" is how it stood when the span began, which for a moved file is known only at the end.
+# "start" is its state when the span began, which for a moved file is known only at the end.
 Moment = Literal["start", "before", "after", "user", "background"]
 # Why undo can go no further back with a file.
 Stop = Literal["both changed", "changed meanwhile", "not stored", "may be the only copy"]
@@ -32,7 +33,7 @@ class Copy(NamedTuple):
 class Span:
     """From a turn's first call that may write to its end, or one revert."""
 
-    data: Mapping[str, Any] = field(default_factory=dict)  # Of its closing note. Empty if it has only copies.
+    data: Mapping[str, Any] = field(default_factory=dict)  # From its closing note. Empty if it has only copies.
     copies: dict[str, list[Copy]] = field(default_factory=lambda: defaultdict(list))
     started: str = ""  # The time of its opening note.
 
@@ -41,21 +42,26 @@ class Span:
 class SpanChanges:
     changes: dict[str, Change] = field(default_factory=dict)
     stops_before: dict[str, Stop] = field(default_factory=dict)  # The span's change to these cannot be undone.
-    stops_after: dict[str, Stop] = field(default_factory=dict)  # It can, but nothing before it.
+    stops_after: dict[str, Stop] = field(default_factory=dict)  # The span's change can be undone, but no earlier one.
     lost: list[str] = field(default_factory=list)  # Removed, and never stored.
-    moved: dict[str, str] = field(default_factory=dict)  # From a new name to the old one, where nothing is stored.
+    moved: dict[str, str] = field(default_factory=dict)  # From the new name to the old, for unstored files.
     earlier: list[tuple[str, Version]] = field(default_factory=list)  # Overwritten, and perhaps the user's.
-    repository_moves: dict[str, str] = field(default_factory=dict)  # Of a revert.
+    repository_moves: dict[str, str] = field(default_factory=dict)  # Set only if the span is a revert.
     is_whole: bool = True
 
 
 def spans_in(entries: Iterable[Entry]) -> list[Span]:
-    spans, current = [], Span()
+    spans = []
+    current = Span()
     for entry in entries:
         if isinstance(entry, Note) and entry.owner == COPIES:
             for name, version in from_data(entry.data["files"]).items():
-                copies, moment = current.copies[name], entry.data["moment"]
-                copies.insert(0 if moment == "start" else len(copies), Copy(moment, version))
+                copies = current.copies[name]
+                moment = entry.data["moment"]
+                if moment == "start":
+                    copies.insert(0, Copy(moment, version))
+                else:
+                    copies.append(Copy(moment, version))
         elif isinstance(entry, Note) and entry.owner == CHECKPOINT:
             if entry.data.get("before") is None:
                 spans.append(Span(entry.data))
@@ -71,20 +77,20 @@ def spans_in(entries: Iterable[Entry]) -> list[Span]:
 
 
 def written_in(entries: Iterable[Entry]) -> list[str]:
-    """The files that tools wrote by name."""
+    """The files that file tools wrote."""
     return [name for entry in entries if isinstance(entry, ToolResult) for name in entry.display.get("written", ())]
 
 
 async def changes_in(store: ShadowStore, span: Span) -> SpanChanges:
     if "changes" in span.data:
-        return _of_a_revert(store, span.data["changes"])
+        return _changes_of_revert(store, span.data["changes"])
     found = SpanChanges(is_whole=not span.data)
     trees: _Trees | None = None
     if store.has(span.data.get("before")) and store.has(span.data.get("after")):
         try:
             trees = _Trees(store, span.data["before"], span.data["after"])
             found = await _between_checkpoints(store, span)
-        except CheckpointError:  # The copies may still serve.
+        except CheckpointError:  # The copies of single files may still be usable.
             trees = None
     for name, copies in span.copies.items():
         await _add_copies(found, name, copies, trees)
@@ -100,10 +106,13 @@ async def _between_checkpoints(store: ShadowStore, span: Span) -> SpanChanges:
     data = span.data
     changes, unknown = await store.changes(data["before"], data["after"])
     found = SpanChanges(changes)
-    for name in (name for name in unknown if name not in span.copies):
-        (found.stops_after if is_folder(name) else found.stops_before)[name] = "not stored"
+    for name in unknown:
+        if name not in span.copies:
+            stops = found.stops_after if is_folder(name) else found.stops_before
+            stops[name] = "not stored"
     found.moved = dict(zip(unquoted(data.get("moved", {})), unquoted(data.get("moved", {}).values()), strict=True))
-    imported, spared = set(unquoted(data.get("imported", ()))), set(data.get("spared", ()))
+    imported = set(unquoted(data.get("imported", ())))
+    spared = set(data.get("spared", ()))
     if "lost" in data:
         found.lost = unquoted(data["lost"])
     else:
@@ -115,19 +124,21 @@ async def _between_checkpoints(store: ShadowStore, span: Span) -> SpanChanges:
         is_new = not change.old and change.new and change.new.blob not in restorable and not is_folder(name)
         if well_formed(name) in spared:
             found.stops_before[name] = "both changed"
-        elif name in imported or (found.lost and is_new and name not in found.moved and not _is_a_tools(name, span)):
+        elif name in imported or (
+            found.lost and is_new and name not in found.moved and not _was_created_by_file_tool(name, span)
+        ):
             found.stops_before[name] = "may be the only copy"
     found.lost += unquoted(data.get("removed", ()))
     return found
 
 
-def _is_a_tools(name: str, span: Span) -> bool:
-    """Whether a file tool made it, from text that is in the log."""
+def _was_created_by_file_tool(name: str, span: Span) -> bool:
+    """Such a file is safe to delete, because its text is in the log."""
     return span.copies.get(name, [])[:1] == [Copy("before", None)]
 
 
 def _older_than_the_span(store: ShadowStore, span: Span, changes: Mapping[str, Change]) -> set[str]:
-    """For a span with no record of moves: mv keeps a file's time, so these may have come from elsewhere."""
+    """For a span with no record of moves: the files that may have been moved in, since `mv` keeps a file's mtime."""
     if not span.started:
         return set()
     started = datetime.fromisoformat(span.started).timestamp() - _CLOCK_SLACK_SECONDS
@@ -155,7 +166,7 @@ class _Trees:
 
 
 async def _add_copies(found: SpanChanges, name: str, copies: list[Copy], trees: _Trees | None) -> None:
-    """The checkpoints know best where they cover the file, since a command may have come before or after a copy."""
+    """Merge a file's copies into `found`. The checkpoints win where they cover it: they also see commands' changes."""
     if name in found.changes:
         old, new = found.changes[name]
     else:
@@ -179,7 +190,7 @@ async def _add_copies(found: SpanChanges, name: str, copies: list[Copy], trees: 
     found.earlier += ((name, version) for version in versions if version and version.blob not in accounted_for)
 
 
-def _of_a_revert(store: ShadowStore, blob: str) -> SpanChanges:
+def _changes_of_revert(store: ShadowStore, blob: str) -> SpanChanges:
     if (content := store.content(blob)) is None:
         return SpanChanges(is_whole=False)
     changes, moves = decode_changes(content)

@@ -32,7 +32,8 @@ from enki_tui.tools.disk import open_regular
 
 DAY = 24 * 3600
 MAX_COPIED_BYTES = 100_000_000
-_ABSENT, _SUBMODULE = "000000", "160000"
+_ABSENT = "000000"
+_SUBMODULE = "160000"
 
 
 class ShadowStore:
@@ -43,21 +44,22 @@ class ShadowStore:
         self.policy = policy
         self.git = ShadowGit(folder, policy)
         self.objects = ObjectFolder(folder / "objects")
-        self.copies = ObjectFolder(folder / "copies")  # Apart, since git would prune what no tree holds.
+        self.copies = ObjectFolder(folder / "copies")  # Separate, because git would prune objects that no tree holds.
 
     async def snapshot(self, *, opening: bool = False) -> str:
         too_slow = self.folder / "too-slow"
         async with self.git.locked():
             if opening and age_of(too_slow) < DAY:
-                raise CannotCheckpoint(f"{too_slow.read_text()}; that is tried again after a day")
+                raise CannotCheckpoint(f"{too_slow.read_text()}; it will be tried again after a day")
             try:
                 tree, listing = await self._update_index(opening)
             except TooSlow as error:
-                too_slow.write_text(str(error))  # Or every run would wait as long.
+                too_slow.write_text(str(error))  # Otherwise every run would wait for the same timeout.
                 raise
             text = json.dumps(asdict(listing)).encode()
             digest = hashlib.sha256(text).hexdigest()[:16]
-            (draft := self.folder / "left-out.new").write_bytes(text)
+            draft = self.folder / "left-out.new"
+            draft.write_bytes(text)
             draft.replace(self.folder / "left-out" / digest)
             (self.folder / "trees" / tree).touch()
         return f"{tree}-{digest}"
@@ -68,7 +70,7 @@ class ShadowStore:
         except GitFailed as error:
             if error.is_disk_full:
                 raise
-            (self.folder / "index").unlink(missing_ok=True)  # It only saves time, and a crash may have damaged it.
+            (self.folder / "index").unlink(missing_ok=True)  # It is only a cache, and a crash may have damaged it.
         return await update_index(self.git, self.policy, opening=opening)
 
     def has(self, checkpoint: object) -> bool:
@@ -85,14 +87,17 @@ class ShadowStore:
         return self.folder / "left-out" / checkpoint[41:]
 
     async def changes(self, before: str, after: str) -> tuple[dict[str, Change], list[str]]:
-        """What differs, and the changed files of which at most one side is stored."""
+        """The changes between two checkpoints, and the names of changed files that are not stored in both."""
         if before == after:
             return {}, []
-        old, new = self.listing(before), self.listing(after)
+        old = self.listing(before)
+        new = self.listing(after)
         pairs = await self._differing_files(before, after, old, new)
-        old_folders, new_folders = await self._folders(before, old), await self._folders(after, new)
+        old_folders = await self._folders(before, old)
+        new_folders = await self._folders(after, new)
         pairs |= {name: Change(old_folders.get(name), new_folders.get(name)) for name in old_folders | new_folders}
-        changes, unknown = {}, []
+        changes = {}
+        unknown = []
         for name, change in pairs.items():
             if change.old == change.new:
                 continue
@@ -105,9 +110,11 @@ class ShadowStore:
 
     async def _differing_files(self, before: str, after: str, old: Listing, new: Listing) -> dict[str, Change]:
         if (old.usual_mode, old.unusual_modes) != (new.usual_mode, new.unusual_modes):
-            old_files, new_files = await self.files(before), await self.files(after)
+            old_files = await self.files(before)
+            new_files = await self.files(after)
             return {name: Change(old_files.get(name), new_files.get(name)) for name in old_files | new_files}
-        fields, pairs = await self.git.names("diff-tree", "-r", "-z", before[:40], after[:40]), {}
+        fields = await self.git.names("diff-tree", "-r", "-z", before[:40], after[:40])
+        pairs = {}
         for summary, name in zip(fields[::2], fields[1::2], strict=True):
             old_kind, new_kind, old_blob, new_blob, _ = summary[1:].split()
             pairs[name] = Change(_version(name, old_kind, old_blob, old), _version(name, new_kind, new_blob, new))
@@ -129,19 +136,19 @@ class ShadowStore:
         names = {*listing.folders, *(folder for name in inside for folder in folders_above(name))}
         return dict.fromkeys(names, Version(FOLDER))
 
-    def older_private_modes(self) -> dict[str, int]:
-        """Checkpoints that hold no permissions have this one list beside them."""
+    def legacy_private_modes(self) -> dict[str, int]:
+        """The permissions of private files, for older checkpoints that do not record permissions themselves."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             return dict(json.loads((self.folder / "modes").read_bytes()))
         return {}
 
     def copy(self, names: Iterable[str]) -> dict[str, Version | None]:
-        """Store these as they are now. Blocking."""
+        """Store the current content of these files. Does blocking I/O."""
         self.git.make_folder()
         return {name: self.version_of(name, store=True) for name in names}
 
     def version_of(self, name: str, *, store: bool = False) -> Version | None:
-        """Blocking. Only a failure to store raises OSError."""
+        """The file's current version, or None if it is absent. Blocks, and raises OSError only if storing fails."""
         path = self.policy.workspace / name
         try:
             if (status := status_of(self.policy.workspace, name)) is None:
@@ -150,12 +157,15 @@ class ShadowStore:
             if is_folder(name):
                 return Version(FOLDER, "", permissions)
             if stat.S_ISLNK(status.st_mode):
-                kind, content, permissions = LINK, os.readlink(os.fsencode(path)), None
+                kind = LINK
+                content = os.readlink(os.fsencode(path))
+                permissions = None
             elif status.st_size > MAX_COPIED_BYTES:
                 return Version(NOT_STORED, f"{status.st_size} {status.st_mtime_ns}")
             else:
                 with open_regular(path) as file:
-                    kind, content = EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, file.read()
+                    kind = EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN
+                    content = file.read()
         except OSError:
             return Version(NOT_STORED)
         return Version(kind, self.copies.put(content) if store else blob_id(content), permissions)
@@ -163,11 +173,12 @@ class ShadowStore:
     def holds(self, version: Version | None) -> bool:
         if version is None or version.kind == FOLDER:
             return True
-        folders = (self.copies, self.objects) if version.kind != NOT_STORED else ()
-        return any(folder.path_of(version.blob).is_file() for folder in folders)
+        if version.kind == NOT_STORED:
+            return False
+        return any(folder.path_of(version.blob).is_file() for folder in (self.copies, self.objects))
 
     def content(self, blob: str) -> bytes | None:
-        """None if it is missing or damaged. Blocking."""
+        """The blob's content, or None if it is missing or damaged. Does blocking I/O."""
         copied = self.copies.get(blob)
         return self.objects.get(blob) if copied is None else copied
 
@@ -191,7 +202,7 @@ class ShadowStore:
         await self.git.feed("update-index", "-z", "--index-info", items=items, index="spare")
         return (await self.git.run("write-tree", "--missing-ok", index="spare")).decode().strip()
 
-    def sign_of_life(self, name: str) -> Path:
+    def heartbeat_file(self, name: str) -> Path:
         return self.folder / "alive" / Path(name).name
 
 

@@ -1,4 +1,4 @@
-"""Works out which files can be put back as they were, and what is then left."""
+"""Plans an undo: which files can be restored, and what cannot be."""
 
 import asyncio
 import os
@@ -34,12 +34,12 @@ class Undo:
     changes: dict[str, Change] = field(default_factory=dict)  # From how each file is now to how it was.
     stops: dict[str, Stop] = field(default_factory=dict)  # The files that cannot go all the way back, with the reason.
     lost: list[str] = field(default_factory=list)  # Removed, and never stored.
-    moved: dict[str, str] = field(default_factory=dict)  # A file goes only once it is back under its old name.
+    moved: dict[str, str] = field(default_factory=dict)  # The new name is deleted only once the old is restored.
     repository_moves: dict[str, str] = field(default_factory=dict)
     earlier: list[tuple[str, Version]] = field(default_factory=list)  # Overwritten, and perhaps the user's.
     advice: list[str] = field(default_factory=list)  # What is left to the user, each with its command.
     known: set[str] = field(default_factory=set)  # The files that the spans have a record of, changed or not.
-    lost_spans: int = 0  # Whose checkpoints are gone, or were never taken.
+    lost_spans: int = 0  # The number of spans whose checkpoints are gone, or were never taken.
 
     @property
     def has_work(self) -> bool:
@@ -47,25 +47,25 @@ class Undo:
 
 
 async def plan_undo(store: ShadowStore, spans: Sequence[Span]) -> Undo:
-    """`spans` come oldest first. A file goes back as far as nothing but they have changed it."""
+    """`spans` come oldest first. Each file is restored as far back as only these spans have changed it."""
     found = [await changes_in(store, span) for span in spans]
-    undo = Undo(lost_spans=sum(not each.is_whole for each in found))
-    for span, each in zip(spans, found, strict=True):
-        undo.known |= {*each.changes, *span.copies}
-        undo.lost += each.lost
-        undo.moved |= each.moved
-        undo.earlier += (pair for pair in each.earlier if store.holds(pair[1]))
-        undo.repository_moves |= _inverse(each.repository_moves, store)
+    undo = Undo(lost_spans=len([span_changes for span_changes in found if not span_changes.is_whole]))
+    for span, span_changes in zip(spans, found, strict=True):
+        undo.known |= {*span_changes.changes, *span.copies}
+        undo.lost += span_changes.lost
+        undo.moved |= span_changes.moved
+        undo.earlier += (pair for pair in span_changes.earlier if store.holds(pair[1]))
+        undo.repository_moves |= _inverse(span_changes.repository_moves, store)
     logged = [span.data["repositories"] for span in spans if "repositories" in span.data]
     for_repositories = await plan_for_repositories(store.git, store.policy.workspace, logged)
     undo.repository_moves |= for_repositories.moves
-    undo.advice = [*_moves_left(store, spans), *for_repositories.advice]
+    undo.advice = [*_advice_for_large_moves(store, spans), *for_repositories.advice]
     await asyncio.to_thread(_plan_files, store, found, undo)
     return undo
 
 
 def _inverse(moves: Mapping[str, str], store: ShadowStore) -> dict[str, str]:
-    """Those of a revert's moves that can be taken back."""
+    """The reverse of each move that a revert made, where it is still possible."""
     workspace = store.policy.workspace
     return {
         target: source
@@ -74,7 +74,7 @@ def _inverse(moves: Mapping[str, str], store: ShadowStore) -> dict[str, str]:
     }
 
 
-def _moves_left(store: ShadowStore, spans: Iterable[Span]) -> list[str]:
+def _advice_for_large_moves(store: ShadowStore, spans: Iterable[Span]) -> list[str]:
     logged = [span.data.get("not_moved_back", {}) for span in spans]
     pairs = [pair for moves in logged for pair in zip(unquoted(moves), unquoted(moves.values()), strict=True)]
     left = [(new, old) for new, old in pairs if status_of(store.policy.workspace, new)]
@@ -83,7 +83,7 @@ def _moves_left(store: ShadowStore, spans: Iterable[Span]) -> list[str]:
         for new, old in left[:_MOST_ADVISED]
     ]
     if len(left) > _MOST_ADVISED:
-        advice.append(f"Likewise {len(left) - _MOST_ADVISED:,} more files stay where they were moved to.")
+        advice.append(f"{len(left) - _MOST_ADVISED:,} more large files also stay where they were moved to.")
     return advice
 
 
@@ -91,17 +91,18 @@ def _plan_files(store: ShadowStore, found: Sequence[SpanChanges], undo: Undo) ->
     steps = _steps_of(found)
     present = {name: store.version_of(name) for name in steps}
     # A file that cannot go back to where it was moved from must stay where it is.
-    for each in found:
-        for new, old in each.moved.items():
+    for span_changes in found:
+        for new, old in span_changes.moved.items():
             version, stop = _traced_back(present.get(old), steps.get(old, []))
             if stop or not version or not store.holds(version):
-                each.stops_before[new] = "may be the only copy"
-    older_modes = store.older_private_modes()
+                span_changes.stops_before[new] = "may be the only copy"
+    older_modes = store.legacy_private_modes()
     for name, newest_first in sorted(_steps_of(found).items()):
         now = present.get(name)
         version, stop = _traced_back(now, newest_first)
         if not store.holds(version) and not same_content(version, now):
-            version, stop = now, "not stored"
+            version = now
+            stop = "not stored"
         if stop and (stop == "not stored" or not is_folder(name)):
             undo.stops[name] = stop
         if version and version.permissions is None and version.kind not in (LINK, NOT_STORED):
@@ -113,10 +114,10 @@ def _plan_files(store: ShadowStore, found: Sequence[SpanChanges], undo: Undo) ->
 
 
 def _steps_of(found: Sequence[SpanChanges]) -> dict[str, list[Step]]:
-    """For each file, newest first."""
+    """Each file's changes and stops, newest first."""
     steps: dict[str, list[Step]] = defaultdict(list)
-    for each in reversed(found):
-        for part in (each.stops_before, each.changes, each.stops_after):
+    for span_changes in reversed(found):
+        for part in (span_changes.stops_before, span_changes.changes, span_changes.stops_after):
             for name, step in part.items():
                 steps[name].append(step)
     return steps
@@ -124,7 +125,7 @@ def _steps_of(found: Sequence[SpanChanges]) -> dict[str, list[Step]]:
 
 def _traced_back(version: Version | None, newest_first: Sequence[Step]) -> tuple[Version | None, Stop | None]:
     changes = [step for step in newest_first if isinstance(step, Change)]
-    if changes and len(changes) == len(newest_first) and version == changes[-1].old:  # Put back already.
+    if changes and len(changes) == len(newest_first) and version == changes[-1].old:  # It is already restored.
         return version, None
     for step in newest_first:
         if not isinstance(step, Change):
@@ -137,16 +138,16 @@ def _traced_back(version: Version | None, newest_first: Sequence[Step]) -> tuple
 
 
 def _before(change: Change, version: Version | None) -> Version | None:
-    """Permissions that the user has set since then stay."""
+    """The version before `change`, keeping any permissions that the user has set since."""
     old, new = change
     if not (old and new and version) or LINK in (old.kind, new.kind):
         return old
-    is_as_left = version.kind == new.kind and new.permissions in (None, version.permissions)
-    return old if is_as_left else version._replace(blob=old.blob)
+    is_unchanged_since = version.kind == new.kind and new.permissions in (None, version.permissions)
+    return old if is_unchanged_since else version._replace(blob=old.blob)
 
 
 def _guessed_permissions(version: Version, now: Version | None, private: int | None, store: ShadowStore) -> int:
-    """For a checkpoint that holds only the executable bit."""
+    """Guess the permissions for a checkpoint that recorded only the executable bit."""
     if now and now.permissions is not None:
         bits = now.permissions
     else:
@@ -154,11 +155,13 @@ def _guessed_permissions(version: Version, now: Version | None, private: int | N
     is_executable = version.kind in (EXECUTABLE, FOLDER)
     if bool(bits & stat.S_IXUSR) == is_executable:
         return bits
-    return bits | (bits & 0o444) >> 2 if is_executable else bits & ~0o111
+    if is_executable:
+        return bits | (bits & 0o444) >> 2  # Whoever may read it may execute it.
+    return bits & ~0o111
 
 
 def _add_missing_folders(store: ShadowStore, undo: Undo) -> None:
-    """Those that no checkpoint holds are changes too, or a redo would leave them behind."""
+    """Add the parent folders that must be created to the changes. Otherwise a redo would leave them behind."""
     arriving = [*(name for name, change in undo.changes.items() if change.new), *undo.repository_moves.values()]
     for folder in {folder for name in arriving for folder in folders_above(name)} - undo.changes.keys():
         if store.version_of(folder) is None:
@@ -167,8 +170,8 @@ def _add_missing_folders(store: ShadowStore, undo: Undo) -> None:
 
 
 def _keep_occupied_folders(store: ShadowStore, undo: Undo) -> None:
-    """A new folder stays if something in it does."""
-    going = {name.rstrip("/") for name, change in undo.changes.items() if not change.new} | {*undo.repository_moves}
+    """Do not delete a new folder if something in it stays."""
+    removed = {name.rstrip("/") for name, change in undo.changes.items() if not change.new} | {*undo.repository_moves}
     arriving = [*(name for name, change in undo.changes.items() if change.new), *undo.repository_moves.values()]
     needed = {folder for name in arriving for folder in folders_above(name)}
     for name in sorted(filter(is_folder, undo.changes), reverse=True):
@@ -177,18 +180,19 @@ def _keep_occupied_folders(store: ShadowStore, undo: Undo) -> None:
                 inside = [name + path.name for path in (store.policy.workspace / name).iterdir()]
             except OSError:
                 continue
-            if not going.issuperset(inside) or name in needed:
+            if not removed.issuperset(inside) or name in needed:
                 del undo.changes[name]
-                going.discard(name.rstrip("/"))
+                removed.discard(name.rstrip("/"))
 
 
 async def net_changes(store: ShadowStore, spans: Iterable[Span]) -> tuple[dict[str, Change], bool]:
-    """For each file that the spans changed, from before the first to after the last; and whether that is all."""
+    """The net change to each file over all the spans, and whether that list is complete."""
     net: dict[str, Change] = {}
     is_whole = True
     for span in spans:
         found = await changes_in(store, span)
-        is_whole &= found.is_whole
+        if not found.is_whole:
+            is_whole = False
         for name, change in found.changes.items():
             if not is_folder(name) and found.stops_before.get(name) in (None, "may be the only copy"):
                 net[name] = Change(net.get(name, change).old, change.new)

@@ -1,4 +1,4 @@
-"""Keeps a store sound and small: repairs damage, frees what a failed checkpoint wrote, and drops the oldest."""
+"""Keeps a store intact and small: repairs damage, frees what a failed checkpoint wrote, and drops the oldest."""
 
 import asyncio
 import contextlib
@@ -22,53 +22,53 @@ MAX_STORE_BYTES = 2_000_000_000
 MAX_BYTES_OF_ALL_STORES = 10_000_000_000
 _MOST_KEPT = 2_000
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-# Damage leaves a newer time, or is done by a crash to what was written last. `--doctor` reads all.
+# Only the newest objects are verified: damage updates a file's ctime, and a crash hits what was written last.
+# `--doctor` verifies all of them.
 _MOST_VERIFIED = 500
 _MOST_VERIFIED_BYTES = 20_000_000
 _SETTINGS = re.compile(r"\[core\]\n(\s+\w+ = \w+\n)+")
 
 
 async def repair(store: ShadowStore, *, thoroughly: bool = False) -> str:
-    """What was damaged, if anything. Only that is thrown away, since the rest may be the only copy of something."""
+    """Repair the store and describe the damage, if any. Intact objects stay, since each may be the only copy."""
     if not store.folder.exists():
         return ""
     async with store.git.locked(create=False):
-        faults = _repair_layout(store)
+        problems = _repair_layout(store)
         await store.git.create()
         present = await asyncio.to_thread(lambda: dict(store.objects.scan()))
         broken = await asyncio.to_thread(lambda: list(_broken_objects(store, present, thoroughly)))
         for object_id in broken:
             store.objects.path_of(object_id).unlink(missing_ok=True)
         if lost := {*broken, *await _needed_objects(store) - present.keys()}:
-            faults.append(f"{counted(len(lost), 'stored object')} lost")
+            problems.append(f"{counted(len(lost), 'stored object')} lost")
         if thoroughly and (copies := await asyncio.to_thread(_delete_broken_copies, store)):
-            faults.append(f"{counted(copies, 'copy', 'copies')} of single files lost")
-        if faults:
-            (store.folder / "index").unlink(missing_ok=True)  # Or git would take the lost ones for stored.
+            problems.append(f"{counted(copies, 'copy', 'copies')} of single files lost")
+        if problems:
+            (store.folder / "index").unlink(missing_ok=True)  # Otherwise git would assume the lost objects exist.
             await _forget_broken_checkpoints(store)
         (store.folder / "verified").touch()
-    return ", ".join(faults)
+    return ", ".join(problems)
 
 
 def _repair_layout(store: ShadowStore) -> list[str]:
     folder = store.folder
-    if not any(os.path.lexists(folder / name) for name in ("trees", "index")):  # It is yet to be made.
+    if not any(os.path.lexists(folder / name) for name in ("trees", "index")):  # The store is not created yet.
         return []
-    faults = [name for name in ("objects", "refs", *LAYOUT) if not (folder / name).is_dir()]
-    faults += (name for name in ("copies", REPLACED, JOURNALS, INDEXES) if (folder / name).is_file())
-    faults += (name for name in ("index", "verified", "left-out.new", "info/exclude") if (folder / name).is_dir())
-    faults += (
-        name for name in ("packed-refs", "shallow", "commondir") if os.path.lexists(folder / name)
-    )  # Never ours.
+    problems = [name for name in ("objects", "refs", *LAYOUT) if not (folder / name).is_dir()]
+    problems += (name for name in ("copies", REPLACED, JOURNALS, INDEXES) if (folder / name).is_file())
+    problems += (name for name in ("index", "verified", "left-out.new", "info/exclude") if (folder / name).is_dir())
+    # We never create these files.
+    problems += (name for name in ("packed-refs", "shallow", "commondir") if os.path.lexists(folder / name))
     if not read_small(folder / "HEAD").startswith("ref: refs/"):
-        faults.append("HEAD")
+        problems.append("HEAD")
     if not _SETTINGS.fullmatch(read_small(folder / "config")):
-        faults.append("config")
-    for name in faults:
+        problems.append("config")
+    for name in problems:
         _delete(folder / name)
-    if faults:
-        _delete(folder / "info/attributes")  # It marks a store as made.
-    return [f"{', '.join(faults)} broken"] if faults else []
+    if problems:
+        _delete(folder / "info/attributes")  # Without this file, `ShadowGit.create` initialises the store again.
+    return [f"{', '.join(problems)} broken"] if problems else []
 
 
 def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], thoroughly: bool) -> Iterator[str]:
@@ -78,8 +78,8 @@ def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], t
         verified_ns = 0
     newest_first = sorted(present.items(), key=lambda found: -found[1].st_ctime_ns)
     size = 0
-    for place, (object_id, status) in enumerate(newest_first):
-        is_due = status.st_ctime_ns >= verified_ns and place < _MOST_VERIFIED and size < _MOST_VERIFIED_BYTES
+    for position, (object_id, status) in enumerate(newest_first):
+        is_due = status.st_ctime_ns >= verified_ns and position < _MOST_VERIFIED and size < _MOST_VERIFIED_BYTES
         size += status.st_size
         if (thoroughly or is_due or not status.st_size) and store.objects.get(object_id) is None:
             yield object_id
@@ -93,12 +93,12 @@ def _delete_broken_copies(store: ShadowStore) -> int:
 
 
 async def _needed_objects(store: ShadowStore) -> set[str]:
-    """Those of the workspace's files and of the checkpoints' trees."""
+    """The ids of the objects that the index and the checkpoints' trees refer to."""
     try:
         wanted = [item.split()[1] for item in await store.git.names("ls-files", "-z", "--stage")]
     except GitFailed:  # The next snapshot rebuilds the index.
         wanted = []
-    # Git knows the empty tree without storing it, and a kill may leave a stand-in for a nested repository behind.
+    # Git knows the empty tree without storing it, and a kill may leave a nested repository's placeholder behind.
     return {*wanted, *(tree.name for tree in (store.folder / "trees").iterdir())} - {_EMPTY_TREE, blob_id(b"")}
 
 
@@ -111,7 +111,7 @@ async def _forget_broken_checkpoints(store: ShadowStore) -> None:
 
 
 async def free_space(store: ShadowStore) -> None:
-    """After a checkpoint that failed: delete what it wrote. This needs no room on the disk."""
+    """Delete what a failed checkpoint wrote. This works on a full disk."""
     with contextlib.suppress(CheckpointError):
         async with store.git.locked(create=False):
             for name in ("index", "left-out.new"):
@@ -130,8 +130,8 @@ async def _delete_unused_objects(store: ShadowStore) -> None:
         await prune()
 
 
-async def keep_within_the_cap(store: ShadowStore) -> bool:
-    """Drop the older half until the store fits. True if anything had to go."""
+async def enforce_size_limit(store: ShadowStore) -> bool:
+    """Drop the older half of the store until it fits. Returns whether anything was dropped."""
     has_dropped = False
     while await asyncio.to_thread(disk_usage, store.folder) > MAX_STORE_BYTES:
         async with store.git.locked(create=False):

@@ -1,4 +1,4 @@
-"""How a file or a folder stands at one moment.
+"""The state of a file or a folder at one moment.
 
 A name is relative to the workspace, or absolute for what lies outside. A folder's name ends with a slash, so a file
 that replaces a folder is two changes.
@@ -13,7 +13,11 @@ from urllib.parse import quote, unquote_to_bytes
 
 from enki_tui.sandbox.policy import real, within
 
-PLAIN, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "040000"  # As git calls them.
+# Git's file modes.
+PLAIN = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
+FOLDER = "040000"
 NOT_STORED = "not stored"
 
 
@@ -58,7 +62,7 @@ def folders_above(name: str) -> list[str]:
 
 
 def status_of(workspace: Path, name: str) -> os.stat_result | None:
-    """None if nothing of that kind is there, or only behind a symlink."""
+    """The path's status. None if it is missing, is not the kind that `name` says, or is behind a symlink."""
     path = workspace / name
     try:
         status = path.lstat()
@@ -69,7 +73,7 @@ def status_of(workspace: Path, name: str) -> os.stat_result | None:
 
 
 def quoted(names: Iterable[str]) -> list[str]:
-    """For the log, which holds only valid Unicode."""
+    """Percent-encode file names for the log, which holds only valid Unicode."""
     return [quote(os.fsencode(name)) for name in names]
 
 

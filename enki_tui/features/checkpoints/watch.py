@@ -14,22 +14,25 @@ Signature = tuple[int, int, int, int]
 
 
 class Watch:
-    """Every method blocks. Without a listing, or in a large workspace, it watches only the files that it is given."""
+    """Detects changes by comparing file status. All methods do blocking I/O.
+
+    Without a listing, or in a large workspace, it watches only the files that were passed to `changed`.
+    """
 
     def __init__(self, workspace: Path, listing: Listing | None) -> None:
         self._workspace = workspace
         self._listing = listing
         self._named: set[str] = set()
         self._seen: dict[str, Signature] = {}
-        self._looking = threading.Lock()
+        self._lock = threading.Lock()
         self.changed()
 
     def changed(self, names: Collection[str] | None = None) -> list[str]:
-        """The files that have changed, come or gone since they were last looked at.
+        """The files that were changed, created or removed since the last check.
 
-        With `names`, only those are looked at, and from then on they are watched wherever they lie.
+        With `names`, only those are checked, and from then on they are watched even if they are ignored.
         """
-        with self._looking:  # The thread of an interrupted call may still be at it.
+        with self._lock:  # The thread of an interrupted call may still be running.
             return self._changed_anywhere() if names is None else self._changed_among(names)
 
     def _changed_among(self, names: Collection[str]) -> list[str]:
@@ -57,9 +60,9 @@ class Watch:
 
     def _scan(self) -> dict[str, Signature]:
         found: dict[str, Signature] = {}
-        waiting = [""]
-        while waiting and self._listing:
-            folder = waiting.pop()
+        pending = [""]
+        while pending and self._listing:
+            folder = pending.pop()
             with contextlib.suppress(OSError), os.scandir(f"{self._workspace}/{folder}") as entries:
                 for entry in entries:
                     name = folder + entry.name
@@ -68,7 +71,7 @@ class Watch:
                     if not entry.is_dir(follow_symlinks=False):
                         found[name] = _signature(entry.stat(follow_symlinks=False))
                     elif f"{name}/" not in self._listing.left_out:
-                        waiting.append(f"{name}/")
+                        pending.append(f"{name}/")
             if len(found) > MOST_WATCHED:
                 self._listing = None
                 return {}

@@ -14,6 +14,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 _SHORTEST_HIDDEN_BYTES = 160  # A stub would save little on less.
 _SHORTEST_CUT_BYTES = 300
 _ROOM_FOR_MARK = 150
+# Frozen format markers: hidden and shortened messages in stored logs are recognised by these texts.
 _STUB = "[Old output hidden ("
 _CUT = "[… the middle is left out for lack of room"
 
@@ -23,7 +24,7 @@ def is_summary(message: Message) -> bool:
 
 
 def first_unseen(messages: Sequence[Message]) -> int:
-    """Index of the first message that the model has yet to see, or of the call that it answers."""
+    """Index of the first message that the model has yet to see, or of the call that this message answers."""
     for index in reversed(range(len(messages))):
         message = messages[index]
         if isinstance(message, Reply) or is_summary(message):
@@ -32,7 +33,7 @@ def first_unseen(messages: Sequence[Message]) -> int:
 
 
 def tail_start(messages: Sequence[Message], tokens: int) -> int:
-    """Index of the first message of the longest tail within `tokens`. The unseen is in it, whatever its size."""
+    """Index of the first message of the longest tail within `tokens`. Unseen messages are always included."""
     start = first_unseen(messages)
     tokens -= total_tokens(messages[start:])
     for index in reversed(range(start)):
@@ -77,7 +78,7 @@ def was_shortened(message: Message) -> bool:
 
 
 def fitted(messages: Sequence[AnyMessage], tokens: int) -> list[AnyMessage]:
-    """The messages within about `tokens`: the largest lose their middles. Facts, pins among them, stay whole."""
+    """Fit the messages into about `tokens` by cutting the middle out of the largest. Facts and pins stay whole."""
     cap = fair_share((message_tokens(message) for message in messages if not is_fact(message)), tokens)
     return [
         message if is_fact(message) or message_tokens(message) <= cap else _shortened(message, cap)
@@ -88,7 +89,7 @@ def fitted(messages: Sequence[AnyMessage], tokens: int) -> list[AnyMessage]:
 def _shortened(message: Any, tokens: int) -> Any:
     size = max(tokens * BYTES_A_TOKEN, _SHORTEST_CUT_BYTES)
     if isinstance(message, Reply):
-        # Some models insist on the signed thinking of their last call, so that goes only if it is itself too long.
+        # Some models require the signed thinking of their last call, so it is dropped only if it is itself too long.
         parts = [part for part in message.parts if not isinstance(part, Thinking) or byte_size(part.text) < size // 2]
         return replace(message, parts=tuple(_shortened_part(part, size // len(parts)) for part in parts))
     if isinstance(message, UserMessage | ToolResult) and message.images:
@@ -100,8 +101,8 @@ def _shortened(message: Any, tokens: int) -> Any:
     if byte_size(message.text) <= max(size, _SHORTEST_CUT_BYTES):
         return message
     start, end = ends(message.text, max(size, _SHORTEST_CUT_BYTES) - _ROOM_FOR_MARK)
-    way_back = f'; recall(id="{message.id}", offset={byte_size(start)}) shows it' * bool(message.id)
-    return replace(message, text=f"{start}\n{_CUT}{way_back} …]\n{end}")
+    recall_hint = f'; recall(id="{message.id}", offset={byte_size(start)}) shows it' if message.id else ""
+    return replace(message, text=f"{start}\n{_CUT}{recall_hint} …]\n{end}")
 
 
 def _shortened_part(part: Part, size: int) -> Part:

@@ -1,4 +1,4 @@
-"""Decides when to compact and by which means: the cheapest that frees enough."""
+"""Decides when to compact, and picks the cheapest way that frees enough room: shorten, hide, or summarise."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -18,19 +18,20 @@ from enki_tui.core.turn import Turn
 from enki_tui.features.compaction.cuts import first_unseen, fitted, hidden, is_summary, tail_start, was_shortened
 from enki_tui.features.compaction.layout import ESSENTIAL_SHARE, Layout
 from enki_tui.features.compaction.meter import Meter, Room, limit_of, threshold_of
-from enki_tui.features.compaction.summary import Wishes, summarise
+from enki_tui.features.compaction.summary import SummaryOptions, summarise
 from enki_tui.providers.errors import ProviderError
 from enki_tui.sessions.record import Record
 
 _WINDOW = f"{OF_THE_SESSION}window"
-_MOST_OVERFLOWS = 5  # Each at least halves the messages.
+_MOST_OVERFLOWS = 5  # Each overflow at least halves the messages.
 _SMALLEST_GUESS = 4_096
-_TRANSCRIPT_SHARE = 0.6  # Of a request's limit.
+_TRANSCRIPT_SHARE = 0.6  # The share of the request limit that the transcript to summarise may take.
 
 
 class Compaction(Feature):
     def __init__(self, settings: AutoCompact, own_prompt: Callable[[], str]) -> None:
-        self.settings, self._own_prompt = settings, own_prompt
+        self.settings = settings
+        self._own_prompt = own_prompt
         self.meter = Meter()
         self._was_too_large = False
 
@@ -45,7 +46,7 @@ class Compaction(Feature):
         if self._is_due(turn, model):
             await model.context.settle()
             if self._is_due(turn, model):
-                await self._make_room(turn, model, self.meter.room(model, self.settings), refused=False)
+                await self._make_room(turn, model, self.meter.room(model, self.settings), overflowed=False)
         overflows = 0
         while True:
             now = turn.request()
@@ -69,16 +70,18 @@ class Compaction(Feature):
         return self.meter.read(turn.request())
 
     def _is_due(self, turn: Turn, model: Model) -> bool:
-        used, threshold = self.used(turn, model), threshold_of(model, self.settings)
+        used = self.used(turn, model)
+        threshold = threshold_of(model, self.settings)
         origin = turn.log.conversation.origin
-        # Where the user's own words left the last summary over its budget, the next one waits for as much new text.
-        left = origin.data.get("after", 0) if origin and origin.reason == "summary" else 0
-        return used > min(max(threshold, left + (threshold - self.meter.fixed) // 2), limit_of(model))
+        # If the user's messages kept the last summary over budget, wait for enough new text before the next one.
+        size_after_summary = origin.data.get("after", 0) if origin and origin.reason == "summary" else 0
+        threshold = max(threshold, size_after_summary + (threshold - self.meter.fixed) // 2)
+        return used > min(threshold, limit_of(model))
 
     async def compact(
         self, turn: Turn, focus: str = "", *, insist: bool = False, aloud: bool = False
     ) -> History | None:
-        """Summarise all that the model has seen, now. None if there is nothing."""
+        """Summarise all that the model has seen, now. Returns None if there is nothing to summarise."""
         messages = turn.log.conversation.messages
         if not any(isinstance(message, Reply) or (focus and is_summary(message)) for message in messages):
             return None
@@ -88,23 +91,24 @@ class Compaction(Feature):
         layout = await _layout(turn, messages, room, keep_tail=False)
         if not layout.old:
             return None
-        await _announce(turn, by_user=True)
-        return await self._summarise(turn, turn.model, layout, room, Wishes(focus, insist, aloud))
+        await _before_compaction(turn, by_user=True)
+        return await self._summarise(turn, turn.model, layout, room, SummaryOptions(focus, insist, aloud))
 
     async def _recover(self, turn: Turn, model: Model, error: ProviderError) -> bool:
-        """Learn from an overflow, and say whether the next request will be smaller."""
-        before, stated = model.window, error.stated_window
+        """Adjust the window after an overflow, and compact. Returns whether the next request will be smaller."""
+        before = model.window
+        stated = error.stated_window
         guess = max(self.used(turn, model) * 9 // 10, _SMALLEST_GUESS)
-        # A gateway's "too large" may be about one odd request, and says little of the model until it recurs.
+        # A gateway's HTTP 413 may concern one unusual request, so it lowers the window only when it recurs.
         if stated or error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE or self._was_too_large:
             model.context.overflowed(stated or min(guess, before), stated=bool(stated))
         self._was_too_large = True
-        room, half = self.meter.room(model, self.settings), self.meter.estimated // 2
-        if (
-            stated or model.window == before
-        ) and self.meter.estimated <= room.limit:  # The estimate was too low, by who knows how much.
+        room = self.meter.room(model, self.settings)
+        half = self.meter.estimated // 2
+        if (stated or model.window == before) and self.meter.estimated <= room.limit:
+            # The estimate was too low by an unknown amount, so halve the limit.
             room = replace(room, limit=max(half, min(room.limit // 8, _SMALLEST_GUESS)))
-        smaller = await self._make_room(turn, model, replace(room, budget=min(room.budget, half)), refused=True)
+        smaller = await self._make_room(turn, model, replace(room, budget=min(room.budget, half)), overflowed=True)
         if not (smaller or stated):
             model.context.overflowed(None, stated=False)
         if model.window < before:
@@ -112,28 +116,34 @@ class Compaction(Feature):
         self._note_window(turn, model)
         return smaller
 
-    async def _make_room(self, turn: Turn, model: Model, room: Room, *, refused: bool) -> bool:
+    async def _make_room(self, turn: Turn, model: Model, room: Room, *, overflowed: bool) -> bool:
         original = turn.log.conversation.messages
-        # Where the window is a mere assumption, the server decides whether a message is too large.
-        messages = _with_unseen_fitted(original, room) if refused or not model.context.assumed else original
+        # If the window size is only assumed, let the server decide whether a message is too large.
+        messages = _with_unseen_fitted(original, room) if overflowed or not model.context.assumed else original
         cut = tail_start(messages, room.budget // 2)
-        slim = [*map(hidden, messages[:cut]), *messages[cut:]]
+        with_stubs = [*map(hidden, messages[:cut]), *messages[cut:]]
         if messages != original and total_tokens(messages) <= room.threshold // 2:
-            await self._thin(turn, messages)
-        elif slim != messages and total_tokens(slim) <= (room.budget if refused else room.threshold // 2):
-            await self._thin(turn, slim)
-        elif _is_worth_it(layout := await _layout(turn, messages, room, keep_tail=True), room, refused):
-            await _announce(turn, by_user=False)
-            await self._summarise(turn, model, layout, room, Wishes())
-        elif messages != original or (slim != messages and (refused or total_tokens(messages) > room.limit)):
-            await self._thin(turn, slim)
+            await self._replace_with_reduced(turn, messages)
+        elif with_stubs != messages and total_tokens(with_stubs) <= (
+            room.budget if overflowed else room.threshold // 2
+        ):
+            await self._replace_with_reduced(turn, with_stubs)
         else:
-            return False
-        _warn_of_cut_words(turn, original)
+            layout = await _layout(turn, messages, room, keep_tail=True)
+            if _is_worth_summarising(layout, room, overflowed):
+                await _before_compaction(turn, by_user=False)
+                await self._summarise(turn, model, layout, room, SummaryOptions())
+            elif messages != original or (
+                with_stubs != messages and (overflowed or total_tokens(messages) > room.limit)
+            ):
+                await self._replace_with_reduced(turn, with_stubs)
+            else:
+                return False
+        _warn_if_user_message_shortened(turn, original)
         return True
 
-    async def _thin(self, turn: Turn, messages: Sequence[Message]) -> None:
-        await _announce(turn, by_user=False)
+    async def _replace_with_reduced(self, turn: Turn, messages: Sequence[Message]) -> None:
+        await _before_compaction(turn, by_user=False)
         conversation = turn.log.conversation
         changed = [n for n, (old, new) in enumerate(zip(conversation.messages, messages, strict=True)) if old != new]
         unseen = first_unseen(messages)
@@ -141,14 +151,17 @@ class Compaction(Feature):
         data = self._sizes(turn, messages) | {"messages": len(old or changed)}
         await replace_history(turn, [*conversation.preamble, *messages], "hide" if old else "shorten", data)
 
-    async def _summarise(self, turn: Turn, model: Model, layout: Layout, room: Room, wishes: Wishes) -> History:
+    async def _summarise(
+        self, turn: Turn, model: Model, layout: Layout, room: Room, options: SummaryOptions
+    ) -> History:
         transcript_size = round(room.limit * _TRANSCRIPT_SHARE) * BYTES_A_TOKEN
         summary, by_model = await summarise(
-            turn, model, layout.old, layout.summary_bytes, transcript_size, self._own_prompt(), wishes
+            turn, model, layout.old, layout.summary_bytes, transcript_size, self._own_prompt(), options
         )
         messages = layout.with_summary(summary.text)
         data = self._sizes(turn, messages) | {"messages": len(layout.old), "summary": summary.text}
-        data |= {} if by_model else {"without_model": True}
+        if not by_model:
+            data["without_model"] = True
         facts = turn.log.conversation.told.values()
         return await replace_history(turn, [*facts, *messages], "summary", data, [summary.note])
 
@@ -158,11 +171,12 @@ class Compaction(Feature):
 
     def _note_window(self, turn: Turn, model: Model) -> None:
         note = turn.log.conversation.notes.get(_WINDOW)
-        if (findings := model.context.findings()) and (note is None or note.data != findings):
+        findings = model.context.findings()
+        if findings and (note is None or note.data != findings):
             turn.record(Note(_WINDOW, findings))
 
 
-async def _announce(turn: Turn, *, by_user: bool) -> None:
+async def _before_compaction(turn: Turn, *, by_user: bool) -> None:
     for feature in turn.features:
         await feature.before_compaction(turn, by_user=by_user)
 
@@ -173,7 +187,7 @@ async def reminders(turn: Turn) -> list[str]:
 
 async def _layout(turn: Turn, messages: Sequence[Message], room: Room, *, keep_tail: bool) -> Layout:
     first = next((message for message in messages if isinstance(message, UserMessage)), None)
-    if first and was_shortened(first):  # For a smaller model, perhaps, and there may be room for it again.
+    if first and was_shortened(first):  # It may have been shortened for a smaller model, and may fit again now.
         whole = await asyncio.to_thread(Record(turn.log.path).entry, first.id)
         if isinstance(whole, UserMessage) and total_tokens([whole]) <= room.threshold * ESSENTIAL_SHARE:
             messages = [whole if message is first else message for message in messages]
@@ -181,7 +195,7 @@ async def _layout(turn: Turn, messages: Sequence[Message], room: Room, *, keep_t
 
 
 def _with_unseen_fitted(messages: list[Message], room: Room) -> list[Message]:
-    """What the model has yet to see stays whole, unless it could not be sent even with all else compacted."""
+    """Shorten the messages that the model has yet to see, but only if they would not fit even after a compaction."""
     unseen = first_unseen(messages)
     first = [message for message in messages[:unseen] if isinstance(message, UserMessage)][:1]
     least = room.budget // 4 + min(total_tokens(first), round(room.threshold * ESSENTIAL_SHARE))
@@ -190,14 +204,14 @@ def _with_unseen_fitted(messages: list[Message], room: Room) -> list[Message]:
     return [*messages[:unseen], *fitted(messages[unseen:], min(room.budget, room.limit) // 2)]
 
 
-def _is_worth_it(layout: Layout, room: Room, refused: bool) -> bool:
-    if refused:
+def _is_worth_summarising(layout: Layout, room: Room, overflowed: bool) -> bool:
+    if overflowed:
         return layout.saving > 0 or any(isinstance(message, Reply) for message in layout.old)
     over_limit = total_tokens([*layout.old, *layout.tail]) > room.limit
     return layout.saving > (0 if over_limit else room.threshold // 8)
 
 
-def _warn_of_cut_words(turn: Turn, before: Sequence[Message]) -> None:
+def _warn_if_user_message_shortened(turn: Turn, before: Sequence[Message]) -> None:
     whole = {message.id for message in before if isinstance(message, UserMessage) and not was_shortened(message)}
     if any(message.id in whole and was_shortened(message) for message in turn.log.conversation.messages):
         what = "The model gets the start and the end, and can search and read the rest with recall."

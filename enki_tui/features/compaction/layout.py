@@ -1,4 +1,4 @@
-"""Shares out the budget of a summary: the user's words, the ledger, the summary itself and a recent tail."""
+"""Divides a compaction's budget among the user's messages, the ledger, the summary and the most recent messages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +10,15 @@ from enki_tui.core.text import byte_size, inside_notice, without_middle
 from enki_tui.features.compaction.cuts import first_unseen, fitted, is_fact, newest, tail_start
 from enki_tui.features.compaction.meter import Room
 
-_SUMMARY_SHARE, _LEDGER_SHARE, _USER_SHARE = 0.25, 0.3, 0.6  # Of the budget, at most. The tail gets what is left.
+# The largest share of the budget that each part may take. The tail gets what is left.
+_SUMMARY_SHARE = 0.25
+_LEDGER_SHARE = 0.3
+_USER_SHARE = 0.6
 _SUMMARY_TOKENS = (100, 4_000)
 _LONGEST_TAIL = 30_000
 _LEAST_EXCERPT = 150
-ESSENTIAL_SHARE = 0.6  # Of the way to the threshold: the first and the latest message may go past the budget.
+# The user's first and latest messages may exceed the budget, up to this share of the threshold.
+ESSENTIAL_SHARE = 0.6
 _PREFACE = (
     f"{SUMMARY_OPENING} The user's messages above are from that part, and what they laid down still holds. Nothing is "
     "lost: recall(query=…) searches all of it, so look up a detail rather than guess it."
@@ -23,7 +27,7 @@ _PREFACE = (
 
 @dataclass(frozen=True)
 class Layout:
-    old: Sequence[Message]  # What the summary stands for.
+    old: Sequence[Message]  # The messages that the summary replaces.
     users: Sequence[UserMessage]
     ledger: str
     summary_bytes: int
@@ -40,20 +44,21 @@ class Layout:
         cap = fair_share(map(byte_size, reminders), round(budget * _LEDGER_SHARE) * BYTES_A_TOKEN)
         ledger = "\n\n".join(_with_fewer_lines(reminder, cap) for reminder in reminders)
         taken = summary + text_tokens(_PREFACE + ledger)
-        users = _kept_words(
+        users = _user_messages_to_keep(
             [message for message in messages[:unseen] if isinstance(message, UserMessage)],
             min(round(budget * _USER_SHARE), budget - taken),
             min(round(room.threshold * ESSENTIAL_SHARE), free - taken),
             latest_is_current=not any(isinstance(message, UserMessage) for message in messages[unseen:]),
         )
-        cut = tail_start(messages, min(budget - taken - total_tokens(users), _LONGEST_TAIL) * keep_tail)
+        tail_tokens = min(budget - taken - total_tokens(users), _LONGEST_TAIL) if keep_tail else 0
+        cut = tail_start(messages, tail_tokens)
         in_tail = {message.id for message in messages[cut:]}
         users = [message for message in users if message.id not in in_tail]
         return cls(messages[:cut], users, ledger, summary * BYTES_A_TOKEN, messages[cut:])
 
     @property
     def saving(self) -> int:
-        """In tokens, at the least."""
+        """The fewest tokens that this layout frees."""
         return total_tokens(self.old) - total_tokens([*self.users, self._notice(" " * self.summary_bytes)])
 
     def with_summary(self, summary: str) -> list[Message]:
@@ -66,24 +71,31 @@ class Layout:
 
 
 def _with_fewer_lines(reminder: str, size: int) -> str:
-    """The heading, and of a list's items the last ones."""
+    """Fit a reminder into `size` bytes by keeping its heading and its last lines."""
     heading, *items = reminder.split("\n")
-    if byte_size(reminder) <= size or not (kept := newest(items, size - byte_size(heading) - 40)):
-        return without_middle(reminder, size)
-    return "\n".join([heading, f"({len(items) - len(kept)} earlier ones are left out)", *kept])
+    if byte_size(reminder) > size:
+        kept = newest(items, size - byte_size(heading) - 40)
+        if kept:
+            return "\n".join([heading, f"({len(items) - len(kept)} earlier ones are left out)", *kept])
+    return without_middle(reminder, size)
 
 
-def _kept_words(
-    said: Sequence[UserMessage], tokens: int, essential_tokens: int, *, latest_is_current: bool
+def _user_messages_to_keep(
+    messages: Sequence[UserMessage], tokens: int, essential_tokens: int, *, latest_is_current: bool
 ) -> list[UserMessage]:
-    """The first, and the one being worked on, always; of the others, the newest that fit, and then excerpts."""
-    essential = sorted({0, (len(said) - 1) * latest_is_current}) if said else []
-    kept = dict(zip(essential, fitted([said[index] for index in essential], essential_tokens), strict=True))
+    """Always keep the first message and the one being worked on. Then keep the newest that fit, then excerpts."""
+    if not messages:
+        return []
+    last = len(messages) - 1
+    essential = [0, last] if latest_is_current and last > 0 else [0]
+    optional = [index for index in range(len(messages)) if index not in essential]
+    kept = dict(zip(essential, fitted([messages[index] for index in essential], essential_tokens), strict=True))
     tokens = max(tokens - total_tokens(kept.values()), tokens // 4)
-    repeated = {(said[n].text, said[n].images) for n in essential if n}  # "Go on" need not be kept fifty times.
+    # Skip duplicates, so that "Go on" is not kept fifty times.
+    repeated = {(messages[index].text, messages[index].images) for index in essential[1:]}
     too_long = []
-    for index in reversed(range(1, len(said) - latest_is_current)):
-        message = said[index]
+    for index in reversed(optional):
+        message = messages[index]
         if (message.text, message.images) not in repeated:
             repeated.add((message.text, message.images))
             if message_tokens(message) <= tokens:
@@ -92,5 +104,5 @@ def _kept_words(
             else:
                 too_long.append(index)
     too_long = too_long[: tokens // _LEAST_EXCERPT]
-    kept |= zip(too_long, fitted([said[index] for index in too_long], tokens), strict=True)
+    kept |= zip(too_long, fitted([messages[index] for index in too_long], tokens), strict=True)
     return [kept[index] for index in sorted(kept)]

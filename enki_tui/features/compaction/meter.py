@@ -9,8 +9,9 @@ from enki_tui.core.ports import Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, message_tokens, text_tokens
 from enki_tui.core.text import to_json
 
-# How far a provider's count is believed to be from the estimate. Ollama counts only what it did not cut off.
-_LEAST_SCALE, _MOST_SCALE = 0.75, 4
+# Bounds on the ratio of the provider's count to our estimate. Ollama, for one, does not count what it truncated.
+_LEAST_SCALE = 0.75
+_MOST_SCALE = 4
 _USUAL_REPLY_TOKENS = 16_000
 _LEAST_ROOM = 400
 _LARGEST_BUDGET = 100_000
@@ -18,11 +19,11 @@ _LARGEST_BUDGET = 100_000
 
 @dataclass(frozen=True)
 class Room:
-    """For the messages, in estimated tokens."""
+    """Size limits for the messages, in estimated tokens."""
 
     limit: int  # Beyond this a request would not fit.
     threshold: int  # Beyond this they are compacted.
-    budget: int  # What a summary and all that is kept with it aim for.
+    budget: int  # The target size of a summary together with all that is kept beside it.
 
 
 def limit_of(model: Model) -> int:
@@ -40,23 +41,27 @@ class Meter:
 
     def __init__(self) -> None:
         self.scale = 1.0  # The provider's tokens for one estimated token.
-        self.tool_tokens = self.fixed = 0
+        self.tool_tokens = 0
+        self.fixed = 0  # The estimated tokens of the system prompt and the tools.
         self._tools: Sequence[ToolSpec] | None = None
         self._start_over(())
 
     def _start_over(self, messages: Sequence[Message]) -> None:
         self._messages = messages
-        self._seen = self.estimated = 0
+        self._seen = 0
+        self.estimated = 0
         self._counted: tuple[int, int] | None = None  # The provider's count, and the messages' estimate at that time.
 
     def read(self, request: Request) -> int:
         if request.tools is not self._tools:
-            self._tools, self.tool_tokens = request.tools, len(to_json(request.tools)) // BYTES_A_TOKEN
+            self._tools = request.tools
+            self.tool_tokens = len(to_json(request.tools)) // BYTES_A_TOKEN
         self.fixed = self.tool_tokens + text_tokens(request.system)
         if request.messages is not self._messages:
             self._start_over(request.messages)
         for message in request.messages[self._seen :]:
-            if isinstance(message, Reply) and (usage := message.usage) and usage.input_tokens and not usage.estimated:
+            usage = message.usage if isinstance(message, Reply) else None
+            if usage and usage.input_tokens and not usage.estimated:
                 self._counted = usage.input_tokens, self.estimated
                 self.scale = min(max(usage.input_tokens / (self.fixed + self.estimated), _LEAST_SCALE), _MOST_SCALE)
             self.estimated += message_tokens(message)
@@ -75,6 +80,6 @@ class Meter:
             return max(round(tokens / self.scale) - self.fixed, _LEAST_ROOM)
 
         threshold = for_messages(threshold_of(model, settings))
-        # At most half of the way to the threshold, so that the next compaction is far off.
+        # The budget is at most half the threshold, so that the next compaction is far off.
         budget = min(for_messages(model.window) // 3, threshold // 2, _LARGEST_BUDGET)
         return Room(for_messages(limit_of(model)), threshold, budget)

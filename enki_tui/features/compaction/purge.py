@@ -1,4 +1,4 @@
-"""Takes out the text that a content filter objects to. No provider says which it is, so the newest goes first."""
+"""Drops the text that a provider's content filter refuses. No provider says which, so the newest goes first."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from enki_tui.features.compaction.feature import reminders
 from enki_tui.features.compaction.summary import Summary
 
 _DROPPED = "[Dropped: the provider's content filter refused a request with this in it. Do not fetch it again.]"
+# A frozen format marker: `_accepted` finds this notice in stored logs by its text.
 _ALL_DROPPED = (
     "The provider's content filter refused this conversation, so all but the user's messages above was dropped. "
     "Look at the workspace to see how far the work has come."
@@ -18,29 +19,30 @@ _ALL_DROPPED = (
 
 
 async def purge(turn: Turn, *, everything: bool) -> tuple[History, list[UserMessage]] | None:
-    """The new history, and the user's messages that left it. None if there is nothing to drop."""
+    """Returns the new history and the user's messages that were dropped from it, or None if nothing was dropped."""
     conversation = turn.log.conversation
     messages = conversation.messages
     accepted = _accepted(messages)
     unsent = [message for message in messages[accepted:] if isinstance(message, UserMessage)]
     kept = [*messages[:accepted], *filter(None, map(_emptied, messages[accepted:]))]
-    ends = (entry for entry in reversed(conversation.entries) if isinstance(entry, TurnEnd))
-    if not (everything or ((end := next(ends, None)) and end.error)):
+    last_end = next((entry for entry in reversed(conversation.entries) if isinstance(entry, TurnEnd)), None)
+    if not (everything or (last_end and last_end.error)):
         return None
     if kept != messages and not (everything or _was_just_purged(conversation)):
-        data = {"messages": sum(_emptied(message) != message for message in messages[accepted:]), "all": False}
+        changed = [message for message in messages[accepted:] if _emptied(message) != message]
+        data = {"messages": len(changed), "all": False}
         return await replace_history(turn, [*conversation.preamble, *kept], "pure", data), unsent
-    said = [message for message in messages[:accepted] if isinstance(message, UserMessage)]
+    user_messages = [message for message in messages[:accepted] if isinstance(message, UserMessage)]
     if not (unsent or any(isinstance(message, Reply) or is_summary(message) for message in messages)):
         return None
     notice = Notice("\n\n".join([_ALL_DROPPED, *await reminders(turn)]))
-    data = {"messages": len(messages) - len(said), "all": True}
-    kept = [*conversation.told.values(), *said, notice]
+    data = {"messages": len(messages) - len(user_messages), "all": True}
+    kept = [*conversation.told.values(), *user_messages, notice]
     return await replace_history(turn, kept, "pure", data, [Summary().note]), unsent
 
 
 def _accepted(messages: list[Message]) -> int:
-    """How many messages were in the last request that got a whole reply, with that reply unless it made calls."""
+    """How many messages the provider accepted: the last answered request, and its reply unless that made calls."""
     for index in reversed(range(len(messages))):
         message = messages[index]
         if isinstance(message, Reply) and message.finish != "cut":

@@ -25,12 +25,13 @@ _LONGEST_FOCUS = 8_000
 
 @dataclass(frozen=True)
 class Summary:
-    written: str = ""  # By a model.
-    steps: tuple[str, ...] = ()  # Listed by code: what happened after that was written.
+    written: str = ""  # The text that a model wrote.
+    steps: tuple[str, ...] = ()  # The steps after that text, listed by code when no model could summarise them.
 
     @classmethod
-    def in_force(cls, conversation: Conversation) -> "Summary":
-        data = note.data if (note := conversation.notes.get(SUMMARY)) else {}
+    def current(cls, conversation: Conversation) -> "Summary":
+        note = conversation.notes.get(SUMMARY)
+        data = note.data if note else {}
         return cls(str(data.get("text", "")), tuple(map(str, data.get("steps", ()))))
 
     @property
@@ -44,12 +45,10 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """Of whoever asks for a summary."""
-
+class SummaryOptions:
     focus: str = ""
-    insist: bool = False  # A provider's failure is raised, and no summary is made by code in its place.
-    aloud: bool = False  # The listener gets the text as it is written.
+    insist: bool = False  # Raise a provider's error instead of falling back to a summary made by code.
+    aloud: bool = False  # Stream the text to the listener as it is written.
 
 
 def summary_prompt() -> str:
@@ -57,57 +56,66 @@ def summary_prompt() -> str:
 
 
 async def summarise(
-    turn: Turn, model: Model, old: Sequence[Message], size: int, transcript_size: int, prompt: str, wishes: Wishes
+    turn: Turn,
+    model: Model,
+    old: Sequence[Message],
+    size: int,
+    transcript_size: int,
+    prompt: str,
+    options: SummaryOptions,
 ) -> tuple[Summary, bool]:
-    """The earlier summary merged with `old` in `size` bytes, and whether a model wrote it."""
-    earlier = Summary.in_force(turn.log.conversation)
-    record, merged = Record(turn.log.path), [message for message in old if not is_summary(message)]
+    """Merge the earlier summary with `old` into at most `size` bytes. Also returns whether a model wrote it."""
+    earlier = Summary.current(turn.log.conversation)
+    record = Record(turn.log.path)
+    merged = [message for message in old if not is_summary(message)]
     old = await asyncio.to_thread(lambda: [_unhidden(message, record) for message in merged])
     prompt = f"{prompt or summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
-    for room in (transcript_size, transcript_size // 4):  # The text may be denser in tokens than was reckoned.
+    for room in (transcript_size, transcript_size // 4):  # Retry with less, if the tokens were underestimated.
         turn.discard_partial_reply()
-        material = _material(earlier, old, room, wishes.focus)
+        text = _summary_input(earlier, old, room, options.focus)
         try:
-            reply = await side_request(turn, model, "summary", prompt, material, size * 2, aloud=wishes.aloud)
+            reply = await side_request(turn, model, "summary", prompt, text, size * 2, aloud=options.aloud)
         except Rambling:
-            trouble = "The model wrote far too much"
+            problem = "The model wrote far too much"
         except ProviderError as error:
-            trouble = error.what_happened
+            problem = error.what_happened
             if error.kind == "context_overflow":
                 continue
-            if wishes.insist:
+            if options.insist:
                 raise
         else:
             if _is_a_summary(reply, earlier, size):
                 return Summary(without_middle(reply.text.strip(), size)), True
-            trouble = f"The model wrote only {one_line(reply.text, 80)!r}"
+            problem = f"The model wrote only {one_line(reply.text, 80)!r}"
         break
     turn.discard_partial_reply()
-    turn.emit(Alert(f"The summary was made without a model. {trouble}."))
+    turn.emit(Alert(f"The summary was made without a model. {problem}."))
     summary = _without_a_model(earlier, old, size)
-    if wishes.aloud:
+    if options.aloud:
         turn.emit(TextDelta(summary.text))
     return summary, False
 
 
 def _unhidden(message: Message, record: Record) -> Message:
-    """What an early result showed may be the very finding that the summary must keep."""
+    """Restore a hidden result from the log, because it may hold the very finding that the summary must keep."""
     whole = record.entry(message.id) if is_stub(message) else None
     if isinstance(whole, ToolResult) and whole.id == message.id:
         return replace(whole, text=without_middle(whole.text, _ITEM_BYTES[1]), display={})
     return message
 
 
-def _material(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
+def _summary_input(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
     notes = without_middle(earlier.text, size // 2)
-    material = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" * bool(notes)
-    material += f"<transcript>\n{_transcript(old, size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
-    return material + f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}" * bool(focus)
+    text = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" if notes else ""
+    text += f"<transcript>\n{_transcript(old, size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
+    if focus:
+        text += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}"
+    return text
 
 
 def _is_a_summary(reply: Reply, earlier: Summary, size: int) -> bool:
-    """A refusal or a fragment must not take the place of all that was gathered so far."""
+    """Reject a refusal or a fragment, which would otherwise replace all that was gathered so far."""
     text = reply.text.strip()
     cut_short = reply.finish != "stop" and byte_size(text) < size // 2
     shrunken = text.count("\n") < 2 and len(text) < len(earlier.written) // 3
@@ -115,13 +123,14 @@ def _is_a_summary(reply: Reply, earlier: Summary, size: int) -> bool:
 
 
 def _transcript(messages: Sequence[Message], size: int) -> str:
-    """The user's words may take half of it. The other items share the rest."""
+    """The messages as text of about `size` bytes. The user's messages may take half; the others share the rest."""
     items = [(isinstance(message, UserMessage), item) for message in messages for item in _items(message)]
     shortest, longest = _ITEM_BYTES
-    said = [byte_size(item) for by_user, item in items if by_user]
+    user_sizes = [byte_size(item) for by_user, item in items if by_user]
     others = (min(byte_size(item), longest) for by_user, item in items if not by_user)
-    caps = {True: fair_share(said, size // 2), False: fair_share(others, size - min(sum(said), size // 2))}
-    lines = [without_middle(item, max(caps[by_user], shortest)) for by_user, item in items]
+    user_cap = max(fair_share(user_sizes, size // 2), shortest)
+    other_cap = max(fair_share(others, size - min(sum(user_sizes), size // 2)), shortest)
+    lines = [without_middle(item, user_cap if by_user else other_cap) for by_user, item in items]
     return "\n".join(newest(lines, size + len(items)))
 
 
@@ -138,7 +147,8 @@ def _items(message: Message) -> Iterator[str]:
 
 def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Summary:
     written = without_middle(earlier.written, size * 2 // 3)
-    steps, calls = list(earlier.steps), dict[str, ToolCall]()
+    steps = list(earlier.steps)
+    calls: dict[str, ToolCall] = {}
     for message in old:
         if isinstance(message, ToolResult):
             argument = calls[message.call_id].main_argument if message.call_id in calls else ""
@@ -146,5 +156,6 @@ def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Sum
         elif message.text.strip():
             speaker = {Reply: "you", UserMessage: "the user"}.get(type(message), "a notice")
             steps.append(f"{message.id}: {speaker} said: {one_line(message.text, 300)}")
-        calls = {call.id: call for call in message.calls} if isinstance(message, Reply) else calls
+        if isinstance(message, Reply):
+            calls = {call.id: call for call in message.calls}
     return Summary(written, tuple(newest(steps, size - byte_size(Summary(written, ("",)).text))))

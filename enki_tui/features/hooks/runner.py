@@ -24,9 +24,9 @@ from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.process import owned
 
-_BLOCKS = 2
-_TAKE_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
-# Without braces only where a path starts: elsewhere it may be meant for a shell that the hook runs.
+_BLOCKING_EXIT_STATUS = 2
+_EVENTS_WITH_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")
+# The form without braces is expanded only at the start of a path: elsewhere it may be meant for the hook's own shell.
 _PROJECT_DIR = re.compile(r"\$\{(CLAUDE|ENKIBALL)_PROJECT_DIR\}|\A\$(CLAUDE|ENKIBALL)_PROJECT_DIR(?=/\S*\Z|\Z)")
 
 
@@ -37,7 +37,7 @@ class HookRunner:
         untrusted_scripts: Callable[[Hook], list[str]],
         policy: PathPolicy,
     ) -> None:
-        self.added: list[Hook] = []  # By a program.
+        self.added: list[Hook] = []  # Hooks that a program added through the library.
         self._configured = configured
         self._untrusted_scripts = untrusted_scripts
         self._policy = policy
@@ -48,11 +48,11 @@ class HookRunner:
         return [*self._configured(), *self.added]
 
     def hooks(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
-        """Those of the event whose matcher fits one of the names, if it has any to match."""
+        """The event's hooks. If `names` are given, only the hooks whose matcher fits one of them."""
         return [hook for hook in self.all if hook.event == event and (names is None or any(map(hook.matches, names)))]
 
     def take_late_verdicts(self) -> Iterator[Verdict]:
-        """Of the async hooks that have ended since the last call."""
+        """The verdicts of the async hooks that have finished since the last call."""
         while self._late_verdicts:
             yield self._late_verdicts.popleft()
 
@@ -63,17 +63,19 @@ class HookRunner:
             try:
                 return verdict_of(await hook.action(json.loads(to_json(payload))))
             except Exception as error:
-                return _could_not_judge(hook, f"A {hook.event} hook failed: {error!r}")
+                return _fail_closed(hook, f"A {hook.event} hook failed: {error!r}")
         if hook.runs_its_input:
-            return _could_not_judge(hook, f"{_name_of(hook)} has no script, and would run the call's own text.")
+            return _fail_closed(hook, f"{_name_of(hook)} has no script, and would run its input as shell code.")
         if hook.is_untrusted:
             why = "has changed since the project was trusted, and did not run"
-            return _could_not_judge(hook, f"{_name_of(hook)} {why}. /trust shows it, and /trust no goes without.")
+            return _fail_closed(hook, f"{_name_of(hook)} {why}. /trust shows it, and /trust no ignores it.")
         if hook.of_project and (changed := await asyncio.to_thread(self._untrusted_scripts, hook)):
             why = f"{', '.join(changed)} changed since the project was trusted"
-            return _could_not_judge(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
+            return _fail_closed(hook, f"The project's {hook.event} hook did not run: {why}. /trust shows it again.")
         text = to_json(payload)
-        if not hook.may_allow:  # An unknown key may have named its script. This is the same JSON, and no shell's code.
+        if not hook.may_allow:
+            # An unknown key may have named the hook's script, in which case a shell would run this input.
+            # Escaping these characters keeps the JSON equivalent, and makes it harmless as shell code.
             text = re.sub(rb"[$`#@]", lambda sign: b"\\u%04x" % sign[0][0], text)
         try:
             if hook.in_background:
@@ -93,7 +95,7 @@ class HookRunner:
             return _verdict_after(hook, status, streams)
 
     def _start_in_background(self, hook: Hook, payload: bytes) -> None:
-        """Not through asyncio, which would kill it on exit: a Stop hook's work begins just before that."""
+        """Uses a thread, because asyncio would kill the process on exit, which often comes right after a Stop hook."""
         with contextlib.ExitStack() as stack:
             streams = stack.enter_context(contextlib.closing(_Streams(payload)))
             process = subprocess.Popen(self._argv(hook), **self._options(streams))
@@ -121,7 +123,7 @@ class HookRunner:
         workspace = str(self._policy.workspace)
         words = (os.path.expanduser(word) if word.startswith("~/") else word for word in (hook.action, *hook.args))
         program, *args = (_PROJECT_DIR.sub(lambda _: workspace, word) for word in words)
-        # A folder of PATH that the model can write comes last.
+        # Prefer a program outside the folders of PATH that the model can write to.
         return [program if "/" in program else str(self._policy.find_program(program) or program), *args]
 
     def _options(self, streams: "_Streams") -> dict[str, Any]:
@@ -137,7 +139,7 @@ class HookRunner:
 
 
 class _Streams:
-    """Files and not pipes: a hook need not read its input, and may leave a job in the background."""
+    """Temporary files instead of pipes, because a hook may ignore its input or leave a job in the background."""
 
     def __init__(self, payload: bytes) -> None:
         with contextlib.ExitStack() as stack:
@@ -150,8 +152,8 @@ class _Streams:
         return [content.decode("utf-8-sig", "replace").strip() for content in contents]
 
 
-async def heard(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, Any]) -> Verdict:
-    """Run it within a turn, which shows its warnings."""
+async def run_in_turn(runner: HookRunner, hook: Hook, turn: Turn, details: dict[str, Any]) -> Verdict:
+    """Run a hook, and show its warnings as alerts of the turn."""
     verdict = await runner.run(hook, turn.log, details)
     for warning in verdict.warnings:
         turn.emit(Alert(warning))
@@ -162,17 +164,17 @@ def _verdict_after(hook: Hook, status: int | None, streams: _Streams) -> Verdict
     """`status` is None after a time-out."""
     if status is None:
         return _failed(hook, f"was stopped after {hook.seconds:g} s.")
-    output, complaint = streams.written()
-    if status == _BLOCKS:
-        return Verdict(bounded(complaint or output) or NO_REASON)
+    output, stderr = streams.written()
+    if status == _BLOCKING_EXIT_STATUS:
+        return Verdict(bounded(stderr or output) or NO_REASON)
     if status:
-        return _failed(hook, f"failed with status {status}. {one_line(complaint, 300)}".strip())
+        return _failed(hook, f"failed with status {status}. {one_line(stderr, 300)}".strip())
     if output.startswith("{"):
         try:
             return verdict_of(json.loads(output))
         except (ValueError, TypeError, RecursionError) as error:
             return _failed(hook, f"printed JSON that cannot be used: {error}.")
-    return Verdict(context=bounded(output) if hook.event in _TAKE_PLAIN_OUTPUT else "")
+    return Verdict(context=bounded(output) if hook.event in _EVENTS_WITH_PLAIN_OUTPUT else "")
 
 
 def _name_of(hook: Hook) -> str:
@@ -181,11 +183,11 @@ def _name_of(hook: Hook) -> str:
 
 def _failed(hook: Hook, how: str) -> Verdict:
     why = f"{_name_of(hook)} {how}"
-    return _could_not_judge(hook, why) if hook.blocks_on_failure else Verdict(warnings=[why])
+    return _fail_closed(hook, why) if hook.blocks_on_failure else Verdict(warnings=[why])
 
 
-def _could_not_judge(hook: Hook, why: str) -> Verdict:
-    """Such a guard lets nothing past."""
+def _fail_closed(hook: Hook, why: str) -> Verdict:
+    """The verdict of a hook that could not run: a guard blocks, and any other hook only warns."""
     if not hook.is_guard:
         return Verdict(warnings=[why])
     return Verdict(why, warnings=[why] if hook.event == "PreToolUse" else [])

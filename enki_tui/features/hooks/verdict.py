@@ -1,4 +1,4 @@
-"""What a hook has answered."""
+"""Parses a hook's answer."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,12 +12,12 @@ _DECISIONS = {"": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny"
 
 @dataclass
 class Verdict:
-    blocked: str | None = None  # The reason.
-    halts: bool = False  # It ends the whole turn.
+    blocked: str | None = None  # The reason, if the hook blocks.
+    halts: bool = False  # Whether it ends the whole turn.
     decision: str = ""  # "allow" or "ask".
-    reason: str = ""  # For the decision.
+    reason: str = ""  # The reason for the decision.
     new_input: dict[str, Any] | None = None
-    context: str = ""  # For the model.
+    context: str = ""  # Text to pass on to the model.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -28,7 +28,8 @@ def bounded(text: object) -> str:
 def verdict_of(answer: Any) -> Verdict:
     if answer is None or isinstance(answer, bool):
         return Verdict(NO_REASON if answer is False else None)
-    if not isinstance(answer, dict) or not isinstance(specific := answer.get("hookSpecificOutput") or {}, dict):
+    specific = (answer.get("hookSpecificOutput") or {}) if isinstance(answer, dict) else None
+    if not isinstance(specific, dict):
         raise TypeError("it must be an object, as must its hookSpecificOutput")
     fields = answer | specific
     if not isinstance(fields.get("updatedInput"), dict | None):
@@ -38,6 +39,7 @@ def verdict_of(answer: Any) -> Verdict:
         raise ValueError("the decision must be allow, ask, deny or block")
     reason = bounded(fields.get("permissionDecisionReason") or fields.get("reason") or fields.get("stopReason"))
     halts = fields.get("continue") is False
+    system_message = fields.get("systemMessage")
     return Verdict(
         blocked=(reason or NO_REASON) if halts or "deny" in decisions else None,
         halts=halts,
@@ -45,5 +47,5 @@ def verdict_of(answer: Any) -> Verdict:
         reason=reason,
         new_input=fields.get("updatedInput"),
         context=bounded(fields.get("additionalContext")),
-        warnings=[bounded(message)] if (message := fields.get("systemMessage")) else [],
+        warnings=[bounded(system_message)] if system_message else [],
     )

@@ -1,4 +1,4 @@
-"""What is worth knowing in later sessions."""
+"""Long-term memory: facts that are worth knowing in later sessions."""
 
 from enki_tui.features.memory.feature import Remembering
 

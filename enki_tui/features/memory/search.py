@@ -16,28 +16,29 @@ _QUERY_CHARACTERS = 2_000
 _FUSION = 60  # The usual constant of reciprocal rank fusion.
 
 
-async def by_meaning(store: MemoryStore, embedder: Embedder, query: str, most: int) -> list[Memory]:
+async def by_meaning(store: MemoryStore, embedder: Embedder, query: str, limit: int) -> list[Memory]:
     memories = await asyncio.to_thread(store.all)
     if not memories:
         return []
     vectors = await asyncio.to_thread(store.vectors, embedder.name)
     missing = [memory for memory in memories if memory.id not in vectors]
-    for at in range(0, len(missing), _BATCH):
-        batch = missing[at : at + _BATCH]
+    for start in range(0, len(missing), _BATCH):
+        batch = missing[start : start + _BATCH]
         made = await embedder.embed([memory.text for memory in batch])
         new = {memory.id: _unit(vector) for memory, vector in zip(batch, made, strict=True)}
         await asyncio.to_thread(store.set_vectors, embedder.name, new)
         vectors |= new
-    wanted = _unit((await embedder.embed([query[:_QUERY_CHARACTERS]]))[0])
-    likeness = await asyncio.to_thread(lambda: {m: sum(map(mul, wanted, vectors[m.id])) for m in memories})
-    ordered = sorted(memories, key=likeness.__getitem__, reverse=True)
-    return [memory for memory in ordered[:most] if likeness[memory] >= _LEAST_SIMILARITY]
+    query_vector = _unit((await embedder.embed([query[:_QUERY_CHARACTERS]]))[0])
+    similarity = await asyncio.to_thread(lambda: {m: sum(map(mul, query_vector, vectors[m.id])) for m in memories})
+    ordered = sorted(memories, key=similarity.__getitem__, reverse=True)
+    return [memory for memory in ordered[:limit] if similarity[memory] >= _LEAST_SIMILARITY]
 
 
 def fused(*rankings: Sequence[Memory]) -> list[Memory]:
+    """Merge rankings by reciprocal rank fusion."""
     scores: Counter[Memory] = Counter()
     for ranking in rankings:
-        scores.update({memory: 10**6 // (_FUSION + place) for place, memory in enumerate(ranking)})
+        scores.update({memory: 10**6 // (_FUSION + rank) for rank, memory in enumerate(ranking)})
     return [memory for memory, _ in scores.most_common()]
 
 

@@ -1,4 +1,4 @@
-"""The memories, in SQLite. Unlike the sessions' index, this is their only copy. Every method blocks."""
+"""Stores the memories in SQLite. Unlike the sessions' index, this is their only copy. All methods do blocking I/O."""
 
 import contextlib
 import fcntl
@@ -27,8 +27,8 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, tokenize='porter unico
 CREATE TABLE IF NOT EXISTS unread (id INTEGER PRIMARY KEY, log BLOB, scope TEXT, after INT, last INT);
 PRAGMA user_version = {_VERSION};
 """
-_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
-_FILLERS = """
+_CJK_RUN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_STOP_WORDS = """
 a about all an and any are as at be but by can could did do does for from go had has have how i if in is it its let me
 my no not now of on or our please should so that the their them then there these they this to us was we were what when
 where which who why will with would you your
@@ -53,7 +53,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class MemoryStore:
-    """It sees the user's memories and one project's."""
+    """A view of the database that has the user's memories and those of one project."""
 
     path: Path
     project: str
@@ -69,32 +69,38 @@ class MemoryStore:
         raise ConfigError(f"There is no memory #{number}.")
 
     def matching(self, query: str, most: int) -> list[Memory]:
-        """Those with any of its words, the best first."""
-        words = [word for word in re.findall(r"[^\W_]+", _spaced(query[:4_000]).lower()) if word not in _FILLERS]
+        """The memories that contain any word of the query, best match first."""
+        words = [
+            word for word in re.findall(r"[^\W_]+", _with_cjk_bigrams(query[:4_000]).lower()) if word not in _STOP_WORDS
+        ]
         any_of = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(words))[:200])
         joined = "JOIN (SELECT rowid AS hit, rank FROM words WHERE words MATCH ?) ON hit = id"
         return self._select("state = 'kept' ORDER BY rank LIMIT ?", most, join=(joined, any_of)) if words else []
 
     def add(self, text: str, source: str, *, for_user: bool = False, state: str = "kept") -> Memory:
-        """One with the same words is given instead, if there is one."""
-        text, scope = self._cleaned(text), USER if for_user else self.project
-        for old in (*self.all(), *self.all(state) * (state != "kept")):
-            if _bare(old.text) == _bare(text) and old.scope in (scope, USER):
+        """Add a memory, or return the existing one that has the same text."""
+        text = self._cleaned(text)
+        scope = USER if for_user else self.project
+        existing = self.all()
+        if state != "kept":
+            existing += self.all(state)
+        for old in existing:
+            if _normalised(old.text) == _normalised(text) and old.scope in (scope, USER):
                 return old
         memory = (scope, text, source, str(date.today()))
         with self._database() as db:
             insert = "INSERT INTO memories (scope, text, source, day, state) VALUES (?, ?, ?, ?, ?)"
             number = db.execute(insert, (*memory, state)).lastrowid or 0
-            db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, _spaced(text)))
+            db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, _with_cjk_bigrams(text)))
         return Memory(number, *memory)
 
     def keep(self, memory: Memory, text: str, source: str, in_place_of: Sequence[Memory] = ()) -> None:
-        """Change a memory, or make a candidate one."""
+        """Update a memory, or promote a candidate to a kept memory."""
         text = self._cleaned(text)
         with self._database() as db:
             change = "UPDATE memories SET text = ?, source = ?, day = ?, state = 'kept', embedder = NULL WHERE id = ?"
             if db.execute(change, (text, source, str(date.today()), memory.id)).rowcount:
-                db.execute("UPDATE words SET text = ? WHERE rowid = ?", (_spaced(text), memory.id))
+                db.execute("UPDATE words SET text = ? WHERE rowid = ?", (_with_cjk_bigrams(text), memory.id))
                 retire = "UPDATE memories SET state = 'superseded', successor = ?1 WHERE ?2 IN (id, successor)"
                 db.executemany(retire, [(memory.id, old.id) for old in in_place_of])
 
@@ -102,7 +108,7 @@ class MemoryStore:
         return self._select("successor = ?", memory.id)
 
     def delete(self, memory: Memory) -> None:
-        """With what it superseded, and without a trace in the file."""
+        """Delete a memory and those that it superseded, leaving no trace in the file."""
         with self._database() as db:
             db.execute(
                 "DELETE FROM words WHERE rowid IN (SELECT id FROM memories WHERE ? IN (id, successor))", [memory.id]
@@ -121,7 +127,7 @@ class MemoryStore:
             db.executemany("UPDATE memories SET embedder = ?, vector = ? WHERE id = ?", rows)
 
     def note_turn(self, log: Path, after: int, last: int) -> None:
-        """The entries between these are to be learnt from."""
+        """Queue the log's entries with ids from `after` (exclusive) to `last` for learning."""
         with self._database() as db:
             db.execute("INSERT INTO unread VALUES (NULL, ?, ?, ?, ?)", (os.fsencode(log), self.project, after, last))
 
@@ -141,12 +147,13 @@ class MemoryStore:
 
     def check_integrity(self) -> None:
         with self._database() as db:
-            if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            verdict = db.execute("PRAGMA integrity_check(1)").fetchone()[0]
+            if verdict != "ok":
                 raise sqlite3.DatabaseError(f"it is damaged ({one_line(verdict, 200)})")
             db.execute("INSERT INTO words(words) VALUES ('integrity-check')")
 
     def take_over(self, projects: Sequence[str], move_id: str) -> None:
-        """Those are earlier paths of this project. What was taken over under that id before comes too."""
+        """Move here the memories of this project's earlier paths, and any that were moved under `move_id` before."""
         if not self.path.exists():
             return
         with self._database() as db:
@@ -162,26 +169,27 @@ class MemoryStore:
             )
 
     def follow_logs(self, moved: Mapping[Path, Path]) -> None:
-        """Those logs now belong to this project."""
+        """Point the learning queue at the new paths of logs that have moved to this project."""
         if self.path.exists():
             with self._database() as db:
                 rows = [(os.fsencode(new), self.project, os.fsencode(old)) for old, new in moved.items()]
                 db.executemany("UPDATE unread SET log = ?, scope = ? WHERE log = ?", rows)
 
     @contextlib.contextmanager
-    def sole_learner(self) -> Iterator[bool]:
-        """False while another process learns, in any project: the user's memories are common to all. It never waits."""
-        with contextlib.ExitStack() as held:
+    def learning_lock(self) -> Iterator[bool]:
+        """Try to take the learning lock, and yield whether that worked. One lock serves all projects."""
+        with contextlib.ExitStack() as stack:
             try:
-                lock = held.enter_context(open(self.path.with_suffix(".lock"), "ab", opener=open_private))
+                lock = stack.enter_context(open(self.path.with_suffix(".lock"), "ab", opener=open_private))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_sole = True
+                has_lock = True
             except OSError as error:
-                is_sole = not isinstance(error, BlockingIOError)  # Some file systems have no locks.
-            yield is_sole
+                has_lock = not isinstance(error, BlockingIOError)  # Some file systems have no locks.
+            yield has_lock
 
     def _cleaned(self, text: str) -> str:
-        if not 0 < len(text := " ".join(plain(text).split())) <= LONGEST:
+        text = " ".join(plain(text).split())
+        if not 0 < len(text) <= LONGEST:
             raise ConfigError(f"A memory has from 1 to {LONGEST:,} characters.")
         return scrubbed(text, self.secrets())
 
@@ -202,21 +210,24 @@ class MemoryStore:
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 if version > _VERSION:
                     raise ConfigError(f"{self.path} was written by a newer Enkiball.")
-                db.executescript("PRAGMA secure_delete = ON;" + f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT" * (not version))
+                script = "PRAGMA secure_delete = ON;"
+                if not version:
+                    script += f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT"
+                db.executescript(script)
                 with db:
                     yield db
         except (OSError, sqlite3.Error, OverflowError) as error:
             raise ConfigError(f"The memories in {self.path} cannot be used: {error}.") from None
 
 
-def _spaced(text: str) -> str:
-    """Chinese has no spaces, so each two neighbouring characters count as a word."""
+def _with_cjk_bigrams(text: str) -> str:
+    """CJK text has no spaces, so index each pair of adjacent characters as a word."""
 
     def pairs(run: re.Match[str]) -> str:
         return f" {' '.join(run[0][at : at + 2] for at in range(max(len(run[0]) - 1, 1)))} "
 
-    return _UNSPACED.sub(pairs, text)
+    return _CJK_RUN.sub(pairs, text)
 
 
-def _bare(text: str) -> str:
+def _normalised(text: str) -> str:
     return text.casefold().rstrip(".。")

@@ -1,4 +1,4 @@
-"""What the model is told of its rights."""
+"""The text that tells the model what its permissions are."""
 
 from enki_tui.core.text import plain
 from enki_tui.sandbox.sandbox import Sandbox
@@ -37,9 +37,9 @@ def _commands(sandbox: Sandbox, can_ask: bool) -> str:
     if not permissions.sandboxed or sandbox.is_broken:
         if permissions.read_only or (permissions.sandboxed and not can_ask):
             return "No command can run, as there is no sandbox."
-        return (
-            f"Commands run on the host, with no sandbox{', each after the user approves it' * permissions.sandboxed}."
-        )
+        if permissions.sandboxed:
+            return "Commands run on the host, with no sandbox, each after the user approves it."
+        return "Commands run on the host, with no sandbox."
     network = "the host's network" if permissions.host_network and not permissions.read_only else "no network"
     text = (
         f"Commands run in a sandbox that shows only these, system tools, and its own /tmp and home; it has {network}."

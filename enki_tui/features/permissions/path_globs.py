@@ -1,4 +1,4 @@
-"""How a rule's glob fits a path. `*` also fits slashes."""
+"""Matches paths against the globs of rules. `*` also matches slashes."""
 
 import glob
 import os
@@ -13,44 +13,48 @@ _FROM_THE_WILDCARD = re.compile(r"[^/]*[*?[].*", re.DOTALL)
 
 
 class DeniedPaths:
-    """Every reading of the glob counts, in any case or Unicode form. One that fits a folder covers all in it."""
+    """The paths that a deny rule's glob covers, under every plausible interpretation.
+
+    Case and Unicode form are ignored, and a glob that matches a folder covers everything in it.
+    """
 
     def __init__(self, written: str, workspace: Path) -> None:
         self._workspace = workspace
         pattern = os.path.expanduser(written)
-        plain_start, rest = _parted(pattern)
+        plain_start, rest = _split_at_wildcard(pattern)
         start = workspace / plain_start
-        # Other agents take a single leading slash for the project's top.
+        # Other agents read a single leading slash as the project root.
         starts = {Path(os.path.normpath(start)), real(start), workspace / plain_start.lstrip("/")}
-        self._anchored = _readings(*(os.path.join(glob.escape(str(each)), rest) for each in starts if plain_start))
+        self._anchored = _variants(*(os.path.join(glob.escape(str(each)), rest) for each in starts if plain_start))
         relative = pattern.removeprefix("./")
-        self._anywhere = _readings(*(os.path.join("*", each) for each in (relative, relative.replace("[", "[[]"))))
+        self._anywhere = _variants(*(os.path.join("*", each) for each in (relative, relative.replace("[", "[[]"))))
 
     def covers(self, path: Path) -> bool:
-        whole = folded(str(path)).lower()
-        # The folders above the workspace have no say, or `build` would deny all of /build/project.
-        own = whole
+        absolute = folded(str(path)).lower()
+        # Ignore the folders above the workspace. Otherwise `build` would deny all of /build/project.
+        in_workspace = absolute
         if within(path, self._workspace):
-            own = folded("/" + "/".join(path.relative_to(self._workspace).parts)).lower()
-        return any(fnmatchcase(whole, each) for each in self._anchored) or any(
-            fnmatchcase(own, each) for each in self._anywhere
-        )
+            in_workspace = folded("/" + "/".join(path.relative_to(self._workspace).parts)).lower()
+        if any(fnmatchcase(absolute, pattern) for pattern in self._anchored):
+            return True
+        return any(fnmatchcase(in_workspace, pattern) for pattern in self._anywhere)
 
 
 def is_allowed(path: Path, written: str, workspace: Path) -> bool:
-    """Symlinks in the glob are not followed, since a command could have made them."""
+    """Whether an allow rule's glob matches. Symlinks in the glob are not followed: a command could have made them."""
     base, rest = (real(Path.home()), written[2:]) if written.startswith("~/") else (workspace, written)
     pattern = rest if written.startswith("*") else os.path.normpath(os.path.join(glob.escape(str(base)), rest))
     return any(fnmatchcase(name, _one_slash(pattern)) for name in (str(path), f"{path}/"))
 
 
-def _parted(pattern: str) -> tuple[str, str]:
+def _split_at_wildcard(pattern: str) -> tuple[str, str]:
     """The folders before the first wildcard, and the rest."""
-    wild = _FROM_THE_WILDCARD.search(pattern := _one_slash(pattern))
+    pattern = _one_slash(pattern)
+    wild = _FROM_THE_WILDCARD.search(pattern)
     return (pattern[: wild.start()], wild[0]) if wild else (pattern, "")
 
 
-def _readings(*patterns: str) -> set[str]:
+def _variants(*patterns: str) -> set[str]:
     tidy = [folded(_one_slash(pattern)).lower().rstrip("/") for pattern in patterns]
     return {each + end for pattern in tidy for each in (pattern, pattern.replace("**/", "")) for end in ("", "/*")}
 

@@ -1,4 +1,4 @@
-"""Which calls a rule covers. In doubt a deny or ask rule matches, and an allow rule does not."""
+"""Decides which calls a rule covers. When it is ambiguous, a deny or ask rule matches and an allow rule does not."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -25,11 +25,12 @@ class Access:
     tool: str
     effects: Effects  # With its paths resolved.
     spellings: Sequence[Path] = ()  # Other names of those paths, such as before their symlinks were followed.
-    texts: Sequence[str] = ()  # What a pattern may fit where the call has no command, path or host.
+    texts: Sequence[str] = ()  # What a pattern is matched against if the call has no command, path or host.
 
     @classmethod
     def of(cls, context: CallContext, policy: PathPolicy) -> "Access":
-        declared, arguments = context.effects, context.call.parsed()
+        declared = context.effects
+        arguments = context.call.parsed()
         written: list[str | Path] = [*declared.reads, *declared.writes]
         if written and isinstance(name := arguments.get("path"), str):
             written.append(name)
@@ -58,7 +59,7 @@ class Rules:
         return [rule for rule in self.ask if self._covers(rule, access)]
 
     def withholds(self, tool: str, path: Path, approved: Collection[Rule] = ()) -> bool:
-        """Whether a search must pass over the file. `approved` are the ask rules that the user has answered."""
+        """Whether a search must skip the file. `approved` are the ask rules that the user has already approved."""
         rules = (*self.deny, *(rule for rule in self.ask if rule not in approved))
         about_reading = (rule for rule in rules if rule.is_for("read_file") or rule.is_for(tool))
         return any(self._paths_of(rule.glob).covers(path) for rule in about_reading)
@@ -74,20 +75,20 @@ class Rules:
         if rule.glob == "*" and (is_for_the_tool or is_for_the_command):
             return True
         if is_for_the_command:
-            return any(map(rule.fits, _readings(effects.command or "")))
+            return any(map(rule.fits, _command_variants(effects.command or "")))
         paths = (*effects.reads, *effects.writes) if is_for_the_tool else _paths_under(rule, effects)
         if paths and any(map(self._paths_of(rule.glob).covers, (*paths, *_spellings_of(paths, access)))):
             return True
         hosts = effects.hosts + effects.addresses
         if hosts and (is_for_the_tool or (rule.tool == "web_request" and rule.has_glob)):
             return any(map(rule.may_fit_host, hosts))
-        # With no command, path or host to go by, skill(deploy) would otherwise never fit.
+        # With no command, path or host, match the arguments' text, as a rule such as skill(deploy) needs.
         return is_for_the_tool and not paths and any(map(rule.fits, access.texts))
 
     def allows(self, tool: str, effects: Effects, subject: Path | str | None) -> bool:
-        """`subject` is the path or host that the question is about; None for the call as a whole."""
+        """Whether the allow rules cover `subject`, a path or a host. None stands for the call as a whole."""
         own = [rule for rule in self.allow if rule.is_for(tool)]
-        if effects.command is not None:  # Approval to run a command is none to take it to another folder.
+        if effects.command is not None:  # A rule that allows a command does not grant it more paths or hosts.
             return subject is None and _all_parts_fit(effects.command, own)
         if any(rule.glob == "*" for rule in own):
             return True
@@ -112,12 +113,12 @@ class Rules:
 
 
 def may_fit(rule: str, context: CallContext, policy: PathPolicy) -> bool:
-    """Whether it would cover the call as a deny rule."""
+    """Whether the rule would cover the call if it were a deny rule."""
     return bool(Rules((), [rule], policy.workspace).denying(Access.of(context, policy)))
 
 
 def surely_fits(rules: Iterable[str], context: CallContext, policy: PathPolicy) -> bool:
-    """Whether they would cover the whole call as allow rules."""
+    """Whether the rules would cover the whole call if they were allow rules."""
     return Rules(rules, (), policy.workspace).allows(context.call.name, policy.resolve_effects(context.effects), None)
 
 
@@ -131,7 +132,7 @@ def _paths_under(rule: Rule, effects: Effects) -> tuple[Path, ...]:
 
 
 def _spellings_of(paths: Collection[Path], access: Access) -> list[Path]:
-    """Of a tool that copies, the name of what it reads is not held against a rule about writing."""
+    """Other spellings of `paths`. A copying tool's source is excluded, so that it cannot match a rule about writing."""
     others = {*access.effects.reads, *access.effects.writes} - {*paths}
     return [spelling for spelling in access.spellings if spelling not in others]
 
@@ -143,9 +144,11 @@ def _all_parts_fit(command: str, rules: list[Rule]) -> bool:
     return parts.is_plain and all(any(rule.fits(part) for rule in rules) for part in parts.written)
 
 
-def _readings(command: str) -> Iterator[str]:
+def _command_variants(command: str) -> Iterator[str]:
+    """The forms of a command that a deny rule is tried on: the whole, each part, and what wrappers like sudo run."""
     yield command.strip()
-    yield from (parts := split(command)).written
+    parts = split(command)
+    yield from parts.written
     for words in parts.words:
         is_wrapped = program_name(words[0]) in _WRAPPERS
         for start in range(min(len(words), _MOST_WRAPPED_WORDS) if is_wrapped else 1):

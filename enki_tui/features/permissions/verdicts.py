@@ -26,14 +26,14 @@ class NeedsApproval:
     """Something that a person must agree to."""
 
     reason: str
-    flag: str | None = None  # What would allow it where nobody can be asked.
-    always: str | None = None
+    flag: str | None = None  # The command-line flag that would allow it when nobody can be asked.
+    always: str | None = None  # Describes what answering "always" allows.
     remember: Callable[[], None] = lambda: None
-    remember_once: bool = False  # "Once" is remembered as well.
+    remember_once: bool = False  # Call `remember` for the answer "once" too.
     subject: Path | str | None = None  # The path or host that it is about.
     on_host: bool = False
-    by_name_only: bool = False  # No rule with a wildcard answers it.
-    rules: tuple[str, ...] = ()  # What "always" would be as allow rules; {tool} stands for the call's tool.
+    by_name_only: bool = False  # Only a rule without wildcards can approve it.
+    rules: tuple[str, ...] = ()  # The allow rules equivalent to "always"; {tool} stands for the call's tool.
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Judge:
     confirmed_calls: set[str] = field(default_factory=set)
 
     def objections(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
-        """`call` identifies the tool and its arguments. No objection means that it runs."""
+        """`call` identifies the tool and its arguments. If nothing is yielded, the call may run."""
         yield from self._level(effects, call)
         if effects.command is not None:
             yield from self._command(effects)
@@ -52,7 +52,9 @@ class Judge:
                 yield from self._path(path, write=False)
         for path in effects.writes:
             yield from self._path(path, write=True)
-        for host in (host for host in (*effects.hosts, *effects.addresses) if host not in self.hosts):
+        for host in (*effects.hosts, *effects.addresses):
+            if host in self.hosts:
+                continue
             is_behind_a_name = host in effects.addresses
             yield NeedsApproval(
                 f"The name leads to {host}, a private address." if is_behind_a_name else f"It reaches {host}.",
@@ -71,7 +73,7 @@ class Judge:
 
     def _level(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
         flag = f"--allow {call.partition(' ')[0]}"
-        # Read-only mounts are what make a command read-only.
+        # A sandboxed command may run in a read-only mode, because its mounts are read-only then.
         confined = effects.command is not None and effects.level == "workspace"
         if self.permissions.read_only and (effects.writes or not (effects.level == "read" or confined)):
             yield self._read_only("changes")
@@ -97,7 +99,8 @@ class Judge:
             )
         for need in sorted(effects.needs - permissions.needs):
             if not (need == "network" and permissions.host_network):
-                flag, always = f"--allow 'sandbox({need})'", f"{need} until you quit"
+                flag = f"--allow 'sandbox({need})'"
+                always = f"{need} until you quit"
                 yield NeedsApproval(
                     f"It needs {_NEEDS[need]}.",
                     flag,
@@ -123,8 +126,12 @@ class Judge:
             where = "is granted for reading only" if access == "read" else "is outside the granted folders"
             always = f"{'reading and writing' if write else 'reading'} {folder}"
             grant = partial(policy.grant, folder, writable=write)
-            covered = glob.escape(str(folder)) + "/*" * (folder != path or os.path.isdir(path))
-            # A grant of the home folder leaves its dotfiles hidden, which a rule would not.
-            tools = () if within(policy.home, folder) else ("read_file", "write_file") if write else ("read_file",)
-            rules, flag = tuple(f"{tool}({covered})" for tool in tools), f"{flag} {shlex.quote(str(folder))}"
+            covered = glob.escape(str(folder))
+            if folder != path or os.path.isdir(path):
+                covered += "/*"
+            tools = ["read_file", "write_file"] if write else ["read_file"]
+            if within(policy.home, folder):
+                tools = []  # A grant of the home folder keeps its dotfiles hidden, but a rule would expose them.
+            rules = tuple(f"{tool}({covered})" for tool in tools)
+            flag = f"{flag} {shlex.quote(str(folder))}"
             yield NeedsApproval(f"It {verb} {path}, which {where}.", flag, always, grant, subject=path, rules=rules)

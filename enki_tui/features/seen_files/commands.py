@@ -11,8 +11,8 @@ from enki_tui.config.shell_syntax import program_name, split
 from enki_tui.sandbox.names import as_os_text
 
 _SHOWING = ("cat", "head", "tail", "nl", "sed")
-# Any other program may only run long enough for the user to save the file, and that save must not pass for the model's.
-# Each of these changes the files that it is given if one of its arguments fits the pattern.
+# Each of these programs changes the files that it is given if one of its arguments matches the pattern.
+# Unknown programs do not count: the user may save a file while one runs, and that must not count as the model's change.
 _WRITERS = {
     **dict.fromkeys(("tee", "patch", "rm", "truncate", "dos2unix", "unix2dos", "black", "isort", "rustfmt"), ".*"),
     **dict.fromkeys(("sed", "perl", "clang-format", "autopep8", "yapf"), r"-[a-zA-Z]*i(\W.*)?|-i[Ernz]+|--in-place.*"),
@@ -25,7 +25,7 @@ _ONLY_REPORTS = re.compile("--(check(-only)?|diff|dry-run|staged|cached)")
 _WRAPPER = re.compile(r"timeout|time|env|nice|command|uvx?|poetry|pipx|pdm|hatch|npx|pnpm|yarn|bunx|python[\d.]*")
 _WRAPPER_ARGUMENT = re.compile(r"run|exec|-.*|\w+=.*|[\d.]+[smh]?")
 _REDIRECT = re.compile(r""">\|?[ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s;&|<>()'"]+))""")
-# Most commands then never load the parser.
+# A quick filter, so that most commands never load the shell parser.
 _MAY_MATTER = re.compile(rf">(?!&|\s*/dev/null)|\b({'|'.join([*_SHOWING, *_WRITERS, 'cp', 'mv'])})\s")
 _MAX_FILES = 200
 
@@ -38,7 +38,7 @@ class FileUse:
 
 
 def file_use(command: str, folder: Path) -> FileUse:
-    """To be asked before the command runs. Some of the paths are other arguments, and name no file."""
+    """Call this before the command runs. Some returned paths are really other arguments, and name no file."""
     use = FileUse()
     if "\0" in command or not _MAY_MATTER.search(command):
         return use
@@ -67,7 +67,8 @@ def file_use(command: str, folder: Path) -> FileUse:
 
 def _without_wrappers(words: tuple[str, ...]) -> tuple[str, ...]:
     while _WRAPPER.fullmatch(program_name(words[0])):
-        if not (wrapped := tuple(dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))):
+        wrapped = tuple(dropwhile(_WRAPPER_ARGUMENT.fullmatch, words[1:]))
+        if not wrapped:
             break
         words = wrapped
     return (program_name(words[0]), *words[1:])

@@ -35,12 +35,12 @@ class SeenFiles(Feature):
     def __init__(self, policy: PathPolicy) -> None:
         self._policy = policy
         self._copies = Copies()
-        # All the calls of a step were written before the model saw any of their results.
+        # The step in which a change was last shown. The other calls of that step were written without seeing it.
         self._shown_in_step: dict[Path, int] = {}
         self._in_prompt: dict[Path, tuple[Snapshot, bool]] = {}
 
     def shown_in_prompt(self, path: Path, is_whole: bool) -> None:
-        """The turn that is being prepared quotes this file. That is noted in the log with its first tool call."""
+        """Record that the coming turn's prompt quotes this file. It is logged with the turn's first tool call."""
         if snapshot := take_snapshot(path):
             self._in_prompt[path] = (snapshot, is_whole)
 
@@ -58,7 +58,8 @@ class SeenFiles(Feature):
             await self._copies.save(turn.log.blobs)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        tool, effects = context.tool, context.effects
+        tool = context.tool
+        effects = context.effects
         while self._in_prompt:
             path, (snapshot, is_whole) = self._in_prompt.popitem()
             if is_whole or self._seen(context, path).version is None:
@@ -75,12 +76,12 @@ class SeenFiles(Feature):
 
     async def _read(self, context: CallContext, proceed: CallTool) -> Outcome:
         path: Path = context.args.path
-        # Taken first: a save in between then costs a needless refusal, and not the user's work.
+        # Snapshot before reading: a save in between then causes a needless refusal rather than lost work.
         snapshot = take_snapshot(path)
         outcome = await proceed(context)
         if snapshot and outcome.status == "ok":
             seen = self._seen(context, path)
-            # One page of a file that has changed need not hold the change.
+            # A partial read of a changed file may not include the change.
             if seen.version is None or not outcome.display.get("partial") or seen.refused == snapshot.version:
                 self._record_shown(context, path, snapshot)
         return outcome
@@ -139,8 +140,9 @@ class SeenFiles(Feature):
         return [path for path in resolved if self._policy.access(path) == "write"]
 
     def _seen_within(self, context: CallContext, source: Path, target: Path) -> list[tuple[Path, Path, Seen]]:
-        """For each file that was seen in what is to be moved: its path, its new path, and what was seen."""
-        source, target = real(source), real(target)
+        """For each seen file under `source`: its path, its path after the move, and the version that was seen."""
+        source = real(source)
+        target = real(target)
         owners = (owner for owner in context.turn.log.conversation.notes if owner.startswith(_OWNER))
         paths = (self._policy.workspace / owner.removeprefix(_OWNER) for owner in owners)
         return [
@@ -164,8 +166,8 @@ class SeenFiles(Feature):
         return self._refusal(path, f"{_READ_IT} {head(changes, room)}\n[Cut here: the rest is too long to show.]")
 
     def _refusal(self, path: Path, advice: str) -> Outcome:
-        said = f"Nothing was written: {self._policy.label(path)} has changed since you last saw it"
-        text = f"{said}, by the user or by a program, and this would wipe that. {advice}"
+        opening = f"Nothing was written: {self._policy.label(path)} has changed since you last saw it"
+        text = f"{opening}, by the user or by a program, and this would wipe that. {advice}"
         return Outcome(text, "failed", {"summary": "changed since it was read"})
 
     def _seen(self, context: CallContext, path: Path) -> Seen:
@@ -188,7 +190,7 @@ class SeenFiles(Feature):
             context.turn.log.append(Note(self._owner(path), data))
 
     def _owner(self, path: Path) -> str:
-        """By the name in the workspace, which stays the same when that is moved."""
+        """The owner of the file's note. It uses the workspace-relative name, which survives a move of the workspace."""
         return _OWNER + well_formed(self._policy.label(path))
 
 
@@ -206,7 +208,8 @@ def _with_remark(outcome: Outcome, remark: str) -> Outcome:
 
 
 def _described(before: bytes | None, now: bytes) -> str:
-    old, new = _text_of(before), _text_of(now)
+    old = _text_of(before)
+    new = _text_of(now)
     if new is None:
         return "It is binary now."
     diff = None if old is None else whole_diff(old, new)

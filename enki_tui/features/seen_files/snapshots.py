@@ -1,4 +1,4 @@
-"""What a file held at one moment, and the copies from which a later change can be shown."""
+"""Snapshots of single files, and the copies that are kept to show a diff when a file changes later."""
 
 import asyncio
 import contextlib
@@ -19,18 +19,18 @@ _MAX_COPIED_BYTES = 16_000_000
 
 @dataclass(frozen=True)
 class Snapshot:
-    version: str  # The content's SHA-256. For a large file, what its status says.
+    version: str  # The content's SHA-256. For a large file, its inode, size and ctime.
     size: int
     content: bytes | None  # None for a large file.
 
 
 def take_snapshot(path: Path) -> Snapshot | None:
-    """None if no regular file can be read there."""
+    """Returns None if there is no readable regular file at `path`."""
     try:
         with open_regular(path) as file:
             status = os.fstat(file.fileno())
             if status.st_size > _MAX_HASHED_BYTES:
-                # Unlike the time of the last modification, no program can set this one back.
+                # Use ctime, because no program can set it back as it can mtime.
                 return Snapshot(f"{status.st_ino}:{status.st_size}:{status.st_ctime_ns}", status.st_size, None)
             # Files such as those of /proc have size 0, and reading them may take long or use up their content.
             content = file.read(status.st_size)
@@ -40,7 +40,7 @@ def take_snapshot(path: Path) -> Snapshot | None:
 
 
 class Copies:
-    """The latest are held in memory and become blobs when the turn ends, so that no step waits for the disk."""
+    """Keeps the latest snapshots in memory and saves them as blobs when the turn ends, so no step waits for disk."""
 
     def __init__(self) -> None:
         self._unsaved: dict[Path, Snapshot] = {}

@@ -1,4 +1,4 @@
-"""The toolset skill-admin, with which the model looks after the user's and the project's own skills."""
+"""The skill-admin toolset, with which the model manages the user's and the project's skills."""
 
 import asyncio
 import contextlib
@@ -57,8 +57,11 @@ class _AdminTool(TypedTool[Parsed], Generic[Parsed]):
         raise ToolError(f"There is no skill named {name[:80]!r}. skill_list shows them.")
 
     def own(self, name: str) -> Skill:
-        skill, shelves = self.found(name), self.shelves.own.values()
-        if not any(within(skill.root, shelf) and (skill.root != shelf or not skill.has_folder) for shelf in shelves):
+        skill = self.found(name)
+        own_folders = self.shelves.own.values()
+        if not any(
+            within(skill.root, folder) and (skill.root != folder or not skill.has_folder) for folder in own_folders
+        ):
             raise ToolError(f"{skill.path} is read-only. skill_create can make one of that name to take its place.")
         return skill
 
@@ -92,22 +95,23 @@ class ValidateSkill(_AdminTool[Draft]):
 
     async def run(self, args: Draft, context: CallContext) -> Outcome:
         skill = _checked(args.content, Path("/unnamed", FILE_NAME), None)
-        unused = f" Kept as metadata only: {', '.join(skill.metadata)}." * bool(skill.metadata)
+        unused = f" Kept as metadata only: {', '.join(skill.metadata)}." if skill.metadata else ""
         return Outcome(f"It is a valid skill named {skill.name}.{unused}", display={"summary": "valid"})
 
 
 class _Writer(_AdminTool[Parsed], Generic[Parsed]):
     @abstractmethod
     def change(self, args: Parsed) -> tuple[Path, str | None]:
-        """The file and its new text, or None to delete the skill. Raises ToolError for a change that cannot be."""
+        """The file and its new text, or None to delete the skill. Raises ToolError if the change is invalid."""
 
     def effects(self, args: Parsed) -> Effects:
-        path, _ = self.change(args)  # Nobody is asked about a call that would fail.
+        path, _ = self.change(args)  # This raises early, so that nobody is asked to approve a call that would fail.
         inside = tuple(path.rglob("*")) if path.is_dir() else ()
         return Effects("L1", managed_writes=(path, *inside))
 
     async def preview(self, args: Parsed) -> str | None:
-        (path, text), old = self.change(args), ""
+        path, text = self.change(args)
+        old = ""
         if text is None:
             return f"-{path}" + "".join(f"\n-{inner}" for inner in sorted(path.rglob("*"))[:200])
         with contextlib.suppress(ConfigError):
@@ -138,7 +142,7 @@ class CreateSkill(_Writer[NewSkill]):
             raise ToolError("A name is up to 64 letters, digits, - and _.")
         path = self.shelves.own[args.scope] / args.name / FILE_NAME
         if real(path) != path:
-            raise ToolError(f"{path} leads to {real(path)}, where no skill is written.")
+            raise ToolError(f"{path} leads to {real(path)}, so no skill can be written there.")
         if any(skill.root == path.parent for skill in self.shelves.registry.found):
             raise ToolError(f"{path} exists. skill_update changes it.")
         _checked(args.content, path, args.name)
@@ -183,7 +187,7 @@ def _checked(content: str, path: Path, name: str | None) -> Skill:
     try:
         skill = Skill.parse(content, path)
     except ConfigError as error:
-        raise ToolError(f"This is no valid skill: {error}.") from None
+        raise ToolError(f"This is not a valid skill: {error}.") from None
     if name not in (None, skill.name):
         raise ToolError(f"The front matter names it {skill.name}, not {name}.")
     return skill

@@ -1,4 +1,4 @@
-"""Tells the model which skills there are, and hands one over when it, the user or a trigger asks."""
+"""Lists the available skills for the model, and loads one when the model, the user or a trigger word asks for it."""
 
 import hashlib
 import re
@@ -27,8 +27,12 @@ from enki_tui.tools.typed import Arguments, TypedTool
 _TOPIC = "skills"
 _HEADING = "Skills. When one fits the task, load it with the skill tool first:"
 _MENTION = re.compile(rf"(?<![\w$\\])\$({NAME.pattern})", re.ASCII)
-_SHARE_OF_WINDOW, _LONGEST_DESCRIPTION, _FILES_NAMED, _MOST_TRIGGERED = 20, 1_024, 30, 3
-_NEVER_NARROWED = ("skill", "recall")  # A skill's own files, and the rest of a long result.
+_SHARE_OF_WINDOW = 20
+_LONGEST_DESCRIPTION = 1_024
+_FILES_NAMED = 30
+_MOST_TRIGGERED = 3
+# A skill cannot restrict these tools: they read the skill's own files, and the rest of a long result.
+_ALWAYS_ALLOWED = ("skill", "recall")
 
 
 @dataclass(eq=False)
@@ -36,16 +40,17 @@ class Skills(Feature):
     shelves: Shelves
     model_for: Callable[[str], Model | None]
     fits_a_rule: Callable[[Sequence[str], CallContext], bool]
-    run_apart: Callable[[CallContext, Skill], Awaitable[Outcome]] | None
-    inherited: Sequence[Skill] = ()  # A subagent is narrowed as its parent is.
-    asked_for: set[str] = field(default_factory=set)  # By the user. It is shared with the subagents.
+    run_in_subagent: Callable[[CallContext, Skill], Awaitable[Outcome]] | None
+    inherited: Sequence[Skill] = ()  # In a subagent: the parent's active skills that restrict the tools.
+    asked_for: set[str] = field(default_factory=set)  # The skills that the user asked for. Shared with subagents.
 
     def __post_init__(self) -> None:
-        self._tool, self._narrowing = SkillTool(self.shelves), list(self.inherited)
+        self._tool = SkillTool(self.shelves)
+        self._restricting = list(self.inherited)
         self._effort: str | None = None
 
     def beside(self) -> Feature:
-        return replace(self, inherited=tuple(self._narrowing), run_apart=None)
+        return replace(self, inherited=tuple(self._restricting), run_in_subagent=None)
 
     def enter(self, log: Log) -> None:
         self.asked_for.clear()
@@ -53,11 +58,12 @@ class Skills(Feature):
 
     def refresh(self) -> Sequence[str]:
         registry = self.shelves.registry
-        old, known = set(registry.skills), registry.faults
+        old = set(registry.skills)
+        known = registry.faults
         self.shelves.rescan(keep_last_good=True)
         changed = ", ".join(sorted({skill.name for skill in old ^ set(registry.skills)}))
-        said = [f"Reloaded the skills: {one_line(changed, 200)}."] * bool(changed)
-        return said + [fault for fault in registry.faults if fault not in known]
+        messages = [f"Reloaded the skills: {one_line(changed, 200)}."] if changed else []
+        return messages + [fault for fault in registry.faults if fault not in known]
 
     def tools(self) -> Sequence[Tool[Any]]:
         return [self._tool] if self.shelves.registry.skills else []
@@ -70,10 +76,11 @@ class Skills(Feature):
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TurnEnd):  # Not in wrap_turn, which starts again when a Stop hook sends the model back.
-            self._narrowing, self._effort = list(self.inherited), None
+            self._restricting = list(self.inherited)
+            self._effort = None
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
-        # A subagent's messages are the model's words.
+        # A subagent's messages come from the model, so they can load a user-only skill only if the user asked for it.
         skills = [
             s for s in self.shelves.registry.skills if not (turn.name and s.user_only) or s.name in self.asked_for
         ]
@@ -81,24 +88,24 @@ class Skills(Feature):
         named = [s for s in skills if s.name in mentioned or (not s.name.isascii() and f"${s.name}" in message.text)]
         triggered = [s for s in skills if s not in named and any(_occurs(word, message.text) for word in s.triggers)]
         for skill in (*named, *triggered[:_MOST_TRIGGERED]):
-            is_in_view = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
+            is_in_context = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
             why = "The user asks for this skill." if skill in named else "This skill may fit the user's next message."
             self.asked_for.add(skill.name)
-            if self.runs_apart(turn, skill):
+            if self.runs_in_subagent(turn, skill):
                 turn.record(Note(_TOPIC, {"loaded": {skill.name: ""} | _loaded(turn.log.conversation)}))
                 turn.record(Notice(f'{why} It runs in a subagent: call skill(name="{skill.name}").'))
                 continue
             text = self.activate(turn, skill)
-            if not is_in_view:
+            if not is_in_context:
                 turn.record(Notice(inside_notice(f"{why}\n{text}")))
-            if skill not in named and (not is_in_view or skill.enforce_tools):
-                turn.emit(Alert(f"A word of your message brings in the skill {skill.name}."))
+            if skill not in named and (not is_in_context or skill.enforce_tools):
+                turn.emit(Alert(f"A word in your message triggered the skill {skill.name}."))
 
-    def runs_apart(self, turn: Turn, skill: Skill) -> bool:
-        return skill.forks and self.run_apart is not None and "agent" in turn.tools
+    def runs_in_subagent(self, turn: Turn, skill: Skill) -> bool:
+        return skill.forks and self.run_in_subagent is not None and "agent" in turn.tools
 
     def activate(self, turn: Turn, skill: Skill) -> str:
-        """Put it in force for the rest of the turn, and give the text for the model."""
+        """Activate the skill for the rest of the turn, and return its text for the model."""
         loaded = _loaded(turn.log.conversation)
         if loaded.get(skill.name) != _digest(skill):
             turn.record(Note(_TOPIC, {"loaded": loaded | {skill.name: _digest(skill)}}))
@@ -108,36 +115,39 @@ class Skills(Feature):
         if skill.source != BUILT_IN and (files := skill.resources(_FILES_NAMED)):
             lines.append(f"Its folder, read-only, is {skill.root}. Files to load as its resource: {', '.join(files)}")
         if skill.enforce_tools:
-            self._narrowing.append(skill)
-            lines.append(_narrowed(skill))
+            self._restricting.append(skill)
+            lines.append(_restriction_text(skill))
         return "\n".join(lines)
 
     def _prefer_model(self, turn: Turn, skill: Skill) -> None:
         try:
             model = self.model_for(skill.model_preference) if skill.model_preference else None
         except ConfigError as error:
-            return turn.emit(Alert(f"The model that the skill {skill.name} prefers is not used: {error}"))
+            turn.emit(Alert(f"The model that the skill {skill.name} prefers is not used: {error}"))
+            return
         if model is None or model.name == turn.model.name:
-            return None
-        # Compacting for a smaller model would cost the session its detail for good.
+            return
+        # Compacting to fit a smaller model would permanently cost the session its detail.
         if model.window < turn.model.window and total_tokens(turn.log.conversation.messages) > model.window // 2:
-            return turn.emit(Alert(f"The skill {skill.name} prefers {model.name}, but the conversation is too long."))
+            turn.emit(Alert(f"The skill {skill.name} prefers {model.name}, but the conversation is too long."))
+            return
         turn.model = model
-        return turn.emit(Alert(f"The skill {skill.name} has {model.name} do the rest of this turn."))
+        turn.emit(Alert(f"The skill {skill.name} switches to {model.name} for the rest of this turn."))
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         return await proceed(replace(request, effort=self._effort) if self._effort else request)
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        for skill in self._narrowing:
-            if context.call.name not in _NEVER_NARROWED and not self.fits_a_rule(skill.allowed_tools, context):
-                reason = _narrowed(skill)
+        for skill in self._restricting:
+            if context.call.name not in _ALWAYS_ALLOWED and not self.fits_a_rule(skill.allowed_tools, context):
+                reason = _restriction_text(skill)
                 return Outcome.refusal(reason)
         return await proceed(context)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
-        """Their names stay, and their text may be gone."""
-        return [Note(_TOPIC, {"loaded": dict.fromkeys(loaded, "")})] if (loaded := _loaded(conversation)) else []
+        """Keep the loaded skills' names but clear their digests, because their text may have left the context."""
+        loaded = _loaded(conversation)
+        return [Note(_TOPIC, {"loaded": dict.fromkeys(loaded, "")})] if loaded else []
 
     async def reminders(self, conversation: Conversation) -> Sequence[str]:
         names = ", ".join(_loaded(conversation))
@@ -171,12 +181,12 @@ class SkillTool(TypedTool[SkillArguments]):
     async def run(self, args: SkillArguments, context: CallContext) -> Outcome:
         skill = self._skill(args)
         if skill.user_only and skill.name not in _loaded(context.turn.log.conversation):
-            raise ToolError(f"Only the user can bring in this skill, by writing ${skill.name}.")
+            raise ToolError(f"Only the user can load this skill, by writing ${skill.name}.")
         if not args.resource:
-            of_this_turn = feature_among(context.turn.features, Skills)
-            if of_this_turn.run_apart and of_this_turn.runs_apart(context.turn, skill):
-                return await of_this_turn.run_apart(context, skill)
-            return Outcome(of_this_turn.activate(context.turn, skill), display={"summary": "loaded"})
+            feature = feature_among(context.turn.features, Skills)
+            if feature.run_in_subagent and feature.runs_in_subagent(context.turn, skill):
+                return await feature.run_in_subagent(context, skill)
+            return Outcome(feature.activate(context.turn, skill), display={"summary": "loaded"})
         text = read_resource(self._shelves, skill, args.resource, context)
         return Outcome(text, display={"summary": one_line(args.resource, 60)})
 
@@ -193,33 +203,38 @@ def read_resource(shelves: Shelves, skill: Skill, resource: str, context: CallCo
 
 
 def _loaded(conversation: Conversation) -> dict[str, str]:
-    """By name, a digest of the text that the model has in view."""
-    return dict(note.data.get("loaded", {})) if (note := conversation.notes.get(_TOPIC)) else {}
+    """For each loaded skill's name, a digest of the text that is in the model's context."""
+    note = conversation.notes.get(_TOPIC)
+    return dict(note.data.get("loaded", {})) if note else {}
 
 
 def _digest(skill: Skill) -> str:
     return hashlib.sha256(skill.body.encode()).hexdigest()[:12]
 
 
-def _narrowed(skill: Skill) -> str:
+def _restriction_text(skill: Skill) -> str:
     return f"For the rest of this turn the skill {skill.name} allows only: {', '.join(skill.allowed_tools) or 'skill'}."
 
 
 def _occurs(trigger: str, text: str) -> bool:
-    """As a word of its own. Chinese has no spaces, so only Latin letters and digits count as going on."""
+    """Whether the trigger occurs as a whole word. Chinese has no spaces, so only ASCII edges need a word boundary."""
     before, after = ("[a-z0-9_]" if edge.isascii() else "(?!)" for edge in (trigger[0], trigger[-1]))
     words = r"\s+".join(map(re.escape, trigger.split()))
     return re.search(rf"(?<!{before}){words}(?!{after})", text, re.IGNORECASE) is not None
 
 
-@lru_cache(maxsize=8)  # Each step asks.
+@lru_cache(maxsize=8)  # This is called on every step.
 def _listing(skills: tuple[tuple[str, str], ...], room: int) -> str:
     described = {name: one_line(description, _LONGEST_DESCRIPTION) for name, description in skills}
     cap = fair_share(map(byte_size, described.values()), room - sum(byte_size(name) + 5 for name in described))
-    lines = (
-        f"- {name}: {head(text, cap)}{'…' * (byte_size(text) > cap)}" if cap >= 20 else f"- {name}"
-        for name, text in described.items()
-    )
+    lines = []
+    for name, text in described.items():
+        if cap < 20:
+            lines.append(f"- {name}")
+        elif byte_size(text) > cap:
+            lines.append(f"- {name}: {head(text, cap)}…")
+        else:
+            lines.append(f"- {name}: {text}")
     whole = "\n".join(lines)
     shown = whole if byte_size(whole) <= room * 2 else head(whole, room * 2).rpartition("\n")[0] + "\n(and more)"
     return inside_notice(f"{_HEADING}\n{shown}")

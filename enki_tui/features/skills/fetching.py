@@ -19,7 +19,7 @@ from enki_tui.sandbox.policy import within
 from enki_tui.sandbox.process import run_process
 
 _SECONDS = 300
-# No ext::, which runs a command.
+# The ext:: protocol is left out, because it runs a command.
 _PROTOCOLS = "https:http:ssh:git:file"
 
 
@@ -36,16 +36,19 @@ def shown(url: str) -> str:
 
 
 async def fetch(shelves: Shelves, url: str) -> list[Skill]:
-    """URL[#BRANCH or TAG]. An earlier copy is replaced only by a good one."""
+    """Fetch the skills at URL[#BRANCH or TAG]. An earlier copy is replaced only if the new one has a skill."""
     address, _, ref = url.partition("#")
-    if os.path.isdir(local := shelves.policy.workspace / os.path.expanduser(address)):
+    local = shelves.policy.workspace / os.path.expanduser(address)
+    if os.path.isdir(local):
         address = local.resolve().as_uri()
-    url, urls = address + f"#{ref}" * bool(ref), fetched_urls(shelves)
+    url = f"{address}#{ref}" if ref else address
+    urls = fetched_urls(shelves)
     copy = _folder_of(shelves, url)
     try:
         shelves.fetched.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=shelves.fetched) as name:
-            await _clone(shelves, address, ref, new := Path(name, "new"))
+            new = Path(name, "new")
+            await _clone(shelves, address, ref, new)
             shutil.rmtree(new / ".git")  # It holds the URL, perhaps with a password, and commands can see this folder.
             if not any(is_skill_file(name) for _, _, names in os.walk(new) for name in names):
                 raise ConfigError(f"{shown(url)} has no SKILL.md.")
@@ -84,7 +87,7 @@ async def _clone(shelves: Shelves, address: str, ref: str, target: Path) -> None
     if git is None:
         raise ConfigError("Fetching skills needs git, which is not installed.")
     output = bytearray()
-    branch = [f"--branch={ref}"] * bool(ref)
+    branch = [f"--branch={ref}"] if ref else []
     argv = [str(git), "clone", "--quiet", "--depth=1", "--template=", *branch, "--", address, str(target)]
     env = dict(os.environ) | UNATTENDED | {"GIT_ALLOW_PROTOCOL": _PROTOCOLS}
     status = await run_process(argv, output.extend, kill=kill_group, cwd=target.parent, env=env, timeout=_SECONDS)

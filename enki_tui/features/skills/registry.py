@@ -1,4 +1,4 @@
-"""Finds the skills in a list of folders. Of two with one name, that of the earlier folder is used."""
+"""Finds the skills in a list of folders."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -7,28 +7,34 @@ from pathlib import Path
 
 from enki_tui.config.text_files import read_text
 from enki_tui.core.errors import ConfigError
-from enki_tui.features.skills.skill import Skill, is_looked_into, is_skill_file
+from enki_tui.features.skills.skill import Skill, is_searched, is_skill_file
 from enki_tui.sandbox.policy import real
 
 BUILT_IN = "built in"
-_MOST_FOLDERS, _DEEPEST = 2_000, 4
+_MOST_FOLDERS = 2_000
+_MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
 class Source:
     folder: Path
     kind: str = "directory"
-    may_lead_to: Callable[[Path], bool] = lambda target: True  # For a folder whose links a stranger may have made.
+    allows_target: Callable[[Path], bool] = lambda target: True  # Restricts where an untrusted folder's links may lead.
 
 
 class SkillRegistry:
+    """The skills found in a list of folders. If two have the same name, the one in the earlier folder wins.
+
+    A skill that cannot be loaded is skipped, and `diagnostics` says why.
+    """
+
     def __init__(self, directories: Iterable[str | os.PathLike[str] | Source] = ()) -> None:
         self.sources = [as_source(folder) for folder in directories]
         self.enabled: Collection[str] | None = None
-        self.found: tuple[Skill, ...] = ()  # Those that are not enabled too.
-        self.faults: tuple[str, ...] = ()
-        self.hidden: tuple[str, ...] = ()
-        self._read: dict[Path, tuple[object, Skill | None, str]] = {}
+        self.found: tuple[Skill, ...] = ()  # Includes the skills that are not enabled.
+        self.faults: tuple[str, ...] = ()  # A message for each file or folder that could not be loaded.
+        self.hidden: tuple[str, ...] = ()  # A message for each skill that an earlier one of its name hides.
+        self._cache: dict[Path, tuple[object, Skill | None, str]] = {}  # Each file's stamp, skill and error.
         self.reload()
 
     @property
@@ -47,28 +53,33 @@ class SkillRegistry:
         raise KeyError(f"There is no skill named {name[:80]!r}.")
 
     def load(self, name: str, resource: str | None = None) -> str:
-        """The body or a resource. KeyError for an unknown skill, ValueError for a resource that cannot be given."""
+        """A skill's body or resource. Raises KeyError for an unknown skill, and ValueError for a bad resource."""
         return self[name].read(resource) if resource else self[name].body
 
     def reload(self, *, keep_last_good: bool = False) -> tuple[Skill, ...]:
         found: dict[str, Skill] = {}
         faults: list[str] = []
         hidden: list[str] = []
-        earlier, self._read = self._read, {}
+        earlier = self._cache
+        self._cache = {}
         for source in self.sources:
             for path in _skill_files(source, faults.append):
-                if (target := real(path)) in self._read:
+                target = real(path)
+                if target in self._cache:
                     continue
-                stamp, (old_stamp, skill, fault) = _stamp(path), earlier.get(target, (None, None, ""))
+                stamp = _stamp(path)
+                old_stamp, skill, fault = earlier.get(target, (None, None, ""))
                 if stamp != old_stamp or (fault and not keep_last_good):
                     skill, fault = _read(path, source, skill if keep_last_good else None)
-                self._read[target] = stamp, skill, fault
-                faults += filter(None, [fault])
+                self._cache[target] = stamp, skill, fault
+                if fault:
+                    faults.append(fault)
                 winner = skill and found.setdefault(key_of(skill.name), skill)
                 if winner and winner is not skill and source.kind != BUILT_IN:
                     hidden.append(f"{path}: a duplicate of the skill {winner.name}, so {winner.path} is used.")
         self.found = tuple(found[key] for key in sorted(found))
-        self.faults, self.hidden = tuple(faults), tuple(hidden)
+        self.faults = tuple(faults)
+        self.hidden = tuple(hidden)
         return self.skills
 
 
@@ -89,40 +100,45 @@ def _stamp(path: Path) -> object:
 
 
 def _read(path: Path, source: Source, last_good: Skill | None) -> tuple[Skill | None, str]:
+    """The skill, and an error message if the file cannot be used. In that case the skill is `last_good`."""
+    consequence = "The skill stays as it was." if last_good else "It is left out."
     try:
         text = read_text(path)
-        if not (is_skill_file(path.name) or text.lstrip().startswith("---")):
-            return None, ""  # A README.
+    except ConfigError as error:  # Its message already names the file.
+        return last_good, f"{error}. {consequence}"
+    if not (is_skill_file(path.name) or text.lstrip().startswith("---")):
+        return None, ""  # Markdown without front matter, such as a README, is not a skill.
+    try:
         return Skill.parse(text, path, source.kind), ""
     except ConfigError as error:
-        fault = str(error) if str(path) in str(error) else f"{path}: {error}"
-        return last_good, f"{fault}. {'The skill stays as it was' if last_good else 'It is left out'}."
+        return last_good, f"{path}: {error}. {consequence}"
 
 
-def _skill_files(source: Source, complain: Callable[[str], None]) -> Iterator[Path]:
-    """The SKILL.md of each folder, which may be sorted into further folders; and Markdown files at the top."""
+def _skill_files(source: Source, report: Callable[[str], None]) -> Iterator[Path]:
+    """The SKILL.md of each folder, also in nested folders, and the Markdown files at the top level."""
 
     def is_allowed(path: Path) -> bool:
-        if not (allowed := source.may_lead_to(real(path))):
-            complain(f"{path} leads to {real(path)}, where a {source.kind} skill may not lie. It is left out.")
+        allowed = source.allows_target(real(path))
+        if not allowed:
+            report(f"{path} leads to {real(path)}, which is not allowed for a {source.kind} skill. It is left out.")
         return allowed
 
-    waiting = [(source.folder, 0)] if os.path.isdir(source.folder) and is_allowed(source.folder) else []
-    for count, (folder, depth) in enumerate(waiting):
+    pending = [(source.folder, 0)] if os.path.isdir(source.folder) and is_allowed(source.folder) else []
+    for count, (folder, depth) in enumerate(pending):
         if count == _MOST_FOLDERS:
-            return complain(f"{source.folder} has over {_MOST_FOLDERS:,} folders. The rest are not searched.")
+            return report(f"{source.folder} has over {_MOST_FOLDERS:,} folders. The rest are not searched.")
         try:
             paths = sorted(folder.iterdir())
         except OSError as error:
-            complain(f"Cannot read {folder}: {error.strerror}.")
+            report(f"Cannot read {folder}: {error.strerror}.")
             continue
         if own := [path for path in paths if is_skill_file(path.name) and os.path.isfile(path)]:
             yield from filter(is_allowed, own[:1])
             continue
         for path in paths:
             if os.path.isdir(path):
-                if depth < _DEEPEST and is_looked_into(path.name) and is_allowed(path):
-                    waiting.append((path, depth + 1))
+                if depth < _MAX_DEPTH and is_searched(path.name) and is_allowed(path):
+                    pending.append((path, depth + 1))
             elif not depth and path.suffix.lower() == ".md" and os.path.isfile(path) and is_allowed(path):
                 yield path
     return None

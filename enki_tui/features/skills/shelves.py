@@ -1,4 +1,4 @@
-"""Where skills are looked for, strongest first, and what of that the tools may see."""
+"""The folders that are searched for skills, in order of precedence, and which of them the tools may read."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pathlib import Path
 from enki_tui.features.skills.registry import BUILT_IN, SkillRegistry, Source
 from enki_tui.sandbox.policy import PathPolicy, real, within
 
-_AGENTS = (".enkiball", ".agents", ".claude")
+_AGENT_FOLDERS = (".enkiball", ".agents", ".claude")
 
 
 @dataclass
@@ -33,31 +33,33 @@ class Shelves:
         return real(self.config_folder) / "fetched-skills"
 
     def rescan(self, *, keep_last_good: bool = False) -> None:
-        self.registry.sources, self.registry.enabled = list(self._sources()), self.enabled()
+        self.registry.sources = list(self._sources())
+        self.registry.enabled = self.enabled()
         self.registry.reload(keep_last_good=keep_last_good)
-        self.policy.lend(self._folders_to_show())
+        self.policy.lend(self._folders_to_mount())
 
     def _sources(self) -> Iterator[Source]:
-        workspace, home = self.policy.workspace, self.policy.home
+        workspace = self.policy.workspace
+        home = self.policy.home
         yield from (Source(workspace / Path(name).expanduser()) for name in self.named())
         if self.only_named:
             return
         if workspace != home:
-            yield from (Source(workspace / name / "skills", "project", self._is_the_projects) for name in _AGENTS)
+            yield from (Source(workspace / name / "skills", "project", self._is_in_project) for name in _AGENT_FOLDERS)
         yield Source(self.config_folder / "skills", "user")
-        yield from (Source(home / name / "skills", "user") for name in _AGENTS)
+        yield from (Source(home / name / "skills", "user") for name in _AGENT_FOLDERS)
         for clone in sorted(self.fetched.glob("[!.]*/")):
-            for folder in (clone, *(clone / name / "skills" for name in _AGENTS)):
+            for folder in (clone, *(clone / name / "skills" for name in _AGENT_FOLDERS)):
                 yield Source(folder, "fetched", partial(within, folder=clone))
         yield Source(Path(__file__).with_name("built_in"), BUILT_IN)
 
-    def _is_the_projects(self, target: Path) -> bool:
+    def _is_in_project(self, target: Path) -> bool:
         return within(target, self.policy.workspace) and self.policy.access(target) in ("read", "write")
 
-    def _folders_to_show(self) -> Iterable[Path]:
-        # Each folder is a mount for every command, so a folder that is for skills alone is shown as one.
-        shelves = [real(source.folder) for source in self.registry.sources]
-        whole = [self.fetched, *(shelf for shelf in shelves if shelf.name == "skills")]
+    def _folders_to_mount(self) -> Iterable[Path]:
+        # Each folder adds a mount to every command, so a folder that holds only skills is mounted as a whole.
+        sources = [real(source.folder) for source in self.registry.sources]
+        whole = [self.fetched, *(folder for folder in sources if folder.name == "skills")]
         for skill in self.registry.skills:
             if skill.has_folder and skill.source != BUILT_IN:
-                yield next((shelf for shelf in whole if within(skill.root, shelf)), skill.root)
+                yield next((folder for folder in whole if within(skill.root, folder)), skill.root)

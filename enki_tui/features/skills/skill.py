@@ -17,20 +17,22 @@ from enki_tui.sandbox.policy import real, within
 FILE_NAME = "SKILL.md"
 MOST_BYTES = 64 * 1024
 NAME = re.compile(r"\w(?:[\w.-]{0,62}\w)?")
-_UNDERSTOOD = {"name", "description", "license", "compatibility", "metadata", "version", "tags", "triggers"}
-_UNDERSTOOD |= {"allowed-tools", "enforce-tools", "model-preference", "model", "execution", "context", "agent"}
-_UNDERSTOOD |= {"disable-model-invocation"}
+_KNOWN_KEYS = {"name", "description", "license", "compatibility", "metadata", "version", "tags", "triggers"}
+_KNOWN_KEYS |= {"allowed-tools", "enforce-tools", "model-preference", "model", "execution", "context", "agent"}
+_KNOWN_KEYS |= {"disable-model-invocation"}
 
 
 @dataclass(frozen=True)
 class Skill:
+    """Instructions that the model loads on demand: the front matter and body of a SKILL.md in the folder `root`."""
+
     name: str
     description: str
     root: Path
     body: str = field(repr=False)
     license: str | None = None
     compatibility: str | None = None
-    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Also every key that means nothing here.
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)  # Includes all unknown front matter keys.
     allowed_tools: tuple[str, ...] = ()
     enforce_tools: bool = False
     version: str | None = None
@@ -49,15 +51,16 @@ class Skill:
         head = FrontMatter.of(text)
         if not head.is_there:
             raise ConfigError("it must start with front matter: a line ---, name and description, and a line ---")
-        unnamed = path.parent.name if is_skill_file(path.name) else path.stem
-        name = "-".join((head.word("name") or unnamed).split())
+        default_name = path.parent.name if is_skill_file(path.name) else path.stem
+        name = "-".join((head.word("name") or default_name).split())
         if not NAME.fullmatch(name):
             raise ConfigError(f"the name {name[:80]!r} must be up to 64 letters, digits, - and _")
-        if not (description := head.text("description")):
-            raise ConfigError("the front matter has no description, by which the model knows when to use it")
+        description = head.text("description")
+        if not description:
+            raise ConfigError("the front matter has no description, which tells the model when to use the skill")
         if byte_size(head.body) > MOST_BYTES:
             raise ConfigError("its body is larger than 64 KiB; move some of it to other files of its folder")
-        metadata = {key: head.value(key) for key in head.written if key not in _UNDERSTOOD}
+        metadata = {key: head.value(key) for key in head.written if key not in _KNOWN_KEYS}
         if given := head.value("metadata"):
             metadata |= given if isinstance(given, dict) else {"metadata": given}
         return cls(
@@ -87,11 +90,12 @@ class Skill:
 
     @property
     def effort(self) -> str | None:
-        return effort if (effort := str(self.metadata.get("effort")).lower()) in EFFORTS and effort != "none" else None
+        effort = str(self.metadata.get("effort")).lower()
+        return effort if effort in EFFORTS and effort != "none" else None
 
     @property
     def has_folder(self) -> bool:
-        """A skill may also be one Markdown file among others."""
+        """False for a skill that is a single Markdown file in a shared folder."""
         return is_skill_file(self.file_name)
 
     def resource_path(self, resource: str) -> Path:
@@ -101,8 +105,9 @@ class Skill:
         return path
 
     def read(self, resource: str) -> str:
-        """Raises ValueError."""
-        if not os.path.isfile(path := self.resource_path(resource)):
+        """The text of a file in the skill's folder. Raises ValueError if it is missing, outside or unreadable."""
+        path = self.resource_path(resource)
+        if not os.path.isfile(path):
             raise ValueError(f"The skill {self.name} has no file {resource}.")
         try:
             return read_text(path, MOST_BYTES)
@@ -110,9 +115,11 @@ class Skill:
             raise ValueError(f"{error}.") from None
 
     def resources(self, most: int) -> list[str]:
+        if not self.has_folder:
+            return []
         found: list[str] = []
-        for folder, inner, names in os.walk(self.root) if self.has_folder else ():
-            inner[:] = sorted(name for name in inner if is_looked_into(name))
+        for folder, subfolders, names in os.walk(self.root):
+            subfolders[:] = sorted(name for name in subfolders if is_searched(name))
             paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
             found += (str(path.relative_to(self.root)) for path in paths if path != self.path)
             if len(found) >= most:
@@ -124,5 +131,5 @@ def is_skill_file(name: str) -> bool:
     return name.lower() == FILE_NAME.lower()
 
 
-def is_looked_into(folder_name: str) -> bool:
+def is_searched(folder_name: str) -> bool:
     return not folder_name.startswith(".") and folder_name not in ("node_modules", "__pycache__")

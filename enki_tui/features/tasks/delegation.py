@@ -12,7 +12,7 @@ from enki_tui.core.text import inside_notice, one_line, well_formed
 from enki_tui.core.tool import Outcome, Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks.board import tasks_of
-from enki_tui.features.tasks.roles import USUAL, Role
+from enki_tui.features.tasks.roles import DEFAULT_ROLE, Role
 from enki_tui.features.tasks.task import Task
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.record import Record
@@ -30,7 +30,7 @@ class Assignment:
     worktree: bool = False
     read_only: bool = False
     inherited: Sequence[Carried] = ()  # The conversation that a fork starts from.
-    title: str = ""  # For lists, in place of the prompt.
+    title: str = ""  # Shown in task lists instead of the prompt.
     progress: Callable[[str], None] = lambda text: None
 
 
@@ -44,10 +44,11 @@ class Delegation(Feature):
         from enki_tui.features.tasks.tools import AgentTool, TaskTool  # They refer back to this class.
 
         self.roles = roles
-        self._agent_tool, self._task_tool = AgentTool(self), TaskTool(self)
+        self._agent_tool = AgentTool(self)
+        self._task_tool = TaskTool(self)
 
     def beside(self) -> None:
-        """Without it, a turn cannot spawn."""
+        """Disabled in subagents and side turns: only the main conversation can start a subagent."""
 
     def tools(self) -> Sequence[Tool[Any]]:
         return [self._agent_tool, self._task_tool] if self.roles() else [self._task_tool]
@@ -60,13 +61,13 @@ class Delegation(Feature):
 
     def role(self, name: str) -> Role:
         roles = self.roles()
-        usual = USUAL if USUAL in roles else next(iter(roles), USUAL)
-        if role := roles.get(name.strip().lower() or usual):
+        default = DEFAULT_ROLE if DEFAULT_ROLE in roles else next(iter(roles), DEFAULT_ROLE)
+        if role := roles.get(name.strip().lower() or default):
             return role
         raise ToolError(f"There is no role {name[:80]!r}. The roles are: {', '.join(roles) or 'none'}.")
 
     def start(self, turn: Turn, assignment: Assignment) -> Task:
-        self._check(turn)
+        self._check_may_spawn(turn)
         role = assignment.role
         assignment = replace(
             assignment,
@@ -81,10 +82,10 @@ class Delegation(Feature):
         return task
 
     def resume(self, turn: Turn, task: Task, message: str) -> None:
-        self._check(turn)
-        said = (entry for entry, _ in Record(child_log(turn.log.path, task.id)).forwards())
-        if not any(isinstance(entry, UserMessage) for entry in said):
-            raise ToolError(f"{task.label} ended before it had read its prompt. Start it anew with agent.")
+        self._check_may_spawn(turn)
+        entries = (entry for entry, _ in Record(child_log(turn.log.path, task.id)).forwards())
+        if not any(isinstance(entry, UserMessage) for entry in entries):
+            raise ToolError(f"{task.label} ended before it had read its prompt. Start it again with the agent tool.")
         terms = {key: task.terms.get(key, False) for key in ("fork", "worktree", "read_only")}
         assignment = Assignment(well_formed(message), self.role(task.terms.get("role", "")), **terms)
         tasks_of(turn).start(task, partial(self.run_child, assignment))
@@ -92,6 +93,6 @@ class Delegation(Feature):
     async def run(self, turn: Turn, assignment: Assignment) -> Outcome:
         return await tasks_of(turn).finish(self.start(turn, assignment))
 
-    def _check(self, turn: Turn) -> None:
+    def _check_may_spawn(self, turn: Turn) -> None:
         if self not in turn.features:
             raise ToolError(_NO_SPAWNING)

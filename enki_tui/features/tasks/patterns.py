@@ -1,4 +1,4 @@
-"""Turns that follow a plan of their own: a team, a handoff, and replicas."""
+"""Multi-agent patterns that shape one turn: a team, a handoff, and replicas."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,13 +35,13 @@ class Pattern:
         """What the model is told before the user's message."""
         return ""
 
-    async def in_place_of_the_model(self, turn: Turn, message: str) -> str | None:
+    async def answer_instead_of_model(self, turn: Turn, message: str) -> str | None:
         return None
 
-    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+    async def after_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
         pass
 
-    def _role(self, name: str) -> None:
+    def _check_role(self, name: str) -> None:
         try:
             self.delegation.role(name)
         except ToolError as error:
@@ -51,12 +51,12 @@ class Pattern:
 @dataclass
 class Team(Pattern):
     def __post_init__(self) -> None:
-        self._role("")
+        self._check_role("")
 
     def opening(self) -> str:
         return _LEAD
 
-    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+    async def after_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
         if turn.steps == 1 and not tasks_of(turn).live("agent"):
             turn.inbox.put(Notice(_NO_TEAM))
             await proceed()
@@ -67,13 +67,14 @@ class Handoff(Pattern):
     role: str
 
     def __post_init__(self) -> None:
-        self._role(self.role)
+        self._check_role(self.role)
 
     def opening(self) -> str:
         return _BRIEF.format(role=self.delegation.role(self.role).name)
 
-    async def after_the_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
-        brief, role = turn.log.conversation.messages[-1], self.delegation.role(self.role)
+    async def after_answer(self, turn: Turn, message: str, proceed: RunTurn) -> None:
+        brief = turn.log.conversation.messages[-1]
+        role = self.delegation.role(self.role)
         assert isinstance(brief, Reply)
         prompt = f"You take over from another agent. Its brief:\n\n{brief.text}\n\nThe user says: {message}"
         turn.emit(Alert(f"{role.name} takes over. /agents shows its work."))
@@ -81,9 +82,9 @@ class Handoff(Pattern):
         outcome = await tasks_of(turn).finish(task)
         ending = outcome.text.removeprefix(task.report).strip()
         turn.record(Notice(inside_notice(f"{role.name} took over, and its report follows.\n{ending}")))
-        # The user needs a worktree's changes as much as the model.
+        # Show the user the ending too if the run failed, or if it lists a worktree's changes.
         is_whole = outcome.status == "ok" and task.report and not role.worktree
-        turn.record(_said(turn, task.report if is_whole else f"{task.report}\n\n{ending}".strip()))
+        turn.record(_stream_reply(turn, task.report if is_whole else f"{task.report}\n\n{ending}".strip()))
         if task.halt:
             raise task.halt
 
@@ -95,11 +96,11 @@ class Replication(Pattern):
     result: Consensus | None = None
 
     def __post_init__(self) -> None:
-        self._role("")
+        self._check_role("")
         if not 2 <= self.count <= MOST_REPLICAS:
             raise ConfigError(f"There can be from 2 to {MOST_REPLICAS} replicas.")
 
-    async def in_place_of_the_model(self, turn: Turn, message: str) -> str | None:
+    async def answer_instead_of_model(self, turn: Turn, message: str) -> str | None:
         if self.result:
             return None
         has_context = any(isinstance(earlier, Reply) for earlier in turn.log.conversation.messages)
@@ -110,38 +111,45 @@ class Replication(Pattern):
 
 @dataclass
 class Patterns(Feature):
-    """A pattern is tied to the words of its message, so one whose message is never sent shapes no other turn."""
+    """Applies a planned pattern to the turn of its message. If that message is never sent, no turn is affected."""
 
     _planned: tuple[str, Pattern] | None = None
     _running: tuple[str, Pattern] | None = field(default=None, init=False)
 
     def plan(self, message: str, pattern: Pattern) -> Callable[[], None]:
-        """Gives what calls it off."""
+        """Plan a pattern for the turn that `message` starts. Returns a function that cancels the plan."""
         self._planned = message, pattern
         return lambda: setattr(self, "_planned", None)
 
     def beside(self) -> None:
-        """It is for the conversation's own next turn."""
+        """Disabled in subagents and side turns: a pattern is for the main conversation's next turn."""
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         if self._planned and self._planned[0] == message.text:
-            self._running, self._planned = self._planned, None
-            if opening := self._running[1].opening():
+            self._running = self._planned
+            self._planned = None
+            _, pattern = self._running
+            if opening := pattern.opening():
                 turn.record(Notice(opening))
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         try:
             await proceed()
             if self._running:
-                await self._running[1].after_the_answer(turn, self._running[0], proceed)
+                message, pattern = self._running
+                await pattern.after_answer(turn, message, proceed)
         finally:
             self._running = None
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
-        text = await self._running[1].in_place_of_the_model(turn, self._running[0]) if self._running else None
-        return await proceed(request) if text is None else _said(turn, text)
+        if self._running:
+            message, pattern = self._running
+            text = await pattern.answer_instead_of_model(turn, message)
+            if text is not None:
+                return _stream_reply(turn, text)
+        return await proceed(request)
 
 
-def _said(turn: Turn, text: str) -> Reply:
+def _stream_reply(turn: Turn, text: str) -> Reply:
     turn.emit(TextDelta(text))
     return Reply((Text(text),), turn.model.name)

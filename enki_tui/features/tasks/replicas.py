@@ -1,4 +1,4 @@
-"""Has several subagents answer one question apart from each other, and counts how far they agree."""
+"""Has several subagents answer one question independently, and measures how far they agree."""
 
 import contextlib
 import re
@@ -15,7 +15,9 @@ from enki_tui.features.tasks.delegation import Assignment, Delegation
 from enki_tui.features.tasks.task import Task
 
 MOST_REPLICAS = 20
-_DEMAND = "End your report with one line that starts with ANSWER: and gives your conclusion in as few words as you can."
+_ANSWER_INSTRUCTION = (
+    "End your report with one line that starts with ANSWER: and gives your conclusion in as few words as you can."
+)
 _ANSWER = re.compile(r"^[\W_]*answer[*_ ]*[:：][*_]*(.+)", re.IGNORECASE | re.MULTILINE)
 _JUDGE = (
     "Below are a question and numbered answers to it. Group the answers that come to the same conclusion, however they "
@@ -28,12 +30,14 @@ _QUOTED_BYTES = 4_000
 @dataclass(frozen=True)
 class Position:
     answer: str
-    report: str  # That of the first run which came to it.
+    report: str  # The report of the first run that gave this answer.
     runs: tuple[str, ...]  # The ids of their tasks.
 
 
 @dataclass(frozen=True)
 class Consensus:
+    """The result of replicas: the answers that independent subagents gave to one question, and how many agree."""
+
     positions: tuple[Position, ...]  # The most widely held first.
     failed: tuple[str, ...]  # What each run that gave no answer ended with.
 
@@ -47,12 +51,12 @@ class Consensus:
 
     @property
     def confidence(self) -> float:
-        """The share of all runs, the failed ones too, that came to the commonest answer."""
+        """The share of all runs, including failed ones, that gave the most common answer."""
         return self.agreeing / self.runs
 
     @property
     def answer(self) -> str | None:
-        """None where two answers are held equally widely."""
+        """The most common answer, or None if there is a tie or no run answered."""
         is_tie = any(len(position.runs) == self.agreeing for position in self.positions[1:])
         return self.positions[0].answer if self.positions and not is_tie else None
 
@@ -60,8 +64,9 @@ class Consensus:
     def text(self) -> str:
         verdict = "No answer has the most votes." if self.answer is None else f"Answer: {self.answer}"
         parts = [verdict, f"Confidence {self.confidence:.0%}: {self.agreeing} of {self.runs} independent runs agree."]
-        for place, position in enumerate(self.positions):
-            heading = f"{'Disagreeing: ' * bool(place)}{len(position.runs)} of {self.runs} ({', '.join(position.runs)})"
+        for index, position in enumerate(self.positions):
+            prefix = "Disagreeing: " if index > 0 else ""
+            heading = f"{prefix}{len(position.runs)} of {self.runs} ({', '.join(position.runs)})"
             parts.append(f"{heading}:\n\n{without_middle(position.report, _QUOTED_BYTES)}")
         return "\n\n".join([*parts, *(f"No answer from {failure}" for failure in self.failed)])
 
@@ -74,10 +79,12 @@ class Consensus:
 async def replicate(
     delegation: Delegation, turn: Turn, assignment: Assignment, count: int, *, or_halt: bool = False
 ) -> Consensus:
-    """With `or_halt`, what has kept every run from answering, such as a bad key, ends the turn too."""
+    """Run `count` replicas. With `or_halt`, an error that stopped them all, such as a bad key, ends the turn too."""
     if not 2 <= count <= MOST_REPLICAS:
         raise ToolError(f"There can be from 2 to {MOST_REPLICAS} replicas.")
-    each = replace(assignment, prompt=f"{assignment.prompt}\n\n{_DEMAND}", title=assignment.prompt, read_only=True)
+    each = replace(
+        assignment, prompt=f"{assignment.prompt}\n\n{_ANSWER_INSTRUCTION}", title=assignment.prompt, read_only=True
+    )
     runs: list[Task] = []
     try:
         for number in range(1, count + 1):
@@ -90,21 +97,22 @@ async def replicate(
     if or_halt and not reports and runs[0].halt:
         raise runs[0].halt
     failed = (f"{run.id}: {run.standing}" for run in runs if run.id not in reports)
-    alike: dict[str, Position] = {}
+    by_answer: dict[str, Position] = {}
     for run_id, report in reports.items():
         answer = (_ANSWER.findall(report) or [report])[-1].strip()
-        first = alike.setdefault(key := _bare(answer), Position(one_line(answer, 500), report, ()))
-        alike[key] = replace(first, runs=(*first.runs, run_id))
-    positions = await _merged(turn, assignment.prompt, list(alike.values()))
+        key = _normalised(answer)
+        first = by_answer.setdefault(key, Position(one_line(answer, 500), report, ()))
+        by_answer[key] = replace(first, runs=(*first.runs, run_id))
+    positions = await _merged(turn, assignment.prompt, list(by_answer.values()))
     return Consensus(tuple(sorted(positions, key=lambda position: -len(position.runs))), tuple(failed))
 
 
-def _bare(answer: str) -> str:
+def _normalised(answer: str) -> str:
     return " ".join(answer.casefold().split()).strip("*`\"'“” ").rstrip(".。!*`\"'“” ")
 
 
 async def _merged(turn: Turn, question: str, positions: Sequence[Position]) -> Sequence[Position]:
-    """A model may say which wordings mean the same. If it fails at that, only equal ones count as agreeing."""
+    """Ask the model which answers mean the same, and merge those. If that fails, only equal answers agree."""
     if len(positions) > 1:
         answers = "\n".join(f"{number}. {position.answer}" for number, position in enumerate(positions, 1))
         asked = f"Question: {without_middle(question, _QUOTED_BYTES)}\n\n{answers}"

@@ -11,7 +11,7 @@ from enki_tui.config.tool_names import our_name
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 
-USUAL = "worker"
+DEFAULT_ROLE = "worker"
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Role:
     worktree: bool = False
 
     def has(self, tool: str) -> bool:
-        def names(patterns: tuple[str, ...]) -> bool:
+        def matches(patterns: tuple[str, ...]) -> bool:
             return any(fnmatchcase(tool.lower(), glob) or tool.lower().startswith(f"{glob}__") for glob in patterns)
 
-        return not names(self.denied_tools) and (self.tools is None or tool == "recall" or names(self.tools))
+        return not matches(self.denied_tools) and (self.tools is None or tool == "recall" or matches(self.tools))
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +77,7 @@ def _shipped() -> dict[str, str]:
 def roles_in(
     texts: Mapping[str, str], enabled: Collection[str] | None, warn: Callable[[str], object]
 ) -> dict[str, Role]:
-    """`texts` are the user's files, by name. One replaces a shipped role of its name, also if it is broken."""
+    """`texts` are the user's role files, by name. A file replaces the shipped role of its name, even if invalid."""
     roles: dict[str, Role] = {}
     for name, text in (_shipped() | dict(texts)).items():
         try:

@@ -22,22 +22,22 @@ class Task:
     kind: Literal["command", "agent"]
     title: str
     name: str = ""
-    terms: dict[str, Any] = field(default_factory=dict)  # What a subagent is resumed with.
+    terms: dict[str, Any] = field(default_factory=dict)  # The options that a subagent is resumed with.
     state: State = "queued"
     background: bool = False
     summary: str = ""  # What it is doing, and then how it ended.
-    seconds: float | None = 0  # None if nobody saw it end.
+    seconds: float | None = 0  # None if its end was never recorded.
     blob: str | None = None  # Its whole output, once it has ended.
 
-    output: str = field(default="", repr=False)  # The end of it, while it runs.
+    output: str = field(default="", repr=False)  # The latest output, while it runs.
     report: str = field(default="", repr=False)  # A subagent's last reply.
     halt: Halt | None = field(default=None, repr=False)  # What ended a subagent early.
     outcome: Outcome | None = field(default=None, repr=False)
     began: float = field(default_factory=time.monotonic, repr=False)
     running: asyncio.Task[None] | None = field(default=None, repr=False)
     inbox: Inbox = field(default_factory=Inbox, repr=False)
-    watchers: list[Emit] = field(default_factory=list, repr=False)  # Hear a subagent's events.
-    streaming: Callable[[], Sequence[Event]] = field(default=tuple, repr=False)  # Its reply so far.
+    watchers: list[Emit] = field(default_factory=list, repr=False)  # Each receives a subagent's events.
+    streaming: Callable[[], Sequence[Event]] = field(default=tuple, repr=False)  # Returns the reply so far.
 
     @classmethod
     def restored(cls, data: dict[str, Any]) -> "Task":
@@ -61,7 +61,7 @@ class Task:
 
     @property
     def standing(self) -> str:
-        duration = f"{self.elapsed:.0f} s" * (self.is_live or self.seconds is not None)
+        duration = f"{self.elapsed:.0f} s" if self.is_live or self.seconds is not None else ""
         return ", ".join(filter(None, (self.state, duration, one_line(self.summary, 100))))
 
     @property
@@ -76,9 +76,16 @@ class Task:
             await asyncio.wait([self.running], timeout=seconds)
 
     def cancel(self) -> None:
-        """Only once, so that it can tidy up, and not before its first step, or it would never record its end."""
-        if running := self.running:
-            running.get_loop().call_soon(lambda: running.cancelling() or running.cancel())
+        running = self.running
+        if running is None:
+            return
+
+        def cancel_once() -> None:
+            if not running.cancelling():  # A second cancellation would interrupt its clean-up.
+                running.cancel()
+
+        # Deferred, because a task that is cancelled before its first step would never record its end.
+        running.get_loop().call_soon(cancel_once)
 
     async def stop(self) -> None:
         self.cancel()

@@ -1,4 +1,4 @@
-"""The tools agent and task."""
+"""The `agent` and `task` tools."""
 
 import asyncio
 from typing import Literal
@@ -15,7 +15,7 @@ from enki_tui.features.tasks.replicas import MOST_REPLICAS, replicate
 from enki_tui.features.tasks.task import Task
 from enki_tui.tools.typed import Arguments, TypedTool
 
-_LOOKS = ("list", "get", "output")
+_READ_ONLY_ACTIONS = ("list", "get", "output")
 
 
 class AgentArguments(Arguments):
@@ -43,14 +43,15 @@ class AgentTool(TypedTool[AgentArguments]):
         return Effects(waits=True, names=(self._delegation.role(args.role).name,))  # The gate judges each of its calls.
 
     async def run(self, args: AgentArguments, context: CallContext) -> Outcome:
-        delegation, tasks = self._delegation, tasks_of(context.turn)
+        delegation = self._delegation
+        tasks = tasks_of(context.turn)
         in_background = args.mode == "background"
         progress = (lambda text: None) if in_background else context.progress
         role = delegation.role(args.role)
         assignment = Assignment(args.prompt, role, args.name, args.mode == "fork", args.worktree, progress=progress)
         if args.replicas > 1:
             if in_background or args.worktree:
-                raise ToolError("Replicas only read, and are waited for: leave out worktree and background.")
+                raise ToolError("Replicas are read-only and run in the foreground: leave out worktree and background.")
             return (await replicate(delegation, context.turn, assignment, args.replicas)).outcome
         task = delegation.start(context.turn, assignment)
         if not in_background:
@@ -77,18 +78,19 @@ class TaskTool(TypedTool[TaskArguments]):
         self._delegation = delegation
 
     def effects(self, args: TaskArguments) -> Effects:
-        return Effects(waits=args.wait_sec > 0, parallel=args.action in _LOOKS)
+        return Effects(waits=args.wait_sec > 0, parallel=args.action in _READ_ONLY_ACTIONS)
 
     async def run(self, args: TaskArguments, context: CallContext) -> Outcome:
-        tasks = own = tasks_of(context.turn)
-        if own.main and not own.all and args.action in _LOOKS:
+        own = tasks_of(context.turn)
+        tasks = own
+        if own.main and not own.all and args.action in _READ_ONLY_ACTIONS:
             tasks = own.main
         if args.action == "list":
             lines = [_line(task) for task in tasks.all.values()]
             return Outcome("\n".join(lines) or "There are no tasks.", display={"summary": counted(len(lines), "task")})
         task = tasks.named(args.id)
         if args.action in ("send", "resume"):
-            self._tell(task, args, tasks, context)
+            self._send_message(task, args, tasks, context)
         elif args.action == "stop":
             await task.stop()
         await task.wait(args.wait_sec)
@@ -97,12 +99,13 @@ class TaskTool(TypedTool[TaskArguments]):
             room = context.budget - 2 * ROOM_FOR_FOOTER - len(text.encode())
             if not task.is_live:
                 own.reports.withdraw(task.id)
-            text += f"\n{await asyncio.to_thread(tasks.output_of, task, max(room, 100)) or '[No output yet.]'}"
+            output = await asyncio.to_thread(tasks.output_of, task, max(room, 100))
+            text += f"\n{output or '[No output yet.]'}"
         return Outcome(text, display={"summary": f"{task.id} {task.state}", "task": task.id})
 
-    def _tell(self, task: Task, args: TaskArguments, tasks: Tasks, context: CallContext) -> None:
+    def _send_message(self, task: Task, args: TaskArguments, tasks: Tasks, context: CallContext) -> None:
         if task.kind != "agent":
-            raise ToolError(f"{task.id} is a command, which has no input. run_command starts it anew.")
+            raise ToolError(f"{task.id} is a command, which has no input. Use run_command to start it again.")
         if args.action == "send" and not args.message.strip():
             raise ToolError("Give the message to send.")
         message = args.message.strip() or "Go on where you stopped."

@@ -1,4 +1,4 @@
-"""A git worktree for one subagent. It starts as the workspace stands, uncommitted files included."""
+"""A git worktree for one subagent. It starts as a copy of the workspace, including uncommitted files."""
 
 import asyncio
 import contextlib
@@ -74,7 +74,7 @@ git add -A --ignore-errors 2>&1 | sed -n '/^fatal/p' || [ $? = 1 ]
 git diff --cached $diff_options --binary "$base" > "$own/results/{PATCH}"
 git diff --cached $diff_options --stat --patch "$base"
 """
-# The worktree's reflog goes with it, and may be all that leads to a commit.
+# The reflog is deleted with the worktree, and may be the only reference to a commit.
 _SAVE_HISTORY = f"""cd tree
 base=$(cat "$own/base")
 reflog=$(git log -g --no-show-signature --format='%H %gs' HEAD 2>/dev/null) || true
@@ -90,16 +90,16 @@ done
 
 
 class Worktrees(Feature):
-    """Hands out a session's worktrees, and lets its model read what earlier runs left."""
+    """Creates a session's worktrees, and lets the model read the results of earlier runs."""
 
     def __init__(self, sandbox: Sandbox, app_paths: AppPaths) -> None:
         self._sandbox = sandbox
         self._app_paths = app_paths
         self._session_id = ""
-        self._one_at_a_time = asyncio.Lock()
+        self._git_lock = asyncio.Lock()
 
     def beside(self) -> None:
-        """A subagent cannot start another."""
+        """Disabled in subagents, which cannot start subagents of their own."""
 
     def enter(self, log: Log) -> None:
         self._session_id = log.path.stem
@@ -110,59 +110,62 @@ class Worktrees(Feature):
     def of(self, task_id: str) -> "Worktree":
         folder = real(self._app_paths.worktrees) / f"{self._session_id}-{task_id}"
         results = Results(self._app_paths.worktree_results_of(self._session_id), task_id)
-        return Worktree(self._sandbox, folder, results, self._one_at_a_time)
+        return Worktree(self._sandbox, folder, results, self._git_lock)
 
 
 @dataclass
 class Worktree:
-    """After a kill it stays, with the work in it, and a resumed subagent finds it again."""
+    """One subagent's worktree. It survives a kill with its work, so that a resumed subagent finds it again."""
 
-    sandbox: Sandbox  # The parent's, in which git runs: a repository's settings can make git start programs.
+    sandbox: Sandbox  # The parent's. Git runs inside it, because a repository's settings can make git run programs.
     folder: Path
     results: Results
-    one_at_a_time: asyncio.Lock  # git reads the other worktrees' files, and fails on one that is half made.
+    git_lock: asyncio.Lock  # git reads the other worktrees' files, and fails on one that is half made.
 
     @property
     def _tree(self) -> Path:
         return self.folder / "tree"
 
     def grant_reading(self) -> None:
-        """To the parent: of the session's results, and of the worktree if that had to stay."""
+        """Let the parent read the session's results, and the worktree if it could not be removed."""
         for path in (self.results.folder, self._tree):
             if path.is_dir() and real(path) == path:
                 self.sandbox.permissions.paths.grant(path, writable=False)
 
     async def lend(
-        self, task: Task, work: Callable[[Path], Awaitable[Outcome]], tell_user: Callable[[str], None]
+        self, task: Task, work: Callable[[Path], Awaitable[Outcome]], notify_user: Callable[[str], None]
     ) -> Outcome:
-        """However the work ends, all that it made is saved and the task's output says where."""
+        """Run `work` in the worktree. However it ends, its results are saved and the task's output says where."""
         workspace = await self._create()
-        caution = self._caution()
-        if caution:
-            task.inbox.put(Notice(caution))
+        warning = self._conflict_warning()
+        if warning:
+            task.inbox.put(Notice(warning))
         try:
             outcome = await work(workspace)
         except Exception as error:
             outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
         finally:
-            finishing = asyncio.create_task(self._finish(tell_user))
+            finishing = asyncio.create_task(self._finish(notify_user))
             try:
                 await asyncio.shield(finishing)
             finally:
-                task.add_output(changes := f"{await finishing}\n{caution}".rstrip())
+                saved_report = await finishing
+                changes = f"{saved_report}\n{warning}".rstrip()
+                task.add_output(changes)
         return replace(outcome, text=f"{outcome.text}\n{changes}")
 
     async def _create(self) -> Path:
-        """Gives what stands for the workspace in it."""
-        top, permissions = self.sandbox.repository.top, self.sandbox.permissions
+        """Create or reconnect the worktree. Returns the folder in it that corresponds to the workspace."""
+        top = self.sandbox.repository.top
+        permissions = self.sandbox.permissions
         if top is None:
-            raise ToolError("The workspace is in no git repository, so there can be no worktree.")
+            raise ToolError("The workspace is not in a git repository, so there can be no worktree.")
         if permissions.read_only:
             raise ToolError("Nothing can be changed now, so a worktree is of no use. Leave it out.")
         self.sandbox.scratch.prepare()
         self.grant_reading()
-        permissions.paths.grants.pop(self._tree, None)  # Or it would be read-only for our own git too.
-        async with self.one_at_a_time:
+        permissions.paths.grants.pop(self._tree, None)  # Otherwise it would be read-only for our own git too.
+        async with self.git_lock:
             if (self.folder / "base").exists():
                 self._reconnect()
             else:
@@ -172,7 +175,7 @@ class Worktree:
         return inside
 
     async def _make(self) -> None:
-        await asyncio.to_thread(self._remove)  # What a kill left half made.
+        await asyncio.to_thread(self._remove)  # A kill may have left a half-made worktree.
         self.folder.mkdir(mode=0o700, parents=True)
         earlier = self.results.latest()
         try:
@@ -193,35 +196,35 @@ class Worktree:
         old = self.sandbox.scratch.tmp / "worktrees" / f"{self.results.task_id}.patch"
         return self.sandbox.permissions.paths.label(old) if old.exists() else ""
 
-    def _caution(self) -> str:
+    def _conflict_warning(self) -> str:
         if not (self.folder / "conflict").exists():
             return ""
         where = self._earlier_patch()
         return f"The earlier changes no longer fit the workspace, so the worktree lacks them. They are in {where}."
 
-    async def _finish(self, tell_user: Callable[[str], None]) -> str:
-        """Save what it made, remove it, and say what there is."""
-        async with self.one_at_a_time:
+    async def _finish(self, notify_user: Callable[[str], None]) -> str:
+        """Save the subagent's work, remove the worktree, and return a report."""
+        async with self.git_lock:
             try:
                 diff = await self._run(_SAVE_CHANGES)
                 history = await self._run(_SAVE_HISTORY)
                 files, dropped = await asyncio.to_thread(self._stage_other_files)
                 is_empty = not (diff.strip() or history or files)
-                # An empty run is kept after another, or a resume would bring back what this one has undone.
+                # Save even an empty run if there was an earlier one, or a resume would restore what this run undid.
                 if not is_empty or self._earlier_patch():
                     saved = await asyncio.to_thread(self.results.add, self.folder / "results")
                 (self.folder / "base").unlink()
                 await asyncio.to_thread(self._remove)
             except (ToolError, EnkiballError, OSError, RecursionError) as error:
                 self._unlock()
-                tell_user(f"its work is still in {self._tree}")
+                notify_user(f"its work is still in {self._tree}")
                 return f"[Its work is still in {self._tree}, which you can read. {one_line(str(error), 500)}]"
             finally:
                 self.grant_reading()
         if is_empty:
             return empty_report(dropped)
         if files or history:
-            tell_user(f"what its patch cannot hold is kept in {saved}")
+            notify_user(f"what its patch cannot hold is kept in {saved}")
         return report(saved, diff, history, files, dropped)
 
     def _stage_other_files(self) -> tuple[list[str], list[str]]:
@@ -233,13 +236,13 @@ class Worktree:
         return copy_unless_cache(self._tree, names, staged / FILES)
 
     def _admin_folders(self) -> list[Path]:
-        """Where the repository has registered it."""
+        """The worktree's administrative folders under the repository's .git/worktrees."""
         top = self.sandbox.repository.top
         registered = (common_folder(top / ".git") / "worktrees").glob("*") if top else ()
         return [path for path in registered if real(path) == path and worktree_pointer(path) == self._tree / ".git"]
 
     def _reconnect(self) -> None:
-        """The project may have moved since the worktree was made."""
+        """Repair the worktree's .git file, since the project may have moved since it was made."""
         pointer = self._tree / ".git"
         for admin in self._admin_folders():
             if real(self._tree) == self._tree and pointed_to(pointer) != admin:
@@ -247,13 +250,13 @@ class Worktree:
                 pointer.write_bytes(b"gitdir: %s\n" % os.fsencode(admin))
 
     def _unlock(self) -> None:
-        """So that the user can remove it in the usual way."""
+        """Unlock the worktree, so that the user can delete it with `git worktree remove`."""
         with contextlib.suppress(OSError):
             for admin in self._admin_folders():
                 (admin / "locked").unlink()
 
     def _remove(self) -> None:
-        """What `git worktree remove` does, which in the sandbox cannot get past the read-only parts of .git."""
+        """Does what `git worktree remove` does. In the sandbox, that command fails on the read-only parts of .git."""
         with contextlib.suppress(OSError):
             for admin in self._admin_folders():
                 shutil.rmtree(admin)
@@ -261,7 +264,8 @@ class Worktree:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     async def _run(self, script: str, **variables: str) -> str:
-        sandbox, output = self.sandbox, bytearray()
+        sandbox = self.sandbox
+        output = bytearray()
         command = _PRELUDE + "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + script
 
         def keep(chunk: bytes) -> None:

@@ -11,7 +11,9 @@ from enki_tui.core.text import head, plain
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.storage import link_or_copy, make_private_folder
 
-PATCH, COMMITS, FILES = "changes.patch", "commits.patch", "files"
+PATCH = "changes.patch"
+COMMITS = "commits.patch"
+FILES = "files"
 _MOST_NAMED = 20
 _HISTORY_BYTES = 1_000
 # Not node_modules, site-packages or .next: any of those may be what the subagent was asked to build.
@@ -21,7 +23,7 @@ _ENVIRONMENTS = (".venv", ".tox")  # They hold the worktree's path, so they woul
 
 @dataclass(frozen=True)
 class Results:
-    folder: Path  # The session's.
+    folder: Path  # Shared by all tasks of the session.
     task_id: str
 
     def latest(self) -> Path | None:
@@ -43,9 +45,9 @@ class Results:
 
 
 def copy_unless_cache(tree: Path, names: Iterable[str], target: Path) -> tuple[list[str], list[str]]:
-    """Gives the names that were copied and those that were dropped; a folder's ends with a slash. Blocking.
+    """Returns the names that were copied and those that were dropped. A folder's name ends with a slash.
 
-    The names come from the sandbox, so no link is followed.
+    The names come from the sandbox, so no link is followed. Does blocking I/O.
     """
     target.mkdir()
     copied: list[str] = []
@@ -91,18 +93,18 @@ def empty_report(dropped: Sequence[str]) -> str:
 
 
 def _dropped_line(dropped: Sequence[str]) -> str:
-    # An environment matters more than the many caches, so it is never among those that are only counted.
+    # Sort environments before caches, so that they are always named and never just counted.
     names = sorted(dropped, key=lambda name: not _CACHES.isdisjoint(PurePath(name).parts))
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return plain(f"[Deleted, as they held only caches or Python environments: {', '.join(names[:_MOST_NAMED])}{more}]")
 
 
 def report(saved: Path, diff: str, history: str, files: Sequence[str], dropped: Sequence[str]) -> str:
-    """For the parent. What the patch lacks comes last, as a long report loses its middle."""
+    """The report for the parent. What the patch lacks comes last, because a long report is cut in the middle."""
     lines = ["[The workspace is unchanged.]"]
     if diff.strip():
         command = f"git apply {shlex.quote(str(saved / PATCH))}"
-        lines = [f"[The workspace is unchanged. `{command}` takes over its changes, which are:]", diff.rstrip("\n")]
+        lines = [f"[The workspace is unchanged. `{command}` applies its changes, which are:]", diff.rstrip("\n")]
     if history:
         lines.append("[It made these. A stash is in the repository's list, where git stash apply HASH finds it.")
         if (saved / COMMITS).exists():

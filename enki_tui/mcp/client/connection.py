@@ -28,7 +28,7 @@ from enki_tui.mcp.settings import ServerSettings, Transport
 
 Progress = Callable[[str], None]
 _MOST_PAGES = 1_000
-_LONGEST_CALL_SECONDS = 24 * 3600  # Progress and questions put off a call's own limit, but not this one.
+_LONGEST_CALL_SECONDS = 24 * 3600  # Progress and questions extend a call's timeout, but not beyond this.
 _SECONDS_BETWEEN_LISTINGS = 0.1
 _CHANGES = (
     types.ToolListChangedNotification,
@@ -39,7 +39,7 @@ _CHANGES = (
 
 @dataclass(eq=False)
 class _Request:
-    """One that is under way. The server's questions are put to whoever made it."""
+    """A request in progress. The server's questions go to whoever made the request."""
 
     deadline: asyncio.Timeout
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -58,23 +58,27 @@ class Connection:
         workspace: Path,
         tokens: Path,
     ) -> None:
-        self._name, self._settings, self._transport, self._log, self._ask = name, settings, transport, log, ask
+        self._name = name
+        self._settings = settings
+        self._transport = transport
+        self._log = log
+        self._ask = ask
         self._peer = Remote(settings, transport, tokens) if settings.is_remote else Child(settings, workspace, log)
         self._requests: list[_Request] = []
-        self._stirred = asyncio.Event()
+        self._changed_or_lost = asyncio.Event()
         self.is_open = True  # Until it is lost, which may happen while the first lists are fetched.
-        self.is_listed = asyncio.Event()  # No change that the server has announced is still to be fetched.
+        self.is_listed = asyncio.Event()  # Set while every change that the server announced has been fetched.
 
-    async def serve(self, mode: str, offered: Callable[[Offer], None]) -> None:
-        """Runs until it is cancelled, or raises ServerError. `offered` hears of the start and of each change."""
+    async def serve(self, mode: str, on_offer: Callable[[Offer], None]) -> None:
+        """Run until cancelled, or raise ServerError. `on_offer` is called at the start and after each change."""
         CURRENT_LOG.set(self._log)
         seconds = self._settings.startup_timeout
         self._client = Client(
-            watched(self._peer.streams(), self._lost),
+            watched(self._peer.streams(), self._on_lost),
             mode=mode,
             read_timeout_seconds=seconds,
             client_info=types.Implementation(name="enkiball", version=__version__),
-            message_handler=self._hear,
+            message_handler=self._on_message,
             elicitation_callback=self._elicit,
             middleware=[lenient],
             validate_tool_results=False,  # The call has had its effect by then, and the model can read any shape.
@@ -83,75 +87,78 @@ class Connection:
             async with asyncio.timeout(seconds) as deadline, self._client, asyncio.TaskGroup() as group:
                 if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     group.create_task(self._subscribe())
-                offer = await self._offer()
+                offer = await self._fetch_offer()
                 deadline.reschedule(None)
                 try:
-                    await self._follow(offer, offered)
+                    await self._follow(offer, on_offer)
                 finally:
-                    self._lost()
+                    self._on_lost()
         except TimeoutError:
             raise ServerError(f"It did not start within {seconds:g} s (startup_timeout).") from None
         except Exception as error:
             raise self._explained(error) from None
 
-    async def _follow(self, offer: Offer, offered: Callable[[Offer], None]) -> None:
+    async def _follow(self, offer: Offer, on_offer: Callable[[Offer], None]) -> None:
         while self.is_open:
-            offered(offer)
-            if not self._stirred.is_set():
+            on_offer(offer)
+            if not self._changed_or_lost.is_set():
                 self.is_listed.set()
-            await self._stirred.wait()
+            await self._changed_or_lost.wait()
             if self.is_open:
                 await asyncio.sleep(_SECONDS_BETWEEN_LISTINGS)
-                self._stirred.clear()
+                self._changed_or_lost.clear()
                 try:
-                    offer = await self._offer()
+                    offer = await self._fetch_offer()
                 except (MCPError, ValidationError) as error:
-                    self._log.write(f"Its new lists cannot be had. {self._explained(error)}")
+                    self._log.write(f"Its updated lists cannot be fetched. {self._explained(error)}")
         raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
 
-    def _lost(self) -> None:
+    def _on_lost(self) -> None:
         self.is_open = False
-        self._stirred.set()
+        self._changed_or_lost.set()
         self.is_listed.set()
 
-    def _changed(self) -> None:
+    def _on_changed(self) -> None:
         self.is_listed.clear()
-        self._stirred.set()
+        self._changed_or_lost.set()
 
     def _explained(self, error: BaseException) -> ServerError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, ConnectionClosedError):
             return ServerError(self._peer.ending or "The connection was lost.")
-        return explained(error, self._peer.refusal if isinstance(self._peer, Remote) else "")
+        return explained(error, self._peer.http_error if isinstance(self._peer, Remote) else "")
 
     async def _subscribe(self) -> None:
-        """Since 2026, a server tells of changes only when asked to."""
+        """Since the 2026 protocol, a server sends change notifications only after a subscription."""
         with contextlib.suppress(Exception):
             wanted = self._client.listen(
                 tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True
             )
             async with wanted as changes:
                 async for _ in changes:
-                    self._changed()
+                    self._on_changed()
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, _CHANGES):
-            self._changed()
+            self._on_changed()
         elif isinstance(message, types.LoggingMessageNotification):
             self._log.write(f"{message.params.level}: {message.params.data}")
 
-    async def _offer(self) -> Offer:
-        client, has = self._client, self._client.server_capabilities
-        # Some have tools without saying so.
-        tools = await (self._all if has.tools else self._if_any)(client.list_tools, "tools")
-        prompts = await self._if_any(client.list_prompts, "prompts") if has.prompts else []
-        has_resources = bool(has.resources and await self.resources(pages=1))
-        itself = f"{client.server_info.name} {client.server_info.version}" if client.server_info else ""
-        about = " · ".join(filter(None, (itself.strip(), self._transport, f"MCP {client.protocol_version}")))
+    async def _fetch_offer(self) -> Offer:
+        client = self._client
+        capabilities = self._client.server_capabilities
+        if capabilities.tools:
+            tools = await self._list_all(client.list_tools, "tools")
+        else:  # Some servers have tools without declaring the capability.
+            tools = await self._list_or_empty(client.list_tools, "tools")
+        prompts = await self._list_or_empty(client.list_prompts, "prompts") if capabilities.prompts else []
+        has_resources = bool(capabilities.resources and await self.resources(pages=1))
+        server_info = f"{client.server_info.name} {client.server_info.version}" if client.server_info else ""
+        about = " · ".join(filter(None, (server_info.strip(), self._transport, f"MCP {client.protocol_version}")))
         return Offer(about, well_formed(client.instructions or ""), tools, prompts, has_resources)
 
-    async def _all(self, fetch: Callable[..., Awaitable[Any]], key: str, pages: int = _MOST_PAGES) -> list[Json]:
+    async def _list_all(self, fetch: Callable[..., Awaitable[Any]], key: str, pages: int = _MOST_PAGES) -> list[Json]:
         items: list[Json] = []
         cursors: list[str | None] = [None]
         while len(cursors) <= pages:
@@ -162,11 +169,13 @@ class Connection:
             cursors.append(page.next_cursor)
         return items
 
-    async def _if_any(self, fetch: Callable[..., Awaitable[Any]], key: str, pages: int = _MOST_PAGES) -> list[Json]:
-        """A broken list of one kind must not cost the others."""
+    async def _list_or_empty(
+        self, fetch: Callable[..., Awaitable[Any]], key: str, pages: int = _MOST_PAGES
+    ) -> list[Json]:
+        """Like `_list_all`, but a failure gives an empty list, so that one broken list does not lose the others."""
         try:
             async with asyncio.timeout(self._settings.startup_timeout / 6):
-                return await self._all(fetch, key, pages)
+                return await self._list_all(fetch, key, pages)
         except ConnectionClosedError:
             raise
         except (MCPError, ValidationError, TimeoutError) as error:
@@ -175,9 +184,9 @@ class Connection:
             return []
 
     async def resources(self, pages: int = _MOST_PAGES) -> list[Json]:
-        """With the templates."""
-        fixed = await self._if_any(self._client.list_resources, "resources", pages)
-        return fixed + await self._if_any(self._client.list_resource_templates, "resource_templates", pages)
+        """The server's resources and resource templates."""
+        fixed = await self._list_or_empty(self._client.list_resources, "resources", pages)
+        return fixed + await self._list_or_empty(self._client.list_resource_templates, "resource_templates", pages)
 
     async def list_resources(self) -> Json:
         return {"resources": await self._request(lambda _: self.resources())}
@@ -188,19 +197,21 @@ class Connection:
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
         return _as_data(await self._request(lambda _: self._client.get_prompt(name, arguments)))
 
-    async def call_tool(self, name: str, arguments: Json, tell: Progress) -> Json:
+    async def call_tool(self, name: str, arguments: Json, report_progress: Progress) -> Json:
         def call(request: _Request) -> Awaitable[types.CallToolResult]:
-            async def heard(progress: float, total: float | None, message: str | None) -> None:
-                self._put_off(request)
-                tell(well_formed(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip()) + "\n")
+            async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+                self._extend_deadline(request)
+                amount = f"{progress:g}/{total:g}" if total else f"{progress:g}"
+                report_progress(well_formed(f"{amount} {message or ''}".strip()) + "\n")
 
-            return self._client.call_tool(name, arguments, _LONGEST_CALL_SECONDS, heard)
+            return self._client.call_tool(name, arguments, _LONGEST_CALL_SECONDS, on_progress)
 
         return _as_data(await self._request(call))
 
     async def _request(self, send: Callable[[_Request], Awaitable[Any]]) -> Any:
-        """Cancelling it tells the server to stop."""
-        request, outer_log = _Request(asyncio.timeout(self._settings.timeout)), CURRENT_LOG.set(self._log)
+        """Send a request with a timeout. Cancelling this also cancels the request on the server."""
+        request = _Request(asyncio.timeout(self._settings.timeout))
+        outer_log = CURRENT_LOG.set(self._log)
         try:
             async with request.deadline:
                 self._requests.append(request)
@@ -210,7 +221,7 @@ class Connection:
                     self._requests.remove(request)
         except TimeoutError:
             raise ServerError(
-                f"It was silent for {self._settings.timeout:g} s (timeout), so it was told to stop."
+                f"It was silent for {self._settings.timeout:g} s (timeout), so the request was cancelled."
             ) from None
         except Exception as error:
             raise self._explained(error) from None
@@ -219,7 +230,8 @@ class Connection:
             for question in request.questions:
                 question.cancel()
 
-    def _put_off(self, request: _Request) -> None:
+    def _extend_deadline(self, request: _Request) -> None:
+        """Restart the request's timeout, or suspend it while the user is being asked a question."""
         if request in self._requests and not request.deadline.expired():
             is_waiting = any(other.questions for other in self._requests)
             then = asyncio.get_running_loop().time() + self._settings.timeout
@@ -228,19 +240,22 @@ class Connection:
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         if not self._requests:
             return types.ElicitResult(action="decline")
-        request, asked = self._requests[-1], _as_data(params)
+        request = self._requests[-1]
+        asked = _as_data(params)
         form = Form.of(self._name, asked["message"], asked.get("requestedSchema", {}), asked.get("url", ""))
-        request.questions.add(question := asyncio.create_task(self._answer_to(form), context=request.context.copy()))
+        question = asyncio.create_task(self._answer_to(form), context=request.context.copy())
+        request.questions.add(question)
         try:
             for each in self._requests:
-                self._put_off(each)
+                self._extend_deadline(each)
             await asyncio.wait([question])
         finally:
             question.cancel()
             request.questions.remove(question)
             for each in self._requests:
-                self._put_off(each)
-        if isinstance(answer := "cancel" if question.cancelled() else question.result(), dict):
+                self._extend_deadline(each)
+        answer = "cancel" if question.cancelled() else question.result()
+        if isinstance(answer, dict):
             return types.ElicitResult(action="accept", content=None if form.url else form.defaults | answer)
         return types.ElicitResult(action="cancel" if answer == "cancel" else "decline")
 

@@ -1,4 +1,4 @@
-"""Middleware for untidy servers. The SDK would refuse a whole list or result for one flaw in it."""
+"""Middleware that repairs invalid responses. The SDK would reject a whole list or result for a single flaw."""
 
 import json
 from typing import Any
@@ -11,7 +11,7 @@ from enki_tui.core.text import to_json
 from enki_tui.core.waiting import in_time
 from enki_tui.mcp.offer import Json, as_object
 
-_PROBE_SECONDS = 2  # Old servers may ignore the question for their version. The SDK would wait 10 s.
+_PROBE_SECONDS = 2  # Old servers may ignore the version probe, and the SDK would wait 10 s.
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
@@ -23,18 +23,24 @@ async def lenient(message: Any, call_next: Any) -> Any:
             raise RequestTimeoutError(types.REQUEST_TIMEOUT, "No answer") from None
     result = await call_next(message)
     if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
-        return result | {"tools": [_tool(t) for t in tools if isinstance(t, dict) and isinstance(t.get("name"), str)]}
+        return result | {
+            "tools": [_repaired_tool(t) for t in tools if isinstance(t, dict) and isinstance(t.get("name"), str)]
+        }
     if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
         blocks = result.get("content") or []
-        return result | {"content": [_block(block) for block in (blocks if isinstance(blocks, list) else [blocks])]}
+        return result | {
+            "content": [_repaired_block(block) for block in (blocks if isinstance(blocks, list) else [blocks])]
+        }
     return result
 
 
-def _tool(given: Json) -> Json:
+def _repaired_tool(given: Json) -> Json:
     tool: Json = json.loads(to_json(given), parse_constant=lambda _: None)  # No lone surrogate, and no NaN.
-    schema, notes = as_object(tool.get("inputSchema")), as_object(tool.get("annotations"))
+    schema = as_object(tool.get("inputSchema"))
+    annotations = as_object(tool.get("annotations"))
     schema = {key: value for key, value in schema.items() if key != "$schema"} | {"type": "object"}
-    properties, required = schema.pop("properties", None), schema.pop("required", None)
+    properties = schema.pop("properties", None)
+    required = schema.pop("required", None)
     if isinstance(properties, dict):
         schema["properties"] = {
             name: item if isinstance(item, dict | bool) else {} for name, item in properties.items()
@@ -45,11 +51,11 @@ def _tool(given: Json) -> Json:
         "name": tool["name"],
         "description": str(tool.get("description") or tool.get("title") or ""),
         "inputSchema": schema,
-        "annotations": {"readOnlyHint": notes.get("readOnlyHint") is True},
+        "annotations": {"readOnlyHint": annotations.get("readOnlyHint") is True},
     }
 
 
-def _block(block: Any) -> Any:
+def _repaired_block(block: Any) -> Any:
     try:
         _BLOCK.validate_python(block)
     except ValidationError:

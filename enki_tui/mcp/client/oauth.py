@@ -22,7 +22,7 @@ _EXCHANGE_SECONDS = 30
 
 
 class _Store(oauth.FileOAuthStore):
-    """Makes no file until there is something to keep."""
+    """A token store that creates no file until there is something to save."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, encryption_key=None)
@@ -34,7 +34,10 @@ class _Store(oauth.FileOAuthStore):
 
 class _Steps(oauth.OAuthSteps):
     async def discover(self, context: oauth.StepContext, /) -> oauth.Discovery:
-        """Servers of March 2025 are their own issuer, and may name it with a path. That is safe on their own origin."""
+        """Tolerate an issuer mismatch within the server's own origin.
+
+        Servers that follow the March 2025 protocol are their own issuer, and may name it with a path.
+        """
         try:
             return await super().discover(context)
         except oauth.OAuthError as error:
@@ -96,7 +99,7 @@ async def _settings(url: str, given: OAuthSettings) -> oauth.ServerSettings:
             client_secret=given.client_secret or None,
             assertion_provider=partial(_signed, given) if given.private_key else None,
         )
-    # A client that was registered beforehand has its address registered too.
+    # A pre-registered client has its redirect URI registered too, so that URI must not vary.
     is_fixed = bool(given.client_id or given.callback_port or given.client_metadata_url)
     return oauth.ServerSettings(
         client=client,
@@ -113,13 +116,14 @@ async def _issuer_of(url: str) -> str:
 
 
 async def _signed(given: OAuthSettings, audience: str) -> str:
-    now, client = int(time.time()), given.client_id
+    now = int(time.time())
+    client = given.client_id
     claims = {"iss": client, "sub": client, "aud": audience, "iat": now, "exp": now + _ASSERTION_SECONDS}
     return jwt.encode(claims | {"jti": secrets.token_hex(16)}, given.private_key, given.algorithm)
 
 
 async def _exchanged(provider: IdentityProvider, context: oauth.GrantContext) -> str:
-    """RFC 8693: the user's ID token for an assertion that this server's issuer takes."""
+    """Exchange the user's ID token for an assertion that the server's issuer accepts (RFC 8693)."""
     if not (provider.token_url.startswith("https://") or is_loopback(provider.token_url)):
         raise oauth.OAuthError("identity_provider.token_url must start with https://")
     form = {

@@ -20,13 +20,16 @@ _CONNECT_SECONDS = 30
 
 class Remote:
     def __init__(self, settings: ServerSettings, transport: Transport, tokens: Path) -> None:
-        self._settings, self._transport, self._tokens = settings, transport, tokens
-        self.refusal = ""  # The last request's status, if that was an error. The SDK does not pass it on.
-        self.ending = ""
+        self._settings = settings
+        self._transport = transport
+        self._tokens = tokens
+        self.http_error = ""  # The last request's status, if that was an error. The SDK does not pass it on.
+        self.ending = ""  # Always empty: only a `Child` can say how it ended.
 
     @contextlib.asynccontextmanager
     async def streams(self) -> AsyncIterator[Streams]:
-        url, client = self._settings.url, await self._client()
+        url = self._settings.url
+        client = await self._client()
         if self._transport == "sse":
             async with sse_client(
                 url,
@@ -42,7 +45,8 @@ class Remote:
                 yield streams
 
     async def _client(self) -> httpx2.AsyncClient:
-        settings, headers = self._settings, httpx2.Headers({"User-Agent": f"enkiball/{__version__}"})
+        settings = self._settings
+        headers = httpx2.Headers({"User-Agent": f"enkiball/{__version__}"})
         if not valid_address(settings.url):
             raise Unreachable("Its url must start with http:// or https://, and name a host.")
         for name, value in settings.headers.items():
@@ -55,10 +59,10 @@ class Remote:
             auth=None if has_credentials else await authorizer(settings, self._tokens),
             # A stream of events may be silent for hours. Each request has a limit of its own.
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),
-            event_hooks={"response": [self._note]},
+            event_hooks={"response": [self._record_status]},
             trust_env=not is_loopback(settings.url),
         )
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _record_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            self.refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+            self.http_error = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""

@@ -14,7 +14,7 @@ LARGEST_MESSAGE = 64_000_000
 
 @contextlib.asynccontextmanager
 async def watched(transport: AbstractAsyncContextManager[Streams], ended: Callable[[], None]) -> AsyncIterator[Streams]:
-    """The SDK tells of a lost connection only to the next request, which would then fail without need."""
+    """Call `ended` as soon as the connection is lost. The SDK would report that only by failing the next request."""
     passed_on, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
     async def relay(source: Any) -> None:

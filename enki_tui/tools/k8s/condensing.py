@@ -1,4 +1,4 @@
-"""Kubernetes objects, cut down to what tells why something is wrong. Times are absolute, to be comparable."""
+"""Condenses Kubernetes objects to what helps diagnose a problem. Times are absolute, so they can be compared."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from enki_tui.tools.k8s.kubectl import Json
 from enki_tui.tools.tables import table
 
 _MOST_EVENTS = 15
-_GOOD_OF_A_NODE = ("Ready", "Healthy", "IsVoter")
+_HEALTHY_NODE_CONDITIONS = ("Ready", "Healthy", "IsVoter")
 _PROBES = ("startupProbe", "livenessProbe", "readinessProbe")
 
 
@@ -21,6 +21,10 @@ def at(item: Any, path: str) -> Any:
 
 def name_of(item: Json) -> str:
     return string(at(item, "metadata.name"))
+
+
+def _listed_name(item: Json, with_namespace: bool) -> str:
+    return f"{at(item, 'metadata.namespace')}/{name_of(item)}" if with_namespace else name_of(item)
 
 
 def _statuses(pod: Json) -> list[Json]:
@@ -39,17 +43,18 @@ def state_of(pod: Json) -> str:
         return "Succeeded"
     for prefix, key in (("Init:", "status.initContainerStatuses"), ("", "status.containerStatuses")):
         for status in objects(at(pod, key)):
-            ended, waiting = record(at(status, "state.terminated")), string(at(status, "state.waiting.reason"))
-            if reason := (waiting if waiting != "PodInitializing" else "") or (
-                ended.get("exitCode") and ended.get("reason")
-            ):
-                return f"{prefix}{reason}"
+            ended = record(at(status, "state.terminated"))
+            waiting = string(at(status, "state.waiting.reason"))
+            if waiting and waiting != "PodInitializing":
+                return f"{prefix}{waiting}"
+            if ended.get("exitCode") and ended.get("reason"):
+                return f"{prefix}{ended['reason']}"
     return string(at(pod, "status.reason") or at(pod, "status.phase")) or "Unknown"
 
 
 def readiness_of(pod: Json) -> tuple[int, int]:
-    ready = sum(status.get("ready") is True for status in objects(at(pod, "status.containerStatuses")))
-    return ready, len(objects(at(pod, "spec.containers")))
+    ready = [status for status in objects(at(pod, "status.containerStatuses")) if status.get("ready") is True]
+    return len(ready), len(objects(at(pod, "spec.containers")))
 
 
 def is_healthy(pod: Json) -> bool:
@@ -60,10 +65,12 @@ def is_healthy(pod: Json) -> bool:
 def pods_table(pods: Sequence[Json], *, with_namespace: bool) -> str:
     def row(pod: Json) -> tuple[object, ...]:
         ends = (record(at(status, "lastState.terminated")) for status in _statuses(pod))
-        # The message is the program's own last words, which may hold a Secret.
+        # The message is the program's own last output, which may contain a Secret.
         exits = (_state({"terminated": end | {"message": ""}}) for end in ends if end)
-        name = f"{at(pod, 'metadata.namespace')}/" * with_namespace + name_of(pod)
-        why = next(exits, "") or next(_bad_conditions(pod), "") * (not is_healthy(pod))
+        name = _listed_name(pod, with_namespace)
+        why = next(exits, "")
+        if not why and not is_healthy(pod):
+            why = next(_bad_conditions(pod), "")
         ready = "{}/{}".format(*readiness_of(pod))
         return name, ready, state_of(pod), restarts_of(pod), at(pod, "spec.nodeName") or "-", one_line(why, 160)
 
@@ -94,8 +101,10 @@ def _bad_conditions(item: Json, *, of_a_node: bool = False) -> Iterator[str]:
     for condition in objects(at(item, "status.conditions")):
         kind = string(condition.get("type"))
         # Problem detectors give a node conditions with any name, such as KernelDeadlock.
-        is_a_complaint = not kind.endswith(_GOOD_OF_A_NODE) if of_a_node else kind.endswith(("Failure", "Target"))
-        if condition.get("status") != ("False" if is_a_complaint else "True"):
+        true_means_problem = (
+            not kind.endswith(_HEALTHY_NODE_CONDITIONS) if of_a_node else kind.endswith(("Failure", "Target"))
+        )
+        if condition.get("status") != ("False" if true_means_problem else "True"):
             yield _condition(condition)
 
 
@@ -115,7 +124,7 @@ def _fields(fields: dict[str, object], indent: str = "") -> Iterator[str]:
 
 
 def described_pod(pod: Json) -> Iterator[str]:
-    """Without annotations, which often hold a copy of the whole manifest."""
+    """The lines that describe a pod. Annotations are left out: they often hold a copy of the whole manifest."""
     ready, wanted = readiness_of(pod)
     yield f"Pod {name_of(pod)}: {state_of(pod)}, {ready}/{wanted} ready, {restarts_of(pod)} restarts"
     yield from _fields(
@@ -137,10 +146,10 @@ def described_pod(pod: Json) -> Iterator[str]:
     for title, key in (("Init container", "spec.initContainers"), ("Container", "spec.containers")):
         for container in objects(at(pod, key)):
             yield f"{title} {container.get('name')}: {container.get('image')}"
-            yield from _fields(_of_container(container, statuses.get(container.get("name"), {})), "  ")
+            yield from _fields(_container_fields(container, statuses.get(container.get("name"), {})), "  ")
 
 
-def _of_container(container: Json, status: Json) -> dict[str, object]:
+def _container_fields(container: Json, status: Json) -> dict[str, object]:
     imported = (
         f"<all of {kind} {at(where, 'name')}>"
         for source in objects(container.get("envFrom"))
@@ -181,38 +190,51 @@ def events_table(events: Sequence[Json]) -> str:
         return when(event), event.get("type"), event.get("reason"), number, event.get("message")
 
     recent = sorted(events, key=when, reverse=True)[:_MOST_EVENTS]
-    return (
-        f"Events, newest first:\n{table(('LAST', 'TYPE', 'REASON', 'COUNT', 'MESSAGE'), map(row, recent))}"
-        if recent
-        else "No events."
-    )
+    if not recent:
+        return "No events."
+    return "Events, newest first:\n" + table(("LAST", "TYPE", "REASON", "COUNT", "MESSAGE"), map(row, recent))
 
 
 def is_rolled_out(deployment: Json) -> bool:
-    wanted, status = count(at(deployment, "spec.replicas")), record(deployment.get("status"))
+    wanted = count(at(deployment, "spec.replicas"))
+    status = record(deployment.get("status"))
     return all(count(status.get(key)) >= wanted for key in ("readyReplicas", "updatedReplicas"))
 
 
 def deployments_table(deployments: Sequence[Json], *, with_namespace: bool) -> str:
-    def row(one: Json) -> tuple[object, ...]:
-        ready = f"{count(at(one, 'status.readyReplicas'))}/{count(at(one, 'spec.replicas'))}"
+    def row(deployment: Json) -> tuple[object, ...]:
+        ready = f"{count(at(deployment, 'status.readyReplicas'))}/{count(at(deployment, 'spec.replicas'))}"
         images = ",".join(
-            string(container.get("image")) for container in objects(at(one, "spec.template.spec.containers"))
+            string(container.get("image")) for container in objects(at(deployment, "spec.template.spec.containers"))
         )
-        name = f"{at(one, 'metadata.namespace')}/" * with_namespace + name_of(one)
-        return name, ready, count(at(one, "status.updatedReplicas")), images, "; ".join(_bad_conditions(one))
+        name = _listed_name(deployment, with_namespace)
+        return (
+            name,
+            ready,
+            count(at(deployment, "status.updatedReplicas")),
+            images,
+            "; ".join(_bad_conditions(deployment)),
+        )
 
     return table(("NAME", "READY", "UPDATED", "IMAGES", "TROUBLE"), map(row, deployments))
 
 
-def node_trouble(node: Json) -> str:
-    return "; ".join((*_bad_conditions(node, of_a_node=True), *["cordoned"] * bool(at(node, "spec.unschedulable"))))
+def node_problems(node: Json) -> str:
+    problems = list(_bad_conditions(node, of_a_node=True))
+    if at(node, "spec.unschedulable"):
+        problems.append("cordoned")
+    return "; ".join(problems)
+
+
+def node_health(node: Json) -> str:
+    if problems := node_problems(node):
+        return problems
+    return "healthy" if at(node, "status.conditions") else "it has reported nothing"
 
 
 def described_node(node: Json) -> Iterator[str]:
     taints = (f"{t.get('key')}={t.get('value', '')}:{t.get('effect')}" for t in objects(at(node, "spec.taints")))
-    is_known = bool(at(node, "status.conditions"))
-    yield f"Node {name_of(node)}: {node_trouble(node) or ('healthy' if is_known else 'it has reported nothing')}"
+    yield f"Node {name_of(node)}: {node_health(node)}"
     yield from _fields(
         {
             "Taints": ", ".join(taints),

@@ -43,10 +43,10 @@ class InCluster(Arguments):
 
 
 @dataclass(frozen=True)
-class Ran:
+class KubectlResult:
     status: int
     output: str
-    complaint: str
+    stderr: str
 
 
 @dataclass
@@ -56,20 +56,25 @@ class Kubectl:
     pinned: dict[str, Target] = field(default_factory=dict)  # So that `use-context` elsewhere does not move the agent.
 
     async def target(self, args: InCluster) -> Target:
-        """Settled once for a call, so it acts where the dialog said."""
+        """Resolve the context and namespace once per call, so that it acts where the approval dialog said."""
         if args.context not in self.pinned:
-            chosen = [f"--context={args.context}"] * bool(args.context)
+            chosen = [f"--context={args.context}"] if args.context else []
             view = _parsed((await self._checked(["config", "view", "--minify", "--output=json", *chosen])).output)
             first = next(iter(objects(view.get("contexts"))), {})
             namespace = string(record(first.get("context")).get("namespace")) or "default"
             self.pinned.setdefault(args.context, Target(args.context or string(first.get("name")), namespace))
-        usual = self.pinned[args.context]
-        args._target = args._target or Target(usual.context, args.namespace or usual.namespace)
+        default = self.pinned[args.context]
+        args._target = args._target or Target(default.context, args.namespace or default.namespace)
         return args._target
 
-    async def run(self, target: Target, *words: str, may_fail: bool = False, seconds: float = _SECONDS) -> Ran:
-        where = [f"--context={target.context}"] * bool(target.context) + [f"--namespace={target.namespace}"]
-        return await (self._run if may_fail else self._checked)([*where, *words], seconds)
+    async def run(
+        self, target: Target, *words: str, may_fail: bool = False, seconds: float = _SECONDS
+    ) -> KubectlResult:
+        flags = [f"--context={target.context}"] if target.context else []
+        flags.append(f"--namespace={target.namespace}")
+        if may_fail:
+            return await self._run([*flags, *words], seconds)
+        return await self._checked([*flags, *words], seconds)
 
     async def get(self, target: Target, *words: str) -> Json:
         return await asyncio.to_thread(_parsed, (await self.run(target, "get", *words, "--output=json")).output)
@@ -78,28 +83,30 @@ class Kubectl:
         return objects((await self.get(target, *words)).get("items"))
 
     async def secrets_of(self, target: Target, pod: Json) -> PodSecrets:
-        """A program may print the Secrets that its pod is given."""
-        values, are_known = list[str](), True
+        """The Secrets that the pod is given, to redact them from whatever its programs print."""
+        values: list[str] = []
+        are_known = True
         if names := sorted(set(names_in(pod.get("spec")))):
-            ran = await self.run(
+            result = await self.run(
                 target, "get", "secrets", "--output=json", "--ignore-not-found", "--", *names, may_fail=True
             )
-            found = _parsed(ran.output)
+            found = _parsed(result.output)
             values = [value for secret in objects(found.get("items")) or [found] for value in values_of(secret)]
-            are_known = not ran.status
+            are_known = not result.status
         return PodSecrets(values, are_known, self.scrub)
 
-    async def _checked(self, words: Sequence[str], seconds: float = _SECONDS) -> Ran:
-        ran = await self._run(words, seconds)
-        if ran.status:
-            last = (ran.complaint or ran.output).strip().rpartition("\n")[2]
+    async def _checked(self, words: Sequence[str], seconds: float = _SECONDS) -> KubectlResult:
+        result = await self._run(words, seconds)
+        if result.status:
+            last = (result.stderr or result.output).strip().rpartition("\n")[2]
             raise ToolError(f"kubectl failed: {one_line(self.scrub(last), 600)}")
-        return ran
+        return result
 
-    async def _run(self, words: Sequence[str], seconds: float) -> Ran:
-        program, pipe = self.policy.find_program("kubectl"), asyncio.subprocess.PIPE
+    async def _run(self, words: Sequence[str], seconds: float) -> KubectlResult:
+        program = self.policy.find_program("kubectl")
+        pipe = asyncio.subprocess.PIPE
         if program is None:
-            raise ToolError("kubectl is not installed, or lies only where commands can write.")
+            raise ToolError("kubectl is not installed, or is only in a folder that commands can write to.")
         starting = asyncio.create_subprocess_exec(
             program,
             *words,
@@ -111,37 +118,41 @@ class Kubectl:
             start_new_session=True,
         )
         process = await started(starting, kill_group)
-        readers = [asyncio.create_task(_all_of(stream)) for stream in (process.stdout, process.stderr)]
+        readers = [asyncio.create_task(_read_all(stream)) for stream in (process.stdout, process.stderr)]
         try:
             async with asyncio.timeout(seconds):
-                output, complaint = await asyncio.gather(*readers)
-                return Ran(await process.wait(), output, complaint)
+                output, stderr = await asyncio.gather(*readers)
+                return KubectlResult(await process.wait(), output, stderr)
         except TimeoutError:
             raise ToolError(f"kubectl did not finish within {seconds:g} s.") from None
         finally:
             if process.returncode is None:
                 kill_group(process.pid)
-                for reader in readers:  # One goes on when the other fails, and a stream takes one reader at a time.
+                # If one reader fails the other keeps running, and a stream allows only one reader at a time.
+                for reader in readers:
                     reader.cancel()
                 await asyncio.gather(*readers, return_exceptions=True)
                 await process.communicate()
 
     def _environment(self) -> dict[str, str]:
-        """A kubeconfig can name programs to run, so neither it nor they may be the sandbox's to write."""
+        """A kubeconfig can name programs to run, so the sandbox must be able to write neither it nor them."""
 
         def is_writable(name: str) -> bool:
-            places = (Path(os.path.abspath(name)), real(name))
-            return not self.policy.unrestricted and any(self.policy.access(place) == "write" for place in places)
+            paths = (Path(os.path.abspath(name)), real(name))
+            return not self.policy.unrestricted and any(self.policy.access(path) == "write" for path in paths)
 
         named = list(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep)))
-        for name in filter(is_writable, named or [str(self.policy.home / ".kube/config")]):
-            raise ToolError(f"The kubeconfig {name} lies where commands can change it. The user must move it.")
+        for name in named or [str(self.policy.home / ".kube/config")]:
+            if is_writable(name):
+                raise ToolError(
+                    f"The kubeconfig {name} is in a place where commands can change it. The user must move it."
+                )
         folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and not is_writable(folder)]
         files = {"KUBECONFIG": os.pathsep.join(map(os.path.abspath, named))} if named else {}
         return {**os.environ, "PATH": os.pathsep.join(folders), **files}
 
 
-async def _all_of(stream: asyncio.StreamReader | None) -> str:
+async def _read_all(stream: asyncio.StreamReader | None) -> str:
     content = bytearray()
     while stream and (chunk := await stream.read(1 << 16)):
         content += chunk

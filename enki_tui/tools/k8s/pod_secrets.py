@@ -1,4 +1,4 @@
-"""Keeps the values of a pod's Secrets out of what is shown of it."""
+"""Redacts the values of a pod's Secrets from what is shown of it."""
 
 import asyncio
 import base64
@@ -14,7 +14,8 @@ from enki_tui.config.secrets import REMOVED, Scrub
 from enki_tui.core.text import plain
 from enki_tui.providers.loose import record, string
 
-_SHORTEST_SECRET, _SHORTEST_LINE = 4, 12
+_SHORTEST_SECRET = 4
+_SHORTEST_LINE = 12
 _FREE_TEXT = ("message", "value", "command", "args")
 _PASSWORD_IN_A_URL = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
 _UNKNOWN = "\n[Its Secrets cannot be read, so only what looks like a key was removed.]"
@@ -26,33 +27,39 @@ class PodSecrets:
     are_known: bool
     scrub: Scrub
 
-    async def taken_from(self, text: str) -> str:
-        return await asyncio.to_thread(self._hidden, text) + _UNKNOWN * (not self.are_known)
+    async def redact(self, text: str) -> str:
+        redacted = await asyncio.to_thread(self._redacted, text)
+        return redacted if self.are_known else redacted + _UNKNOWN
 
-    def taken_from_fields(self, part: Any, key: str = "") -> Any:
-        """For an object that is yet to be condensed: a value that has been cut short is no longer found."""
+    def redact_fields(self, part: Any, key: str = "") -> Any:
+        """Redact an object before it is condensed, because a truncated value would no longer be recognised."""
         if isinstance(part, dict):
-            return {name: self.taken_from_fields(value, name) for name, value in part.items()}
+            return {name: self.redact_fields(value, name) for name, value in part.items()}
         if isinstance(part, list):
-            return [self.taken_from_fields(value, key) for value in part]
-        return self._hidden(part) if isinstance(part, str) and key in _FREE_TEXT else part
+            return [self.redact_fields(value, key) for value in part]
+        return self._redacted(part) if isinstance(part, str) and key in _FREE_TEXT else part
 
-    def _hidden(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         for value in sorted(set(self.values), key=len, reverse=True):
             text = text.replace(value, REMOVED)
         return self.scrub(text)
 
 
 def names_in(part: Any) -> Iterator[str]:
-    for key, value in part.items() if isinstance(part, dict) else enumerate(part) if isinstance(part, list) else ():
-        if key in ("secretKeyRef", "secretRef", "secret"):
-            yield from filter(None, [string(record(value).get("name") or record(value).get("secretName"))])
-        else:
-            yield from names_in(value)
+    """The names of the Secrets that a pod's spec refers to."""
+    if isinstance(part, list):
+        for item in part:
+            yield from names_in(item)
+    elif isinstance(part, dict):
+        for key, value in part.items():
+            if key not in ("secretKeyRef", "secretRef", "secret"):
+                yield from names_in(value)
+            elif name := string(record(value).get("name") or record(value).get("secretName")):
+                yield name
 
 
 def values_of(secret: dict[str, Any]) -> Iterator[str]:
-    """In the forms in which programs print them."""
+    """A Secret's values, in each form in which a program might print them."""
     for encoded in map(string, record(secret.get("data")).values()):
         with contextlib.suppress(ValueError):
             text = plain(base64.b64decode(encoded).decode(errors="replace")).strip()

@@ -1,6 +1,7 @@
-"""The five tools that look at a cluster."""
+"""The tools that read from a cluster."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pydantic import AliasChoices, Field
@@ -17,8 +18,16 @@ from enki_tui.tools.times import OptionalMoment, as_utc
 from enki_tui.tools.typed import TypedTool
 
 Args = TypeVar("Args", bound=InCluster)
-_MOST_ROWS, _MOST_HEALTHY = 200, 30
+_MOST_ROWS = 200
+_MOST_HEALTHY = 30
 _LOG_BYTES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: str
+    text: str
+    succeeded: bool = True
 
 
 class ClusterTool(TypedTool[Args], Generic[Args]):
@@ -29,18 +38,22 @@ class ClusterTool(TypedTool[Args], Generic[Args]):
         return Effects()
 
     @abstractmethod
-    async def act(self, args: Args, target: Target) -> tuple[str, str]:
-        """A summary, and the text."""
+    async def act(self, args: Args, target: Target) -> Report: ...
 
     async def run(self, args: Args, context: CallContext) -> Outcome:
-        summary, text = await self.act(args, target := await self.kubectl.target(args))
-        return Outcome(f"[{target}]\n{text}", display={"summary": one_line(summary, 60)})
+        target = await self.kubectl.target(args)
+        report = await self.act(args, target)
+        return Outcome(
+            f"[{target}]\n{report.text}",
+            "ok" if report.succeeded else "failed",
+            {"summary": one_line(report.summary, 60)},
+        )
 
     async def events_of(self, target: Target, kind: str, name: str, secrets: PodSecrets, *more: str) -> str:
         about = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
         try:
             events = await self.kubectl.items(target, "events", about, *more)
-            return condensing.events_table(secrets.taken_from_fields(events))
+            return condensing.events_table(secrets.redact_fields(events))
         except ToolError as error:
             return f"The events cannot be read. {error}"
 
@@ -51,18 +64,26 @@ class Listing(InCluster):
 
     @property
     def flags(self) -> list[str]:
-        return [f"--selector={self.selector}"] * bool(self.selector) + ["--all-namespaces"] * self.all_namespaces
+        flags = [f"--selector={self.selector}"] if self.selector else []
+        if self.all_namespaces:
+            flags.append("--all-namespaces")
+        return flags
 
 
 class OfPod(InCluster):
     name: Name = Field(validation_alias=AliasChoices("name", "pod", "pod_name"))
 
 
-def _worst_pods(pods: list[Json], *, with_namespace: bool) -> tuple[str, str]:
-    unhealthy = sum(not is_healthy(pod) for pod in pods)
-    summary, shown = f"{counted(len(pods), 'pod')}, {unhealthy} unhealthy", min(unhealthy + _MOST_HEALTHY, _MOST_ROWS)
-    listed = f"\n{pods_table(worst_first(pods)[:shown], with_namespace=with_namespace)}" * bool(pods)
-    return summary, summary + listed + f"\n[{len(pods) - shown} more are left out.]" * (len(pods) > shown)
+def _worst_pods(pods: list[Json], *, with_namespace: bool) -> Report:
+    unhealthy = len([pod for pod in pods if not is_healthy(pod)])
+    summary = f"{counted(len(pods), 'pod')}, {unhealthy} unhealthy"
+    shown = min(unhealthy + _MOST_HEALTHY, _MOST_ROWS)
+    lines = [summary]
+    if pods:
+        lines.append(pods_table(worst_first(pods)[:shown], with_namespace=with_namespace))
+    if len(pods) > shown:
+        lines.append(f"[{len(pods) - shown} more are left out.]")
+    return Report(summary, "\n".join(lines))
 
 
 class GetPods(ClusterTool[Listing]):
@@ -70,7 +91,7 @@ class GetPods(ClusterTool[Listing]):
     description = "List pods, the unhealthy first."
     arguments = Listing
 
-    async def act(self, args: Listing, target: Target) -> tuple[str, str]:
+    async def act(self, args: Listing, target: Target) -> Report:
         return _worst_pods(await self.kubectl.items(target, "pods", *args.flags), with_namespace=args.all_namespaces)
 
 
@@ -79,12 +100,12 @@ class DescribePod(ClusterTool[OfPod]):
     description = "A pod's containers, last exits, limits, probes and recent events."
     arguments = OfPod
 
-    async def act(self, args: OfPod, target: Target) -> tuple[str, str]:
+    async def act(self, args: OfPod, target: Target) -> Report:
         pod = await self.kubectl.get(target, f"pod/{args.name}")
         secrets = await self.kubectl.secrets_of(target, pod)
         events = await self.events_of(target, "Pod", args.name, secrets)
-        text = "\n".join([*condensing.described_pod(secrets.taken_from_fields(pod)), events])
-        return condensing.state_of(pod), await secrets.taken_from(text)
+        text = "\n".join([*condensing.described_pod(secrets.redact_fields(pod)), events])
+        return Report(condensing.state_of(pod), await secrets.redact(text))
 
 
 class LogArguments(OfPod):
@@ -99,14 +120,18 @@ class GetLogs(ClusterTool[LogArguments]):
     description = "The last lines (100) of a pod's log."
     arguments = LogArguments
 
-    async def act(self, args: LogArguments, target: Target) -> tuple[str, str]:
-        flags = [f"--tail={args.lines}", f"--limit-bytes={_LOG_BYTES}", *["--previous"] * args.previous]
-        flags += [f"--container={args.container}"] * bool(args.container)
-        flags += [f"--since-time={as_utc(args.since)}"] if args.since else []
-        ran = await self.kubectl.run(target, "logs", f"pod/{args.name}", *flags)
+    async def act(self, args: LogArguments, target: Target) -> Report:
+        flags = [f"--tail={args.lines}", f"--limit-bytes={_LOG_BYTES}"]
+        if args.previous:
+            flags.append("--previous")
+        if args.container:
+            flags.append(f"--container={args.container}")
+        if args.since:
+            flags.append(f"--since-time={as_utc(args.since)}")
+        result = await self.kubectl.run(target, "logs", f"pod/{args.name}", *flags)
         secrets = await self.kubectl.secrets_of(target, await self.kubectl.get(target, f"pod/{args.name}"))
-        text = await secrets.taken_from(ran.complaint + ran.output)
-        return counted(len(ran.output.splitlines()), "line"), text.strip() or "The log is empty."
+        text = await secrets.redact(result.stderr + result.output)
+        return Report(counted(len(result.output.splitlines()), "line"), text.strip() or "The log is empty.")
 
 
 class GetDeployments(ClusterTool[Listing]):
@@ -114,13 +139,16 @@ class GetDeployments(ClusterTool[Listing]):
     description = "List deployments, those that are not fully up first."
     arguments = Listing
 
-    async def act(self, args: Listing, target: Target) -> tuple[str, str]:
+    async def act(self, args: Listing, target: Target) -> Report:
         found = sorted(await self.kubectl.items(target, "deployments", *args.flags), key=condensing.is_rolled_out)
-        summary = (
-            f"{counted(len(found), 'deployment')}, {sum(not condensing.is_rolled_out(one) for one in found)} not up"
-        )
-        listed = condensing.deployments_table(found[:_MOST_ROWS], with_namespace=args.all_namespaces)
-        return summary, summary + f"\n{listed}" * bool(found) + "\n[More are left out.]" * (len(found) > _MOST_ROWS)
+        not_up = [deployment for deployment in found if not condensing.is_rolled_out(deployment)]
+        summary = f"{counted(len(found), 'deployment')}, {len(not_up)} not up"
+        lines = [summary]
+        if found:
+            lines.append(condensing.deployments_table(found[:_MOST_ROWS], with_namespace=args.all_namespaces))
+        if len(found) > _MOST_ROWS:
+            lines.append("[More are left out.]")
+        return Report(summary, "\n".join(lines))
 
 
 class OfNode(InCluster):
@@ -132,20 +160,19 @@ class DescribeNode(ClusterTool[OfNode]):
     description = "A node's conditions, capacity, pods and events. Without a name, all nodes."
     arguments = OfNode
 
-    async def act(self, args: OfNode, target: Target) -> tuple[str, str]:
+    async def act(self, args: OfNode, target: Target) -> Report:
         if args.name is None:
             nodes = await self.kubectl.items(target, "nodes")
-            rows = sorted(
-                ((name_of(node), condensing.node_trouble(node)) for node in nodes), key=lambda row: not row[1]
-            )
+            rows = [(name_of(node), condensing.node_problems(node)) for node in nodes]
+            rows.sort(key=lambda row: not row[1])  # Nodes with problems come first.
             summary = counted(len(rows), "node")
-            return summary, f"{summary}\n{table(('NAME', 'TROUBLE'), rows[:_MOST_ROWS])}"
+            return Report(summary, f"{summary}\n{table(('NAME', 'TROUBLE'), rows[:_MOST_ROWS])}")
         node = await self.kubectl.get(target, f"node/{args.name}")
         pods = await self.kubectl.items(
             target, "pods", "--all-namespaces", f"--field-selector=spec.nodeName={args.name}"
         )
-        lines = [*condensing.described_node(node), _worst_pods(pods, with_namespace=True)[1]]
+        lines = [*condensing.described_node(node), _worst_pods(pods, with_namespace=True).text]
         events = await self.events_of(
             target, "Node", args.name, PodSecrets([], True, self.kubectl.scrub), "--all-namespaces"
         )
-        return lines[0].partition(": ")[2], "\n".join([*lines, events])
+        return Report(condensing.node_health(node), "\n".join([*lines, events]))

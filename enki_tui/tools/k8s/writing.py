@@ -1,18 +1,17 @@
-"""The four tools that change a cluster."""
+"""The tools that change a cluster."""
 
 import shlex
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Generic, Literal
 
 from pydantic import AliasChoices, Field
 
 from enki_tui.config.shell_syntax import split
 from enki_tui.core.errors import ToolError
-from enki_tui.core.tool import CallContext, Effects, Level, Outcome
+from enki_tui.core.tool import Effects, Level
 from enki_tui.tools.k8s.condensing import at
 from enki_tui.tools.k8s.kubectl import InCluster, Name, Target
-from enki_tui.tools.k8s.reading import Args, ClusterTool, OfPod
+from enki_tui.tools.k8s.reading import Args, ClusterTool, OfPod, Report
 
 _EXEC_SECONDS = 120
 
@@ -21,7 +20,8 @@ class ChangingTool(ClusterTool[Args], Generic[Args]):
     level: Level = "L1"
 
     @abstractmethod
-    def words(self, args: Args) -> list[str]: ...
+    def words(self, args: Args) -> list[str]:
+        """The arguments for kubectl."""
 
     def effects(self, args: Args) -> Effects:
         return Effects(self.level)
@@ -29,9 +29,9 @@ class ChangingTool(ClusterTool[Args], Generic[Args]):
     async def preview(self, args: Args) -> str:
         return f"In {await self.kubectl.target(args)}:\nkubectl {shlex.join(self.words(args))}"
 
-    async def act(self, args: Args, target: Target) -> tuple[str, str]:
-        said = (await self.kubectl.run(target, *self.words(args))).output.strip()
-        return said, said
+    async def act(self, args: Args, target: Target) -> Report:
+        output = (await self.kubectl.run(target, *self.words(args))).output.strip()
+        return Report(output, output)
 
 
 class ExecArguments(OfPod):
@@ -46,26 +46,18 @@ class Exec(ChangingTool[ExecArguments]):
 
     def words(self, args: ExecArguments) -> list[str]:
         parts = split(args.command)
-        # Many images have no shell, so one is asked for only where the command needs it.
+        # Many images have no shell, so use one only if the command needs it.
         is_simple = parts.is_plain and len(parts.words) == 1 and not set(args.command) & set("$*?~[{=&")
-        container = [f"--container={args.container}"] * bool(args.container)
-        return [
-            "exec",
-            f"pod/{args.name}",
-            *container,
-            "--",
-            *(parts.words[0] if is_simple else ["sh", "-c", args.command]),
-        ]
+        container = [f"--container={args.container}"] if args.container else []
+        command = parts.words[0] if is_simple else ["sh", "-c", args.command]
+        return ["exec", f"pod/{args.name}", *container, "--", *command]
 
-    async def act(self, args: ExecArguments, target: Target) -> tuple[str, str]:
+    async def act(self, args: ExecArguments, target: Target) -> Report:
         secrets = await self.kubectl.secrets_of(target, await self.kubectl.get(target, f"pod/{args.name}"))
-        ran = await self.kubectl.run(target, *self.words(args), may_fail=True, seconds=_EXEC_SECONDS)
-        text = await secrets.taken_from(ran.output + ran.complaint)
-        return f"exit code {ran.status}", f"{text.rstrip()}\n[exit code {ran.status}]".lstrip()
-
-    async def run(self, args: ExecArguments, context: CallContext) -> Outcome:
-        outcome = await super().run(args, context)
-        return replace(outcome, status="ok" if outcome.text.endswith("[exit code 0]") else "failed")
+        result = await self.kubectl.run(target, *self.words(args), may_fail=True, seconds=_EXEC_SECONDS)
+        text = await secrets.redact(result.output + result.stderr)
+        summary = f"exit code {result.status}"
+        return Report(summary, f"{text.rstrip()}\n[{summary}]".lstrip(), succeeded=result.status == 0)
 
 
 class RestartPod(ChangingTool[OfPod]):
@@ -76,7 +68,7 @@ class RestartPod(ChangingTool[OfPod]):
     def words(self, args: OfPod) -> list[str]:
         return ["delete", f"pod/{args.name}", "--wait=false"]
 
-    async def act(self, args: OfPod, target: Target) -> tuple[str, str]:
+    async def act(self, args: OfPod, target: Target) -> Report:
         pod = await self.kubectl.get(target, f"pod/{args.name}")
         if pod.get("metadata") and not at(pod, "metadata.ownerReferences"):
             raise ToolError(f"No controller owns {args.name}, so it would be gone for good. It is not deleted.")

@@ -1,4 +1,4 @@
-"""The five diagnoses of the host."""
+"""The diagnose_* tools, which report on the host's disks, memory, CPU, network and processes."""
 
 import asyncio
 import contextlib
@@ -24,10 +24,23 @@ from enki_tui.tools.tables import size, table
 from enki_tui.tools.times import as_utc
 from enki_tui.tools.typed import Arguments, TypedTool
 
-_TOP, _MOST_ROWS = 10, 40
-_SAMPLE_SECONDS, _MOUNT_SECONDS = 0.5, 2
+_TOP = 10
+_MOST_ROWS = 40
+_SAMPLE_SECONDS = 0.5
+_MOUNT_SECONDS = 2
 _FIELDS = ["pid", "ppid", "name", "username", "status", "memory_info", "num_threads", "cmdline", "cpu_times"]
-_HOLD_NO_DATA = {"proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "squashfs", "autofs", "nsfs", "efivarfs"}
+_VIRTUAL_FILE_SYSTEMS = {
+    "proc",
+    "sysfs",
+    "devtmpfs",
+    "devpts",
+    "cgroup",
+    "cgroup2",
+    "squashfs",
+    "autofs",
+    "nsfs",
+    "efivarfs",
+}
 Process = dict[str, Any]
 
 
@@ -35,14 +48,14 @@ Process = dict[str, Any]
 class Diagnosis(TypedTool[Arguments]):
     name: str
     description: str
-    look: Callable[[], Iterator[str]]  # Its first line is the summary.
+    collect: Callable[[], Iterator[str]]  # Its first line is the summary.
     arguments = Arguments
 
     def effects(self, args: Arguments) -> Effects:
         return Effects()
 
     async def run(self, args: Arguments, context: CallContext) -> Outcome:
-        lines = await asyncio.to_thread(lambda: list(filter(None, self.look())))
+        lines = await asyncio.to_thread(lambda: list(filter(None, self.collect())))
         text = "\n".join([f"Host {socket.gethostname()}", *lines])
         return Outcome(text, display={"summary": one_line(lines[0], 60)})
 
@@ -58,7 +71,7 @@ def diagnoses(scrub: Scrub) -> list[Diagnosis]:
 
 
 def _usage_of(mount: str) -> Future[os.statvfs_result]:
-    """A network file system whose server is gone never answers."""
+    """Call statvfs on a daemon thread, because it hangs on a network file system whose server is gone."""
     usage: Future[os.statvfs_result] = Future()
 
     def ask() -> None:
@@ -72,26 +85,38 @@ def _usage_of(mount: str) -> Future[os.statvfs_result]:
 
 
 def _disk() -> Iterator[str]:
-    mounts = {part.mountpoint: part for part in psutil.disk_partitions(all=True) if part.fstype not in _HOLD_NO_DATA}
-    asked, deadline = {mount: _usage_of(mount) for mount in mounts}, time.monotonic() + _MOUNT_SECONDS
-    rows, silent = {}, []
+    mounts = {
+        part.mountpoint: part for part in psutil.disk_partitions(all=True) if part.fstype not in _VIRTUAL_FILE_SYSTEMS
+    }
+    asked = {mount: _usage_of(mount) for mount in mounts}
+    deadline = time.monotonic() + _MOUNT_SECONDS
+    rows = {}
+    unresponsive = []
     for mount in sorted(asked, key=len, reverse=True):
         try:
             usage = asked[mount].result(max(deadline - time.monotonic(), 0))
         except TimeoutError:
-            silent.append(mount)
+            unresponsive.append(mount)
         except OSError:
             continue
         else:
-            if (used := usage.f_blocks - usage.f_bfree) + usage.f_bavail:
-                shares = used / (used + usage.f_bavail), 1 - usage.f_ffree / usage.f_files if usage.f_files else 0
-                sizes = size(usage.f_bavail * usage.f_frsize), size(usage.f_blocks * usage.f_frsize)
-                kind = mounts[mount].fstype + " read-only" * bool(usage.f_flag & os.ST_RDONLY)
-                rows[usage.f_fsid or mount] = (max(shares), *(f"{share:.0%}" for share in shares), *sizes, kind, mount)
+            used = usage.f_blocks - usage.f_bfree
+            if used + usage.f_bavail == 0:
+                continue
+            used_share = used / (used + usage.f_bavail)
+            inode_share = 1 - usage.f_ffree / usage.f_files if usage.f_files else 0
+            free = size(usage.f_bavail * usage.f_frsize)
+            total = size(usage.f_blocks * usage.f_frsize)
+            kind = mounts[mount].fstype
+            if usage.f_flag & os.ST_RDONLY:
+                kind += " read-only"
+            cells = (f"{used_share:.0%}", f"{inode_share:.0%}", free, total, kind, mount)
+            rows[usage.f_fsid or mount] = (max(used_share, inode_share), *cells)
     ordered = sorted(rows.values(), reverse=True)
     yield f"Fullest: {ordered[0][-1]}, {ordered[0][0]:.0%}" if ordered else "No file system can be read."
     yield table(("USED", "INODES", "FREE", "SIZE", "TYPE", "MOUNT"), (row[1:] for row in ordered[:_MOST_ROWS]))
-    yield f"Not answering: {', '.join(silent)}" * bool(silent)
+    if unresponsive:
+        yield f"Not answering: {', '.join(unresponsive)}"
 
 
 def _all_processes() -> list[Process]:
@@ -102,40 +127,45 @@ def _resident(process: Process) -> int:
     return int(process["memory_info"].rss) if process["memory_info"] else 0
 
 
-def _listed(title: str, processes: list[Process], scrub: Scrub, *, with_cpu: bool = False) -> str:
+def _process_table(title: str, processes: list[Process], scrub: Scrub, *, with_cpu: bool = False) -> str:
     def row(process: Process) -> tuple[object, ...]:
         command = scrub(" ".join(process["cmdline"] or [f"[{process['name']}]"])[:2_000])
         measures = (*([f"{process['cpu']:.0%}"] if with_cpu else ()), size(_resident(process)), process["num_threads"])
         return process["pid"], process["ppid"], process["username"], *measures, one_line(command, 200)
 
-    heading = ("PID", "PARENT", "USER", *["CPU"] * with_cpu, "MEMORY", "THREADS", "COMMAND")
+    cpu_column = ["CPU"] if with_cpu else []
+    heading = ("PID", "PARENT", "USER", *cpu_column, "MEMORY", "THREADS", "COMMAND")
     return f"{title}:\n{table(heading, map(row, processes[:_TOP]))}" if processes else ""
 
 
 def _pressure(kind: str) -> str:
     line = read_small(Path("/proc/pressure", kind)).partition("\n")[0].rpartition(" total")[0]
-    return f"Share of time that tasks waited for {kind}, in %: {line.removeprefix('some ')}" * bool(line)
+    return f"Share of time that tasks waited for {kind}, in %: {line.removeprefix('some ')}" if line else ""
 
 
 def _memory(scrub: Scrub) -> Iterator[str]:
-    memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+    memory = psutil.virtual_memory()
+    swap = psutil.swap_memory()
     yield f"{memory.percent:.0f}% used, {size(memory.available)} of {size(memory.total)} available"
     yield f"Swap: {size(swap.used)} of {size(swap.total)} used" if swap.total else "No swap"
     limit, used = (read_small(Path(f"/sys/fs/cgroup/memory.{name}")).strip() for name in ("max", "current"))
     if limit.isdigit() and used.isdigit():
         yield f"This container: {size(int(used))} of {size(int(limit))} used"
     counters = dict(line.partition(" ")[::2] for line in read_small(Path("/proc/vmstat")).splitlines())
-    yield f"Killed for lack of memory since boot: {counters['oom_kill']}" if "oom_kill" in counters else ""
+    if "oom_kill" in counters:
+        yield f"Killed for lack of memory since boot: {counters['oom_kill']}"
     yield _pressure("memory")
-    yield _listed("Largest", sorted(_all_processes(), key=_resident, reverse=True), scrub)
+    yield _process_table("Largest", sorted(_all_processes(), key=_resident, reverse=True), scrub)
 
 
 def _cpu(scrub: Scrub) -> Iterator[str]:
     def spent(process: Process) -> float:
         return float(sum((process["cpu_times"] or ())[:2]))
 
-    before, began = {process["pid"]: spent(process) for process in _all_processes()}, time.monotonic()
-    shares, processes = psutil.cpu_times_percent(_SAMPLE_SECONDS)._asdict(), _all_processes()
+    before = {process["pid"]: spent(process) for process in _all_processes()}
+    began = time.monotonic()
+    shares = psutil.cpu_times_percent(_SAMPLE_SECONDS)._asdict()
+    processes = _all_processes()
     for process in processes:
         process["cpu"] = (spent(process) - before.get(process["pid"], 0)) / (time.monotonic() - began)
     load = ", ".join(f"{value:.2f}" for value in psutil.getloadavg())
@@ -144,7 +174,7 @@ def _cpu(scrub: Scrub) -> Iterator[str]:
     yield f"Load over 1, 5 and 15 minutes: {load}. Up since {as_utc(psutil.boot_time())}."
     yield from (_pressure("cpu"), _pressure("io"))
     busiest = sorted(processes, key=lambda process: -process["cpu"])
-    yield _listed(f"Busiest over {_SAMPLE_SECONDS} s (100% is one core)", busiest, scrub, with_cpu=True)
+    yield _process_table(f"Busiest over {_SAMPLE_SECONDS} s (100% is one core)", busiest, scrub, with_cpu=True)
 
 
 def _processes(scrub: Scrub) -> Iterator[str]:
@@ -152,8 +182,8 @@ def _processes(scrub: Scrub) -> Iterator[str]:
     states = Counter(process["status"] for process in processes)
     yield f"{len(processes)} processes: {', '.join(f'{number} {state}' for state, number in states.most_common())}"
     for title, state in (("Stuck in I/O", psutil.STATUS_DISK_SLEEP), ("Zombies", psutil.STATUS_ZOMBIE)):
-        yield _listed(title, [process for process in processes if process["status"] == state], scrub)
-    yield _listed("Largest", sorted(processes, key=_resident, reverse=True), scrub)
+        yield _process_table(title, [process for process in processes if process["status"] == state], scrub)
+    yield _process_table("Largest", sorted(processes, key=_resident, reverse=True), scrub)
     names = Counter(process["name"] for process in processes).most_common(5)
     yield f"Most numerous: {', '.join(f'{name} ×{number}' for name, number in names)}"
 
@@ -163,25 +193,27 @@ def _network() -> Iterator[str]:
         sockets = psutil.net_connections()
     except psutil.AccessDenied:
         sockets = []
-    states = Counter(one.status.lower() for one in sockets if one.type == socket.SOCK_STREAM)
+    states = Counter(connection.status.lower() for connection in sockets if connection.type == socket.SOCK_STREAM)
     yield f"TCP: {', '.join(f'{number} {state}' for state, number in states.most_common()) or 'no socket can be seen'}"
-    addresses, links = psutil.net_if_addrs(), psutil.net_if_stats()
-    interfaces = [
-        (
-            *(name, "up" if name in links and links[name].isup else "down", size(io.bytes_recv), size(io.bytes_sent)),
-            *(io.errin + io.errout, io.dropin + io.dropout),
-            " ".join(a.address for a in addresses.get(name, ()) if a.family in (socket.AF_INET, socket.AF_INET6)),
-        )
-        for name, io in psutil.net_io_counters(pernic=True).items()
-    ]
+    addresses = psutil.net_if_addrs()
+    links = psutil.net_if_stats()
+    interfaces = []
+    for name, io in psutil.net_io_counters(pernic=True).items():
+        link = "up" if name in links and links[name].isup else "down"
+        errors = io.errin + io.errout
+        drops = io.dropin + io.dropout
+        ips = " ".join(a.address for a in addresses.get(name, ()) if a.family in (socket.AF_INET, socket.AF_INET6))
+        interfaces.append((name, link, size(io.bytes_recv), size(io.bytes_sent), errors, drops, ips))
     yield table(("INTERFACE", "LINK", "IN", "OUT", "ERRORS", "DROPS", "ADDRESSES"), interfaces[:_MOST_ROWS])
-    open_ports = (one for one in sockets if one.laddr and not one.raddr and one.status in ("LISTEN", "NONE"))
-    ports = {
-        (o.laddr[1], "tcp" if o.status == "LISTEN" else "udp", o.laddr[0], _owner(o.pid)) for o in open_ports if o.laddr
-    }
+    ports = set()
+    for connection in sockets:
+        if connection.laddr and not connection.raddr and connection.status in ("LISTEN", "NONE"):
+            protocol = "tcp" if connection.status == "LISTEN" else "udp"
+            ports.add((connection.laddr[1], protocol, connection.laddr[0], _owner(connection.pid)))
     yield f"Listening:\n{table(('PORT', 'KIND', 'ADDRESS', 'PROCESS'), sorted(ports)[: 2 * _MOST_ROWS])}"
-    peers = Counter(one.raddr[0] for one in sockets if one.raddr).most_common(_TOP)
-    yield f"Most connections with: {', '.join(f'{peer} ×{number}' for peer, number in peers)}" * bool(peers)
+    peers = Counter(connection.raddr[0] for connection in sockets if connection.raddr).most_common(_TOP)
+    if peers:
+        yield f"Most connections with: {', '.join(f'{peer} ×{number}' for peer, number in peers)}"
 
 
 def _owner(pid: int | None) -> str:

@@ -1,6 +1,7 @@
-"""Tells which lines of a log differ only in their numbers and ids.
+"""Classifies log lines, so that lines which differ only in their numbers and ids are of the same kind.
 
-A regular expression is too slow to run on every line, so each is run once for a line's shape, which most lines share.
+Regular expressions are too slow to run on every line. They run once per shape instead: a line's shape is its text with
+every digit replaced by 2, and most lines share one.
 """
 
 import re
@@ -8,8 +9,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 Kind = tuple[int, bytes]
-Finding = TypeVar("Finding")
-_COMPARED_OF_A_LINE, _SHAPES_KEPT = 4_000, 20_000
+Result = TypeVar("Result")
+_MAX_COMPARED_BYTES = 4_000
+_SHAPES_KEPT = 20_000
 _DIGITS_ALIKE = bytes.maketrans(b"0123456789", b"2" * 10)
 _HEX_ALIKE = bytes.maketrans(b"0123456789abcdefABCDEF", b"2" * 22)
 _HEX_ID = re.compile(rb"2(?<![A-Za-z2]2)(?:x2)?[2-]{7,}(?![A-Za-z2])")
@@ -22,41 +24,44 @@ _OTHER_ID = re.compile(
     )(?![A-Za-z2])""",
     re.VERBOSE,
 )
-_TELLING_NUMBER = re.compile(rb'(?:" (?=222)|(?:status|code|HTTP|exit|rrno|signal)\W{1,3})(2{1,3})(?!\w|\.2)')
+_STATUS_CODE = re.compile(rb'(?:" (?=222)|(?:status|code|HTTP|exit|rrno|signal)\W{1,3})(2{1,3})(?!\w|\.2)')
 
 
 def kind_of(line: bytes) -> Kind:
-    line = line[:_COMPARED_OF_A_LINE]
+    line = line[:_MAX_COMPARED_BYTES]
     if parts := _between_hex_ids(line.translate(_HEX_ALIKE)):
         line = _SOME_ID.join([line[part] for part in parts])
-    words, place = _of_shape(line.translate(_DIGITS_ALIKE))
-    number = line[place]
-    return words, b"" if len(number) == 3 and number[0] in b"23" else number  # HTTP's successes are one kind.
+    words, status_span = _analyse_shape(line.translate(_DIGITS_ALIKE))
+    number = line[status_span]
+    is_http_success = len(number) == 3 and number[0] in b"23"  # All of 2xx and 3xx count as one kind.
+    return words, b"" if is_http_success else number
 
 
-def _remembered(examine: Callable[[bytes], Finding]) -> Callable[[bytes], Finding]:
-    """By the shape's hash. lru_cache would keep the shapes themselves, and an access log has thousands."""
-    known: dict[int, Finding] = {}
+def _cached(examine: Callable[[bytes], Result]) -> Callable[[bytes], Result]:
+    """Cache results by the shape's hash. lru_cache would keep the shapes, and an access log has thousands."""
+    known: dict[int, Result] = {}
 
-    def look_up(shape: bytes) -> Finding:
-        if (finding := known.get(hash(shape))) is None:
+    def look_up(shape: bytes) -> Result:
+        result = known.get(hash(shape))
+        if result is None:
             if len(known) >= _SHAPES_KEPT:
                 known.clear()
-            finding = known[hash(shape)] = examine(shape)
-        return finding
+            result = known[hash(shape)] = examine(shape)
+        return result
 
     return look_up
 
 
-@_remembered
+@_cached
 def _between_hex_ids(shape: bytes) -> list[slice]:
-    """Empty if it has none."""
+    """The stretches between the shape's hexadecimal ids. Empty if it has no such id."""
     edges = [0, *(edge for found in _HEX_ID.finditer(shape) for edge in found.span()), len(shape)]
     return list(map(slice, edges[::2], edges[1::2])) if len(edges) > 2 else []
 
 
-@_remembered
-def _of_shape(shape: bytes) -> tuple[int, slice]:
-    """What its words come to, and where the number is that tells how something ended."""
-    number = _TELLING_NUMBER.search(shape)
-    return hash(_OTHER_ID.sub(b"", shape).translate(None, b"2 -")), slice(*number.span(1) if number else (0,))
+@_cached
+def _analyse_shape(shape: bytes) -> tuple[int, slice]:
+    """A hash of the shape's words, and the position of its status or exit code (an empty slice if it has none)."""
+    words = hash(_OTHER_ID.sub(b"", shape).translate(None, b"2 -"))
+    number = _STATUS_CODE.search(shape)
+    return words, slice(*number.span(1)) if number else slice(0)

@@ -1,4 +1,4 @@
-"""How grave a line of a log is."""
+"""Detects the severity of a log line."""
 
 import re
 from enum import IntEnum
@@ -12,10 +12,10 @@ class Level(IntEnum):
 
 _NAMES = rb"""(?: (?P<error>(?:EMERG|ALERT|CRIT|CRITICAL|FATAL|PANIC|SEVERE|ERROR|ERR|FTL)\b)
                 | (?P<warning>(?:WARNING|WARN|WRN)\b) | (?:NOTICE|INFO|INF|DEBUG|DBG|TRACE)\b )"""
-# What a line says of itself counts before the words in its message, so the first of these that fits decides.
-_SIGNS = [
-    re.compile(sign, re.VERBOSE)
-    for sign in (
+# The first pattern that matches decides, so an explicit level wins over words in the message.
+_LEVEL_PATTERNS = [
+    re.compile(pattern, re.VERBOSE)
+    for pattern in (
         rb"""(?i)(?:level|lvl|severity)(?:name)?"?[=:]\ ?"?(?:(?P<pino>[56]0\b)|%b)""" % _NAMES,
         rb"^(?:(?P<error>[EF])|(?P<warning>W))\d{4}\ \d\d:",
         rb"(?<![\w/=])%b" % _NAMES,
@@ -26,11 +26,13 @@ _SIGNS = [
     )
 ]
 _LEVELS = {"error": Level.ERROR, "pino": Level.ERROR, "warning": Level.WARNING}
-_A_FAILED_REQUEST = re.compile(rb'(?:" |status\W{1,3})5\d\d(?![\w.])')
+_FAILED_REQUEST = re.compile(rb'(?:" |status\W{1,3})5\d\d(?![\w.])')
 
 
 def level_of(line: bytes) -> Level:
-    if _A_FAILED_REQUEST.search(line):  # Many servers log every request as INFO.
+    if _FAILED_REQUEST.search(line):  # Many servers log every request as INFO.
         return Level.ERROR
-    found = next(filter(None, (sign.search(line) for sign in _SIGNS)), None)
-    return _LEVELS.get(str(found and found.lastgroup), Level.OTHER)
+    for pattern in _LEVEL_PATTERNS:
+        if found := pattern.search(line):
+            return _LEVELS.get(found.lastgroup or "", Level.OTHER)
+    return Level.OTHER

@@ -1,4 +1,4 @@
-"""What a search of logs tells the model, within its budget."""
+"""Formats the result of a log search for the model, within its budget."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -14,37 +14,49 @@ def summary_of(scan: Scan) -> str:
 
 
 def report(scan: Scan, remarks: Sequence[str], budget: int) -> str:
-    """As many kinds as fit, and then as many of their last lines."""
+    """Show as many kinds of line as fit. Any room that is left goes to the last line of each kind."""
     groups = sorted(scan.groups.values(), key=lambda group: group.first)
     shown = dict(enumerate(map(_whole, groups)))
-    if byte_size(text := _joined(scan, groups, shown, remarks)) <= budget or not groups:
+    text = _joined(scan, groups, shown, remarks)
+    if byte_size(text) <= budget or not groups:
         return text
-    room, shown = budget - byte_size(_joined(scan, groups, {}, remarks)), {}
-    for place in _by_worth(groups):
-        if (cost := byte_size(brief := _brief(groups[place])) + 1) <= room:
-            shown[place], room = brief, room - cost
+    room = budget - byte_size(_joined(scan, groups, {}, remarks))
+    shown = {}
+    for index in _by_priority(groups):
+        brief = _brief(groups[index])
+        cost = byte_size(brief) + 1
+        if cost <= room:
+            shown[index] = brief
+            room -= cost
         elif not shown:
-            shown[place], room = head(brief, max(room - 4, 100)) + "…", 0
-    for place, brief in shown.items():
-        if 0 <= (cost := byte_size(whole := _whole(groups[place])) - byte_size(brief)) <= room:
-            shown[place], room = whole, room - cost
+            shown[index] = head(brief, max(room - 4, 100)) + "…"
+            room = 0
+    for index, brief in shown.items():
+        whole = _whole(groups[index])
+        cost = byte_size(whole) - byte_size(brief)
+        if 0 <= cost <= room:
+            shown[index] = whole
+            room -= cost
     return _joined(scan, groups, shown, remarks)
 
 
-def _by_worth(groups: Sequence[Group]) -> Iterator[int]:
-    """In each level by turns: the commonest tell what goes on, and the newest of the rarest often why."""
+def _by_priority(groups: Sequence[Group]) -> Iterator[int]:
+    """The groups' indexes by severity, alternating between the rarest and the most common within a level.
+
+    The most common lines show what is happening, and the newest of the rare ones often shows why.
+    """
     for level in Level:
-        places = [place for place, group in enumerate(groups) if group.level == level]
-        rarest = sorted(places, key=lambda place: (groups[place].count, -place))
+        indexes = [index for index, group in enumerate(groups) if group.level == level]
+        rarest = sorted(indexes, key=lambda index: (groups[index].count, -index))
         yield from dict.fromkeys(chain.from_iterable(zip(rarest, reversed(rarest), strict=True)))
 
 
 def _joined(scan: Scan, groups: Sequence[Group], shown: dict[int, str], remarks: Sequence[str]) -> str:
-    hidden = [group for place, group in enumerate(groups) if place not in shown]
+    hidden = [group for index, group in enumerate(groups) if index not in shown]
     notes = list(remarks)
     if left_out := scan.ungrouped + sum(group.count for group in hidden):
         errors = sum(group.count for group in hidden if group.level == Level.ERROR)
-        of_them = f", {errors:,} of them errors" * bool(errors)
+        of_them = f", {errors:,} of them errors" if errors else ""
         notes.append(f"{counted(left_out, 'line')} of other kinds not shown{of_them}; narrow the pattern or the time.")
     return "\n".join([*map(shown.__getitem__, sorted(shown)), f"[{' '.join(notes)}]"])
 
@@ -55,7 +67,8 @@ def _whole(group: Group) -> str:
 
 
 def _brief(group: Group) -> str:
-    last, whole = group.last, _whole(group)
+    last = group.last
+    whole = _whole(group)
     when = f" at {as_local(last.time)}" if last.is_dated else ""
     brief = f"{group.count:,}× first {_quoted(group.first)}\n    last {last.source}:{last.number}{when}"
     return min(whole, brief, key=byte_size)

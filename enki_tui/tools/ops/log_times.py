@@ -1,4 +1,4 @@
-"""When a line of a log was written."""
+"""Parses the timestamps of log lines."""
 
 import contextlib
 import re
@@ -36,23 +36,25 @@ _TIME_FIELD = re.compile(rb'"@?(?:ts|time|timestamp)":')
 _FORMATS = {"day_first": "%d %b %Y %H %M %S", "java": "%b %d %Y %I %M %S %p", "ctime": "%b %d %H %M %S %Y"}
 _WITHOUT_A_YEAR = {"syslog": "%Y %b %d %H:%M:%S", "klog": "%Y %m%d %H:%M:%S"}
 _ZONE = re.compile(r"(?<=:\d\d) ?(?:Z|UTC|GMT|([+-]\d\d):?(\d\d)?)$")
-_LOOKED_AT = 300
-_DRIFT = 8  # How far a stamp may move between lines, as behind an address: less than the length of another.
+_MAX_SEARCHED_BYTES = 300
+# How far a stamp may shift from one line to the next, as it does after an IP address. It is less than a stamp's length.
+_DRIFT = 8
 
 
 class Clock:
-    """Dates a file's lines. `written_by` is when it last changed, which tells the year where a line does not."""
+    """Dates one file's lines. `written_by` is the file's mtime, which gives the year if a line has none."""
 
     def __init__(self, written_by: float) -> None:
         self.written_by = written_by
-        # Of the last stamp that was read: its text around the seconds, their width, its start, and its minute.
+        # The last stamp that was read: its text before and after the seconds, their width, its start, and its minute.
         self._last = b"\n", b"", 0, 0, 0.0
 
     def time_of(self, line: bytes) -> float | None:
         before, after, width, start, minute = self._last
-        # Most lines share their minute with the one before, and to find that again takes a fraction of the time.
+        # Most lines are in the same minute as the previous one, and checking for that is much faster than parsing.
         at = line.find(before, start - _DRIFT if start > _DRIFT else 0, start + _DRIFT + len(before))
-        if at >= 0 and line.startswith(after, end := at + len(before) + width):
+        end = at + len(before) + width
+        if at >= 0 and line.startswith(after, end):
             try:
                 return minute + float(line[end - width : end].replace(b",", b"."))
             except ValueError:
@@ -62,15 +64,24 @@ class Clock:
     def _read(self, line: bytes) -> float | None:
         field = _TIME_FIELD.search(line) if line.startswith(b"{") else None  # Docker puts it last.
         start = field.start() if field else 0
-        core = _CORE_OF_A_STAMP.search(line, start, end := start + _LOOKED_AT)
-        if not (core and (found := _STAMP.search(line, max(start, core.start() - _BEFORE_THE_CORE), end))):
+        end = start + _MAX_SEARCHED_BYTES
+        core = _CORE_OF_A_STAMP.search(line, start, end)
+        if not core:
             return None
-        kind, group = found.lastgroup, found.lastindex or 0
-        (start, end), (inner_start, inner_end) = found.span(group), found.span(group + 1)
-        before, inner, after = line[start:inner_start], line[inner_start:inner_end], line[inner_end:end]
+        found = _STAMP.search(line, max(start, core.start() - _BEFORE_THE_CORE), end)
+        if not found:
+            return None
+        kind = found.lastgroup
+        group = found.lastindex or 0
+        start, end = found.span(group)
+        inner_start, inner_end = found.span(group + 1)
+        before = line[start:inner_start]
+        inner = line[inner_start:inner_end]
+        after = line[inner_end:end]
         if kind == "epoch":
             return float(before + b"." + inner.replace(b".", b""))
-        if (minute := _parsed(kind, before + b"00" + after, self.written_by)) is None:
+        minute = _parsed(kind, before + b"00" + after, self.written_by)
+        if minute is None:
             return None
         self._last = before, line[inner_end : end + 1], len(inner), start, minute
         return minute + float(inner.replace(b",", b"."))
@@ -81,7 +92,7 @@ def time_of(line: bytes, written_by: float) -> float | None:
 
 
 def stretches_in(lines: bytes, written_by: float) -> Iterator[float]:
-    """Each line's time is within STRETCH_SECONDS after one of these. That is far quicker to tell than its time."""
+    """Times such that every line is at most STRETCH_SECONDS after one of them. Far faster than dating each line."""
     lines = b"\n" * _BEFORE_THE_CORE + lines
     clocks = set(_AROUND_A_CLOCK.findall(lines))
     for stamp in {before.rpartition(b"\n")[2] + minute + b":00" + after for minute, after, before in clocks}:
@@ -93,18 +104,22 @@ def stretches_in(lines: bytes, written_by: float) -> Iterator[float]:
 
 @lru_cache(maxsize=256)
 def _parsed(kind: str, stamp: bytes, written_by: float) -> float | None:
-    text, zone = stamp.decode(), ""
+    text = stamp.decode()
+    zone = ""
     if found := _ZONE.search(text):
-        text, zone = text[: found.start()], f"{found[1] or '+00'}:{found[2] or '00'}"
+        text = text[: found.start()]
+        zone = f"{found[1] or '+00'}:{found[2] or '00'}"
     with contextlib.suppress(ValueError, OverflowError):
         if kind == "iso":
             return datetime.fromisoformat(text.replace("/", "-").replace(" - ", " ") + zone).timestamp()
         if kind in _FORMATS:
             words = re.sub(r"\W+", " ", text) + zone
-            return datetime.strptime(words, _FORMATS[kind] + "%z" * bool(zone)).timestamp()
+            time_format = _FORMATS[kind] + "%z" if zone else _FORMATS[kind]
+            return datetime.strptime(words, time_format).timestamp()
         latest = datetime.fromtimestamp(written_by) + timedelta(days=1)
         for year in (latest.year, latest.year - 1):
-            with contextlib.suppress(ValueError):  # 29 February.
-                if (moment := datetime.strptime(f"{year} {text}", _WITHOUT_A_YEAR[kind])) <= latest:
+            with contextlib.suppress(ValueError):  # 29 February does not exist in every year.
+                moment = datetime.strptime(f"{year} {text}", _WITHOUT_A_YEAR[kind])
+                if moment <= latest:
                     return moment.timestamp()
     return None

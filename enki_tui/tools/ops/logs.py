@@ -1,4 +1,4 @@
-"""search_logs."""
+"""The search_logs tool."""
 
 import bz2
 import contextlib
@@ -58,7 +58,7 @@ class SearchLogs(PathTool[LogArguments]):
     def effects(self, args: LogArguments) -> Effects:
         if args.journal:
             return Effects()
-        # For a glob the gate judges the folder: to list what fits would show names that nobody has granted.
+        # For a glob, the gate checks its folder. Listing the matches here would reveal names before access is granted.
         start = start_of(args.path)
         return Effects(reads=(start, *rotations_of(start)))
 
@@ -68,32 +68,36 @@ class SearchLogs(PathTool[LogArguments]):
         try:
             pattern = compiled(args.pattern)
         except regex.error as error:
-            raise ToolError(f"The pattern is no regular expression: {error}.") from None
+            raise ToolError(f"The pattern is not a valid regular expression: {error}.") from None
 
         def search(abandoned: threading.Event) -> Outcome:
             scan = Scan(pattern, args.since, args.until, time.monotonic() + _SECONDS, abandoned)
             searched = self._in_journal(scan, args) if args.journal else self._in_files(scan, args, context)
             text = report(scan, _remarks(scan, searched), context.budget)
-            # Nobody has granted the journal, and it has the command lines of sudo.
+            # Scrub the journal: nobody granted access to it, and it contains sudo's command lines.
             return Outcome(self._scrub(text) if args.journal else text, display={"summary": summary_of(scan)})
 
         with explained(self.policy.label(args.path)):
             return await in_thread(search)
 
     def _in_files(self, scan: Scan, args: LogArguments, context: CallContext) -> str:
-        def is_open(path: Path) -> bool:
-            return not (self.policy.conceals(path, start) or any(keeps(path) for keeps in context.withheld))
+        def is_readable(path: Path) -> bool:
+            return not (self.policy.conceals(path, start) or any(withholds(path) for withholds in context.withheld))
 
-        start, found = context.effects.reads[0], list(context.effects.reads)
+        start = context.effects.reads[0]
+        found = list(context.effects.reads)
         start.stat()
         if start.is_dir() or start != args.path:
             by_name = args.path == self.policy.workspace
             found = logs_in(start, args.path.relative_to(start), scan.abandoned, by_name=by_name)
-        if not (found := oldest_first(filter(is_open, found))) and start != args.path:
+        found = oldest_first(filter(is_readable, found))
+        if not found and start != args.path:
             raise ToolError(
                 f"No file fits {self.policy.label(args.path)}. A glob follows no links; name one by itself."
             )
-        troubles, binary, guesses = [], [], []
+        unfinished = []
+        binary = []
+        guesses = []
         read = 0
         for path in takewhile(lambda _: not scan.is_over, found):
             label = shown_name(self.policy.label(path))
@@ -107,8 +111,8 @@ class SearchLogs(PathTool[LogArguments]):
             except NotText:
                 binary.append(label)
             except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                troubles.append(f"{label} ({getattr(error, 'strerror', None) or error})")
-        lists = {"Not read to the end": troubles, "Skipped as binary": binary, "In an assumed encoding": guesses}
+                unfinished.append(f"{label} ({getattr(error, 'strerror', None) or error})")
+        lists = {"Not read to the end": unfinished, "Skipped as binary": binary, "In an assumed encoding": guesses}
         remarks = [f"{heading}: {', '.join(names[:3])}" for heading, names in lists.items() if names]
         return ". ".join([counted(read, "file"), *remarks])
 
@@ -119,14 +123,15 @@ class SearchLogs(PathTool[LogArguments]):
         argv = [str(program), "--no-pager", "--output=short-iso", "--quiet"]
         argv += {"*": [], "kernel": ["_TRANSPORT=kernel"]}.get(args.journal, [f"--unit={args.journal}"])
         argv += (f"--{key}=@{value:.0f}" for key, value in (("since", args.since), ("until", args.until)) if value)
-        with tempfile.TemporaryFile() as complaint:
-            none, pipe = subprocess.DEVNULL, subprocess.PIPE
-            with subprocess.Popen(argv, stdin=none, stdout=pipe, stderr=complaint, cwd="/") as journal:
+        with tempfile.TemporaryFile() as stderr:
+            with subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, cwd="/"
+            ) as journal:
                 assert journal.stdout
                 scan.read("journal", journal.stdout, time.time())
-            complaint.seek(0)
+            stderr.seek(0)
             if journal.returncode > 0:
-                raise ToolError(f"journalctl failed: {plain(complaint.read(500).decode(errors='replace')).strip()}")
+                raise ToolError(f"journalctl failed: {plain(stderr.read(500).decode(errors='replace')).strip()}")
         return "the part of the journal that this user may read"
 
 
@@ -141,6 +146,10 @@ def _remarks(scan: Scan, searched: str) -> list[str]:
     bounds = (("since", scan.since), ("until", scan.until))
     span = " ".join(f"{word} {as_local(moment)}" for word, moment in bounds if moment is not None)
     remarks = [f"{summary_of(scan)}, in the order of their first lines, from {searched}."]
-    remarks += [f"Searched {span}."] * bool(span)
-    remarks += [f"{counted(scan.undated, 'line')} with no time that can be read, included."] * bool(scan.undated)
-    return remarks + [f"Stopped after {_SECONDS} s and {size(scan.bytes_read)}."] * scan.is_over
+    if span:
+        remarks.append(f"Searched {span}.")
+    if scan.undated:
+        remarks.append(f"{counted(scan.undated, 'line')} included without a readable timestamp.")
+    if scan.is_over:
+        remarks.append(f"Stopped after {_SECONDS} s and {size(scan.bytes_read)}.")
+    return remarks

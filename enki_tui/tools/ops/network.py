@@ -1,4 +1,4 @@
-"""network_connectivity and network_dns_resolve."""
+"""The network_connectivity and network_dns_resolve tools."""
 
 import asyncio
 import os
@@ -13,15 +13,18 @@ from pydantic import AfterValidator, Field
 from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.tools.typed import Arguments, TypedTool
-from enki_tui.tools.web.hosts import Reaching, addresses_of, effects_of, is_an_address, is_private, vetted
+from enki_tui.tools.web.hosts import Reaching, addresses_of, effects_of, is_ip_address, is_private, vetted
 
 _CONNECT_SECONDS = 5
 
 
 def _as_host(name: str) -> str:
     name = name.strip().strip("[]").lower().rstrip(".")
+    if is_ip_address(name):
+        return name
     try:
-        if is_an_address(name) or re.fullmatch(r"[\w.-]{1,253}", name := httpx2.URL(host=name).raw_host.decode()):
+        name = httpx2.URL(host=name).raw_host.decode()
+        if re.fullmatch(r"[\w.-]{1,253}", name):
             return name
     except httpx2.InvalidURL:
         pass
@@ -33,10 +36,11 @@ Port = Annotated[int, Field(ge=1, le=65_535)]
 
 
 async def trouble_connecting(address: str, port: int) -> str:
-    """Empty if it works."""
+    """Try a TCP connection. Returns why it failed, or an empty string if it worked."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            (await asyncio.open_connection(address, port))[1].close()
+            _, writer = await asyncio.open_connection(address, port)
+            writer.close()
     except TimeoutError:
         return f"no answer within {_CONNECT_SECONDS} s, so it is filtered or down"
     except OSError as error:
@@ -58,12 +62,15 @@ class Connectivity(TypedTool[ConnectionArguments]):
         return effects_of(args, args.host)
 
     async def run(self, args: ConnectionArguments, context: CallContext) -> Outcome:
-        if isinstance(address := await vetted(args, args.host, context), Outcome):
+        address = await vetted(args, args.host, context)
+        if isinstance(address, Outcome):
             return address
-        began, trouble = time.monotonic(), await trouble_connecting(address, args.port)
-        where = f"{args.host}{f' ({address})' * (address != args.host)} port {args.port}"
-        summary = trouble or f"open, {(time.monotonic() - began) * 1000:.0f} ms"
-        return Outcome(f"{where}: {trouble or 'open'}.", "failed" if trouble else "ok", {"summary": summary})
+        began = time.monotonic()
+        failure = await trouble_connecting(address, args.port)
+        host = args.host if address == args.host else f"{args.host} ({address})"
+        where = f"{host} port {args.port}"
+        summary = failure or f"open, {(time.monotonic() - began) * 1000:.0f} ms"
+        return Outcome(f"{where}: {failure or 'open'}.", "failed" if failure else "ok", {"summary": summary})
 
 
 class NameArguments(Arguments):
@@ -76,14 +83,15 @@ class ResolveName(TypedTool[NameArguments]):
     arguments = NameArguments
 
     def effects(self, args: NameArguments) -> Effects:
-        return Effects(hosts=(args.host,))  # A name can carry data out, too.
+        return Effects(hosts=(args.host,))  # A DNS query can leak data too, so it needs approval.
 
     async def run(self, args: NameArguments, context: CallContext) -> Outcome:
-        if is_an_address(args.host):
+        if is_ip_address(args.host):
             try:
                 found = [(await asyncio.get_running_loop().getnameinfo((args.host, 0), socket.NI_NAMEREQD))[0]]
             except OSError as error:
                 raise ToolError(f"{args.host} has no name: {error.strerror}.") from None
         else:
-            found = [address + " (private)" * is_private(address) for address in sorted(await addresses_of(args.host))]
+            addresses = sorted(await addresses_of(args.host))
+            found = [f"{address} (private)" if is_private(address) else address for address in addresses]
         return Outcome(f"{args.host}: {', '.join(found)}", display={"summary": found[0]})

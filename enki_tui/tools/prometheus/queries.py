@@ -1,4 +1,4 @@
-"""The three tools."""
+"""The Prometheus tools: instant queries, range queries and discovery."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,15 @@ from enki_tui.tools.prometheus.server import Prometheus
 from enki_tui.tools.times import End, Moment, OptionalMoment, Span, as_utc
 from enki_tui.tools.typed import Arguments, Parsed, TypedTool
 
-_POINTS_ASKED_FOR, _MOST_POINTS_SHOWN = 5_000, 60
-_MOST_SERIES, _MOST_CHARTS, _MOST_SAMPLES, _MOST_NAMES = 20, 4, 100, 300
-_ROOM, _BYTES_A_SERIES, _BYTES_A_POINT = 7_000, 330, 18
+_POINTS_ASKED_FOR = 5_000
+_MOST_POINTS_SHOWN = 60
+_MOST_SERIES = 20
+_MOST_CHARTS = 4
+_MOST_SAMPLES = 100
+_MOST_NAMES = 300
+_ROOM = 7_000
+_BYTES_A_SERIES = 330
+_BYTES_A_POINT = 18
 _USUAL_SCRAPE_SECONDS = 60
 _NOTHING = "No series matches. prometheus_discover lists the names."
 
@@ -44,21 +50,22 @@ class InstantQuery(_Query[InstantArguments]):
 
     async def run(self, args: InstantArguments, context: CallContext) -> Outcome:
         data, warnings = await self.server.ask("query", {"query": args.query, "time": args.time})
-        kind, result = record(data).get("resultType"), record(data).get("result") or []
+        kind = record(data).get("resultType")
+        result = record(data).get("result") or []
         if kind == "matrix":
-            return await asyncio.to_thread(_of_series, objects(result), warnings, context.budget)
-        with _in_the_usual_form():
+            return await asyncio.to_thread(_series_outcome, objects(result), warnings, context.budget)
+        with _expecting_prometheus_format():
             samples = [_sample(item) for item in objects(result)] if kind == "vector" else [("", str(result[-1]))]
-        samples.sort(key=lambda sample: (-_size(sample[1]), sample[0]))
+        samples.sort(key=lambda sample: (-_magnitude(sample[1]), sample[0]))
         lines = [f"{label} {value}".strip() for label, value in samples]
-        if len(lines) > _MOST_SAMPLES:  # Of `up`, the smallest are what matters.
+        if len(lines) > _MOST_SAMPLES:  # Keep both ends: for a metric such as `up`, the smallest values matter.
             lines[_MOST_SAMPLES // 2 : -_MOST_SAMPLES // 2] = [f"[{len(lines) - _MOST_SAMPLES:,} more in between]"]
         summary = one_line(samples[0][1], 30) if len(samples) == 1 else counted(len(samples), "series", "series")
         return Outcome(("\n".join(lines) or _NOTHING) + warnings, display={"summary": summary})
 
 
 @contextlib.contextmanager
-def _in_the_usual_form() -> Iterator[None]:
+def _expecting_prometheus_format() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError):
@@ -70,7 +77,7 @@ def _sample(item: dict[str, Any]) -> tuple[str, str]:
     return label_of(item.get("metric")), string(value) or f"count={value.get('count')} sum={value.get('sum')}"
 
 
-def _size(value: str) -> float:
+def _magnitude(value: str) -> float:
     try:
         return math.inf if math.isnan(float(value)) else abs(float(value))
     except ValueError:
@@ -92,33 +99,42 @@ class RangeQuery(_Query[RangeArguments]):
     async def run(self, args: RangeArguments, context: CallContext) -> Outcome:
         if args.end <= args.start:
             raise ToolError("start must come before end.")
-        # Prometheus only samples at each step, so a short one is what keeps a spike from being passed over.
+        # Prometheus samples only at each step, so the step must be short or a spike would be missed.
         step = args.step or max(math.ceil((args.end - args.start) / _POINTS_ASKED_FOR), 1)
-        asked = {"query": args.query, "start": math.floor(args.start), "end": math.floor(args.end), "step": f"{step:g}"}
-        data, warnings = await self.server.ask("query_range", asked)
+        parameters = {
+            "query": args.query,
+            "start": math.floor(args.start),
+            "end": math.floor(args.end),
+            "step": f"{step:g}",
+        }
+        data, warnings = await self.server.ask("query_range", parameters)
         if step > _USUAL_SCRAPE_SECONDS:
             warnings += f"\n[Sampled every {step:g} s. A shorter spike shows only with max_over_time.]"
-        return await asyncio.to_thread(_of_series, objects(record(data).get("result")), warnings, context.budget)
+        return await asyncio.to_thread(_series_outcome, objects(record(data).get("result")), warnings, context.budget)
 
 
-def _of_series(items: list[dict[str, Any]], warnings: str, budget: int) -> Outcome:
+def _series_outcome(items: list[dict[str, Any]], warnings: str, budget: int) -> Outcome:
     if not items:
         return Outcome(_NOTHING + warnings, display={"summary": "no series"})
-    with _in_the_usual_form():
-        every, room = [Series.of(item) for item in items], min(budget - ROOM_FOR_FOOTER, _ROOM)
-    largest, spikiest = sorted(every, key=lambda one: -one.peak), sorted(every, key=lambda one: -one.spikiness)
-    telling = {id(one): one for three in zip(largest, spikiest, largest[::-1], strict=True) for one in three}
-    kept = list(telling.values())[: min(max(room // _BYTES_A_SERIES // 2, 1), _MOST_SERIES)]
+    with _expecting_prometheus_format():
+        all_series = [Series.of(item) for item in items]
+    room = min(budget - ROOM_FOR_FOOTER, _ROOM)
+    largest = sorted(all_series, key=lambda series: -series.peak)
+    spikiest = sorted(all_series, key=lambda series: -series.spikiness)
+    # Take the largest, the spikiest and the smallest in turn, without duplicates.
+    ranked = {id(series): series for three in zip(largest, spikiest, largest[::-1], strict=True) for series in three}
+    kept = list(ranked.values())[: min(max(room // _BYTES_A_SERIES // 2, 1), _MOST_SERIES)]
     points = min((room // len(kept) - _BYTES_A_SERIES) // _BYTES_A_POINT, _MOST_POINTS_SHOWN)
-    lines = [one.described(points) for one in kept]
-    lines += [f"[The largest, spikiest and smallest {len(kept)} of {len(every):,} series.]"] * (len(every) > len(kept))
-    display: dict[str, Any] = {"summary": counted(len(every), "series", "series")}
-    if drawn := [one for one in kept if one.points][:_MOST_CHARTS]:
-        start, end = min(one.points[0][0] for one in drawn), max(one.points[-1][0] for one in drawn)
+    lines = [series.described(points) for series in kept]
+    if len(all_series) > len(kept):
+        lines.append(f"[The largest, spikiest and smallest {len(kept)} of {len(all_series):,} series.]")
+    display: dict[str, Any] = {"summary": counted(len(all_series), "series", "series")}
+    if drawn := [series for series in kept if series.points][:_MOST_CHARTS]:
+        start, end = min(series.points[0][0] for series in drawn), max(series.points[-1][0] for series in drawn)
         display["chart"] = {
             "from": as_utc(start),
             "to": as_utc(end),
-            "series": [one.chart(start, end) for one in drawn],
+            "series": [series.chart(start, end) for series in drawn],
         }
     return Outcome("\n".join(lines) + warnings, display=display)
 
@@ -138,6 +154,7 @@ class Discover(_Query[DiscoverArguments]):
         path = "labels" if args.metric and not args.label else f"label/{args.label or '__name__'}/values"
         data, warnings = await self.server.ask(path, {"match[]": args.metric})
         names = [one_line(name, 200) for name in map(string, data or ()) if args.containing.lower() in name.lower()]
-        more = f"\n[{_MOST_NAMES} of {len(names):,}. Narrow it with containing.]" * (len(names) > _MOST_NAMES)
-        text = (" ".join(names[:_MOST_NAMES]) or "Nothing matches.") + more + warnings
-        return Outcome(text, display={"summary": counted(len(names), "name")})
+        text = " ".join(names[:_MOST_NAMES]) or "Nothing matches."
+        if len(names) > _MOST_NAMES:
+            text += f"\n[{_MOST_NAMES} of {len(names):,}. Narrow it with containing.]"
+        return Outcome(text + warnings, display={"summary": counted(len(names), "name")})

@@ -1,4 +1,4 @@
-"""A long series as statistics, and as a few points among which its spikes still are."""
+"""Condenses a long series to statistics and a few points that keep its spikes."""
 
 import math
 import statistics
@@ -32,7 +32,7 @@ class Series:
 
     @classmethod
     def of(cls, item: dict[str, Any]) -> "Series":
-        """Of a native histogram, its count."""
+        """Parse one series of a range result. For a native histogram, the values are its counts."""
         counts = [(when, record(histogram).get("count", "nan")) for when, histogram in item.get("histograms") or ()]
         points = [(float(when), float(value)) for when, value in item.get("values") or counts]
         finite = [point for point in points if math.isfinite(point[1])]
@@ -49,13 +49,14 @@ class Series:
         return max(max(values) - middle, middle - min(values)) / (abs(middle) or 1)
 
     def described(self, most_points: int) -> str:
-        odd = f", {self.not_numbers:,} NaN or infinite" * bool(self.not_numbers)
+        non_finite = f", {self.not_numbers:,} NaN or infinite" if self.not_numbers else ""
         if not self.points:
-            return f"{self.label}\n  no numbers{odd}"
+            return f"{self.label}\n  no numbers{non_finite}"
         ordered = sorted(value for _, value in self.points)
-        low, high = (pick(self.points, key=lambda point: point[1]) for pick in (min, max))
+        low = min(self.points, key=lambda point: point[1])
+        high = max(self.points, key=lambda point: point[1])
         start, end = as_utc(self.points[0][0]), as_utc(self.points[-1][0])
-        span = f"{counted(len(self.points), 'point')}{odd} from {start} to {end}"
+        span = f"{counted(len(self.points), 'point')}{non_finite} from {start} to {end}"
         if low[1] == high[1]:
             return f"{self.label}\n  {span}, all {shown(low[1])}{self._gaps()}"
         figures = {"mean": sum(value / len(ordered) for value in ordered), "median": statistics.median_low(ordered)}
@@ -66,26 +67,27 @@ class Series:
             span + self._gaps(),
             ", ".join([extremes, *(f"{k} {shown(v)}" for k, v in figures.items())]),
         ]
-        return "\n  ".join([*lines, *[_listed(thinned(self.points, most_points))] * (most_points > 0)])
+        if most_points > 0:
+            lines.append(_listed(thinned(self.points, most_points)))
+        return "\n  ".join(lines)
 
     def _gaps(self) -> str:
         steps = [(later[0] - earlier[0], earlier[0]) for earlier, later in pairwise(self.points)]
         usual = min(steps, default=(0, 0))[0]
         gaps = [step for step in steps if step[0] > 1.5 * usual]
-        return (
-            f"; {counted(len(gaps), 'gap')}, the longest {max(gaps)[0]:g} s after {as_utc(max(gaps)[1])}"
-            if gaps
-            else ""
-        )
+        if not gaps:
+            return ""
+        seconds, start = max(gaps)
+        return f"; {counted(len(gaps), 'gap')}, the longest {seconds:g} s after {as_utc(start)}"
 
     def chart(self, start: float, end: float) -> dict[str, Any]:
-        """For each column its lowest and its highest value, or None."""
+        """The data for a chart: each column's lowest and highest value, or None if it has no point."""
         count = min(_CHART_COLUMNS, round((end - start) / self._step) + 1)
         columns: list[list[float] | None] = [None] * count
         for when, value in self.points:
-            place = min(max(round((when - start) / (end - start or 1) * (count - 1)), 0), count - 1)
-            low, high = columns[place] or (value, value)
-            columns[place] = [min(low, value), max(high, value)]
+            column = min(max(round((when - start) / (end - start or 1) * (count - 1)), 0), count - 1)
+            low, high = columns[column] or (value, value)
+            columns[column] = [min(low, value), max(high, value)]
         return {"label": self.label, "columns": columns}
 
     @property
@@ -94,20 +96,23 @@ class Series:
 
 
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
-    """The ends, and the lowest and the highest of each stretch."""
+    """Downsample to about `most` points: the first, the last, and the lowest and highest of each bucket."""
     if len(points) <= most:
         return list(points)
     size = math.ceil(len(points) / max((most - 2) // 2, 1))
-    stretches = (points[at : at + size] for at in range(0, len(points), size))
-    extremes = {pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)}
+    buckets = (points[at : at + size] for at in range(0, len(points), size))
+    extremes = {pick(bucket, key=lambda point: point[1]) for bucket in buckets for pick in (min, max)}
     return sorted({points[0], *extremes, points[-1]})
 
 
 def _listed(points: Sequence[Point]) -> str:
-    """The day is given only where it changes."""
-    words, last_day = [], ""
+    """The points as text. The date is given only where it changes."""
+    words = []
+    last_day = ""
     for when, value in points:
         day, _, clock = as_utc(when).removesuffix("Z").partition("T")
-        words.append(f"{f'{day} ' * (day != last_day)}{clock}={shown(value)}")
+        if day != last_day:
+            words.append(day)
+        words.append(f"{clock}={shown(value)}")
         last_day = day
     return " ".join(words)

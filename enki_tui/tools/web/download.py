@@ -1,4 +1,4 @@
-"""One GET, bounded in size and time, to an address that was judged before."""
+"""One GET request, bounded in size and time, to an address that has already been checked."""
 
 import asyncio
 from dataclasses import dataclass
@@ -27,10 +27,11 @@ class Download:
 
 
 async def download(url: httpx2.URL, address: str | None, seconds: float) -> Download:
-    """With `address`, the name is not looked up again, which could give another. A proxy gets public names."""
+    """Connect to `address` if given, since a second DNS lookup could differ. A public name may go through a proxy."""
     if address and proxy_for(url.scheme, url.host) and not is_private(address):
         address = None
-    headers, target = _HEADERS | {"host": url.netloc.decode()}, url.copy_with(host=address) if address else url
+    headers = _HEADERS | {"host": url.netloc.decode()}
+    target = url.copy_with(host=address) if address else url
     try:
         async with (
             asyncio.timeout(seconds),
@@ -50,10 +51,12 @@ async def download(url: httpx2.URL, address: str | None, seconds: float) -> Down
     kind = Message()
     kind["content-type"] = answer.headers.get("content-type", "")
     location = answer.headers["location"] if answer.has_redirect_location else ""
-    media_type, charset, is_cut = kind.get_content_type(), kind.get_content_charset(), len(content) > MOST_BYTES
+    media_type = kind.get_content_type()
+    charset = kind.get_content_charset()
+    is_cut = len(content) > MOST_BYTES
     return Download(answer.status_code, media_type, charset, location, bytes(content[:MOST_BYTES]), is_cut)
 
 
 def _client(*, by_proxy: bool) -> httpx2.AsyncClient:
-    # The environment's certificates count either way.
+    # Certificates that the environment names are used with or without a proxy.
     return httpx2.AsyncClient(verify=httpx2.create_ssl_context(), trust_env=by_proxy, timeout=None)

@@ -12,7 +12,7 @@ from enki_tui.providers.model import ProviderModel
 async def ask_hosted(
     turn: Turn, model: ProviderModel, purpose: str, path: str, body: dict[str, Any], seconds: float
 ) -> dict[str, Any]:
-    """What it used counts for the turn."""
+    """Send the request, and record its usage in the turn."""
     answer = await in_time(model.transport.ask(path, {"model": model.endpoint.model} | body), seconds)
     used = record(answer.get("usage"))
     usage = Usage(tokens(used.get("input_tokens")), 0, tokens(used.get("output_tokens")))

@@ -1,4 +1,4 @@
-"""What all tools share that reach a host: the leave for its name, and then for a private address behind that."""
+"""Shared by the tools that reach a host: approval for its name, and then for any private address it resolves to."""
 
 import asyncio
 import ipaddress
@@ -33,7 +33,7 @@ Url = Annotated[str, Field(max_length=8_000), AfterValidator(_as_url)]
 
 
 class Reaching(Arguments):
-    address: SkipJsonSchema[str] = ""  # The private one that the name led to, on a later hop.
+    address: SkipJsonSchema[str] = ""  # Set on a follow-up call: the private address that the name resolved to.
 
 
 class Unresolved(ToolError):
@@ -49,19 +49,19 @@ def effects_of(args: Reaching, host: str) -> Effects:
 
 
 async def vetted(args: Reaching, host: str, context: CallContext) -> str | Outcome:
-    """The address to connect to, or the outcome that has the gate judge it first."""
+    """The address to connect to. For a private address, an outcome that repeats the call so the gate can check it."""
     if args.address and not context.hop:
         raise ToolError("Leave out address.")
-    if args.address or is_an_address(host):
+    if args.address or is_ip_address(host):
         return args.address or host
     found = await addresses_of(host)
     if private := next(filter(is_private, found), None):
-        again = FollowUp(context.call.parsed() | {"address": private})
-        return Outcome(f"{host} is the private address {private}.", follow_up=again)
+        follow_up = FollowUp(context.call.parsed() | {"address": private})
+        return Outcome(f"{host} is the private address {private}.", follow_up=follow_up)
     return found[0]
 
 
-def is_an_address(host: str) -> bool:
+def is_ip_address(host: str) -> bool:
     try:
         return bool(ipaddress.ip_address(host).version)
     except ValueError:
@@ -77,7 +77,7 @@ def is_private(address: str) -> bool:
 
 
 async def addresses_of(host: str) -> list[str]:
-    """IPv4 first, which more networks route."""
+    """Resolve a host name. IPv4 addresses come first, because more networks route them."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:

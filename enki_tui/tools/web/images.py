@@ -1,4 +1,4 @@
-"""generate_image."""
+"""The generate_image tool."""
 
 import asyncio
 import base64
@@ -47,7 +47,8 @@ class GenerateImage(PathTool[ImageArguments]):
         return Effects("workspace", writes=(args._path,), parallel=True)
 
     async def run(self, args: ImageArguments, context: CallContext) -> Outcome:
-        label, model = self.policy.label(args._path), self._model
+        label = self.policy.label(args._path)
+        model = self._model
         body = {"prompt": args.prompt, "output_format": "png"}
         try:
             answer = await ask_hosted(context.turn, model, "image", "/images/generations", body, _SECONDS)

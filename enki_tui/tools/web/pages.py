@@ -1,4 +1,4 @@
-"""A page as text for a model."""
+"""Converts a web page to text for the model."""
 
 import contextlib
 import time
@@ -14,7 +14,7 @@ _NO_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav"
 
 
 class _Converter(MarkdownConverter):
-    """Some shapes, such as a long numbered list, take it time that grows with their square."""
+    """Gives up at a deadline, because some pages, such as a long numbered list, take quadratic time."""
 
     def __init__(self) -> None:
         super().__init__(heading_style="atx", escape_underscores=False, escape_asterisks=False)
@@ -31,18 +31,19 @@ def as_text(content: bytes, charset: str | None) -> str:
 
 
 def as_markdown(content: bytes, charset: str | None, url: str) -> str:
-    with warnings.catch_warnings(action="ignore"):  # They are advice for programmers, and would land on the screen.
+    with warnings.catch_warnings(action="ignore"):  # BeautifulSoup's warnings would be printed over the app.
         page = BeautifulSoup(content, "html.parser", from_encoding=charset)
     title = page.title.get_text(" ", strip=True) if page.title else ""
     for element in page.find_all(_NO_CONTENT):
         element.extract()
     for key in ("href", "src"):
         for element in page.find_all(True, attrs={key: True}):
-            link, element[key] = str(element[key]), ""
+            link = str(element[key])
+            element[key] = ""
             with contextlib.suppress(ValueError):
                 element[key] = "" if link.startswith(("data:", "javascript:")) else urljoin(url, link)
     try:
         text = str(_Converter().convert_soup(page))
     except (RecursionError, TimeoutError):
         text = page.get_text("\n", strip=True)
-    return f"Title: {title}\n\n" * bool(title) + text.strip()
+    return f"Title: {title}\n\n{text.strip()}" if title else text.strip()

@@ -35,15 +35,15 @@ class WebSearch(TypedTool[SearchArguments]):
     arguments = SearchArguments
 
     def __init__(self, settings: WebSettings, openai: ProviderModel | None) -> None:
-        self._settings, self._openai = settings, openai
+        self._settings = settings
+        self._openai = openai
 
     def _engine(self, args: SearchArguments) -> SearchEngine:
-        settings = self._settings
-        return (
-            args.provider
-            or settings.search
-            or ("searxng" if settings.searxng_url else "openai" if self._openai else "exa")
-        )
+        if chosen := args.provider or self._settings.search:
+            return chosen
+        if self._settings.searxng_url:
+            return "searxng"
+        return "openai" if self._openai else "exa"
 
     def effects(self, args: SearchArguments) -> Effects:
         settings = self._settings
@@ -51,13 +51,16 @@ class WebSearch(TypedTool[SearchArguments]):
         return Effects(hosts=() if is_the_users_choice else (host_of(_EXA),))
 
     async def run(self, args: SearchArguments, context: CallContext) -> Outcome:
-        engine, settings = self._engine(args), self._settings
+        engine = self._engine(args)
+        settings = self._settings
         try:
             if engine == "exa":
                 asked = {"query": args.query, "numResults": _MOST_RESULTS}
                 text = await call_once(settings.exa_url or _EXA, "web_search_exa", asked, settings.timeout)
+            elif engine == "openai":
+                text = await self._hosted(args.query, context)
             else:
-                text = await (self._hosted(args.query, context) if engine == "openai" else self._searxng(args.query))
+                text = await self._searxng(args.query)
         except (EnkiballError, TimeoutError, httpx2.InvalidURL) as error:
             raise ToolError(f"The search with {engine} failed: {str(error) or 'it took too long.'}") from None
         return Outcome(plain(text).strip() or "Nothing was found.", display={"summary": engine})

@@ -13,25 +13,25 @@ from enki_tui.core.errors import Failure, Halt, ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.text import inside_notice
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.features.hooks.runner import HookRunner, heard
-from enki_tui.features.hooks.shapes import CallForHook, names_of
+from enki_tui.features.hooks.payloads import CallForHook, names_of
+from enki_tui.features.hooks.runner import HookRunner, run_in_turn
 from enki_tui.features.hooks.verdict import Verdict
 from enki_tui.sandbox.policy import PathPolicy, within
 
 
 @dataclass
 class ToolHooks(Feature):
-    """Outside the gate, which therefore judges the arguments that a hook has changed."""
+    """Runs the PreToolUse and PostToolUse hooks. The gate then checks any arguments that a hook has changed."""
 
     runner: HookRunner
     policy: PathPolicy
-    # A hook runs if its `if` may fit the call, and its approval counts only if that surely fits all of the call.
+    # A hook runs if its `if` rule may match the call. Its approval counts only if the rule surely matches all of it.
     may_fit: Callable[[str, CallContext, PathPolicy], bool]
     surely_fits: Callable[[Sequence[str], CallContext, PathPolicy], bool]
     copy_of: Path | None = None  # In a subagent's worktree: the workspace that it is a copy of.
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        told: list[str] = []
+        notes: list[str] = []
         for hook in self.runner.hooks("PreToolUse"):
             if not (call := self._call_for(hook, context)):
                 continue
@@ -41,32 +41,37 @@ class ToolHooks(Feature):
             approves = verdict.decision == "allow" and self._may_approve(hook, context)
             if verdict.new_input is not None:
                 context = _with_arguments(call.arguments_from(verdict.new_input), context)
-                told.append("A hook changed this call's arguments.")
+                notes.append("A hook changed this call's arguments.")
             if verdict.decision == "ask" and context.advice != "ask":
                 reason = f"A hook wants you to look at it. {verdict.reason}".strip()
                 context = replace(context, advice="ask", advice_reason=reason)
             elif approves and context.advice != "ask":
                 context = replace(context, advice="allow", advice_reason=verdict.reason)
-            told.append(verdict.context)
+            notes.append(verdict.context)
         outcome = await proceed(context)
-        for hook in self.runner.hooks("PostToolUse") if context.trace.started else ():
+        after_hooks = self.runner.hooks("PostToolUse") if context.trace.started else []
+        for hook in after_hooks:
             if not (call := self._call_for(hook, context)):
                 continue
             details = self._details(call, context) | {"tool_response": call.tool_response(outcome)}
-            verdict = await heard(self.runner, hook, context.turn, details)
-            told += [verdict.context, f"A hook objects: {verdict.blocked}" if verdict.blocked else ""]
+            verdict = await run_in_turn(self.runner, hook, context.turn, details)
+            notes.append(verdict.context)
+            if verdict.blocked:
+                notes.append(f"A hook objects: {verdict.blocked}")
             outcome = replace(outcome, halt=outcome.halt or _halt_of(verdict))
-        notice = inside_notice("\n".join(filter(None, told)))
+        notice = inside_notice("\n".join(filter(None, notes)))
         return replace(outcome, text=f"{outcome.text}\n\n<sys-notice>{notice}</sys-notice>") if notice else outcome
 
     async def _verdict_before(self, call: CallForHook, context: CallContext) -> Verdict:
-        """A guard also judges the other names of the file, under which it can only object."""
-        verdict = await heard(self.runner, call.hook, context.turn, self._details(call, context))
-        for path in self._other_paths(call) if call.hook.is_guard and not verdict.blocked else ():
+        """Run a PreToolUse hook. A guard also runs for the file's other paths, where it can only block or ask."""
+        verdict = await run_in_turn(self.runner, call.hook, context.turn, self._details(call, context))
+        if verdict.blocked or not call.hook.is_guard:
+            return verdict
+        for path in self._other_paths(call):
             details = self._details(replace(call, other_path=path), context)
             if self.copy_of and within(path, self.copy_of):
                 details["cwd"] = str(self.copy_of)
-            other = await heard(self.runner, call.hook, context.turn, details)
+            other = await run_in_turn(self.runner, call.hook, context.turn, details)
             if other.blocked:
                 return other
             if other.decision == "ask":
@@ -74,9 +79,10 @@ class ToolHooks(Feature):
         return verdict
 
     def _other_paths(self, call: CallForHook) -> list[Path]:
-        """Its name before symlinks were followed, and the original of a worktree's file."""
-        workspace, real_path = self.policy.workspace, call.path
-        if not (call.their_name and real_path) or self.policy.is_scratch(real_path):
+        """The file's path before symlinks were followed and, in a worktree, its path in the original workspace."""
+        workspace = self.policy.workspace
+        real_path = call.path
+        if not (call.claude_name and real_path) or self.policy.is_scratch(real_path):
             return []
         paths = [real_path]
         if isinstance(name := call.arguments.get("path"), str):
@@ -90,13 +96,14 @@ class ToolHooks(Feature):
         return details | {"cwd": str(self.policy.workspace)}
 
     def _call_for(self, hook: Hook, context: CallContext) -> CallForHook | None:
-        """None if the hook is not for this call."""
+        """The call as this hook sees it, or None if the hook does not apply to it."""
         tool = context.call.name
         try:
             effects = self.policy.resolve_effects(context.effects)
             fits = all(self.may_fit(rule, context, self.policy) for rule in hook.conditions)
-        except ToolError:  # The arguments are wrong. A hook may yet repair them.
-            effects, fits = Effects(), True
+        except ToolError:  # The arguments are invalid, but a hook may still repair them.
+            effects = Effects()
+            fits = True
         if fits and any(map(hook.matches, names_of(tool, effects))):
             return CallForHook(hook, tool, context.call.parsed(), effects)
         return None
@@ -106,10 +113,19 @@ class ToolHooks(Feature):
 
 
 def without_a_tool(hooks: Iterable[Hook], tools: Collection[str]) -> list[Hook]:
-    """An MCP server's tools may be yet to come, and Claude Code's settings name tools that are off here."""
+    """The tool hooks whose matcher fits no tool.
+
+    Hooks for MCP tools are not reported, since those tools may appear later. Nor are hooks in Claude Code's settings
+    that name a tool which is only switched off here.
+    """
     names = [name for tool in tools for name in (tool, *their_names(tool))]
-    of_tools = (hook for hook in hooks if hook.event in TOOL_EVENTS and "mcp" not in hook.matcher)
-    return [hook for hook in of_tools if not any(map(hook.matches, (*names, *ALIASES) if hook.of_claude else names))]
+    unmatched = []
+    for hook in hooks:
+        if hook.event in TOOL_EVENTS and "mcp" not in hook.matcher:
+            known = [*names, *ALIASES] if hook.of_claude else names
+            if not any(map(hook.matches, known)):
+                unmatched.append(hook)
+    return unmatched
 
 
 def _halt_of(verdict: Verdict) -> Halt | None:
@@ -117,6 +133,6 @@ def _halt_of(verdict: Verdict) -> Halt | None:
 
 
 def _with_arguments(arguments: dict[str, Any], context: CallContext) -> CallContext:
-    # An earlier hook approved other arguments.
+    # Drop an earlier hook's approval: it was given for other arguments.
     advice = "ask" if context.advice == "ask" else ""
     return replace(context, call=replace(context.call, arguments=json.dumps(arguments)), advice=advice)

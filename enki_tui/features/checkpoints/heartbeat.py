@@ -1,4 +1,4 @@
-"""Tells what a killed turn changed from what changed after it, by a file that a running turn keeps touching."""
+"""Separates a killed turn's changes from later ones, using a heartbeat file that a running turn keeps touching."""
 
 import asyncio
 import contextlib
@@ -11,24 +11,27 @@ from enki_tui.sandbox.disk_usage import modified_at
 _HEARTBEAT_SECONDS = 0.5
 
 
-async def keep_touching(path: Path) -> None:
+async def run_heartbeat(path: Path) -> None:
     while True:
         with contextlib.suppress(OSError):
             path.touch()
         await asyncio.sleep(_HEARTBEAT_SECONDS)
 
 
-def time_of_kill(sign_of_life: Path) -> float:
-    """At the latest. Unlike its ctime, the file's mtime stays the same when the store moves."""
-    return modified_at(sign_of_life) + 2 * _HEARTBEAT_SECONDS
+def time_of_kill(heartbeat_file: Path) -> float:
+    """The latest time at which the kill can have happened. Uses mtime, since moving the store changes ctime."""
+    return modified_at(heartbeat_file) + 2 * _HEARTBEAT_SECONDS
 
 
 def changed_after(moment: float, workspace: Path, names: Iterable[str]) -> list[str]:
-    return [name for name in names if _placed_at(workspace, name) > moment]
+    return [name for name in names if _latest_change(workspace, name) > moment]
 
 
-def _placed_at(workspace: Path, name: str) -> float:
-    """The latest time at which the file may have changed, come or gone. Moving a folder leaves its files' own times."""
+def _latest_change(workspace: Path, name: str) -> float:
+    """The latest time at which the file may have been changed, created or removed.
+
+    Parent folders count too, because moving a folder does not update the times of its files.
+    """
     path = workspace / name
     if not os.path.lexists(path):
         return next(filter(None, map(_changed_at, path.parents)))
