@@ -18,6 +18,8 @@ from enki_tui.sessions.storage import make_private_folder, open_private
 
 @dataclass
 class Audit(Feature):
+    """Appends each tool call to the session's audit log, whether it ran, was denied or was interrupted."""
+
     is_on: Callable[[], bool]
     scrub: Scrub
     caller: str = "agent"

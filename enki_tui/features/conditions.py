@@ -14,6 +14,8 @@ CONDITIONS = "conditions"
 
 @dataclass
 class Conditions(Feature):
+    """Logs the window size, the spill limit and the custom tools in use whenever they change."""
+
     spill_bytes: Callable[[], int]
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:

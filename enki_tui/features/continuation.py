@@ -13,6 +13,8 @@ _CONTINUE_NOTICE = Notice(
 
 
 class Continuation(Feature):
+    """Tells the model to continue a truncated reply, a limited number of times in a row."""
+
     def __init__(self) -> None:
         self._in_a_row = 0
 

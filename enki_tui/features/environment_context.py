@@ -22,6 +22,8 @@ _CHANGES_SHOWN = 5
 
 
 class EnvironmentContext(Feature):
+    """Supplies the workspace, the platform, the date and the project's git state as facts."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._workspace = sandbox.permissions.paths.workspace

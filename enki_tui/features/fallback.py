@@ -28,6 +28,8 @@ class _Breaker:
 
 
 class Fallback(Feature):
+    """Sends a request to the fallback model while the chosen model is failing."""
+
     wraps_side_requests = True
 
     def __init__(

@@ -10,6 +10,8 @@ _MOST_HOPS = 20
 
 
 class FollowUps(Feature):
+    """Runs the follow-up calls that a tool asks for, up to a limit."""
+
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         outcome = await proceed(context)
         for hop in range(1, _MOST_HOPS + 1):

@@ -22,6 +22,8 @@ _HEADING = "The user's standing instructions. Where they differ, a later file wi
 
 
 class Instructions(Feature):
+    """Reads the user's and the project's instruction files, and supplies them as a fact."""
+
     def __init__(
         self,
         own_folder: Path,

@@ -14,6 +14,8 @@ _MAX_SIDE_TURN_STEPS = 30
 
 @dataclass
 class Limits(Feature):
+    """The most steps and the most time that a turn may take."""
+
     max_steps: int = 0  # Zero means no limit.
     seconds: float | None = None
 

@@ -25,6 +25,8 @@ class _Call:
 
 
 class LoopGuard(Feature):
+    """Watches a turn's recent tool calls for a repeating cycle."""
+
     def __init__(self) -> None:
         self._calls: deque[_Call] = deque(maxlen=_LONGEST_CYCLE * (_REPEATS + 1))
         self._nudged_in_step: int | None = None

@@ -34,6 +34,8 @@ def evidence(record: Record, number: int) -> ToolResult | None:
 
 @dataclass
 class Method(Feature):
+    """The investigation mode of /method: adds its prompt, labels tool results and checks citations."""
+
     by_default: Callable[[], bool]
     own_prompt: Callable[[], str]
 

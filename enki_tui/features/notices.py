@@ -9,6 +9,8 @@ from enki_tui.core.tool import CallContext, Outcome
 
 
 class Notices(Feature):
+    """A queue of notices that are delivered with the next tool result."""
+
     def __init__(self) -> None:
         self.queue: list[str] = []  # Any thread may change it.
 

@@ -30,6 +30,8 @@ def set_pins(turn: Turn, texts: Sequence[str]) -> None:
 
 
 class Pins(Feature):
+    """Supplies the pinned texts as a fact."""
+
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if texts := pinned(turn.log.conversation):
             quoted = (f"<pinned>\n{text}\n</pinned>" for text in texts)

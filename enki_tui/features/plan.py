@@ -39,6 +39,8 @@ class PlanArguments(Arguments):
 
 
 class PlanTool(TypedTool[PlanArguments]):
+    """Replaces the checklist, and records it in the log."""
+
     name = "plan"
     description = "Set the checklist that the user sees. Send all its steps each time."
     arguments = PlanArguments
@@ -55,6 +57,8 @@ class PlanTool(TypedTool[PlanArguments]):
 
 
 class Plan(Feature):
+    """Offers the plan tool, and keeps the checklist across compactions."""
+
     def __init__(self) -> None:
         self._tool = PlanTool()
 

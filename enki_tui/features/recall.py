@@ -44,6 +44,8 @@ class RecallArguments(Arguments):
 
 
 class RecallTool(TypedTool[RecallArguments]):
+    """Searches the session logs, or pages through one stored item."""
+
     name = "recall"
     description = (
         "Search all that this session ever held, also what was cut, hidden or summarised (query: words or an exact "

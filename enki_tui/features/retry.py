@@ -16,6 +16,8 @@ _MAX_RETRY_AFTER_SECONDS = 300
 
 
 class Retry(Feature):
+    """Repeats a model request that failed with a retryable error."""
+
     wraps_side_requests = True
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:

@@ -9,6 +9,8 @@ from enki_tui.sandbox.sandbox import Sandbox
 
 @dataclass
 class SandboxPrewarm(Feature):
+    """Keeps a standby sandbox during a turn, so that commands start sooner."""
+
     sandbox: Sandbox
 
     def beside(self) -> None:

@@ -16,6 +16,8 @@ _TOPIC = "scratch"
 
 @dataclass
 class ScratchCap(Feature):
+    """Deletes old scratch folders when they exceed the cap, and tells the model if its own is too large."""
+
     sandbox: Sandbox
 
     def beside(self) -> None:

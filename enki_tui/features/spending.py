@@ -21,6 +21,8 @@ Price = Callable[[str, Usage], float | None]
 
 @dataclass(frozen=True)
 class Tally:
+    """A sum of requests, tokens and cost. The cost is None if any price is unknown."""
+
     requests: int = 0
     usage: Usage = Usage()  # noqa: RUF009
     cost_usd: float | None = 0

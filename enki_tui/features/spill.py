@@ -22,6 +22,8 @@ def result_budget(window: int, calls_in_step: int, most: int = MAX_RESULT_BYTES)
 
 @dataclass
 class Spill(Feature):
+    """Keeps each tool result within its share of the context window."""
+
     most_bytes: Callable[[], int]
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:

@@ -27,6 +27,8 @@ _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 class StructuredOutput(Feature):
+    """Requires the turn's final reply to be JSON that fits a schema, and keeps the result in `value`."""
+
     def __init__(self, schema: Any, convert: Callable[[str], Any] | None = None) -> None:
         """`convert` replaces the schema check: it turns the JSON into the value, or raises ValidationError."""
         self.value: Any = None

@@ -26,6 +26,8 @@ _DECODER = json.JSONDecoder(strict=False)  # Such models put raw line breaks in 
 
 
 class WrittenCalls(Feature):
+    """Turns a reply that consists of tool calls written as text into real calls."""
+
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         reply = await proceed(request)
         if reply.calls or reply.finish != "stop":

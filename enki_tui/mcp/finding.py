@@ -25,6 +25,8 @@ _MOST_BY_NAME = 30
 
 @dataclass
 class Find(Tool[str]):
+    """Searches the MCP tools by keyword, and returns their schemas."""
+
     catalogue: Catalogue
     name = FIND
 

@@ -11,6 +11,8 @@ _SHORTEST_SECRET = 6
 
 
 class ServerLog:
+    """A bounded log of one server."""
+
     def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=_MOST_LINES)
         self._secrets: set[str] = set()

@@ -24,6 +24,8 @@ class Offer:
 
 
 class ServerError(EnkiballError):
+    """An MCP server could not be used, or a request to it failed."""
+
     def __init__(self, message: str) -> None:
         super().__init__("network", message)
 
@@ -33,6 +35,8 @@ class Unreachable(ServerError):
 
 
 class SignInNeeded(Unreachable):
+    """The server requires the user to sign in with OAuth."""
+
     def __init__(self, message: str, challenge: Any = None) -> None:
         super().__init__(message)
         self.challenge = challenge  # Names the scopes that the server requires.

@@ -48,6 +48,8 @@ class IdentityProvider(Section):
 
 
 class OAuthSettings(Section):
+    """How to get an OAuth token for a remote server."""
+
     client_id: str = _aliased("client_id", "clientId", "CLIENT_ID", default="")
     client_secret: str = _aliased("client_secret", "clientSecret", "CLIENT_SECRET", default="")
     scopes: Annotated[list[str] | None, BeforeValidator(_as_words)] = _aliased("scopes", "scope")
@@ -61,6 +63,8 @@ class OAuthSettings(Section):
 
 
 class ServerSettings(Section):
+    """How to start or reach one server, and which of its tools to offer."""
+
     enabled: bool = True
     type: str = ""
     transport: str = ""

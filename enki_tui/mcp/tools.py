@@ -24,6 +24,8 @@ _RESOURCES = "resources"
 
 
 class ServerTool(Tool[Json]):
+    """One tool of an MCP server, as the model sees and calls it."""
+
     def __init__(self, server: Server, given: Json, *, marked: bool = False) -> None:
         self.server = server
         self._given = given

@@ -37,6 +37,8 @@ class ReadArguments(Arguments):
 
 
 class ReadFile(PathTool[ReadArguments]):
+    """Returns one page of a text file, and says how to get the next."""
+
     name = "read_file"
     description = "Read a text file. Page by lines (offset from 1, limit) or by characters (start, end)."
     arguments = ReadArguments

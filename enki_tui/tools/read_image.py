@@ -15,6 +15,8 @@ class ImageArguments(Arguments):
 
 
 class ReadImage(PathTool[ImageArguments]):
+    """Attaches an image file to its result, for the model to see."""
+
     name = "read_image"
     description = "Look at a PNG, JPEG, GIF or WebP image."
     arguments = ImageArguments

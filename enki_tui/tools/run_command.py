@@ -41,6 +41,8 @@ class CommandArguments(Arguments):
 
 
 class RunCommand(PathTool[CommandArguments]):
+    """Runs a shell command in the sandbox or, with approval, on the host."""
+
     name = "run_command"
     description = (
         "Run a bash command, with no stdin or terminal; jobs started with & end with it. timeout_sec defaults to 120. "

@@ -44,6 +44,8 @@ _BLOCK_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Query:
+    """What to search for and where. The search also records its caveats here."""
+
     pattern: str
     root: Path
     globs: Globs
@@ -58,6 +60,8 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """A line of a search result: a match, or context around one."""
+
     path: Path
     number: int
     text: str

@@ -16,6 +16,8 @@ MAX_EDITED_BYTES = 32_000_000
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's bytes and encoding, from which its edited form is made."""
+
     label: str
     encoding: Encoding = UTF_8
     body: bytes = b""  # What follows the BOM.

@@ -27,6 +27,8 @@ Rules = tuple[tuple[int, Matcher], ...]
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """One entry that a walk has found."""
+
     path: Path
     relative: str
     entry: os.DirEntry[str]

@@ -15,6 +15,8 @@ _MOST_NAMED = 300
 
 @dataclass
 class ChangedFiles:
+    """The names of the changed files, which a compaction keeps as notes and repeats as reminders."""
+
     written: list[str]  # The files that file tools wrote.
     others: list[str]  # Every changed file that the checkpoints show.
 

@@ -25,6 +25,8 @@ _SETTINGS = ("core.looseCompression=1", "core.quotePath=false", "core.excludesFi
 
 
 class CheckpointError(EnkiballError):
+    """A checkpoint could not be taken or read."""
+
     def __init__(self, reason: str, *, is_disk_full: bool = False) -> None:
         super().__init__("storage", reason)
         self.is_disk_full = is_disk_full
@@ -35,14 +37,16 @@ class CannotCheckpoint(CheckpointError):
 
 
 class TooSlow(CannotCheckpoint):
-    pass
+    """A git command ran past its time limit."""
 
 
 class GitFailed(CheckpointError):
-    pass
+    """A git command exited with an error."""
 
 
 class ShadowGit:
+    """Runs git commands on the shadow repository, the one that holds the checkpoints."""
+
     def __init__(self, folder: Path, policy: PathPolicy) -> None:
         self.folder = folder
         self.lock_file = folder / "lock"

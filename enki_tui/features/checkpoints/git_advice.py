@@ -36,6 +36,8 @@ _REMOTE = "refs/remotes/"
 
 @dataclass
 class RepositoryUndo:
+    """What an undo does about git repositories: the .git folders to move back, and advice for the rest."""
+
     moves: dict[str, str] = field(default_factory=dict)  # From where a .git is now to where it was.
     advice: list[str] = field(default_factory=list)
 

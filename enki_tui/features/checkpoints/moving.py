@@ -15,6 +15,8 @@ _JOURNALS = "journals"
 
 @dataclass(frozen=True)
 class MovingStores:
+    """The checkpoint stores involved when a moved workspace adopts its old sessions."""
+
     lost: Path  # The store of the workspace's old path.
     spare: Path  # Where `lost` is kept afterwards, for another adoption. It expires like any unused store.
     holder: Path  # The store of the folder that has the sessions now: `lost`, unless they were adopted before.

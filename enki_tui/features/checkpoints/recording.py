@@ -75,13 +75,14 @@ class Baseline:
 
 @dataclass
 class Recording:
+    """Tracks who changes which files while a span is open: file tools, commands or the user."""
+
     store: ShadowStore
     watch: Watch
     baseline: Baseline | None = None
     has_background_command: bool = False
-    _command_times: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # The start and end of each command, in nanoseconds.
+    # The start and end of each command, in nanoseconds.
+    _command_times: list[tuple[int, int]] = field(default_factory=list)
     _last_copies: dict[str, Copy] = field(default_factory=dict)
     _written_by_tools: set[str] = field(default_factory=set)
     _changed_before_copied: set[str] = field(default_factory=set)

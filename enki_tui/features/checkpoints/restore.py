@@ -42,6 +42,8 @@ JOURNALS = "journals"
 
 @dataclass
 class Restored:
+    """The result of applying an undo."""
+
     failures: dict[str, str] = field(default_factory=dict)  # The reason, by name.
     kept_in: Path | None = None  # The folder with the backups of the replaced files.
     record: str = ""  # The blob id of the list of changes that were made.

@@ -25,6 +25,8 @@ Stop = Literal["both changed", "changed meanwhile", "not stored", "may be the on
 
 
 class Copy(NamedTuple):
+    """A version of one file, and the moment of the span at which it was copied."""
+
     moment: Moment
     version: Version | None
 
@@ -40,6 +42,8 @@ class Span:
 
 @dataclass
 class SpanChanges:
+    """What one span changed, and which of those changes cannot be undone."""
+
     changes: dict[str, Change] = field(default_factory=dict)
     stops_before: dict[str, Stop] = field(default_factory=dict)  # The span's change to these cannot be undone.
     stops_after: dict[str, Stop] = field(default_factory=dict)  # The span's change can be undone, but no earlier one.

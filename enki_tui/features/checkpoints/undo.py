@@ -31,6 +31,8 @@ _MOST_ADVISED = 10
 
 @dataclass
 class Undo:
+    """The plan for undoing some spans. Making it changes no files."""
+
     changes: dict[str, Change] = field(default_factory=dict)  # From how each file is now to how it was.
     stops: dict[str, Stop] = field(default_factory=dict)  # The files that cannot go all the way back, with the reason.
     lost: list[str] = field(default_factory=list)  # Removed, and never stored.

@@ -26,6 +26,8 @@ _INSTALLED = ("node_modules", ".venv", TOP_LEVEL_VENV)
 
 
 class Stamp(NamedTuple):
+    """The metadata by which an unstored file is recognised after a move or a change."""
+
     size: int
     mtime_ns: int
     inode: int
@@ -34,6 +36,8 @@ class Stamp(NamedTuple):
 
 @dataclass
 class Inventory:
+    """A listing of the files that checkpoints do not store, for comparison with a later one."""
+
     stamps: dict[str, Stamp] = field(default_factory=dict)
     unlisted: list[str] = field(default_factory=list)  # The folders that were skipped once the limit was reached.
     grants: list[str] = field(default_factory=list)

@@ -22,12 +22,16 @@ NOT_STORED = "not stored"
 
 
 class Version(NamedTuple):
+    """The kind, content and permissions of a file, link or folder."""
+
     kind: str
     blob: str = ""
     permissions: int | None = None  # None for a link, and in a checkpoint that did not record them.
 
 
 class Change(NamedTuple):
+    """The versions of one name before and after. None means that it did not exist."""
+
     old: Version | None
     new: Version | None
 

@@ -29,6 +29,8 @@ _TRANSCRIPT_SHARE = 0.6  # The share of the request limit that the transcript to
 
 
 class Compaction(Feature):
+    """Keeps the conversation within the context window, and recovers when a request overflows it."""
+
     def __init__(self, settings: AutoCompact, own_prompt: Callable[[], str]) -> None:
         self.settings = settings
         self._own_prompt = own_prompt

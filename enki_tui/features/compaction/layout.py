@@ -27,6 +27,8 @@ _PREFACE = (
 
 @dataclass(frozen=True)
 class Layout:
+    """How a conversation is split for a summary: what is replaced, and what is kept."""
+
     old: Sequence[Message]  # The messages that the summary replaces.
     users: Sequence[UserMessage]
     ledger: str

@@ -25,6 +25,8 @@ _LONGEST_FOCUS = 8_000
 
 @dataclass(frozen=True)
 class Summary:
+    """The summary of the compacted part of a conversation."""
+
     written: str = ""  # The text that a model wrote.
     steps: tuple[str, ...] = ()  # The steps after that text, listed by code when no model could summarise them.
 
@@ -46,6 +48,8 @@ class Summary:
 
 @dataclass(frozen=True)
 class SummaryOptions:
+    """The caller's choices for one summary."""
+
     focus: str = ""
     insist: bool = False  # Raise a provider's error instead of falling back to a summary made by code.
     aloud: bool = False  # Stream the text to the listener as it is written.

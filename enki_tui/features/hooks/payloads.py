@@ -39,6 +39,8 @@ def names_of(tool: str, effects: Effects) -> list[str]:
 
 @dataclass(frozen=True)
 class CallForHook:
+    """Translates one tool call and its result for one hook, and translates changed arguments back."""
+
     hook: Hook
     tool: str
     arguments: dict[str, Any]

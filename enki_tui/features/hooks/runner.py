@@ -31,6 +31,8 @@ _PROJECT_DIR = re.compile(r"\$\{(CLAUDE|ENKIBALL)_PROJECT_DIR\}|\A\$(CLAUDE|ENKI
 
 
 class HookRunner:
+    """Holds the session's hooks, and runs them."""
+
     def __init__(
         self,
         configured: Callable[[], Sequence[Hook]],

@@ -19,6 +19,8 @@ _TOPIC = "hooks"
 
 
 class TurnHooks(Feature):
+    """Runs the hooks that are not tied to a tool call, and applies their verdicts."""
+
     def __init__(self, runner: HookRunner, warn: Callable[[str], None]) -> None:
         """`warn` shows warnings that come up outside a turn."""
         self.runner = runner

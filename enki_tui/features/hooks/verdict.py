@@ -12,6 +12,8 @@ _DECISIONS = {"": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny"
 
 @dataclass
 class Verdict:
+    """What a hook decided. The default has no effect."""
+
     blocked: str | None = None  # The reason, if the hook blocks.
     halts: bool = False  # Whether it ends the whole turn.
     decision: str = ""  # "allow" or "ask".

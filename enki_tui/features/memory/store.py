@@ -37,6 +37,8 @@ where which who why will with would you your
 
 @dataclass(frozen=True)
 class Memory:
+    """One stored fact or preference, with where and when it was learnt."""
+
     id: int
     scope: str  # USER, or the project's folder.
     text: str

@@ -45,6 +45,8 @@ def needs_allowed_by(rules: Iterable[str]) -> set[Need]:
 
 
 class Rules:
+    """The allow, ask and deny rules, parsed and ready to be matched against calls."""
+
     def __init__(self, allow: Iterable[str], deny: Iterable[str], workspace: Path, ask: Iterable[str] = ()) -> None:
         self.allow = list(map(parse_rule, allow))
         self.ask = list(map(parse_rule, ask))

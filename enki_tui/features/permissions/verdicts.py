@@ -17,6 +17,8 @@ _NEEDS = {"network": "the network", "git": "a writable .git (not hooks or settin
 
 @dataclass(frozen=True)
 class Refusal:
+    """A reason why a call may not run. The user is not asked."""
+
     reason: str
     by: str = "policy"
 
@@ -38,6 +40,8 @@ class NeedsApproval:
 
 @dataclass
 class Judge:
+    """Compares a call's effects with the permissions, and with the approvals given so far."""
+
     permissions: Permissions
     hosts: set[str] = field(default_factory=set)
     confirmed_calls: set[str] = field(default_factory=set)

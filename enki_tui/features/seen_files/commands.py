@@ -32,6 +32,8 @@ _MAX_FILES = 200
 
 @dataclass
 class FileUse:
+    """The files that one command line shows, writes and moves."""
+
     shown: list[Path] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
     moved: list[tuple[Path, Path]] = field(default_factory=list)  # A file or folder, and its new name.

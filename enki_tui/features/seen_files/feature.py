@@ -27,11 +27,15 @@ _READ_IT = "Read the file, then write it with those changes kept, or use edit."
 
 @dataclass(frozen=True)
 class Seen:
+    """What the model has seen of one file."""
+
     version: str | None = None  # None if the model has not seen the file, or has deleted it.
     refused: str | None = None  # A later version whose changes were too long to show.
 
 
 class SeenFiles(Feature):
+    """Stops the model from overwriting changes that it has not seen."""
+
     def __init__(self, policy: PathPolicy) -> None:
         self._policy = policy
         self._copies = Copies()

@@ -19,6 +19,8 @@ _MAX_COPIED_BYTES = 16_000_000
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One file's state at one moment."""
+
     version: str  # The content's SHA-256. For a large file, its inode, size and ctime.
     size: int
     content: bytes | None  # None for a large file.

@@ -67,6 +67,8 @@ class _AdminTool(TypedTool[Parsed], Generic[Parsed]):
 
 
 class ListSkills(_AdminTool[Arguments]):
+    """Lists the skills that were found, with the diagnostics of the search."""
+
     name = "skill_list"
     description = "List all skills, with where each is from and what is wrong with any."
     arguments = Arguments
@@ -79,6 +81,8 @@ class ListSkills(_AdminTool[Arguments]):
 
 
 class ReadSkill(_AdminTool[NamedFile]):
+    """Shows a skill's file without activating the skill."""
+
     name = "skill_read"
     description = "Read a skill's file as it is written, without following it."
     arguments = NamedFile
@@ -89,6 +93,8 @@ class ReadSkill(_AdminTool[NamedFile]):
 
 
 class ValidateSkill(_AdminTool[Draft]):
+    """Parses a draft of a skill without saving it."""
+
     name = "skill_validate"
     description = "Check the text of a SKILL.md."
     arguments = Draft
@@ -133,6 +139,8 @@ class _Writer(_AdminTool[Parsed], Generic[Parsed]):
 
 
 class CreateSkill(_Writer[NewSkill]):
+    """Writes a new skill to the project's or the user's skills folder."""
+
     name = "skill_create"
     description = "Save a new skill, for this project or for all of the user's."
     arguments = NewSkill
@@ -150,6 +158,8 @@ class CreateSkill(_Writer[NewSkill]):
 
 
 class UpdateSkill(_Writer[NewContent]):
+    """Writes one file of an existing skill."""
+
     name = "skill_update"
     description = "Replace a skill's SKILL.md, or write another file of its folder."
     arguments = NewContent
@@ -170,6 +180,8 @@ class UpdateSkill(_Writer[NewContent]):
 
 
 class DeleteSkill(_Writer[Named]):
+    """Deletes one of the project's or the user's skills."""
+
     name = "skill_delete"
     description = "Delete a skill with all its files."
     arguments = Named

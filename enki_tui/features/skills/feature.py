@@ -37,6 +37,8 @@ _ALWAYS_ALLOWED = ("skill", "recall")
 
 @dataclass(eq=False)
 class Skills(Feature):
+    """Activates skills, and applies their tool restrictions and model preference for the rest of the turn."""
+
     shelves: Shelves
     model_for: Callable[[str], Model | None]
     fits_a_rule: Callable[[Sequence[str], CallContext], bool]
@@ -160,6 +162,8 @@ class SkillArguments(Arguments):
 
 
 class SkillTool(TypedTool[SkillArguments]):
+    """Lets the model activate a skill, or read one of its files."""
+
     name = "skill"
     description = "Load a listed skill's instructions."
     arguments = SkillArguments

@@ -17,6 +17,8 @@ _MAX_DEPTH = 4
 
 @dataclass(frozen=True)
 class Source:
+    """A folder to search for skills."""
+
     folder: Path
     kind: str = "directory"
     allows_target: Callable[[Path], bool] = lambda target: True  # Restricts where an untrusted folder's links may lead.

@@ -13,6 +13,8 @@ _AGENT_FOLDERS = (".enkiball", ".agents", ".claude")
 
 @dataclass
 class Shelves:
+    """Knows the skill folders of a workspace, and keeps the registry of the skills in them up to date."""
+
     config_folder: Path
     policy: PathPolicy
     named: Callable[[], Sequence[str]]

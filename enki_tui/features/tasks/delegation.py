@@ -23,6 +23,8 @@ _NO_SPAWNING = "Only the main conversation can start or resume a subagent. Do th
 
 @dataclass(frozen=True)
 class Assignment:
+    """The work to give a subagent, and how to run it."""
+
     prompt: str
     role: Role
     name: str = ""
@@ -38,6 +40,8 @@ RunChild = Callable[[Assignment, Task], Awaitable[Outcome]]
 
 
 class Delegation(Feature):
+    """Offers the `agent` and `task` tools, and starts and resumes subagents."""
+
     run_child: RunChild  # It needs the whole agent, so it is set once that is built.
 
     def __init__(self, roles: Callable[[], dict[str, Role]]) -> None:

@@ -29,6 +29,8 @@ _BRIEF = (
 
 @dataclass
 class Pattern:
+    """The base of the patterns. A pattern can act before the model's answer, instead of it, or after it."""
+
     delegation: Delegation
 
     def opening(self) -> str:
@@ -50,6 +52,8 @@ class Pattern:
 
 @dataclass
 class Team(Pattern):
+    """Tells the model to lead a team of subagents, and reminds it if it starts none."""
+
     def __post_init__(self) -> None:
         self._check_role("")
 
@@ -64,6 +68,8 @@ class Team(Pattern):
 
 @dataclass
 class Handoff(Pattern):
+    """Has the model write a brief, from which a subagent takes over the turn."""
+
     role: str
 
     def __post_init__(self) -> None:
@@ -91,6 +97,8 @@ class Handoff(Pattern):
 
 @dataclass
 class Replication(Pattern):
+    """Answers with the consensus of several independent subagents."""
+
     count: int
     with_context: bool = True
     result: Consensus | None = None

@@ -29,6 +29,8 @@ _QUOTED_BYTES = 4_000
 
 @dataclass(frozen=True)
 class Position:
+    """One answer, with the replicas that gave it."""
+
     answer: str
     report: str  # The report of the first run that gave this answer.
     runs: tuple[str, ...]  # The ids of their tasks.

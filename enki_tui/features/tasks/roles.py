@@ -16,6 +16,8 @@ DEFAULT_ROLE = "worker"
 
 @dataclass(frozen=True)
 class Role:
+    """The definition of one kind of subagent."""
+
     name: str
     description: str
     prompt: str

@@ -18,6 +18,8 @@ _STORED = ("id", "kind", "title", "name", "terms", "state", "background", "summa
 
 @dataclass(eq=False)
 class Task:
+    """The state and output of a command or a subagent, while it runs and afterwards."""
+
     id: str
     kind: Literal["command", "agent"]
     title: str

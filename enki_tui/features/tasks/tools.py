@@ -28,6 +28,8 @@ class AgentArguments(Arguments):
 
 
 class AgentTool(TypedTool[AgentArguments]):
+    """Starts a subagent, or several replicas."""
+
     name = "agent"
     description = (
         "Have a subagent do a large, separate piece of work and report. It sees only prompt, or with fork this "
@@ -70,6 +72,8 @@ class TaskArguments(Arguments):
 
 
 class TaskTool(TypedTool[TaskArguments]):
+    """Lists, inspects, stops and resumes tasks, and sends messages to subagents."""
+
     name = "task"
     description = "Manage background commands and subagents. send and resume give a subagent message."
     arguments = TaskArguments

@@ -23,6 +23,8 @@ _ENVIRONMENTS = (".venv", ".tox")  # They hold the worktree's path, so they woul
 
 @dataclass(frozen=True)
 class Results:
+    """The saved results of one task's runs."""
+
     folder: Path  # Shared by all tasks of the session.
     task_id: str
 

@@ -47,6 +47,8 @@ class _Request:
 
 
 class Connection:
+    """A client session with one MCP server: keeps its lists current, and sends it requests."""
+
     def __init__(
         self,
         name: str,

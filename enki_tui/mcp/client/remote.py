@@ -19,6 +19,8 @@ _CONNECT_SECONDS = 30
 
 
 class Remote:
+    """Opens the message streams to an MCP server over HTTP."""
+
     def __init__(self, settings: ServerSettings, transport: Transport, tokens: Path) -> None:
         self._settings = settings
         self._transport = transport

@@ -38,6 +38,8 @@ _PAUSE_SECONDS = 0.01
 
 
 class Child:
+    """Starts an MCP server's process, exchanges messages over its pipes, and stops it."""
+
     def __init__(self, settings: ServerSettings, workspace: Path, log: ServerLog) -> None:
         self._settings = settings
         self._log = log

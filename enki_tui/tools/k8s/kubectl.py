@@ -29,6 +29,8 @@ _MOST_BYTES = 200_000_000
 
 @dataclass(frozen=True)
 class Target:
+    """The context and namespace that a call acts on."""
+
     context: str
     namespace: str
 
@@ -44,6 +46,8 @@ class InCluster(Arguments):
 
 @dataclass(frozen=True)
 class KubectlResult:
+    """The exit status and output of one run of kubectl."""
+
     status: int
     output: str
     stderr: str
@@ -51,6 +55,8 @@ class KubectlResult:
 
 @dataclass
 class Kubectl:
+    """Runs kubectl for the Kubernetes tools, against an explicit context and namespace."""
+
     policy: PathPolicy
     scrub: Scrub
     pinned: dict[str, Target] = field(default_factory=dict)  # So that `use-context` elsewhere does not move the agent.

@@ -23,6 +23,8 @@ _UNKNOWN = "\n[Its Secrets cannot be read, so only what looks like a key was rem
 
 @dataclass(frozen=True)
 class PodSecrets:
+    """The secret values to redact for one pod. `are_known` is false if they could not be fetched."""
+
     values: list[str]
     are_known: bool
     scrub: Scrub

@@ -25,12 +25,16 @@ _LOG_BYTES = 10_000_000
 
 @dataclass(frozen=True)
 class Report:
+    """The result of a Kubernetes tool: a summary for the user, and text for the model."""
+
     summary: str
     text: str
     succeeded: bool = True
 
 
 class ClusterTool(TypedTool[Args], Generic[Args]):
+    """The base of the Kubernetes tools. It resolves the target, and names it at the top of the result."""
+
     def __init__(self, kubectl: Kubectl) -> None:
         self.kubectl = kubectl
 
@@ -87,6 +91,8 @@ def _worst_pods(pods: list[Json], *, with_namespace: bool) -> Report:
 
 
 class GetPods(ClusterTool[Listing]):
+    """Lists pods as a table that is bounded in size."""
+
     name = "k8s_get_pods"
     description = "List pods, the unhealthy first."
     arguments = Listing
@@ -96,6 +102,8 @@ class GetPods(ClusterTool[Listing]):
 
 
 class DescribePod(ClusterTool[OfPod]):
+    """Condenses one pod and its events, with its secrets redacted."""
+
     name = "k8s_describe_pod"
     description = "A pod's containers, last exits, limits, probes and recent events."
     arguments = OfPod
@@ -116,6 +124,8 @@ class LogArguments(OfPod):
 
 
 class GetLogs(ClusterTool[LogArguments]):
+    """Fetches the end of a pod's log, with its secrets redacted."""
+
     name = "k8s_get_logs"
     description = "The last lines (100) of a pod's log."
     arguments = LogArguments
@@ -135,6 +145,8 @@ class GetLogs(ClusterTool[LogArguments]):
 
 
 class GetDeployments(ClusterTool[Listing]):
+    """Lists deployments as a table that is bounded in size."""
+
     name = "k8s_get_deployments"
     description = "List deployments, those that are not fully up first."
     arguments = Listing
@@ -156,6 +168,8 @@ class OfNode(InCluster):
 
 
 class DescribeNode(ClusterTool[OfNode]):
+    """Condenses one node, or lists all nodes with their problems."""
+
     name = "k8s_describe_node"
     description = "A node's conditions, capacity, pods and events. Without a name, all nodes."
     arguments = OfNode

@@ -17,6 +17,8 @@ _EXEC_SECONDS = 120
 
 
 class ChangingTool(ClusterTool[Args], Generic[Args]):
+    """The base of the tools that change a cluster. The approval dialog shows their kubectl command."""
+
     level: Level = "L1"
 
     @abstractmethod
@@ -40,6 +42,8 @@ class ExecArguments(OfPod):
 
 
 class Exec(ChangingTool[ExecArguments]):
+    """Runs `kubectl exec`, and redacts the pod's secrets from the output."""
+
     name = "k8s_exec"
     description = "Run a command in a pod."
     arguments = ExecArguments
@@ -61,6 +65,8 @@ class Exec(ChangingTool[ExecArguments]):
 
 
 class RestartPod(ChangingTool[OfPod]):
+    """Restarts a pod by deleting it."""
+
     name = "k8s_restart_pod"
     description = "Delete a pod, so that its controller makes a new one."
     arguments = OfPod
@@ -81,6 +87,8 @@ class OfWorkload(InCluster):
 
 
 class RolloutRestart(ChangingTool[OfWorkload]):
+    """Runs `kubectl rollout restart`."""
+
     name = "k8s_rollout_restart"
     description = "Replace a workload's pods one by one."
     arguments = OfWorkload
@@ -94,6 +102,8 @@ class ScaleArguments(OfWorkload):
 
 
 class Scale(ChangingTool[ScaleArguments]):
+    """Runs `kubectl scale`."""
+
     name = "k8s_scale"
     description = "Set a workload's number of replicas."
     arguments = ScaleArguments

@@ -46,6 +46,8 @@ Process = dict[str, Any]
 
 @dataclass
 class Diagnosis(TypedTool[Arguments]):
+    """A tool without arguments that reports on one aspect of the host."""
+
     name: str
     description: str
     collect: Callable[[], Iterator[str]]  # Its first line is the summary.

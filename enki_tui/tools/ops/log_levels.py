@@ -5,6 +5,8 @@ from enum import IntEnum
 
 
 class Level(IntEnum):
+    """The severity of a log line. The most severe sorts first."""
+
     ERROR = 0
     WARNING = 1
     OTHER = 2

@@ -40,6 +40,8 @@ class Line(NamedTuple):
 
 @dataclass
 class Group:
+    """The matching lines of one kind: their number, the first and the last."""
+
     count: int
     first: Line
     last: Line
@@ -51,6 +53,8 @@ class Group:
 
 @dataclass
 class Scan:
+    """One search through any number of logs, with the groups that it has found so far."""
+
     pattern: "regex.Pattern[Any]"
     since: float | None
     until: float | None

@@ -47,6 +47,8 @@ class LogArguments(Arguments):
 
 
 class SearchLogs(PathTool[LogArguments]):
+    """Searches log files or the systemd journal, and groups similar lines."""
+
     name = "search_logs"
     description = "Search log files of any size, also compressed, or journald. Repeats are counted, not listed."
     arguments = LogArguments

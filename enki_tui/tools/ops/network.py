@@ -54,6 +54,8 @@ class ConnectionArguments(Reaching):
 
 
 class Connectivity(TypedTool[ConnectionArguments]):
+    """Checks whether a TCP port accepts connections."""
+
     name = "network_connectivity"
     description = "Try a TCP connection from the host."
     arguments = ConnectionArguments
@@ -78,6 +80,8 @@ class NameArguments(Arguments):
 
 
 class ResolveName(TypedTool[NameArguments]):
+    """Does a forward or reverse DNS lookup."""
+
     name = "network_dns_resolve"
     description = "Look up a name's addresses, or an address's name, as the host's programs do."
     arguments = NameArguments

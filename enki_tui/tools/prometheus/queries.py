@@ -44,6 +44,8 @@ class InstantArguments(Arguments):
 
 
 class InstantQuery(_Query[InstantArguments]):
+    """Runs an instant query, and lists the largest samples first."""
+
     name = "prometheus_query"
     description = "Evaluate PromQL now, or at a time."
     arguments = InstantArguments
@@ -92,6 +94,8 @@ class RangeArguments(Arguments):
 
 
 class RangeQuery(_Query[RangeArguments]):
+    """Runs a range query, and condenses the series."""
+
     name = "prometheus_query_range"
     description = "Evaluate PromQL over time. Gives statistics and the telling points; the user sees a chart."
     arguments = RangeArguments
@@ -146,6 +150,8 @@ class DiscoverArguments(Arguments):
 
 
 class Discover(_Query[DiscoverArguments]):
+    """Lists metric names, label names or label values."""
+
     name = "prometheus_discover"
     description = "List the metrics' names, a metric's labels, or a label's values."
     arguments = DiscoverArguments

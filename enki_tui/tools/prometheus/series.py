@@ -26,6 +26,8 @@ def shown(value: float) -> str:
 
 @dataclass
 class Series:
+    """One time series. NaN and infinite values are only counted."""
+
     label: str
     points: list[Point]
     not_numbers: int

@@ -18,6 +18,8 @@ _HEADERS = {"user-agent": f"Enkiball/{__version__}", "accept": "text/markdown, t
 
 @dataclass(frozen=True)
 class Download:
+    """An HTTP response, with its body cut at the size limit."""
+
     status: int
     media_type: str
     charset: str | None

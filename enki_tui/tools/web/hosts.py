@@ -37,7 +37,7 @@ class Reaching(Arguments):
 
 
 class Unresolved(ToolError):
-    pass
+    """A host name could not be resolved."""
 
 
 def host_of(url: str) -> str:

@@ -29,6 +29,8 @@ class ImageArguments(Arguments):
 
 
 class GenerateImage(PathTool[ImageArguments]):
+    """Asks an image model for a picture, and writes it to a file."""
+
     name = "generate_image"
     description = "Make an image from a description, and save it in the workspace."
     arguments = ImageArguments

@@ -19,6 +19,8 @@ class PageArguments(Reaching):
 
 
 class WebRequest(TypedTool[PageArguments]):
+    """Fetches a URL. A redirect becomes a follow-up call, so that each hop is checked."""
+
     name = "web_request"
     description = "GET a URL. A page comes as Markdown."
     arguments = PageArguments

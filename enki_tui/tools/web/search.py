@@ -30,6 +30,8 @@ class SearchArguments(Arguments):
 
 
 class WebSearch(TypedTool[SearchArguments]):
+    """Searches the web with the engine that the call or the settings choose."""
+
     name = "web_search"
     description = "Search the web."
     arguments = SearchArguments
