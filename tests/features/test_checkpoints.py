@@ -150,8 +150,10 @@ def test_they_can_be_switched_off(desk):
 
 
 def test_a_killed_turn_is_undone_but_for_what_the_user_did_after(desk):
-    changed, mine = desk.write("changed", "0"), desk.write("mine", "0")
-    photos, dropped = desk.write(desk.outside / "photos/p.jpg").parent, desk.write("dropped")
+    changed = desk.write("changed", "0")
+    mine = desk.write("mine", "0")
+    photos = desk.write(desk.outside / "photos/p.jpg").parent
+    dropped = desk.write("dropped")
     desk.server.script(call("run_command", command="echo 1 > changed; touch started; sleep 60"))
     process = desk.start("-c", "go")
     assert eventually((desk.project / "started").exists)

@@ -61,7 +61,8 @@ def test_compactions_in_a_row(desk, api, steps, summaries):
     desk.server.side_reply = lambda request: f"Summary number {len(desk.server.side_requests)}."
     opening = [call("write_file", path="report.md", content="x"), call("plan", steps=["find the walrus"])]
     assert desk.turn(*opening, *reads(desk, steps, "I wonder. " * 80), prompt=RULE).stop == "done"
-    requests, asides = desk.server.requests, desk.server.side_requests
+    requests = desk.server.requests
+    asides = desk.server.side_requests
     assert reasons(desk).count("summary") >= summaries and desk.server.overflows == 0
     for request in requests[2:]:
         assert all(kept.encode() in request.raw for kept in (RULE, "report.md", "find the walrus", "You are Enkiball"))
@@ -340,7 +341,8 @@ def test_one_bare_413_does_not_shrink_the_window(desk):
 def test_a_stated_window_lapses(desk, monkeypatch):
     desk.configure(model={"context_window": 200_000})
     desk.turn(*reads(desk, 20))
-    desk.server.window, later = 200_000, time.time() + 3 * 3600
+    desk.server.window = 200_000
+    later = time.time() + 3 * 3600
     monkeypatch.setattr(time, "time", lambda: later)
     desk.go_on(*reads(desk, 20))
     assert not desk.histories
@@ -349,7 +351,8 @@ def test_a_stated_window_lapses(desk, monkeypatch):
 class TestPure:
     @pytest.fixture(autouse=True)
     def content_filter(self, desk):
-        self.forbidden, self.replies = b"fact-1 ", iter(())
+        self.forbidden = b"fact-1 "
+        self.replies = iter(())
         refusal = error(400, "Content Exists Risk")
         desk.server.always(lambda request: refusal if self.forbidden in request.raw else next(self.replies, "ok"))
 

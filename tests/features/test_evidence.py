@@ -108,7 +108,8 @@ class TestRecheck:
         agent.shutdown()
         for name in ("host", "written"):
             (desk.project / name).unlink()
-        log, asked = desk.logs[0].read_bytes(), len(server.requests)
+        log = desk.logs[0].read_bytes()
+        asked = len(server.requests)
         assert self.verdicts(desk, "--allow", "host_command(*)", "--mode", "auto") == [
             "same run_command cat status",
             "skipped run_command echo x >> count: it needs to write, or the network",
@@ -181,7 +182,8 @@ class TestRecheck:
 
     def test_a_host_needs_leave_again(self, desk, server):
         server.pages["/a"] = Raw("up", content_type="text/plain")
-        url, rule = f"http://127.0.0.1:{server.server_port}/a", "web_request(127.0.0.1)"
+        url = f"http://127.0.0.1:{server.server_port}/a"
+        rule = "web_request(127.0.0.1)"
         desk.use("web_request", {"toolsets": ["web"], "allow": [rule]}, url=url)
         assert rule in self.verdicts(desk)[0] and self.verdicts(desk, "--allow", rule)[0].startswith("same")
 

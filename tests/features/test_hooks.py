@@ -60,7 +60,7 @@ def test_a_hook_hears_of_a_tool_by_the_name_that_its_matcher_uses(desk, spy, mat
     hook(desk, "PostToolUse", spy.command, matcher=matcher)
     file = desk.write("a.txt", "x")
     desk.use("edit", path="a.txt", old_text="x", new_text="y")
-    assert [seen["tool_name"] for seen in spy.seen] == [name] * bool(name)
+    assert [seen["tool_name"] for seen in spy.seen] == ([name] if name else [])
     if name == "Edit":
         assert spy.seen[0]["tool_input"].items() >= {("file_path", str(file)), ("new_string", "y")}
 

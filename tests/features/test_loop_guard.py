@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.server import Say, call
 
-A, B = ("list_dir", {}), ("read_file", {"path": "missing"})
+A = ("list_dir", {})
+B = ("read_file", {"path": "missing"})
 
 
 @pytest.mark.parametrize(

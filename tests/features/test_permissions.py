@@ -13,7 +13,8 @@ from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.sandbox import Permissions
 from tests.support.server import Say, call
 
-INSIDE, OUTSIDE = (Path("/srv/project/a"),), (Path("/srv/other/a"),)
+INSIDE = (Path("/srv/project/a"),)
+OUTSIDE = (Path("/srv/other/a"),)
 # In plan mode or strict, in auto, and in danger.
 TABLE = {
     Effects(reads=INSIDE): "runs runs runs",
@@ -71,7 +72,8 @@ def test_always_settles_the_calls_that_wait_behind_it(desk):
 
 
 def test_a_refusal_does_not_wait_behind_an_open_question(desk):
-    asked, refused = asyncio.Event(), asyncio.Event()
+    asked = asyncio.Event()
+    refused = asyncio.Event()
 
     class Order(Feature):
         async def wrap_tool(self, context, proceed):

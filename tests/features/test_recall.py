@@ -104,7 +104,8 @@ def test_all_sessions_reaches_those_in_scope_only(desk):
 
 
 def test_indexing_runs_beside_the_steps(desk, monkeypatch):
-    threads, catch_up = [], passages.catch_up
+    threads = []
+    catch_up = passages.catch_up
     monkeypatch.setattr("enki_tui.features.recall._INDEXING_DELAY_SECONDS", 0)
     monkeypatch.setattr(passages, "catch_up", lambda *a: (catch_up(*a), threads.append(threading.current_thread())))
     desk.turn(call("run_command", command="seq 99999"), lambda request: str(eventually(lambda: threads)), sandbox=False)

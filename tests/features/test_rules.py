@@ -213,7 +213,8 @@ class TestCommands:
 def test_a_saved_answer_holds_in_the_next_run_and_changes_nothing_else(desk):
     desk.configure(provider={"api_key": "${KEY:-k}"}, permissions={"deny": ["Bash(rm *)"]}, mine=1)
     desk.configure_project(permissions={"allow": ["sandbox(git)"]})
-    before, path = json.loads(desk.config.read_text()), desk.outside / "[a]/b.txt"
+    before = json.loads(desk.config.read_text())
+    path = desk.outside / "[a]/b.txt"
     path.parent.mkdir()
     assert desk.use("write_file", {"answers": ["save"], "trust": True}, path=str(path), content="x").status == "ok"
     before["permissions"]["allow"] = list(desk.questions[0].rules)
@@ -237,7 +238,8 @@ class Copy(Tool):
     spec = ToolSpec("copy", "Copy a file.", {"type": "object", "properties": {}})
 
     def __init__(self, base, level):
-        self.base, self.level = base, level
+        self.base = base
+        self.level = level
 
     def parse(self, arguments):
         return self.base / arguments["source"], self.base / arguments["target"]

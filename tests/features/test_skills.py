@@ -119,7 +119,8 @@ class TestFinding:
         ]
 
     def test_a_change_is_taken_up_and_a_broken_edit_keeps_the_old(self, desk, shelf):
-        root, agent = put(shelf, "fix"), desk.agent()
+        root = put(shelf, "fix")
+        agent = desk.agent()
         with agent.resources:
             skills = agent.feature(Skills)
             assert not skills.refresh()
@@ -214,7 +215,8 @@ class TestUsing:
     def test_enforced_tools_narrow_that_turn_alone(self, desk, shelf):
         put(shelf, "fix", keys="allowed-tools: read, Bash(echo:*), ???\nenforce-tools: true")
         desk.write("a")
-        agent, write = desk.library(sandbox=False), call("write_file", path="b", content="x")
+        agent = desk.library(sandbox=False)
+        write = call("write_file", path="b", content="x")
         commands = (call("run_command", command=command) for command in ("echo hi", "echo hi; touch b"))
         desk.server.script(call("skill", name="fix"), call("read_file", path="a"), write, *commands)
         agent.chat("go")

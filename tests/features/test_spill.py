@@ -19,11 +19,13 @@ def test_recall_pages_through_what_was_left_out_also_after_a_resume(desk, window
     shown = desk.sh(f"seq -f '行 %.0f' {lines}", HOST).text
     mark = re.search(r'\[… .* recall\(id="(\w+)", offset=(\d+)\).*\n', shown)
     assert len(shown.encode()) <= result_budget(window, 1) and whole.endswith(shown[mark.end() :])
-    seen, offset = shown[: mark.start()], mark[2]
+    seen = shown[: mark.start()]
+    offset = mark[2]
     while offset:
         result = desk.use("recall", {"continue_newest": True}, id=mark[1], offset=int(offset))
         page, _, footer = result.text.rpartition("\n")
-        seen, offset = seen + page, next(iter(re.findall(r"offset=(\d+)", footer)), None)
+        seen = seen + page
+        offset = next(iter(re.findall(r"offset=(\d+)", footer)), None)
         assert result.blob is None
     assert seen == whole
 

@@ -74,7 +74,8 @@ def test_calls_of_one_step_run_side_by_side(desk, server):
 
 
 def test_edits_of_one_file_at_once_are_all_kept(desk, server):
-    names, together = [f"part{number}" for number in range(6)], threading.Barrier(6, timeout=30)
+    names = [f"part{number}" for number in range(6)]
+    together = threading.Barrier(6, timeout=30)
     file = desk.write("a", "\n".join([*names, "x" * 500_000]))
 
     def edit(name):
@@ -86,7 +87,9 @@ def test_edits_of_one_file_at_once_are_all_kept(desk, server):
 
 
 def test_a_custom_tool_that_is_not_parallel_runs_alone_among_children(desk, server):
-    agent, order, together = desk.library(), [], threading.Barrier(3, timeout=30)
+    agent = desk.library()
+    order = []
+    together = threading.Barrier(3, timeout=30)
 
     @agent.register_tool
     async def book():
@@ -502,7 +505,9 @@ class TestFlow:
 
     def test_the_cap_on_requests_is_halved_once_by_a_burst_of_rate_limits_and_recovers(self, desk, server):
         desk.configure(provider={"max_retries": 1}, limits={"requests": 4})
-        together, made, caps = threading.Barrier(4, timeout=30), [], []
+        together = threading.Barrier(4, timeout=30)
+        made = []
+        caps = []
 
         def limited(request):
             together.wait()

@@ -72,7 +72,8 @@ class TestFileTools:
         assert (state(desk.project), state(desk.outside)) == after
 
     def test_what_a_question_on_the_side_writes_goes_with_the_latest_turn(self, desk, server):
-        notes, agent = desk.write("notes", "old"), desk.library(checkpoints=True)
+        notes = desk.write("notes", "old")
+        agent = desk.library(checkpoints=True)
         server.script("hello", call("write_file", path="notes", content="new"))
         agent.chat("one")
         agent.btw("fix the notes")
@@ -87,7 +88,8 @@ class TestFileTools:
 
     def test_a_commands_later_change_to_such_a_file_is_undone_and_its_earlier_one_is_named(self, desk):
         desk.write(".gitignore", "*.env")
-        first, second = desk.write("a.env", "0"), desk.write("b.env", "0")
+        first = desk.write("a.env", "0")
+        second = desk.write("b.env", "0")
         edits = [call("edit", path=name, old_text="0", new_text="1") for name in ("a.env", "b.env")]
         desk.turn(edits[0], call("run_command", command="echo x | tee -a a.env b.env"), edits[1])
         assert desk.command("/revert").rows == (("partly restored", "b.env"), ("restored", "a.env"))
@@ -119,7 +121,8 @@ class TestTheUsersSaves:
         assert state(desk.project).keys() == {"n"} and notes.read_text() == "by hand"
 
     def test_one_that_the_model_left_alone_stays(self, desk):
-        early, late = desk.write("early", "old"), desk.write("late", "old")
+        early = desk.write("early", "old")
+        late = desk.write("late", "old")
         command = call("run_command", command="touch a")
         desk.turn(command, saving(early, "mine", command), saving(late, "mine", "done"))
         assert "Kept, changed meanwhile: early, late" in desk.command("/revert files").text
@@ -323,7 +326,8 @@ class TestGit:
         if has_staged:
             desk.git("add", "a")
             desk.write("a", "and more")
-        files, git = without_git(state(desk.project)), self.git_state(desk)
+        files = without_git(state(desk.project))
+        git = self.git_state(desk)
         for command in commands:
             self.run(desk, command)
         assert desk.command(f"/revert {len(commands)}").rows[0][0] == "left to you"

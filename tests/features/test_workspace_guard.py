@@ -52,7 +52,8 @@ def test_between_turns_only_what_needs_it_is_refused_until_it_is_back(desk):
 
     async def run():
         agent = desk.agent(continue_newest=True)
-        commands, renamed = builtin_commands(agent), rename(desk)
+        commands = builtin_commands(agent)
+        renamed = rename(desk)
         for line in ("/revert 1 files", "/redo", "/session export notes/a.md"):
             assert "is gone" in (await commands.run(agent, line)).text
         with pytest.raises(EnkiballError, match="is gone"):
@@ -87,7 +88,8 @@ def test_a_subagent_does_not_accept_the_other_folder_for_the_user(desk, server):
 
 def test_once_told_the_user_may_go_on_in_the_other_folder(desk, server):
     async def run():
-        agent, ends = desk.agent(interactive=True), []
+        agent = desk.agent(interactive=True)
+        ends = []
         for name in ("first", "refused", "last"):
             if name == "refused":
                 replace_it(desk)

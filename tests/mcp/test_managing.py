@@ -141,7 +141,8 @@ def test_changed_settings_touch_only_their_server(desk):
     reloader = Reloader(agent._driver.agent)
     del entries["gone"]
     entries["edited"]["args"].append("many=1")
-    entries["off"]["enabled"], entries["broken"]["args"] = False, 3
+    entries["off"]["enabled"] = False
+    entries["broken"]["args"] = 3
     serve(desk, **entries)
     assert "broken goes on as it was" in str(agent._driver.engine.call(lambda: reloader.check(thoroughly=True)))
     assert [name for name, state in agent.mcp.status().items() if state == "RUNNING"] == [

@@ -125,7 +125,8 @@ def test_both_the_size_and_the_number_count(desk, server, many, window, tools):
 
 def test_rules_and_hooks_see_the_real_call(desk, server):
     serve(desk, SMALL, p=peer("many=300", notes=(notes := desk.outside / "notes")))
-    agent, seen = desk.library(deny=["mcp__p__crash"]), []
+    agent = desk.library(deny=["mcp__p__crash"])
+    seen = []
     agent.add_hook("PreToolUse", lambda call: seen.append((call["tool_name"], call["tool_input"])), "mcp__p__echo")
     server.script(call("mcp__call", name="crash"), call("mcp__call", name="mcp__p__echo", arguments={"a": 1}))
     agent.chat("go")

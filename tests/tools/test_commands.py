@@ -78,7 +78,7 @@ def test_a_time_out_keeps_the_output_and_kills_the_tree(sh):
 def test_the_tree_dies_with_us(desk, sandbox, number):
     family = Family()
     desk.server.script(call("run_command", command=f"{family.spawn}; sleep 40"))
-    process = desk.start("-c", "go", *["--no-sandbox"] * (not sandbox))
+    process = desk.start("-c", "go", *([] if sandbox else ["--no-sandbox"]))
     assert eventually(lambda: family.living() == 2)
     process.send_signal(number)
     assert eventually(lambda: family.living() == 0, 10)

@@ -99,7 +99,8 @@ class TestLogs:
 
     @pytest.mark.parametrize(("line", "fraction"), STAMPS.items(), ids=lambda value: str(value)[:40])
     def test_the_usual_time_stamps(self, line, fraction):
-        written_by, clock = MOMENT + 300 * 86_400, Clock(MOMENT + 300 * 86_400)
+        written_by = MOMENT + 300 * 86_400
+        clock = Clock(MOMENT + 300 * 86_400)
         assert time_of(line.encode(), written_by) == pytest.approx(MOMENT + fraction, abs=1e-6, rel=0)
         later = line.replace("04:05", "04:09").replace("1767323045", "1767323049")
         assert clock.time_of(line.encode()) + 4 == pytest.approx(clock.time_of(later.encode()), abs=1e-6, rel=0)
@@ -156,7 +157,7 @@ class TestLogs:
         words = [str(number).translate(LETTERS) for number in range(100)]
         lines = [f"ERROR no connection in the pool {'x' * 300}"] * 30 + ["WARN the pool is nearly used up"] * 20
         lines += [
-            f'"GET /{word}/error HTTP/1.1" 200 {"y" * 80}' for word in words for _ in range(1 + 99 * ("g" in word))
+            f'"GET /{word}/error HTTP/1.1" 200 {"y" * 80}' for word in words for _ in range(100 if "g" in word else 1)
         ]
         desk.write("a.log", "".join(f"2026-01-02T03:04:05Z {line}\n" for line in lines))
         result = desk.use("search_logs")
@@ -201,7 +202,8 @@ class TestLogs:
         assert "yesterday 14:00" in desk.use("search_logs", since="yesterday 25:00").text
 
     def test_lines_outside_the_range_are_passed_over_but_for_a_stray_one(self, desk, monkeypatch):
-        early, dated = "2026-01-02T01:00:00Z fine\n" * 100_000, []
+        early = "2026-01-02T01:00:00Z fine\n" * 100_000
+        dated = []
         desk.write("a.log", f"{early}Jan  2 03:04:05 stray\n  its frame\n{early}{early}{early}")
         os.utime(desk.project / "a.log", (MOMENT, MOMENT))
         monkeypatch.setattr(
@@ -321,7 +323,8 @@ class TestWaiting:
         ]
 
     def test_for_a_url_which_meets_the_gate(self, desk, server):
-        url, allowed = f"http://127.0.0.1:{server.server_port}/health", {"allow": ["wait_for(127.0.0.1)"]}
+        url = f"http://127.0.0.1:{server.server_port}/health"
+        allowed = {"allow": ["wait_for(127.0.0.1)"]}
         assert desk.use("wait_for", url=url).status == "denied" and not server.fetched
         assert desk.use("wait_for", allowed, url=url, timeout_sec=0.3).text.startswith("Not ready after 0.3 s")
         server.pages["/health"] = Raw("fine")
@@ -329,7 +332,8 @@ class TestWaiting:
         assert "give one of" in desk.use("wait_for", url=url, port=1).text
 
     def test_for_a_name_that_is_yet_to_come(self, desk, server, monkeypatch):
-        look_up, misses = socket.getaddrinfo, [socket.gaierror(-2, "unknown")] * 2
+        look_up = socket.getaddrinfo
+        misses = [socket.gaierror(-2, "unknown")] * 2
 
         def slowly(host, *rest, **named):
             if host == "new.test" and misses:

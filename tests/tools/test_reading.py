@@ -20,7 +20,8 @@ def test_pages_of_lines_add_up_to_the_file(desk):
     desk.configure(model={"context_window": 16_000})
     content = "".join(f"第 {number} 行 of the file\n" for number in range(600))
     desk.write("a.txt", content)
-    pages, offset = [], 1
+    pages = []
+    offset = 1
     while offset:
         result = desk.use("read_file", path="a.txt", offset=offset)
         assert len(result.text.encode()) <= 4_000 and result.blob is None
@@ -34,7 +35,8 @@ def test_a_long_line_is_paged_by_characters(desk):
     desk.configure(model={"context_window": 16_000})
     line = "".join(f"{number}é" for number in range(2_000))
     desk.write("a.txt", f"\ufeffé\r\n{line}")
-    text, seen = desk.use("read_file", path="a.txt", offset=2).text, ""
+    text = desk.use("read_file", path="a.txt", offset=2).text
+    seen = ""
     while onward := re.search(r"\n\[.*start=(\d+).*\]$", text):
         seen += text[: onward.start()]
         text = desk.use("read_file", path="a.txt", start=int(onward[1])).text

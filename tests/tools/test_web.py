@@ -108,7 +108,8 @@ def test_a_name_for_a_private_address_needs_leave_for_that_address(desk, server,
 
 
 def test_the_model_cannot_choose_the_address(desk, server):
-    options, url = {"toolsets": ["web"], "allow": [LOOPBACK]}, f"http://localhost:{server.server_port}/"
+    options = {"toolsets": ["web"], "allow": [LOOPBACK]}
+    url = f"http://localhost:{server.server_port}/"
     assert not desk.use("web_request", options, url=url, address="127.0.0.1").ok and not server.fetched
     assert b'"address"' not in server.requests[0].raw
 

@@ -32,7 +32,8 @@ def test_an_edit_changes_only_what_was_asked(desk, before, old, new, after):
 
 
 def test_mode_symlinks_and_hard_links_survive(desk):
-    script, linked = desk.write("run.sh", "old"), desk.write("linked", "old text")
+    script = desk.write("run.sh", "old")
+    linked = desk.write("linked", "old text")
     script.chmod(0o751)
     os.symlink("run.sh", "link")
     os.link("linked", "twin")
