@@ -9,10 +9,12 @@ from enki_tui.sandbox.sandbox import Sandbox
 
 @dataclass
 class SandboxPrewarm(Feature):
+    """Keeps a standby sandbox during a turn, so that commands start sooner."""
+
     sandbox: Sandbox
 
     def beside(self) -> None:
-        """Ten subagents would keep ten waiting."""
+        """Disabled in subagents: each would hold an idle sandbox."""
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         async with self.sandbox.standby.wanted():

@@ -1,4 +1,4 @@
-"""The latest of what a server wrote beside the protocol, and of what happened to it."""
+"""Keeps the latest lines of a server's log output and connection events, with secrets removed."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ _SHORTEST_SECRET = 6
 
 
 class ServerLog:
+    """A bounded log of one server."""
+
     def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=_MOST_LINES)
         self._secrets: set[str] = set()

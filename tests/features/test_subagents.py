@@ -72,7 +72,8 @@ def test_calls_of_one_step_run_side_by_side(desk, server):
 
 
 def test_edits_of_one_file_at_once_are_all_kept(desk, server):
-    names, together = [f"part{number}" for number in range(6)], threading.Barrier(6, timeout=30)
+    names = [f"part{number}" for number in range(6)]
+    together = threading.Barrier(6, timeout=30)
     file = desk.write("a", "\n".join([*names, "x" * 500_000]))
 
     def edit(name):
@@ -84,7 +85,9 @@ def test_edits_of_one_file_at_once_are_all_kept(desk, server):
 
 
 def test_a_custom_tool_that_is_not_parallel_runs_alone_among_children(desk, server):
-    agent, order, together = desk.library(), [], threading.Barrier(3, timeout=30)
+    agent = desk.library()
+    order = []
+    together = threading.Barrier(3, timeout=30)
 
     @agent.register_tool
     async def book():
@@ -270,7 +273,7 @@ class TestBackground:
             server, agents("dig", "wait", mode="background"), *stops, call("task", action="resume", id="t2"), dig=[HANG]
         )
         desk.turn()
-        assert "Start it anew" in desk.results[-1].text
+        assert "Start it again" in desk.results[-1].text
         assert desk.command("/tasks t2").text.startswith("[Stopped.]\nt2 (worker): stopped")
 
     def test_after_a_kill_the_model_learns_that_it_is_gone(self, desk, server):
@@ -418,7 +421,7 @@ class TestWorktree:
         assert told == [sees == "other"] * 2
 
     def test_without_a_repository_there_is_none(self, desk):
-        assert "no git repository" in desk.use("agent", prompt="p", worktree=True).text
+        assert "not in a git repository" in desk.use("agent", prompt="p", worktree=True).text
 
 
 def test_a_skill_runs_in_a_subagent_and_narrows_only_that(desk, server):
@@ -499,7 +502,9 @@ class TestFlow:
 
     def test_the_cap_on_requests_is_halved_once_by_a_burst_of_rate_limits_and_recovers(self, desk, server):
         desk.configure(provider={"max_retries": 1}, limits={"requests": 4})
-        together, made, caps = threading.Barrier(4, timeout=30), [], []
+        together = threading.Barrier(4, timeout=30)
+        made = []
+        caps = []
 
         def limited(request):
             together.wait()

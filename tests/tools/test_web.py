@@ -49,10 +49,10 @@ def test_a_page_comes_as_markdown_in_its_own_encoding(desk, server):
         (page('{"a": "<b>é</b>"}', "application/json"), "ok", '{"a": "<b>é</b>"}'),
         (page("<div>" * 3_000 + "deep"), "ok", "deep"),
         (page(png(), "image/png"), "ok", "HTTP 200"),
-        (page(b"PK\0\0", "application/zip"), "failed", "application/zip, which is no text"),
+        (page(b"PK\0\0", "application/zip"), "failed", "application/zip, which is not text"),
         (page(gzip.compress(b"x" * 50_000_000), "text/plain", **{"Content-Encoding": "gzip"}), "ok", "first 3,000,000"),
         (error(404, "Gone away"), "failed", "Gone away"),
-        (redirect("file:///etc/passwd"), "failed", "no http or https address"),
+        (redirect("file:///etc/passwd"), "failed", "not an http or https address"),
         (redirect("/a"), "failed", "Gave up after 20 hops"),
     ],
     ids=range(8),
@@ -108,7 +108,8 @@ def test_a_name_for_a_private_address_needs_leave_for_that_address(desk, server,
 
 
 def test_the_model_cannot_choose_the_address(desk, server):
-    options, url = {"toolsets": ["web"], "allow": [LOOPBACK]}, f"http://localhost:{server.server_port}/"
+    options = {"toolsets": ["web"], "allow": [LOOPBACK]}
+    url = f"http://localhost:{server.server_port}/"
     assert not desk.use("web_request", options, url=url, address="127.0.0.1").ok and not server.fetched
     assert b'"address"' not in server.requests[0].raw
 

@@ -1,4 +1,4 @@
-"""The toolset skill-admin, with which the model looks after the user's and the project's own skills."""
+"""The skill-admin toolset, with which the model manages the user's and the project's skills."""
 
 import asyncio
 import contextlib
@@ -57,13 +57,18 @@ class _AdminTool(TypedTool[Parsed], Generic[Parsed]):
         raise ToolError(f"There is no skill named {name[:80]!r}. skill_list shows them.")
 
     def own(self, name: str) -> Skill:
-        skill, shelves = self.found(name), self.shelves.own.values()
-        if not any(within(skill.root, shelf) and (skill.root != shelf or not skill.has_folder) for shelf in shelves):
+        skill = self.found(name)
+        own_folders = self.shelves.own.values()
+        if not any(
+            within(skill.root, folder) and (skill.root != folder or not skill.has_folder) for folder in own_folders
+        ):
             raise ToolError(f"{skill.path} is read-only. skill_create can make one of that name to take its place.")
         return skill
 
 
 class ListSkills(_AdminTool[Arguments]):
+    """Lists the skills that were found, with the diagnostics of the search."""
+
     name = "skill_list"
     description = "List all skills, with where each is from and what is wrong with any."
     arguments = Arguments
@@ -76,6 +81,8 @@ class ListSkills(_AdminTool[Arguments]):
 
 
 class ReadSkill(_AdminTool[NamedFile]):
+    """Shows a skill's file without activating the skill."""
+
     name = "skill_read"
     description = "Read a skill's file as it is written, without following it."
     arguments = NamedFile
@@ -86,28 +93,31 @@ class ReadSkill(_AdminTool[NamedFile]):
 
 
 class ValidateSkill(_AdminTool[Draft]):
+    """Parses a draft of a skill without saving it."""
+
     name = "skill_validate"
     description = "Check the text of a SKILL.md."
     arguments = Draft
 
     async def run(self, args: Draft, context: CallContext) -> Outcome:
         skill = _checked(args.content, Path("/unnamed", FILE_NAME), None)
-        unused = f" Kept as metadata only: {', '.join(skill.metadata)}." * bool(skill.metadata)
+        unused = f" Kept as metadata only: {', '.join(skill.metadata)}." if skill.metadata else ""
         return Outcome(f"It is a valid skill named {skill.name}.{unused}", display={"summary": "valid"})
 
 
 class _Writer(_AdminTool[Parsed], Generic[Parsed]):
     @abstractmethod
     def change(self, args: Parsed) -> tuple[Path, str | None]:
-        """The file and its new text, or None to delete the skill. Raises ToolError for a change that cannot be."""
+        """The file and its new text, or None to delete the skill. Raises ToolError if the change is invalid."""
 
     def effects(self, args: Parsed) -> Effects:
-        path, _ = self.change(args)  # Nobody is asked about a call that would fail.
+        path, _ = self.change(args)  # This raises early, so that nobody is asked to approve a call that would fail.
         inside = tuple(path.rglob("*")) if path.is_dir() else ()
         return Effects("L1", managed_writes=(path, *inside))
 
     async def preview(self, args: Parsed) -> str | None:
-        (path, text), old = self.change(args), ""
+        path, text = self.change(args)
+        old = ""
         if text is None:
             return f"-{path}" + "".join(f"\n-{inner}" for inner in sorted(path.rglob("*"))[:200])
         with contextlib.suppress(ConfigError):
@@ -129,6 +139,8 @@ class _Writer(_AdminTool[Parsed], Generic[Parsed]):
 
 
 class CreateSkill(_Writer[NewSkill]):
+    """Writes a new skill to the project's or the user's skills folder."""
+
     name = "skill_create"
     description = "Save a new skill, for this project or for all of the user's."
     arguments = NewSkill
@@ -138,7 +150,7 @@ class CreateSkill(_Writer[NewSkill]):
             raise ToolError("A name is up to 64 letters, digits, - and _.")
         path = self.shelves.own[args.scope] / args.name / FILE_NAME
         if real(path) != path:
-            raise ToolError(f"{path} leads to {real(path)}, where no skill is written.")
+            raise ToolError(f"{path} leads to {real(path)}, so no skill can be written there.")
         if any(skill.root == path.parent for skill in self.shelves.registry.found):
             raise ToolError(f"{path} exists. skill_update changes it.")
         _checked(args.content, path, args.name)
@@ -146,6 +158,8 @@ class CreateSkill(_Writer[NewSkill]):
 
 
 class UpdateSkill(_Writer[NewContent]):
+    """Writes one file of an existing skill."""
+
     name = "skill_update"
     description = "Replace a skill's SKILL.md, or write another file of its folder."
     arguments = NewContent
@@ -166,6 +180,8 @@ class UpdateSkill(_Writer[NewContent]):
 
 
 class DeleteSkill(_Writer[Named]):
+    """Deletes one of the project's or the user's skills."""
+
     name = "skill_delete"
     description = "Delete a skill with all its files."
     arguments = Named
@@ -183,7 +199,7 @@ def _checked(content: str, path: Path, name: str | None) -> Skill:
     try:
         skill = Skill.parse(content, path)
     except ConfigError as error:
-        raise ToolError(f"This is no valid skill: {error}.") from None
+        raise ToolError(f"This is not a valid skill: {error}.") from None
     if name not in (None, skill.name):
         raise ToolError(f"The front matter names it {skill.name}, not {name}.")
     return skill
