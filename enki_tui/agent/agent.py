@@ -36,6 +36,8 @@ _CLOSING_SECONDS = 1  # A turn whose reply is on screen may still be taking its 
 
 @dataclass
 class Agent:
+    """A session's parts, wired together. Its controller decides when a turn runs."""
+
     setup: Setup
     sessions: Sessions
     session: Session

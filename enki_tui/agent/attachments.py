@@ -14,6 +14,8 @@ MAX_ATTACHED = 20
 
 
 class Attachments(list[Attachment]):
+    """A list of images, each of which is checked as it is added."""
+
     def add_file(self, path: Path) -> None:
         """The user names it, so the grants do not apply."""
         try:

@@ -89,6 +89,8 @@ def _check_models(setup: Setup, models: Models, name: str) -> None:
 
 @dataclass
 class Parts:
+    """An agent's tools and features without an agent, for --list-tools and --recheck."""
+
     setup: Setup
     sandbox: Sandbox
     features: Features

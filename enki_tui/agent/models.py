@@ -15,6 +15,8 @@ from enki_tui.providers.model import ProviderModel, Tuning
 
 
 class Models:
+    """Opens the models of one run, by name or by role, and keeps their connections."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._open: dict[str, ProviderModel] = {}

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Sessions(SessionRepository):
+    """The stored sessions of one folder."""
+
     @cached_property
     def index(self) -> "Index":
         from enki_tui.sessions.index import Index  # Most runs never need SQLite.

@@ -52,6 +52,8 @@ _WAYS_TO_A_MODEL = """Any one of these will do:
 
 @dataclass
 class Setup:
+    """The options, settings and plug-ins in force. A reload changes it in place."""
+
     options: Options
     app_paths: AppPaths
     layers: Layers

@@ -38,6 +38,8 @@ class OneAtATime:
 
 @dataclass
 class CustomTool(Tool[Callable[[], Any]]):
+    """A function from `register_tool`. Its parsed arguments are that function, bound and ready to call."""
+
     name: str
     description: str
     parameters: dict[str, Any]

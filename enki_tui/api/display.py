@@ -30,6 +30,8 @@ _THUMBNAIL_BYTES = 100_000
 
 
 class DisplayOptions(TypedDict, total=False):
+    """The keyword arguments of the display functions."""
+
     image_mode: Literal["data-url", "metadata-only"]
     include_thinking: bool
     include_tool_use: bool
@@ -59,6 +61,8 @@ def check(options: DisplayOptions) -> None:
 
 
 class Projection:
+    """Converts one session's entries and events, with one set of options."""
+
     def __init__(self, blobs: Blobs, options: DisplayOptions) -> None:
         check(options)
         self._blobs = blobs

@@ -31,6 +31,8 @@ class DaemonThreads(concurrent.futures.ThreadPoolExecutor):
 
 
 class Engine:
+    """An event loop on a thread of its own, and the ways to run work on it from other threads."""
+
     _of_process: ClassVar[dict[int, "Engine"]] = {}  # By process id, since a fork has none of the threads.
     _creating: ClassVar[threading.Lock] = threading.Lock()
 

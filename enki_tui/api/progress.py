@@ -12,6 +12,8 @@ from enki_tui.core.text import joined
 
 
 class StreamEvent(TypedDict):
+    """An item of `astream_events`."""
+
     type: Literal["token", "thinking", "tool", "retry", "done"]
     data: Any
 

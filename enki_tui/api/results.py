@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass
 class ChatResult:
+    """What a turn returns when it has ended, also after an interrupt."""
+
     content: str = ""  # All the text that the turn streamed, over all its steps.
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     thinking: str = ""
@@ -17,6 +19,8 @@ class ChatResult:
 
 @dataclass
 class LiveSnapshot:
+    """The running or the last turn so far, as `Enkiball.capture` returns it."""
+
     content: str = ""
     thinking: str = ""
     tool_events: list[str] = field(default_factory=list)
@@ -28,6 +32,8 @@ class LiveSnapshot:
 
 @dataclass
 class RetryEvent:
+    """Passed to `on_retry` when a request has failed and will be sent again."""
+
     attempt: int
     max_retries: int
     delay_seconds: int
@@ -37,6 +43,8 @@ class RetryEvent:
 
 @dataclass
 class TokenUsage:
+    """The tokens that an `Enkiball` has used since it was made, or since `reset_token_usage`."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     total_tokens: int = 0

@@ -29,6 +29,8 @@ GivenMessages = Iterable[Mapping[str, Any]]
 
 @dataclass
 class SessionRecord:
+    """A saved session. Its `messages` are read from disk when they are first used."""
+
     session_id: str
     name: str
     created_at: str

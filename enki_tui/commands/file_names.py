@@ -23,6 +23,8 @@ _LISTING_SECONDS = 10
 
 
 class FileNames:
+    """Completes the workspace's file names, from a list that is kept for a short time."""
+
     def __init__(self, policy: PathPolicy) -> None:
         self._policy = policy
         # All the names, the shortest first, in one string that a regex can race through.

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of the command, or the arguments of `Enkiball`."""
+
     cwd: Path | None = None
     config: Path | None = None
     model: str | None = None

@@ -11,6 +11,8 @@ _STILL_IMAGES = ("image/png", "image/jpeg")
 
 @dataclass(frozen=True)
 class Quirks:
+    """How a provider departs from its protocol. The request builders read these fields."""
+
     has_responses: bool = True
     streams: bool = True
     limit_field: str = "max_tokens"
@@ -33,6 +35,8 @@ class Quirks:
 
 @dataclass(frozen=True)
 class Preset:
+    """A known provider: its address, its usual model, the variables that hold its key, and its quirks."""
+
     name: str
     title: str
     base_url: str

@@ -18,6 +18,8 @@ from enki_tui.core.entries import (
 
 
 class Conversation:
+    """What the next request holds. It is built by applying the log's entries in order."""
+
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.turn_open = False
         self.origin: History | None = None

@@ -11,6 +11,8 @@ from enki_tui.core.text import strict_json
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens of one request, or the sum of several."""
+
     input_tokens: int = 0  # Includes the cached ones.
     cached_tokens: int = 0
     output_tokens: int = 0
@@ -30,6 +32,8 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image in a message. Its bytes are a blob of the session."""
+
     blob: str
     media_type: str
     width: int
@@ -39,6 +43,8 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool as the model sees it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -46,6 +52,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """A part of a reply that is meant for the user."""
+
     text: str
     opaque: dict[str, Any] | None = None  # What the provider wants back with this part, such as a signature.
     type: Literal["text"] = "text"
@@ -53,6 +61,8 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
+    """A part of a reply that holds the model's reasoning."""
+
     text: str
     opaque: dict[str, Any] | None = None
     type: Literal["thinking"] = "thinking"
@@ -60,6 +70,8 @@ class Thinking:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A part of a reply that asks for a tool to be run."""
+
     id: str
     name: str
     arguments: str  # As the model wrote them, which need not be JSON.
@@ -117,6 +129,8 @@ class Prefix(Stamped):
 
 @dataclass(frozen=True, slots=True)
 class UserMessage(Stamped):
+    """What the user sent. It is recorded when the model's next step takes it from the queue."""
+
     text: str
     images: tuple[Image, ...] = ()
     type: Literal["user"] = "user"
@@ -133,6 +147,8 @@ class Notice(Stamped):
 
 @dataclass(frozen=True, slots=True)
 class Reply(Stamped):
+    """The model's answer to one request, recorded before any of its calls runs."""
+
     parts: tuple[Part, ...]
     model: str
     finish: str = "stop"  # Or "length" (the output limit), or "cut" (an interrupt or an error).
@@ -154,6 +170,8 @@ class Reply(Stamped):
 
 @dataclass(frozen=True, slots=True)
 class ToolResult(Stamped):
+    """The result of a tool call. Every recorded call gets exactly one."""
+
     call_id: str
     name: str
     text: str
@@ -171,6 +189,8 @@ class ToolResult(Stamped):
 
 @dataclass(frozen=True, slots=True)
 class TurnEnd(Stamped):
+    """The last event of every turn. `stop` is "done", "interrupted", "error", or the limit that was reached."""
+
     stop: str
     error: Failure | None = None
     type: Literal["turn_end"] = "turn_end"

@@ -15,6 +15,8 @@ _YES_OR_NO = ((True, "yes"), (False, "no"))
 
 @dataclass(frozen=True)
 class FormField:
+    """One value that a `Form` asks for."""
+
     name: str
     title: str
     description: str = ""

@@ -17,6 +17,8 @@ AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
 class Blobs(Protocol):
+    """A session's store of images and large results, by the hash of their content."""
+
     def put(self, content: IO[bytes]) -> str:
         """Store the content and return its hash."""
 
@@ -24,6 +26,8 @@ class Blobs(Protocol):
 
 
 class Log(Protocol):
+    """A session's append-only log, with the conversation that it adds up to."""
+
     conversation: Conversation
 
     @property
@@ -53,6 +57,8 @@ class Request:
 
 
 class ContextWindow(Protocol):
+    """What is known of a model's window, which errors may correct."""
+
     @property
     def assumed(self) -> bool:
         """Whether nothing at all is known of its size."""
@@ -70,6 +76,8 @@ class ContextWindow(Protocol):
 
 
 class Model(Protocol):
+    """A model at a provider."""
+
     @property
     def name(self) -> str:
         """PROVIDER/MODEL"""

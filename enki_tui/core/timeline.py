@@ -10,6 +10,8 @@ from enki_tui.core.text import counted
 
 @dataclass
 class PastTurn:
+    """A turn as the log has it. `end` is None if it is still running, or was cut off."""
+
     opening: UserMessage
     entries: list[Entry] = field(default_factory=list)  # From the notices that came with the opening, to the next turn.
     end: TurnEnd | None = None

@@ -33,7 +33,7 @@ CURRENT_CALL_ID: ContextVar[str] = ContextVar("call_id", default="")
 
 @dataclass(frozen=True, slots=True)
 class Effects:
-    """All that the gate and the scheduler know of a call. The gate resolves the paths, from the workspace."""
+    """What a call would do: all that the gate and the scheduler know of it. Paths start at the workspace."""
 
     level: Level = "read"
     reads: tuple[Path, ...] = ()
@@ -70,11 +70,13 @@ class FollowUp:
     """The call goes on with these arguments, if they are allowed too."""
 
     arguments: dict[str, Any]
-    is_answered: bool = False  # The leave for the last hop covers this one. Deny rules and hooks still apply.
+    is_answered: bool = False  # Reuse the approval given for the previous redirect. Deny rules and hooks still apply.
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What `Tool.run` returns. `text` goes to the model, and `display` to the front ends."""
+
     text: str
     status: Literal["ok", "failed", "denied", "interrupted"] = "ok"
     display: dict[str, Any] = field(default_factory=dict)  # Plain data for front ends: summary, diff, steps.
@@ -90,25 +92,30 @@ class Outcome:
 
 
 class Tool(ABC, Generic[Args]):
+    """Something that the model can call. For each call, `parse` and `effects` come before the gate, and `run` after."""
+
     name: str
 
     @property
     @abstractmethod
-    def spec(self) -> ToolSpec: ...
+    def spec(self) -> ToolSpec:
+        """What the model is told of the tool. Read for each turn."""
 
     @abstractmethod
     def parse(self, arguments: dict[str, Any]) -> Args:
         """Check the model's arguments; raise ToolError to say what is wrong with them."""
 
     @abstractmethod
-    def effects(self, args: Args) -> Effects: ...
+    def effects(self, args: Args) -> Effects:
+        """Declare what the call would do, without doing any of it."""
 
     async def preview(self, args: Args) -> str | None:
         """The change that the call would make, as a diff, for the person who is asked to allow it."""
         return None
 
     @abstractmethod
-    async def run(self, args: Args, context: CallContext) -> Outcome: ...
+    async def run(self, args: Args, context: CallContext) -> Outcome:
+        """Carry out a call that the gate has allowed. An interrupt cancels it."""
 
 
 @dataclass
@@ -136,7 +143,7 @@ class CallContext:
     trace: Trace = field(default_factory=Trace)
     advice: str = ""  # To the gate: "allow" answers its questions, but for the host's; "ask" adds one.
     advice_reason: str = ""
-    withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must pass over.
+    withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must skip.
     hop: int = 0  # Above 0, the arguments are a follow-up, and not the model's.
 
     @property

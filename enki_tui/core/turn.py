@@ -17,6 +17,8 @@ from enki_tui.core.tool import Tool
 
 @dataclass
 class Turn:
+    """Passed to a feature's methods. `record` appends an entry to the log, and `emit` only publishes an event."""
+
     log: Log
     model: Model
     tools: Mapping[str, Tool[Any]]

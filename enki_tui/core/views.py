@@ -7,6 +7,8 @@ from enki_tui.core.entries import UserMessage
 
 @dataclass(frozen=True, slots=True)
 class Said:
+    """A message for the user."""
+
     text: str
     failed: bool = False
 
@@ -20,12 +22,16 @@ class Printed:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """A table of two columns."""
+
     title: str
     rows: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """One line of the doctor's report."""
+
     name: str
     ok: bool
     finding: str
@@ -34,12 +40,14 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Checkup:
+    """The doctor's report."""
+
     checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Quit:
-    pass
+    """The front end should end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +78,16 @@ class Gauge:
 
 @dataclass(frozen=True, slots=True)
 class Patch:
+    """A diff to show."""
+
     title: str
     text: str  # As `git diff` writes it.
 
 
 @dataclass(frozen=True, slots=True)
 class Option:
+    """One answer to an `Offer`."""
+
     key: str
     label: str
     command: str  # What choosing it runs.

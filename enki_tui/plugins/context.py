@@ -23,6 +23,8 @@ class CommandResult:
 
 
 class SessionSettings(Protocol):
+    """The part of a session's setup that a context needs."""
+
     @property
     def endpoints(self) -> Endpoints: ...
 

@@ -23,6 +23,8 @@ _STOP_MARKING = "\x1b[?2004l"
 
 
 class Keyboard:
+    """Reads single keys from the terminal, if there is one."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._input: Input | None = create_input() if sys.stdin and sys.stdin.isatty() else None

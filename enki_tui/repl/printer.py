@@ -35,6 +35,8 @@ _ENTRIES_REDRAWN = 400
 
 
 class Printer:
+    """Prints events and views, and keeps the unfinished part of a turn live at the bottom."""
+
     def __init__(self, console: Console, shows_thinking: Callable[[], bool]) -> None:
         self.console = console
         self._shows_thinking = shows_thinking

@@ -21,6 +21,8 @@ __all__ = ["Extensions", "Skill", "structured_output"]
 
 
 class Extensions:
+    """Changes take effect at the session's next turn."""
+
     def __init__(self, controller: Controller) -> None:
         self._agent = controller.agent
 

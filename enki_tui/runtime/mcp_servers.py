@@ -21,6 +21,8 @@ Action = Literal["start", "stop", "restart", "enable", "disable", "logout"]
 
 @dataclass(frozen=True, slots=True)
 class ToolStatus:
+    """One tool of a server, for display."""
+
     name: str  # As the server calls it.
     spec: ToolSpec
     tokens: int
@@ -29,6 +31,8 @@ class ToolStatus:
 
 @dataclass(frozen=True, slots=True)
 class ServerStatus:
+    """A snapshot of one server, for display."""
+
     name: str
     state: str
     summary: str  # Its state, its tools and their cost, in a few words.

@@ -7,6 +7,8 @@ from enki_tui.runtime.controller import Controller
 
 
 class ModelChoice:
+    """A switch takes effect at the session's next turn."""
+
     def __init__(self, controller: Controller) -> None:
         self._agent = controller.agent
 

@@ -22,7 +22,6 @@ from enki_tui.features.loop_guard import without_nudge
 from enki_tui.features.spill import result_budget
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.sandbox.policy import real
-from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING
 from enki_tui.sessions.family import children_of, parent_of
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.replay import text_of, whole_line
@@ -30,13 +29,15 @@ from enki_tui.sessions.replay import text_of, whole_line
 _ADDED_NOTICES = re.compile(r"(\n\n<sys-notice>(?:(?!sys-notice>).)*</sys-notice>)+\Z", re.DOTALL)
 _ADVICE = re.compile(r"(\[exit code \d+\])(\n\[[^\n]*\])+\Z")  # It depends on the mode, and was not observed.
 
-# These stumble over their own earlier work before they meet a read-only mount.
+# Run again, these fail on their own earlier result (the file is gone, or exists) before they meet a read-only mount.
 _FAILED_WRITE = re.compile(r"^(rm|rmdir|mv|cp|ln|mkdir): (cannot|failed to) ", re.MULTILINE)
 _NO_OBSERVATIONS = ("web_search",)  # It may be a paid request to a model.
 
 
 @dataclass(frozen=True)
 class Observation:
+    """A stored call with its result."""
+
     id: str
     log: Record
     call: ToolCall
@@ -47,6 +48,8 @@ class Observation:
 
 @dataclass(frozen=True)
 class Finding:
+    """How an observation compares when it is made again."""
+
     observation: Observation
     verdict: Literal["same", "differs", "skipped"]
     reason: str = ""
@@ -70,7 +73,7 @@ async def recheck(config: Configuration, record: Record) -> AsyncIterator[Findin
                 elif later is not one:
                     yield Finding(one, "skipped", f"it was made again as [{later.id}]")
                 else:
-                    yield await _again(parts, one)
+                    yield await _make_again(parts, one)
         finally:
             await parts.models.aclose()
 
@@ -96,7 +99,7 @@ def _observations(record: Record) -> Iterator[Observation]:
                 yield Observation(name, log, made[0], entry, budget, entry.name in conditions.get("custom", ()))
 
 
-async def _again(parts: Parts, one: Observation) -> Finding:
+async def _make_again(parts: Parts, one: Observation) -> Finding:
     name = one.call.name
     tools = parts.toolbox.bound_to(parts.sandbox)
     if one.is_custom or name.startswith("mcp__"):
@@ -109,21 +112,21 @@ async def _again(parts: Parts, one: Observation) -> Finding:
         real(parts.setup.app_paths.worktrees)
     ):
         return Finding(one, "skipped", "it was made in a worktree")
-    again = _Again(one.budget)
-    features = [again, *recheck_chain(parts.features, one.log.path)]
+    rerun = _Rerun(one.budget)
+    features = [rerun, *recheck_chain(parts.features, one.log.path)]
     no_model = cast(Model, None)  # Nothing on a call's way asks for it.
     await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
-    if again.obstacle:
-        return Finding(one, "skipped", again.obstacle)
+    if rerun.obstacle:
+        return Finding(one, "skipped", rerun.obstacle)
     then = _observed(text_of(one.log, one.result), one.result.images)
-    now = _observed(again.text, again.images)
-    if then != now and (NEEDS_MORE_THAN_READING in again.text or _fails_to_write(again, then)):
+    now = _observed(rerun.text, rerun.images)
+    if then != now and (rerun.was_blocked_by_mode or _fails_to_write(rerun, then)):
         return Finding(one, "skipped", "it needs to write, or the network")
     return Finding(one, "same" if then == now else "differs", "", then, now)
 
 
-def _fails_to_write(again: "_Again", then: str) -> bool:
-    return again.is_a_command and bool(_FAILED_WRITE.search(again.text)) and not _FAILED_WRITE.search(then)
+def _fails_to_write(rerun: "_Rerun", then: str) -> bool:
+    return rerun.is_a_command and bool(_FAILED_WRITE.search(rerun.text)) and not _FAILED_WRITE.search(then)
 
 
 def _observed(text: str, images: Sequence[Image]) -> str:
@@ -132,12 +135,13 @@ def _observed(text: str, images: Sequence[Image]) -> str:
 
 
 @dataclass
-class _Again(Feature):
+class _Rerun(Feature):
     budget: int
     obstacle: str = ""
     text: str = ""
     images: Sequence[Image] = ()
     is_a_command: bool = False
+    was_blocked_by_mode: bool = False
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         try:
@@ -151,6 +155,7 @@ class _Again(Feature):
             self.obstacle = str(outcome.display.get("reason", outcome.text))
         self.text = well_formed(outcome.text)
         self.images = outcome.images
+        self.was_blocked_by_mode = bool(outcome.display.get("blocked_by_mode"))
         self.is_a_command = context.effects.command is not None
         if outcome.whole:
             with outcome.whole as whole:

@@ -18,6 +18,8 @@ Handler = Callable[[Any], Awaitable[Any]]
 
 @dataclass(frozen=True)
 class Pending:
+    """A request that waits for a person."""
+
     request: Question | Form
     job: Job[Any] | None  # The one whose call asks.
     answer: asyncio.Future[Answer | FormAnswer]

@@ -29,6 +29,8 @@ NO_CHECKPOINT = (
 
 @dataclass
 class Rewind:
+    """The turns that a revert takes back, and what it does to files."""
+
     turns: Sequence[PastTurn] = ()
     undo: Undo = field(default_factory=Undo)
     trouble: str = ""  # Why the changes to files are not known, or not all of them.

@@ -23,6 +23,8 @@ from enki_tui.sessions.session import Session
 
 
 class SessionActions:
+    """`Controller.session`. It follows the controller when that switches to another session."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.is_released = False

@@ -14,6 +14,8 @@ _MESSAGES_LOOKED_AT = 100
 
 @dataclass(frozen=True, slots=True)
 class SessionStatus:
+    """What `Controller.status` returns: enough for a status line, or for a front end that attaches late."""
+
     session_id: str
     title: str
     workspace: str

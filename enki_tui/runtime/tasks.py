@@ -24,6 +24,8 @@ AnyPattern = TypeVar("AnyPattern", bound=Pattern)
 
 @dataclass(frozen=True, slots=True)
 class TaskStatus:
+    """A snapshot of a background command or a subagent, for display."""
+
     id: str
     label: str
     title: str
@@ -35,6 +37,8 @@ class TaskStatus:
 
 
 class TaskActions:
+    """Lists, follows and stops a session's tasks."""
+
     def __init__(self, controller: Controller) -> None:
         self._agent = controller.agent
         self._tasks = controller.agent.features.tasks

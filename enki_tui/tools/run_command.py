@@ -4,7 +4,7 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, Field, field_validator
 
@@ -13,7 +13,7 @@ from enki_tui.core.events import Alert
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.core.tool import CallContext, Effects, Need, Outcome
 from enki_tui.sandbox.host import run_on_host
-from enki_tui.sandbox.remedies import remedies
+from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING, remedies
 from enki_tui.sandbox.sandbox import Finished, Sandbox
 from enki_tui.tools.capture import Capture
 from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
@@ -114,11 +114,15 @@ class RunCommand(PathTool[CommandArguments]):
             capture.flush_live()
         summary = f"timed out after {seconds:g} s" if status is None else f"exit code {status}"
 
+        display: dict[str, Any] = {"summary": summary}
+
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
             if finished:
                 notes += remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns)
+            if NEEDS_MORE_THAN_READING in notes:
+                display["blocked_by_mode"] = True
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)
-        return Outcome(text, "ok" if status == 0 else "failed", {"summary": summary}, whole)
+        return Outcome(text, "ok" if status == 0 else "failed", display, whole)

@@ -26,6 +26,8 @@ _LEFT_OUT_OF_SCHEMAS |= {"maxLength", "exclusiveMinimum", "maxItems", "$defs"}
 
 
 class Arguments(NullIsUnset):
+    """The base of a `TypedTool`'s arguments: a pydantic model that rejects unknown keys, and reads null as unset."""
+
     model_config = ConfigDict(extra="forbid")
 
 
@@ -65,12 +67,15 @@ Parsed = TypeVar("Parsed", bound=Arguments)
 
 
 class TypedTool(Tool[Parsed], Generic[Parsed]):
+    """A tool whose schema and parsing come from its `arguments` model. Subclasses add `effects` and `run`."""
+
     description: str
     arguments: type[Parsed]
 
     @cached_property
     def spec(self) -> ToolSpec:
         schema = self.arguments.model_json_schema()
+        schema.pop("description", None)  # The model's docstring, which is written for programmers.
         return ToolSpec(self.name, self.description, _compact(schema, schema.get("$defs", {})))
 
     def parse(self, arguments: dict[str, Any]) -> Parsed:

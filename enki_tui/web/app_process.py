@@ -14,6 +14,8 @@ _SECONDS_TO_QUIT = 15
 
 
 class AppProcess(AppService):
+    """The app of one browser tab, in a process of its own."""
+
     def __init__(self, arguments: Sequence[str], socket: WebSocketResponse) -> None:
         super().__init__(
             "", write_bytes=self._send, write_str=self._send, close=self._keep_open, download_manager=DownloadManager()

@@ -55,6 +55,8 @@ class Guard:
 
 
 class Connection(web.RequestHandler):
+    """One HTTP connection to the server."""
+
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
     ) -> web.StreamResponse:

@@ -17,6 +17,8 @@ _HEARTBEAT_SECONDS = 30
 
 
 class Site(Server):
+    """The page, its static files and its WebSocket."""
+
     def __init__(self, arguments: Sequence[str], tell: Callable[[str], None], stopping: asyncio.Future[int]) -> None:
         super().__init__("")
         self._arguments = arguments

@@ -21,6 +21,8 @@ _DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
 class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
+    """Shows a `Question`, and resolves a future with the answer."""
+
     BINDINGS = [Binding("escape,ctrl+c", "back", priority=True)]
 
     def __init__(

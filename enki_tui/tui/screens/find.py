@@ -15,6 +15,8 @@ _KEYS = "↑ older  ↓ newer  Esc closes"
 
 
 class FindBar(Horizontal):
+    """Takes the prompt's place while the user searches the transcript."""
+
     DEFAULT_CSS = """
     FindBar {
         height: 1;

@@ -90,6 +90,8 @@ def _control_for(field: FormField) -> Widget:
 
 
 class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
+    """Shows a `Form`, and resolves a future with the values."""
+
     BINDINGS = [
         Binding("escape,ctrl+c", "back"),
         Binding("ctrl+s", "send", priority=True),

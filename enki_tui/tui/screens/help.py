@@ -24,6 +24,8 @@ _IN_THE_PROMPT = (
 
 
 class HelpScreen(Panel[None]):
+    """Lists the keys and the commands."""
+
     BINDINGS = [Binding("q,f1,enter", "dismiss")]
 
     def __init__(self, keys: Mapping[str, str], commands: Iterable[Command]) -> None:

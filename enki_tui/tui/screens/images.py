@@ -20,6 +20,8 @@ from enki_tui.tui.widgets.working import is_at_work
 
 
 class ImageTray(Panel[None]):
+    """Lists, previews, adds and removes the attached images."""
+
     DEFAULT_CLASSES = "dialog armed half"
     AUTO_FOCUS = "ChoiceList"
     BINDINGS = [

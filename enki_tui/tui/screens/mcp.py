@@ -22,6 +22,8 @@ _MARKS = {"running": "●", "starting": "◌", "stopped": "○", "failed": "✗"
 
 
 class McpScreen(Screen[None], inherit_bindings=False):
+    """Opened by /mcp. Its keys run /mcp commands."""
+
     CSS_PATH = "mcp.tcss"
     AUTO_FOCUS = "ChoiceList"
     BINDINGS = [

@@ -15,6 +15,8 @@ from enki_tui.tui.widgets.look import look_of
 
 
 class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
+    """Shows an `Offer`."""
+
     BINDINGS = [Binding("escape,ctrl+c", "dismiss", priority=True)]
 
     def __init__(self, offer: Offer, behind: Behind) -> None:

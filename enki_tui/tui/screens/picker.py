@@ -24,12 +24,16 @@ LIST_BINDINGS: list[BindingType] = [
 
 
 class Panel(ModalScreen[Result | None], inherit_bindings=False):
+    """A dialog that the user has opened. Esc closes it with None."""
+
     CSS_PATH = "dialog.tcss"
     DEFAULT_CLASSES = "dialog armed"
     BINDINGS = [Binding("escape,ctrl+c", "dismiss", priority=True)]
 
 
 class TextQuestion(Panel[str]):
+    """Asks for one line of text."""
+
     def __init__(self, title: str, value: str = "", placeholder: str = "") -> None:
         super().__init__()
         self._title = title
@@ -46,6 +50,8 @@ class TextQuestion(Panel[str]):
 
 
 class Confirmation(Panel[bool]):
+    """Asks for a yes or a no."""
+
     BINDINGS = [Binding("y,Y", "dismiss(True)"), Binding("n,N,enter", "dismiss")]
 
     def __init__(self, question: str, remark: str) -> None:
@@ -61,6 +67,8 @@ class Confirmation(Panel[bool]):
 
 
 class Picker(Panel[str]):
+    """A list that typing narrows. It closes with the chosen value."""
+
     AUTO_FOCUS = "Input"
     BINDINGS = LIST_BINDINGS
 

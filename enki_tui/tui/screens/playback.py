@@ -10,6 +10,8 @@ from enki_tui.tui.screens.transcript_panel import TranscriptPanel
 
 
 class PlaybackScreen(TranscriptPanel):
+    """Shows stored entries, a page at a time."""
+
     BINDINGS = [Binding("right,space,enter", "step(1)", priority=True), Binding("left", "step(-1)", priority=True)]
 
     def __init__(self, pages: Sequence[tuple[str, Sequence[Entry]]]) -> None:

@@ -29,6 +29,8 @@ _ENTRIES_READ_AHEAD = 220
 
 
 class SessionsScreen(Screen[str | None], inherit_bindings=False):
+    """Searches the folder's sessions, with a preview of the highlighted one."""
+
     CSS_PATH = "sessions.tcss"
     AUTO_FOCUS = "Input"
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (100, "wide")]

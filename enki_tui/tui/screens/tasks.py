@@ -25,6 +25,8 @@ _MARKS = {"queued": "○", "running": "●", "done": "✓", "failed": "✗", "st
 
 
 class TasksScreen(Screen[None], inherit_bindings=False):
+    """Opened by /tasks and /agents."""
+
     CSS_PATH = "tasks.tcss"
     AUTO_FOCUS = "ChoiceList"
     BINDINGS = [

@@ -10,6 +10,8 @@ from enki_tui.tui.widgets import Transcript
 
 
 class TranscriptPanel(Panel[None]):
+    """The base of the panels for /btw and for playback."""
+
     BINDINGS = [Binding("up", "scroll(-1)"), Binding("down", "scroll(1)")]
     BINDINGS += [Binding("pageup", "scroll(-10)"), Binding("pagedown", "scroll(10)")]
 
