@@ -30,7 +30,7 @@ _MOST_OFFERED = 3
 
 
 def adopt(sessions: "Sessions", record: Record) -> tuple[Record, list[str]]:
-    """The session in its new place, and what the user should hear. Blocking.
+    """The session in its new place, and warnings for the user. Blocking.
 
     One that was adopted before moves again with what came along then, and with nothing of the folder that had it.
     Its own log moves last, so after a kill the same command finishes the work.

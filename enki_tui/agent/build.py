@@ -70,7 +70,7 @@ def _left_behind(last: Prefix | None, tools: Toolbox, model: str, setup: Setup) 
         return
     if off := ",".join(tools.off_among({spec.name for spec in last.tools})):
         yield f"This session had tools that are off now. --toolset {off} or /tools brings them back."
-    # Another provider is told of when the conversation is about to go there.
+    # A change of provider gets its own warning, just before the first request.
     if not setup.options.model and last.model != model and last.model.partition("/")[0] == model.partition("/")[0]:
         yield f"This session was last with {last.model}, and {model} is in use now."
 

@@ -1,4 +1,4 @@
-"""What a subagent gets from its parent: a model, tools and features, and never more rights."""
+"""What a subagent gets from its parent: a model, tools and features, and never more permissions."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,7 +79,7 @@ class Inheritance:
 
 @dataclass
 class _Narrowed:
-    """A view of the parent's rights and no copy, since the user may take some away at any moment."""
+    """A live view of the parent's permissions, not a copy, since the user may take some away at any moment."""
 
     parents: Permissions
     paths: PathPolicy

@@ -37,8 +37,8 @@ class Models:
         model = self._open.get(endpoint.name)
         if model is None or model.endpoint != endpoint:
             self._retired += filter(None, [model])
-            notebooks = self._setup.app_paths.cache / "providers" if self._setup.options.save_session else None
-            model = self._open[endpoint.name] = ProviderModel(endpoint, self.tuning, notebooks)
+            quirk_caches = self._setup.app_paths.cache / "providers" if self._setup.options.save_session else None
+            model = self._open[endpoint.name] = ProviderModel(endpoint, self.tuning, quirk_caches)
         return model
 
     def named(self, wanted: str, beside: Endpoint) -> ProviderModel:

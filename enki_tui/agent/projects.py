@@ -71,7 +71,7 @@ def _read(old: Project, warn: Warn, *, strict: bool) -> Project:
     except ConfigError as error:
         if strict:
             raise
-        # A stranger's broken file must not keep the user out of the folder.
+        # An untrusted, broken file must not keep the user out of the folder.
         rules = salvaged_deny_rules(old.workspace) or old.deny_rules
         rest = f"but for {counted(len(rules), 'deny rule')}" if rules else "any deny rules too"
         warn(f"{str(error).rstrip('.')}. All of the project's configuration is ignored, {rest}.")

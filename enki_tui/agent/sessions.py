@@ -43,7 +43,7 @@ class Sessions(SessionRepository):
         return session
 
     def adopt_if_stranded(self, record: Record) -> tuple[Record, list[str]]:
-        """The session as it is stored afterwards, and what the user should hear. Blocking."""
+        """The session as it is stored afterwards, and warnings for the user. Blocking."""
         if not (self.is_stranded(record) or self.may_move_again(record)):
             return record, []
         from enki_tui.agent.adoption import adopt

@@ -26,7 +26,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         return setup.settings.skill_dirs if options.all_skills else [str(setup.app_paths.folder / "skills")]
 
     def model_for(preference: str) -> Model | None:
-        """Only a role: a stranger's skill does not choose where the conversation goes."""
+        """Only a role: a third party's skill must not choose where the conversation goes."""
         model = models.of_role(preference.lower()) if preference.lower() in Roles.model_fields else None
         return model and models.within_the_cost_limit(model)
 

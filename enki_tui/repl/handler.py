@@ -193,7 +193,7 @@ class CommandHandler:
                 if isinstance(event, UserMessage):  # The prompt has shown it.
                     self.draft = ""
                 else:
-                    self._printer.hear(event)
+                    self._printer.on_event(event)
                 if isinstance(event, ToolStarted | ToolResult) and self._runs_here(event.name):
                     self._printer.draw()
                     listening.close()  # It may call input().

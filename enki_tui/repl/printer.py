@@ -82,7 +82,7 @@ class Printer:
             self._stop()
             self.show(*self._feed.blocks[self._printed :])
 
-    def hear(self, event: Event | None) -> None:
+    def on_event(self, event: Event | None) -> None:
         """None only lets time pass."""
         if event:
             self._feed.take(event)

@@ -44,7 +44,7 @@ class Guard:
         return offered.isascii() and secrets.compare_digest(offered, self.token)
 
     def _is_our_host(self, request: web.Request) -> bool:
-        """A stranger's name may be pointed at this machine. The port is free, because a tunnel changes it."""
+        """Any DNS name can be pointed at this machine. Any port is accepted, because a tunnel changes it."""
         if not (match := _HOST_HEADER.fullmatch(request.headers.get("Host", "").lower())):
             return False
         name = match[1] or match[2]

@@ -97,7 +97,7 @@ class Judge:
             yield self._read_only("command outside the sandbox" if effects.on_host else "network or git changes")
         elif effects.on_host and permissions.sandboxed:
             yield NeedsApproval(
-                "It runs on the host, outside the sandbox, with all your rights.",
+                "It runs on the host, outside the sandbox, with all your permissions.",
                 "--allow 'host_command(GLOB)' or --privilleged",
                 on_host=True,
             )

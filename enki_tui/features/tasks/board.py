@@ -124,7 +124,7 @@ class Tasks(Feature):
         if not context.effects.background:
             return await proceed(context)
 
-        def hear(event: Event) -> None:
+        def on_event(event: Event) -> None:
             if isinstance(event, ToolOutput):
                 task.add_output(event.text)
             else:
@@ -132,7 +132,7 @@ class Tasks(Feature):
 
         async def work(task: Task) -> Outcome:
             task.state = "running"
-            return await proceed(replace(context, turn=replace(context.turn, listener=hear)))
+            return await proceed(replace(context, turn=replace(context.turn, listener=on_event)))
 
         task = self.new("command", context.call.main_argument)
         self.start(task, work)
