@@ -10,6 +10,8 @@ from enki_tui.core.entries import Message, Reply, ToolCall, ToolResult
 
 @dataclass(frozen=True)
 class IdRule:
+    """The form that a provider requires of tool call ids, as a regular expression."""
+
     pattern: str
 
     def allows(self, call_id: str) -> bool:
@@ -20,6 +22,8 @@ ANY_ID = IdRule(r".+")
 
 
 class CallIds:
+    """Replaces the tool call ids in a history that are duplicates or that the provider would reject."""
+
     def __init__(self, model: str, own_rule: IdRule, foreign_rule: IdRule) -> None:
         self._model = model
         self._own_rule = own_rule

@@ -19,11 +19,12 @@ def window(endpoint: Endpoint) -> int | None:
 
 
 def cost(endpoint: Endpoint, usage: Usage) -> float | None:
-    """In US dollars; None where the price is not known."""
+    """The cost in US dollars, or None if the price is not known."""
     if price := endpoint.model_settings.price:
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        rates = [price.input if rate is None else rate for rate in (price.cached, price.cache_write)]
-        cache = usage.cached_tokens * rates[0] + usage.cache_write_tokens * rates[1]
+        read_rate = price.input if price.cached is None else price.cached
+        write_rate = price.input if price.cache_write is None else price.cache_write
+        cache = usage.cached_tokens * read_rate + usage.cache_write_tokens * write_rate
         return (fresh * price.input + cache + usage.output_tokens * price.output) / 1e6
     if endpoint.provider_settings.local:
         return 0
@@ -36,7 +37,7 @@ def cost(endpoint: Endpoint, usage: Usage) -> float | None:
 
 
 def _look_up(endpoint: Endpoint, usage: Usage) -> "PriceCalculation | None":
-    # A vendor's figures say nothing of the same weights on the user's own server.
+    # A vendor's price and window do not apply to the same model on the user's own server.
     if endpoint.preset and not endpoint.preset.hosted:
         return None
     import genai_prices

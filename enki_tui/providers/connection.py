@@ -1,4 +1,4 @@
-"""HTTP with a provider. It is aiohttp, as a request costs a third of the CPU that it does with httpx2."""
+"""The HTTP connection to a provider. It uses aiohttp, whose requests take a third of the CPU time of httpx2's."""
 
 import asyncio
 import contextlib
@@ -27,22 +27,24 @@ _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
 class Connection:
-    """Redirects are not followed, as they would carry the key."""
+    """A pool of connections to one provider. It follows no redirects, since they would carry the API key."""
 
-    def __init__(self, route: Route, trust: ssl.SSLContext | bool) -> None:
+    def __init__(self, route: Route, ssl_context: ssl.SSLContext | bool) -> None:
         self.route = route
         self._failures: tuple[type[Exception], ...] = _FAILURES
-        options: dict[str, Any] = {"ssl": trust, "limit": 0, "keepalive_timeout": _KEPT_OPEN_SECONDS}
+        options: dict[str, Any] = {"ssl": ssl_context, "limit": 0, "keepalive_timeout": _KEPT_OPEN_SECONDS}
         proxy = route.proxy
         if proxy and not proxy.lower().startswith(("http://", "https://")):
-            connector, proxy = self._through_socks(proxy, options), None
+            connector = self._through_socks(proxy, options)
+            proxy = None
         else:
             connector = aiohttp.TCPConnector(**options)
         self._http = aiohttp.ClientSession(
             connector=connector,
             proxy=proxy,
-            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # For load balancers, also at an IP address.
-            # Reading has no limit here: the model's deadlines know whether the first token has come.
+            # Load balancers set cookies. `unsafe` accepts them from an IP address too.
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
+            # ProviderModel sets the read timeouts, since they depend on whether the first token has arrived.
             timeout=aiohttp.ClientTimeout(sock_connect=route.connect_seconds),
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,
@@ -62,27 +64,29 @@ class Connection:
         await self._http.close()
 
     async def get(self, url: str) -> dict[str, Any]:
-        with self._explained():
+        with self._as_provider_errors():
             async with self._http.get(_as_written(url), headers=self.route.headers, allow_redirects=False) as response:
                 with failing_with_its_connection(response):
-                    return json_object(await _whole(response, Exchange()))
+                    return json_object(await _read_body(response, Exchange()))
 
     async def post(self, url: str, body: bytes, exchange: Exchange) -> AsyncGenerator[dict[str, Any]]:
         headers = self.route.headers | {"content-type": "application/json"}
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self._explained())
+            stack.enter_context(self._as_provider_errors())
             sending = self._http.post(_as_written(url), data=body, headers=headers, allow_redirects=False)
             response = await stack.enter_async_context(sending)
             stack.enter_context(failing_with_its_connection(response))
             exchange.write(f"HTTP {response.status}")
             if response.status < 300 and "text/event-stream" in response.headers.get("content-type", "").lower():
                 chunk = await next_chunk(response)
-            elif (text := await _whole(response, exchange)).lstrip().startswith(("data:", "event:", ":")):
-                chunk = text.encode()  # Some gateways label a stream wrongly.
             else:
-                yield json_object(text)
-                yield END_OF_STREAM
-                return
+                text = await _read_body(response, exchange)
+                # Some gateways send a stream with the wrong content type.
+                if not text.lstrip().startswith(("data:", "event:", ":")):
+                    yield json_object(text)
+                    yield END_OF_STREAM
+                    return
+                chunk = text.encode()
             reader = EventReader()
             while chunk:
                 for event in _parsed(reader.feed(chunk), exchange):
@@ -93,7 +97,7 @@ class Connection:
                 chunk = await next_chunk(response)
 
     async def _read_to_the_end(self, response: aiohttp.ClientResponse) -> None:
-        """That keeps the connection for the next step, but a server that lingers must not hold us."""
+        """Drain the response so that its connection can be reused, but give up if the server keeps it open."""
         if not response.content.is_eof():
             with contextlib.suppress(*self._failures):
                 async with asyncio.timeout(_CLOSING_SECONDS):
@@ -101,7 +105,7 @@ class Connection:
                         pass
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_provider_errors(self) -> Iterator[None]:
         try:
             yield
         except self._failures as error:
@@ -109,14 +113,15 @@ class Connection:
 
 
 def _close_later(http: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop, process: int) -> None:
-    """For a program that just drops its agent. aiohttp would complain, and close the sockets from the wrong thread."""
+    """Close the session of an agent that was never closed. aiohttp would warn, and close it from the wrong thread."""
     if not http.closed and loop.is_running() and process == os.getpid():
         asyncio.run_coroutine_threadsafe(http.close(), loop)
 
 
-def trust_for(route: Route) -> ssl.SSLContext | bool:
-    """Blocking. True stands for OpenSSL's own file of certificates, which aiohttp has loaded already."""
-    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+def ssl_context_for(route: Route) -> ssl.SSLContext | bool:
+    """Load the certificates to trust (blocking). True means OpenSSL's default file, which aiohttp has loaded."""
+    file = os.environ.get("SSL_CERT_FILE") or None
+    folder = os.environ.get("SSL_CERT_DIR") or None
     if not any(url.startswith("https:") for url in (route.base_url, route.proxy or "")):
         return True
     if file or folder:
@@ -133,13 +138,13 @@ def trust_for(route: Route) -> ssl.SSLContext | bool:
 
 
 def _as_written(url: str) -> URL:
-    """A signed address must keep its escapes."""
+    """Parse the URL without normalising its percent escapes, which would invalidate a signed URL."""
     return URL(url, encoded="%" in url and url.isascii() and " " not in url)
 
 
 def _reason(error: Exception) -> str:
-    """Not in aiohttp's own words, which may quote an address with its key, or a header."""
-    through = "the proxy: " * isinstance(error, aiohttp.ClientProxyConnectionError)
+    """Describe the failure without aiohttp's own message, which may quote a header or a URL that holds the key."""
+    through = "the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
     match error:
         case TimeoutError():
             return "it timed out"
@@ -162,7 +167,7 @@ def _reason(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-async def _whole(response: aiohttp.ClientResponse, exchange: Exchange) -> str:
+async def _read_body(response: aiohttp.ClientResponse, exchange: Exchange) -> str:
     text = (await response.read()).decode("utf-8-sig", "replace")
     exchange.write(text)
     if response.status >= 300:

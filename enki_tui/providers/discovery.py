@@ -1,4 +1,4 @@
-"""Asks a server what it serves."""
+"""Asks a server for its models and for a model's context window."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,9 @@ _WINDOW_FIELDS = (
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedWindow:
+    """The context window that a server reports, and whether it truncates longer prompts without an error."""
+
     tokens: int
     cuts_silently: bool = False
 
@@ -43,23 +45,24 @@ async def served_models(endpoint: Endpoint, transport: Transport) -> list[str]:
 
 
 async def _model_entries(endpoint: Endpoint, transport: Transport) -> list[dict[str, Any]]:
-    return objects(
-        (await transport.get("/models?limit=1000" if endpoint.api == "anthropic" else "/models")).get("data")
-    )
+    listing = await transport.get("/models?limit=1000" if endpoint.api == "anthropic" else "/models")
+    return objects(listing.get("data"))
 
 
 def _name(entry: dict[str, Any]) -> str:
-    return string(entry.get("id")).removeprefix("models/")  # Gemini lists them so, and takes them without.
+    return string(entry.get("id")).removeprefix("models/")  # Gemini lists names with a prefix that requests omit.
 
 
-async def served_window(endpoint: Endpoint, transport: Transport) -> Served | None:
-    askers = [_from_listing, *((_from_ollama, _from_llama_cpp, _from_lm_studio) if endpoint.self_hosted else ())]
+async def served_window(endpoint: Endpoint, transport: Transport) -> ServedWindow | None:
+    sources = [_from_listing]
+    if endpoint.self_hosted:
+        sources += (_from_ollama, _from_llama_cpp, _from_lm_studio)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_WINDOW_SECONDS):
-            for ask in askers:
+            for ask in sources:
                 with contextlib.suppress(EnkiballError):
                     if (tokens := await ask(endpoint, transport)) > 0:
-                        return Served(tokens, cuts_silently=ask is _from_ollama)
+                        return ServedWindow(tokens, cuts_silently=ask is _from_ollama)
     return None
 
 
@@ -70,7 +73,9 @@ async def _from_listing(endpoint: Endpoint, transport: Transport) -> int:
     entry = next(mine, {})
     # From LM Studio, max_context_length is only a ceiling.
     names = _WINDOW_FIELDS if endpoint.self_hosted else (*_WINDOW_FIELDS, "max_context_length")
-    return next(filter(None, (count((record(entry.get("meta")) | entry).get(name)) for name in names)), 0)
+    fields = record(entry.get("meta")) | entry
+    sizes = (count(fields.get(name)) for name in names)
+    return next(filter(None, sizes), 0)
 
 
 async def _from_ollama(endpoint: Endpoint, transport: Transport) -> int:

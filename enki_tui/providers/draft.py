@@ -18,6 +18,8 @@ Kind = Literal["text", "thinking", "call"]
 
 @dataclass
 class PartDraft:
+    """One part of a reply (text, thinking or a tool call) while its pieces are still arriving."""
+
     kind: Kind
     pieces: list[str] = field(default_factory=list)
     opaque: dict[str, Any] = field(default_factory=dict)
@@ -25,7 +27,7 @@ class PartDraft:
     name: str = ""
 
     def _stored_opaque(self) -> dict[str, Any] | None:
-        """As it will read back from the log. What would not read back must not cost the reply."""
+        """The provider's data as it will be read back from the log. Invalid JSON is dropped, to save the reply."""
         try:
             return strict_json(to_json(self.opaque).decode()) if self.opaque else None
         except (ValueError, RecursionError):
@@ -37,14 +39,15 @@ class PartDraft:
     def finished(self) -> Part | None:
         if self.kind == "call":
             return self.as_call() if self.name or any(self.pieces) else None
-        text, opaque = joined(self.pieces), self._stored_opaque()
+        text = joined(self.pieces)
+        opaque = self._stored_opaque()
         if self.kind == "text":
             return Text(text, opaque) if text else None
         return Thinking(text, opaque) if text or opaque else None
 
 
 class Assembler(ABC):
-    """Each protocol reads its own events into parts, which are kept in the order in which they began."""
+    """Builds a reply from streamed events, with a subclass per protocol. Parts keep the order in which they began."""
 
     def __init__(self, model: str, emit: Emit) -> None:
         self.answered = False  # The server has sent something in this protocol.
@@ -79,9 +82,9 @@ class Assembler(ABC):
     def add_text(self, text: str, key: Hashable = None) -> None:
         if text:
             self._last_text_key = key
-            self._pass_on(self._tags.feed(text))
+            self._add_deltas(self._tags.feed(text))
 
-    def _pass_on(self, deltas: Iterable[TextDelta | ThinkingDelta]) -> None:
+    def _add_deltas(self, deltas: Iterable[TextDelta | ThinkingDelta]) -> None:
         for delta in deltas:
             if isinstance(delta, ThinkingDelta):
                 self.add_thinking(delta.text, "in tags")
@@ -90,7 +93,7 @@ class Assembler(ABC):
                 self._emit(delta)
 
     def reply(self) -> Reply:
-        self._pass_on(self._tags.flush())
+        self._add_deltas(self._tags.flush())
         if not self.answered:
             raise ProviderError("network", "The server's response holds no reply")
         if not self.complete:
@@ -101,9 +104,10 @@ class Assembler(ABC):
         calls = [part for part in self._parts.values() if part.kind == "call"]
         taken = {""}
         for call in calls:
-            call.id = f"call_{secrets.token_hex(8)}" if call.id in taken else call.id
+            if call.id in taken:
+                call.id = f"call_{secrets.token_hex(8)}"
             taken.add(call.id)
-        cut = calls[-1] if calls and self.finish == "length" and not is_whole(calls[-1]) else None
+        cut = calls[-1] if calls and self.finish == "length" and not has_complete_arguments(calls[-1]) else None
         parts = (part.finished() for part in self._parts.values() if part is not cut)
         return Reply(tuple(filter(None, parts)), self._model, self.finish, self.usage)
 
@@ -119,6 +123,6 @@ class Assembler(ABC):
             self._emit(Discarded())
 
 
-def is_whole(call: PartDraft) -> bool:
-    """No arguments at all would pass for an empty object, although they may simply not have begun."""
+def has_complete_arguments(call: PartDraft) -> bool:
+    """Whether the arguments are complete JSON. Empty ones parse as {}, but may just not have started to arrive."""
     return bool("".join(call.pieces).strip()) and call.as_call().parsed_or_none() is not None

@@ -20,15 +20,19 @@ _LOCAL_FILES = ("onnx/model.onnx", "config.json", "tokenizer_config.json", "spec
 
 
 class Embedder(Protocol):
+    """Anything that turns texts into embedding vectors."""
+
     @property
     def name(self) -> str:
-        """Vectors can be compared only with others of the same name."""
+        """The model's name. Only vectors from the same model can be compared."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
 
 @dataclass
 class ProviderEmbedder:
+    """Gets embeddings from a provider's API."""
+
     model: ProviderModel
 
     @property
@@ -49,6 +53,8 @@ def _is_a_vector(value: Any) -> bool:
 
 
 class LocalEmbedder:
+    """Computes embeddings on this machine, with a small model that is downloaded on first use."""
+
     name = _LOCAL_MODEL
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
@@ -64,7 +70,7 @@ class LocalEmbedder:
 
 @cache
 def _loading() -> Future[Any]:
-    """On a thread that does not hold up an exit: the first time, it downloads 90 MB."""
+    """Load the model on a daemon thread, so that the first download of 90 MB does not delay an exit."""
     loaded: Future[Any] = Future()
 
     def load() -> None:
@@ -86,7 +92,7 @@ def _load() -> Any:
     disable_progress_bars()
     if all(known["model"] != _LOCAL_MODEL for known in TextEmbedding.list_supported_models()):
         TextEmbedding.add_custom_model(_LOCAL_MODEL, PoolingType.MEAN, True, ModelSource(hf=_LOCAL_MODEL), dim=384)
-    # fastembed would take a download that was broken off for a whole one.
+    # Download the files here, since fastembed would mistake an interrupted download for a complete one.
     for name in _LOCAL_FILES:
         cached = try_to_load_from_cache(_LOCAL_MODEL, name)
         folder = str(Path(cached if isinstance(cached, str) else hf_hub_download(_LOCAL_MODEL, name)).parent)

@@ -19,11 +19,13 @@ from enki_tui.providers.call_ids import ANY_ID, CallIds, IdRule
 from enki_tui.providers.repair import repaired
 
 Item = dict[str, Any]
-_OUR_OWN_OPTIONS = {"stream_options", "include"}  # The user did not ask for them, and will not miss them.
+_OUR_OWN_OPTIONS = {"stream_options", "include"}  # The user did not set these, so dropping them needs no warning.
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
+    """An image that is ready to send: within the provider's limits, and encoded."""
+
     media_type: str
     data: str  # In base64.
 
@@ -33,7 +35,7 @@ class Picture:
 
 
 class Encoder(ABC):
-    """Serves one list of messages, for as long as that only grows."""
+    """Encodes the requests for one list of messages. It stays valid as long as that list is only appended to."""
 
     path: str
 
@@ -46,17 +48,17 @@ class Encoder(ABC):
         self.image_bytes = 0
         self.history = bytearray()  # JSON array items, each with a comma before it.
         self._count = 0
-        self._opening: tuple[object, bytes] = None, b""  # With what it was made from.
+        self._opening: tuple[object, bytes] = None, b""  # Its inputs, and the cached result of `opening`.
         self._pictures: dict[str, Picture] = {}
         self._ids = CallIds(endpoint.name, *self.id_rules())
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
-        """What a call's id must look like: one that this model made, and any other."""
+        """The rules for tool call ids: first for ids that this model made, then for those of other models."""
         return ANY_ID, IdRule(r"[\w-]{1,40}")
 
     @abstractmethod
     def options(self, settings: ModelSettings) -> Mapping[str, Any]:
-        """The fields that a server may reject. A dot nests one; None leaves it out."""
+        """The optional fields, which a server may reject. A dotted key is nested, and a value of None is omitted."""
 
     @abstractmethod
     def items(self, messages: Iterable[Message]) -> Iterator[Item]: ...
@@ -76,28 +78,30 @@ class Encoder(ABC):
         self.history += b"".join(b"," + to_json(item) for item in self.items(self._ids.renamed(repaired(new))))
         self._count += len(new)
         self._pictures = {}
-        settings = settings if self.quirks.streams else settings.model_copy(update={"stream": False})
+        if not self.quirks.streams:
+            settings = settings.model_copy(update={"stream": False})
         options = {**self.options(settings), **settings.extra_body}
         self.sent_options = {
             key: value for key, value in options.items() if value is not None and self.sends(key, value)
         }
         left_out = {key for key, value in options.items() if value is not None} - self.sent_options.keys()
         self.settings_left_out = sorted(left_out - _OUR_OWN_OPTIONS)
-        if (inputs := (request.system, request.tools, settings.stream, self.sent_options)) != self._opening[0]:
+        inputs = (request.system, request.tools, settings.stream, self.sent_options)
+        if inputs != self._opening[0]:
             fields = {"model": self.endpoint.model, "stream": settings.stream} | _nested(self.sent_options)
             self._opening = inputs, self.opening(request, fields)
         return self.frame(self._opening[1])
 
     def sends(self, name: str, value: Any = None) -> bool:
         omitted = self.quirks.omitted
-        return not omitted or not (name in omitted or refusal_of(name, value) in omitted)
+        return not omitted or not (name in omitted or omission_key(name, value) in omitted)
 
     def own_data(self, reply: Reply, part: Part) -> dict[str, Any]:
-        """What a provider attached to a part goes back only to the model that made it."""
+        """The data that the provider attached to a part, if this model made it. Other models are not sent it."""
         return part.opaque if part.opaque and reply.model == self.endpoint.name else {}
 
     def content(self, message: UserMessage | Notice | ToolResult) -> tuple[str, list[Picture]]:
-        """The message's text and the images that this model takes. The text tells of the others."""
+        """The message's text and the images that this model accepts. The text mentions any images left out."""
         if isinstance(message, Notice):
             # As user text, since many chat templates allow only one system message.
             return f"<sys-notice>{message.text}</sys-notice>", []
@@ -108,7 +112,8 @@ class Encoder(ABC):
         return text if text.strip() else "[empty]", shown
 
     def _fit(self, images: Sequence[Image], blobs: Blobs | None) -> dict[str, Picture]:
-        quirks, pictures = self.quirks, {}
+        quirks = self.quirks
+        pictures = {}
         if not (blobs and self.endpoint.model_settings.vision and quirks.image_types):
             return {}
         for name in {image.blob for image in images} - set(quirks.rejected_images):
@@ -127,7 +132,8 @@ def images_of(message: Message) -> tuple[Image, ...]:
     return message.images if isinstance(message, UserMessage | ToolResult) else ()
 
 
-def refusal_of(name: str, value: Any) -> str:
+def omission_key(name: str, value: Any) -> str:
+    """The entry in `Quirks.omitted` that omits an option only when it has this value."""
     return f"{name}={json.dumps(value, sort_keys=True)}"
 
 
@@ -141,7 +147,8 @@ def effort_of(settings: ModelSettings) -> str | None:
 
 def thinks(settings: ModelSettings) -> bool | None:
     """Whether reasoning is wanted; None leaves it to the server."""
-    return None if (effort := effort_of(settings)) is None else effort != "none"
+    effort = effort_of(settings)
+    return None if effort is None else effort != "none"
 
 
 def _nested(options: Mapping[str, Any]) -> Item:

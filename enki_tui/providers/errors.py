@@ -1,4 +1,4 @@
-"""Sorts a provider's error into a kind. The words decide first, since the status alone misleads."""
+"""Classifies a provider's errors. The message counts before the HTTP status, which is often misleading."""
 
 import contextlib
 import json
@@ -69,7 +69,7 @@ _ADVICE: dict[ErrorKind, str] = {
     "auth": "Check the provider's api_key (a *_API_KEY variable overrides it), or run /login in the app.",
     "quota": "Add credit with the provider, or choose another model.",
     "rate_limit": "Wait a little and try again.",
-    "overloaded": "The trouble is at the provider; try again shortly.",
+    "overloaded": "The problem is on the provider's side; try again shortly.",
     "context_overflow": "Compaction cannot make it fit: choose a model with a larger window, or lower max_tokens.",
     "content_filter": "In the app, /pure drops the text that it objects to and keeps the session.",
     "not_found": "Check the model's name and the provider's base_url.",
@@ -79,63 +79,81 @@ _ADVICE: dict[ErrorKind, str] = {
 
 
 class ProviderError(EnkiballError):
+    """A failed request to a provider, with its kind, advice for the user, and whether a retry may help."""
+
     def __init__(self, kind: ErrorKind, what_happened: str, *, retryable: bool = True, advice: str = "") -> None:
         self.what_happened = what_happened.rstrip(". ")
         super().__init__(kind, f"{self.what_happened}. {advice or _ADVICE[kind]}")
         self.retryable = retryable and kind in ("rate_limit", "overloaded", "network")
         self.retry_after: float | None = None
         self.status: int | None = None  # Set where the request was refused before any of its reply.
-        self.said = ""  # The provider's own words, in full, with the field that it blames.
+        self.provider_text = ""  # The provider's full message, with its error type, code and parameter.
 
     @property
     def stated_window(self) -> int | None:
         """The size of the context window, where the error gives it."""
-        match = _STATED_WINDOW.search(self.said)
-        return int(match[match.lastindex or 0].replace(",", "")) or None if match else None
+        match = _STATED_WINDOW.search(self.provider_text)
+        if match is None:
+            return None
+        return int(match[match.lastindex or 0].replace(",", "")) or None
 
     def without(self, secrets: Sequence[str]) -> "ProviderError":
-        """A provider may quote the key that it refuses."""
+        """Remove the secrets from this error's message, since a provider may quote the key that it rejects."""
         self.what_happened = without_secrets(self.what_happened, secrets)
         self.args = (without_secrets(str(self), secrets),)
         return self
 
 
 def connection_failed(host: str, reason: str) -> ProviderError:
-    lasting = "certificate" in reason.lower() or "wrong_version" in reason.lower()
-    return ProviderError("network", f"The connection to {host} failed: {reason}", retryable=not lasting)
+    # These words are OpenSSL's, for an untrusted certificate and for a server that does not speak TLS.
+    is_permanent = "certificate" in reason.lower() or "wrong_version" in reason.lower()
+    return ProviderError("network", f"The connection to {host} failed: {reason}", retryable=not is_permanent)
 
 
 def provider_error(status: int | None, body: str, headers: Mapping[str, str] | None = None) -> ProviderError:
     """`status` is None for an error inside a stream."""
-    headers, error = headers or {}, _error_object(body)
-    words = _words(error) or _page_title(body) or body or headers.get("location", "")
+    headers = headers or {}
+    error = _error_object(body)
+    message = _message_in(error) or _page_title(body) or body or headers.get("location", "")
     # Not the whole body: that may echo the request, in which any word can occur.
     labels = (string(error.get(key)) for key in ("type", "code", "status", "param"))
-    said = " ".join((words[:4_000], *labels, json.dumps(error.get("details", ""))[:2_000]))
+    provider_text = " ".join((message[:4_000], *labels, json.dumps(error.get("details", ""))[:2_000]))
     codes = (str(error.get(key)) for key in ("code", "status_code"))
     code = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), 0)
-    kind, wait, advice = _kind(code, said), _asked_wait(headers, said), ""
-    if _NO_TOOLS.search(said):
-        kind, advice = "bad_request", "Choose a model that can call tools."
+    kind = _kind(code, provider_text)
+    wait = _retry_delay(headers, provider_text)
+    advice = ""
+    if _NO_TOOLS.search(provider_text):
+        kind = "bad_request"
+        advice = "Choose a model that can call tools."
     elif kind == "rate_limit" and wait and wait >= 60:
         advice = f"Try again in {math.ceil(wait / 60)} min, or choose another model."
     # A request that is too large for the limit does not shrink by waiting.
-    hopeless = code in (413, 501) or "request too large" in said.lower() or headers.get("x-should-retry") == "false"
-    what = f"The provider said{f' (HTTP {status})' if status else ''}: {one_line(words, 600) or 'no reason given'}"
-    failure = ProviderError(kind, what, retryable=not hopeless, advice=advice)
-    failure.status, failure.said, failure.retry_after = code or (400 if kind == "bad_request" else 500), said, wait
-    if "tool_use_failed" in said:  # The model garbled a call, and may not the next time.
-        failure.retryable, failure.status = True, None
+    is_permanent = (
+        code in (413, 501) or "request too large" in provider_text.lower() or headers.get("x-should-retry") == "false"
+    )
+    http_status = f" (HTTP {status})" if status else ""
+    what = f"The provider said{http_status}: {one_line(message, 600) or 'no reason given'}"
+    failure = ProviderError(kind, what, retryable=not is_permanent, advice=advice)
+    failure.status = code or (400 if kind == "bad_request" else 500)
+    failure.provider_text = provider_text
+    failure.retry_after = wait
+    if "tool_use_failed" in provider_text:  # The model wrote a malformed tool call, so a retry may succeed.
+        failure.retryable = True
+        failure.status = None
     return failure
 
 
-def _asked_wait(headers: Mapping[str, str], said: str) -> float | None:
+def _retry_delay(headers: Mapping[str, str], provider_text: str) -> float | None:
     for text, per_second in ((headers.get("retry-after-ms", ""), 1000), (headers.get("retry-after", ""), 1)):
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             seconds = parsedate_to_datetime(text).timestamp() - time.time() if text[:1].isalpha() else float(text)
             if 0 < seconds < math.inf:
                 return seconds / per_second
-    spans = re.findall(r"([\d.]+) ?(ms|s|m|h)", match[1].lower()) if (match := _WAIT.search(said)) else []
+    match = _WAIT.search(provider_text)
+    if match is None:
+        return None
+    spans = re.findall(r"([\d.]+) ?(ms|s|m|h)", match[1].lower())
     return min(sum(float(number) * _SECONDS_IN[unit] for number, unit in spans), 1e9) or None
 
 
@@ -159,11 +177,12 @@ def _error_object(body: str) -> dict[str, Any]:
     return record(outer.get("error")) or record(outer.get("base_resp")) or outer
 
 
-def _words(error: dict[str, Any]) -> str:
+def _message_in(error: dict[str, Any]) -> str:
     message = next(filter(None, map(error.get, ("message", "error", "detail", "msg", "status_msg"))), "")
     upstream = string(record(error.get("metadata")).get("raw"))
-    if faults := objects(record(message).get("detail") or message):  # A validator's list, with the input in it.
-        message = "; ".join(f"{fault.get('loc', '')}: {fault.get('msg') or fault.get('message')}" for fault in faults)
+    # A list of validation errors also echoes the input, so keep only each error's location and message.
+    if items := objects(record(message).get("detail") or message):
+        message = "; ".join(f"{item.get('loc', '')}: {item.get('msg') or item.get('message')}" for item in items)
     return f"{message if isinstance(message, str) else json.dumps(message)} {upstream}".strip()
 
 

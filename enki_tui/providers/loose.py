@@ -21,7 +21,7 @@ def count(value: Any) -> int:
 
 
 def tokens(value: Any) -> int:
-    """A count that is past belief is none: it would be summed, priced and stored."""
+    """A token count. An implausible one becomes 0, since it would otherwise be summed, priced and stored."""
     return value if type(value) is int and 0 <= value < 10**10 else 0
 
 

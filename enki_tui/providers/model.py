@@ -1,6 +1,7 @@
 """A model behind any of the three protocols."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -23,11 +24,11 @@ from enki_tui.providers.chat.request import ChatEncoder
 from enki_tui.providers.draft import Assembler
 from enki_tui.providers.encoder import Encoder
 from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.pace import NAP_SECONDS, Pace
-from enki_tui.providers.quirk_detection import Lesson, QuirkCache, lessons
+from enki_tui.providers.quirk_detection import QuirkCache, Workaround, workarounds_for
 from enki_tui.providers.responses.reply import ResponsesAssembler
 from enki_tui.providers.responses.request import ResponsesEncoder
 from enki_tui.providers.sse import END_OF_STREAM
+from enki_tui.providers.throttle import SLEEP_SECONDS, Throttle
 from enki_tui.providers.transport import Transport
 from enki_tui.providers.window import Window
 from enki_tui.providers.wire_log import WireLog
@@ -37,7 +38,7 @@ _PROTOCOLS: dict[str, tuple[type[Encoder], type[Assembler]]] = {
     "responses": (ResponsesEncoder, ResponsesAssembler),
     "anthropic": (AnthropicEncoder, AnthropicAssembler),
 }
-_MOST_LESSONS_A_REQUEST = 6
+_MAX_WORKAROUNDS_PER_REQUEST = 6
 _SLOW_START_SECONDS = 600  # A local server may first load the model, then read the prompt on a CPU.
 _USUAL_START_SECONDS = 300
 
@@ -51,18 +52,20 @@ class Tuning:
 
 
 class ProviderModel:
-    def __init__(self, endpoint: Endpoint, tuning: Tuning | None = None, notebooks: Path | None = None) -> None:
+    """A model at a provider. It sends requests, streams the replies, and works around the server's quirks."""
+
+    def __init__(self, endpoint: Endpoint, tuning: Tuning | None = None, cache_folder: Path | None = None) -> None:
         self.endpoint = endpoint
         self.name = endpoint.name
         self.max_retries = endpoint.provider_settings.max_retries
         self._tuning = tuning or Tuning()
         self.transport = Transport(endpoint, self._tuning.wire_log)
         self.context = Window(endpoint, self.transport)
-        self._notebook = QuirkCache(notebooks, endpoint)
-        self._quirks = self._notebook.recall()
+        self._quirk_cache = QuirkCache(cache_folder, endpoint)
+        self._quirks = self._quirk_cache.load()
         # One for each log, so that subagents do not make their parent encode its history again.
         self._encoders: WeakKeyDictionary[Blobs, Encoder] = WeakKeyDictionary()
-        self._told_of: set[str] = set()
+        self._reported_options: set[str] = set()
 
     @property
     def window(self) -> int:
@@ -74,7 +77,8 @@ class ProviderModel:
 
     @property
     def settings(self) -> ModelSettings:
-        configured, tuned = self.endpoint.model_settings, self._tuning.settings
+        configured = self.endpoint.model_settings
+        tuned = self._tuning.settings
         return configured.model_copy(update=tuned) if tuned else configured
 
     @property
@@ -87,114 +91,128 @@ class ProviderModel:
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
         await self.transport.ready()
-        reply, encoder, estimate, learnt = await self._ask(request, emit)
-        for lesson in learnt:
-            if lesson.lasting:
-                self._notebook.keep(self._quirks, lesson.quirks)
-            self._quirks = lesson.quirks
+        reply, encoder, estimate, applied = await self._ask(request, emit)
+        for workaround in applied:
+            if workaround.persistent:
+                self._quirk_cache.save(self._quirks, workaround.quirks)
+            self._quirks = workaround.quirks
             self._encoders.clear()
-            self._keep(encoder, request)
+            self._cache_encoder(encoder, request)
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
             reply = replace(reply, usage=Usage(estimate, 0, _tokens_in(reply), estimated=True))
         if request.aside:
             return reply
-        warnings = [lesson.warning for lesson in learnt] + await self.context.after_reply(estimate, reply.usage)
-        for warning in dict.fromkeys(filter(None, (*warnings, *self._losses(encoder, reply)))):
+        warnings = [workaround.warning for workaround in applied]
+        warnings += await self.context.after_reply(estimate, reply.usage)
+        for warning in dict.fromkeys(filter(None, (*warnings, *self._reply_warnings(encoder, reply)))):
             emit(Alert(warning))
         return reply
 
-    async def _ask(self, request: Request, emit: Emit) -> tuple[Reply, Encoder, int, list[Lesson]]:
-        """The reply, with the encoder, estimated tokens and lessons of the request that was answered.
+    async def _ask(self, request: Request, emit: Emit) -> tuple[Reply, Encoder, int, list[Workaround]]:
+        """Send the request, and resend it with workarounds for as long as its errors suggest some.
 
-        A refused request is sent again as its error suggests.
+        Returns the reply with the encoder, the estimated tokens and the workarounds of the request that succeeded.
         """
         encoder = None if request.blobs is None else self._encoders.get(request.blobs)
         if encoder is None or encoder.messages is not request.messages:
             encoder = self._new_encoder(self._quirks, request)
-            self._keep(encoder, request)
+            self._cache_encoder(encoder, request)
         body = await encoder.body(request, self._settings_for(request))
-        learnt: list[Lesson] = []
-        first_guessed_at: ProviderError | None = None
+        applied: list[Workaround] = []
+        error_before_guess: ProviderError | None = None
         while True:
             try:
                 reply = await self._exchange(encoder, body, emit)
-                return reply, encoder, (len(body) - encoder.image_bytes) // BYTES_A_TOKEN, learnt
+                return reply, encoder, (len(body) - encoder.image_bytes) // BYTES_A_TOKEN, applied
             except ProviderError as error:
-                mended = await self._mended(error, encoder, request)
-                if mended is None or len(learnt) == _MOST_LESSONS_A_REQUEST:
-                    # Where a mere guess did not help, the error before it is the telling one.
-                    if first_guessed_at and error.kind in ("bad_request", "not_found"):
-                        raise first_guessed_at from None
+                found = await self._find_workaround(error, encoder, request)
+                if found is None or len(applied) == _MAX_WORKAROUNDS_PER_REQUEST:
+                    # If a guessed workaround did not help, the error that led to it says more than this one.
+                    if error_before_guess and error.kind in ("bad_request", "not_found"):
+                        raise error_before_guess from None
                     raise
-                encoder, body, lesson = mended
-                learnt.append(lesson)
-                first_guessed_at = first_guessed_at or (None if lesson.lasting else error)
+                encoder, body, workaround = found
+                applied.append(workaround)
+                if error_before_guess is None and not workaround.persistent:
+                    error_before_guess = error
 
     def _settings_for(self, request: Request) -> ModelSettings:
         if not request.effort or self._tuning.settings.keys() & {"reasoning_effort", "thinking"}:
             return self.settings
         return self.settings.model_copy(update={"reasoning_effort": request.effort, "thinking": None})
 
-    def _keep(self, encoder: Encoder, request: Request) -> None:
+    def _cache_encoder(self, encoder: Encoder, request: Request) -> None:
         if request.blobs is not None and not request.aside:
             self._encoders[request.blobs] = encoder
 
-    def _losses(self, encoder: Encoder, reply: Reply) -> Iterator[str]:
+    def _reply_warnings(self, encoder: Encoder, reply: Reply) -> Iterator[str]:
         for key in encoder.settings_left_out:
-            if key not in self._told_of:
-                self._told_of.add(key)
+            if key not in self._reported_options:
+                self._reported_options.add(key)
                 yield f"{self.name} rejects this {key}, so it is left out."
         if reply.finish == "stop" and not (reply.calls or reply.text.strip()):
-            yield f"{self.name} ended its turn without a word."
+            yield f"{self.name} ended its turn with an empty reply."
 
     def _protocol(self, quirks: Quirks) -> str:
-        api = self.endpoint.api
-        return api if api != "auto" else "responses" if quirks.has_responses else "chat"
+        if self.endpoint.api != "auto":
+            return self.endpoint.api
+        return "responses" if quirks.has_responses else "chat"
 
     def _new_encoder(self, quirks: Quirks, request: Request) -> Encoder:
-        return _PROTOCOLS[self._protocol(quirks)][0](self.endpoint, quirks, request.messages)
+        encoder_class, _ = _PROTOCOLS[self._protocol(quirks)]
+        return encoder_class(self.endpoint, quirks, request.messages)
 
-    async def _mended(
+    async def _find_workaround(
         self, error: ProviderError, encoder: Encoder, request: Request
-    ) -> tuple[Encoder, bytes, Lesson] | None:
-        settings, unchanged = self._settings_for(request), b""
-        for lesson in (lesson for lesson in lessons(error, encoder) if lesson.quirks != encoder.quirks):
-            # Not the body as it was sent: a new encoder sets its cache breakpoints elsewhere.
+    ) -> tuple[Encoder, bytes, Workaround] | None:
+        """The first workaround for the error that changes the request, with the new encoder and body."""
+        settings = self._settings_for(request)
+        unchanged = b""
+        for workaround in workarounds_for(error, encoder):
+            if workaround.quirks == encoder.quirks:
+                continue
+            # Compare with a fresh encoding, not the body that was sent: cache breakpoints would differ from that.
             unchanged = unchanged or await self._new_encoder(encoder.quirks, request).body(request, settings)
-            mended = self._new_encoder(lesson.quirks, request)
-            if (new_body := await mended.body(request, settings)) != unchanged:
-                return mended, new_body, lesson
+            new_encoder = self._new_encoder(workaround.quirks, request)
+            new_body = await new_encoder.body(request, settings)
+            if new_body != unchanged:
+                return new_encoder, new_body, workaround
         return None
 
     async def _exchange(self, encoder: Encoder, body: bytes, emit: Emit) -> Reply:
-        assembler = _PROTOCOLS[self._protocol(encoder.quirks)][1](self.name, emit)
-        provider, now = self.endpoint.provider_settings, asyncio.get_running_loop().time
+        _, assembler_class = _PROTOCOLS[self._protocol(encoder.quirks)]
+        assembler = assembler_class(self.name, emit)
+        provider = self.endpoint.provider_settings
+        now = asyncio.get_running_loop().time
         slow = self.endpoint.self_hosted or not (self.settings.stream and encoder.quirks.streams)
-        patience = provider.timeout or (_SLOW_START_SECONDS if slow else _USUAL_START_SECONDS)
-        flowing, pace = False, Pace()
+        start_timeout = provider.timeout or (_SLOW_START_SECONDS if slow else _USUAL_START_SECONDS)
+        streaming = False
+        throttle = Throttle()
         try:
             async with (
-                asyncio.timeout(patience) as deadline,
+                asyncio.timeout(start_timeout) as deadline,
                 aclosing(self.transport.post(encoder.path, body)) as events,
             ):
                 async for event in events:
-                    if flowing:
-                        await pace.keep()
+                    if streaming:
+                        await throttle.before_chunk()
                     if event is END_OF_STREAM:
                         assembler.end_of_stream()
                     else:
-                        self.context.start_learning()
+                        self.context.start_detection()
                         assembler.feed(event)
-                    if flowing := flowing or assembler.has_tokens:
-                        deadline.reschedule(now() + provider.idle_timeout + NAP_SECONDS)
-                        pace.done()
+                    streaming = streaming or assembler.has_tokens
+                    if streaming:
+                        deadline.reschedule(now() + provider.idle_timeout + SLEEP_SECONDS)
+                        throttle.after_chunk()
         except TimeoutError:
             if not assembler.complete:
-                wait = f"{provider.idle_timeout:g} s (idle_timeout)" if flowing else f"{patience:g} s (timeout)"
+                wait = f"{provider.idle_timeout:g} s (idle_timeout)" if streaming else f"{start_timeout:g} s (timeout)"
                 raise ProviderError("network", f"{self.endpoint.host} was silent for {wait}") from None
         except ProviderError as error:
-            error.status = None if assembler.has_tokens else error.status
-            # Only the closing counts are lost if the line drops after the reply's end.
+            if assembler.has_tokens:
+                error.status = None
+            # If the connection drops after the reply is complete, only the final token counts are lost.
             if not (assembler.complete and error.kind == "network"):
                 raise error.without(self.transport.secrets) from None
         return assembler.reply()
@@ -202,4 +220,4 @@ class ProviderModel:
 
 def _tokens_in(reply: Reply) -> int:
     texts = (part.arguments if isinstance(part, ToolCall) else part.text for part in reply.parts)
-    return -(-sum(map(byte_size, texts)) // BYTES_A_TOKEN)
+    return math.ceil(sum(map(byte_size, texts)) / BYTES_A_TOKEN)

@@ -8,7 +8,7 @@ from enki_tui.core.entries import Message, Notice, Reply, ToolCall, ToolResult
 
 
 def repaired(messages: Sequence[Message]) -> Iterator[Message]:
-    """Every call followed by one result, no result without its call, no empty reply, only JSON as arguments.
+    """Give every call exactly one result and JSON arguments, and remove empty replies and results without a call.
 
     No request is made while a call is unanswered, so repairing only the messages added since the last request gives
     the same as repairing them all.
@@ -20,23 +20,26 @@ def repaired(messages: Sequence[Message]) -> Iterator[Message]:
             results.append(message)
             continue
         yield from _paired(calls, results)
-        calls, results = [], []
+        calls = []
+        results = []
         if not isinstance(message, Reply):
             yield message
-        elif (calls := message.calls) or message.text.strip():
+            continue
+        calls = message.calls
+        if calls or message.text.strip():
             parts = tuple(_replayable(part) if isinstance(part, ToolCall) else part for part in message.parts)
             yield message if parts == message.parts else replace(message, parts=parts)
     yield from _paired(calls, results)
 
 
 def _paired(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> Iterator[Message]:
-    """In the order of the calls, since some servers pair the two by position."""
+    """One result for each call, in the order of the calls, since some servers pair the two by position."""
     unclaimed = {result.call_id: result for result in results}
     for call in calls:
         result = unclaimed.pop(call.id, None)
         yield result or ToolResult(call.id, call.name, "[This result was lost.]", "interrupted")
-    for stray in unclaimed.values():
-        yield Notice(f"The result of an earlier {stray.name} call:\n{stray.text}")
+    for unmatched in unclaimed.values():
+        yield Notice(f"The result of an earlier {unmatched.name} call:\n{unmatched.text}")
 
 
 def _replayable(call: ToolCall) -> ToolCall:

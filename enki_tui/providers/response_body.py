@@ -8,23 +8,26 @@ import aiohttp
 
 
 async def next_chunk(response: aiohttp.ClientResponse) -> bytes:
-    """Empty at the end. What arrived before a break comes first, as it may well be the whole reply."""
+    """The next bytes, or none at the end. Data that arrived before an error comes first: it may be the whole reply."""
     content = response.content
-    return (content._read_nowait(-1) if content.exception() else b"") or await content.readany()
+    if content.exception() and (buffered := content._read_nowait(-1)):
+        return buffered
+    return await content.readany()
 
 
 @contextlib.contextmanager
 def failing_with_its_connection(response: aiohttp.ClientResponse) -> Iterator[None]:
-    """After a corrupt chunk, aiohttp closes the connection and does not tell the reader."""
-    protocol, content = response.connection.protocol if response.connection else None, response.content
+    """Make reads fail when the connection closes. After a corrupt chunk, aiohttp closes it without waking them."""
+    protocol = response.connection.protocol if response.connection else None
+    content = response.content
 
     def fail(_: object = None) -> None:
         if not (content.is_eof() or content.exception()):
             content.set_exception(aiohttp.ClientPayloadError())
 
     if protocol is not None and (closed := protocol.closed):
-        closed.remove_done_callback(_take_note)  # One is enough for all the requests of a connection.
-        closed.add_done_callback(_take_note)
+        closed.remove_done_callback(_retrieve_exception)  # One is enough for all the requests of a connection.
+        closed.add_done_callback(_retrieve_exception)
         closed.add_done_callback(fail)
         try:
             yield
@@ -35,7 +38,7 @@ def failing_with_its_connection(response: aiohttp.ClientResponse) -> Iterator[No
         yield
 
 
-def _take_note(closed: asyncio.Future[None]) -> None:
-    """Or asyncio would log the reset of an idle connection."""
+def _retrieve_exception(closed: asyncio.Future[None]) -> None:
+    """Mark the exception as retrieved, or asyncio would log the reset of an idle connection."""
     if not closed.cancelled():
         closed.exception()

@@ -15,6 +15,8 @@ _CONNECT_SECONDS = 15
 
 @dataclass(frozen=True)
 class Route:
+    """How to reach a provider: its address, key, headers and proxy."""
+
     base_url: str
     key: str
     headers: dict[str, str]
@@ -26,17 +28,23 @@ class Route:
         return urlsplit(self.base_url).netloc
 
     def url(self, path: str, *, from_root: bool = False) -> str:
-        (root, _, shared_query), (path, _, query) = self.base_url.partition("?"), path.partition("?")
+        root, _, shared_query = self.base_url.partition("?")
+        if from_root:
+            root = root.removesuffix("/v1")
+        path, _, query = path.partition("?")
         query = "&".join(filter(None, (shared_query, query)))
-        return (root.removesuffix("/v1") if from_root else root) + path + f"?{query}" * bool(query)
+        return f"{root}{path}?{query}" if query else root + path
 
 
 def route_to(endpoint: Endpoint, base_url: str, key: str) -> Route:
-    """A local model's address and key are known only once it runs."""
-    parts, headers = urlsplit(base_url), {"user-agent": _USER_AGENT}
+    """The address and key are arguments because those of a local model are known only once it runs."""
+    parts = urlsplit(base_url)
+    headers = {"user-agent": _USER_AGENT}
     if endpoint.api == "anthropic":
         parts = parts._replace(path=parts.path.removesuffix("/v1") + "/v1")
-        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        headers["anthropic-version"] = "2023-06-01"
+        if key:
+            headers["x-api-key"] = key
     elif key:
         headers["authorization"] = f"Bearer {key}"
     if endpoint.host == "api.openai.com":

@@ -1,4 +1,4 @@
-"""OpenAI's other endpoints, through its SDK. A chat does without that: it takes half a second to import."""
+"""Calls OpenAI's other endpoints through its SDK. Chats avoid the SDK, which takes half a second to import."""
 
 from typing import Any
 
@@ -12,8 +12,10 @@ from enki_tui.providers.sse import json_object
 
 
 class Sdk:
+    """A client of the OpenAI SDK that follows our `Route` and raises our errors."""
+
     def __init__(self, route: Route, retries: int) -> None:
-        """Blocking."""
+        """Build the client. This blocks while it loads the certificates."""
         self._route = route
         try:
             http = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=route.proxy))
@@ -27,7 +29,8 @@ class Sdk:
             timeout=httpx2.Timeout(None, connect=route.connect_seconds),
             http_client=http,
         )
-        self._client.organization = self._client.project = None  # They are among the headers, where they are meant.
+        # The SDK would send these to any server. The route's headers have them only for OpenAI's own.
+        self._client.organization = self._client.project = None
 
     async def close(self) -> None:
         await self._client.close()

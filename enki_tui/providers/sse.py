@@ -12,6 +12,8 @@ MAX_EVENT_BYTES = 64_000_000
 
 
 class EventReader:
+    """An incremental parser of server-sent events."""
+
     def __init__(self) -> None:
         self._open_line = bytearray()
         self._after_cr = False
@@ -38,8 +40,11 @@ class EventReader:
             elif field == b"event":
                 self._name = value.strip()
             elif not line:
-                name, data = self._name, self._data
-                self._name, self._data, self._size = b"", [], 0
+                name = self._name
+                data = self._data
+                self._name = b""
+                self._data = []
+                self._size = 0
                 if name or data:
                     yield name.decode(errors="replace"), b"\n".join(data).decode(errors="replace")
 
@@ -48,8 +53,8 @@ def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
-        is_page = text.lstrip().startswith("<")
+        is_web_page = text.lstrip().startswith("<")
         raise ProviderError(
-            "network", f"The server sent something that is not JSON: {text[:200]!r}", retryable=not is_page
+            "network", f"The server sent something that is not JSON: {text[:200]!r}", retryable=not is_web_page
         ) from None
     return value if isinstance(value, dict) else next(iter(objects(value)), {})

@@ -5,20 +5,25 @@ from typing import Literal
 
 from enki_tui.core.events import TextDelta, ThinkingDelta
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_OPEN = "<think>"
+_CLOSE = "</think>"
 
 
 class ThinkTags:
+    """An incremental parser that splits streamed text into thinking and the answer."""
+
     def __init__(self) -> None:
         self._state: Literal["start", "thinking", "text"] = "start"
         self._held = ""
 
     def feed(self, chunk: str) -> Iterator[TextDelta | ThinkingDelta]:
-        text, self._held = self._held + chunk, ""
+        text = self._held + chunk
+        self._held = ""
         if self._state == "start":
             opening = text.lstrip()
             if opening.startswith(_OPEN):
-                self._state, text = "thinking", opening.removeprefix(_OPEN)
+                self._state = "thinking"
+                text = opening.removeprefix(_OPEN)
             elif _OPEN.startswith(opening):
                 self._held = text
                 return

@@ -13,6 +13,8 @@ from enki_tui.config.secrets import without_secrets
 
 @dataclass
 class Exchange:
+    """The wire log's file for one request and its response. Without a file, nothing is written."""
+
     file: BinaryIO | None = None
     secrets: Sequence[str] = ()
 
@@ -24,12 +26,14 @@ class Exchange:
 
 @dataclass
 class WireLog:
+    """Logs each request and its response for debugging, if `folder` is set."""
+
     folder: Path | None = None
-    secrets: Sequence[str] = ()  # Of every provider: a tool's result may quote any of them.
+    secrets: Sequence[str] = ()  # The keys of all providers, since a tool's result may quote any of them.
 
     @contextlib.contextmanager
     def exchange(self, url: str, body: bytes, secrets: Sequence[str]) -> Iterator[Exchange]:
-        """One file: the address, the request's body, the status, then each event. Headers are never written."""
+        """Log one request to a file: its address and body, the status, then each event. Headers are never written."""
         exchange = Exchange(secrets=(*secrets, *self.secrets))
         with contextlib.ExitStack() as stack:
             if self.folder:

@@ -134,7 +134,8 @@ def test_a_whole_response_is_read_like_a_stream(desk):
 
 
 def test_steps_share_a_connection_and_encode_only_what_is_new(desk, monkeypatch):
-    encoded, encode = [], encoder.to_json
+    encoded = []
+    encode = encoder.to_json
     monkeypatch.setattr(encoder, "to_json", lambda item: encoded.append(item) or encode(item))
     desk.turn(*(call("list_dir", depth=number + 1) for number in range(10)))
     assert len(encoded) == 21 and len({request.port for request in desk.server.requests[1:]}) == 1

@@ -33,7 +33,9 @@ class Proxy(socketserver.ThreadingTCPServer):
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Tunnel)
-        self.port, self.asked, self.refuses = port, [], False
+        self.port = port
+        self.asked = []
+        self.refuses = False
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -43,7 +45,8 @@ class _Tunnel(socketserver.BaseRequestHandler):
         client = self.request
         if (opening := client.recv(4096)).startswith(b"\x05"):
             client.sendall(b"\x05\x00")
-            opening, agreed = client.recv(4096), b"\x05\x00\x00\x01" + bytes(6)
+            opening = client.recv(4096)
+            agreed = b"\x05\x00\x00\x01" + bytes(6)
         else:
             agreed = b"HTTP/1.1 200 OK\r\n\r\n"
         self.server.asked.append(opening)
@@ -65,7 +68,8 @@ def no_proxies(monkeypatch):
 @pytest.fixture
 def proxy(desk, no_proxies, monkeypatch):
     """Before a provider at https://model.test, whose certificate the environment trusts."""
-    key, certificate = desk.outside / "key.pem", desk.outside / "certificate.pem"
+    key = desk.outside / "key.pem"
+    certificate = desk.outside / "certificate.pem"
     request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
     subject = ["-subj", f"/CN={NAME}", "-addext", f"subjectAltName=DNS:{NAME}"]
     subprocess.run([*request, *subject, "-keyout", key, "-out", certificate], check=True, capture_output=True)
@@ -179,7 +183,8 @@ def heard_from(first, rest):
     """The events, and any error, of a server that sends the rest and closes while the reader is busy with the first."""
 
     async def run():
-        busy, heard = asyncio.Event(), []
+        busy = asyncio.Event()
+        heard = []
 
         async def serve(reader, writer):
             await reader.readuntil(b"{}")

@@ -23,7 +23,8 @@ def test_one_session_over_each_of_the_three_protocols(desk, gguf):
 
     async def turn(api, url, key):
         desk.configure(provider={"api": api, "base_url": url, "api_key": key}, model=SHORT)
-        agent, events = desk.agent(continue_newest=True, max_steps=1), []
+        agent = desk.agent(continue_newest=True, max_steps=1)
+        events = []
         if not agent.session.started:
             agent.session.append(History(tuple(history), "test"))
         agent.send("Say the code.")

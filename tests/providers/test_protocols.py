@@ -94,7 +94,8 @@ def test_sealed_reasoning_goes_back_after_a_resume_and_to_no_other_model(desk, a
 def test_a_session_moves_between_protocols(desk, first, second):
     odd_id = stream_of(delta("tool_calls", tool_calls=[{"id": "functions.x:0", "function": {"name": "list_dir"}}]))
     desk.configure(provider={"api": first})
-    desk.turn(STEP, *[odd_id] * 2 * (first == "chat"), "so far")
+    odd_calls = [odd_id, odd_id] if first == "chat" else []
+    desk.turn(STEP, *odd_calls, "so far")
     desk.configure(provider={"api": second})
     assert desk.turn(STEP, continue_newest=True).stop == "done"
     assert all(text in desk.server.requests[-1].raw for text in (b"I look", b"No such file", b"so far"))

@@ -1,4 +1,4 @@
-"""A refused request is mended once, and the cure remembered."""
+"""A refused request is repaired once, and the workaround is cached."""
 
 import pytest
 
@@ -35,7 +35,7 @@ def refusing(desk, objects_to, message, status=400):
         ("anthropic", {}, "32000", "max_tokens: 32000 > 8192, which is the maximum allowed", "8192"),
     ],
 )
-def test_a_rejected_field_is_mended_once_and_remembered_by_the_next_run(desk, api, model, field, message, instead):
+def test_a_rejected_field_is_repaired_once_and_remembered_by_the_next_run(desk, api, model, field, message, instead):
     desk.configure(provider={"api": api}, model=model)
     refusing(desk, lambda request: field.encode() in request.raw, message)
     assert desk.turn().stop == desk.turn().stop == "done" and len(desk.server.requests) == 3
@@ -117,10 +117,10 @@ def test_reasoning_that_no_longer_verifies_is_dropped_and_new_reasoning_kept(des
     assert b"sealed-1" not in last and b"sealed-3" in last
 
 
-def test_a_damaged_notebook_costs_one_request(desk):
+def test_a_damaged_quirk_cache_costs_one_request(desk):
     refusing(desk, lambda request: "stream_options" in request.body, "stream_options?")
     desk.turn()
-    (notebook,) = desk.home.glob(".cache/enkiball/providers/*")
+    (cache_file,) = desk.home.glob(".cache/enkiball/providers/*")
     for damage in ("{", "[]", '{"omitted": 3}'):
-        notebook.write_text(damage)
+        cache_file.write_text(damage)
         assert desk.turn().stop == "done"

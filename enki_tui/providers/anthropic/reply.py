@@ -11,13 +11,16 @@ from enki_tui.providers.loose import amount, count, json_text, objects, record, 
 
 
 class AnthropicAssembler(Assembler):
+    """Builds a reply from the events of Anthropic's Messages API."""
+
     def __init__(self, model: str, emit: Emit) -> None:
         super().__init__(model, emit)
         self._counts: dict[str, Any] = {}
-        self._foreign_block: int | None = None  # One that the server handles itself, such as its own web search.
+        self._server_block: int | None = None  # The index of a block that the server runs itself, such as web search.
 
     def feed(self, event: dict[str, Any]) -> None:
-        index, delta = count(event.get("index")), record(event.get("delta"))
+        index = count(event.get("index"))
+        delta = record(event.get("delta"))
         match event.get("type"):
             case "message_start":
                 self._take_message(record(event.get("message")))
@@ -44,14 +47,16 @@ class AnthropicAssembler(Assembler):
         match block.get("type"):
             case "tool_use":
                 call = self.part("call", index)
-                call.id, call.name = string(block.get("id")), string(block.get("name"))
-                call.pieces += [json_text(block["input"])] if block.get("input") else []
+                call.id = string(block.get("id"))
+                call.name = string(block.get("name"))
+                if block.get("input"):
+                    call.pieces.append(json_text(block["input"]))
             case "redacted_thinking":
                 self.part("thinking", index).opaque["redacted"] = string(block.get("data"))
             case "text" | "thinking":
                 self._take_delta(block, index)
             case _:
-                self._foreign_block = index
+                self._server_block = index
 
     def _take_delta(self, delta: dict[str, Any], index: int) -> None:
         self.add_text(string(delta.get("text")), index)
@@ -59,7 +64,7 @@ class AnthropicAssembler(Assembler):
         if signature := string(delta.get("signature")):
             opaque = self.part("thinking", index).opaque
             opaque["signature"] = opaque.get("signature", "") + signature
-        if (arguments := string(delta.get("partial_json"))) and index != self._foreign_block:
+        if (arguments := string(delta.get("partial_json"))) and index != self._server_block:
             self.part("call", index).pieces.append(arguments)
 
     def _take_ending(self, holder: dict[str, Any], usage: dict[str, Any]) -> None:

@@ -12,23 +12,26 @@ from enki_tui.core.text import to_json
 from enki_tui.providers.call_ids import IdRule
 from enki_tui.providers.encoder import Encoder, Item, effort_of, thinks
 
-_USUAL_OUTPUT = 32_000  # This protocol insists on a limit.
+_USUAL_OUTPUT = 32_000  # This protocol requires an output limit.
 _SMALLEST_BUDGET = 1_024
 _CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
 _END_OF_MESSAGE = b"}]}"
 
 
 class AnthropicEncoder(Encoder):
+    """Encodes requests for Anthropic's Messages API, with its cache breakpoints."""
+
     path = "/messages"
     _request_ends: tuple[int, ...] = ()
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
-        return (IdRule(r"[\w-]{1,64}"),) * 2
+        rule = IdRule(r"[\w-]{1,64}")
+        return rule, rule
 
     @property
     def uses_budget(self) -> bool:
-        learnt = self.quirks.thinking_budget
-        return bool(BUDGET_THINKING_MODELS.search(self.endpoint.model)) if learnt is None else learnt
+        detected = self.quirks.thinking_budget
+        return bool(BUDGET_THINKING_MODELS.search(self.endpoint.model)) if detected is None else detected
 
     def options(self, settings: ModelSettings) -> Mapping[str, Any]:
         # Some servers want the prompt and this limit to fit the window together.
@@ -37,7 +40,7 @@ class AnthropicEncoder(Encoder):
         if not thinks(settings):
             off = {"type": "disabled"} if thinks(settings) is False else None
             return {"max_tokens": limit, "thinking": off, "temperature": settings.temperature, "top_p": settings.top_p}
-        # With thinking, a temperature is refused.
+        # The API rejects a temperature when thinking is on.
         if self.uses_budget:
             budget = max(min(THINKING_BUDGETS.get(effort_of(settings) or "", 8_192), limit * 3 // 4), _SMALLEST_BUDGET)
             thinking = {"type": "enabled", "budget_tokens": budget}
@@ -59,9 +62,10 @@ class AnthropicEncoder(Encoder):
         return to_json(options)[:-1] + b',"messages":['
 
     def frame(self, opening: bytes) -> bytes:
-        # A breakpoint looks back only 20 blocks, so the last request's end is marked as well as this one's.
+        # A cache breakpoint looks back only 20 blocks, so mark the end of the previous request as well as this one's.
         self._request_ends = tuple(dict.fromkeys((*self._request_ends, len(self.history))))[-2:]
-        pieces, start = [opening], 1
+        pieces = [opening]
+        start = 1
         for end in self._request_ends if self.sends("cache_control") else ():
             mark_at = end - len(_END_OF_MESSAGE)
             pieces += (bytes(self.history[start:mark_at]), b"," + to_json(_CACHE_HERE)[1:-1])
@@ -92,14 +96,16 @@ class AnthropicEncoder(Encoder):
         for part in reply.parts:
             own = self.own_data(reply, part) if reply.id > self.quirks.stale_thinking_through else {}
             if isinstance(part, Text):
-                first_call = next((n for n, block in enumerate(blocks) if block["type"] == "tool_use"), len(blocks))
-                blocks[first_call:first_call] = [{"type": "text", "text": part.text}] if part.text.strip() else []
+                if part.text.strip():
+                    first_call = next((n for n, block in enumerate(blocks) if block["type"] == "tool_use"), len(blocks))
+                    blocks.insert(first_call, {"type": "text", "text": part.text})
             elif not isinstance(part, Thinking):
                 blocks.append({"type": "tool_use", "id": part.id, "name": part.name, "input": part.parsed()})
             elif "redacted" in own:
                 blocks.append({"type": "redacted_thinking", "data": own["redacted"]})
             elif "signature" in own:
                 blocks.append({"type": "thinking", "thinking": part.text, "signature": own["signature"]})
-        while blocks[-1]["type"].endswith("thinking"):  # It led to a call that was cut off, and may not come last.
+        # A message must not end with thinking, as it would if the call that followed was cut off.
+        while blocks[-1]["type"].endswith("thinking"):
             blocks.pop()
         return {"role": "assistant", "content": blocks}

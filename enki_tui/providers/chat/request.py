@@ -11,15 +11,20 @@ from enki_tui.core.text import to_json
 from enki_tui.providers.call_ids import IdRule
 from enki_tui.providers.encoder import Encoder, Item, Picture, effort_of, thinks
 
-_STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_PLACEHOLDER_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatEncoder(Encoder):
+    """Encodes requests for the Chat Completions API, adapted to the server's quirks."""
+
     path = "/chat/completions"
     _last_role = "system"
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
-        return (IdRule("[A-Za-z0-9]{9}"),) * 2 if self.quirks.short_ids else super().id_rules()
+        if self.quirks.short_ids:
+            rule = IdRule("[A-Za-z0-9]{9}")
+            return rule, rule
+        return super().id_rules()
 
     def options(self, settings: ModelSettings) -> Mapping[str, Any]:
         return {
@@ -58,13 +63,14 @@ class ChatEncoder(Encoder):
 
     def items(self, messages: Iterable[Message]) -> Iterator[Item]:
         for item in self._plain_items(messages):
-            if filler := self._needed_before(item["role"]):
+            if filler := self._filler_role_before(item["role"]):
                 yield {"role": filler, "content": "Understood." if filler == "assistant" else "Go on."}
             self._last_role = item["role"]
             yield item
 
-    def _needed_before(self, role: str) -> str | None:
-        last, quirks = self._last_role, self.quirks
+    def _filler_role_before(self, role: str) -> str | None:
+        last = self._last_role
+        quirks = self.quirks
         if role == "user" and last == "tool" and (quirks.no_user_after_tool or quirks.alternating_roles):
             return "assistant"
         if quirks.alternating_roles and role == last != "tool":
@@ -96,7 +102,8 @@ class ChatEncoder(Encoder):
             return message
         if self.quirks.reasoning_with_calls:
             message.setdefault("reasoning_content", " ")
-        message["tool_calls"] = calls = list[Item]()
+        calls: list[Item] = []
+        message["tool_calls"] = calls
         for call in reply.calls:
             calls.append(
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -104,17 +111,17 @@ class ChatEncoder(Encoder):
             if (extra := self.own_data(reply, call).get("extra_content")) and self.sends("extra_content"):
                 calls[-1]["extra_content"] = extra
         if self.quirks.signature_with_calls:
-            calls[0].setdefault("extra_content", _STAND_IN_SIGNATURE)
+            calls[0].setdefault("extra_content", _PLACEHOLDER_SIGNATURE)
         return message
 
     def _echo(self, thought: str, opaque: Item, text: str) -> Item:
-        """Reasoning goes back in the field that it came in."""
+        """The message fields that send reasoning back in the form in which the server sent it."""
         field = opaque.get("field")
         if (details := opaque.get("reasoning_details")) and self.sends("reasoning_details"):
             return {"reasoning_details": details}
         if field == "content":
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
-            return {"content": [thinking, *[{"type": "text", "text": text}] * bool(text)]}
+            return {"content": [thinking, {"type": "text", "text": text}] if text else [thinking]}
         return {field: thought} if field and self.sends(field) else {}
 
 

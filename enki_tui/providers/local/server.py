@@ -27,6 +27,8 @@ _WORKER = Path(__file__).with_name("worker.py")
 
 @dataclass(frozen=True)
 class Download:
+    """A model file that has to be downloaded before it can be served. `size` is in bytes, if known."""
+
     name: str
     size: int | None
 
@@ -45,6 +47,8 @@ async def download(source: str, progress: Callable[[int], None]) -> None:
 
 
 class LocalServer:
+    """Serves a GGUF model on a loopback port, from a child process."""
+
     def __init__(self, source: str, window: int | None) -> None:
         self._job = {"job": "serve", "source": source, "window": window or _USUAL_WINDOW}
         self._watching: asyncio.Task[None] | None = None
@@ -54,13 +58,13 @@ class LocalServer:
         return self._watching is not None and self._watching.done()
 
     async def start(self) -> tuple[str, str]:
-        """The address on loopback, and the random key that keeps the machine's other users out."""
+        """Start the server. Returns its loopback address and the random key that keeps other local users out."""
         await self.stop()
         key = secrets.token_urlsafe(24)
         answers = _worker(self._job | {"key": key})
         address = (await anext(answers))["address"]
         self._watching = asyncio.create_task(_until_it_ends(answers))
-        await asyncio.sleep(0)  # Once it has begun, cancelling it stops the worker.
+        await asyncio.sleep(0)  # Let the task start: only then does cancelling it stop the worker.
         return f"{address}/v1", key
 
     async def stop(self) -> None:
@@ -74,7 +78,7 @@ async def _until_it_ends(answers: AsyncGenerator[dict[str, Any]]) -> None:
 
 
 async def _worker(job: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
-    """The worker's answers. It exits when its stdin closes, so it cannot outlive us."""
+    """Run a worker process and yield its answers. It exits when its stdin closes, so it cannot outlive us."""
     if not all(map(importlib.util.find_spec, ("xllamacpp", "huggingface_hub"))):
         raise ConfigError(
             f"The built-in model needs the `local` extra. In Enkiball's clone, run: {sys.executable} {_INSTALL}"
@@ -92,12 +96,11 @@ async def _worker(job: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
             async for line in process.stdout:
                 answer = json.loads(line)
                 if "error" in answer:
-                    raise ConfigError(
-                        f"{answer['error']} {_last_words(log.fileno()) if answer.get('see_log') else ''}".strip()
-                    )
+                    logged = _logged_error(log.fileno()) if answer.get("see_log") else ""
+                    raise ConfigError(f"{answer['error']} {logged}".strip())
                 yield answer
             raise ConfigError(
-                f"The built-in model stopped (status {await process.wait()}). {_last_words(log.fileno())}"
+                f"The built-in model stopped (status {await process.wait()}). {_logged_error(log.fileno())}"
             )
         finally:
             process.stdin.close()
@@ -106,6 +109,6 @@ async def _worker(job: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
             await process.wait()
 
 
-def _last_words(log: int) -> str:
+def _logged_error(log: int) -> str:
     lines = os.pread(log, 4_000, max(os.fstat(log).st_size - 4_000, 0)).decode(errors="replace").splitlines()
     return one_line(next((line for line in lines if "error" in line.lower()), "".join(lines[-1:])), 300)

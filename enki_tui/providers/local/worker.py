@@ -14,7 +14,7 @@ _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/[\w.-]+)(?::(?P<quantisation>[
 
 
 class Refused(Exception):
-    pass
+    """The job cannot be done. The message is shown to the user."""
 
 
 def main() -> None:
@@ -50,7 +50,8 @@ def _exit_with_parent() -> None:
 
 
 def _on_disk(source: str) -> Path | None:
-    path, hub = Path(source).expanduser(), _HUB_NAME.fullmatch(source)
+    path = Path(source).expanduser()
+    hub = _HUB_NAME.fullmatch(source)
     if path.is_file():
         with path.open("rb") as file:
             if file.read(4) != b"GGUF":
@@ -73,7 +74,9 @@ def _chosen(names: Iterable[str], hub: re.Match[str]) -> str | None:
     if hub["file"]:
         return hub["file"] if hub["file"] in whole else None
     wanted = [name for name in whole if (hub["quantisation"] or _USUAL_QUANTISATION).lower() in name.lower()]
-    return min(wanted, key=len, default=whole[0] if len(whole) == 1 and not hub["quantisation"] else None)
+    if wanted:
+        return min(wanted, key=len)
+    return whole[0] if len(whole) == 1 and not hub["quantisation"] else None
 
 
 def _from_hub(source: str, answer: Callable[..., None], *, download: bool) -> None:
@@ -112,9 +115,13 @@ def _serve(path: Path | None, job: dict[str, Any]) -> Any:
 
     parameters = xllamacpp.CommonParams()
     parameters.model.path = str(path)
-    parameters.hostnames, parameters.port, parameters.api_keys = ["127.0.0.1"], 0, [job["key"]]
-    parameters.n_ctx, parameters.n_parallel = job["window"], 1
-    parameters.ui, parameters.verbosity = False, 1
+    parameters.hostnames = ["127.0.0.1"]
+    parameters.port = 0
+    parameters.api_keys = [job["key"]]
+    parameters.n_ctx = job["window"]
+    parameters.n_parallel = 1
+    parameters.ui = False
+    parameters.verbosity = 1
     return xllamacpp.Server(parameters)
 
 

@@ -12,19 +12,24 @@ from enki_tui.providers.loose import amount, json_text, objects, record, string,
 
 
 class ResponsesAssembler(Assembler):
+    """Builds a reply from the events of OpenAI's Responses API."""
+
     def __init__(self, model: str, emit: Emit) -> None:
         super().__init__(model, emit)
         self._streamed: set[Hashable] = set()
         self._done: set[Hashable] = set()
 
     def feed(self, event: dict[str, Any]) -> None:
-        kind, item = string(event.get("type")).removeprefix("response."), record(event.get("item"))
+        kind = string(event.get("type")).removeprefix("response.")
+        item = record(event.get("item"))
         if kind == "error" or event.get("error"):
             raise provider_error(None, json.dumps(event))
         # Some servers give no index, and some change an item's id from one event to the next.
         index = event.get("output_index")
         key = index if isinstance(index, int) else string(event.get("item_id") or item.get("id") or item.get("call_id"))
-        self.answered |= kind != event.get("type", "") or "output" in event
+        has_response_prefix = kind != event.get("type", "")
+        if has_response_prefix or "output" in event:
+            self.answered = True
         if kind.endswith(".delta"):
             self._take_delta(kind, string(event.get("delta")), key)
         elif kind == "reasoning_summary_part.added" and key in self._streamed:
@@ -49,23 +54,29 @@ class ResponsesAssembler(Assembler):
 
     def _begin(self, item: dict[str, Any], key: Hashable) -> None:
         part = self.part("thinking" if item["type"] == "reasoning" else "call", key)
-        part.id, part.name = string(item.get("call_id")) or part.id, string(item.get("name")) or part.name
+        part.id = string(item.get("call_id")) or part.id
+        part.name = string(item.get("name")) or part.name
 
     def _take_item(self, item: dict[str, Any], key: Hashable) -> None:
-        """The finished item, whose encrypted reasoning is the only whole copy."""
+        """Read a finished item. Only this event holds the complete encrypted reasoning."""
         self._done.add(key)
-        kind, unseen = item.get("type"), key not in self._streamed
+        kind = item.get("type")
+        unseen = key not in self._streamed
         item_id = {"item_id": item["id"]} if item.get("id") else {}
-        content, summary = objects(item.get("content")), objects(item.get("summary"))
+        content = objects(item.get("content"))
+        summary = objects(item.get("summary"))
         if kind == "reasoning":
-            self.add_thinking("\n\n".join(string(part.get("text")) for part in summary or content) * unseen, key)
+            if unseen:
+                self.add_thinking("\n\n".join(string(part.get("text")) for part in summary or content), key)
             if item.get("encrypted_content") or content:
                 kept = {name: item[name] for name in ("type", "id", "content", "encrypted_content") if item.get(name)}
                 self.part("thinking", key).opaque["item"] = kept | {"summary": summary}
             else:
-                self.part("thinking", key).opaque["item"] = None  # The provider would not find it again.
+                # The provider stores nothing, so an item that has only an id cannot be sent back.
+                self.part("thinking", key).opaque["item"] = None
         elif kind == "message":
-            self.add_text("".join(string(part.get("text") or part.get("refusal")) for part in content) * unseen, key)
+            if unseen:
+                self.add_text("".join(string(part.get("text") or part.get("refusal")) for part in content), key)
             self.part("text", key).opaque |= item_id | ({"phase": item["phase"]} if item.get("phase") else {})
         elif kind == "function_call":
             self._begin(item, key)
@@ -79,10 +90,12 @@ class ResponsesAssembler(Assembler):
             raise provider_error(None, json.dumps({"error": response.get("error") or "the response failed"}))
         self.complete = True
         output = objects(response.get("output"))
-        for index, item in enumerate(output if len(output) > len(self._done) else ()):
-            key = name if (name := string(item.get("id"))) in self._streamed | self._done else index
-            if key not in self._done:
-                self._take_item(item, key)
+        if len(output) > len(self._done):
+            for index, item in enumerate(output):
+                item_id = string(item.get("id"))
+                key = item_id if item_id in self._streamed | self._done else index
+                if key not in self._done:
+                    self._take_item(item, key)
         if response.get("status") == "incomplete":
             filtered = record(response.get("incomplete_details")).get("reason") == "content_filter"
             self.finish = "filtered" if filtered else "length"

@@ -12,6 +12,8 @@ from enki_tui.providers.encoder import Encoder, Item, effort_of, thinks
 
 
 class ResponsesEncoder(Encoder):
+    """Encodes requests for OpenAI's Responses API."""
+
     path = "/responses"
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
@@ -68,13 +70,14 @@ class ResponsesEncoder(Encoder):
             own = self.own_data(reply, part)
             item_id = {"id": own["item_id"]} if tied and "item_id" in own else {}
             if isinstance(part, Thinking):
-                items += [own["item"]] if tied else []
+                if tied:
+                    items.append(own["item"])
             elif isinstance(part, Text):
                 phase = {"phase": own["phase"]} if "phase" in own and self.sends("phase") else {}
                 content = [{"type": "output_text", "text": part.text, "annotations": []}]
                 message = {"type": "message", "role": "assistant", "status": "completed", "content": content}
                 first_call = next((n for n, item in enumerate(items) if item["type"] == "function_call"), len(items))
-                items.insert(first_call, message | item_id | phase)  # Some servers allow none between two calls.
+                items.insert(first_call, message | item_id | phase)  # Some servers reject a message between calls.
             else:
                 items.append(
                     {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
