@@ -10,6 +10,8 @@ from enki_tui.sessions.storage import new_file
 
 
 class BlobFolder:
+    """A session's store for large content, with one file for each SHA-256."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -1,4 +1,4 @@
-"""Messages in Chat Completions form, as the library and the files of 0.1.4 hold them, to entries and back."""
+"""Converts between log entries and Chat Completions messages, which the library and the files of 0.1.4 use."""
 
 import base64
 import binascii
@@ -39,6 +39,8 @@ _MARKER = "[Compact summary of prior conversation]\n\n"
 
 
 class Loose(BaseModel):
+    """A base for imported JSON: unknown keys are ignored, and numbers are accepted as strings."""
+
     model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True)
 
 
@@ -53,6 +55,8 @@ class _Call(Loose):
 
 
 class ChatMessage(Loose):
+    """One message in Chat Completions form."""
+
     role: str
     content: Any = None
     reasoning_content: str | None = None
@@ -63,7 +67,7 @@ class ChatMessage(Loose):
 
     @property
     def is_prompt(self) -> bool:
-        """If it comes first."""
+        """Whether this is the system prompt, provided that it is the first message."""
         return self.role in ("system", "developer") and not self.compact
 
     @property
@@ -75,43 +79,48 @@ class ChatMessage(Loose):
         return "\n".join(map(_text_in, self.parts))
 
 
-def first_fault(error: ValidationError) -> str:
-    return f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}"
+def first_validation_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 @dataclass
 class Importer:
-    """With `blobs`, the images are stored there; without, they are only named."""
+    """Turns messages into entries. Images are stored in `blobs`; if that is None, the text only names them."""
 
     folder: Path  # For an image's relative path.
     blobs: Blobs | None
     model: str
 
-    def entries(self, messages: Sequence[ChatMessage], standing: Sequence[Carried]) -> Iterator[Entry]:
-        """Each user message opens a turn. `standing` is what outlives a compaction."""
+    def entries(self, messages: Sequence[ChatMessage], retained: Sequence[Carried]) -> Iterator[Entry]:
+        """Each user message opens a turn. `retained` holds the entries that survive a compaction."""
         tools: dict[str, str] = {}
         in_turn = False
         for index, message in enumerate(messages):
             text, images = self._content(message)
             if message.role == "user":
-                yield from [TurnEnd("done")] * in_turn
+                if in_turn:
+                    yield TurnEnd("done")
                 yield UserMessage(text, images)
                 in_turn = True
             elif message.role == "assistant":
-                yield (reply := self._reply(message, text))
+                reply = self._reply(message, text)
+                yield reply
                 tools = {call.id: call.name for call in reply.calls}
             elif message.role == "tool":
-                call_id, status = message.tool_call_id or "", "failed" if text.startswith('{"ok": false') else "ok"
+                call_id = message.tool_call_id or ""
+                status = "failed" if text.startswith('{"ok": false') else "ok"
                 yield ToolResult(call_id, tools.get(call_id, "tool"), text, status, images=images)
             elif message.compact:
-                carried = (*standing, Note(SUMMARY, {"text": text}), Notice(f"{SUMMARY_OPENING}\n{text}"))
+                carried = (*retained, Note(SUMMARY, {"text": text}), Notice(f"{SUMMARY_OPENING}\n{text}"))
                 yield History(carried, "summary", {"messages": index, "summary": text}, in_turn)
             else:
                 yield Notice(text)
         yield TurnEnd("done")
 
     def _content(self, message: ChatMessage) -> tuple[str, tuple[Image, ...]]:
-        texts, images = [], []
+        texts = []
+        images = []
         for part in message.parts:
             if not isinstance(part, dict) or "image" not in str(part.get("type")):
                 texts.append(_text_in(part))
@@ -120,7 +129,8 @@ class Importer:
             elif (url := _url_in(part)).startswith("http"):
                 texts.append(f"[image {url}, not fetched]")
             else:
-                texts.append(f"[image {part.get('path', '')}{', no longer there' * bool(self.blobs)}]")
+                remark = ", no longer there" if self.blobs else ""
+                texts.append(f"[image {part.get('path', '')}{remark}]")
         return "\n".join(texts), tuple(images)
 
     def _image(self, part: dict[str, Any]) -> Image | None:
@@ -140,7 +150,7 @@ class Importer:
             given = call.function.arguments
             parts.append(ToolCall(call.id, call.function.name, given if isinstance(given, str) else json.dumps(given)))
         sent, got = ((message.usage or {}).get(key) for key in ("prompt_tokens", "completion_tokens"))
-        # The counts were those of another request, so they must not be taken for the size of ours.
+        # The counts were those of another request, so mark them as estimates of the size of ours.
         usage = Usage(sent, 0, got, estimated=True) if isinstance(sent, int) and isinstance(got, int) else None
         return Reply(tuple(parts), self.model, usage=usage)
 

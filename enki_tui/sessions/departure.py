@@ -1,4 +1,4 @@
-"""Records which folder a session has lost, so that an adoption in the wrong place can be done again."""
+"""Records the folder that a session was moved from, so that a move to the wrong folder can be corrected."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from enki_tui.sessions.storage import new_file
 
 @dataclass(frozen=True)
 class Departure:
+    """The folder that a session used to belong to. It is stored in a file beside the session's log."""
+
     folder: str
     is_replaced: bool = False  # Another folder has taken its path.
-    id: str = field(default_factory=lambda: secrets.token_hex(8))  # The same for all that left together.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))  # Shared by sessions that moved together.
 
     def write_beside(self, log: Path) -> None:
         with new_file(departure_file(log)) as file:
@@ -31,8 +33,8 @@ def departure_of(log: Path) -> Departure | None:
     return departure if is_valid else None
 
 
-def mark_replaced(shelf: Path, folder: Path) -> None:
-    """Let the folder's sessions be adopted, although its path leads to a folder."""
+def mark_replaced(log_dir: Path, folder: Path) -> None:
+    """Allow the folder's sessions to be adopted elsewhere, although another folder now exists at its path."""
     departure = Departure(str(folder), is_replaced=True)
-    for log in shelf.glob("*.jsonl"):
+    for log in log_dir.glob("*.jsonl"):
         departure.write_beside(log)

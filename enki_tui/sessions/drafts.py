@@ -1,4 +1,4 @@
-"""A draft is a log in a temporary folder. Saving it appends to a saved log what that does not have yet."""
+"""A draft is a log in a temporary folder. Saving it appends its new lines to the saved log."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enki_tui.core.errors import EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
-from enki_tui.sessions.family import copy_belongings
+from enki_tui.sessions.family import copy_related_files
 from enki_tui.sessions.old_format import OldRecord
 from enki_tui.sessions.reader import read_header
 from enki_tui.sessions.record import Record
@@ -18,14 +18,14 @@ from enki_tui.sessions.storage import make_private_folder, new_file, open_privat
 
 @dataclass
 class Mirror:
-    """The saved log that a draft goes to."""
+    """The saved log that a draft is copied to."""
 
     path: Path
-    size: int = 0  # As it was last seen.
-    copied: int = 0  # The bytes of the draft that it has.
+    size: int = 0  # The saved log's size when we last read or wrote it.
+    copied: int = 0  # How many bytes of the draft have been copied.
 
     def catch_up(self, draft: Session) -> bool:
-        """False, with nothing written, if somebody else has the log open or has changed it."""
+        """Append the draft's new lines. Writes nothing and returns False if the log is in use or has changed."""
         with storage_errors(self.path):
             if self.size and not self.path.exists():
                 return False
@@ -37,7 +37,7 @@ class Mirror:
                     return False
                 if saved.seek(0, os.SEEK_END) != self.size:
                     return False
-                copy_belongings(draft.path, self.path)
+                copy_related_files(draft.path, self.path)
                 header = b""
                 if not self.size and self.path.stem != draft.id:
                     header = header_line(self.path.stem, draft.cwd)
@@ -52,12 +52,13 @@ class Mirror:
                 except OSError:
                     saved.truncate(self.size)
                     raise
-                self.size, self.copied = saved.seek(0, os.SEEK_END), source.tell()
+                self.size = saved.seek(0, os.SEEK_END)
+                self.copied = source.tell()
         return True
 
 
 def draft_of(record: Record, saved: SessionRepository, drafts: SessionRepository) -> tuple[Session, Mirror]:
-    """This takes no lock, so any number of programs may load one session."""
+    """Copy a saved session to a draft. This takes no lock, so any number of programs may load one session."""
     path = drafts.path_for(record.id)
     with new_file(path) as copy:
         if isinstance(record, OldRecord):
@@ -68,6 +69,6 @@ def draft_of(record: Record, saved: SessionRepository, drafts: SessionRepository
                 read_header(original, record.path)
                 original.seek(0)
                 shutil.copyfileobj(original, copy)
-            copy_belongings(record.path, path)
+            copy_related_files(record.path, path)
             mirror = Mirror(record.path, copy.tell(), copy.tell())
     return Session.resume(path, drafts.cwd), mirror

@@ -1,4 +1,4 @@
-"""A session as Markdown: all of it, whatever was compacted or cleared, but for the turns that were taken back."""
+"""Exports a session as Markdown, including what was compacted or cleared, but not the turns that were reverted."""
 
 import html
 import json
@@ -19,15 +19,18 @@ _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 
 
 def as_markdown(record: Record) -> str:
-    header, entries = record.header(), list(record.backwards())
+    header = record.header()
+    entries = list(record.backwards())
     blocks = [
         f"# {_escaped(title_in(entries) or record.id)}",
         f"Session {_escaped(record.id)} in {_escaped(record.folder())}, {local_time(header.get('time', ''))}",
     ]
     speaker = ""
     for entry in reversed(list(on_the_line(entries, across_resets=True))):
-        if (heading := {UserMessage: "User", Reply: "Assistant"}.get(type(entry))) and heading != speaker:
-            blocks.append(f"## {(speaker := heading)}")
+        heading = {UserMessage: "User", Reply: "Assistant"}.get(type(entry))
+        if heading and heading != speaker:
+            speaker = heading
+            blocks.append(f"## {heading}")
         blocks += _blocks(entry)
     return "\n\n".join(filter(None, blocks))
 
@@ -50,11 +53,11 @@ def _blocks(entry: Entry) -> Iterator[str]:
     match entry:
         case UserMessage():
             yield _fenced(entry.text) if _MARKUP.search(entry.text) else entry.text
-            yield from _named(entry.images)
+            yield from _image_captions(entry.images)
         case Reply():
             if entry.thinking.strip():
                 yield _folded("Thinking", entry.thinking)
-            yield _closed(entry.text.strip("\n"))
+            yield _with_fences_closed(entry.text.strip("\n"))
             for call in entry.calls:
                 parsed = call.parsed_or_none()
                 arguments = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, indent=2)
@@ -62,7 +65,7 @@ def _blocks(entry: Entry) -> Iterator[str]:
         case ToolResult():
             title = f"Result E{entry.id} of {html.escape(one_line(entry.name, 64))}"  # As a reply would cite it.
             yield _folded(title if entry.ok else f"{title}: {_escaped(entry.status)}", entry.text)
-            yield from _named(entry.images)
+            yield from _image_captions(entry.images)
         case Notice(topic=None):
             yield _folded("Notice", entry.text)
         case History():
@@ -73,7 +76,7 @@ def _blocks(entry: Entry) -> Iterator[str]:
             yield f"*The turn ended: {_escaped(entry.error.message if entry.error else entry.stop)}*"
 
 
-def _named(images: Sequence[Image]) -> Iterator[str]:
+def _image_captions(images: Sequence[Image]) -> Iterator[str]:
     return (f"*Image: {_escaped(image.name)}, {image.width}×{image.height}*" for image in images)
 
 
@@ -90,11 +93,13 @@ def _folded(title: str, text: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{_fenced(text)}\n\n</details>"
 
 
-def _closed(markdown: str) -> str:
-    """A reply that was cut off inside a code block would swallow the rest of the page."""
+def _with_fences_closed(markdown: str) -> str:
+    """Close a code block that a truncated reply left open, or it would swallow the rest of the page."""
     opened = ""
     for fence, rest in _FENCE.findall(markdown):
-        opened = (
-            ("" if fence.startswith(opened) and not rest.strip() else opened) if opened else fence * ("`" not in rest)
-        )
+        if opened:
+            if fence.startswith(opened) and not rest.strip():
+                opened = ""
+        elif "`" not in rest:
+            opened = fence
     return f"{markdown}\n{opened}" if opened else markdown

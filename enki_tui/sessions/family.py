@@ -1,4 +1,4 @@
-"""What goes wherever a session goes: its blobs, its audit log, and its subagents' logs, which share those two."""
+"""The files that belong to a session's log: its blobs, its audit log, and the logs of its subagents."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ def parent_of(log: Path) -> Path | None:
 
 
 def main_log(log: Path) -> Path:
-    """The session's own, also for a subagent's."""
+    """The log of the top-level session, given that log or one of its subagents'."""
     return parent_of(log) or log
 
 
@@ -43,7 +43,7 @@ def departure_file(log: Path) -> Path:
 
 
 def folder_file(log: Path) -> Path:
-    """Names the workspace of the logs beside it, where their headers do not."""
+    """The file that names the workspace of the logs beside it. It overrides the workspace in their headers."""
     return log.with_name("folder")
 
 
@@ -52,11 +52,12 @@ def write_folder_file(log: Path, folder: Path) -> None:
         file.write(os.fsencode(folder))
 
 
-def copy_belongings(log: Path, copy: Path) -> None:
+def copy_related_files(log: Path, copy: Path) -> None:
     source, target = blob_folder(log), blob_folder(copy)
-    for blob in (blob for blob in source.glob("[0-9a-f]*") if not (target / blob.name).exists()):
-        make_private_folder(target)
-        link_or_copy(blob, target / blob.name)
+    for blob in source.glob("[0-9a-f]*"):
+        if not (target / blob.name).exists():
+            make_private_folder(target)
+            link_or_copy(blob, target / blob.name)
     growing = [(child, child_log(copy, child.stem)) for child in children_of(log)]
     for ours, theirs in (*growing, (audit_log(log), audit_log(copy))):
         if ours.is_file() and (not theirs.exists() or theirs.stat().st_size != ours.stat().st_size):
@@ -64,7 +65,7 @@ def copy_belongings(log: Path, copy: Path) -> None:
                 shutil.copyfileobj(original, file)
 
 
-def delete_belongings(log: Path) -> None:
+def delete_related_files(log: Path) -> None:
     audit_log(log).unlink(missing_ok=True)
     departure_file(log).unlink(missing_ok=True)
     for folder in (blob_folder(log), children_folder(log)):

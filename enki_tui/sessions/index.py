@@ -33,6 +33,8 @@ _DESCRIPTION = "cwd, title, prompt, created, updated, turns, forked_from"
 
 @dataclass(frozen=True, slots=True)
 class Listed:
+    """A session as it is shown in a listing or a search result."""
+
     id: str
     cwd: str
     name: str  # The title, if it has one.
@@ -49,17 +51,17 @@ class Listed:
 
 
 @dataclass(slots=True)
-class _Known:
+class _IndexedFile:
     number: int
     folder: Path
     name: str
-    stamp: str
-    indexed: str | None
+    stamp: str  # The file's size and modification time.
+    indexed: str | None  # The stamp that the file had when it was last indexed in full.
     listed: Listed | None = None
 
 
 class Index:
-    """Every method blocks, and may be called from any thread."""
+    """Lists and searches sessions. Every method blocks, and may be called from any thread."""
 
     def __init__(self, repository: SessionRepository) -> None:
         self._repository = repository
@@ -88,7 +90,7 @@ class Index:
 
         def work(db: sqlite3.Connection) -> list[tuple[str, search.Hit]]:
             scope = self._scope(db) if everywhere else self._rows(db, log.parent, [log.name])
-            scope += (known for kin in relatives for known in self._rows(db, kin.parent, [kin.name]))
+            scope += (known for path in relatives for known in self._rows(db, path.parent, [path.name]))
             self._catch_up(db, scope, stop)
             ids = {known.number: known.name.rpartition(".")[0] for known in scope}
             return [(ids[hit.session], hit) for hit in search.best_passages(db, query, list(ids))]
@@ -99,12 +101,12 @@ class Index:
         self._with_database(lambda db: self._catch_up(db, self._rows(db, log.parent, [log.name]), stop))
 
     def sweep(self, *folders: Path) -> None:
-        """Leave no trace of the sessions whose logs are gone."""
+        """Erase from the index every trace of the sessions whose logs were deleted."""
 
         def work(db: sqlite3.Connection) -> None:
             self._scope(db)
             for folder in folders:
-                self._shelf(db, folder, ".jsonl")
+                self._sync_directory(db, folder, ".jsonl")
             db.execute("INSERT INTO words(words) VALUES ('optimize')")  # Until then, deleted words are only marked.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -117,22 +119,28 @@ class Index:
                     os.close(open_private(str(self._path), os.O_CREAT | os.O_EXCL))
                 return _run(str(self._path), work)
             except (OSError, sqlite3.Error, UnicodeError) as error:
-                if not _is_damage(error):
+                if not _is_corruption(error):
                     break
                 for suffix in ("", "-wal", "-shm"):
                     with contextlib.suppress(OSError):
                         os.unlink(f"{self._path}{suffix}")
         return _run(":memory:", work)  # The folder is read-only or full: slower, but the same answer.
 
-    def _scope(self, db: sqlite3.Connection) -> list[_Known]:
+    def _scope(self, db: sqlite3.Connection) -> list[_IndexedFile]:
         repository = self._repository
-        own = [known for folder in repository.folders for known in self._shelf(db, repository.shelf(folder), ".jsonl")]
-        taken, folders = {known.name for known in own}, set(map(str, repository.folders))
-        old = [known for known in self._shelf(db, repository.root, ".json") if f"{known.name}l" not in taken]
+        own = [
+            known
+            for folder in repository.folders
+            for known in self._sync_directory(db, repository.shelf(folder), ".jsonl")
+        ]
+        taken = {known.name for known in own}
+        folders = set(map(str, repository.folders))
+        # A .json file of 0.1.4 is hidden once it has been imported as a .jsonl log.
+        old = [known for known in self._sync_directory(db, repository.root, ".json") if f"{known.name}l" not in taken]
         scope = [*own, *(known for known in old if known.listed and known.listed.cwd in folders)]
         return sorted(scope, key=lambda known: (known.listed.updated if known.listed else "", known.name), reverse=True)
 
-    def _shelf(self, db: sqlite3.Connection, folder: Path, suffix: str) -> list[_Known]:
+    def _sync_directory(self, db: sqlite3.Connection, folder: Path, suffix: str) -> list[_IndexedFile]:
         names = [name for name in (os.listdir(folder) if folder.is_dir() else ()) if name.endswith(suffix)]
         present = set(map(os.fsencode, names))
         for number, name in db.execute("SELECT number, name FROM sessions WHERE shelf = ?", [_key(folder)]).fetchall():
@@ -142,7 +150,9 @@ class Index:
                     db.execute("DELETE FROM sessions WHERE number = ?", [number])
         return self._rows(db, folder, names, describe=True)
 
-    def _rows(self, db: sqlite3.Connection, folder: Path, names: Sequence[str], describe: bool = False) -> list[_Known]:
+    def _rows(
+        self, db: sqlite3.Connection, folder: Path, names: Sequence[str], describe: bool = False
+    ) -> list[_IndexedFile]:
         select = f"SELECT name, number, indexed, described, {_DESCRIPTION} FROM sessions WHERE shelf = ?"
         rows = {os.fsdecode(row[0]): row[1:] for row in db.execute(select, [_key(folder)])}
         found = []
@@ -151,8 +161,8 @@ class Index:
                 status = os.stat(f"{folder}/{name}")
             except OSError:
                 continue
-            number, indexed, described, *description = rows.get(name) or (_enrol(db, folder, name), None, None)
-            known = _Known(number, folder, name, f"{status.st_size} {status.st_mtime_ns}", indexed)
+            number, indexed, described, *description = rows.get(name) or (_insert_session(db, folder, name), None, None)
+            known = _IndexedFile(number, folder, name, f"{status.st_size} {status.st_mtime_ns}", indexed)
             if describe and described != known.stamp:
                 description = self._describe(db, known)
             if describe and description and status.st_size:
@@ -160,23 +170,26 @@ class Index:
             found.append(known)
         return found
 
-    def _describe(self, db: sqlite3.Connection, known: _Known) -> list[object]:
+    def _describe(self, db: sqlite3.Connection, known: _IndexedFile) -> list[object]:
         record = record_of(known.folder / known.name)
         try:
-            header, outline, last = record.header(), record.outline(), next(record.backwards(), None)
+            header = record.header()
+            outline = record.outline()
+            last = next(record.backwards(), None)
         except EnkiballError as error:
             self.unreadable[record.path] = str(error)
             return []
         prompt = next((entry.text for entry in outline if isinstance(entry, UserMessage)), "")
         cwd = well_formed(record.folder())
         created, origin = (well_formed(str(header.get(key, ""))) for key in ("time", "forked_from"))
-        title, updated = one_line(title_in(reversed(outline)), 200), max(last.time if last else "", created)
+        title = one_line(title_in(reversed(outline)), 200)
+        updated = max(last.time if last else "", created)
         description = [cwd, title, one_line(prompt, 80), created, updated, len(turns_of(outline)), origin]
         update = f"UPDATE sessions SET (described, {_DESCRIPTION}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE number = ?"
         db.execute(update, [known.stamp, *description, known.number])
         return description
 
-    def _catch_up(self, db: sqlite3.Connection, scope: Sequence[_Known], stop: threading.Event | None) -> None:
+    def _catch_up(self, db: sqlite3.Connection, scope: Sequence[_IndexedFile], stop: threading.Event | None) -> None:
         for known in scope:
             if known.indexed != known.stamp:
                 try:
@@ -194,12 +207,16 @@ def _run(path: str, work: Callable[[sqlite3.Connection], Result]) -> Result:
         return work(db)
 
 
-def _is_damage(error: Exception) -> bool:
-    outside = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
-    return not isinstance(error, OSError) and getattr(error, "sqlite_errorcode", 0) & 0xFF not in outside
+def _is_corruption(error: Exception) -> bool:
+    """Whether the error means that the database is corrupt, rather than busy or not writable."""
+    if isinstance(error, OSError):
+        return False
+    harmless = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return primary_code not in harmless
 
 
-def _enrol(db: sqlite3.Connection, folder: Path, name: str) -> int:
+def _insert_session(db: sqlite3.Connection, folder: Path, name: str) -> int:
     key = [_key(folder), os.fsencode(name)]
     db.execute("INSERT OR IGNORE INTO sessions (shelf, name) VALUES (?, ?)", key)
     return int(db.execute("SELECT number FROM sessions WHERE shelf = ? AND name = ?", key).fetchone()[0])

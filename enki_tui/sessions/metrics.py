@@ -12,6 +12,8 @@ from enki_tui.sessions.replay import seconds_between
 
 @dataclass
 class Figures:
+    """Totals for one tool, one model or the turns. `troubles` counts the failures by kind."""
+
     count: int = 0
     seconds: list[float] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -23,6 +25,8 @@ class Figures:
 
 @dataclass
 class Metrics:
+    """A session's statistics, including those of its subagents."""
+
     tools: defaultdict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     models: defaultdict[str, Figures] = field(default_factory=lambda: defaultdict(Figures))
     turns: Figures = field(default_factory=Figures)
@@ -31,8 +35,9 @@ class Metrics:
 
     @classmethod
     def of(cls, record: Record) -> "Metrics":
-        """Blocking. Turns that were taken back count too: their cost was real."""
-        metrics, children = cls(), children_of(record.path)
+        """Read the logs (blocking) and add them up. Reverted turns count too, since their cost was real."""
+        metrics = cls()
+        children = children_of(record.path)
         metrics._add(record, metrics.turns)
         for child in children:
             metrics._add(Record(child), Figures())
@@ -51,24 +56,28 @@ class Metrics:
                     if isinstance(entry, SideRequest) and entry.purpose == "agent":
                         continue  # It is counted in the subagent's own log.
                     figures = self.models[entry.model]
-                    figures.count, figures.usage = figures.count + 1, figures.usage + usage
+                    figures.count += 1
+                    figures.usage += usage
                     if isinstance(entry, SideRequest):
                         continue
                     figures.seconds.append(seconds_between(sent_at, entry.time))
                 case ToolResult():
                     figures = self.tools[entry.name]
                     figures.count += 1
-                    figures.seconds += [] if entry.seconds is None else [entry.seconds]
-                    figures.troubles.update([entry.status] * (not entry.ok))
-                case History():
-                    self.compactions += entry.reason in ("hide", "shorten", "summary")
+                    if entry.seconds is not None:
+                        figures.seconds.append(entry.seconds)
+                    if not entry.ok:
+                        figures.troubles[entry.status] += 1
+                case History(reason="hide" | "shorten" | "summary"):
+                    self.compactions += 1
                 case TurnEnd():
                     if entry.error and entry.error.kind not in ("config", "sandbox", "hook", "storage", "internal"):
                         self.models[model].troubles[entry.error.kind] += 1
                     if opened_at:
                         turns.count += 1
                         turns.seconds.append(seconds_between(opened_at, entry.time))
-                        turns.troubles.update([entry.stop] * (entry.stop != "done"))
+                        if entry.stop != "done":
+                            turns.troubles[entry.stop] += 1
                     opened_at = ""
-            if not isinstance(entry, Note):  # A task's note may come while a request is out.
+            if not isinstance(entry, Note):  # A task's note may be recorded while a request is in flight.
                 sent_at = entry.time

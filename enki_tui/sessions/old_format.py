@@ -15,7 +15,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.history import TITLE
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import to_json
-from enki_tui.sessions.chat_form import ChatMessage, Importer, Loose, first_fault
+from enki_tui.sessions.chat_form import ChatMessage, Importer, Loose, first_validation_error
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import header_line
 
@@ -31,7 +31,7 @@ class _File(Loose):
 
 
 class OldRecord(Record):
-    """With `blobs`, the images are stored there; without, they are only named."""
+    """A session file of 0.1.4. Images are stored in `blobs`; if that is None, the text only names them."""
 
     def __init__(self, path: Path, blobs: Blobs | None = None) -> None:
         super().__init__(path)
@@ -52,7 +52,8 @@ class OldRecord(Record):
         return b"".join(lines)
 
     def _bytes(self) -> IO[bytes]:
-        content, file = self.as_log, tempfile.TemporaryFile()  # noqa: SIM115  # A real file, which can be mapped.
+        content = self.as_log
+        file = tempfile.TemporaryFile()  # noqa: SIM115  # A real file, which can be mapped.
         file.write(content)
         file.seek(0)
         return file
@@ -64,7 +65,7 @@ class OldRecord(Record):
         except OSError as error:
             cause = str(error.strerror)
         except ValidationError as error:
-            cause = first_fault(error)
+            cause = first_validation_error(error)
         except (ValueError, RecursionError) as error:
             cause = f"it is not JSON ({error})"
         raise EnkiballError("storage", f"Cannot read {self.path} as a session of Enkiball 0.1.4: {cause}.")
@@ -73,7 +74,7 @@ class OldRecord(Record):
         name = self._file.name
         title = [Note(TITLE, {"text": name, "final": True})] if name and name != UNTITLED else []
         messages = self._file.messages
-        if messages and messages[0].is_prompt:  # That release's own, which names its own tools.
+        if messages and messages[0].is_prompt:  # Drop the system prompt of 0.1.4, which names the old tools.
             messages = messages[1:]
         yield from title
         yield from Importer(Path(self._file.cwd or ""), self._image_store, "0.1.4/unknown").entries(messages, title)

@@ -25,16 +25,17 @@ UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 
 
 class Stopped(Exception):
-    """Nobody waits for the work any more."""
+    """The caller has cancelled the indexing."""
 
 
 def spaced(text: str) -> str:
-    """Each Chinese character as a word of its own, so that a word of any length is found as a phrase."""
+    """Put spaces around each character of Chinese and the like, so that a word of any length is found as a phrase."""
     return text if text.isascii() else UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
 
 
 def ids_of(session: int) -> tuple[int, int]:
-    return session << SESSION_SHIFT, (session + 1 << SESSION_SHIFT) - 1
+    """The lowest and the highest id that a passage of this session can have."""
+    return session << SESSION_SHIFT, ((session + 1) << SESSION_SHIFT) - 1
 
 
 @contextlib.contextmanager
@@ -52,23 +53,25 @@ def forget(db: sqlite3.Connection, session: int) -> None:
 
 
 def catch_up(db: sqlite3.Connection, session: int, record: Record, stamp: str, stop: threading.Event) -> None:
-    """In batches, so that other processes get their turn and stopping loses little."""
+    """Index the session's new entries in batches, so that other processes get their turn and stopping loses little."""
     done = False
     while not done:
         with transaction(db):
             row = db.execute("SELECT offset, seam, indexed FROM sessions WHERE number = ?", [session]).fetchone()
             if row is None or row[2] == stamp:
                 return
-            offset, grows = row[0], record.path.suffix == ".jsonl"
-            if offset and not (grows and row[1] == _seam(record, offset)):  # The file was replaced.
+            offset = row[0]
+            grows = record.path.suffix == ".jsonl"
+            if offset and not (grows and row[1] == _bytes_before(record, offset)):  # The file was replaced.
                 forget(db, session)
                 offset = 0
             offset, done = _add_batch(db, session, record, offset, _BATCH_BYTES if grows else 1 << 62, stop)
-            progress = [offset, _seam(record, offset) if grows else b"", stamp if done else None, session]
+            progress = [offset, _bytes_before(record, offset) if grows else b"", stamp if done else None, session]
             db.execute("UPDATE sessions SET offset = ?, seam = ?, indexed = ? WHERE number = ?", progress)
 
 
-def _seam(record: Record, offset: int) -> bytes:
+def _bytes_before(record: Record, offset: int) -> bytes:
+    """The bytes just before `offset`. If they change, the file was replaced rather than appended to."""
     with contextlib.suppress(OSError), record.path.open("rb") as file:
         file.seek(max(offset - _SEAM_BYTES, 0))
         return file.read(min(offset, _SEAM_BYTES))
@@ -78,8 +81,10 @@ def _seam(record: Record, offset: int) -> bytes:
 def _add_batch(
     db: sqlite3.Connection, session: int, record: Record, start: int, size: int, stop: threading.Event
 ) -> tuple[int, bool]:
+    """Index about `size` bytes of text from the offset `start`. Returns the new offset, and whether the log ended."""
     newest = db.execute("SELECT max(id) FROM passages WHERE id BETWEEN ? AND ?", ids_of(session)).fetchone()[0]
-    number, offset = newest or ids_of(session)[0], start
+    number = newest or ids_of(session)[0]
+    offset = start
     before = islice(record.backwards(start), 100) if start else ()
     calls = next(({call.id: call for call in entry.calls} for entry in before if isinstance(entry, Reply)), {})
     for entry, offset in record.forwards(start):
@@ -91,7 +96,8 @@ def _add_batch(
                 for at, text in _passages(content):
                     if stop.is_set():
                         raise Stopped
-                    number, size = number + 1, size - len(text)
+                    number += 1
+                    size -= len(text)
                     db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", (number, entry.id, at, label, text))
                     db.execute("INSERT INTO words(rowid, text) VALUES (?, ?)", (number, spaced(text)))
         if size <= 0:
@@ -100,7 +106,7 @@ def _add_batch(
 
 
 def _label(entry: Entry, calls: Mapping[str, ToolCall]) -> str:
-    """What the entry is, or nothing for one that is not worth finding."""
+    """The label for the entry's passages, or an empty string if the entry is not worth indexing."""
     if isinstance(entry, ToolResult):
         argument = calls[entry.call_id].main_argument if entry.call_id in calls else ""
         return "" if entry.name == RECALL else one_line(f"result of {entry.name} {argument}", 90)
@@ -110,14 +116,16 @@ def _label(entry: Entry, calls: Mapping[str, ToolCall]) -> str:
 
 
 def _passages(content: IO[bytes]) -> Iterator[tuple[int, str]]:
-    start, previous = 0, b""
+    start = 0
+    previous = b""
     while piece := content.read(_PASSAGE_BYTES):
         step = len(piece)
         if step == _PASSAGE_BYTES:
             piece = piece[: piece.rfind(b"\n", step // 2) + 1] or piece
             step = len(piece) if piece.endswith(b"\n") else step - _OVERLAP_BYTES
-            while step < len(piece) and piece[step] & 0xC0 == 0x80:  # Inside a character.
+            while step < len(piece) and piece[step] & 0xC0 == 0x80:  # In the middle of a UTF-8 character.
                 step += 1
         if piece != previous:
             yield start, piece.decode(errors="ignore").replace("\0", " ")  # SQLite's text functions stop at a NUL.
-        start, previous = content.seek(start + step), piece
+        start = content.seek(start + step)
+        previous = piece

@@ -22,9 +22,11 @@ _KNOWN_TYPES = {kind.__dataclass_fields__["type"].default for kind in get_args(E
 
 @dataclass
 class Tail:
+    """The entries at the end of a log that are needed to resume it."""
+
     entries: list[Entry] = field(default_factory=list)
     last_id: int = 0
-    new_damage: list[int] = field(default_factory=list)  # Byte offsets of bad lines that nobody was told of yet.
+    new_damage: list[int] = field(default_factory=list)  # Byte offsets of bad lines that were not reported yet.
 
 
 def read_header(file: IO[bytes], path: Path) -> dict[str, Any]:
@@ -72,15 +74,16 @@ def lines_backwards(file: IO[bytes], end: int | None = None) -> Iterator[tuple[i
 
 
 def decode(line: bytes) -> Stamped | None:
-    """The entry; only its stamp if a later release wrote it; None if it is damaged."""
+    """The line's entry, or None if it is damaged. For an entry type of a later release, only the id is kept."""
     try:
         return _entry_adapter().validate_json(line)
     except ValidationError:
         raw = _json_object(line)
-    kind, number = raw.get("type"), raw.get("id")
-    return (
-        Stamped(id=number) if isinstance(kind, str) and kind not in _KNOWN_TYPES and isinstance(number, int) else None
-    )
+    kind = raw.get("type")
+    number = raw.get("id")
+    if isinstance(kind, str) and kind not in _KNOWN_TYPES and isinstance(number, int):
+        return Stamped(id=number)
+    return None
 
 
 def _json_object(line: bytes) -> dict[str, Any]:

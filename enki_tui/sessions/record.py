@@ -24,6 +24,8 @@ _CARRIED = b',"entries":['
 
 
 class Record:
+    """Read-only access to a stored session's log."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.id = path.stem
@@ -41,26 +43,26 @@ class Record:
             return str(self.header().get("cwd", ""))
 
     def forwards(self, start: int = 0) -> Iterator[tuple[Entry, int]]:
-        """Each entry from the byte `start` on, with the offset after it. A history comes without what it carries."""
+        """Each entry from the byte `start` on, with the offset after it. History entries omit what they carry."""
         with self._open() as file:
             file.seek(start)
             for line in file:
                 start += len(line)
-                if entry := _skimmed(line):
+                if entry := _decode_without_carried(line):
                     yield entry, start
 
     def backwards(self, end: int | None = None) -> Iterator[Entry]:
         with self._open() as file:
-            yield from filter(None, (_skimmed(line) for _, line in lines_backwards(file, end)))
+            yield from filter(None, (_decode_without_carried(line) for _, line in lines_backwards(file, end)))
 
     def line(self, end: int | None = None) -> list[Entry]:
-        """All that the present descends from, oldest first."""
+        """The entries of the current branch, oldest first."""
         return list(on_the_line(self.backwards(end)))[::-1]
 
     def outline(self) -> list[Entry]:
         """The entries without the replies and results, which are the bulk of a log."""
         with self._open() as file:
-            return [entry for line in file if not line.startswith(_BULKY) and (entry := _skimmed(line))]
+            return [entry for line in file if not line.startswith(_BULKY) and (entry := _decode_without_carried(line))]
 
     def entry(self, number: int) -> Entry | None:
         end = self.end_of(number)
@@ -76,7 +78,10 @@ class Record:
                 while low < high:
                     start = max(content.rfind(b"\n", low, (low + high) // 2) + 1, low)
                     entry, end = _first_entry(content, start, high)
-                    low, high = (end, high) if entry and entry.id <= number else (low, start)
+                    if entry and entry.id <= number:
+                        low = end
+                    else:
+                        high = start
             return low
 
     def conversation_at(self, number: int) -> Conversation:
@@ -101,16 +106,20 @@ class Record:
         return self.path.open("rb") if self.path.exists() else io.BytesIO()
 
 
-def _skimmed(line: bytes) -> Entry | None:
-    if line.startswith(b'{"type":"history"') and (at := line.find(_CARRIED)) > 0 and line.rstrip().endswith(b"]}"):
-        line = line[:at] + _CARRIED + b"]}" if b'"reason":' in line[:at] else line
-    return entry if isinstance(entry := decode(line), Entry) else None
+def _decode_without_carried(line: bytes) -> Entry | None:
+    """Decode a line, but skip the entries that a history entry carries, which can be large."""
+    if line.startswith(b'{"type":"history"'):
+        at = line.find(_CARRIED)
+        if at > 0 and line.rstrip().endswith(b"]}") and b'"reason":' in line[:at]:
+            line = line[:at] + _CARRIED + b"]}"
+    entry = decode(line)
+    return entry if isinstance(entry, Entry) else None
 
 
 def _first_entry(content: mmap.mmap, start: int, stop: int) -> tuple[Entry | None, int]:
     while start < stop:
         end = content.find(b"\n", start, stop) + 1 or stop
-        if entry := _skimmed(content[start:end]):
+        if entry := _decode_without_carried(content[start:end]):
             return entry, end
         start = end
     return None, stop
@@ -127,7 +136,7 @@ def _text_of(entry: Entry) -> str:
 
 
 def _call_text(call: ToolCall) -> str:
-    """With its strings unescaped, so that they are found as they were written."""
+    """The call as text, with its strings unescaped so that a search finds them as they were written."""
     if (arguments := call.parsed_or_none()) is None:
         return f"{call.name} {call.arguments}"
     values = (v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in arguments.values())

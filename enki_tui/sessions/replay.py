@@ -18,7 +18,7 @@ class Step:
     """A message of the user's, or a reply with the results of its calls."""
 
     opening: UserMessage | Reply
-    seconds: float  # Into its turn.
+    seconds: float  # Since the start of its turn.
     rest: list[Entry] = field(default_factory=list)
 
     @property
@@ -46,12 +46,12 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
 
 
 def experiments_of(record: Record) -> list[list[Step]]:
-    """Its turns, numbered as /history does."""
+    """The steps of each of the session's turns, in the order in which /history numbers them."""
     return [steps_of(turn.entries) for turn in turns_of([entry for entry, _ in record.forwards()])]
 
 
 def whole_line(record: Record) -> list[Entry]:
-    """With what came before a /clear, but not what was taken back."""
+    """The entries of the current branch, including those before a /clear but not those that were reverted."""
     return list(on_the_line(record.backwards(), across_resets=True))[::-1]
 
 
@@ -63,10 +63,10 @@ def text_of(record: Record, entry: Entry) -> str:
 def replayed(record: Record) -> Iterator[str]:
     for log in (record, *map(Record, children_of(record.path))):
         yield f"=== {'Session' if log is record else 'Subagent'} {log.id} ==="
-        yield from map(plain, _told(log, whole_line(log)))
+        yield from map(plain, _describe_entries(log, whole_line(log)))
 
 
-def _told(record: Record, entries: Sequence[Entry]) -> Iterator[str]:
+def _describe_entries(record: Record, entries: Sequence[Entry]) -> Iterator[str]:
     calls: dict[str, ToolCall] = {}
     for entry in entries:
         match entry:
@@ -74,18 +74,18 @@ def _told(record: Record, entries: Sequence[Entry]) -> Iterator[str]:
                 yield f"\n--- User, {local_time(entry.time)} ---\n{text_of(record, entry)}"
             case Reply():
                 calls = {call.id: call for call in entry.calls}
-                yield from [f"\n--- {entry.model} ---\n{entry.text.strip()}"] * bool(entry.text.strip())
+                if text := entry.text.strip():
+                    yield f"\n--- {entry.model} ---\n{text}"
             case ToolResult():
                 arguments = calls[entry.call_id].arguments if entry.call_id in calls else ""
                 took = f", {entry.seconds:g} s" if entry.seconds is not None else ""
                 yield f"\n--- [E{entry.id}] {entry.name} {arguments}: {entry.status}{took} ---"
                 yield text_of(record, entry)
             case Note() if entry.owner == USER_COMMAND:
-                yield (
-                    f"\n--- User ran ---\n{entry.data['command']}"
-                    if "command" in entry.data
-                    else str(entry.data.get("text"))
-                )
+                if "command" in entry.data:
+                    yield f"\n--- User ran ---\n{entry.data['command']}"
+                else:
+                    yield str(entry.data.get("text"))
             case Note() if entry.owner == UNFOUNDED:
                 yield f"\n--- {entry.data.get('text')} ---"
             case History():

@@ -14,7 +14,7 @@ from pathlib import Path
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.sessions.blobs import BlobFolder
 from enki_tui.sessions.departure import departure_of
-from enki_tui.sessions.family import copy_belongings, delete_belongings, write_folder_file
+from enki_tui.sessions.family import copy_related_files, delete_related_files, write_folder_file
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
 from enki_tui.sessions.storage import new_file, storage_errors
@@ -23,7 +23,7 @@ INDEX = "index-1.sqlite"  # Another schema gets another name, so that two releas
 
 
 class SessionRepository:
-    """A session is in scope in the folder where it began and in the folders below that."""
+    """Creates, finds and moves sessions. One is in scope in the folder where it began, and in those below."""
 
     def __init__(self, root: Path, cwd: Path) -> None:
         self.root = root
@@ -38,6 +38,7 @@ class SessionRepository:
         return (*map(self.shelf, self.folders), *(self.root / f"{INDEX}{end}" for end in ("", "-wal", "-shm")))
 
     def shelf(self, folder: Path) -> Path:
+        """The directory that holds the logs of this working folder."""
         return self.root / folder_key(folder)
 
     def new(self, session_id: str = "") -> Session:
@@ -56,7 +57,7 @@ class SessionRepository:
         return None
 
     def find(self, session_id: str) -> Record:
-        """One that is in scope, or else can be adopted."""
+        """The session with this id, if it is in scope or can be adopted by this folder."""
         if _can_be_id(session_id):
             with storage_errors(self.root):
                 for folder in self.folders:
@@ -77,14 +78,15 @@ class SessionRepository:
         """Whether its folder is gone, or is now only a link to a folder that is in scope."""
         if record.path.parent in map(self.shelf, self.folders):
             return False
-        if not _is_a_path(home := record.folder()) or Path(home) in self.folders:
+        home = record.folder()
+        if not _is_a_path(home) or Path(home) in self.folders:
             return False
         if record.path.suffix == ".jsonl" and record.path.parent != self.shelf(Path(home)):
             return False  # Somebody put it there by hand, so its header says nothing about its folder.
         return is_gone(Path(home)) or Path(os.path.realpath(home)) in self.folders
 
     def may_move_again(self, record: Record) -> bool:
-        """Whether its folder exists, but may be the wrong one: it adopted the session, or replaced the right one."""
+        """Whether the session's folder may be the wrong one: it adopted the session, or replaced the original."""
         if (departure := departure_of(record.path)) is None:
             return False
         lost = Path(departure.folder)
@@ -103,32 +105,33 @@ class SessionRepository:
         return Session.resume(self._own_log(record).path, self.cwd)
 
     def fork(self, record: Record, last_entry: int, turn: int) -> Session:
-        """A session of its own, with a copy of the log up to that entry."""
-        record, path = self._own_log(record), self.path_for(new_id())
+        """Start a new session with a copy of the log up to that entry."""
+        record = self._own_log(record)
+        path = self.path_for(new_id())
         with new_file(path) as copy, record.path.open("rb") as original:
             copy.write(header_line(path.stem, self.cwd, forked_from=record.id, at_turn=turn))
             left = record.end_of(last_entry) - (len(original.readline()) if record.header() else 0)
             while left > 0 and (chunk := original.read(min(left, 1 << 20))):
                 left -= copy.write(chunk)
-            copy_belongings(record.path, path)
+            copy_related_files(record.path, path)
         return Session.resume(path, self.cwd)
 
     def delete(self, record: Record) -> None:
         if record.path.suffix == ".json":
-            raise ConfigError(f"Enkiball never changes a file of 0.1.4. To be rid of it, delete {record.path}.")
+            raise ConfigError(f"Enkiball never changes a file of 0.1.4. To remove this session, delete {record.path}.")
         with self.locked(record):
             record.path.unlink()
-            delete_belongings(record.path)
+            delete_related_files(record.path)
 
     @contextlib.contextmanager
     def locked(self, record: Record) -> Iterator[None]:
-        """Fails if the session is open."""
+        """Hold the session's lock. Fails if the session is open."""
         with storage_errors(record.path), record.path.open("rb") as log:
             lock(log, record.id)
             yield
 
     def move(self, record: Record, folder: Path) -> Record:
-        """Only while it is locked. The log is not changed, and after a kill the session is whole in one place."""
+        """Move a session that the caller has locked. After a kill, the session is complete in one of the folders."""
         path = self.path_for(record.id, str(folder))
         if path.exists():
             raise ConfigError(f"{path} exists already.")
@@ -137,9 +140,9 @@ class SessionRepository:
             written = record.path.stat().st_mtime_ns
             os.utime(self._own_log(record, str(folder)).path, ns=(written, written))  # --continue goes by that time.
         else:
-            copy_belongings(record.path, path)
+            copy_related_files(record.path, path)
             record.path.rename(path)
-            delete_belongings(record.path)
+            delete_related_files(record.path)
         return Record(path)
 
     def remove_shelf_if_empty(self, folder: Path) -> None:
@@ -152,7 +155,7 @@ class SessionRepository:
         return self.shelf(Path(folder or self.cwd)) / f"{session_id}.jsonl"
 
     def _own_log(self, record: Record, folder: str = "") -> Record:
-        """A session of 0.1.4 goes on in a log of the same id, which from then on stands for it."""
+        """The session's log. A file of 0.1.4 is first imported into a log of the same id, which then replaces it."""
         if record.path.suffix == ".jsonl":
             return record
         from enki_tui.sessions.old_format import OldRecord
@@ -176,7 +179,7 @@ def _is_a_path(text: str) -> bool:
 
 
 def is_gone(folder: Path) -> bool:
-    """One that merely cannot be entered is not."""
+    """Whether the folder no longer exists. One that merely cannot be entered is not gone."""
     try:
         return not stat.S_ISDIR(folder.stat().st_mode)
     except OSError as error:

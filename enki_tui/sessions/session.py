@@ -28,10 +28,10 @@ _LOST_CALL = (
 
 
 class Session:
-    """The file appears with the first entry, so a session in which nothing happened leaves nothing behind."""
+    """An open session's log. The file is created with the first entry, so an unused session leaves nothing behind."""
 
     def __init__(self, path: Path, cwd: Path, after: int = 0, header: Mapping[str, object] | None = None) -> None:
-        """Its ids start above `after`."""
+        """Entry ids start above `after`."""
         self.path = path
         self.cwd = cwd
         self.conversation = Conversation()
@@ -40,8 +40,9 @@ class Session:
         self.created = ""  # For the header, if that is not the time of the first entry.
         self._locked_by = 0
         self._file: io.FileIO | None = None
-        self._last_id, self._header = after, header or {}
-        self._torn = False
+        self._last_id = after
+        self._header = header or {}
+        self._torn = False  # The file ends in the middle of a line.
         self._folder_synced = False
 
     @classmethod
@@ -66,7 +67,8 @@ class Session:
 
     @property
     def title(self) -> str:
-        return str(note.data.get("text", "")) if (note := self.conversation.notes.get(TITLE)) else ""
+        note = self.conversation.notes.get(TITLE)
+        return str(note.data.get("text", "")) if note else ""
 
     @property
     def last_id(self) -> int:
@@ -115,7 +117,8 @@ class Session:
         except EnkiballError:
             file.close()
             raise
-        self._file, self._locked_by = file, os.getpid()
+        self._file = file
+        self._locked_by = os.getpid()
         return file
 
     def _load(self, file: io.FileIO) -> None:
@@ -127,7 +130,9 @@ class Session:
         self._torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
         if tail.new_damage:
             lines = counted(len(tail.new_damage), "damaged line")
-            self.warnings.append(f"Skipped {lines} in {self.path} (from byte {tail.new_damage[0]}); the rest is whole.")
+            self.warnings.append(
+                f"Skipped {lines} in {self.path} (from byte {tail.new_damage[0]}); the rest is intact."
+            )
             self.append(Note(DAMAGE_NOTE, {"offsets": tail.new_damage}))
 
     def _write(self, file: io.FileIO, line: bytes) -> None:
@@ -143,7 +148,7 @@ class Session:
             while rest:
                 rest = rest[file.write(rest) :]
         except OSError:
-            file.truncate(size)  # Half a line would cost the next entry too.
+            file.truncate(size)  # Half a line would corrupt the next entry too.
             if size == 0:
                 self.path.unlink()
                 self.close()
@@ -152,7 +157,7 @@ class Session:
 
 
 def lock(file: IO[bytes], session_id: str) -> None:
-    """The kernel drops this lock when its holder dies, so none is ever stale."""
+    """Lock the log, or raise if it is locked. The kernel drops the lock when its holder dies, so it is never stale."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""File habits that the log and the blobs share."""
+"""File helpers that the log and the blobs share: atomic writes, private modes and storage errors."""
 
 import os
 import secrets
@@ -21,37 +21,37 @@ def storage_errors(path: Path) -> Iterator[None]:
             advice = "The disk is full: free some space and go on. What was recorded so far is safe. "
             advice += full_disk_advice()
         else:
-            advice = "Mend that, or run with --no-session."
+            advice = "Fix that, or run with --no-session."
         raise EnkiballError("storage", f"Cannot save the session in {path}: {error.strerror}. {advice}") from None
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[IO[bytes]]:
-    """A private file that appears whole or not at all."""
-    draft = path.with_name(f".{secrets.token_hex(8)}")  # Two calls of a step may store the same content at once.
+    """Write a file atomically, readable only by the user."""
+    temporary = path.with_name(f".{secrets.token_hex(8)}")  # Two calls of a step may store the same content at once.
     with storage_errors(path):
         make_private_folder(path.parent)
         try:
-            with open(draft, "wb", opener=open_private) as file:
+            with open(temporary, "wb", opener=open_private) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            temporary.replace(path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """The target appears whole or not at all. A symlink stays one."""
+    """Hard-link the file, or else copy it atomically. Symlinks are not followed."""
     try:
         os.link(source, target, follow_symlinks=False)
     except OSError:  # Some file systems have no hard links.
-        draft = Path(target).with_name(f".{secrets.token_hex(8)}")
+        temporary = Path(target).with_name(f".{secrets.token_hex(8)}")
         try:
-            shutil.copy2(source, draft, follow_symlinks=False)
-            draft.replace(target)
+            shutil.copy2(source, temporary, follow_symlinks=False)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def open_private(path: str, flags: int) -> int:

@@ -15,32 +15,35 @@ from enki_tui.sessions.departure import Departure, departure_of
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository, is_gone, record_of
 
-_SESSIONS_READ, _ENTRIES_READ = 5, 300
+_SESSIONS_READ = 5
+_ENTRIES_READ = 300
 _CONVINCING_FILES = 3  # One or two, such as a README, are found in any project.
 _RECENT_SECONDS = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class MovedFolder:
+    """A folder that has sessions but is gone, and the evidence for where it is now."""
+
     old: Path
     new: Path  # The best guess: the working folder, or one above or below it.
     sessions: Sequence[Record]  # The newest first.
-    files_named: int  # By its latest sessions.
-    files_found: int  # Of those, in the new folder.
+    files_named: int  # How many files its latest sessions mention.
+    files_found: int  # How many of those exist in the new folder.
 
     @property
     def likelihood(self) -> tuple[bool, int, bool, bool, float]:
-        return self._is_linked, self.files_found, self.old.name == self.new.name, self._is_beside, self.last_used
+        return self._is_linked, self.files_found, self.old.name == self.new.name, self._is_sibling, self.last_used
 
     @property
     def is_plausible(self) -> bool:
-        """Weak signs count only for a month, or every deleted folder would be offered for ever."""
+        """Whether to offer this move. Weak evidence expires after a month, or deleted folders would always show."""
         if self._is_linked or self.old.name == self.new.name or self.files_found >= _CONVINCING_FILES:
             return True
         if self.last_used < time.time() - _RECENT_SECONDS:
             return False
         was_temporary = self.old.is_relative_to(_temporary()) and not self.new.is_relative_to(_temporary())
-        return self.files_found > 0 or self._is_beside or not (self.files_named or was_temporary)
+        return self.files_found > 0 or self._is_sibling or not (self.files_named or was_temporary)
 
     @property
     def last_used(self) -> float:
@@ -51,7 +54,7 @@ class MovedFolder:
         return os.path.realpath(self.old) == str(self.new)
 
     @property
-    def _is_beside(self) -> bool:
+    def _is_sibling(self) -> bool:
         return self.old.parent == self.new.parent != _temporary()
 
 
@@ -63,7 +66,7 @@ def plausible_moves(repository: SessionRepository) -> list[MovedFolder]:
 
 
 def move_of(repository: SessionRepository, record: Record, departure: Departure) -> MovedFolder:
-    """With the sessions that left together with this one, wherever they are now, and those that are still stranded."""
+    """The move that this session is part of, with the sessions that moved with it and those still stranded."""
     logs = (file.with_suffix(".jsonl") for file in repository.root.glob("*/*.departure"))
     records = {log: Record(log) for log in logs if _size(log) and _left_with(log, departure)}
     old = Path(departure.folder)
@@ -72,16 +75,17 @@ def move_of(repository: SessionRepository, record: Record, departure: Departure)
 
 
 def belongs_further_down(repository: SessionRepository, record: Record, departure: Departure) -> bool:
-    """For a session that is in scope: whether the folder above that has it is less likely to be its new place."""
-    old, holder = Path(departure.folder), Path(record.folder())
+    """Whether a session that a parent folder has adopted more likely belongs to a folder below that one."""
+    old = Path(departure.folder)
+    holder = Path(record.folder())
     if holder == repository.cwd:
         return False
     move = move_of(repository, record, departure)
     if holder not in move.new.parents:
         return False
     names = _names_in(move.sessions, old)
-    # The home folder, say, is rarely the new place of a project that was in it.
-    return holder in old.parents or _fit(old, names, move.new) > _fit(old, names, holder)
+    # The home folder, say, is rarely the new location of a project that was in it.
+    return holder in old.parents or _match_score(old, names, move.new) > _match_score(old, names, holder)
 
 
 def _left_with(log: Path, departure: Departure) -> bool:
@@ -90,13 +94,13 @@ def _left_with(log: Path, departure: Departure) -> bool:
 
 
 def _stranded_by_folder(repository: SessionRepository) -> dict[Path, list[Record]]:
-    groups = [list(shelf.glob("*.jsonl")) for shelf in repository.root.glob("*/") if os.access(shelf, os.R_OK)]
+    groups = [list(log_dir.glob("*.jsonl")) for log_dir in repository.root.glob("*/") if os.access(log_dir, os.R_OK)]
     imported = {log.stem for logs in groups for log in logs}
     groups += ([file] for file in repository.root.glob("*.json") if file.stem not in imported)
     folders: dict[Path, list[Record]] = {}
     for files in groups:
         records = [record_of(file) for file in files if _size(file)]
-        # One readable header speaks for all the logs of a folder.
+        # All logs in one directory have the same workspace, so one readable header is enough.
         for record in records:
             with contextlib.suppress(EnkiballError):
                 if folder := record.folder():
@@ -108,7 +112,7 @@ def _stranded_by_folder(repository: SessionRepository) -> dict[Path, list[Record
 
 def _moved(old: Path, records: Sequence[Record], cwd: Path) -> MovedFolder:
     names = _names_in(records, old)
-    new = max(_possible_places(old, cwd), key=lambda folder: _fit(old, names, folder))
+    new = max(_candidate_folders(old, cwd), key=lambda folder: _match_score(old, names, folder))
     return MovedFolder(old, new, records, len(names), _found_in(new, names))
 
 
@@ -117,17 +121,18 @@ def _names_in(records: Sequence[Record], old: Path) -> set[Path]:
 
 
 def _found_in(folder: Path, names: set[Path]) -> int:
-    return sum(os.path.lexists(folder / name) for name in names)
+    return sum(1 for name in names if os.path.lexists(folder / name))
 
 
-def _fit(old: Path, names: set[Path], folder: Path) -> tuple[bool, int, bool, bool]:
+def _match_score(old: Path, names: set[Path], folder: Path) -> tuple[bool, int, bool, bool]:
+    """A sort key for how likely `folder` is to be the new location of `old`."""
     is_linked = folder != old and os.path.realpath(old) == str(folder)
     is_renamed_repository = folder.parent == old.parent and os.path.lexists(folder / ".git")
     return is_linked, _found_in(folder, names), folder.name == old.name, is_renamed_repository
 
 
-def _possible_places(old: Path, cwd: Path) -> Iterator[Path]:
-    """The user may be in a subfolder of the project, or the session may have begun in one. The first wins a tie."""
+def _candidate_folders(old: Path, cwd: Path) -> Iterator[Path]:
+    """Where `old` may be now, likeliest first. The user may be in a subfolder, or the session may have begun in one."""
     yield cwd
     yield from (parent for parent in cwd.parents if parent not in old.parents)
     for parent in filter(is_gone, old.parents):
@@ -137,7 +142,7 @@ def _possible_places(old: Path, cwd: Path) -> Iterator[Path]:
 
 
 def _files_named(record: Record, folder: Path) -> Iterator[Path]:
-    """What its latest calls named and its checkpoints saw change, relative to its folder."""
+    """The files that the session's latest calls and checkpoints mention, relative to its folder."""
     names: list[object] = []
     with contextlib.suppress(EnkiballError):
         for entry in islice(record.backwards(), _ENTRIES_READ):

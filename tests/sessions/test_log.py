@@ -110,7 +110,8 @@ def test_entries_of_a_later_release_are_passed_over_and_its_formats_refused(repo
 
 def test_a_resume_reads_back_only_to_the_last_history_entry(repository, monkeypatch):
     saved(repository, *map(str, range(500)), History((UserMessage("gist"),), "test"), "new")
-    decoded, decode = [], reader.decode
+    decoded = []
+    decode = reader.decode
     monkeypatch.setattr(reader, "decode", lambda line: decoded.append(line) or decode(line))
     assert reopened(repository) == (["gist", "new"], []) and len(decoded) == 3
 
@@ -125,7 +126,8 @@ def test_one_writer_at_a_time(repository):
 
 
 def test_scope_by_folder(tmp_path, repository):
-    older, newer = saved(repository, "older"), saved(repository, "newer")
+    older = saved(repository, "older")
+    newer = saved(repository, "newer")
     os.utime(newer.path, (1, 1))
     assert reopened(repository)[0] == ["older"]
     below = SessionRepository(tmp_path / "sessions", tmp_path / "project/sub")

@@ -69,7 +69,8 @@ def test_all_that_belongs_to_a_session_follows_it(desk, server, move):
     image = desk.write("a.png", png())
     counting = [call("agent", prompt="count"), call("run_command", command="echo $((4000 + 117)) otters"), "counted"]
     first = session(desk, *counting, "done", images=[image])
-    content, old = desk.logs[0].read_bytes(), desk.project
+    content = desk.logs[0].read_bytes()
+    old = desk.project
     assert listed(desk, "walruses") == [first]
     move()
     done = desk.run("--headless", "-c", "go on", "--resume", first)
@@ -140,7 +141,9 @@ def test_trust_does_not_follow(desk, move):
 def test_the_other_sessions_follow_in_their_order(desk, move):
     old = old_session(desk)
     os.utime(old, (1, 1))
-    content, first, second = old.read_bytes(), session(desk), session(desk)
+    content = old.read_bytes()
+    first = session(desk)
+    second = session(desk)
     move()
     desk.command("/session", resume=first)
     assert listed(desk) == [second, first, old.stem] and old.read_bytes() == content
@@ -148,7 +151,8 @@ def test_the_other_sessions_follow_in_their_order(desk, move):
 
 
 def test_one_that_is_open_stays_with_its_checkpoints_until_it_is_resumed(desk, move):
-    first, second = working_session(desk), session(desk)
+    first = working_session(desk)
+    second = session(desk)
     with desk.agent(resume=first).resources:
         move()
         with pytest.raises(EnkiballError, match="open in another"):
@@ -171,7 +175,8 @@ def test_a_second_move_and_a_move_back(desk, move):
 
 
 def test_a_session_whose_folder_exists_is_refused(desk, move, enter):
-    first, original = session(desk), desk.project
+    first = session(desk)
+    original = desk.project
     move()
     desk.turn(resume=first)
     renamed = desk.project
@@ -182,7 +187,8 @@ def test_a_session_whose_folder_exists_is_refused(desk, move, enter):
 
 
 def test_a_link_at_the_old_path_says_where_it_went(desk, move, enter):
-    first, old = working_session(desk), desk.project
+    first = working_session(desk)
+    old = desk.project
     move()
     new = desk.project
     old.symlink_to(new)
@@ -205,8 +211,10 @@ class TestTheWrongFolder:
     @pytest.mark.parametrize("is_put_back", [False, True])
     def test_all_follows_again_but_what_is_its_own(self, desk, move, enter, where, is_put_back):
         enter(desk.outside / "above/project")
-        original, old = desk.project, old_session(desk)
-        other, first = working_session(desk), session(desk)
+        original = desk.project
+        old = old_session(desk)
+        other = working_session(desk)
+        first = session(desk)
         move("outside/above/renamed")
         right = desk.project
         enter(wrong := desk.outside / where)
@@ -272,7 +280,8 @@ class TestTheWrongFolder:
 
 
 def test_it_is_adopted_although_its_folder_was_replaced_during_a_turn(desk, move):
-    first, old = working_session(desk), desk.project
+    first = working_session(desk)
+    old = desk.project
     end = desk.turn(lambda request: move() or old.mkdir() or "done", resume=first)
     assert f"--resume {first}" in end.error.message
     desk.command("/revert 2 files", resume=first)
@@ -336,7 +345,8 @@ class TestSubfolders:
 
 @pytest.mark.parametrize("dies_at", (1, 2, 3, 4, 5, 6, 7, 9))
 def test_after_a_kill_at_any_rename_the_same_command_finishes_the_move(desk, move, monkeypatch, dies_at):
-    other, first = session(desk, images=[desk.write("a.png", png())]), working_session(desk)
+    other = session(desk, images=[desk.write("a.png", png())])
+    first = working_session(desk)
     move()
     if (child := os.fork()) == 0:
         steps = iter(range(1, 1_000))
@@ -359,7 +369,8 @@ def test_after_a_kill_at_any_rename_the_same_command_finishes_the_move(desk, mov
 
 @pytest.mark.parametrize("flag", ["--export", "--replay"])
 def test_reading_needs_no_adoption(desk, move, flag):
-    old, first = old_session(desk), session(desk)
+    old = old_session(desk)
+    first = session(desk)
     logs = desk.logs
     move()
     assert "about walruses" in desk.run(flag, first).stdout and "A pixel." in desk.run(flag, old.stem).stdout
@@ -412,7 +423,8 @@ class TestContinue:
         assert ("about walruses" in server.requests[-1].text) == (first in listed(desk)) == (key == "y")
 
     def test_the_likeliest_comes_first_and_an_unrelated_one_not_at_all(self, desk, move, enter):
-        first, project = working_session(desk), desk.project
+        first = working_session(desk)
+        project = desk.project
         enter(desk.outside / "chat")
         chat = session(desk)
         enter(desk.outside / "other")
