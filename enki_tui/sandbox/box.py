@@ -15,25 +15,25 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.sandbox import bubblewrap
 from enki_tui.sandbox.process import Sink, running
 
-_COMPLAINT_BYTES = 500
+_ERROR_BYTES = 500
 Identity = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """Two that are equal give the same sandbox."""
+    """Everything that determines a sandbox. Two equal blueprints give the same sandbox."""
 
     argv: Sequence[str]
     env: dict[str, str]
-    places: dict[Path, Identity]  # What was at each path that it mounts or enters.
+    identities: dict[Path, Identity]  # What was at the working folder and at each mounted path.
 
     @property
     def is_current(self) -> bool:
-        return all(identity_of(path) == identity for path, identity in self.places.items())
+        return all(identity_of(path) == identity for path, identity in self.identities.items())
 
 
 def identity_of(path: Path) -> Identity:
-    """A folder stays the same one whatever happens inside it."""
+    """A value that changes when the file changes or is replaced. Changes inside a folder do not count."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -42,22 +42,24 @@ def identity_of(path: Path) -> Identity:
 
 
 class Box:
+    """One bubblewrap process, which is started ahead of time and runs a single command."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
         self._loop = asyncio.get_running_loop()
         self._open = contextlib.AsyncExitStack()
-        self._settled = asyncio.Event()  # It is ready, or it has failed.
+        self._setup_done = asyncio.Event()  # Set when the sandbox is ready or has failed.
         self._is_ready = False
         self._mount_table = b""
         self._first_pid = 0
-        self._complaint = bytearray()
-        self._sink: Sink = self._complaint.extend
+        self._startup_output = bytearray()
+        self._sink: Sink = self._startup_output.extend
 
     async def start(self) -> None:
-        """Returns while bubblewrap is still at work."""
+        """Start bubblewrap, without waiting for it to finish setting up."""
         async with contextlib.AsyncExitStack() as stack:
-            # Or a folder that is deleted and made again could get the same inode, and pass for the guarded one.
-            for path in self.blueprint.places:
+            # Hold each path open, or a folder that is deleted and recreated could reuse its inode and look unchanged.
+            for path in self.blueprint.identities:
                 with contextlib.suppress(OSError):
                     stack.callback(os.close, os.open(path, os.O_PATH | os.O_NOFOLLOW))
             self._shell, its_stdin = socket.socketpair()
@@ -77,53 +79,53 @@ class Box:
                     pass_fds=[its_report.fileno()],
                 )
                 self._process = await stack.enter_async_context(process)
-            self._loop.add_reader(self._shell, self._hear_shell)
+            self._loop.add_reader(self._shell, self._on_shell_ready)
             stack.callback(self._loop.remove_reader, self._shell)
             self._open = stack.pop_all()
 
     @property
     def is_as_built(self) -> bool:
         """Whether it is alive and its mounts are unchanged. What the host mounts under a grant shows up in it too."""
-        if not self._settled.is_set():
+        if not self._setup_done.is_set():
             return True
         return bool(self._mount_table) and self._read_mount_table() == self._mount_table
 
     async def run(self, command: str, sink: Sink, timeout: float) -> int | None:
-        """The exit status, or None after a time-out. Either way nothing of it is left."""
+        """Run the command and return its exit status, or None after a time-out. None of its processes survive."""
         async with self._open:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    await self._settled.wait()
+                    await self._setup_done.wait()
                     if self._is_ready:
                         self._sink = sink
                         await self._loop.sock_sendall(self._shell, bubblewrap.script(command))
                         return await self._process.wait()
                     await self._process.wait()
-            if self._is_ready or not self._settled.is_set():
+            if self._is_ready or not self._setup_done.is_set():
                 return None
-        complaint = self._complaint[:_COMPLAINT_BYTES].decode(errors="replace").strip()
-        raise EnkiballError("sandbox", f"The sandbox could not start the command: {complaint}. Try --doctor.")
+        error_text = self._startup_output[:_ERROR_BYTES].decode(errors="replace").strip()
+        raise EnkiballError("sandbox", f"The sandbox could not start the command: {error_text}. Try --doctor.")
 
     async def close(self) -> None:
         await self._open.aclose()
 
-    def _hear_shell(self) -> None:
+    def _on_shell_ready(self) -> None:
         self._loop.remove_reader(self._shell)
         with contextlib.suppress(OSError):
             self._is_ready = bool(self._shell.recv(1))
         if self._is_ready:
             self._mount_table = self._read_mount_table()
-        self._settled.set()
+        self._setup_done.set()
 
     def _read_mount_table(self) -> bytes:
         try:
-            with open(f"/proc/{self._process_one()}/mountinfo", "rb") as table:
+            with open(f"/proc/{self._init_pid()}/mountinfo", "rb") as table:
                 return table.read()
         except OSError:
             return b""
 
-    def _process_one(self) -> int:
-        """Its id on the host; 0 until bubblewrap has made it."""
+    def _init_pid(self) -> int:
+        """The host's pid for process 1 of the sandbox, or 0 until bubblewrap has started it."""
         if not self._first_pid:
             with contextlib.suppress(OSError):
                 named = re.search(rb'"child-pid": (\d+)', self._report.recv(4096, socket.MSG_PEEK))
@@ -133,4 +135,4 @@ class Box:
     def _kill(self, pid: int) -> None:
         # Killing process 1 makes bubblewrap return only once the rest of the tree is dead.
         with contextlib.suppress(ProcessLookupError):
-            os.kill(self._process_one() or -pid, signal.SIGKILL)
+            os.kill(self._init_pid() or -pid, signal.SIGKILL)

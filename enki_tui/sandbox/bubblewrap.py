@@ -11,15 +11,17 @@ SHELL = ("--", "bash")
 
 @dataclass(frozen=True, slots=True)
 class Mount:
+    """One entry of the sandbox's file system."""
+
     kind: Literal["read", "write", "link", "hide folder", "hide file", "proc", "dev"]
     target: Path
     source: Path | None = None  # The target itself, unless given.
 
 
 def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]:
-    """Of two mounts the deeper lies on top, and of two on one path the later.
+    """The options for bubblewrap. A deeper mount covers a shallower one; on the same path, the later one wins.
 
-    With `network`, it keeps the one that it is started in.
+    With `network`, the sandbox shares the network namespace that bubblewrap is started in.
     """
     # Started by root, bubblewrap would keep the capabilities that undo mounts.
     argv = ["--unshare-all", "--new-session", "--die-with-parent", "--as-pid-1", "--cap-drop", "ALL"]
@@ -45,5 +47,5 @@ def arguments(mounts: Sequence[Mount], *, network: bool, cwd: Path) -> list[str]
 
 
 def script(command: str) -> bytes:
-    """For the stdin of SHELL, the process 1: when it ends, the kernel kills all others before bubblewrap returns."""
+    """The input for SHELL. That is process 1, so when it ends the kernel kills all others before bubblewrap returns."""
     return f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; exit\n'.encode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""How much room a folder takes, and how old a file is: what decides which of our own files go."""
+"""Sizes of folders and ages of files, which decide which of our own files to delete."""
 
 import contextlib
 import os
@@ -9,8 +9,9 @@ _BLOCK_BYTES = 512
 
 
 def disk_usage(folder: Path) -> int:
-    """In bytes, as `du` counts them. Blocking."""
-    blocks, waiting = 0, [str(folder)]
+    """The folder's size in bytes, as `du` counts them. This blocks."""
+    blocks = 0
+    waiting = [str(folder)]
     while waiting:
         with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
             for entry in entries:
@@ -22,7 +23,7 @@ def disk_usage(folder: Path) -> int:
 
 
 def modified_at(path: Path) -> float:
-    """0 if it is not there."""
+    """The modification time, or 0 if the path does not exist."""
     try:
         return path.stat().st_mtime
     except OSError:
@@ -30,5 +31,5 @@ def modified_at(path: Path) -> float:
 
 
 def age_of(path: Path) -> float:
-    """In seconds. What is not there is older than anything."""
+    """Seconds since the last modification, or infinity if the path does not exist."""
     return time.time() - modified_at(path) if os.path.exists(path) else float("inf")

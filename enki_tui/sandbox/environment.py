@@ -11,7 +11,7 @@ from enki_tui.sandbox.small_files import read_small
 from enki_tui.sandbox.toolchains import ROOT_VARIABLES
 
 GIT_SETTINGS = Path("/run/enkiball/gitconfig")
-# No command has a terminal or a person to answer it.
+# Commands have no terminal, and nobody to answer a prompt.
 UNATTENDED = {
     "TERM": "dumb",
     "NO_COLOR": "1",
@@ -29,7 +29,7 @@ _PROXIES = re.compile(r"(https?|ftp|all|no)_proxy|pip_proxy", re.IGNORECASE)
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)|PIP_CERT")
 _MIRRORS = re.compile(r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|NPM_CONFIG_REGISTRY|GOPROXY", re.IGNORECASE)
 _GIT_KEYS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|filter\..+)$"
-# Where a mirror is set in a file that may also hold tokens: the variable that says the same, the files, and the key.
+# Mirrors that are set in files which may also hold tokens: the equivalent variable, the files, and the key in them.
 _MIRROR_SETTINGS = (
     ("NPM_CONFIG_REGISTRY", (".npmrc",), "registry"),
     ("PIP_INDEX_URL", (".pip/pip.conf", ".config/pip/pip.conf"), "index[-_]url"),
@@ -38,10 +38,10 @@ _MIRROR_SETTINGS = (
 
 
 def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> dict[str, str]:
-    def comes_along(name: str, value: str) -> bool:
+    def is_passed_on(name: str, value: str) -> bool:
         if name in ROOT_VARIABLES or _ALWAYS.fullmatch(name):
             return True
-        # A mirror's address stays behind if it has a password in it.
+        # A mirror's address is not passed on if it has a password in it.
         is_mirror = _MIRRORS.fullmatch(name) and "@" not in value
         return network and bool(_PROXIES.fullmatch(name) or _CERTIFICATES.fullmatch(name) or is_mirror)
 
@@ -49,7 +49,7 @@ def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> 
     return {
         "PATH": os.defpath,
         "LANG": "C.UTF-8",
-        **{name: value for name, value in (mirrors | dict(os.environ)).items() if comes_along(name, value)},
+        **{name: value for name, value in (mirrors | dict(os.environ)).items() if is_passed_on(name, value)},
         **UNATTENDED,
         **utf_8_locale(),
         "HOME": str(home),
@@ -60,7 +60,7 @@ def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> 
 
 
 def utf_8_locale() -> dict[str, str]:
-    """The variable to override where the user's locale is not UTF-8, as a command and its output always are."""
+    """The variable to override if the user's locale is not UTF-8, since commands and their output always are."""
     deciding = next((name for name in ("LC_ALL", "LC_CTYPE", "LANG") if os.environ.get(name)), None)
     if deciding is None or re.search("utf-?8", os.environ[deciding], re.IGNORECASE):
         return {}
@@ -68,14 +68,14 @@ def utf_8_locale() -> dict[str, str]:
 
 
 def _configured_mirrors(home: Path) -> Iterator[tuple[str, str]]:
-    """Without these, a private package's name would be looked up in the public registry."""
+    """The user's package mirrors, as variables. Without them, private packages would be looked up publicly."""
     for variable, files, key in _MIRROR_SETTINGS:
         for text in (read_small(home / name) for name in files):
             yield from ((variable, url) for url in re.findall(rf"^{key}\s*[=:]\s*(http[^\s\0]+)", text, re.MULTILINE))
 
 
 def network_files() -> list[Path]:
-    """What names and certificates need beyond /etc: resolv.conf is often a link into /run."""
+    """The files that DNS and TLS need, which may lie outside /etc: resolv.conf is often a link into /run."""
     certificates = [value for name, value in os.environ.items() if _CERTIFICATES.fullmatch(name)]
     return [Path(path) for path in ("/etc/resolv.conf", *certificates) if os.path.isabs(path)]
 
@@ -85,7 +85,7 @@ def git_settings(policy: PathPolicy) -> tuple[bytes, Path]:
     values = dict(_users_git_values(policy))
     default_ignore = Path(os.environ.get("XDG_CONFIG_HOME") or policy.home / ".config", "git/ignore")
     ignore = Path(os.path.expanduser(values.get("core.excludesfile", default_ignore)))
-    # The workspace may belong to a user whom the sandbox cannot name.
+    # safe.directory is needed because the workspace may belong to a user who is not mapped in the sandbox.
     values |= {"include.path": "/etc/gitconfig", "safe.directory": "*", "core.excludesfile": str(ignore)}
     lines = []
     for key, value in sorted(values.items(), key=lambda item: item[0] != "include.path"):

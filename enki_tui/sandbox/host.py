@@ -14,12 +14,12 @@ _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 def supervised(command: str, lifeline: int) -> list[str]:
-    """What runs the command, and ends all its processes once the pipe that `lifeline` reads is closed."""
+    """A command line that runs `command`, and kills all its processes once the pipe that `lifeline` reads is closed."""
     return [sys.executable, "-I", "-S", "-X", "utf8", str(_SUPERVISOR), str(lifeline), command]
 
 
 def kill_group(pid: int) -> None:
-    """A process that was started in a session of its own, with its children, if any is left."""
+    """Kill a process that was started in a session of its own, and its children, if any are still running."""
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
 

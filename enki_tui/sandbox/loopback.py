@@ -12,15 +12,16 @@ from enki_tui.sandbox.policy import PathPolicy
 
 
 class Loopback:
-    """No process keeps it alive, only two descriptors of ours, so it cannot outlive Enkiball."""
+    """A network namespace. Only two of our descriptors keep it alive, so it cannot outlive Enkiball."""
 
     def __init__(self) -> None:
-        self.entry: list[str] = []  # What goes before a command line to run it there. Empty until it is made.
+        self.entry: list[str] = []  # The prefix that runs a command line in the namespace. Empty until that exists.
         self._making = threading.Lock()
 
     def make(self, bwrap: Path, policy: PathPolicy) -> None:
-        """Blocking."""
-        nsenter, cat = policy.find_program("nsenter"), policy.find_program("cat")
+        """Create the namespace, unless it exists. This blocks."""
+        nsenter = policy.find_program("nsenter")
+        cat = policy.find_program("cat")
         if not (nsenter and cat):
             raise ToolError("A background command needs nsenter (of util-linux), which is not installed.")
         with self._making:
@@ -34,7 +35,7 @@ class Loopback:
 
 
 def _new_namespaces(bwrap: Path, cat: Path) -> list[int]:
-    # With --dev, bubblewrap would nest a second user namespace, which has no say over the network.
+    # With --dev, bubblewrap would nest a second user namespace, which has no privileges over the network.
     argv = [
         str(bwrap),
         "--unshare-user",
@@ -62,7 +63,7 @@ def _new_namespaces(bwrap: Path, cat: Path) -> list[int]:
             with holder:
                 assert holder.stdin and holder.stdout and holder.stderr
                 holder.stdin.write(b"\n")
-                if not holder.stdout.readline():  # Its echo shows that loopback is up.
+                if not holder.stdout.readline():  # An echo from cat shows that loopback is up.
                     raise OSError(holder.stderr.read().decode(errors="replace").strip())
                 pid = json.loads(status.readline())["child-pid"]
                 return [os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]

@@ -27,8 +27,8 @@ def granted_mounts(policy: PathPolicy, *, read_only: bool) -> list[Mount]:
     ]
 
 
-def lent_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
-    """Those of a project open up with leave for git, as a checkout must be able to change them."""
+def skill_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
+    """Mount skills' folders read-only. With approval for git, a project's are writable, for checkouts."""
     for folder in policy.lent:
         is_open = policy.access(folder) == "write" and (git_writable or folder in policy.grants)
         if real(folder) == folder and not is_open:
@@ -36,7 +36,10 @@ def lent_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
 
 
 def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], *, git_writable: bool) -> Iterator[Mount]:
-    """`.git` and a project's settings read-only. With approval for git, only its hooks and settings stay so."""
+    """Mount `.git` and a project's settings read-only.
+
+    With approval for git, only the hooks and settings in `.git` stay read-only.
+    """
     roots = [root for root, writable in policy.grants.items() if writable]
     present = (root / name for root in roots for name in SETTINGS_PATHS if os.path.exists(f"{root}/{name}"))
     read_only = [path for path in present if policy.access(path) == "write" and real(path) == path]
@@ -75,7 +78,7 @@ def hiding_mounts(policy: PathPolicy, visible: Sequence[Mount]) -> Iterator[Moun
 
 @lru_cache(maxsize=16)
 def pinning_mounts(*mounts: Mount) -> tuple[Mount, ...]:
-    """Make mount points of the folders above each guarded place: renaming one would carry it out of its guard."""
+    """Make mount points of the folders above each protected path, since renaming one would move it out of its mount."""
     return tuple(_pins(mounts))
 
 

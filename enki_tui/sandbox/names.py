@@ -42,7 +42,7 @@ def look_alikes(path: Path) -> list[str]:
 
 
 def folded(name: str) -> str:
-    """The same for all names that look alike."""
+    """A normal form that is the same for all names that look alike."""
     if name.isascii():
         return name
     raw = os.fsencode(name)

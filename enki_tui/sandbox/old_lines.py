@@ -1,4 +1,4 @@
-"""Tells the errors of a command from those that it only printed out of a file."""
+"""Distinguishes a command's own errors from error messages that it only printed from a file."""
 
 import contextlib
 import glob
@@ -19,10 +19,10 @@ _LINE_LABELS = (r"^ *\d+[\t:-]", r"^[^\s:]+:", r"^[^\s:]+:\d+:")  # As grep and 
 
 
 def without_old_lines(lines: list[str], command: str, cwd: Path, started_ns: int, policy: PathPolicy) -> list[str]:
-    """The lines that no file named by the command held before it ran."""
+    """Drop the lines that were already in a file that the command names, before it ran."""
     if not lines:
         return []
-    texts = [_ends_of(path, started_ns) for path in islice(_named_files(command, cwd, policy), _MAX_FILES)]
+    texts = [_head_and_tail(path, started_ns) for path in islice(_named_files(command, cwd, policy), _MAX_FILES)]
     old = {line.strip() for text in texts for line in text.splitlines()}
     return [line for line in lines if old.isdisjoint(_without_labels(line))]
 
@@ -46,8 +46,8 @@ def _named_files(command: str, cwd: Path, policy: PathPolicy) -> Iterator[Path]:
                     yield path
 
 
-def _ends_of(path: Path, started_ns: int) -> str:
-    """Nothing if the command may have written it, as in `pip install x > log; cat log`."""
+def _head_and_tail(path: Path, started_ns: int) -> str:
+    """The file's start and end. Empty if the command may have written it, as in `pip install x > log; cat log`."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if status.st_mtime_ns < started_ns:

@@ -20,13 +20,13 @@ Access = Literal["write", "read", "outside", "dotfile", "private"]
 SYSTEM_FOLDERS = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/gnu", "/snap"))
 )
-# The host runs or obeys what these hold.
+# These hold code that the host runs, or settings that it follows.
 PROTECTED_NAMES = (".git", ".enkiball")
 CLAUDE_FOLDER = ".claude"
 CLAUDE_GUARDS = ("settings.json", "settings.local.json", "hooks")  # The rest of that folder is the model's to edit.
 # What is guarded at the top of each writable grant.
 SETTINGS_PATHS = (".enkiball", *(f"{CLAUDE_FOLDER}/{name}" for name in CLAUDE_GUARDS))
-_NAMED_PLACE = re.compile(r'^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0\n"]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
+_CONFIGURED_PATH = re.compile(r'^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^\0\n"]+?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 
 
 def real(path: str | Path) -> Path:
@@ -34,7 +34,7 @@ def real(path: str | Path) -> Path:
 
 
 def within(path: Path, folder: Path) -> bool:
-    inner, outer = str(path), str(folder)  # A command asks this hundreds of times, and parts are slow.
+    inner, outer = str(path), str(folder)  # Called hundreds of times per command, and Path.parts is slow.
     return inner.startswith(outer) and (outer == "/" or inner[len(outer) : len(outer) + 1] in ("", "/"))
 
 
@@ -46,7 +46,7 @@ def deepest(folders: Iterable[Path], path: Path) -> Path | None:
 
 @dataclass
 class PathPolicy:
-    """All paths here, and all that it is asked about, have their symlinks resolved."""
+    """Decides what may be read and written. Its own paths, and those passed to it, have their symlinks resolved."""
 
     workspace: Path
     home: Path
@@ -75,6 +75,7 @@ class PathPolicy:
         return path
 
     def lend(self, folders: Iterable[Path]) -> None:
+        """Make these skills' folders readable, except any that contains the home folder or our private files."""
         secrets = (self.home, *self.private)
         self.lent = tuple(f for f in dict.fromkeys(folders) if not any(within(secret, f) for secret in secrets))
 
@@ -97,7 +98,9 @@ class PathPolicy:
             return "dotfile"
         # A grant of / does not open up the system's own folders.
         system = deepest(SYSTEM_FOLDERS, path)
-        return "write" if self.grants[grant] and not (system and not within(grant, system)) else "read"
+        if system and not within(grant, system):
+            return "read"
+        return "write" if self.grants[grant] else "read"
 
     def dotfile_of(self, path: Path) -> Path | None:
         """The dotfile or dot folder of the home folder that `path` is, or is in."""
@@ -125,13 +128,13 @@ class PathPolicy:
         )
 
     def protected_link_targets(self) -> list[Path]:
-        """Protected places that lie elsewhere: behind a symlink, or named by the repository as hooks or settings."""
+        """Protected paths that lie elsewhere: behind a symlink, or named by the repository as hooks or settings."""
         git = self.workspace / ".git"
         names = (".git", ".git/hooks", ".git/config", ".enkiball/enki.json", *SETTINGS_PATHS)
         targets = [self.workspace / name for name in names if os.path.islink(f"{self.workspace}/{name}")]
         if os.path.islink(claude := self.workspace / CLAUDE_FOLDER):
             targets += (claude / name for name in CLAUDE_GUARDS)
-        for key, value in _NAMED_PLACE.findall(read_small(git / "config")):
+        for key, value in _CONFIGURED_PATH.findall(read_small(git / "config")):
             targets.append((git if key.lower() == "path" else self.workspace) / os.path.expanduser(value))
         return [target for target in map(real, targets) if target not in self.grants]
 
@@ -146,13 +149,13 @@ class PathPolicy:
         if not (self.scratch and within(path, Path("/tmp")) and self.access(path) == "outside"):
             return path
         own = existing_spelling(self.scratch / path.relative_to("/tmp"))
-        # What the host has there and the session has not is the user's, and is asked for like any other path.
+        # A path that exists only in the host's /tmp is the user's, and needs approval like any other path.
         on_host = len(path.parts) > 2 and os.path.lexists(Path(*path.parts[:3]))
         holds_a_grant = any(within(grant, path) for grant in self.grants)
         return path if on_host and (holds_a_grant or not os.path.exists(own)) else real(own)
 
     def resolve_effects(self, effects: Effects) -> Effects:
-        """With real paths. A program's own tool may declare relative ones, or ones with `..` or symlinks in them."""
+        """The effects with real paths. A custom tool may declare relative paths, or ones with `..` or symlinks."""
 
         def resolved(path: Path) -> Path:
             return real(os.path.join(self.workspace, os.path.expanduser(path)))
@@ -174,7 +177,7 @@ class PathPolicy:
         return str(path.relative_to(self.workspace) if within(path, self.workspace) else path)
 
     def find_program(self, name: str) -> Path | None:
-        """Search PATH, passing over whatever a sandboxed command could have written or linked."""
+        """Search PATH, skipping whatever a sandboxed command could have written or linked."""
         for folder in filter(os.path.isabs, os.get_exec_path()):
             candidate = Path(folder, name)
             if os.path.isfile(candidate) and os.access(candidate, os.X_OK):

@@ -1,4 +1,4 @@
-"""Tries bubblewrap once, and names the cure if it does not work."""
+"""Tries bubblewrap once, and says how to fix it if it does not work."""
 
 import re
 import subprocess
@@ -25,6 +25,8 @@ _NAMESPACES = "Elsewhere, allow user namespaces (sysctl user.max_user_namespaces
 
 @dataclass(frozen=True)
 class Probe:
+    """The result of trying bubblewrap: the program if it works, or else the problem and how to fix it."""
+
     program: Path | None = None
     mounts_proc: bool = False
     problem: str = ""
@@ -39,12 +41,12 @@ def probe(program: Path | None) -> Probe:
         return Probe(problem="bubblewrap (bwrap) is not installed", cure=cure)
     # Most containers allow namespaces but no new /proc. Commands can do without it.
     for proc in ([Mount("proc", Path("/proc"))], []):
-        complaint = _try(program, [*system_mounts(), Mount("dev", Path("/dev")), *proc])
-        if not complaint:
+        error_text = _try(program, [*system_mounts(), Mount("dev", Path("/dev")), *proc])
+        if not error_text:
             return Probe(program, mounts_proc=bool(proc))
-    if re.search("uid map|RTM_NEWADDR", complaint):
-        return Probe(problem=complaint, cure=f"{_APPARMOR} {_CONTAINER}")
-    return Probe(problem=complaint, cure=f"{_CONTAINER} {_NAMESPACES}")
+    if re.search("uid map|RTM_NEWADDR", error_text):
+        return Probe(problem=error_text, cure=f"{_APPARMOR} {_CONTAINER}")
+    return Probe(problem=error_text, cure=f"{_CONTAINER} {_NAMESPACES}")
 
 
 def _try(program: Path, mounts: list[Mount]) -> str:

@@ -21,7 +21,7 @@ async def run_process(
     timeout: float,
     pass_fds: Sequence[int] = (),
 ) -> int | None:
-    """The exit status, or None after a time-out."""
+    """Run the process and return its exit status, or None after a time-out."""
     async with running(argv, sink, kill=kill, cwd=cwd, env=env, pass_fds=pass_fds) as process:
         try:
             async with asyncio.timeout(timeout):
@@ -41,7 +41,7 @@ async def running(
     stdin: int = asyncio.subprocess.DEVNULL,
     pass_fds: Sequence[int] = (),
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """If it still runs at the end, `kill` gets the pid, and must bring the whole tree down."""
+    """Run a process during the block. If it is still running at the end, `kill(pid)` must kill its whole tree."""
     loop = asyncio.get_running_loop()
     # Not asyncio's pipe: with that, waiting for the process also waits for every child that holds its output open.
     reader, writer = os.pipe()
@@ -84,7 +84,7 @@ async def running(
 async def owned(
     starting: Awaitable[asyncio.subprocess.Process], kill: Callable[[int], None]
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """It does not outlive the block."""
+    """Start a process, and kill it if it is still running when the block ends."""
     process = await started(starting, kill)
     try:
         yield process
@@ -97,7 +97,7 @@ async def owned(
 async def started(
     starting: Awaitable[asyncio.subprocess.Process], kill: Callable[[int], None]
 ) -> asyncio.subprocess.Process:
-    """Interrupted while it starts one, asyncio would kill that process alone, and leave its children behind."""
+    """Start a process. If cancelled meanwhile, use `kill`: asyncio would kill the process but leave its children."""
     task = asyncio.ensure_future(starting)
     try:
         return await asyncio.shield(task)
@@ -105,8 +105,10 @@ async def started(
         while not task.done():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([task])
-        if not task.cancelled() and not task.exception() and (process := task.result()).returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                kill(process.pid)
-            await process.wait()
+        if not task.cancelled() and not task.exception():
+            process = task.result()
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    kill(process.pid)
+                await process.wait()
         raise

@@ -13,7 +13,7 @@ from enki_tui.sandbox.policy import deepest, within
 from enki_tui.sandbox.sandbox import Finished, Permissions
 from enki_tui.sandbox.small_files import read_small
 
-# With only a loopback interface, names do not resolve and other addresses are unreachable. Nobody else can refuse.
+# With only a loopback interface, names do not resolve and other addresses are unreachable.
 _NO_NETWORK = re.compile(
     r"network is unreachable|temporary failure (in name resolution|resolving)|name or service not known"
     r"|(could not|couldn't|unable to|failed to) (resolve|lookup) (host|proxy|address)|dns error|dial tcp: lookup"
@@ -36,7 +36,7 @@ _MISSING = re.compile("no such file or directory|cannot access", re.IGNORECASE)
 _CANNOT_CREATE = re.compile("cannot (create|touch|move)")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+(?:/[\w.@+-]+)*")
 _MAY_HIDE_A_FAILURE = re.compile(r"[|;\n`]|\$\(|(?<![&>])&(?![&>])")
-# What these print is the content of files, apart from their own complaints, which start with their name.
+# What these print is the content of files, apart from their own errors, which start with their name.
 _PRINTS_DATA = re.compile(
     r"(z|bz|xz|zstd)?(cat|grep)|egrep|fgrep|rg|head|tail|tac|nl|less|more|sed|g?awk|cut|sort|uniq|tr|wc|tee|jq|strings"
     r"|diff|echo|printf|ls|find|cd|pwd|sleep|true|false|exit|test|journalctl|dmesg"
@@ -50,12 +50,12 @@ NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no 
 def remedies(
     output_end: str, finished: Finished, permissions: Permissions, cwd: Path, started_ns: int
 ) -> Iterator[str]:
-    complaints = without_old_lines(
-        _complaints(output_end, finished), finished.command, cwd, started_ns, permissions.paths
+    error_lines = without_old_lines(
+        _error_lines(output_end, finished), finished.command, cwd, started_ns, permissions.paths
     )
-    unwritable = "\n".join(line for line in complaints if _is_about_our_mounts(line, finished))
-    offline = not finished.network and any(_is_about_the_network(line, finished) for line in complaints)
-    port = None if finished.network else _port_of_the_host(complaints, finished)
+    unwritable = "\n".join(line for line in error_lines if _is_about_our_mounts(line, finished))
+    offline = not finished.network and any(_is_about_the_network(line, finished) for line in error_lines)
+    port = None if finished.network else _port_of_the_host(error_lines, finished)
     if permissions.read_only and (unwritable or offline or port):
         yield NEEDS_MORE_THAN_READING
     elif offline:
@@ -71,14 +71,13 @@ def remedies(
             "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
             "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
         )
-    if unseen := next(
-        (path for path in _missing(complaints, finished) if _is_unseen(path, finished, permissions)), None
-    ):
+    unseen_paths = (path for path in _missing(error_lines, finished) if _is_unseen(path, finished, permissions))
+    if unseen := next(unseen_paths, None):
         yield (
             f"The sandbox does not show the host's {unseen}. If you need it, use read_file or list_dir on it, or make "
             "its folder the cwd; the user is then asked."
         )
-    if stale := _NOT_CHECKED_OUT.findall(output_end) if "git" in finished.command else []:
+    if "git" in finished.command and (stale := _NOT_CHECKED_OUT.findall(output_end)):
         yield (
             f"Git could not update {', '.join(dict.fromkeys(stale))}, which the sandbox protects, so the old content "
             "now looks like a change. Do not commit it: run git restore on it with privilleged=true, or tell the user."
@@ -88,8 +87,8 @@ def remedies(
         yield f"Commands may not create what the host would later run or obey. Renamed to *.blocked: {names}."
 
 
-def _complaints(output_end: str, finished: Finished) -> list[str]:
-    """The lines that tell of a failure of this command, unlike those of a log that it prints."""
+def _error_lines(output_end: str, finished: Finished) -> list[str]:
+    """The lines that report a failure of this command, as opposed to those of a log that it prints."""
     if finished.status == 0 and not _MAY_HIDE_A_FAILURE.search(finished.command.strip()):
         return []
     signs = (_NO_NETWORK, _REFUSED, _READ_ONLY, _BUSY, _MISSING)
@@ -101,11 +100,11 @@ def _complaints(output_end: str, finished: Finished) -> list[str]:
     commands = split(finished.command).words
     if not all(map(_prints_data, commands)):
         return lines
-    speakers = {words[0] for command in commands for words in (command, _handed_on(command)) if words}
+    programs = {words[0] for command in commands for words in (command, _wrapped_command(command)) if words}
     if re.search(r"[<>]|\bcd\b", finished.command):
-        speakers.add("bash")
-    starts = tuple(f"{speaker}: " for speaker in speakers)
-    if finished.status:  # Its complaint may follow a file that ends without a line break.
+        programs.add("bash")
+    starts = tuple(f"{program}: " for program in programs)
+    if finished.status:  # The error may follow a file that ends without a line break.
         return [line for line in lines if any(start in line for start in starts)]
     return [line for line in lines if line.startswith(starts)]
 
@@ -114,12 +113,12 @@ def _prints_data(words: tuple[str, ...]) -> bool:
     program = program_name(words[0])
     if program == "git":
         program += " " + next((word for word in words[1:] if not word.startswith("-")), "")
-    if handed_on := _handed_on(words):
-        return _prints_data(handed_on)
+    if wrapped := _wrapped_command(words):
+        return _prints_data(wrapped)
     return bool(_PRINTS_DATA.fullmatch(program))
 
 
-def _handed_on(words: tuple[str, ...]) -> tuple[str, ...]:
+def _wrapped_command(words: tuple[str, ...]) -> tuple[str, ...]:
     """The command that xargs, timeout or find runs."""
     program = program_name(words[0])
     if program in ("xargs", "timeout"):
@@ -133,9 +132,9 @@ def _is_about_the_network(line: str, finished: Finished) -> bool:
     return bool(_NO_NETWORK.search(line)) or (_NO_PACKAGE_INDEX in line and "--no-index" not in finished.command)
 
 
-def _port_of_the_host(complaints: list[str], finished: Finished) -> int | None:
-    """One that refused the command, although a program of the host listens on it."""
-    refusals = [line for line in complaints if _REFUSED.search(line)]
+def _port_of_the_host(error_lines: list[str], finished: Finished) -> int | None:
+    """A port that refused the command's connection, although a program on the host listens on it."""
+    refusals = [line for line in error_lines if _REFUSED.search(line)]
     if not refusals:
         return None
     sockets = read_small(Path("/proc/net/tcp")) + read_small(Path("/proc/net/tcp6"))
@@ -168,9 +167,9 @@ def _failed_quietly_in_git(output_end: str, finished: Finished) -> bool:
     return bool(finished.status and not output_end.strip() and re.search(r"\bgit stash\b", finished.command))
 
 
-def _missing(complaints: list[str], finished: Finished) -> Iterator[Path]:
+def _missing(error_lines: list[str], finished: Finished) -> Iterator[Path]:
     """What the command did not find, although the host has it. For a file to be created, that is its folder."""
-    for line in filter(_MISSING.search, complaints):
+    for line in filter(_MISSING.search, error_lines):
         for name in _ABSOLUTE_PATH.findall(line):
             is_output = _CANNOT_CREATE.search(line) or re.search(f">\\s*['\"]?{re.escape(name)}", finished.command)
             if os.path.lexists(name):

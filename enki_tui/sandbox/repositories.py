@@ -17,7 +17,9 @@ _SETTINGS = ("config", "config.worktree", "commondir")
 
 def git_entries(root: Path) -> list[Path]:
     """Each `.git` (folder, file or link) in `root`, in the folders near its top, and in its submodules."""
-    folders, level, budget = [str(root)], [str(root)], _MAX_ENTRIES_SEEN
+    folders = [str(root)]
+    level = [str(root)]
+    budget = _MAX_ENTRIES_SEEN
     for _ in range(_NESTED_DEPTH):
         found = []
         for folder in level:
@@ -95,7 +97,7 @@ def worktree_pointer(admin: Path) -> Path | None:
 
 
 def _linked_git_folders(entry: Path) -> list[Path]:
-    """Where a `.git` file points, if that place points back. Otherwise the file could name any folder of the host."""
+    """Where a `.git` file points, if that folder points back. Otherwise the file could name any folder of the host."""
     folder = pointed_to(entry)
     if folder is None:
         return []

@@ -38,9 +38,9 @@ class Permissions:
     risk: Risk = "auto"
     sandboxed: bool = True
     host_network: bool = False  # For every command, asked for or not.
-    needs: set[Need] = field(default_factory=set)  # Given without a question to a command that asks.
+    needs: set[Need] = field(default_factory=set)  # Granted without approval to a command that asks for them.
     passed_variables: tuple[str, ...] = ()
-    required_variables: tuple[str, ...] = ()  # Those of the passed ones without which no command runs.
+    required_variables: tuple[str, ...] = ()  # The passed variables that must be set for any command to run.
     set_variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -50,15 +50,19 @@ class Permissions:
 
 @dataclass(frozen=True)
 class Finished:
+    """How a sandboxed command ended, and what access it had."""
+
     command: str
     status: int | None  # None after a time-out.
     network: bool
     git_writable: bool
     visible: list[Path]
-    disarmed: list[Path]
+    disarmed: list[Path]  # Protected paths that the command created, and that were renamed to *.blocked.
 
 
 class Sandbox:
+    """Runs a session's commands in bubblewrap, with the access that its `Permissions` allow."""
+
     def __init__(self, permissions: Permissions, scratch: Scratch) -> None:
         self.permissions = permissions
         self.use_scratch(scratch)
@@ -71,11 +75,14 @@ class Sandbox:
     def with_permissions(self, permissions: Permissions) -> "Sandbox":
         """For a subagent, which shares the session's /tmp and its network."""
         other = copy.copy(self)
-        other.permissions, other.repository, other.standby = permissions, Repository(permissions.paths), Standby()
+        other.permissions = permissions
+        other.repository = Repository(permissions.paths)
+        other.standby = Standby()
         return other
 
     def use_scratch(self, scratch: Scratch) -> None:
-        self.scratch, self._loopback = scratch, Loopback()
+        self.scratch = scratch
+        self._loopback = Loopback()
         if self.permissions.sandboxed:
             self.permissions.paths.scratch = scratch.tmp
         vars(self).pop("_git_settings", None)  # Their file is in the scratch folder.
@@ -107,9 +114,10 @@ class Sandbox:
         in_background: bool = False,
         tell: Callable[[Path], None] = lambda path: None,
     ) -> Finished:
-        """`needs`, and a `cwd` outside the grants, are taken as approved: the gate comes first.
+        """Run a command. `needs` and a `cwd` outside the grants count as approved, since the gate has run already.
 
-        `tell` hears of what is disarmed, also after an interrupt, and in the background while the command runs.
+        `tell` is called with each path that is renamed to *.blocked, even after an interrupt. For a background
+        command, it is also called while the command runs.
         """
         probed = await self.probe()
         if probed.program is None:
@@ -117,7 +125,7 @@ class Sandbox:
         read_only = read_only or self.permissions.read_only
         network = not read_only and (self.permissions.host_network or "network" in needs)
         git_writable = not read_only and "git" in needs
-        # A read-only command stays apart, or it could have a server make changes for it.
+        # A read-only command gets its own network, or it could have a background server make changes for it.
         may_share = not (network or read_only)
         if in_background and may_share:
             await asyncio.to_thread(self._loopback.make, probed.program, self.permissions.paths)
@@ -127,7 +135,7 @@ class Sandbox:
         try:
             self.scratch.prepare()
             mounted = self._mounts(policy, repositories, read_only=read_only, network=network, git=git_writable)
-            self.scratch.unlink_detours(mounted)
+            self.scratch.remove_mount_point_links(mounted)
         except OSError as error:
             raise EnkiballError("sandbox", f"The sandbox's scratch folder cannot be made ready: {error}") from None
         tripwire = None if read_only else Tripwire(policy, mounted, repositories, self._since_ns)
@@ -135,11 +143,12 @@ class Sandbox:
         argv = [*entry, str(probed.program), *bubblewrap.arguments(mounted, network=network or bool(entry), cwd=inside)]
         env = environment.command_environment(policy.home, self.permissions.passed_variables, network=network)
         env |= self.permissions.set_variables
-        places = (cwd, *(mount.source or mount.target for mount in mounted))
-        blueprint = Blueprint(argv, env, {path: identity_of(path) for path in places})
+        paths = (cwd, *(mount.source or mount.target for mount in mounted))
+        blueprint = Blueprint(argv, env, {path: identity_of(path) for path in paths})
         watching = asyncio.create_task(self._watch(tripwire, policy, tell)) if tripwire and in_background else None
         try:
-            status = await (await self.standby.box_for(blueprint)).run(command, sink, timeout)
+            box = await self.standby.box_for(blueprint)
+            status = await box.run(command, sink, timeout)
         finally:
             if watching:
                 watching.cancel()
@@ -148,8 +157,8 @@ class Sandbox:
                 tell(path)
         is_usual = not (needs or in_background) and read_only == self.permissions.read_only
         if is_usual and blueprint.is_current:
-            with contextlib.suppress(OSError):  # The next command will meet it again, and say so.
-                self.scratch.unlink_detours(mounted)
+            with contextlib.suppress(OSError):  # The next command will hit the same error and report it.
+                self.scratch.remove_mount_point_links(mounted)
                 await self.standby.prepare(blueprint)
         visible = [mount.target for mount in mounted if mount.source != self.scratch.home]
         return Finished(command, status, network, git_writable, visible, disarmed)
@@ -157,7 +166,7 @@ class Sandbox:
     async def _watch(self, tripwire: Tripwire, policy: PathPolicy, tell: Callable[[Path], None]) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            for path in await asyncio.to_thread(lambda: tripwire.spring(self._git_entries(policy))):
+            for path in await asyncio.to_thread(lambda: tripwire.block_new_files(self._git_entries(policy))):
                 tell(path)
 
     def _inspect(self, tripwire: Tripwire, policy: PathPolicy, earlier: set[Path]) -> list[Path]:
@@ -166,7 +175,7 @@ class Sandbox:
             with contextlib.suppress(OSError):
                 if earlier <= repositories and (entry / "config").stat().st_ctime_ns >= self._since_ns:
                     self._made_by_commands.add(entry)  # Otherwise it is the user's own, moved or newly in view.
-        return tripwire.spring(repositories)
+        return tripwire.block_new_files(repositories)
 
     def _policy_for(self, cwd: Path) -> PathPolicy:
         policy = self.permissions.paths
@@ -185,17 +194,17 @@ class Sandbox:
         if self.probed and self.probed.mounts_proc:
             mounted.append(Mount("proc", Path("/proc")))
         mounted += mounts.scratch_mounts(policy, self.scratch)
-        lent = toolchains.lent(policy, [*self._toolchains, *toolchains.of_project(policy)])
+        extra = toolchains.read_only_mounts(policy, [*self._toolchains, *toolchains.of_project(policy)])
         top = self.repository.top
         if git and top and policy.access(top) == "outside":
-            lent.append(Mount("read", top))  # Or `git commit -a` would record all that it cannot see as deleted.
+            extra.append(Mount("read", top))  # Or `git commit -a` would record all that it cannot see as deleted.
         if network:
-            lent += toolchains.lent(policy, environment.network_files())
+            extra += toolchains.read_only_mounts(policy, environment.network_files())
         else:
-            lent += toolchains.package_cache_mounts(policy, self.scratch.home)
-        granted = [*mounts.granted_mounts(policy, read_only=read_only), *mounts.lent_mounts(policy, git_writable=git)]
+            extra += toolchains.package_cache_mounts(policy, self.scratch.home)
+        granted = [*mounts.granted_mounts(policy, read_only=read_only), *mounts.skill_mounts(policy, git_writable=git)]
         guarded = sorted(repositories - self._made_by_commands)
-        mounted += [*mounts.hiding_mounts(policy, [*mounted, *lent, *granted]), *lent, *granted]
+        mounted += [*mounts.hiding_mounts(policy, [*mounted, *extra, *granted]), *extra, *granted]
         mounted += mounts.protected_mounts(policy, guarded, git_writable=git)
         mounted += list(worktree_mounts(policy, repositories, mounted, self.scratch))
         return [*mounts.pinning_mounts(*mounted), *mounted]
@@ -209,7 +218,10 @@ class Sandbox:
         settings, ignore_file = environment.git_settings(self.permissions.paths)
         file = self.scratch.folder / "gitconfig"
         file.write_bytes(settings)
-        return [Mount("read", environment.GIT_SETTINGS, file), *toolchains.lent(self.permissions.paths, [ignore_file])]
+        return [
+            Mount("read", environment.GIT_SETTINGS, file),
+            *toolchains.read_only_mounts(self.permissions.paths, [ignore_file]),
+        ]
 
 
 def unavailable(probed: Probe) -> EnkiballError:

@@ -12,18 +12,20 @@ from enki_tui.sandbox.bubblewrap import Mount
 from enki_tui.sandbox.disk_usage import age_of, disk_usage, modified_at
 from enki_tui.sandbox.policy import within
 
-MAX_BYTES = 10_000_000_000  # Of all sessions together.
+MAX_BYTES = 10_000_000_000  # The limit for all sessions together.
 _KEPT_SECONDS = 7 * 24 * 3600
 _MEASURED_EVERY_SECONDS = 120
 
 
 class Scratch:
+    """The folder on the host that holds one session's sandboxed /tmp and home folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.tmp = folder / "tmp"
         self.home = folder / "home"
         self._is_in_use = False
-        self._measured = folder.with_name("measured")  # Its time tells all sessions when that was last done.
+        self._measured = folder.with_name("measured")  # Its mtime is when any session last measured the folders.
 
     def prepare(self) -> None:
         for folder in (self.folder, self.tmp, self.home):
@@ -47,12 +49,16 @@ class Scratch:
         return self._is_in_use and age_of(self._measured) > _MEASURED_EVERY_SECONDS
 
     def keep_within_the_cap(self) -> tuple[list[Path], int]:
-        """Delete the folders of other sessions, the oldest first. Gives those, and this one's size. Blocking."""
+        """Delete other sessions' folders, the oldest first, until the total is within MAX_BYTES. This blocks.
+
+        Returns the deleted folders and the size of this session's.
+        """
         with contextlib.suppress(OSError):
             self._measured.touch()
         own_bytes = disk_usage(self.folder)
         sizes = {folder: disk_usage(folder) for folder in sorted(self._others(), key=modified_at)}
-        excess, deleted = own_bytes + sum(sizes.values()) - MAX_BYTES, []
+        excess = own_bytes + sum(sizes.values()) - MAX_BYTES
+        deleted = []
         for folder, size in sizes.items():
             # Small ones would make no room, and may hold a script or a patch that is still wanted.
             if excess > 0 and size > MAX_BYTES // 1_000 and _delete_unless_in_use(folder):
@@ -63,7 +69,7 @@ class Scratch:
     def _others(self) -> list[Path]:
         return [folder for folder in self.folder.parent.glob("*/") if folder != self.folder]
 
-    def unlink_detours(self, mounts: Sequence[Mount]) -> None:
+    def remove_mount_point_links(self, mounts: Sequence[Mount]) -> None:
         """Remove symlinks that a command left where bubblewrap will make a mount point; it would follow them."""
         for base in (mount for mount in mounts if mount.source in (self.tmp, self.home)):
             for mount in mounts:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def read_small(path: Path) -> str:
-    """The start of a regular file; nothing if it is anything else."""
+    """The first megabyte of a regular file, or an empty string for anything else."""
     try:
         if not path.is_file():
             return ""

@@ -7,24 +7,29 @@ from enki_tui.sandbox.box import Blueprint, Box
 
 
 class Standby:
+    """Holds at most one prewarmed sandbox for the next command."""
+
     def __init__(self) -> None:
         self._is_wanted = False
         self._box: Box | None = None
 
     @contextlib.asynccontextmanager
     async def wanted(self) -> AsyncIterator[None]:
-        """Outside of this, no process waits."""
+        """Allow a prepared sandbox during the block, and close it at the end."""
         self._is_wanted = True
         try:
             yield
         finally:
-            self._is_wanted, box, self._box = False, self._box, None
+            self._is_wanted = False
+            box = self._box
+            self._box = None
             if box:
                 await box.close()
 
     async def box_for(self, blueprint: Blueprint) -> Box:
-        """The one that waits, if it is just what a new one would be."""
-        box, self._box = self._box, None
+        """The prepared sandbox if it is identical to what a new one would be, and otherwise a new one."""
+        box = self._box
+        self._box = None
         if box and box.blueprint == blueprint and box.is_as_built:
             return box
         if box:

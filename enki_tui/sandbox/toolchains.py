@@ -14,7 +14,7 @@ _IN_HOME = """
 miniconda3 anaconda3 miniforge3 mambaforge micromamba .nvm .volta .local/share/fnm .bun/bin .deno/bin .cargo/bin
 .rustup go/bin sdk .sdkman/candidates .rbenv .asdf .local/share/mise .ghcup .opam
 """.split()  # noqa: SIM905
-# Downloaded packages, lent read-only so that a build which worked offline on the host works here too.
+# Downloaded packages, mounted read-only so that a build which worked offline on the host works here too.
 _PACKAGE_CACHES = (".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 ROOT_VARIABLES = (
@@ -87,10 +87,10 @@ def _virtualenv(folder: Path) -> list[Path]:
 def package_cache_mounts(policy: PathPolicy, private_home: Path) -> list[Mount]:
     """The host's caches, except where the session has filled one of its own."""
     unused = [name for name in _PACKAGE_CACHES if not any((private_home / name).glob("*"))]
-    return lent(policy, [policy.home / name for name in unused])
+    return read_only_mounts(policy, [policy.home / name for name in unused])
 
 
-def lent(policy: PathPolicy, paths: list[Path]) -> list[Mount]:
+def read_only_mounts(policy: PathPolicy, paths: list[Path]) -> list[Mount]:
     """Read-only mounts for those of `paths` that exist, are not yet visible, and are safe to show."""
     mounts: list[Mount] = []
     for path in sorted(filter(os.path.exists, set(paths)), key=lambda path: path.parts):

@@ -1,7 +1,7 @@
-"""Guards the places that a mount cannot: those that did not exist when the command began.
+"""Protects the paths that a mount cannot: those that did not exist when the command began.
 
-Mounting over a missing path would leave a real file in the user's project. So after each command, whatever appeared in
-such a place is renamed out of harm's way. Nothing is deleted.
+Mounting over a missing path would leave a real file in the user's project. So after each command, whatever appeared at
+such a path is renamed to *.blocked. Nothing is deleted.
 """
 
 import contextlib
@@ -35,6 +35,8 @@ Signature = tuple[int, int, int]
 
 
 class Tripwire:
+    """Records the protected paths before a command, in order to block the files that it creates there."""
+
     def __init__(
         self, policy: PathPolicy, mounts: Sequence[Mount], repositories: Collection[Path], since_ns: int
     ) -> None:
@@ -44,29 +46,30 @@ class Tripwire:
         self._mounts = {mount.target: mount.kind for mount in mounts}
         self._before = {signature for _, signature in self._watched(repositories)}
         self._roots = [root for root, writable in policy.grants.items() if writable]
-        self._app_paths = list(self._plain_places())
-        self._present = {path: _link_text(path) for path in self._app_paths if os.path.lexists(path)}
+        self._guarded_paths = list(self._settings_paths())
+        self._present = {path: _link_text(path) for path in self._guarded_paths if os.path.lexists(path)}
         self._folder_links = {root / CLAUDE_FOLDER: _link_text(root / CLAUDE_FOLDER) for root in self._roots}
 
-    def spring(self, repositories: Collection[Path]) -> list[Path]:
-        """Disarm what the command planted, and return where that was."""
-        # First, or what such a link leads to would pass for planted, and be renamed wherever it lies.
+    def block_new_files(self, repositories: Collection[Path]) -> list[Path]:
+        """Rename what the command created at protected paths, and return those paths."""
+        # Restore these links first, or the files behind a changed link would look new and be renamed wherever they are.
         relinked = [path for path, link in self._folder_links.items() if (link or "") != (_link_text(path) or "")]
         for path in relinked:
-            _put_aside(path, self._folder_links[path])
-        planted = [path for path in self._app_paths if self._present.get(path) != _link_text(path)]
+            _block_and_restore_link(path, self._folder_links[path])
+        created = [path for path in self._guarded_paths if self._present.get(path) != _link_text(path)]
         # A mount guards what was there, unless it was a link.
-        planted = [path for path in planted if self._present.get(path) != ""]
+        created = [path for path in created if self._present.get(path) != ""]
         for path, signature in self._watched(repositories):
-            # In the workspace's own .git age is no excuse, as the user's shell runs git there unasked.
+            # In the workspace's own .git even an old file counts, as the user's shell prompt runs git there.
             is_recent = signature[2] >= self._since_ns or within(path, self._policy.workspace / ".git")
             is_new = is_recent and signature not in self._before
-            planted += [path] if is_new and _is_live(path, repositories) else []
-        for path in planted:
-            _put_aside(path, self._present.get(path))
-        return [*relinked, *planted]
+            if is_new and _is_dangerous(path, repositories):
+                created.append(path)
+        for path in created:
+            _block_and_restore_link(path, self._present.get(path))
+        return [*relinked, *created]
 
-    def _plain_places(self) -> Iterator[Path]:
+    def _settings_paths(self) -> Iterator[Path]:
         for path in (root / name for root in self._roots for name in SETTINGS_PATHS):
             if self._was_writable(real(path.parent)):
                 yield path
@@ -82,13 +85,15 @@ class Tripwire:
                     yield path, (status.st_dev, status.st_ino, status.st_ctime_ns)
 
     def _was_writable(self, path: Path) -> bool:
-        """A change anywhere else can only be the user's own."""
+        """Whether the command could write this path. A change anywhere else can only be the user's own."""
         return self._mounts.get(deepest(self._mounts, path) or path) == "write"
 
 
 def _link_text(path: Path) -> str | None:
-    """Where a link points; empty for anything else that exists."""
-    return os.readlink(path) if os.path.islink(path) else "" if os.path.lexists(path) else None
+    """The target of a link, an empty string for anything else that exists, or None for a missing path."""
+    if os.path.islink(path):
+        return os.readlink(path)
+    return "" if os.path.lexists(path) else None
 
 
 def _files_of(entry: Path) -> Iterator[Path]:
@@ -96,12 +101,16 @@ def _files_of(entry: Path) -> Iterator[Path]:
         yield entry
         return
     for part in sensitive_parts(entry):
-        # A hooks folder that cannot be listed counts as live, since git can still run what is in it.
+        # A hooks folder that cannot be listed counts as dangerous, since git can still run what is in it.
         is_folder = os.path.isdir(part) and not os.path.islink(part) and os.access(part, os.R_OK | os.X_OK)
-        yield from part.iterdir() if part.name == "hooks" and is_folder else [part]
+        if part.name == "hooks" and is_folder:
+            yield from part.iterdir()
+        else:
+            yield part
 
 
-def _is_live(path: Path, repositories: Collection[Path]) -> bool:
+def _is_dangerous(path: Path, repositories: Collection[Path]) -> bool:
+    """Whether this file of a repository could make git on the host run a program."""
     if path.parent.name == "hooks":
         return not path.name.endswith(".sample") and ".blocked" not in path.name
     if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK) or path.stat().st_size > 100_000:
@@ -115,20 +124,20 @@ def _is_live(path: Path, repositories: Collection[Path]) -> bool:
     return not all(map(_HARMLESS_SETTING.fullmatch, text.split("\n")))
 
 
-def _put_aside(path: Path, earlier_link: str | None) -> None:
+def _block_and_restore_link(path: Path, earlier_link: str | None) -> None:
     with contextlib.suppress(OSError):
-        _disarm(path)
+        _rename_to_blocked(path)
     if earlier_link:
         with contextlib.suppress(OSError):
             path.parent.mkdir(exist_ok=True)
             path.symlink_to(earlier_link)
 
 
-def _disarm(path: Path) -> None:
+def _rename_to_blocked(path: Path) -> None:
     names = (path.with_name(f"{path.name}.blocked{number or ''}") for number in count())
-    aside = next(name for name in names if not os.path.lexists(name))
+    renamed = next(name for name in names if not os.path.lexists(name))
     path.parent.chmod(path.parent.stat().st_mode | 0o200)
-    path.rename(aside)
-    if path.name == "config" and not aside.is_symlink():
-        harmless = filter(_HARMLESS_SETTING.fullmatch, read_small(aside).split("\n"))
+    path.rename(renamed)
+    if path.name == "config" and not renamed.is_symlink():
+        harmless = filter(_HARMLESS_SETTING.fullmatch, read_small(renamed).split("\n"))
         path.write_bytes(os.fsencode("\n".join(harmless) + "\n"))

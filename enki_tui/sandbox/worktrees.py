@@ -1,4 +1,4 @@
-"""Protects the git worktrees that a command cannot reach. Git would take them for deleted, and unregister them."""
+"""Protects the git worktrees that a command cannot reach. Git would think them deleted, and unregister them."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _LEFT_WRITABLE = ("HEAD", "logs", "reftable")  # `git branch -m` replaces HEAD, 
 def worktree_mounts(
     policy: PathPolicy, git_entries: Collection[Path], mounted: Sequence[Mount], scratch: Scratch
 ) -> Iterator[Mount]:
-    """Show each at a stand-in path. Git still reads its HEAD and index, and so keeps their objects.
+    """Show each unreachable worktree at a stand-in path. Git still reads its HEAD and index, and keeps their objects.
 
     `prune` and `gc` spare it because the stand-in exists. `remove` and `move` refuse it, even when forced, because the
     stand-in's `.git` is a folder. A `locked` file would not do: mounting one would leave it behind on the host.

@@ -111,7 +111,8 @@ def test_keys_and_sessions_are_out_of_reach(desk, monkeypatch, place):
     if place == "config in the workspace":
         monkeypatch.setenv("XDG_CONFIG_HOME", str(desk.project / "deep/er"))
         desk.config = desk.write("deep/er/enkiball/enki.json", desk.config.read_text())
-    before, folder = desk.config.read_text(), desk.config.parent
+    before = desk.config.read_text()
+    folder = desk.config.parent
     desk.sh(f"mv {folder.parent} {folder.parent}2; mv deep deep2; echo x > {desk.config}", options)
     text = desk.sh(f"cat {desk.config}; grep -rs 'secret-test-k[e]y' . ~; ls -R {folder}", options).text
     assert "secret-test-key" not in text and ".jsonl" not in text and desk.config.read_text() == before
@@ -120,8 +121,10 @@ def test_keys_and_sessions_are_out_of_reach(desk, monkeypatch, place):
 
 
 def test_in_the_home_folder_dotfiles_are_hidden_unless_granted(desk):
-    key, profile = desk.write(desk.home / ".ssh/id", "hunter2"), desk.write(desk.home / ".bashrc", "mine")
-    command, options = "cat .ssh/id; echo evil >> .bashrc; echo evil > .zshrc; echo fine > notes", {"cwd": desk.home}
+    key = desk.write(desk.home / ".ssh/id", "hunter2")
+    profile = desk.write(desk.home / ".bashrc", "mine")
+    command = "cat .ssh/id; echo evil >> .bashrc; echo evil > .zshrc; echo fine > notes"
+    options = {"cwd": desk.home}
     assert "hunter2" not in desk.sh(command, options).text
     assert profile.read_text() == "mine" and not (desk.home / ".zshrc").exists() and (desk.home / "notes").exists()
     assert desk.use("read_file", options, path=str(key)).status == "denied"

@@ -59,7 +59,8 @@ def test_nothing_can_be_planted(desk, plant, situation):
     if situation == "new repository":
         command = f"git init -q; {command}"
     else:
-        desk.git("init", "-q", place, *["--template="] * (situation == "no hooks folder"))
+        template = ["--template="] if situation == "no hooks folder" else []
+        desk.git("init", "-q", place, *template)
     desk.sh(f"cd {place}; {command}", LEAVE, needs=[] if situation == "read-only" else ["git"])
     desk.git("init", "-q", cwd=place)
     desk.git("commit", "--allow-empty", "-m", "by the user", cwd=place)
@@ -108,7 +109,8 @@ def test_hooks_that_are_linked_into_the_project_are_guarded_there(desk):
 
 def test_a_commit_from_a_subfolder_deletes_nothing_outside_it(desk):
     desk.repository()
-    other, changed = desk.write("other.txt"), desk.write("sub/a")
+    other = desk.write("other.txt")
+    changed = desk.write("sub/a")
     desk.git("add", ".")
     desk.git("commit", "-m", "files")
     changed.write_text("changed")

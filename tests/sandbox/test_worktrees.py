@@ -74,7 +74,8 @@ def test_it_follows_its_branch_to_a_new_name(desk):
 
 @pytest.mark.parametrize("start", ["top", "subfolder", "linked", "linked subfolder", "linked and moved"])
 def test_tidying_works_and_spares_it(desk, start):
-    side, cwd = add_side(desk), desk.project
+    side = add_side(desk)
+    cwd = desk.project
     if "linked" in start:
         desk.git("worktree", "add", "-q", cwd := desk.outside / "linked")
     if "moved" in start:
@@ -93,7 +94,8 @@ def test_tidying_works_and_spares_it(desk, start):
 
 @pytest.mark.parametrize("kind", ["nested", "submodule", "bare behind a pointer", "bare workspace"])
 def test_other_kinds_of_repository(desk, kind):
-    inner, options = desk.project / "lib", {}
+    inner = desk.project / "lib"
+    options = {}
     if kind == "nested":
         desk.git("clone", "-q", ".", inner)
     elif kind == "submodule":
@@ -115,7 +117,8 @@ def test_one_in_a_read_only_grant(desk):
 
 
 def test_worktrees_inside_the_workspace_work_as_ever(desk):
-    side, inside = add_side(desk), add_side(desk, path=desk.project / "inside")
+    side = add_side(desk)
+    inside = add_side(desk, path=desk.project / "inside")
     assert sh(desk, "git worktree add -q --detach brief && git worktree remove brief && git -C inside commit -m x").ok
     assert sh(desk, "git worktree add -q --detach lasting").ok
     assert desk.git("log", "-1", "--format=%s", cwd=inside) == "x\n"
@@ -141,7 +144,9 @@ def test_a_link_among_its_files_shows_nothing_of_the_host(desk):
 
 
 def test_a_subagent_and_its_parent_spare_each_others(desk, server):
-    side, written, pruned = add_side(desk), Latch(), Latch()
+    side = add_side(desk)
+    written = Latch()
+    pruned = Latch()
     tidy = call("run_command", command=f"git worktree prune; {GC}", needs=["git"])
     stage = call("run_command", command=f"echo new > a; git add a; git worktree prune; {GC}", needs=["git"])
     family = Family(
