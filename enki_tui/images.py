@@ -1,6 +1,7 @@
 """Checks an image and scales it. Pillow is imported only when there is one."""
 
 import io
+import math
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ class BadImage(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
-    """An image that is checked, and not yet stored."""
+    """An image that has been validated but not yet stored."""
 
     content: bytes
     media_type: str
@@ -40,7 +41,8 @@ class Attachment:
 
     @property
     def facts(self) -> str:
-        return f"{self.width}×{self.height} · {-(-len(self.content) // 1000):,} KB · about {self.tokens:,} tokens"
+        kilobytes = math.ceil(len(self.content) / 1000)
+        return f"{self.width}×{self.height} · {kilobytes:,} KB · about {self.tokens:,} tokens"
 
     def stored_in(self, blobs: Blobs) -> Image:
         return self._as_image(blobs.put(io.BytesIO(self.content)))
@@ -50,7 +52,7 @@ class Attachment:
 
 
 def stored_image(content: bytes, name: str, blobs: Blobs) -> Image:
-    """Keep the image with the session, as it is now."""
+    """Validate the image and store a copy of it with the session."""
     return examined(content, name).stored_in(blobs)
 
 
@@ -68,7 +70,7 @@ def scaled_pixels(content: bytes, width: int, height: int) -> list[list[tuple[in
 
 
 def examined(content: bytes, name: str) -> Attachment:
-    """Its type is that of its bytes, whatever its name says."""
+    """Validate an image. Its media type comes from its bytes, whatever its name says."""
     if len(content) > MAX_IMAGE_BYTES:
         raise BadImage("is over 20 MiB")
     with _decoded(content) as picture:
@@ -76,7 +78,7 @@ def examined(content: bytes, name: str) -> Attachment:
 
 
 def fitted(content: bytes, types: Collection[str], side: int, size: int) -> tuple[str, bytes]:
-    """The media type and bytes of a still version within a provider's limits: the original, if that is one."""
+    """The media type and bytes of a still version that fits a provider's limits. That is the original if it does."""
     from PIL import ImageOps
 
     with _decoded(content) as original:
@@ -90,7 +92,8 @@ def fitted(content: bytes, types: Collection[str], side: int, size: int) -> tupl
     if media_type != "image/jpeg" and len(lossless := _saved(picture, "PNG")) <= size:
         return "image/png", lossless
     while len(lossy := _saved(picture, "JPEG")) > size:
-        picture.thumbnail((max(picture.size) * 0.75,) * 2)
+        smaller_side = max(picture.size) * 0.75
+        picture.thumbnail((smaller_side, smaller_side))
     return "image/jpeg", lossy
 
 
@@ -114,18 +117,18 @@ def _decoded(content: bytes) -> "PIL.Image.Image":
 
 
 def _opaque(picture: "PIL.Image.Image") -> "PIL.Image.Image":
-    """On white: dropping the transparency would leave dark text on black."""
+    """The image in RGB on a white background. Just dropping the transparency would leave dark text on black."""
     import PIL.Image
 
     if picture.mode.startswith("I;16"):
         picture = picture.point(lambda value: value / 256)
     if not picture.has_transparency_data:
         return picture.convert("RGB")
-    return PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")).convert(
-        "RGB"
-    )
+    white = PIL.Image.new("RGBA", picture.size, "white")
+    return PIL.Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
 
 
 def _saved(picture: "PIL.Image.Image", kind: str) -> bytes:
-    picture.save(buffer := io.BytesIO(), kind, quality=85)
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, quality=85)
     return buffer.getvalue()

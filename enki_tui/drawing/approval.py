@@ -6,6 +6,10 @@ ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "den
 
 
 def keys_for(question: Question) -> dict[str, str]:
-    """Each with its label. The one that is not in `ANSWERS` asks for a reason first."""
-    always = ({"a": "always"} if question.always else {}) | ({"s": "save"} if question.rules else {})
-    return {"o": "once", **always, "d": "deny", "r": "deny with a reason"}
+    """The keys that apply to this question, with their labels. `r` is not in `ANSWERS`: it asks for a reason first."""
+    keys = {"o": "once"}
+    if question.always:
+        keys["a"] = "always"
+    if question.rules:
+        keys["s"] = "save"
+    return keys | {"d": "deny", "r": "deny with a reason"}

@@ -26,8 +26,10 @@ _INLINE_MARKS = re.compile(r"\]\([^()\s]*\)|[*`~\[\\]|\b_+|_+\b")
 
 @dataclass(eq=False, kw_only=True)
 class Block(ABC):
+    """One item of a transcript, such as a message or a tool call, that can draw itself at any width."""
+
     spaced: bool = True  # A blank line comes before it.
-    toggled: bool = False  # Clicked, so folded the other way from the rest.
+    toggled: bool = False  # The user clicked it, so it is expanded if the others are folded, and vice versa.
     void: bool = False  # Part of a reply that was discarded.
 
     @abstractmethod
@@ -39,8 +41,8 @@ class Block(ABC):
         """All the text that it is drawn from."""
 
     @property
-    def reading(self) -> str:
-        """About as it reads when it is drawn in full."""
+    def rendered_text(self) -> str:
+        """Roughly the text that shows when it is drawn in full, without markup."""
         return self.source
 
     @property
@@ -50,14 +52,16 @@ class Block(ABC):
     @property
     def gutter(self) -> int:
         """The blank cells at the start of its lines that are not part of its text."""
-        return 2 * self.folds
+        return 2 if self.folds else 0
 
     def guess_height(self) -> int:
-        return 1 + self.spaced
+        return 2 if self.spaced else 1
 
 
 @dataclass(eq=False)
 class UserBlock(Block):
+    """A message from the user, with its images."""
+
     text: str
     images: tuple[Image, ...] = ()
 
@@ -85,6 +89,8 @@ class UserBlock(Block):
 
 @dataclass(eq=False)
 class MarkdownBlock(Block):
+    """One piece of a reply's text: prose or code."""
+
     piece: Piece
 
     @property
@@ -92,12 +98,12 @@ class MarkdownBlock(Block):
         return "\n".join(self.piece.lines)
 
     @property
-    def reading(self) -> str:
+    def rendered_text(self) -> str:
         return _INLINE_MARKS.sub("", self.source) if self.piece.language is None else self.source
 
     @property
     def gutter(self) -> int:
-        return int(self.piece.language is not None)
+        return 0 if self.piece.language is None else 1
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType | None:
         from enki_tui.drawing.markdown import Prose, code  # Not needed for the first frame.
@@ -113,6 +119,8 @@ class MarkdownBlock(Block):
 
 @dataclass(eq=False)
 class ThinkingBlock(Block):
+    """The model's reasoning. Folded, it is a one-line preview."""
+
     pieces: list[str] = field(default_factory=list)
     live: bool = True
 
@@ -128,12 +136,14 @@ class ThinkingBlock(Block):
         style = look.faint + Style(italic=True)
         if expanded:
             return _hanging(Text("∴", look.faint), Text(plain("".join(self.pieces)).strip(), style))
-        glimpse = "".join(self.pieces[-40:])[-max(width - 14, 1) :] if self.live else "".join(self.pieces[:60])
-        return _clipped(Text(f"∴ Thinking  {one_line(glimpse, width)}", style), width)
+        preview = "".join(self.pieces[-40:])[-max(width - 14, 1) :] if self.live else "".join(self.pieces[:60])
+        return _clipped(Text(f"∴ Thinking  {one_line(preview, width)}", style), width)
 
 
 @dataclass(eq=False)
 class RemarkBlock(Block):
+    """A message from Enkiball itself, such as a notice, a warning or an error."""
+
     text: str
     tone: Literal["faint", "caution", "bad"] = "faint"
 
@@ -147,7 +157,7 @@ class RemarkBlock(Block):
 
 @dataclass(eq=False)
 class HistoryBlock(Block):
-    """A rule where the model's view was changed. It unfolds to the summary."""
+    """A horizontal rule where the history was replaced, as by a compaction. Expanding it shows the summary."""
 
     text: str
     summary: str = ""
@@ -168,6 +178,8 @@ class HistoryBlock(Block):
 
 @dataclass(eq=False)
 class ToolBlock(Block):
+    """A tool call, with its live output and then its result."""
+
     call: ToolCall
     started: bool = False
     output: str = ""  # The end of it, while the call runs.
@@ -183,7 +195,9 @@ class ToolBlock(Block):
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         argument = self.call.main_argument
-        name = one_line(self.call.name, 64) + " " * bool(argument)
+        name = one_line(self.call.name, 64)
+        if argument:
+            name += " "
         line = Text.assemble(self._mark(look), " ", (name, Style(bold=True)))
         outcome = Text(f"  {one_line(self._summary(), max(width // 2, 1))}", look.faint)
         shown = _clipped(Text(one_line(argument, width)), width - line.cell_len - outcome.cell_len)
@@ -217,7 +231,10 @@ class ToolBlock(Block):
         if isinstance(rows := display.get("preview"), list):
             return [*picture(rows, width), Text(one_line(str(display.get("file")), 200), look.faint)]
         if isinstance(series := display.get("chart"), dict) and self.result:
-            return [*chart(series, look, width), *[Text(plain(self.result.text), look.faint)] * expanded]
+            lines = chart(series, look, width)
+            if expanded:
+                lines.append(Text(plain(self.result.text), look.faint))
+            return lines
         if diff := display.get("diff"):
             lines = [Text(line, diff_style(line, look)) for line in plain(str(diff)).split("\n")]
             if expanded:

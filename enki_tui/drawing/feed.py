@@ -1,4 +1,4 @@
-"""Turns events into blocks. A resumed session's entries take the same way as a live turn's."""
+"""Turns events into blocks. A resumed session's entries go through the same code as a live turn's events."""
 
 import json
 from collections.abc import Callable
@@ -37,6 +37,8 @@ _LIVE_OUTPUT_KEPT = 8_000
 
 
 class Feed:
+    """Appends blocks to a transcript as events arrive, and updates those that are still streaming."""
+
     def __init__(self, blocks: list[Block], changed: Callable[[Block], None]) -> None:
         self.blocks = blocks
         self._changed = changed
@@ -52,7 +54,7 @@ class Feed:
         return block
 
     def is_open(self, block: Block) -> bool:
-        """Whether it may still change."""
+        """Whether the block may still change."""
         return block in (self._open, self._thinking) or (isinstance(block, ToolBlock) and block.result is None)
 
     def take(self, event: Event) -> None:
@@ -144,7 +146,10 @@ class Feed:
 
     def _end_reply(self) -> None:
         self._write("\n")
-        self._streamed, self._pieces, self._open, self._draft = False, MarkdownPieces(), None, []
+        self._streamed = False
+        self._pieces = MarkdownPieces()
+        self._open = None
+        self._draft = []
 
     def _end_thinking(self) -> None:
         if self._thinking:
@@ -156,7 +161,8 @@ class Feed:
         if block := self._calls.get(event.call_id):
             block.started = True
             if isinstance(event, ToolResult):
-                block.result, block.output = event, ""
+                block.result = event
+                block.output = ""
             elif isinstance(event, ToolOutput):
                 block.output = (block.output + event.text)[-_LIVE_OUTPUT_KEPT:]
             self._changed(block)

@@ -7,6 +7,8 @@ from rich.style import Style
 
 @dataclass(frozen=True)
 class Look:
+    """The styles that blocks are drawn with."""
+
     accent: Style
     faint: Style
     good: Style

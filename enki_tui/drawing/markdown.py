@@ -34,6 +34,8 @@ def code_blocks(markdown: str) -> list[str]:
 
 
 class Prose(Markdown):
+    """Rich's Markdown, adapted to a chat: line breaks are kept, tables are compact and citations stand out."""
+
     def __init__(self, source: str, look: Look) -> None:
         super().__init__("", code_theme=look.code_style, hyperlinks=False)
         self.look = look
@@ -42,8 +44,9 @@ class Prose(Markdown):
             for child in token.children or ():
                 child.content = plain(child.content)  # An entity such as &#13; has become a character by now.
                 if child.type == "softbreak":
-                    child.type = "hardbreak"  # In a chat, a line break is meant.
-            token.children = token.children and [part for child in token.children for part in _with_citations(child)]
+                    child.type = "hardbreak"  # In a chat, a single line break is intentional.
+            if token.children:
+                token.children = [part for child in token.children for part in _with_citations(child)]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         with console.use_theme(_styles(self.look)):
@@ -73,7 +76,8 @@ class _CompactTable(TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             if isinstance(table, Table):
-                table.box, table.show_edge = box.SIMPLE_HEAD, False
+                table.box = box.SIMPLE_HEAD
+                table.show_edge = False
                 for column in table.columns:
                     column.overflow = "fold"
             yield table
@@ -95,14 +99,15 @@ def _parser() -> MarkdownIt:
 
 
 def _with_citations(token: Token) -> list[Token]:
-    """They stand out as code does."""
+    """Split a text token so that its citations are styled as inline code."""
     if token.type != "text" or not CITATION.search(token.content):
         return [token]
-    parts = re.split(f"({CITATION.pattern})", token.content)
-    return [
-        Token(*(("code_inline", "code") if place % 2 else ("text", "")), nesting=0, content=part)
-        for place, part in enumerate(parts)
-    ]
+    tokens = []
+    for index, part in enumerate(re.split(f"({CITATION.pattern})", token.content)):
+        is_citation = index % 2 == 1
+        kind, tag = ("code_inline", "code") if is_citation else ("text", "")
+        tokens.append(Token(kind, tag, nesting=0, content=part))
+    return tokens
 
 
 @cache

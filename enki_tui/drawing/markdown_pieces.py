@@ -5,17 +5,21 @@ from dataclasses import dataclass, field
 
 _FENCE = re.compile(r"(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#.-]*)")
 _NUMBERED = re.compile(r"1[.)] ")
-_CODE_LINES_A_PIECE = 40
+_CODE_LINES_PER_PIECE = 40
 
 
 @dataclass
 class Piece:
+    """A run of Markdown lines that can be drawn on its own: prose, or all or part of a code block."""
+
     lines: list[str] = field(default_factory=list)
     language: str | None = None  # None for prose.
     continues: bool = False  # The rest of a long code block.
 
 
 class MarkdownPieces:
+    """Splits streamed Markdown into pieces, so that only the last one has to be redrawn."""
+
     def __init__(self) -> None:
         self._piece = Piece()
         self._unfinished_line = ""
@@ -37,15 +41,22 @@ class MarkdownPieces:
         piece = self._piece
         if self._fence:
             if line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0]) and line[:4].strip():
-                self._fence, self._piece = "", Piece()
+                self._fence = ""
+                self._piece = Piece()
                 return piece
-            if len(piece.lines) == _CODE_LINES_A_PIECE:
+            if len(piece.lines) == _CODE_LINES_PER_PIECE:
                 self._piece = Piece([line], piece.language, continues=True)
                 return piece
         elif fence := _FENCE.match(line):
-            self._fence, self._piece = fence[1], Piece(language=fence[2])
+            self._fence = fence[1]
+            self._piece = Piece(language=fence[2])
             return piece
-        elif line[:1].strip() and piece.lines and not piece.lines[-1].strip() and not _goes_on_counting(piece, line):
+        elif (
+            line[:1].strip()
+            and piece.lines
+            and not piece.lines[-1].strip()
+            and not _continues_numbered_list(piece, line)
+        ):
             # An indented line after a blank one may still belong to the list item before it.
             self._piece = Piece([line])
             return piece
@@ -53,10 +64,10 @@ class MarkdownPieces:
         return None
 
 
-def _goes_on_counting(piece: Piece, line: str) -> bool:
-    """A list may number every item 1, and leave the counting to Markdown."""
+def _continues_numbered_list(piece: Piece, line: str) -> bool:
+    """Whether the line continues a list whose items are all numbered 1. Splitting it would restart the numbering."""
     return (
         bool(_NUMBERED.match(line))
-        and len(piece.lines) < _CODE_LINES_A_PIECE
+        and len(piece.lines) < _CODE_LINES_PER_PIECE
         and any(map(_NUMBERED.match, piece.lines))
     )

@@ -1,4 +1,4 @@
-"""What a tool's result shows in block characters: an image, or series over time."""
+"""Draws a tool's result in block characters: an image, or a chart of time series."""
 
 import math
 import re
@@ -15,7 +15,7 @@ Column = tuple[float, float] | None
 
 
 def picture(rows: list[Any], width: int) -> list[Text]:
-    """Each row is its pixels' colours in hex. A cell shows two, one above the other."""
+    """Draw an image from rows of hex colours. Each cell shows two pixels, one above the other."""
     colours = [[f"#{colour}" for colour in re.findall("[0-9a-f]{6}", str(row))][:width] for row in rows]
     return [
         Text.assemble(*(("▀", Style(color=top, bgcolor=below)) for top, below in zip(*pair, strict=False)))
@@ -27,7 +27,9 @@ def chart(data: dict[str, Any], look: Look, width: int) -> list[Text]:
     series = [(str(one["label"]), [column and tuple(column) for column in one["columns"]]) for one in data["series"]]
     ranges = [(min(c[0] for c in columns if c), max(c[1] for c in columns if c)) for _, columns in series]
     margin = max(len(_short(value)) for pair in ranges for value in pair)
-    height, room, lines = 5 if len(series) == 1 else 3, max(width - margin - 2, 1), []
+    height = 5 if len(series) == 1 else 3
+    room = max(width - margin - 2, 1)
+    lines = []
     for (label, columns), (low, high) in zip(series, ranges, strict=True):
         levels = [
             0 if value is None else 1 + round((value - low) / (high - low or 1) * (height * 8 - 1))
@@ -35,7 +37,12 @@ def chart(data: dict[str, Any], look: Look, width: int) -> list[Text]:
         ]
         lines.append(Text(one_line(label, max(width, 1)), look.faint))
         for row in reversed(range(height if high > low else 1)):
-            mark = _short(low) if row == 0 else _short(high) if row == height - 1 else ""
+            if row == 0:
+                mark = _short(low)
+            elif row == height - 1:
+                mark = _short(high)
+            else:
+                mark = ""
             bars = "".join(_EIGHTHS[min(max(level - row * 8, 0), 8)] for level in levels)
             lines.append(Text.assemble((f"{mark:>{margin}} │", look.faint), (bars, look.accent)))
     start, end = (str(data[key]).replace("T", " ").replace("Z", "") for key in ("from", "to"))
@@ -44,15 +51,16 @@ def chart(data: dict[str, Any], look: Look, width: int) -> list[Text]:
 
 
 def _resized(columns: list[Column], count: int) -> list[float | None]:
-    """A cell shows its columns' highest value, unless they hold a dip that is far more unusual."""
+    """Resample to `count` cells. Each shows its columns' highest value, unless they hold a far more unusual dip."""
     tops = sorted(column[1] for column in columns if column)
-    usual, values = tops[len(tops) // 2], list[float | None]()
+    usual = tops[len(tops) // 2]
+    values = list[float | None]()
     for cell in range(count):
         first = cell * len(columns) // count
         inside = columns[first : max((cell + 1) * len(columns) // count, first + 1)]
         present = [value for column in inside if column for value in column]
         is_a_dip = present and usual - min(present) > 3 * abs(max(present) - usual)
-        values.append((min if is_a_dip else max)(present, default=None))
+        values.append(min(present) if is_a_dip else max(present, default=None))
     return values
 
 

@@ -12,7 +12,8 @@ Line = list[Segment]
 
 def lines_of(block: Block, console: Console, look: Look, width: int, expanded: bool) -> list[Line]:
     def rendered(block: Block) -> list[Line]:
-        drawn, options = block.draw(look, width, expanded), console.options.update(width=width, highlight=False)
+        drawn = block.draw(look, width, expanded)
+        options = console.options.update(width=width, highlight=False)
         return [] if drawn is None else console.render_lines(drawn, options.reset_height(), pad=False)
 
     try:

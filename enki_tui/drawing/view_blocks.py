@@ -14,7 +14,7 @@ from enki_tui.drawing.blocks import Block, RemarkBlock, diff_style, grid
 from enki_tui.drawing.look import Look
 
 _WIDEST_BAR = 72
-_PATCH_LINES_A_BLOCK = 100
+_PATCH_LINES_PER_BLOCK = 100
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
 _FILE_HEADER = re.compile(r"(index \w+\.\.\w+|(---|\+\+\+) (\"?[ab]/|/dev/null))")
 
@@ -23,11 +23,11 @@ def blocks_for(view: Shown) -> list[Block]:
     if isinstance(view, Said):
         return [RemarkBlock(view.text, "bad" if view.failed else "faint")]
     if isinstance(view, Printed):
-        return [PrintedBlock(view.text.rstrip())] * bool(view.text.strip())
+        return [PrintedBlock(view.text.rstrip())] if view.text.strip() else []
     if isinstance(view, Patch):
         lines = _without_headers(plain(view.text.replace("\r\n", "\n")).rstrip("\n").split("\n"))
-        starts = range(0, len(lines), _PATCH_LINES_A_BLOCK)
-        pieces = (PatchBlock(lines[at : at + _PATCH_LINES_A_BLOCK], spaced=False) for at in starts)
+        starts = range(0, len(lines), _PATCH_LINES_PER_BLOCK)
+        pieces = (PatchBlock(lines[at : at + _PATCH_LINES_PER_BLOCK], spaced=False) for at in starts)
         return [ListingBlock(Listing(view.title, ())), *pieces]
     if isinstance(view, Gauge):
         return [GaugeBlock(view)]
@@ -42,7 +42,8 @@ def rows_table(rows: Iterable[tuple[str, str]], look: Look) -> RenderableType:
 
 
 def _without_headers(lines: list[str]) -> list[str]:
-    kept, in_header = [], False
+    kept = []
+    in_header = False
     for line in lines:
         in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
         if not (in_header and _FILE_HEADER.match(line)):
@@ -52,6 +53,8 @@ def _without_headers(lines: list[str]) -> list[str]:
 
 @dataclass(eq=False)
 class PrintedBlock(Block):
+    """Text that other code printed, such as an MCP server's log, with its ANSI colours."""
+
     text: str
 
     @property
@@ -65,6 +68,8 @@ class PrintedBlock(Block):
 
 @dataclass(eq=False)
 class ListingBlock(Block):
+    """Draws a `Listing`: a title and its rows."""
+
     view: Listing
 
     @property
@@ -77,6 +82,8 @@ class ListingBlock(Block):
 
 @dataclass(eq=False)
 class CheckupBlock(Block):
+    """Draws a `Checkup`: each check with its finding and, if it has one, the fix."""
+
     view: Checkup
 
     @property
@@ -94,6 +101,8 @@ class CheckupBlock(Block):
 
 @dataclass(eq=False)
 class GaugeBlock(Block):
+    """Draws a `Gauge` as a bar, with a legend of its parts."""
+
     view: Gauge
 
     @property
@@ -101,10 +110,14 @@ class GaugeBlock(Block):
         return "\n".join([self.view.title, *dict(self.view.parts), *map(" ".join, self.view.rows)])
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        view, cells = self.view, min(width, _WIDEST_BAR)
-        bar, table, filled = Text(), grid(gap=2), 0
+        view = self.view
+        cells = min(width, _WIDEST_BAR)
+        bar = Text()
+        table = grid(gap=2)
+        filled = 0
         for index, (name, size) in enumerate(view.parts):
-            shade, style = "■▪"[index % 2], (look.faint, look.accent, Style(), look.caution)[index // 2 % 4]
+            shade = "■▪"[index % 2]
+            style = (look.faint, look.accent, Style(), look.caution)[index // 2 % 4]
             filled += size
             bar.append(shade * (min(round(filled / view.whole * cells), cells) - len(bar)), style)
             table.add_row(Text.assemble((shade, style), f" {plain(name)}"), Text(f"{size:,}"))
@@ -117,6 +130,8 @@ class GaugeBlock(Block):
 
 @dataclass(eq=False)
 class PatchBlock(Block):
+    """Some lines of a coloured diff. A long diff is split over several blocks."""
+
     lines: list[str]
 
     @property

@@ -193,10 +193,8 @@ class TestScreens:
             points = [(1_767_322_800 + 15 * at, value(at)) for at in range(240) if not 150 < at < 160]
             return Series(f'memory_bytes{{pod="{name}"}}', points, 0).chart(1_767_322_800, 1_767_326_385)
 
-        rising, flat = (
-            series("结账-[b]", lambda at: 9e7 + at % 60 * 7.4e6),
-            series("api", lambda at: 50 + 900 * (at == 99)),
-        )
+        rising = series("结账-[b]", lambda at: 9e7 + at % 60 * 7.4e6)
+        flat = series("api", lambda at: 950 if at == 99 else 50)
         chart = {"from": "2026-01-02T03:00:00Z", "to": "2026-01-02T03:59:45Z", "series": [rising, flat]}
         query = widgets.ToolCall("1", "prometheus_query_range", '{"query": "memory_bytes"}')
         events = [

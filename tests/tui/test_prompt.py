@@ -17,7 +17,8 @@ class Alone(App):
     ENABLE_COMMAND_PALETTE = False
 
     def compose(self):
-        self.prompt, self.sent = Prompt(), []
+        self.prompt = Prompt()
+        self.sent = []
         yield from (self.prompt.menu, self.prompt)
 
     def on_prompt_submitted(self, message):

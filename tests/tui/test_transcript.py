@@ -17,7 +17,9 @@ from tests.support.pilot import ANSWER, RUN, drive, until
 class Alone(App):
     def __init__(self, events=()):
         super().__init__()
-        self.transcript, self.events, self.selected = Transcript(), events, []
+        self.transcript = Transcript()
+        self.events = events
+        self.selected = []
 
     def compose(self):
         yield from (self.transcript, StatusLine())
@@ -60,7 +62,8 @@ def test_a_call_among_the_entries_gets_its_result_later():
 
 
 def test_only_what_is_on_screen_is_laid_out(monkeypatch):
-    drawn, draw = [], MarkdownBlock.draw
+    drawn = []
+    draw = MarkdownBlock.draw
     monkeypatch.setattr(MarkdownBlock, "draw", lambda block, *rest: drawn.append(block) or draw(block, *rest))
     app = Alone([Reply((Text(f"answer {number}"),), "p/m") for number in range(10_000)])
     assert drive(app, app.lines)[-1] == "answer 9999" and len(drawn) < 60
@@ -97,7 +100,8 @@ def test_a_click_expands_one_tool_line():
 
 
 def test_a_long_log_is_read_only_as_it_is_scrolled_to_and_all_of_it_is_reached():
-    app, taken = Alone(), []
+    app = Alone()
+    taken = []
     log = (taken.append(n) or Reply((Text(f"answer {n}"),), "p/m") for n in reversed(range(3_000)))
 
     async def scenario(pilot):
@@ -156,7 +160,8 @@ def test_every_public_name_is_there_and_the_first_frame_needs_no_agent():
 
 
 def test_the_example_in_the_docs():
-    page, names = (Path(__file__).parents[2] / "docs/widgets.md").read_text(), {"__name__": __name__}
+    page = (Path(__file__).parents[2] / "docs/widgets.md").read_text()
+    names = {"__name__": __name__}
     exec(page.split("```python")[1].split("```")[0], names)
 
     async def scenario(pilot):

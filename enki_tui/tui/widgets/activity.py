@@ -15,6 +15,8 @@ _QUEUED_SHOWN = 3
 
 
 class ActivityLine(Widget):
+    """Shows what a running turn is doing and for how long, followed by queued messages and attached images."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = """
     ActivityLine {
@@ -27,17 +29,17 @@ class ActivityLine(Widget):
     """
 
     busy = reactive(False, init=False)
-    """The clock runs from when this is set."""
+    """Whether a turn is running. The elapsed time counts from when this is set."""
     doing = reactive("Working")
     retry_at = reactive(0.0)
     """When the next attempt is due, on the monotonic clock."""
     queued: reactive[tuple[str, ...]] = reactive(())
     images: reactive[tuple[str, ...]] = reactive(())
-    """The names of those that go with the next message."""
+    """The names of the images that are attached to the next message."""
     tasks = reactive(0)
-    """How many are running."""
+    """How many background tasks are running."""
     hint = reactive("")
-    """Is shown in place of the activity."""
+    """Text to show in place of the activity."""
     interrupt_key = reactive("Esc")
 
     def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
@@ -51,8 +53,12 @@ class ActivityLine(Widget):
 
     def watch_busy(self, busy: bool) -> None:
         self._since = time.monotonic()
-        if self._clock:
-            (self._clock.reset if busy else self._clock.pause)()
+        if self._clock is None:
+            return
+        if busy:
+            self._clock.reset()
+        else:
+            self._clock.pause()
 
     def watch_queued(self) -> None:
         self.styles.height = 2 + len(list(self._waiting()))
@@ -70,10 +76,14 @@ class ActivityLine(Widget):
         return Content("\n").join([self._activity(), *self._waiting()])
 
     def _activity(self) -> Content:
-        tasks = f"{counted(self.tasks, 'task')} running · /tasks" * bool(self.tasks)
+        tasks = f"{counted(self.tasks, 'task')} running · /tasks" if self.tasks else ""
         if self.hint or not self.busy:
             return Content(one_line(self.hint, 300) or tasks)
-        keys = f" · {self.interrupt_key} interrupts{' · ↑ takes back' * bool(self.queued)}{f' · {tasks}' * bool(tasks)}"
+        keys = f" · {self.interrupt_key} interrupts"
+        if self.queued:
+            keys += " · ↑ takes back"
+        if tasks:
+            keys += f" · {tasks}"
         if (wait := self.retry_at - time.monotonic()) > 0:
             return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), keys)
         minutes, seconds = divmod(round(time.monotonic() - self._since), 60)

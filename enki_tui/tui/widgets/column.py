@@ -1,7 +1,7 @@
 """A column of blocks that lays out only those that are looked at.
 
-A place in it is a block and a line of that block, not an offset. Heights of blocks not yet seen are guesses that serve
-the scrollbar alone, so correcting one never moves the text.
+A position in it is a block and a line of that block, not an offset. The heights of blocks not yet seen are guesses
+that only the scrollbar uses, so correcting one never moves the text.
 """
 
 from bisect import bisect_right
@@ -13,18 +13,20 @@ from textual.strip import Strip
 
 from enki_tui.drawing.blocks import Block
 
-Place = tuple[int, int]  # A block's index, and a line in it.
-Row = tuple[Place, Strip]
+Position = tuple[int, int]  # A block's index, and a line in it.
+Row = tuple[Position, Strip]
 _BLOCKS_CACHED = 400
 
 
 class Column:
+    """A transcript's blocks, with a cache of their drawn lines and their known or guessed heights."""
+
     def __init__(self, draw: Callable[[Block], list[Strip]]) -> None:
         self.blocks: list[Block] = []
         self._draw = draw
         self._drawn: LRUCache[Block, list[Strip]] = LRUCache(_BLOCKS_CACHED)
         self._heights: list[int] = []
-        self._tops = [0]  # Sums of the heights, as far as they are still right.
+        self._tops = [0]  # Running sums of the heights. The list is cut short when a height changes.
 
     def prepend(self, blocks: Sequence[Block]) -> None:
         self.blocks[:0] = blocks
@@ -48,9 +50,9 @@ class Column:
                 del self._tops[index + 1 :]
         return strips
 
-    def rows_from(self, place: Place, count: int) -> list[Row]:
+    def rows_from(self, position: Position, count: int) -> list[Row]:
         rows: list[Row] = []
-        first, skipped = place
+        first, skipped = position
         for index in range(first, len(self.blocks)):
             strips = self.strips(index)
             start = max(min(skipped, len(strips) - 1), 0) if index == first else 0
@@ -60,25 +62,30 @@ class Column:
                 break
         return rows
 
-    def moved(self, place: Place, lines: int) -> Place:
-        index, line = place[0], place[1] + lines
-        while line < 0 < index:
+    def moved(self, position: Position, lines: int) -> Position:
+        index = position[0]
+        line = position[1] + lines
+        while line < 0 and index > 0:
             index -= 1
             line += len(self.strips(index))
         while lines > 0 and index < len(self.blocks) - 1 and line >= (height := len(self.strips(index))):
-            index, line = index + 1, line - height
+            index += 1
+            line -= height
         return index, max(line, 0)
 
-    def offset_of(self, place: Place) -> int:
+    def offset_of(self, position: Position) -> int:
+        self._update_tops()
+        return self._tops[position[0]] + position[1]
+
+    def position_at(self, offset: int) -> Position:
+        self._update_tops()
+        index = max(min(bisect_right(self._tops, offset), len(self._heights)) - 1, 0)
+        return index, offset - self._tops[index]
+
+    def _update_tops(self) -> None:
         self._guess_the_rest()
         known = len(self._tops) - 1
         self._tops[known:] = accumulate(self._heights[known:], initial=self._tops[known])
-        return self._tops[place[0]] + place[1]
-
-    def place_at(self, offset: int) -> Place:
-        self.offset_of((0, 0))
-        index = max(min(bisect_right(self._tops, offset), len(self._heights)) - 1, 0)
-        return index, offset - self._tops[index]
 
     def _guess_the_rest(self) -> None:
         self._heights += (block.guess_height() for block in self.blocks[len(self._heights) :])

@@ -11,6 +11,8 @@ _ROWS = 8
 
 
 class CompletionMenu(Widget):
+    """Lists the completions for a `Prompt`, which fills it and moves its highlight."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = """
     CompletionMenu {
@@ -28,15 +30,21 @@ class CompletionMenu(Widget):
     """The highlighted choice."""
 
     def watch_completions(self, completions: Completions) -> None:
-        self.index, self.display = 0, bool(completions.choices or completions.hint)
+        self.index = 0
+        self.display = bool(completions.choices or completions.hint)
 
     def render(self) -> Content:
-        choices, rows = self.completions.choices, min(max(self.app.size.height // 3, 1), _ROWS)
+        choices = self.completions.choices
+        rows = min(max(self.app.size.height // 3, 1), _ROWS)
         first = min(max(self.index - rows // 2, 0), max(len(choices) - rows, 0))
         shown = [(Content(one_line(text, 200)), one_line(hint, 200)) for text, hint in choices[first : first + rows]]
         width = max((text.cell_length for text, _ in shown), default=0)
-        lines = [Content.styled(f"  {one_line(self.completions.hint, 200)}", "$text-muted")] * (not choices)
-        for place, (text, hint) in enumerate(shown, first):
-            name = Content("▸ " if place == self.index else "  ") + text.extend_right(width - text.cell_length + 2)
-            lines.append(name.stylize("bold $primary" * (place == self.index)) + Content.styled(hint, "$text-muted"))
+        lines = []
+        if not choices:
+            lines.append(Content.styled(f"  {one_line(self.completions.hint, 200)}", "$text-muted"))
+        for index, (text, hint) in enumerate(shown, first):
+            name = Content("▸ " if index == self.index else "  ") + text.extend_right(width - text.cell_length + 2)
+            if index == self.index:
+                name = name.stylize("bold $primary")
+            lines.append(name + Content.styled(hint, "$text-muted"))
         return Content("\n").join(lines)

@@ -10,7 +10,8 @@ from textual.widgets.text_area import Edit, EditResult
 
 from enki_tui.core.text import counted, plain, well_formed
 
-_FOLDED_LINES, _FOLDED_CHARACTERS = 10, 1_000
+_FOLDED_LINES = 10
+_FOLDED_CHARACTERS = 1_000
 _TAG = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
 _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)} | {
     "ctrl+b": "cursor_left",
@@ -27,11 +28,13 @@ _KILLS = ("delete_word_left", "delete_word_right", "delete_to_start_of_line", "d
 
 
 class Editor(TextArea):
+    """A text area with readline's keys, which shows a long paste as one tag. `value` has the full text."""
+
     def __init__(self, placeholder: str = "", *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(placeholder=placeholder, highlight_cursor_line=False, id=id, classes=classes)
         self.cursor_blink = False  # A blink would keep an idle app drawing.
         self.takes_paste: Callable[[str], bool] = lambda text: False
-        """Is shown each paste first, and says whether it has dealt with it."""
+        """Called with each paste before the editor inserts it. Returns True if it has handled the paste."""
         self._pastes: dict[str, str] = {}
         self._killed = ""
 
@@ -49,10 +52,10 @@ class Editor(TextArea):
         if not self.takes_paste(text):
             self.move_cursor(self.replace(self._folded(text, 1), *self.selection).end_location)
 
-    def _folded(self, text: str, leeway: int) -> str:
+    def _folded(self, text: str, limit_factor: int) -> str:
         text = well_formed(text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
-        if lines <= _FOLDED_LINES * leeway and len(text) <= _FOLDED_CHARACTERS * leeway:
+        if lines <= _FOLDED_LINES * limit_factor and len(text) <= _FOLDED_CHARACTERS * limit_factor:
             return plain(text)
         size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
         tag = f"[Pasted #{len(self._pastes) + 1}: {size}]"
@@ -60,25 +63,30 @@ class Editor(TextArea):
         return tag
 
     def edit(self, edit: Edit) -> EditResult:
-        """A tag is all or nothing: half of one would be sent in place of its paste."""
+        """Widen the edit so that it never splits a tag. Half of a tag would be sent in place of its paste."""
         start, end = sorted((edit.from_location, edit.to_location))
-        edit.from_location, edit.to_location = (
-            self._beside_tag(start, after=start == end),
-            self._beside_tag(end, after=True),
-        )
+        edit.from_location = self._beside_tag(start, after=start == end)
+        edit.to_location = self._beside_tag(end, after=True)
         return super().edit(edit)
 
-    def _beside_tag(self, place: tuple[int, int], *, after: bool) -> tuple[int, int]:
-        row, column = place
-        tags = _TAG.finditer(self.document[row]) if self._pastes and row < self.document.line_count else ()
-        return next(((row, tag.span()[after]) for tag in tags if tag.start() < column < tag.end()), place)
+    def _beside_tag(self, location: tuple[int, int], *, after: bool) -> tuple[int, int]:
+        """Move a location that is inside a tag to the tag's start, or to its end if `after`."""
+        row, column = location
+        if self._pastes and row < self.document.line_count:
+            for tag in _TAG.finditer(self.document[row]):
+                if tag.start() < column < tag.end():
+                    return row, tag.end() if after else tag.start()
+        return location
 
     def on_paste(self, event: events.Paste) -> None:
         event.prevent_default().stop()
         self.paste(event.text)
 
-    async def _edit_by(self, key: str) -> bool:
-        """Bindings run outside this widget's queue, so keys that arrive together, as over SSH, would change order."""
+    async def _run_edit_key(self, key: str) -> bool:
+        """Run the key's editing action, and return whether it has one.
+
+        Bindings would run outside this widget's queue, and so reorder keys that arrive together, as they do over SSH.
+        """
         if (action := _ACTIONS.get(key)) is None:
             return False
         before = self.text

@@ -6,7 +6,7 @@ from enki_tui.core.text import plain
 
 
 class Field(Input):
-    """Textual's own passes on the control characters of a paste."""
+    """An `Input` that removes control characters, which Textual's own would keep from a paste."""
 
     def validate_value(self, value: str) -> str:
         return plain(value).replace("\n", " ").replace("\t", " ")

@@ -10,6 +10,8 @@ from enki_tui.core.text import plain
 
 
 class KeyHints(Widget):
+    """A line of keys, each followed by what it does."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = "KeyHints { height: auto; }"
 

@@ -10,7 +10,8 @@ from enki_tui.drawing.look import Look
 
 
 def look_of(app: App[Any]) -> Look:
-    variables, dark = app.get_css_variables(), app.current_theme.dark
+    variables = app.get_css_variables()
+    dark = app.current_theme.dark
 
     def style(name: str) -> Style:
         return Style(color=Color.parse(variables[name]).rich_color)

@@ -9,10 +9,10 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from enki_tui.tui.widgets.column import Column, Place
+from enki_tui.tui.widgets.column import Column, Position
 
-Point = tuple[Place, int]  # And a cell of that line.
-_SEAM = 12  # The characters on each side of a line break that are looked up in the source.
+Point = tuple[Position, int]  # A line, and a cell in it.
+_BREAK_CONTEXT = 12  # The characters on each side of a line break that are looked up in the source.
 _WORD = re.compile(r"[\w./~@:+-]*\w")
 
 
@@ -25,22 +25,26 @@ class Span:
 
     @classmethod
     def word_at(cls, point: Point, strip: Strip) -> "Span | None":
-        place, cell = point
-        words = (cls((place, start), (place, end - 1)) for start, end in cells_of(_WORD, strip) if start <= cell < end)
+        position, cell = point
+        words = (
+            cls((position, start), (position, end - 1)) for start, end in cells_of(_WORD, strip) if start <= cell < end
+        )
         return next(words, None)
 
-    def cells_in(self, place: Place, strip: Strip) -> tuple[int, int] | None:
+    def cells_in(self, position: Position, strip: Strip) -> tuple[int, int] | None:
         (first, start), (last, end) = sorted((self.anchor, self.reach))
-        if not first <= place <= last:
+        if not first <= position <= last:
             return None
-        start, end = start if place == first else 0, end + 1 if place == last else strip.cell_length
+        start = start if position == first else 0
+        end = end + 1 if position == last else strip.cell_length
         edge = 0
-        for character in strip.text:  # Half of a wide character is all of it.
-            edge += (width := cell_len(character))
-            start, end = (
-                edge - width if edge - width < start < edge else start,
-                edge if edge - width < end < edge else end,
-            )
+        for character in strip.text:  # Selecting half of a wide character selects all of it.
+            left = edge
+            edge += cell_len(character)
+            if left < start < edge:
+                start = left
+            if left < end < edge:
+                end = edge
         return start, end
 
     def text(self, column: Column) -> str:
@@ -48,17 +52,22 @@ class Span:
         return "\n".join(line for index in range(first[0], last[0] + 1) for line in self._lines_of(column, index))
 
     def _lines_of(self, column: Column, index: int) -> list[str]:
-        """As they were written: without the gutter, and joined again where only the width broke them."""
-        block, lines = column.blocks[index], list[str]()
-        source = block.reading
+        """The selected lines of one block, without the gutter, and joined again where they were only wrapped."""
+        block = column.blocks[index]
+        lines = list[str]()
+        source = block.rendered_text
         for line, strip in enumerate(column.strips(index)):
             if cells := self.cells_in((index, line), strip):
                 gutter = 0 if strip.text[: block.gutter].strip() else block.gutter
                 text = strip.crop(max(cells[0], gutter), cells[1]).text.rstrip()
-                before = lines[-1][-_SEAM:] if lines and text else ""
-                joints = [joint for joint in ("\n", " ", "") if before and before + joint + text[:_SEAM] in source]
-                if joints and joints[0] != "\n":
-                    lines[-1] += joints[0] + text
+                before = lines[-1][-_BREAK_CONTEXT:] if lines and text else ""
+                separators = [
+                    separator
+                    for separator in ("\n", " ", "")
+                    if before and before + separator + text[:_BREAK_CONTEXT] in source
+                ]
+                if separators and separators[0] != "\n":
+                    lines[-1] += separators[0] + text
                 else:
                     lines.append(text)
         return lines

@@ -9,15 +9,17 @@ from textual.strip import Strip
 from enki_tui.drawing.blocks import Block
 from enki_tui.drawing.look import Look
 from enki_tui.drawing.rendering import lines_of
-from enki_tui.tui.widgets.column import Column, Place, Row
+from enki_tui.tui.widgets.column import Column, Position, Row
 from enki_tui.tui.widgets.look import look_of
 
-_IDLE_SHARE = 3  # After a slow layout, rest so many times as long, to keep the keyboard quick.
+_IDLE_SHARE = 3  # After a layout, wait this many times as long as it took, to keep the keyboard responsive.
 _KEY_SECONDS = 0.05
 _LONGEST_REST_SECONDS = 0.5
 
 
 class PagedView(ScrollView, can_focus=False):
+    """A scrolling view that draws only the blocks that are on screen."""
+
     ALLOW_SELECT = False  # Textual's selection needs every line's offset, and those are not known here.
     DEFAULT_CSS = """
     PagedView {
@@ -32,8 +34,8 @@ class PagedView(ScrollView, can_focus=False):
 
     def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
-        self._column = Column(self._drawing)
-        self._top: Place | None = None  # None while following the tail.
+        self._column = Column(self._draw_block)
+        self._top: Position | None = None  # None while following the tail.
         self._rows: list[Row] = []
         self._width = 0
         self._look: Look | None = None
@@ -63,7 +65,7 @@ class PagedView(ScrollView, can_focus=False):
         return strip.crop_extend(0, self.size.width, None).apply_style(self.rich_style)
 
     def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_anew())
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._redraw())
 
     def on_resize(self) -> None:
         self._lay_out()
@@ -78,13 +80,13 @@ class PagedView(ScrollView, can_focus=False):
         elif abs(distance) <= self.size.height and self._rows and new_value > 0:
             self._top = self._column.moved(self._rows[0][0], distance)
         else:
-            self._top = self._column.place_at(round(new_value))
+            self._top = self._column.position_at(round(new_value))
         self._lay_out()
 
     def _is_expanded(self, block: Block) -> bool:
         return block.toggled
 
-    def _marked(self, place: Place, strip: Strip) -> Strip:
+    def _marked(self, position: Position, strip: Strip) -> Strip:
         return strip
 
     def _load_earlier(self) -> bool:
@@ -93,14 +95,14 @@ class PagedView(ScrollView, can_focus=False):
 
     @property
     def _blank_rows(self) -> int:
-        """Above a column that is shorter than the view."""
+        """The number of empty rows above a column that is shorter than the view."""
         return self.size.height - len(self._rows) if self.styles.align_vertical == "bottom" else 0
 
     def _row_at(self, y: int) -> Row | None:
         row = y - self._blank_rows
         return self._rows[row] if 0 <= row < len(self._rows) else None
 
-    def _draw_anew(self) -> None:
+    def _redraw(self) -> None:
         self._look = None
         self._column.forget_all()
         self._lay_out()
@@ -117,15 +119,19 @@ class PagedView(ScrollView, can_focus=False):
             self._lay_out()
 
     def _lay_out(self) -> None:
-        self._layout_due, started = False, time.monotonic()
-        column, height, width = self._column, self.size.height, self.size.width - 2
+        self._layout_due = False
+        started = time.monotonic()
+        column = self._column
+        height = self.size.height
+        width = self.size.width - 2
         if height < 1 or width < 1:
             return
         if width != self._width:
             self._width = width
             column.forget_all()
-        while (self._top[0] if self._top else len(column.blocks) - height) < height and self._load_earlier():
-            pass
+        while self._is_near_first_block(height):
+            if not self._load_earlier():
+                break
         rows = column.rows_from(self._top, height + 1) if self._top else []
         if len(rows) <= height:
             self._top = None
@@ -136,13 +142,17 @@ class PagedView(ScrollView, can_focus=False):
         self._laid_out_at = time.monotonic()
         self._rest_until = self._laid_out_at + min(_IDLE_SHARE * (self._laid_out_at - started), _LONGEST_REST_SECONDS)
 
+    def _is_near_first_block(self, height: int) -> bool:
+        top_index = self._top[0] if self._top else len(self._column.blocks) - height
+        return top_index < height
+
     def _set_scrollbar(self) -> None:
         self._scrolling_self = True
         self.virtual_size = Size(self._width, self._column.offset_of((len(self._column.blocks), 0)))
         self.scroll_target_y = self.scroll_y = self._column.offset_of(self._rows[0][0] if self._rows else (0, 0))
         self._scrolling_self = False
 
-    def _drawing(self, block: Block) -> list[Strip]:
+    def _draw_block(self, block: Block) -> list[Strip]:
         self._look = self._look or look_of(self.app)
         strips = list(map(Strip, lines_of(block, self.app.console, self._look, self._width, self._is_expanded(block))))
         while strips and not strips[0].cell_length:  # Rich starts a list or a quote with an empty line.

@@ -18,6 +18,8 @@ Completer = Callable[[str], Awaitable[Completions]]
 
 
 class Prompt(Editor):
+    """A multi-line message editor with history, completion and folded pastes. It posts `Submitted` on Enter."""
+
     DEFAULT_CSS = """
     Prompt, Prompt:focus {
         height: auto;
@@ -30,14 +32,16 @@ class Prompt(Editor):
     """
 
     earlier: var[Sequence[str]] = var(())
-    """What Up and Down go through, the oldest first. What is sent is added."""
+    """The history that Up and Down go through, the oldest first. Each message that is sent is added to it."""
     completer: var[Completer | None] = var(None)
-    """Gets the text before the cursor. Its choices are shown in `menu`."""
+    """Called with the text before the cursor. The completions that it returns are shown in `menu`."""
     keys: var[Mapping[str, str]] = var({"send": "enter", "newline": "ctrl+j,shift+enter,alt+enter", "complete": "tab"})
     """The keys of each action, with commas between."""
 
     @dataclass
     class Submitted(Message):
+        """The user has sent this text."""
+
         text: str
 
     def __init__(self, placeholder: str = "", *, id: str | None = None, classes: str | None = None) -> None:
@@ -45,13 +49,13 @@ class Prompt(Editor):
         self.menu = CompletionMenu()
         """Mount it wherever the choices should show."""
         self.takes_up: Callable[[], bool] = lambda: False
-        """Is asked before Up goes to the history, and says whether it has dealt with the key."""
+        """Called before Up moves through the history. Returns True if it has handled the key."""
         self.takes_key: Callable[[events.Key], Awaitable[bool]] | None = None
-        """Is shown each key first, and says whether it has dealt with it."""
+        """Called with each key before the prompt handles it. Returns True if it has handled the key."""
         self._steps_back = 0
-        self._edits: dict[int, str] = {}  # By the steps back; at 0 is the draft.
+        self._edits: dict[int, str] = {}  # Edited history entries, by steps back. The unsent draft is at 0.
         self._offered_for: str | None = None  # The text that the menu's choices were made for.
-        self._declined: str | None = None
+        self._declined: str | None = None  # The text for which the menu was closed.
 
     def restore(self, texts: Sequence[str]) -> None:
         """Put back messages that were never delivered, before what has been typed since."""
@@ -60,8 +64,9 @@ class Prompt(Editor):
             self.close_menu()
 
     def close_menu(self) -> bool:
-        """Until the text changes. Says whether the menu was open."""
-        was_open, self._declined = bool(self.menu.completions.choices), self._before_cursor
+        """Close the menu until the text changes, and return whether it was open."""
+        was_open = bool(self.menu.completions.choices)
+        self._declined = self._before_cursor
         self.menu.completions = Completions()
         return was_open
 
@@ -81,23 +86,26 @@ class Prompt(Editor):
             if self._offered_for != self._before_cursor or not self.menu.completions.choices:
                 await self._offer(self._before_cursor)
             self._accept()
-        elif not (self._step(action) or await self._edit_by(event.key)):
+        elif not (self._step(action) or await self._run_edit_key(event.key)):
             return
         event.prevent_default().stop()
 
     def _send(self) -> None:
-        completions, before = self.menu.completions, self._before_cursor
+        completions = self.menu.completions
+        before = self._before_cursor
         unfinished = completions.eager and before[completions.start :] not in dict(completions.choices)
         if self._offered_for == before and completions.choices and (self.menu.index or unfinished):
             self._accept()
         elif (text := self.value).strip():
-            self.earlier, self._steps_back = [*self.earlier, *[text] * (text not in self.earlier[-1:])], 0
+            if not self.earlier or self.earlier[-1] != text:
+                self.earlier = [*self.earlier, text]
+            self._steps_back = 0
             self._edits = {}
             self.post_message(self.Submitted(text))
             self.clear()
 
     def _step(self, key: str) -> bool:
-        """Through the menu, or from the first or last line through the history."""
+        """Handle Up and Down: move through the menu, or on the first or last line through the history."""
         if not (direction := {"up": -1, "down": 1}.get(key)):
             return False
         if choices := self.menu.completions.choices:
@@ -121,7 +129,8 @@ class Prompt(Editor):
 
     def on_text_area_selection_changed(self) -> None:
         if not self.text and self._steps_back:
-            self._steps_back, self._edits = 0, {}
+            self._steps_back = 0
+            self._edits = {}
         if self.completer and (before := self._before_cursor) != self._declined:
             start(self, partial(self._offer, before), "completion")
 
@@ -129,11 +138,14 @@ class Prompt(Editor):
         self._declined = None
         completions = await self.completer(before) if self.completer else Completions()
         if before == self._before_cursor and before != self._declined:
-            self.menu.completions, self._offered_for = completions, before
+            self.menu.completions = completions
+            self._offered_for = before
 
     def _accept(self) -> None:
-        completions, (row, column) = self.menu.completions, self.cursor_location
+        completions = self.menu.completions
+        row, column = self.cursor_location
         if completions.choices:
-            text, typed = plain(completions.choices[self.menu.index][0]), len(self._before_cursor) - completions.start
+            text = plain(completions.choices[self.menu.index][0])
+            typed = len(self._before_cursor) - completions.start
             self.menu.completions = Completions()
             self.replace(text if text.endswith("/") else f"{text} ", (row, max(column - typed, 0)), (row, column))

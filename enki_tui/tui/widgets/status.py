@@ -18,6 +18,8 @@ _SHORTEST_MODEL = 12
 
 @dataclass(frozen=True)
 class Status:
+    """The state of a session that a `StatusLine` shows."""
+
     model: str = ""
     mode: str = "auto"
     risk: str = "auto"
@@ -25,11 +27,13 @@ class Status:
     network: bool = False
     window: int = 0
     used: int = 0  # The tokens of the window that are filled.
-    usage: "Usage | None" = None  # Of the last request.
-    cost_usd: float | None = None  # Of the session; an unknown one is not shown.
+    usage: "Usage | None" = None  # The usage of the last request.
+    cost_usd: float | None = None  # The session's cost. It is not shown if unknown.
 
 
 class StatusLine(Widget):
+    """One line with the model, the mode, the sandbox, a context gauge, the cache share and the cost."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = """
     StatusLine {
@@ -44,7 +48,8 @@ class StatusLine(Widget):
     status = reactive(Status())
 
     def render(self) -> Content:
-        if not (status := self.status).model:
+        status = self.status
+        if not status.model:
             return Content()
         parts = [Content.styled("plan", "bold $primary") if status.mode == "plan" else Content(status.mode)]
         if status.risk != "auto":
@@ -62,5 +67,5 @@ class StatusLine(Widget):
         if status.cost_usd:
             parts.append(Content(dollars(status.cost_usd)))
         rest = Content("").join(Content(" · ") + part for part in parts)
-        # The model's name gives way first: the mode and the sandbox matter more.
+        # The model's name is shortened first: the mode and the sandbox matter more.
         return Content(one_line(status.model, max(self.size.width - rest.cell_length, _SHORTEST_MODEL))) + rest

@@ -15,6 +15,8 @@ from enki_tui.tui.widgets.working import start
 
 
 class Thumbnail(Widget):
+    """A small preview of an image, drawn in coloured block characters."""
+
     ALLOW_SELECT = False
     DEFAULT_CSS = "Thumbnail { width: 24; height: 8; }"
 

@@ -18,16 +18,19 @@ from enki_tui.core.views import Shown
 from enki_tui.drawing.blocks import Block, ThinkingBlock
 from enki_tui.drawing.feed import Feed
 from enki_tui.drawing.view_blocks import blocks_for
-from enki_tui.tui.widgets.column import Column, Place
+from enki_tui.tui.widgets.column import Column, Position
 from enki_tui.tui.widgets.marks import Point, Span, cells_of, painted
 from enki_tui.tui.widgets.paged_view import PagedView
 
-_ENTRIES_A_PAGE = 200
-_SELECTED, _MATCH = Style(reverse=True), Style(bold=True, underline=True)
+_ENTRIES_PER_PAGE = 200
+_SELECTED = Style(reverse=True)
+_MATCH = Style(bold=True, underline=True)
 _LAST_LINE = 1 << 30
 
 
 class Transcript(PagedView):
+    """Shows a conversation, stored or streaming, with folding, search and selection."""
+
     entries: reactive[Sequence[Entry]] = reactive((), init=False, always_update=True, repaint=False)
     """Setting this shows these entries in place of all else."""
     expanded = reactive(False, init=False)
@@ -64,19 +67,22 @@ class Transcript(PagedView):
         self._lay_out_soon()
 
     def start_over(self, newest_first: Iterable[Entry] = (), heading: Shown | None = None) -> None:
-        """Show these entries in place of all else. They are taken only as the view comes near them."""
-        self._column = Column(self._drawing)
+        """Show these entries in place of all else. They are read lazily, as the view scrolls near them."""
+        self._column = Column(self._draw_block)
         self._feed = Feed(self._column.blocks, self._column.forget)
         self._earlier: Iterator[Entry] | None = iter(newest_first)
-        self._heading, self._top, self._rows = heading, None, []
+        self._heading = heading
+        self._top = None
+        self._rows = []
         self._selection: Span | None = None
-        self._found: Place | None = None
+        self._found: Position | None = None
         self._load_earlier()
         self._lay_out_soon()
 
     async def find(self, *, older: bool = True) -> bool:
         """Go to the next line that holds `highlight`, from the last one found or else from the end."""
-        column, pattern = self._column, self._pattern
+        column = self._column
+        pattern = self._pattern
         if pattern is None or not column.blocks:
             return False
         index, line = self._found or (len(column.blocks) - 1, _LAST_LINE)
@@ -87,7 +93,8 @@ class Transcript(PagedView):
                 self._top = column.moved(self._found, -self.size.height // 2)
                 self._lay_out()
                 return True
-            index, line = (index - 1, _LAST_LINE) if older else (index + 1, -1)
+            index += -1 if older else 1
+            line = _LAST_LINE if older else -1
             while index < 0 and self._earlier and column is self._column:
                 count = len(column.blocks)
                 self._load_earlier()
@@ -97,13 +104,13 @@ class Transcript(PagedView):
 
     def _lines_with(self, pattern: re.Pattern[str], index: int) -> list[int]:
         block = self._column.blocks[index]
-        if block.void or not (pattern.search(block.source) or pattern.search(block.reading)):
+        if block.void or not (pattern.search(block.source) or pattern.search(block.rendered_text)):
             return []
         lines = [n for n, strip in enumerate(self._column.strips(index)) if pattern.search(strip.text)]
         if not lines and not self._is_expanded(block):
             self._toggle(block)
             return self._lines_with(pattern, index)
-        return lines or [int(block.spaced)]  # The match is broken over two lines.
+        return lines or [_first_line(block)]  # If no line matches, the match is wrapped over two lines.
 
     def watch_entries(self) -> None:
         self.start_over(reversed(self.entries))
@@ -111,17 +118,19 @@ class Transcript(PagedView):
     def watch_expanded(self) -> None:
         for block in self._column.blocks:
             block.toggled = False
-        self._draw_anew()
+        self._redraw()
 
     def watch_show_thinking(self) -> None:
-        self._draw_anew()
+        self._redraw()
 
     def watch_highlight(self, text: str) -> None:
-        self._pattern, self._found = re.compile(re.escape(text), re.IGNORECASE) if text else None, None
+        self._pattern = re.compile(re.escape(text), re.IGNORECASE) if text else None
+        self._found = None
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         if event.button == 1:
-            self._selection, self._pressed_at = None, self._point_at(event)
+            self._selection = None
+            self._pressed_at = self._point_at(event)
             self.capture_mouse()
             self.refresh()
 
@@ -136,25 +145,27 @@ class Transcript(PagedView):
         self.release_mouse()
         if self._pressed_at:
             self._pressed_at = None
-            self._tell_of_selection()
+            self._post_selection()
 
     def on_click(self, event: events.Click) -> None:
         if self._selection or event.button != 1 or not (row := self._row_at(event.y)):
             return
-        block = self._column.blocks[row[0][0]]
-        before = row[1].crop(0, max(event.x - self.gutter.left, 0)).text
-        if not block.folds and event.chain == 1 and (entry := cited_at(row[1].text, len(before))):
+        position, strip = row
+        index, line = position
+        block = self._column.blocks[index]
+        before = strip.crop(0, max(event.x - self.gutter.left, 0)).text
+        if not block.folds and event.chain == 1 and (entry := cited_at(strip.text, len(before))):
             self.post_message(self.Cited(entry))
-        elif block.folds and event.chain == 1 and (row[0][1] <= block.spaced or not self._is_expanded(block)):
+        elif block.folds and event.chain == 1 and (line <= _first_line(block) or not self._is_expanded(block)):
             self._toggle(block)
             self._lay_out()
         elif event.chain > 1 and (point := self._point_at(event)):
-            line = Span((row[0], 0), (row[0], row[1].cell_length))
-            self._selection = Span.word_at(point, row[1]) if event.chain == 2 else line
-            self._tell_of_selection()
+            whole_line = Span((position, 0), (position, strip.cell_length))
+            self._selection = Span.word_at(point, strip) if event.chain == 2 else whole_line
+            self._post_selection()
             self.refresh()
 
-    def _tell_of_selection(self) -> None:
+    def _post_selection(self) -> None:
         if self._selection and (text := self._selection.text(self._column)).strip():
             self.post_message(self.Selected(text))
 
@@ -167,12 +178,13 @@ class Transcript(PagedView):
         self._column.forget(block)
 
     def _is_expanded(self, block: Block) -> bool:
-        return (self.expanded or (self.show_thinking and isinstance(block, ThinkingBlock))) != block.toggled
+        by_default = self.expanded or (self.show_thinking and isinstance(block, ThinkingBlock))
+        return not by_default if block.toggled else by_default
 
-    def _marked(self, place: Place, strip: Strip) -> Strip:
+    def _marked(self, position: Position, strip: Strip) -> Strip:
         for cells in list(cells_of(self._pattern, strip)) if self._pattern else ():
-            strip = painted(strip, cells, _SELECTED if place == self._found else _MATCH)
-        if self._selection and (selected := self._selection.cells_in(place, strip)):
+            strip = painted(strip, cells, _SELECTED if position == self._found else _MATCH)
+        if self._selection and (selected := self._selection.cells_in(position, strip)):
             strip = painted(strip, selected, _SELECTED)
         return strip
 
@@ -182,13 +194,15 @@ class Transcript(PagedView):
         page: list[Entry] = []
         for entry in self._earlier:
             page.append(entry)
-            if len(page) >= _ENTRIES_A_PAGE and isinstance(entry, UserMessage | Reply):  # Not between call and result.
+            # A page must not end between a call and its result.
+            if len(page) >= _ENTRIES_PER_PAGE and isinstance(entry, UserMessage | Reply):
                 break
         else:
             self._earlier = None
         # The newest page goes through the live feed, since its last calls may still be running.
         feed = Feed([], lambda block: None) if self._column.blocks else self._feed
-        feed.blocks += blocks_for(self._heading) if self._heading and not self._earlier else []
+        if self._heading and not self._earlier:
+            feed.blocks += blocks_for(self._heading)
         for entry in reversed(page):
             feed.take(entry)
         if feed is not self._feed:
@@ -197,10 +211,19 @@ class Transcript(PagedView):
         return True
 
     def _shift(self, blocks: int) -> None:
-        def shifted(place: Place) -> Place:
-            return place[0] + blocks, place[1]
+        def shifted(position: Position) -> Position:
+            return position[0] + blocks, position[1]
 
-        self._top, self._found = (place and shifted(place) for place in (self._top, self._found))
-        self._rows = [(shifted(place), strip) for place, strip in self._rows]
-        self._pressed_at = self._pressed_at and (shifted(self._pressed_at[0]), self._pressed_at[1])
-        self._selection = self._selection and self._selection.shifted(blocks)
+        self._top = shifted(self._top) if self._top else None
+        self._found = shifted(self._found) if self._found else None
+        self._rows = [(shifted(position), strip) for position, strip in self._rows]
+        if self._pressed_at:
+            position, cell = self._pressed_at
+            self._pressed_at = shifted(position), cell
+        if self._selection:
+            self._selection = self._selection.shifted(blocks)
+
+
+def _first_line(block: Block) -> int:
+    """The index of the block's first line of text, after the blank line that may precede it."""
+    return 1 if block.spaced else 0

@@ -1,4 +1,4 @@
-"""Textual's workers, by group."""
+"""Starts Textual workers in groups, and checks whether a group has one running."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
@@ -7,7 +7,10 @@ from textual.dom import DOMNode
 
 
 def start(owner: DOMNode, work: Callable[[], Awaitable[None]], group: str = "", *, alone: bool = True) -> None:
-    """`work` is a function, since a coroutine that is cancelled before it starts draws a warning."""
+    """Run `work` in a worker. With `alone`, cancel the other workers of its group first.
+
+    `work` is a function, since a coroutine that is cancelled before it starts causes a warning.
+    """
     owner.run_worker(cast(Any, work), group=group, exclusive=alone, exit_on_error=False)
 
 
