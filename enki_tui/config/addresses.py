@@ -19,18 +19,22 @@ def valid_address(url: str) -> str | None:
 
 def is_loopback(url: str) -> bool:
     address = _address(url)
-    return address.is_loopback or address.is_unspecified if address else urlsplit(url).hostname == "localhost"
+    if address:
+        return address.is_loopback or address.is_unspecified
+    return urlsplit(url).hostname == "localhost"
 
 
 @lru_cache(maxsize=64)
 def is_nearby(url: str) -> bool:
-    """On this machine or its own network."""
-    address, host = _address(url), urlsplit(url).hostname or ""
-    return not address.is_global if address else "." not in host or host.endswith((".local", ".lan", ".internal"))
+    """Whether the host is this machine or is on its local network."""
+    if address := _address(url):
+        return not address.is_global
+    host = urlsplit(url).hostname or ""
+    return "." not in host or host.endswith((".local", ".lan", ".internal"))
 
 
 def proxy_for(scheme: str, host: str) -> str | None:
-    """The one that the environment names, if any."""
+    """The proxy that the environment sets for this host, if any."""
     from urllib.request import getproxies, proxy_bypass  # Slow to import.
 
     proxies = getproxies()

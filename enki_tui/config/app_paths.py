@@ -7,6 +7,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class AppPaths:
+    """The locations of the user's configuration, sessions, cache and state."""
+
     folder: Path
     config: Path
     cache: Path
@@ -55,7 +57,7 @@ class AppPaths:
 
     @property
     def worktrees(self) -> Path:
-        """Not in the cache folder, which no tool may touch."""
+        """Subagents' worktrees. They are not in the cache folder, since no tool may touch that."""
         return self.cache.with_name("enkiball-worktrees")
 
     @property
@@ -71,7 +73,7 @@ class AppPaths:
 
     @property
     def private(self) -> tuple[Path, ...]:
-        """What holds keys and conversations. The files are named too, as each may be a link to elsewhere."""
+        """The paths that hold keys and conversations. Files are listed too, as each may be a link to elsewhere."""
         usual = Path.home() / ".config/enkiball"
         return (usual, self.folder, self.folder / "enki.json", self.config, self.dotenv, self.sessions, self.cache)
 
@@ -79,9 +81,9 @@ class AppPaths:
 def full_disk_advice() -> str:
     app_paths = AppPaths.find()
     return (
-        f"Enkiball's own large folders are {app_paths.checkpoints} (for /revert) and {app_paths.scratch} (the /tmp of each "
-        "session's commands); enkiball --doctor gives their sizes. What subagents left in their worktrees is in "
-        f"{app_paths.worktree_results}."
+        f"Enkiball's own large folders are {app_paths.checkpoints} (for /revert) and {app_paths.scratch} "
+        "(the /tmp of each session's commands); enkiball --doctor gives their sizes. "
+        f"What subagents left in their worktrees is in {app_paths.worktree_results}."
     )
 
 

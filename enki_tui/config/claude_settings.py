@@ -1,4 +1,4 @@
-"""The rules and hooks in Claude Code's settings files, put in our terms."""
+"""Reads the rules and hooks in Claude Code's settings files, and translates them to ours."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from enki_tui.config.trust import ProjectFiles, is_inside
 from enki_tui.core.errors import ConfigError
 
 PROJECT_FILES = (".claude/settings.json", ".claude/settings.local.json")
-# Where only the deny rules are asked for, these are no more worth a warning than the allow rules.
+# When only the deny rules are read, these keys are ignored without a warning, as the allow rules are.
 _THEIR_PERMISSION_KEYS = ("defaultMode", "additionalDirectories", "disableBypassPermissionsMode", "disableAutoMode")
 _ABOUT_PATHS = (*READ_RULES, *WRITE_RULES, "grep", "list_dir")
 # In Claude Code such a star stays within one folder. Ours would also reach into all the folders below.
@@ -28,9 +28,9 @@ _STAR_WITHIN_A_FOLDER = re.compile(r"[^*]*\*[^*].*", re.DOTALL)
 
 
 class _BrokenGroup(HookGroup):
-    """Stands in for an entry that is not valid, so that the other guards of its file stay."""
+    """A placeholder for an invalid entry, so that the other hooks in its file are still loaded."""
 
-    fault: str = ""
+    problem: str = ""
 
     @property
     def members(self) -> Sequence[HookCommand]:
@@ -41,8 +41,8 @@ def _valid_or_broken(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(value)
     except ValidationError as error:
-        fault = error.errors()[0]
-        return _BrokenGroup(fault=" ".join([*map(str, fault["loc"]), fault["msg"]]))
+        first = error.errors()[0]
+        return _BrokenGroup(problem=" ".join([*map(str, first["loc"]), first["msg"]]))
 
 
 class _File(Section):
@@ -55,9 +55,10 @@ class _File(Section):
 
 @dataclass
 class ClaudeSettings(ProjectFiles):
-    """A project's are trusted apart from its other files, since Claude Code rewrites them whenever it saves a rule.
+    """The Claude Code settings of the user or of a project.
 
-    `files` holds only what needs trust, so that no other key's change asks again.
+    A project's are trusted separately from its other files, since Claude Code rewrites them whenever it saves a rule.
+    `files` holds only the keys that need trust, so that a change to any other key does not ask for trust again.
     """
 
     allow_rules: list[str] = field(default_factory=list)
@@ -81,7 +82,8 @@ class ClaudeSettings(ProjectFiles):
 
     @classmethod
     def of_user(cls, warn: Warn, *, whole: bool) -> "ClaudeSettings":
-        settings, path = cls(is_trusted=whole), users_file()
+        settings = cls(is_trusted=whole)
+        path = users_file()
         if os.path.isfile(path) and whole:
             settings._read(path, str(path), str(path.parent), warn, of_project=False)
         elif os.path.isfile(path):
@@ -113,24 +115,27 @@ class ClaudeSettings(ProjectFiles):
             self.files[name] = json.dumps(used | {"permissions": used.get("permissions", {})}, sort_keys=True)
 
         _warn_of_keys(path, [".".join(map(str, location)) for location, _ in file.unknown_keys()], warn)
-        faults = [
-            f"hooks.{event}.{place} is left out: {group.fault}."
+        problems = [
+            f"hooks.{event}.{index} is left out: {group.problem}."
             for event, groups in file.hooks.items()
-            for place, group in enumerate(groups)
+            for index, group in enumerate(groups)
             if isinstance(group, _BrokenGroup)
         ]
-        self.ask_rules += _restricting(_valid(file.permissions.ask, faults.append), top)
-        self.allow_rules += _allowing(_valid(file.permissions.allow, faults.append), top, faults.append)
-        for hook in hooks_in(file.hooks, faults.append, of_project=of_project, of_claude=True):
+        self.ask_rules += _restricting(_valid(file.permissions.ask, problems.append), top)
+        self.allow_rules += _allowing(_valid(file.permissions.allow, problems.append), top, problems.append)
+        for hook in hooks_in(file.hooks, problems.append, of_project=of_project, of_claude=True):
             conditions = tuple(_anchored(_with_all_editors(rule), top) for rule in hook.conditions)
             self.hooks.append(replace(hook, conditions=conditions))
-        if faults:
-            self.warnings_once_trusted.append(f"{path}: {' '.join(faults)}")
+        if problems:
+            self.warnings_once_trusted.append(f"{path}: {' '.join(problems)}")
         if file.hooks_are_off is not None:
             self.hooks_are_off = file.hooks_are_off
 
     def _read_deny_rules(self, path: Path, top: str, warn: Warn) -> dict[str, Any] | None:
-        """By themselves, so that no fault elsewhere costs them. Gives the file's permissions, if it can be read."""
+        """Read only the deny rules, so that an error elsewhere in the file does not lose them.
+
+        Returns the file's permissions, or None if it cannot be read.
+        """
         try:
             permissions = permissions_in(path)
         except ConfigError as error:
@@ -142,7 +147,7 @@ class ClaudeSettings(ProjectFiles):
 
 
 def _warn_of_keys(path: Path, keys: Sequence[str], warn: Warn) -> None:
-    """In one line, since most such files have a few, and the user did not write them for us."""
+    """Report all unknown keys in one line, since most of these files have a few that are meant for Claude Code."""
     if keys:
         warn(f"{path}: unknown here, and without effect: {', '.join(keys)}.")
 
@@ -152,7 +157,7 @@ def users_file() -> Path:
 
 
 def claude_hooks(in_force: Iterable[ClaudeSettings]) -> list[Hook]:
-    """The weakest file comes first. A hook that several of them have runs once."""
+    """The hooks of these files, which come lowest priority first. A hook that several of them have runs once."""
     hooks: dict[Hook, Hook] = {}
     are_off = False
     for settings in in_force:
@@ -165,14 +170,14 @@ def claude_hooks(in_force: Iterable[ClaudeSettings]) -> list[Hook]:
 
 def _valid(rules: Iterable[str], warn: Warn) -> Iterator[str]:
     for rule in rules:
-        if fault := rule_fault(rule):
-            warn(f"{fault} It is left out.")
+        if problem := rule_fault(rule):
+            warn(f"{problem} It is left out.")
         else:
             yield re.sub(r"\\([()])", r"\1", rule)  # Claude Code escapes the brackets in a command that it saves.
 
 
 def _restricting(rules: Iterable[str], top: str) -> Iterator[str]:
-    """Our deny and ask rules already try every reading of a path within the workspace."""
+    """Translate deny and ask rules. Ours already match every spelling of a path within the workspace."""
     for text in rules:
         rule = parse_rule(text)
         yield _with_all_editors(text)
@@ -181,7 +186,7 @@ def _restricting(rules: Iterable[str], top: str) -> Iterator[str]:
 
 
 def _with_all_editors(rule: str) -> str:
-    """There `Edit` alone stands for every tool that changes a file."""
+    """In Claude Code, a bare `Edit` rule covers every tool that changes a file."""
     return "Edit(*)" if rule.strip() == "Edit" else rule
 
 
@@ -196,7 +201,7 @@ def _allowing(rules: Iterable[str], top: str, warn: Warn) -> Iterator[str]:
 
 
 def _anchored(text: str, top: str) -> str:
-    """There `/src` starts at the project and `//src` at the root, and `*.md` stays within the project."""
+    """Translate a rule's path. In Claude Code, `/src` and `*.md` are in the project, and `//src` starts at the root."""
     rule = parse_rule(text)
     if not (rule.has_glob and rule.tool in _ABOUT_PATHS) or rule.glob.startswith("//"):
         return text

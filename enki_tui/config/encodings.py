@@ -21,6 +21,8 @@ _NOT_IN_TEXT = re.compile("[\x00-\x06\ue000-\uf8ff]")
 
 @dataclass(frozen=True)
 class Encoding:
+    """A text encoding that was detected or named, and how certain it is."""
+
     codec: str
     name: str
     bom: bytes = b""
@@ -36,7 +38,7 @@ class Encoding:
         return named if named and self.is_guess else self
 
     def decode(self, raw: bytes) -> str:
-        """For showing: no BOM, and U+FFFD for bytes that are not valid."""
+        """Decode for display: drop the BOM, and replace invalid bytes with U+FFFD."""
         return raw.removeprefix(self.bom).decode(self.codec, "replace")
 
 
@@ -73,7 +75,7 @@ _USUAL_NAMES = {
 
 
 def detect_encoding(raw: bytes) -> Encoding | None:
-    """None if it is no text."""
+    """The encoding of these bytes, or None if they are not text."""
     for encoding in _WITH_BOM:
         if raw.startswith(encoding.bom):
             return encoding
@@ -89,7 +91,7 @@ def detect_encoding(raw: bytes) -> Encoding | None:
 
 
 def detect_narrow_encoding(raw: bytes) -> Encoding:
-    """For what is known to be text in which ASCII stands for itself."""
+    """The encoding of bytes that are known to be text in an ASCII-compatible encoding."""
     if is_utf_8(raw):
         return UTF_8
     text = raw.decode(errors="replace")
@@ -99,15 +101,15 @@ def detect_narrow_encoding(raw: bytes) -> Encoding:
     if valid >= invalid * 2:  # Other encodings form valid UTF-8 by chance, but seldom that much of it.
         return damaged
     # Lines of plain ASCII tell nothing, and many of them would drown out the few that do.
-    telling = (line for line in io.BytesIO(raw) if not line.isascii())
-    guess = _guess_legacy(b"".join(islice(telling, _SAMPLED_LINES)).replace(b"\0", b""))
+    non_ascii = (line for line in io.BytesIO(raw) if not line.isascii())
+    guess = _guess_legacy(b"".join(islice(non_ascii, _SAMPLED_LINES)).replace(b"\0", b""))
     if guess and valid >= invalid and (guess.is_weak or guess.codec not in _TWO_BYTE_CODECS):
         return damaged
     return guess or damaged
 
 
 def named_encoding(name: str) -> Encoding:
-    """Raises ValueError unless ASCII stands for itself in it. The others need no naming."""
+    """The encoding of this name. Raises ValueError unless it is ASCII-compatible: the others are always detected."""
     with contextlib.suppress(LookupError, ValueError):
         if "a\n".encode(name) == b"a\n" and b"a\xff".decode(name, "surrogateescape").startswith("a"):
             return Encoding(codecs.lookup(name).name, name)
@@ -123,7 +125,7 @@ def is_utf_8(raw: bytes) -> bool:
 
 
 def is_plainly_binary(raw: bytes) -> bool:
-    """Quick enough for every file in a tree. It is also false for some files that turn out to be no text."""
+    """A check that is quick enough to run on every file in a tree. It misses some binary files."""
     if raw[257:262] == b"ustar" and b"\0" in raw[:257]:  # A tar archive is otherwise much like a log with NULs.
         return True
     sample = raw[:SNIFFED_BYTES]

@@ -26,6 +26,8 @@ class NoUsableModel(ConfigError):
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One model at one provider, with everything that is needed to call it."""
+
     provider: str
     model: str
     base_url: str
@@ -51,6 +53,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The configured providers. Resolves a model's name to an `Endpoint`."""
+
     settings: Settings  # With the environment's providers in it.
     variables: Mapping[str, str]
 
@@ -62,28 +66,28 @@ class Endpoints:
             name = self.provider_called(named)
             return self.endpoint(name, self._usual_model(name, state))
         if state.unlisted_model and state.unlisted_model == state.active_model and not wanted:
-            self._imply(state.active_provider)
+            self._add_local_preset(state.active_provider)
         order = sorted(providers, key=lambda name: (name != named.lower(), name != state.active_provider))
         wanted = self.settings.roles.model_dump().get(wanted or "") or wanted
         if wanted:
             listing = [name for name in order if wanted in providers[name].models]
             prefix, _, rest = wanted.partition("/")
             if rest and not listing:
-                self._imply(prefix)
+                self._add_local_preset(prefix)
             # A model's own name may hold a slash, so a provider that lists it whole comes before the prefix's.
             if prefix in providers and rest and (rest in providers[prefix].models or not listing):
                 return self.endpoint(prefix, rest)
             order = listing or order
-        faults = []
+        problems = []
         for name in order:
             try:
                 return self.endpoint(name, wanted or self._usual_model(name, state))
             except ConfigError as error:
-                faults.append(str(error))
-        raise NoUsableModel("No model is set up" + (f" ({'; '.join(faults)})" if faults else ""))
+                problems.append(str(error))
+        raise NoUsableModel("No model is set up" + (f" ({'; '.join(problems)})" if problems else ""))
 
-    def _imply(self, name: str) -> None:
-        """A local server's preset needs no entry in enki.json."""
+    def _add_local_preset(self, name: str) -> None:
+        """Add the provider if `name` is the preset of a local server, which needs no entry in enki.json."""
         if name in PRESETS and not PRESETS[name].hosted:
             self.settings.providers.setdefault(name, ProviderSettings())
 
@@ -101,16 +105,21 @@ class Endpoints:
         raise ConfigError(f"There is no provider {name!r}. {advice}")
 
     def first_model(self, name: str) -> str:
-        provider, preset = self.settings.providers[name], preset_named(name)
-        configured = model_from_environment(name, self.variables) or next(iter(provider.models), "")
-        return configured or (local_model_name(provider.local) if provider.local else preset.model if preset else "")
+        provider = self.settings.providers[name]
+        preset = preset_named(name)
+        if configured := model_from_environment(name, self.variables) or next(iter(provider.models), ""):
+            return configured
+        if provider.local:
+            return local_model_name(provider.local)
+        return preset.model if preset else ""
 
     def _usual_model(self, name: str, state: State) -> str:
         remembered = state.active_model if name == state.active_provider else ""
         return model_from_environment(name, self.variables) or remembered or self.first_model(name)
 
     def endpoint(self, name: str, model: str, provider: ProviderSettings | None = None) -> Endpoint:
-        provider, key = provider or self.settings.providers[name], f"providers.{name}"
+        provider = provider or self.settings.providers[name]
+        key = f"providers.{name}"
         if not model:
             raise ConfigError(f"{key}.models lists no model")
         url = self.address(name, provider)
@@ -122,7 +131,7 @@ class Endpoints:
         headers = {h: self.header_value(value, f"{key}.headers.{h}") for h, value in provider.headers.items()}
         for header in headers:
             if not _HEADER_NAME.fullmatch(header):
-                raise ConfigError(f"{key}.headers has {header!r}, which is no header name")
+                raise ConfigError(f"{key}.headers has {header!r}, which is not a valid header name")
         needs_key = provider.api_key is not None or (preset and preset.hosted)
         if needs_key and not (headers or is_loopback(url)) and (not api_key or _PLACEHOLDER_KEY.fullmatch(api_key)):
             raise ConfigError(f"{key}.api_key is {'a placeholder' if api_key else 'empty'}")

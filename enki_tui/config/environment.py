@@ -46,7 +46,7 @@ def variables_in(path: Path, text: str, warn: Warn) -> dict[str, str]:
 
 
 def load_variables(dotenv: Path, warn: Warn, of_project: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The process's variables over the files'. They are never exported, so no command inherits the files' keys."""
+    """The .env files' variables, overridden by the process's. They are never exported, so no command inherits them."""
     from_file = variables_in(dotenv, read_text(dotenv) if os.path.isfile(dotenv) else "", warn) | dict(of_project or {})
     return from_file | {name: value for name, value in os.environ.items() if value.strip() or name not in from_file}
 
@@ -75,14 +75,15 @@ def _provider_from(
 ) -> ProviderSettings | None:
     prefix = preset.name.upper()
     keys = {f"{prefix}_BASE_URL": "base_url", f"{prefix}_FALLBACK_MODEL": "fallback_model"}
-    keys |= {"OPENAI_ENDPOINT": "api"} if preset.name == "openai" else {}
+    if preset.name == "openai":
+        keys["OPENAI_ENDPOINT"] = "api"
     key_variable = next((name for name in preset.key_variables if variables.get(name, "").strip()), None)
-    moved = bool(variables.get(f"{prefix}_BASE_URL", "").strip())
+    has_base_url = bool(variables.get(f"{prefix}_BASE_URL", "").strip())
     if configured is None:
-        if not (key_variable or moved):
+        if not (key_variable or has_base_url):
             return None
         configured = ProviderSettings(api="anthropic" if preset.api == "anthropic" else None)
-    if key_variable and (moved or not _is_someone_elses(configured, preset)):
+    if key_variable and (has_base_url or not _is_third_party_gateway(configured, preset)):
         keys[key_variable] = "api_key"
     provider = _overridden(configured, keys, variables)
     if preset.api == "anthropic" and (version := variables.get("ANTHROPIC_VERSION", "").strip()):
@@ -90,8 +91,8 @@ def _provider_from(
     return provider
 
 
-def _is_someone_elses(provider: ProviderSettings, preset: Preset) -> bool:
-    """A third party's gateway with a key of its own, under the vendor's name: it must not be sent the vendor's key."""
+def _is_third_party_gateway(provider: ProviderSettings, preset: Preset) -> bool:
+    """Whether this is a third party's gateway under the vendor's name, which must not be sent the vendor's key."""
     url = valid_address(provider.base_url)
     return bool(provider.api_key and provider.base_url and not (url and (preset.serves(url) or is_loopback(url))))
 

@@ -13,13 +13,15 @@ _BLOCK = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", re.DOTALL |
 _KEY = re.compile(r"""^["']?(\w(?:[\w -]*[\w-])?)["']?[ \t]*[:：]""", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$", re.MULTILINE)
 _ITEM = re.compile(r"(?:\([^()]*\)|[^\s,;，、])+")
-_LONGEST, _DEEPEST = 32_000, 20
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
+_LONGEST = 32_000
+_DEEPEST = 20
+_YES = ("true", "yes", "on", "1")
+_NO = ("false", "no", "off", "0", "")
 
 
 @dataclass(frozen=True)
 class FrontMatter:
-    """Each key is read apart from the others, and in the shape that its reader expects, so one slip spoils no more."""
+    """A Markdown file's YAML header. Each key is parsed separately, so one mistake does not affect the rest."""
 
     written: dict[str, str]  # What follows each key. Keys are in lower case, with - for _.
     body: str
@@ -38,20 +40,21 @@ class FrontMatter:
         return cls(dict(zip(keys, pieces[1::2], strict=True)), text[block.end() :].strip(), True)
 
     def text(self, key: str) -> str:
-        """Prose, in which a colon or a # is meant as it stands."""
+        """The value as prose, in which a colon or a # has no special meaning."""
         written = self.written.get(key, "")
         value = _as_yaml(written) if written.lstrip()[:1] in tuple("\"'|>") else None
         return value.strip() if isinstance(value, str) else " ".join(written.split())
 
     def value(self, key: str) -> Any:
-        """Text, or lists and mappings of it: a version 1.10 is no number."""
+        """The value as text, or as lists and mappings of text. Nothing becomes a number, so version 1.10 is kept."""
         written = self.written.get(key, "")
         is_plain = written.strip()[:1] not in tuple("\"'|>[{") and not re.match(r"[ \t]*(#.*)?\n\s*\S", written)
         value = None if is_plain else _as_yaml(written)
         return " ".join(_COMMENT.sub("", written).split()) if value is None else value
 
     def word(self, key: str) -> str:
-        return value.strip() if isinstance(value := self.value(key), str) else self.text(key)
+        value = self.value(key)
+        return value.strip() if isinstance(value, str) else self.text(key)
 
     def flag(self, key: str) -> bool:
         if (word := self.word(key).lower()) not in _YES + _NO:
@@ -79,7 +82,10 @@ def _as_yaml(written: str) -> Any:
     try:
         depth = 0
         for event in yaml.parse(source):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > _DEEPEST or isinstance(event, yaml.AliasEvent):  # A few aliases can stand for gigabytes.
                 return None
         value = yaml.load(source, yaml.BaseLoader)["key"]

@@ -16,15 +16,17 @@ from enki_tui.config.shell_syntax import program_name
 EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "SessionEnd")
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 _USUAL_SECONDS = 60
-_LONG_SECONDS = 600  # Claude Code's default. A shorter one would let through what its slow guards are to stop.
+_LONG_SECONDS = 600  # Claude Code's default. With less, its slow guards would time out and let calls through.
 _LIST_OF_NAMES = re.compile(r"[\w\s,|*-]+")
-# Each runs what `"$(…)"` or the like holds, and a JSON string is just that to them.
+# These would run a `$(…)` or the like inside a JSON string, if they read the hook's input as a script.
 _INTERPRETER = re.compile(r"(ba|da|z|k|a|fi|t?c)?sh|pwsh|perl|ruby")
 _LAUNCHER = re.compile(r"exec|command|env|sudo|nice|nohup|timeout|busybox|-\S+|\d+\w?|\w+=.*")
 
 
 @dataclass(frozen=True)
 class Hook:
+    """A command or function to run at an event, with the calls that it applies to."""
+
     event: str
     matcher: str
     action: str | Callable[[dict[str, Any]], Awaitable[Any]]  # A command, or a program's function.
@@ -32,10 +34,10 @@ class Hook:
     of_project: bool = False
     of_claude: bool = False  # From Claude Code's settings.
     args: tuple[str, ...] | None = None  # With these, the command is a program, which is started without a shell.
-    conditions: tuple[str, ...] = ()  # Rules that a call must fit.
+    conditions: tuple[str, ...] = ()  # Rules that a call must match.
     in_background: bool = False
     blocks_on_failure: bool = False
-    may_allow: bool = True  # Not if it has a key that is not understood, which may have been meant to narrow it.
+    may_allow: bool = True  # False if it has an unknown key, which may have been meant to restrict it.
     is_untrusted: bool = False  # A guard that has changed since it was trusted. It blocks, and does not run.
 
     @property
@@ -46,7 +48,7 @@ class Hook:
 
     @property
     def when(self) -> str:
-        """For the user: all that decides which calls it runs for."""
+        """A description, for the user, of which calls the hook runs for."""
         when = [self.matcher or "*"]
         when += (f"if {condition}" for condition in self.conditions)
         if self.in_background:
@@ -55,7 +57,7 @@ class Hook:
 
     @property
     def runs_its_input(self) -> bool:
-        """An interpreter without a script reads one from stdin, where the model's words are."""
+        """Whether the command is an interpreter without a script, which would run the model's text from stdin."""
         try:
             words = list(
                 dropwhile(lambda word: _LAUNCHER.fullmatch(program_name(word)), shlex.split(self.command_line))
@@ -86,6 +88,8 @@ class Hook:
 
 
 class HookCommand(Section):
+    """One hook as it is written in a settings file."""
+
     type: str = "command"
     command: str = ""
     args: list[str] | None = None
@@ -99,6 +103,8 @@ class HookCommand(Section):
 
 
 class HookGroup(HookCommand):
+    """An entry under an event in a settings file: a matcher with nested hooks, or one hook in the flat form."""
+
     matcher: str = "*"
     hooks: list[HookCommand] = []
 
@@ -124,7 +130,7 @@ class HookGroup(HookCommand):
 
 
 def matcher_pattern(matcher: str) -> re.Pattern[str]:
-    """A regular expression, in which a * that follows no dot or bracket is the wildcard that was surely meant."""
+    """Compile a matcher as a regular expression. A * that does not follow a dot or a bracket is read as a wildcard."""
     if _LIST_OF_NAMES.fullmatch(matcher):
         matcher = re.sub(r"\s*[,|]\s*", "|", matcher)
     try:
@@ -154,9 +160,9 @@ def hooks_in(
             if reason := _why_it_never_runs(event, group, member, conditions):
                 warn(f"hooks.{name}: {reason}.")
                 continue
-            faults = [fault for fault in map(rule_fault, conditions) if fault]
-            for fault in faults:
-                warn(f'hooks.{name}: "if": {fault} Until then the hook runs for every call, and approves none.')
+            problems = [problem for problem in map(rule_fault, conditions) if problem]
+            for problem in problems:
+                warn(f'hooks.{name}: "if": {problem} Until then the hook runs for every call, and approves none.')
             in_background = any(each.in_background or each.rewakes for each in (group, member))
             hook = Hook(
                 event,
@@ -166,10 +172,10 @@ def hooks_in(
                 of_project=of_project,
                 of_claude=of_claude,
                 args=None if member.args is None else tuple(member.args),
-                conditions=() if faults else tuple(conditions),
+                conditions=() if problems else tuple(conditions),
                 in_background=in_background,
                 blocks_on_failure=(member.on_failure or group.on_failure) == "block",
-                may_allow=not (faults or group.model_extra or member.model_extra),
+                may_allow=not (problems or group.model_extra or member.model_extra),
             )
             if hook.runs_its_input:
                 warn(f'hooks.{name}: `{hook.command_line}` has no script, and is not started. Name one in "args".')
@@ -182,5 +188,5 @@ def _why_it_never_runs(event: str, group: HookGroup, member: HookCommand, condit
     if other_shells := {group.shell.lower(), member.shell.lower()} - {"bash"}:
         return f"a hook for the shell {other_shells.pop()!r} never runs; only bash is used"
     if conditions and event not in TOOL_EVENTS:
-        return 'a hook with "if" never runs at this event, which has no tool call to fit'
+        return 'a hook with "if" never runs at this event, which has no tool call to match'
     return ""

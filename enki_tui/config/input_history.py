@@ -20,7 +20,9 @@ def load_history(path: Path) -> list[str]:
         return []
     runs = groupby(lines, key=lambda line: line.startswith("+"))
     entries = ["\n".join(line[1:] for line in run) for is_entry, run in runs if is_entry]
-    return list(dict.fromkeys(reversed(entries[bool(start) :])))[::-1]  # The read may have begun inside the first.
+    if start > 0:
+        entries = entries[1:]  # The read may have begun inside the first entry.
+    return list(dict.fromkeys(reversed(entries)))[::-1]
 
 
 def add_to_history(path: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Lays the environment over a trusted project's settings, and those over the user's."""
+"""Merges the settings: the environment overrides a trusted project's, which override the user's."""
 
 import json
 import re
@@ -24,13 +24,17 @@ from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
 PROMPTS = ("system", "summary", "title", "init", "method")
-_ADDED_UP = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny")}
-_WHOLE = {("prometheus",), ("otel",)}  # The user's token does not go to a project's address.
-_WHOLE_BELOW = ("mcp", "servers")  # A project's server takes no header or variable from the user's of that name.
+_CONCATENATED = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny")}
+# These sections are replaced, not merged, so that the user's token is not sent to a project's address.
+_REPLACED = {("prometheus",), ("otel",)}
+# So is each MCP server, so that a project's inherits no header or variable from the user's of the same name.
+_REPLACED_BELOW = ("mcp", "servers")
 
 
 @dataclass
 class Layers:
+    """The configuration in effect, after merging the user's, the project's and the environment's."""
+
     endpoints: Endpoints
     hooks: list[Hook] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # By names such as commands/review, in lower case.
@@ -43,7 +47,8 @@ class Layers:
 
 
 def load_layers(app_paths: AppPaths, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
-    settings, variables = load_settings(app_paths.config, warn, create=create), load_variables(app_paths.dotenv, warn)
+    settings = load_settings(app_paths.config, warn, create=create)
+    variables = load_variables(app_paths.dotenv, warn)
     endpoints = Endpoints(with_environment(settings, variables), variables)
     layers = Layers(endpoints, list(hooks_in(settings.hooks, warn)))
     for path in files_in(app_paths.folder, TEXT_FOLDERS):
@@ -82,7 +87,7 @@ def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]
     if path.suffix.lower() != ".md":
         warn(f"{path} is left out: only Markdown files are read there.")
     elif folder == "prompts" and name not in PROMPTS:
-        warn(f"{path} replaces no prompt. Those that can be are: {', '.join(PROMPTS)}.")
+        warn(f"{path} replaces no prompt. The prompts that can be replaced are: {', '.join(PROMPTS)}.")
     elif folder == "commands" and not re.match("[a-z]", name):
         warn(f"{path} is left out: a command's name must start with a letter from a to z.")
     else:
@@ -97,16 +102,17 @@ def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn:
     try:
         merged = Settings.model_validate(_merged(raw, project.raw, ()))
     except ValidationError as error:
-        where, why = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        why = error.errors()[0]["msg"]
         raise ConfigError(f"The configuration of {project.workspace}, key {where}: {why}") from None
     endpoints = Endpoints(with_environment(merged, variables), variables)
     keep_users_keys(endpoints, users, with_environment(project.settings or Settings(), own_variables), warn)
     return endpoints
 
 
-def _merged(weak: Any, strong: Any, at: tuple[str, ...]) -> Any:
-    if isinstance(weak, dict) and isinstance(strong, dict) and at[:-1] != _WHOLE_BELOW and at not in _WHOLE:
-        return weak | {key: _merged(weak.get(key), value, (*at, key)) for key, value in strong.items()}
-    if at in _ADDED_UP:
-        return [*(weak or ()), *(strong or ())]
-    return weak if strong is None else strong
+def _merged(base: Any, override: Any, at: tuple[str, ...]) -> Any:
+    if isinstance(base, dict) and isinstance(override, dict) and at[:-1] != _REPLACED_BELOW and at not in _REPLACED:
+        return base | {key: _merged(base.get(key), value, (*at, key)) for key, value in override.items()}
+    if at in _CONCATENATED:
+        return [*(base or ()), *(override or ())]
+    return base if override is None else override

@@ -12,12 +12,12 @@ from enki_tui.core.text import plain
 
 # Whatever $PROJECT_DIR/ or $(git rev-parse --show-toplevel)/ comes to, it may be the workspace.
 _EXPANDED_START = re.compile(r".*(?:\$\w+|[)}`])(?:/|\Z)", re.DOTALL)
-# Or a hook's own log or marker would count as a change.
+# These programs do not run their arguments. Listing those would make a hook's own log file count as a change.
 _RUN_NO_FILE = ("tee", "touch", "echo", "printf", "mkdir", "rm", "test", "ls", "stat", "wc")
 
 
 def named_files(workspace: Path, scripts: Iterable[str], servers: Mapping[str, Any]) -> Iterator[str]:
-    """By their names in the workspace, whether or not they exist."""
+    """The workspace files that these commands and servers name, as relative paths, whether or not they exist."""
     entries = [server for server in servers.values() if isinstance(server, dict)]
     commands = [words for words in map(_words_of, entries) if words]
     parsed = [split(script) for script in (*scripts, *(word for words in commands for word in words if " " in word))]
@@ -27,8 +27,10 @@ def named_files(workspace: Path, scripts: Iterable[str], servers: Mapping[str, A
     names = {*(name for each in parsed for name in each.inputs), *(n for words in commands for n in _names_in(words))}
     for named in (os.path.join(_expanded(folder), _expanded(name)) for folder in folders for name in names):
         if not os.path.isdir(workspace / named):
-            spellings = (Path(spelt(workspace / named)) for spelt in (os.path.normpath, os.path.realpath))
-            yield from [str(path.relative_to(workspace)) for path in spellings if path.is_relative_to(workspace)][:1]
+            for path in (Path(os.path.normpath(workspace / named)), Path(os.path.realpath(workspace / named))):
+                if path.is_relative_to(workspace):
+                    yield str(path.relative_to(workspace))
+                    break
 
 
 def _words_of(server: Mapping[str, Any]) -> tuple[str, ...]:
@@ -45,4 +47,6 @@ def _names_in(words: tuple[str, ...]) -> Iterator[str]:
 
 def _expanded(word: str) -> str:
     word = re.sub(r"^\$(HOME\b|\{HOME\})", "~", plain(word))
-    return os.path.expanduser(word[start.end() :] if (start := _EXPANDED_START.match(word)) else word)
+    if start := _EXPANDED_START.match(word):
+        word = word[start.end() :]
+    return os.path.expanduser(word)

@@ -18,13 +18,17 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import strict_json
 
 FOLDER = ".enkiball"
-SETTINGS, DOTENV, MCP_FILE = f"{FOLDER}/enki.json", f"{FOLDER}/.env", ".mcp.json"
+SETTINGS = f"{FOLDER}/enki.json"
+DOTENV = f"{FOLDER}/.env"
+MCP_FILE = ".mcp.json"
 _FOLDERS = ("commands", "prompts", "themes", "agents")
-_MOST_FILES = 500
+_MAX_FILES = 500
 
 
 @dataclass
 class Project(ProjectFiles):
+    """A project's configuration files as they were read, and whether the user trusts them."""
+
     raw: dict[str, Any] = field(default_factory=dict)  # Its enki.json, with the servers of .mcp.json.
     settings: Settings | None = None
     unseen_scripts: list[str] = field(default_factory=list)  # Those that the user's trust does not cover.
@@ -71,7 +75,7 @@ class Project(ProjectFiles):
         return super().awaits_trust or bool(self.unseen_scripts)
 
     def check_trust(self, store: TrustStore) -> None:
-        """An older fingerprint may leave out the files that `args` names. Such trust holds for all but those."""
+        """Also accept an older fingerprint that omits the files named in `args`. Those files then remain untrusted."""
         super().check_trust(store)
         if self.is_trusted or not (self.settings and self.settings.hooks):
             return
@@ -89,7 +93,7 @@ def project_paths(workspace: Path) -> list[Path]:
 
 
 def salvaged_deny_rules(workspace: Path) -> list[str]:
-    """Of a project whose configuration is broken elsewhere."""
+    """The valid deny rules of a project whose configuration is otherwise broken."""
     with contextlib.suppress(ConfigError):
         if os.path.isfile(path := workspace / SETTINGS) and is_inside(path, workspace):
             return [rule for rule in permissions_in(path)["deny"] if not rule_fault(rule)]
@@ -97,7 +101,7 @@ def salvaged_deny_rules(workspace: Path) -> list[str]:
 
 
 def files_in(base: Path, folders: tuple[str, ...]) -> list[Path]:
-    """Their Markdown and TOML files. Links are followed, and hidden files, such as an editor's, passed over."""
+    """The Markdown and TOML files in these folders. Links are followed, and hidden files are skipped."""
     found: list[Path] = []
     for folder in folders:
         seen: set[str] = set()
@@ -105,8 +109,8 @@ def files_in(base: Path, folders: tuple[str, ...]) -> list[Path]:
             seen.add(os.path.realpath(parent))
             below[:] = (n for n in below if n[0] != "." and os.path.realpath(Path(parent, n)) not in seen)
             found += (Path(parent, n) for n in names if n[0] != "." and n.lower().endswith((".md", ".toml")))
-            if len(found) + len(seen) > _MOST_FILES:
-                raise ConfigError(f"{base} has over {_MOST_FILES} files and folders in {', '.join(folders)}.")
+            if len(found) + len(seen) > _MAX_FILES:
+                raise ConfigError(f"{base} has over {_MAX_FILES} files and folders in {', '.join(folders)}.")
     return sorted(filter(os.path.isfile, found))
 
 

@@ -10,12 +10,16 @@ from enki_tui.config.tool_names import our_name
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.tool import Need
 
-HOST_COMMAND, SANDBOX = "host_command", "sandbox"
-READ_RULES, WRITE_RULES = ("read_file",), ("write_file", "edit")
+HOST_COMMAND = "host_command"
+SANDBOX = "sandbox"
+READ_RULES = ("read_file",)
+WRITE_RULES = ("write_file", "edit")
 
 
 @dataclass(frozen=True)
 class Rule:
+    """A parsed permission rule, such as `run_command(git push*)`."""
+
     text: str
     tool: str
     glob: str  # "*" for a rule that names only a tool.
@@ -29,7 +33,7 @@ class Rule:
         return fnmatchcase(tool, self.tool) or ("__" in self.tool and tool.startswith(f"{self.tool}__"))
 
     def fits(self, text: str) -> bool:
-        """`git push *` also fits `git push` alone."""
+        """Whether the glob matches. `git push *` also matches `git push` alone."""
         return fnmatchcase(text, self.glob) or (self.glob.endswith(" *") and fnmatchcase(text, self.glob[:-2]))
 
     def fits_host(self, host: str) -> bool:
@@ -38,7 +42,7 @@ class Rule:
         return glob in ("*", host) or (glob.startswith("*.") and host.endswith(glob[1:]))
 
     def may_fit_host(self, host: str) -> bool:
-        """For a rule that restricts, a wildcard counts wherever it stands."""
+        """A looser match for deny and ask rules, in which a wildcard may be anywhere in the host."""
         return self.fits_host(host) or fnmatchcase(host.lower().rstrip("."), self.glob.lower().removeprefix("domain:"))
 
 
@@ -48,7 +52,7 @@ def parse_rule(text: str) -> Rule:
     if match is None or "\0" in text:
         raise ConfigError(f"{text!r} is not a rule. Write TOOL or TOOL(GLOB), such as run_command(git push*).")
     if re.match(r"[^(]*\)[\s,|]+[\w*-]+\(", match[2] or ""):
-        raise ConfigError(f"{text!r} is several rules. Give each by itself.")
+        raise ConfigError(f"{text!r} is several rules. List each one separately.")
     tool = our_name(match[1]).lower()
     glob = (match[2] or "*").strip()
     if glob.lower() != "domain:*":
@@ -62,7 +66,7 @@ def parse_rule(text: str) -> Rule:
 
 
 def rule_fault(text: str) -> str:
-    """Why the text is no rule; empty if it is one."""
+    """Why the text is not a valid rule, or an empty string if it is one."""
     try:
         parse_rule(text)
     except ConfigError as error:

@@ -8,8 +8,9 @@ from enki_tui.core.text import without_middle
 
 Scrub = Callable[[str], str]
 REMOVED = "[key]"
-_SHORTEST_SECRET = 8  # A shorter one is a stand-in such as "123", and would blot out ordinary text.
-_LONGEST_VALUE, _DEEPEST = 2_000, 8
+_SHORTEST_SECRET = 8  # A shorter one is a placeholder such as "123", and would match ordinary text.
+_LONGEST_VALUE = 2_000
+_DEEPEST = 8
 _SHAPES = re.compile(
     r"""-----BEGIN[A-Z ]{0,30}PRIVATE\ KEY[A-Z ]{0,30}-----.*?(?:-----END[A-Z ]*-----|\Z)
       | (?<![A-Za-z0-9])(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|gsk|xai)[-_][\w-]{16,}
@@ -53,7 +54,7 @@ def without_secrets(text: str, secrets: Sequence[str]) -> str:
 
 
 def scrubbed_data(value: Any, scrub: Scrub, depth: int = _DEEPEST) -> Any:
-    """JSON data, with its long texts shortened too."""
+    """Remove the secrets from JSON data, and shorten its long strings."""
     if isinstance(value, dict) and depth:
         hidden = {key: REMOVED for key, item in value.items() if _SECRET_NAME.search(key) and item not in (True, False)}
         return {scrub(key): scrubbed_data(item, scrub, depth - 1) for key, item in (value | hidden).items()}
@@ -65,7 +66,7 @@ def scrubbed_data(value: Any, scrub: Scrub, depth: int = _DEEPEST) -> Any:
 
 
 def scrubbed(text: str, known: Sequence[str]) -> str:
-    """The user's configured keys go for certain, and others by their look or their label."""
+    """Remove the `known` keys, and anything else that looks like a secret or is labelled as one."""
     text = _IN_A_URL.sub(rf"\1{REMOVED}", _SHAPES.sub(REMOVED, without_secrets(text, known)))
     text = _LABELLED.sub(_unless_prose, _AFTER_A_FLAG.sub(rf"\1{REMOVED}", text))
     return _LONG_WORD.sub(_unless_readable, text)
@@ -73,16 +74,16 @@ def scrubbed(text: str, known: Sequence[str]) -> str:
 
 def _unless_prose(match: re.Match[str]) -> str:
     value = match["value"].rstrip(".)")
-    says_where = value.startswith(("$", "~/", "./", "/", REMOVED)) or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)
-    # "The token is rotated weekly" holds none.
+    is_a_reference = value.startswith(("$", "~/", "./", "/", REMOVED)) or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value)
+    # A sentence such as "The token is rotated weekly" holds no secret.
     is_a_word = re.fullmatch("[A-Za-z]?[a-z]{1,14}", value) and not match["sign"]
     goes_on = _GOES_ON.match(match.string, match.end()) and value == match["value"]
-    if says_where or (is_a_word and (goes_on or not match["password"])):
+    if is_a_reference or (is_a_word and (goes_on or not match["password"])):
         return match[0]
     return match["label"] + REMOVED + match["value"][len(value) :]
 
 
 def _unless_readable(match: re.Match[str]) -> str:
-    """A commit's hash and a long name have no mix of digits and both cases."""
+    """Remove a long word only if it mixes digits and both cases, which a commit hash or a long name does not."""
     is_mixed = all(len(re.findall(kind, match[0])) >= 3 for kind in ("[a-z]", "[A-Z]", "[0-9]"))
     return REMOVED if is_mixed else match[0]

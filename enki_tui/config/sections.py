@@ -21,10 +21,12 @@ class NullIsUnset(BaseModel):
 
 
 class Section(NullIsUnset):
+    """The base of every part of the settings. It keeps unknown keys, so that they can be reported."""
+
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
     def unknown_keys(self, at: Location = ()) -> Iterator[tuple[Location, "Section"]]:
-        """Each with the section that holds it."""
+        """The location of each unknown key, with the section that holds it."""
         yield from (((*at, key), self) for key in self.model_extra or {})
         for name in type(self).model_fields:
             yield from _unknown_keys_in(getattr(self, name), (*at, name))

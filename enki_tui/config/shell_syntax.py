@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-# All that a command may be made of if what it runs is to be read off its text.
+# If a command has only these nodes, its text shows exactly what it runs.
 _PLAIN_NODES = {"program", "list", "pipeline", "command", "command_name", "word", "number", "concatenation"}
 _PLAIN_NODES |= {"string", "string_content", "raw_string", '"', "&&", "||", ";", "|"}
 _UNCERTAIN = re.compile(r"[$`\\]")
@@ -22,6 +22,8 @@ _DEEPEST = 3
 
 @dataclass(frozen=True)
 class Split:
+    """A shell command, split into its simple commands."""
+
     written: tuple[str, ...]  # Each simple command as it is written, with single spaces between its words.
     words: tuple[tuple[str, ...], ...]  # Without quotes, and also of the scripts given to a shell.
     is_plain: bool  # No substitution, expansion, redirection, assignment or control structure.
@@ -40,11 +42,13 @@ def split(command: str, depth: int = 0) -> Split:
     words = [tuple(map(_unquoted, parts)) for parts in commands if parts]
     inputs = [_unquoted(_text(node.children[-1])) for node in nodes if _takes_a_name(node)]
     for script in _scripts_in(words) if depth < _DEEPEST else ():
-        words += (inner := split(script, depth + 1)).words
+        inner = split(script, depth + 1)
+        words += inner.words
         inputs += inner.inputs
     unquoted = re.sub(r"'[^']*'", "", command) if '"' not in command else command
-    is_plain = not (root.has_error or _UNCERTAIN.search(unquoted)) and all(n.type in _PLAIN_NODES for n in nodes)
-    is_plain &= command.replace("\n", "").replace("\t", "").isprintable() and bool(commands)
+    has_plain_syntax = not root.has_error and all(node.type in _PLAIN_NODES for node in nodes)
+    is_printable = command.replace("\n", "").replace("\t", "").isprintable()
+    is_plain = bool(commands) and has_plain_syntax and is_printable and not _UNCERTAIN.search(unquoted)
     return Split(tuple(map(" ".join, commands)), tuple(words), is_plain, tuple(inputs))
 
 
@@ -73,7 +77,8 @@ def _bash() -> "Language":
 def _below(root: "Node") -> Iterator["Node"]:
     waiting = [root]
     while waiting:
-        yield (node := waiting.pop())
+        node = waiting.pop()
+        yield node
         waiting += reversed(node.children)
 
 

@@ -1,4 +1,4 @@
-"""Reads a settings or instructions file as text. Apart from files.py: the first frame must not wait for pydantic."""
+"""Reads a settings or instructions file as text. It is separate from files.py, which imports the slow pydantic."""
 
 import json
 from pathlib import Path

@@ -17,7 +17,7 @@ ALIASES = {
     "TodoWrite": "plan",
     "Skill": "skill",
 }
-# It also has these, which need no rule here since nothing stands for them.
+# Claude Code also has these tools. We have no equivalent, so rules for them have no effect.
 ONLY_THEIRS = ("NotebookEdit", "NotebookRead", "SlashCommand", "PowerShell", "BashOutput", "KillShell", "ExitPlanMode")
 # In any other letter case, `task` is our own tool of that name.
 _IN_ANY_CASE = {theirs.lower(): ours for theirs, ours in ALIASES.items() if theirs != "Task"}

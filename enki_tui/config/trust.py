@@ -29,7 +29,7 @@ class ProjectFiles(ABC):
     ask_rules: list[str] = field(default_factory=list)
     scripts_by_hook: dict[str, list[str]] = field(default_factory=dict)  # By the hook's command line.
     is_trusted: bool = False
-    was_trusted: bool = False  # With this content or another.
+    was_trusted: bool = False  # Whether the user has trusted these files, even if they have changed since.
     trusted_guards: str | None = None  # The fingerprint of the guards that it had then, if any.
 
     @property
@@ -58,7 +58,7 @@ class ProjectFiles(ABC):
 
     @property
     def hooks_in_force(self) -> list[Hook]:
-        """A change, which the model can make, must not switch off a guard that the user has trusted."""
+        """The hooks to apply. Editing the files, which the model can do, must not switch off a trusted guard."""
         if self.is_trusted:
             return self.hooks
         has_changed = self.guards_fingerprint != self.trusted_guards
@@ -80,7 +80,10 @@ class ProjectFiles(ABC):
         self.was_trusted = fingerprint is not None
 
     def changed_scripts(self, hook: Hook | None = None) -> list[str]:
-        """Of that hook, or of all. Blocking. A sandboxed command can write these, so look before each run."""
+        """The scripts of that hook, or of all hooks, that have changed since they were read. This blocks.
+
+        A sandboxed command can write them, so check before each run.
+        """
         names = self.scripts_by_hook.get(hook.command_line, self.scripts) if hook else self.scripts
         return [name for name in names if _hash_of(self.workspace / name) != self.scripts[name]]
 
@@ -95,7 +98,7 @@ def hashes_of(workspace: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def _hash_of(path: Path) -> str:
-    """Empty if there is no such file, so that one which appears is a change too."""
+    """The file's hash, or an empty string if it is missing, so that creating it counts as a change."""
     if not os.path.isfile(path):
         return ""
     try:
@@ -110,6 +113,8 @@ def is_inside(path: Path, workspace: Path) -> bool:
 
 
 class TrustStore:
+    """The file that records which projects' files the user has trusted, by their fingerprints."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -120,7 +125,7 @@ class TrustStore:
             return {}
 
     def fingerprints_for(self, part: ProjectFiles) -> tuple[str | None, str | None]:
-        """Of the content that the user has trusted, and of the guards in it."""
+        """The stored fingerprints of the content that the user has trusted, and of the guard hooks in it."""
         trusted = self._all()
         return trusted.get(part.trust_key), trusted.get(_guards_key(part))
 

@@ -9,7 +9,8 @@ from enki_tui.agent.setup import Setup
 from enki_tui.core.errors import ConfigError
 from tests.support.server import call
 
-SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
+SHARED = ".claude/settings.json"
+LOCAL = ".claude/settings.local.json"
 TRUSTED = {"trust": True}
 
 
@@ -53,7 +54,8 @@ def test_the_rest_waits_for_trust(desk, name):
 
 
 def test_only_a_change_to_what_is_used_asks_again(desk):
-    script, guard = desk.write("guard.sh"), hooks("Stop", "sh", args=["guard.sh"])
+    script = desk.write("guard.sh")
+    guard = hooks("Stop", "sh", args=["guard.sh"])
     claude(desk, hooks=guard)
     desk.trust()
     claude(desk, hooks=guard, model="opus", permissions={"deny": ["Bash(rm *)"]})
