@@ -1,4 +1,4 @@
-"""Work with a model that leaves nothing in the conversation but its cost."""
+"""Requests outside any turn, such as for a title. Only their cost is recorded in the session."""
 
 from dataclasses import replace
 from functools import partial
@@ -43,7 +43,7 @@ async def ask_in_background(agent: Agent, purpose: str, system: str, text: str, 
 
 
 def record_cost(agent: Agent, purpose: str, event: Event) -> None:
-    """Count a request of an in-memory log in the session's own."""
+    """Record in the session what a request used, when the request itself went to an in-memory log."""
     if not isinstance(event, Reply | SideRequest):
         return
     usage = SideRequest(purpose, event.model, event.usage)

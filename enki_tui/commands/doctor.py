@@ -144,9 +144,7 @@ def _memories(app_paths: AppPaths) -> Check:
     try:
         MemoryStore(app_paths.memories, "", list).check_integrity()
     except EnkiballError as error:
-        cure = (
-            "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away to start afresh."
-        )
+        cure = "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away."
         return Check("memory", False, str(error), cure)
     return Check("memory", True, str(app_paths.memories))
 

@@ -17,20 +17,30 @@ from enki_tui.core.views import Listing, Said, Send, View
 from enki_tui.runtime.reloading import reload
 from enki_tui.runtime.trust import offer_token, trust_offer
 
+# Amounts such as $10 and $1.50 are no placeholders.
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
 
 
 async def _init(agent: Agent, arguments: list[str]) -> View:
-    usual = resources.files(__package__).joinpath("init_prompt.md").read_text("utf-8")
-    return await _send(agent.setup.prompt("init") or usual, agent, arguments)
+    built_in = resources.files(__package__).joinpath("init_prompt.md").read_text("utf-8")
+    return await _send(agent.setup.prompt("init") or built_in, agent, arguments)
 
 
 async def _send(template: str, agent: Agent, given: list[str]) -> View:
-    whole = "".join(given)
-    words = words_of(whole)
-    text, used = _PLACEHOLDER.subn(lambda m: "".join(words[int(m[1]) - 1 :][:1]) if m[1] else whole, template.strip())
-    text = (text if used else f"{text}\n\n{whole}").strip()
-    return Send(text) if text else Said("That leaves nothing to send.", failed=True)
+    """Fill in $ARGUMENTS and $1 to $9. A template without them gets the arguments at its end."""
+    arguments = "".join(given)
+    words = words_of(arguments)
+
+    def value_of(placeholder: re.Match[str]) -> str:
+        if not placeholder[1]:
+            return arguments
+        position = int(placeholder[1])
+        return words[position - 1] if position <= len(words) else ""
+
+    text, replacements = _PLACEHOLDER.subn(value_of, template.strip())
+    if not replacements:
+        text = f"{text}\n\n{arguments}"
+    return Send(text.strip()) if text.strip() else Said("That leaves nothing to send.", failed=True)
 
 
 def file_commands(agent: Agent) -> Iterator[Command]:
@@ -64,12 +74,13 @@ async def _trust(agent: Agent, arguments: list[str]) -> View:
             part.check_trust(store)
         if not (waiting := [part for part in parts if part.awaits_trust]):
             return Said("It is trusted as it stands. /trust no withdraws that.")
-        if arguments != [offer_token(waiting)]:  # What was shown, and not what may have taken its place since.
+        # The token proves that the user saw these very files, which may have changed since an earlier offer.
+        if arguments != [offer_token(waiting)]:
             return trust_offer(waiting)
         store.add(waiting)
-    said = [*reload(agent), *(text for feature in agent.chain for text in feature.refresh())]
+    messages = [*reload(agent), *(text for feature in agent.chain for text in feature.refresh())]
     is_trusted = any(part.is_trusted for part in setup.project_parts)
-    return Said("\n".join([f"The project is {'' if is_trusted else 'not '}trusted now.", *said]))
+    return Said("\n".join([f"The project is {'' if is_trusted else 'not '}trusted now.", *messages]))
 
 
 async def _rules(agent: Agent, arguments: list[str]) -> View:

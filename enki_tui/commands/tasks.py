@@ -95,7 +95,9 @@ async def _replicate(agent: Agent, given: list[str]) -> View:
     words = "".join(given).split(maxsplit=1)
     count = number(words[:1], usage)
     question = "".join(words[1:])
-    if not question and not (question := "".join([past.opening.text for past in await agent.turns()][-1:])):
+    if not question and (turns := await agent.turns()):
+        question = turns[-1].opening.text
+    if not question:
         raise ConfigError(f"There is no earlier message to ask again. Use {usage}.")
     # A question that is asked again is asked without its first answer.
     return _planned(agent, question, lambda delegation: Replication(delegation, count, with_context=len(words) > 1))

@@ -57,7 +57,7 @@ class Tripwire:
         for path in relinked:
             _block_and_restore_link(path, self._folder_links[path])
         created = [path for path in self._guarded_paths if self._present.get(path) != _link_text(path)]
-        # A mount guards what was there, unless it was a link.
+        # A file or folder that was there already (an empty link text) was mounted read-only, so it is the user's.
         created = [path for path in created if self._present.get(path) != ""]
         for path, signature in self._watched(repositories):
             # In the workspace's own .git even an old file counts, as the user's shell prompt runs git there.

@@ -167,4 +167,5 @@ def _sent_size(text: str) -> int:
 
 
 def _fitting(text: str, room: int) -> str:
+    """The longest start of the text that takes at most `room` bytes when it is sent."""
     return text[: len(head(well_formed(text), room))]
