@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from enki_tui.api.store import SessionRecord, SessionStore
     from enki_tui.config.presets import Preset, Quirks
     from enki_tui.core.approvals import Denial, Question
+    from enki_tui.core.conversation import Conversation
     from enki_tui.core.entries import History, Note, Notice, Reply, ToolCall, ToolResult, ToolSpec, TurnEnd, UserMessage
     from enki_tui.core.errors import EnkiballError, Halt, ToolError
     from enki_tui.core.events import (
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     )
     from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
     from enki_tui.core.forms import Form, FormField
-    from enki_tui.core.ports import Request
+    from enki_tui.core.ports import Log, Request
     from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
     from enki_tui.core.turn import Turn
     from enki_tui.embedding import EnkiballCLI
@@ -67,7 +68,8 @@ else:
             "core.feature": "CallModel CallTool Feature RunTurn",
             "core.forms": "Form FormField",
             "core.approvals": "Denial Question",
-            "core.ports": "Request",
+            "core.conversation": "Conversation",
+            "core.ports": "Log Request",
             "core.tool": "CallContext Effects Outcome Tool",
             "core.turn": "Turn",
             "embedding": "EnkiballCLI",
@@ -93,6 +95,7 @@ __all__ = [
     "CommandHandler",
     "CommandResult",
     "Consensus",
+    "Conversation",
     "Denial",
     "Discarded",
     "Effects",
@@ -107,6 +110,7 @@ __all__ = [
     "Halt",
     "History",
     "LiveSnapshot",
+    "Log",
     "MCPManager",
     "Note",
     "Notice",

@@ -16,7 +16,7 @@ from enki_tui.agent.setup import Setup
 from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.agent.toolbox import Toolbox
 from enki_tui.core.entries import Prefix, TurnEnd
-from enki_tui.core.errors import ConfigError
+from enki_tui.core.errors import ConfigError, EnkiballError, Halt
 from enki_tui.core.events import Alert, Event
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.inbox import Inbox
@@ -25,6 +25,7 @@ from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
+from enki_tui.plugins.loading import describe_error
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.sandbox import Permissions, Sandbox
 from enki_tui.sandbox.scratch import Scratch
@@ -185,29 +186,39 @@ class Agent:
 
     def _enter(self) -> None:
         features = self.features
-        of_plugins = features.of_plugins
-        features.of_plugins = []
         for feature in self.chain:
-            feature.enter(self.session)
-        for plugin, feature in of_plugins:
+            if features.plugin_of(feature) is None:
+                feature.enter(self.session)
+        working = []
+        for plugin, feature in features.of_plugins:
             with features.plugins.failure_as_warning(plugin, "A feature"):
                 feature.enter(self.session)
                 feature.instructions()  # If this fails, no turn could start.
-                features.of_plugins.append((plugin, feature))
+                working.append((plugin, feature))
+        features.of_plugins = working
+
+    def refresh(self) -> list[str]:
+        """Have each feature look for changed files. Returns messages for the user."""
+        messages: list[str] = []
+        for feature in self.chain:
+            with failure_as_warning(feature, "refresh", self.setup.warn):
+                messages += feature.refresh() or ()
+        return messages
 
     async def leave_session(self) -> None:
-        await leave_all(self.chain, self.emit)
+        await leave_all(self.chain, self.setup.warn)
 
     def warm_up(self) -> None:
         self.model.transport.warm_up()
         for feature in self.chain:
-            feature.warm_up()
+            with failure_as_warning(feature, "warm_up", self.setup.warn):
+                feature.warm_up()
 
     async def rest(self) -> None:
         """End the background work and the connections. A later turn starts them again."""
 
         async def rest(feature: Feature) -> None:
-            with failure_as_warning(feature, "rest", self.emit):
+            with failure_as_warning(feature, "rest", self.setup.warn):
                 await feature.rest()
 
         try:
@@ -236,7 +247,15 @@ class Opening(Feature):
             turn.emit(Alert(f"{turn.model.name} is no longer configured or served, so {successor.name} is used."))
             turn.model = self.agent.model = successor
         for feature in turn.features:
-            await feature.prepare(turn)
+            try:
+                await feature.prepare(turn)
+            except (Halt, EnkiballError):
+                raise
+            except Exception as error:
+                if plugin := self.agent.features.plugin_of(feature):
+                    message = f"A feature of the plug-in {plugin.name} failed in prepare(). {describe_error(error)}"
+                    raise EnkiballError("internal", message) from error
+                raise
         old = turn.log.conversation.prefix
         turn.tools = self.agent.tools
         if prefix := self.agent.new_prefix():

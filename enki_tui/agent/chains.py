@@ -1,7 +1,8 @@
 """The order of the features, and the chain of them that each kind of work runs through."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from enki_tui.agent.features import Features
 from enki_tui.agent.subagent_guards import ParentCheckpoints, RoleTools, RulesForCopies, SubagentScope
 from enki_tui.core.errors import failure_of
-from enki_tui.core.events import Alert, Emit
+from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.turn import Turn
 from enki_tui.features.audit import Audit
@@ -183,19 +184,23 @@ def background_request_chain(features: Features) -> list[Feature]:
     ]
 
 
-async def leave_all(chain: Sequence[Feature], emit: Emit) -> None:
+async def leave_all(chain: Sequence[Feature], warn: Callable[[str], None]) -> None:
     """Innermost first. One that fails keeps no other from leaving."""
     for feature in reversed(chain):
-        with failure_as_warning(feature, "leave", emit):
+        with failure_as_warning(feature, "leave", warn):
             await feature.leave()
 
 
 @contextlib.contextmanager
-def failure_as_warning(feature: Feature, method: str, emit: Emit) -> Iterator[None]:
+def failure_as_warning(feature: Feature, method: str, warn: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
-        emit(Alert(f"The feature {type(feature).__name__} failed in {method}(). {failure_of(error).message}"))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A feature that awaits a task which it has cancelled raises CancelledError, and that is no interrupt.
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        reason = failure_of(error).message if isinstance(error, Exception) else repr(error)
+        warn(f"The feature {type(feature).__name__} failed in {method}(). {reason}")
 
 
 def _only(features: Features, *wanted: Feature) -> list[Feature]:
@@ -232,4 +237,4 @@ class _CustomLifecycle(Feature):
                     await feature.prepare(turn)
             await proceed()
         finally:
-            await leave_all(entered, turn.emit)
+            await leave_all(entered, lambda text: turn.emit(Alert(text)))

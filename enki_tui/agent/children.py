@@ -64,7 +64,7 @@ class Child:
         model = self.inherited.model()
         tools = self.inherited.tools(sandbox)
         features = list(self.inherited.features(sandbox))
-        with contextlib.closing(self._session(workspace)) as session, self.agent.features.plugins.in_subagent(sandbox):
+        with contextlib.closing(self._session(workspace)) as session, self.agent.features.plugins.running_in(sandbox):
             turn = Turn(session, model, tools, features, self.task.inbox, self._on_event, name=self.task.label)
             self._open(turn)
             self.task.streaming = turn.unrecorded

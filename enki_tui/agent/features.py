@@ -49,6 +49,7 @@ from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.features.written_calls import WrittenCalls
 from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.servers import Servers
+from enki_tui.plugins.plugin import Plugin
 from enki_tui.providers.embeddings import Embedder, LocalEmbedder, ProviderEmbedder
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.sandbox import Sandbox
@@ -132,6 +133,9 @@ class Features:
     def custom(self) -> list[Feature]:
         """Those that are not Enkiball's own."""
         return [*(feature for _, feature in self.of_plugins), *self.of_program]
+
+    def plugin_of(self, feature: Feature) -> Plugin | None:
+        return next((plugin for plugin, one in self.of_plugins if one is feature), None)
 
     def is_custom(self, feature: Feature) -> bool:
         return any(feature is one for one in self.custom)

@@ -55,7 +55,7 @@ class Inheritance:
     def tools(self, sandbox: Sandbox) -> dict[str, Tool[Any]]:
         own = self._agent.toolbox.bound_to(sandbox)
         role = self._assignment.role
-        tools = {name: own[name] if type(tool) is type(own.get(name)) else tool for name, tool in self._tools.items()}
+        tools = {name: own[name] if _is_same_kind(tool, own.get(name)) else tool for name, tool in self._tools.items()}
         if self._assignment.fork:  # Its requests must start as its parent's do.
             return tools
         return {name: tool for name, tool in tools.items() if name != "agent" and role_offers(role, name)}
@@ -75,6 +75,11 @@ class Inheritance:
             skills=self._skills,
         )
         return subagent_chain(agent.features, scope)
+
+
+def _is_same_kind(tool: Tool[Any], other: Tool[Any] | None) -> bool:
+    """By the class's name, since a plug-in may define the class anew each time it makes its tools."""
+    return (type(tool).__module__, type(tool).__qualname__) == (type(other).__module__, type(other).__qualname__)
 
 
 @dataclass

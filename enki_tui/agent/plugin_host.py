@@ -1,6 +1,7 @@
 """Makes the plug-ins' tools and features for one session. Whatever fails there is left out, with a warning."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -17,13 +18,14 @@ from enki_tui.plugins.plugin import MakeTools, Plugin
 from enki_tui.sandbox.sandbox import Sandbox
 
 # Within a subagent's task: its session's host, and its own sandbox.
-_SUBAGENT: ContextVar[tuple["PluginHost", Sandbox] | None] = ContextVar("subagent", default=None)
+_RUNNING_IN: ContextVar[tuple["PluginHost", Sandbox] | None] = ContextVar("sandbox", default=None)
 
 
 class PluginHost:
     """Holds each plug-in's context for a session."""
 
     def __init__(self, setup: Setup, sandbox: Sandbox, models: Models) -> None:
+        self.failures: dict[str, str] = {}  # The latest of each plug-in, by its name.
         self._setup = setup
         self._sandbox = sandbox
         policy = sandbox.permissions.paths
@@ -33,24 +35,33 @@ class PluginHost:
         }
 
     def _current_sandbox(self) -> Sandbox:
-        """A feature is shared with the subagents, and must not lend them the main agent's permissions."""
-        subagent = _SUBAGENT.get()
-        return subagent[1] if subagent and subagent[0] is self else self._sandbox
+        """What is shared with the subagents must not lend them the main agent's permissions."""
+        host, sandbox = _RUNNING_IN.get() or (self, self._sandbox)
+        return sandbox if host is self else self._sandbox
 
     @contextlib.contextmanager
-    def in_subagent(self, sandbox: Sandbox) -> Iterator[None]:
-        token = _SUBAGENT.set((self, sandbox))
+    def running_in(self, sandbox: Sandbox) -> Iterator[None]:
+        """Meanwhile, every context of this session gives this task that sandbox."""
+        token = _RUNNING_IN.set((self, sandbox))
         try:
             yield
         finally:
-            _SUBAGENT.reset(token)
+            _RUNNING_IN.reset(token)
 
     def context_of(self, plugin: Plugin) -> PluginContext:
         return self._contexts[plugin.name]
 
     def make_tools(self, plugin: Plugin, make: MakeTools, sandbox: Sandbox) -> list[Tool[Any]]:
+        context = self.context_of(plugin)
+        if sandbox is not self._sandbox:
+            context = replace(context, _sandbox=lambda: sandbox)
+        with self.failure_as_warning(plugin, "A tool"), self.running_in(sandbox):
+            return _checked(make(context))
+        return []
+
+    def tools_of(self, plugin: Plugin, feature: Feature) -> list[Tool[Any]]:
         with self.failure_as_warning(plugin, "A tool"):
-            return _checked(make(replace(self.context_of(plugin), _sandbox=lambda: sandbox)))
+            return _checked(feature.tools())
         return []
 
     def make_features(self) -> list[tuple[Plugin, Feature]]:
@@ -66,7 +77,8 @@ class PluginHost:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self._setup.warn(f"{what} of the plug-in {plugin.name} is left out. {describe_error(error)}")
+            self.failures[plugin.name] = f"{what} of the plug-in {plugin.name} is left out. {describe_error(error)}"
+            self._setup.warn(self.failures[plugin.name])
 
 
 def _checked(tools: Iterable[Tool[Any]]) -> list[Tool[Any]]:
@@ -84,5 +96,10 @@ def _checked_feature(make: Callable[[PluginContext], Feature], context: PluginCo
     feature = make(context)
     if not isinstance(feature, Feature):
         raise TypeError(f"{feature!r} is no Feature.")
-    _checked(feature.tools())
+    for name, method in inspect.getmembers(Feature, inspect.isfunction):
+        must_be_async = inspect.iscoroutinefunction(method)
+        if inspect.iscoroutinefunction(getattr(feature, name)) != must_be_async:
+            raise TypeError(f"{type(feature).__name__}.{name} must {'be' if must_be_async else 'not be'} async.")
+        if name.startswith("wrap_") and "proceed" not in inspect.signature(getattr(feature, name)).parameters:
+            raise TypeError(f"The last parameter of {type(feature).__name__}.{name} must be named proceed.")
     return feature

@@ -112,7 +112,11 @@ class Toolbox:
             for tool in (*self._basic, *(tool for feature in built_in for tool in feature.tools()))
             if kept is None or tool.name in kept or tool.name not in BUILT_IN
         }
-        of_features = ((plugin, tool) for plugin, feature in features.of_plugins for tool in feature.tools())
+        of_features = (
+            (plugin, tool)
+            for plugin, feature in features.of_plugins
+            for tool in features.plugins.tools_of(plugin, feature)
+        )
         for plugin, tool in (*self._of_plugins(self._cached), *of_features):
             if tool.name in tools or tool.name in BUILT_IN:
                 self._setup.warn(name_is_taken(plugin, "tool", tool.name))

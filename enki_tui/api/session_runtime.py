@@ -65,12 +65,15 @@ class SessionRuntime:
     async def resume_session(self, session_id: str, **options: Any) -> Enkiball:
         """The session's agent, which is loaded if need be. FileNotFoundError if there is no such session.
 
-        Options are not stored. After a restart, give those of `new_session` again; they apply when it is loaded.
+        Options are not stored. After a restart, give those of `new_session` again, before any other call.
         """
         self._refuse_if_closed()
-        options = self._options_by_session.get(session_id, {}) | options
-        build = partial(self._build, options, lambda agent: agent.load_session(session_id))
-        return await self._manager.get(session_id, build)
+        wanted = self._options_by_session.get(session_id, {}) | options
+        build = partial(self._build, wanted, lambda agent: agent.load_session(session_id))
+        agent = await self._manager.get(session_id, build)
+        if options and wanted != self._options_by_session.get(session_id, {}):
+            raise ValueError(f"The session {session_id} is already loaded with other options. Release it first.")
+        return agent
 
     async def release(self, session_id: str) -> None:
         """Stop its turn and free its memory. It stays saved, and the next use loads it again."""

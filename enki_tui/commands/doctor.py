@@ -1,5 +1,6 @@
 """Checks the config, the provider, the sandbox, the stores and the tools, and names the cure for what is wrong."""
 
+import contextlib
 import os
 import re
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from enki_tui.agent.build import parts_without_a_session
 from enki_tui.agent.setup import Setup
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.endpoints import Endpoints
@@ -20,7 +22,6 @@ from enki_tui.core.views import Check, Checkup
 from enki_tui.features.checkpoints import ShadowStore, upkeep
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.memory.store import MemoryStore
-from enki_tui.plugins.loading import Plugins
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.disk_usage import disk_usage
@@ -29,6 +30,7 @@ from enki_tui.sandbox.sandbox import Permissions, Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.repository import folder_key
+from enki_tui.tools.toolsets import BUILT_IN_PLUGINS
 
 # Each program, whether Enkiball can do without it, and its Debian package with what it is for.
 _PROGRAMS = (
@@ -62,7 +64,7 @@ async def examine(options: Options) -> Checkup:
         _scratch(app_paths),
         _memories(app_paths),
     )
-    return Checkup((*checks, *_programs(permissions.paths), *_plugins(setup.plugins), *_older_program()))
+    return Checkup((*checks, *_programs(permissions.paths), *_plugins(setup), *_older_program()))
 
 
 async def _provider(setup: Setup) -> Check:
@@ -157,17 +159,29 @@ def _programs(policy: PathPolicy) -> Iterator[Check]:
             yield Check(name, optional, f"not found, so {loss}", f"Install the package {package}.")
 
 
-def _plugins(plugins: Plugins) -> Iterator[Check]:
+def _plugins(setup: Setup) -> Iterator[Check]:
+    plugins = setup.plugins
     built_in = [one.name if one.plugin else f"{one.name} (disabled)" for one in plugins.installed if not one.source]
     if built_in:
         yield Check("plug-ins", True, f"built in: {', '.join(built_in)}")
+    failures = _failures_in_a_session(setup) if any(one.source and one.plugin for one in plugins.installed) else {}
     for one in plugins.installed:
         title = f"{one.name} ({one.source})"
-        if one.error:
+        if error := one.error or failures.get(one.name):
             cure = "Repair or uninstall it, or list it in plugins.disabled."
-            yield Check("plug-in", False, f"{title}: {one.error}", cure)
+            yield Check("plug-in", False, f"{title}: {error}", cure)
         elif one.source:
             yield Check("plug-in", True, f"{title}: {one.plugin.describe() if one.plugin else 'disabled'}")
+
+
+def _failures_in_a_session(setup: Setup) -> dict[str, str]:
+    """Makes every plug-in's tools and features once."""
+    # The config's own check has reported any mistake in the flags.
+    with contextlib.suppress(EnkiballError), parts_without_a_session(setup) as parts:
+        parts.toolbox.switched = {name: name not in BUILT_IN_PLUGINS for name in parts.toolbox.toolsets}
+        parts.toolbox()
+        return parts.features.plugins.failures
+    return {}
 
 
 def _older_program() -> Iterator[Check]:

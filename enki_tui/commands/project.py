@@ -78,7 +78,7 @@ async def _trust(agent: Agent, arguments: list[str]) -> View:
         if arguments != [offer_token(waiting)]:
             return trust_offer(waiting)
         store.add(waiting)
-    messages = [*reload(agent), *(text for feature in agent.chain for text in feature.refresh())]
+    messages = [*reload(agent), *agent.refresh()]
     is_trusted = any(part.is_trusted for part in setup.project_parts)
     return Said("\n".join([f"The project is {'' if is_trusted else 'not '}trusted now.", *messages]))
 

@@ -154,10 +154,13 @@ class Endpoints:
         return VARIABLE.sub(expand, value).strip()
 
     def header_value(self, value: str, key: str) -> str:
-        value = self.expanded(value, key)
-        if not (value.isascii() and value.isprintable()):
-            raise ConfigError(f"{key} holds a line break or a character that is not ASCII")
-        return value
+        return checked_header_value(self.expanded(value, key), key)
+
+
+def checked_header_value(value: str, key: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ConfigError(f"{key} holds a line break or a character that is not ASCII")
+    return value
 
 
 def local_model_name(source: str) -> str:

@@ -33,7 +33,7 @@ class Feature:
         """Load any state from a session. Called when the agent is built, and when it switches to another session."""
 
     async def leave(self) -> None:
-        """End any work on the session. Called before a switch and at shutdown. An exception is only a warning."""
+        """End any work on the session. Called before a switch and at shutdown, maybe twice. An exception only warns."""
 
     def warm_up(self) -> None:
         """Start slow work in the background. Called when a front end opens and before each turn, also after `rest`."""

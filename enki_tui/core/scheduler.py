@@ -120,7 +120,10 @@ def _wrapped(turn: Turn) -> CallTool:
 
 async def _run_tool(context: CallContext) -> Outcome:
     context.trace.started = True
-    return await context.tool.run(context.args, context)
+    outcome = await context.tool.run(context.args, context)
+    if not isinstance(outcome, Outcome):
+        raise TypeError(f"It ran, but returned {type(outcome).__name__} in place of an Outcome.")
+    return outcome
 
 
 async def _contained(layer: CallTool, guard: str | None, context: CallContext) -> Outcome:

@@ -30,10 +30,12 @@ class Subscribers:
         self._release_held_alerts()
         return unsubscribe
 
-    def set_fallback(self, listener: Emit) -> None:
-        """It gets the events that come while nobody is subscribed."""
+    def set_fallback(self, listener: Emit | None) -> Emit | None:
+        """It gets the events that come while nobody is subscribed. Returns the one that it replaces."""
+        earlier = self._fallback
         self._fallback = listener
         self._release_held_alerts()
+        return earlier
 
     def emit(self, event: Event) -> None:
         if self._listeners:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from enki_tui.config.endpoints import Endpoint, Endpoints
+from enki_tui.core.errors import EnkiballError
 from enki_tui.core.tool import MAX_STORED_BYTES, Effects
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.host import run_on_host
@@ -53,6 +54,10 @@ class PluginContext:
         """The object under `plugins.settings.NAME` in enki.json, as it is now."""
         return self._setup.endpoints.settings.of_plugin(self.name)
 
+    def resolve(self, path: str) -> Path:
+        """The real path that a name from the model stands for. Declare that in `Effects`, and then use that."""
+        return self.sandbox.permissions.paths.resolve(path)
+
     def expand(self, value: str, key: str) -> str:
         """Fill in each `${VARIABLE}` of a setting. If one is not set, the error names `key`."""
         return self._setup.endpoints.expanded(value, key)
@@ -87,6 +92,8 @@ class PluginContext:
         if sandbox.permissions.sandboxed:
             finished = await sandbox.run(command, collect, cwd=self.workspace, timeout=timeout, tell=report_blocked)
             status = finished.status
+        elif sandbox.permissions.read_only:
+            raise EnkiballError("sandbox", "No command ran: without the sandbox, it could not be kept read-only.")
         else:
             status = await run_on_host(command, collect, cwd=self.workspace, timeout=timeout)
         text = output[:MAX_STORED_BYTES].decode(errors="replace")

@@ -83,6 +83,8 @@ def load_plugins(
             found[name] = _load(entry_point, source, None if name in allowed else model_can_write)
             if found[name].error:
                 warn(f"The plug-in {name} ({source}) is left out. {found[name].error}")
+    for name in sorted(built_in.keys() & {name.lower() for name in settings.settings}):
+        warn(f"plugins.settings.{name} has no effect: a built-in toolset's settings are at the top level.")
     if with_installed:
         for key, names in (("disabled", disabled), ("settings", {name.lower() for name in settings.settings})):
             for name in sorted(names - found.keys()):

@@ -68,12 +68,15 @@ class Controller:
     def subscribe(self, listener: Emit) -> Unsubscribe:
         return self._events.subscribe(listener)
 
-    def set_fallback(self, listener: Emit) -> None:
-        """It gets the events that come while nobody is subscribed."""
-        self._events.set_fallback(listener)
+    def set_fallback(self, listener: Emit | None) -> Emit | None:
+        """It gets the events that come while nobody is subscribed. Returns the one that it replaces."""
+        return self._events.set_fallback(listener)
 
     def attach(self, front_end: FrontEnd) -> Unsubscribe:
-        """Subscribe for a person. Then requests wait for an answer, and the session starts turns by itself."""
+        """Subscribe for a person. Then requests wait for an answer, and the session starts turns by itself.
+
+        A request that is waiting when the last front end leaves stays in `status`, for the next.
+        """
 
         def on_event(event: Event) -> None:
             front_end.listener(event)

@@ -51,7 +51,7 @@ class Reloader:
         self._stamps = self._stamp_files()
         messages = self._reload() if stamps != self._stamps else []
         if thoroughly or stamps != self._stamps:
-            messages += (text for feature in self._agent.chain for text in feature.refresh())
+            messages += self._agent.refresh()
         return messages
 
     def _reload(self) -> list[str]:
@@ -80,6 +80,8 @@ def reload(agent: Agent) -> list[str]:
     new = setup.settings
     changed = {name for name in type(new).model_fields if getattr(new, name) != getattr(old, name)}
     overridden = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
+    if old.plugins.model_copy(update={"settings": new.plugins.settings}) == new.plugins and "plugins" in changed:
+        changed = changed - {"plugins"} | {"plugins.settings"}  # Only which ones are loaded is fixed at the start.
     if "mode" in changed - overridden:
         agent.permissions.mode = new.mode
     if "risk" in changed - overridden:

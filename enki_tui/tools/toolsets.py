@@ -52,7 +52,7 @@ def _k8s(context: PluginContext) -> list[Tool[Any]]:
 def _prometheus(context: PluginContext) -> list[Tool[Any]]:
     from enki_tui.tools.prometheus import Prometheus, prometheus_tools
 
-    return prometheus_tools(Prometheus(context.endpoints))
+    return prometheus_tools(Prometheus(context))
 
 
 BUILT_IN_PLUGINS: dict[str, Register] = {

@@ -79,6 +79,7 @@ class ChatController(Widget):
         front_end = FrontEnd(EventBatcher(self).add, self.host.turn_features, self._hosted.turn_lock)
         self._leave_controller = self.controller.attach(front_end)
         self._indicators.refresh()
+        self._dialogs.update()
         self.set_timer(_WARM_UP_SECONDS, self.controller.warm_up)
         self.set_timer(_WARM_UP_SECONDS, self._count_cost)
         self.set_interval(_RELOAD_SECONDS, partial(self._reload, thoroughly=False))

@@ -38,8 +38,10 @@ def run_embedded(host: Host, prompt: str) -> None:
                     asyncio.get_running_loop().remove_signal_handler(number)
 
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    fallback = controller.set_fallback(None)  # Warnings wait for the app, since a logger's would not be seen.
     try:
         client.engine.run_here(run)
     finally:
+        controller.set_fallback(fallback)
         for number, handler in handlers.items():
             signal.signal(number, handler)

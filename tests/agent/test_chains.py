@@ -95,17 +95,18 @@ def test_instructions_do_not_pile_up_on_a_resume(desk):
     assert third.text.count("RULE") == 1 and "RULE two" in third.text
 
 
-def test_a_failing_leave_stops_no_other_part_of_the_shutdown(desk, caplog):
+@pytest.mark.parametrize("error", [RuntimeError, asyncio.CancelledError, SystemExit])
+def test_a_failing_leave_stops_no_other_part_of_the_shutdown(desk, caplog, error):
     done = []
 
     class Failing(Feature):
         async def leave(self):
             done.append("leave")
-            raise RuntimeError("stuck")
+            raise error
 
         async def rest(self):
             done.append("rest")
-            raise RuntimeError("stuck")
+            raise error
 
     agent = desk.library(persist=True, features=[Failing(), Failing()])
     agent.chat("go")

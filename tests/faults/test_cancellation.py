@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from enki_tui.core.entries import History, Reply, ToolResult, TurnEnd
+from enki_tui.core.entries import History, Reply, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import Retrying
 from enki_tui.sandbox.process import run_process
 from enki_tui.sessions.record import Record
@@ -60,12 +60,16 @@ async def interrupted_turn(desk, name, moments):
     # A request of a cancelled turn may reach the server late, and must not take a reply that is meant for this one.
     script = iter(replies)
     desk.server.always(lambda request: next(script, "ok") if request.messages[-1]["content"] == prompt else "ok")
-    turn = asyncio.create_task(desk.send(prompt, events.append))
+    # As the app does it: a message that the turn has not recorded stays queued.
+    agent.inbox.put(UserMessage(prompt))
+    unsubscribe = desk.controller.subscribe(events.append)
+    turn = asyncio.create_task(agent.run_turn())
     start, cancelled = loop.steps, []
     loop.actions = {start + moment: lambda: cancelled.append(turn.cancel()) for moment in moments}
     assert (await asyncio.wait([turn], timeout=30))[0], "the turn hangs"
     steps, loop.actions = loop.steps - start, {}
 
+    unsubscribe()
     assert turn.cancelled() == any(cancelled), "the interrupt was swallowed"
     assert moments or any(isinstance(event, sign) for event in events)
     if events:

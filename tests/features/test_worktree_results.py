@@ -9,7 +9,6 @@ import pytest
 
 from enki_tui.agent.children import Child
 from enki_tui.config.app_paths import full_disk_advice
-from enki_tui.runtime import session_actions
 from tests.support.family import Family, agents
 from tests.support.server import Say, call, error
 
@@ -87,7 +86,7 @@ def test_the_results_are_deleted_with_their_session_and_named_on_a_full_disk(des
 
     async def delete():
         agent = desk.agent()
-        await session_actions.delete(agent, desk.logs[0].stem)
+        await desk.controller.session.delete(desk.logs[0].stem)
         await agent.close()
 
     asyncio.run(delete())

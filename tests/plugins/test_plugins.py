@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from enki_tui import Feature
 from enki_tui.config.presets import PRESETS
 from tests.support.server import call
 
@@ -85,7 +86,9 @@ def test_the_manuals_plug_in_is_built_installed_and_used(desk, monkeypatch):
 
 @pytest.mark.needs("bwrap")
 class TestCommandsOfAPlugIn:
-    @pytest.fixture(autouse=True, params=["add_tool(Shell)", "add_feature(WithShell)"])
+    LOCAL_CLASS = "add_tool(lambda context: type('Local', (Shell,), {})(context))"
+
+    @pytest.fixture(autouse=True, params=["add_tool(Shell)", "add_feature(WithShell)", LOCAL_CLASS])
     def shell(self, install, request):
         install("one", f"def register(plugin): plugin.{request.param}")
 
@@ -97,6 +100,10 @@ class TestCommandsOfAPlugIn:
 
     def test_plan_mode_holds(self, desk):
         assert "Read-only" in desk.use("shell", {"mode": "plan"}, command="touch made").text
+
+    def test_plan_mode_holds_without_the_sandbox(self, desk):
+        desk.turn(call("shell", command="touch made"), mode="plan", sandbox=False, answers=["once"])
+        assert not desk.results[0].ok and not (desk.project / "made").exists()
 
     def test_a_read_only_subagent_gets_no_more(self, desk):
         desk.write_own("agents/looker.md", "---\ndescription: d\nread-only: true\n---\nLook.")
@@ -119,6 +126,8 @@ class TestCommandsOfAPlugIn:
         ("def register(plugin): plugin.add_feature(Shell)", "is no Feature"),
         ("WithShell.enter = None\ndef register(plugin): plugin.add_feature(WithShell)", "TypeError"),
         ("WithShell.instructions = None\ndef register(plugin): plugin.add_feature(WithShell)", "TypeError"),
+        ("WithShell.prepare = print\ndef register(plugin): plugin.add_feature(WithShell)", "must be async"),
+        ("WithShell.tools = lambda self: 1 / 0\ndef register(plugin): plugin.add_feature(WithShell)", "ZeroDivision"),
         ("Shell.name = 'edit'\ndef register(plugin): plugin.add_tool(Shell)", "name is taken"),
         ("Shell.name = 'grep'\ndef register(plugin): plugin.add_feature(WithShell)", "name is taken"),
         ("def register(plugin): plugin.add_toolset('ops', lambda context: [Shell(context)])", "name is taken"),
@@ -135,14 +144,59 @@ def test_a_broken_one_only_warns(desk, install, source, cause):
     assert [tool for tool in desk.server.requests[0].body["tools"] if tool["function"]["description"] == "d"][1:] == []
 
 
+def test_the_manuals_tool_and_feature_pass_the_gate(desk, install):
+    install("files", re.findall("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1])
+    paths = [desk.write(name) for name in ("a", "LICENSE", desk.outside / "b")]
+    desk.turn(*(call("empty_file", path=str(path)) for path in paths), toolsets=["files"])
+    assert [result.status for result in desk.results] == ["ok", "denied", "denied"]
+    assert [path.read_text() for path in paths] == ["", "x", "x"]
+
+
+def test_a_feature_that_fails_outside_a_turn_only_warns(desk, install):
+    source = """
+        class Failing(Feature):
+            def warm_up(self):
+                raise SystemExit(1)
+            def refresh(self):
+                raise ValueError
+        def register(plugin):
+            plugin.add_feature(lambda context: Failing())
+    """
+    install("bad", source)
+    done = desk.run("--cli", piped="one\ntwo\n")
+    assert done.returncode == 0 and len(desk.server.requests) == 2
+    assert done.stdout.count("failed in warm_up") == done.stdout.count("failed in refresh") == 1
+
+
+def test_a_guard_outlives_another_features_failure_to_enter(desk, install):
+    class FailingOnce(Feature):
+        entered = 0
+
+        def enter(self, log):
+            self.entered += 1
+            assert self.entered != 2
+
+    install("files", re.findall("```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1])
+    agent = desk.library(plugins=True, persist=True, features=[FailingOnce()])
+    agent.chat("go")
+    agent.shutdown()
+    with pytest.raises(AssertionError):
+        agent.chat("go")
+    desk.server.script(call("write_file", path="LICENSE", content="x"))
+    agent.chat("go")
+    assert "licence stays" in desk.server.requests[-1].results[0]
+
+
 def test_the_doctor_names_a_broken_and_a_disabled_one(desk, install):
     install("bad", "1 / 0")
     install("off", "open('imported', 'w')")
+    install("late", "def register(plugin): plugin.add_toolset('more', lambda context: [][0])")
     desk.configure(plugins={"disabled": ["OFF", "k8s", "misspelt"]})
     done = desk.run("--doctor")
     assert done.returncode == 1 and not (desk.project / "imported").exists()
     for line in ("bad (plugin_bad 1.5): ZeroDivision", "off (plugin_off 1.5): disabled", "k8s (disabled)", "misspelt"):
         assert line in done.stdout
+    assert "late (plugin_late 1.5): A tool of the plug-in late is left out. IndexError" in done.stdout
     assert "no toolset 'k8s'" in desk.run("-c", "go", "--toolset", "k8s").stderr
 
 

@@ -416,3 +416,8 @@ def test_what_is_typed_before_the_first_prompt_is_sent_as_one_message(desk, serv
     terminal.wait_for("two")
     desk.write("typed")
     assert eventually(lambda: server.requests)[0].messages[-1]["content"] == "one\ntwo"
+
+
+def test_the_embedded_app_shows_the_warnings_of_its_start(desk):
+    desk.configure(keys={"nonsense": "ctrl+x"})
+    desk.open_program("from enkiball import Enkiball, EnkiballCLI; EnkiballCLI(Enkiball()).run_app()", "nonsense")

@@ -152,6 +152,9 @@ def test_sessions_of_a_server_have_their_own_folders_and_say_who_asks(desk):
                 assert folder.name in results[0].text and questions[-1].session_id == session_id
                 assert questions[-1].call_id == results[1].call_id
                 assert [record.session_id for record in await runtime.list_sessions(cwd=folder)] == [session_id]
+            await runtime.resume_session(ids[0], cwd=folders[0])
+            with pytest.raises(ValueError, match="Release it first"):
+                await runtime.resume_session(ids[0], mode="plan")
             with pytest.raises(TypeError):
                 await runtime.new_session(colour="red")
 

@@ -8,10 +8,12 @@ from typing import Any
 import httpx2
 
 from enki_tui.config.addresses import is_loopback
-from enki_tui.config.endpoints import Endpoints
+from enki_tui.config.endpoints import checked_header_value
 from enki_tui.config.secrets import without_secrets
+from enki_tui.config.settings import PrometheusSettings
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import one_line
+from enki_tui.plugins.context import PluginContext
 from enki_tui.providers.loose import record, string
 
 _MOST_BYTES = 100_000_000
@@ -20,14 +22,16 @@ _LONGEST_GET = 4_000
 
 @dataclass
 class Prometheus:
-    endpoints: Endpoints
+    """The configured server."""
+
+    context: PluginContext
 
     async def ask(self, path: str, parameters: dict[str, Any]) -> tuple[Any, str]:
         """The data, and the server's warnings."""
-        settings = self.endpoints.settings.prometheus
+        settings = PrometheusSettings.model_validate(self.context.settings)
         try:
-            url = self.endpoints.expanded(settings.url, "prometheus.url").rstrip("/").removesuffix("/api/v1")
-            token = self.endpoints.header_value(settings.token, "prometheus.token")
+            url = self.context.expand(settings.url, "prometheus.url").rstrip("/").removesuffix("/api/v1")
+            token = checked_header_value(self.context.expand(settings.token, "prometheus.token"), "prometheus.token")
             if not url:
                 raise ConfigError('No server is configured. The user must set "prometheus": {"url": …} in enki.json')
             async with asyncio.timeout(settings.timeout):
