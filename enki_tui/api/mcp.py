@@ -19,10 +19,11 @@ OnElicitation = Callable[[Form], FormAnswer | Awaitable[FormAnswer | None] | Non
 class MCPManager:
     """`Enkiball.mcp`: its MCP servers. Every call blocks, and may come from any thread. See docs/mcp.md."""
 
-    def __init__(self, client: Client) -> None:
-        self._engine = client.engine
-        self._requests = client.controller.requests
-        self._servers = McpServers(client.controller)
+    def __init__(self, driver: Client) -> None:
+        """Only `Enkiball` makes one. The parameter keeps its released name."""
+        self._engine = driver.engine
+        self._requests = driver.controller.requests
+        self._servers = McpServers(driver.controller)
         self._remove_handler: Callable[[], None] | None = None
 
     def status(self) -> dict[str, str]:
