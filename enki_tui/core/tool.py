@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -159,6 +160,12 @@ class CallContext:
     @cached_property
     def effects(self) -> Effects:
         return self.tool.effects(self.args)
+
+    def with_budget(self, budget: int) -> CallContext:
+        """Unlike `replace`, this keeps the parsed arguments, whose paths are slow to resolve."""
+        context = copy.copy(self)
+        object.__setattr__(context, "budget", budget)
+        return context
 
     def progress(self, text: str) -> None:
         """Show output as it comes. Its end becomes the result if the call is interrupted."""

@@ -28,7 +28,7 @@ class Spill(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         budget = result_budget(context.turn.model.window, context.calls_in_step, self.most_bytes())
-        outcome = await proceed(replace(context, budget=budget))
+        outcome = await proceed(context.with_budget(budget))
         text = well_formed(outcome.text)
         if outcome.whole is None and byte_size(text) <= budget:
             return outcome
