@@ -124,10 +124,10 @@ def _run(flags: argparse.Namespace) -> int:
 
         return run_cli(options, flags.prompt)
     if flags.web and not flags.tab:
-        from enki_tui.headless.output import print_aside, print_text
+        from enki_tui.headless.output import print_text, print_to_stderr
         from enki_tui.web.launch import run_web
 
-        return run_web(options, sys.argv[1:], flags.host, flags.port, print_text, print_aside)
+        return run_web(options, sys.argv[1:], flags.host, flags.port, print_text, print_to_stderr)
     if not (flags.web or (os.isatty(0) and os.isatty(1))):
         raise ConfigError("The full-screen app needs a terminal. For scripts and pipes, use --headless -c PROMPT.")
     gc.disable()  # The app loads enough for two collections, which would find nothing.
@@ -135,7 +135,7 @@ def _run(flags: argparse.Namespace) -> int:
 
     status, farewell = run_app(options, flags.prompt, _collect_from_now_on, served=flags.web)
     if farewell:
-        from enki_tui.headless.output import print_aside, print_text
+        from enki_tui.headless.output import print_text, print_to_stderr
 
-        (print_aside if flags.web else print_text)(farewell)  # A served app's stdout carries the screen.
+        (print_to_stderr if flags.web else print_text)(farewell)  # A served app's stdout carries the screen.
     return status

@@ -87,9 +87,9 @@ class Models:
         chosen = self._setup.options.model or state.unlisted_model == endpoint.model
         if name in self._confirmed or chosen or not remembered or endpoint.model in endpoint.provider_settings.models:
             return None
-        names, trouble = await self.offered_by(endpoint.provider)
+        names, problem = await self.offered_by(endpoint.provider)
         self._confirmed.add(name)
-        if trouble or not names or {endpoint.model, f"{endpoint.model}:latest"} & set(names):
+        if problem or not names or {endpoint.model, f"{endpoint.model}:latest"} & set(names):
             return None
         return self.open(self._setup.endpoints.endpoint(endpoint.provider, names[0]))
 
@@ -113,17 +113,17 @@ class Models:
         first = endpoints.first_model(provider)
         settings = endpoints.settings.providers[provider]
         configured = [*filter(None, [first]), *settings.models]
-        trouble = ""
+        problem = ""
         try:
             if not settings.local and seconds != 0:
                 model = self.open(endpoints.endpoint(provider, first or "?"))
                 await model.transport.ready()  # Importing its client is not the server's time.
                 configured += sorted(await in_time(served_models(model.endpoint, model.transport), seconds))
         except TimeoutError:
-            trouble = "The server did not list its models in time."
+            problem = "The server did not list its models in time."
         except EnkiballError as error:
-            trouble = "" if error.kind == "not_found" else str(error)
-        return list(dict.fromkeys(configured)), trouble
+            problem = "" if error.kind == "not_found" else str(error)
+        return list(dict.fromkeys(configured)), problem
 
     async def offered(self) -> dict[str, tuple[list[str], str]]:
         providers = list(self._setup.endpoints.settings.providers)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
-from enki_tui.config.rule_syntax import rule_fault
+from enki_tui.config.rule_syntax import rule_error
 from enki_tui.config.settings import Roles
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.ports import Model
@@ -31,7 +31,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         return model and models.within_the_cost_limit(model)
 
     def fits_a_rule(rules: Sequence[str], context: CallContext) -> bool:
-        return surely_fits([rule for rule in rules if not rule_fault(rule)], context, policy)
+        return surely_fits([rule for rule in rules if not rule_error(rule)], context, policy)
 
     async def run_apart(context: CallContext, skill: Skill) -> Outcome:
         """In the role that it names, or else in a fork."""

@@ -1,4 +1,4 @@
-"""Checks the config, the provider, the sandbox, the stores and the tools, and names the cure for what is wrong."""
+"""Checks the config, the provider, the sandbox, the stores and the tools, and names the remedy for what is wrong."""
 
 import contextlib
 import os
@@ -94,7 +94,7 @@ async def _sandbox(permissions: Permissions) -> Check:
         sandbox = Sandbox(permissions, Scratch(real(folder)))
         probed = await sandbox.probe()
         if probed.program is None:
-            return Check("sandbox", False, probed.problem, probed.cure)
+            return Check("sandbox", False, probed.problem, probed.remedy)
         output = bytearray()
         try:
             finished = await sandbox.run(
@@ -127,8 +127,8 @@ async def _checkpoints(app_paths: AppPaths, policy: PathPolicy) -> Check:
     except CheckpointError as error:
         return Check("undo", False, f"{store.folder}: {error}", "Repair that, or delete the folder.")
     if damage:
-        cure = "It is rebuilt now. New turns can be undone; some earlier ones may not be."
-        return Check("undo", False, f"{store.folder} was damaged ({damage})", cure)
+        remedy = "It is rebuilt now. New turns can be undone; some earlier ones may not be."
+        return Check("undo", False, f"{store.folder} was damaged ({damage})", remedy)
     return Check("undo", True, where)
 
 
@@ -146,8 +146,8 @@ def _memories(app_paths: AppPaths) -> Check:
     try:
         MemoryStore(app_paths.memories, "", list).check_integrity()
     except EnkiballError as error:
-        cure = "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away."
-        return Check("memory", False, str(error), cure)
+        remedy = "It is their only copy. Restore it from a backup, try sqlite3's .recover, or move it away."
+        return Check("memory", False, str(error), remedy)
     return Check("memory", True, str(app_paths.memories))
 
 
@@ -168,8 +168,8 @@ def _plugins(setup: Setup) -> Iterator[Check]:
     for one in plugins.installed:
         title = f"{one.name} ({one.source})"
         if error := one.error or failures.get(one.name):
-            cure = "Repair or uninstall it, or list it in plugins.disabled."
-            yield Check("plug-in", False, f"{title}: {error}", cure)
+            remedy = "Repair or uninstall it, or list it in plugins.disabled."
+            yield Check("plug-in", False, f"{title}: {error}", remedy)
         elif one.source:
             yield Check("plug-in", True, f"{title}: {one.plugin.describe() if one.plugin else 'disabled'}")
 
@@ -187,9 +187,9 @@ def _failures_in_a_session(setup: Setup) -> dict[str, str]:
 def _older_program() -> Iterator[Check]:
     """The `enkiball` of PyPI owns the same command and the same import."""
     for found in metadata.distributions(name="enkiball"):
-        cure = f"Run {sys.executable} -m pip uninstall enkiball, and then install enki-tui again."
-        yield Check("0.1.4", False, f"enkiball {found.version} is installed in the same Python", cure)
+        remedy = f"Run {sys.executable} -m pip uninstall enkiball, and then install enki-tui again."
+        yield Check("0.1.4", False, f"enkiball {found.version} is installed in the same Python", remedy)
     for command in dict.fromkeys(real(Path(folder, "enkiball")) for folder in os.get_exec_path()):
         if re.search(r"^(from|import) enkiball\b", read_small(command), re.MULTILINE):
-            cure = "Remove it with pipx uninstall enkiball, or with the pip beside it."
-            yield Check("0.1.4", True, f"{command} is the older program, and may be run in place of this one", cure)
+            remedy = "Remove it with pipx uninstall enkiball, or with the pip beside it."
+            yield Check("0.1.4", True, f"{command} is the older program, and may be run in place of this one", remedy)

@@ -144,7 +144,7 @@ async def _state(agent: Agent, arguments: list[str]) -> View:
         ("model", f"{model.name}, at {_where(agent)}"),
         ("protocol", model.protocol + ("" if model.settings.stream else ", not streamed")),
         ("fallback", model.endpoint.provider_settings.fallback_model or "none"),
-        ("window", window if model.context.learnt else f"{window}; the server is asked at its first reply"),
+        ("window", window if model.context.is_detected else f"{window}; the server is asked at its first reply"),
         ("reasoning", _reasoning(agent)),
         ("session", f"{agent.session.id}, {counted(len(agent.session.conversation.messages), 'message')}"),
         ("workspace", str(permissions.paths.workspace)),

@@ -40,7 +40,7 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
     async with agent.between_turns() as turn:
         rewind = await plan_revert(agent, turn, count)
         is_stale = previewed not in ("", f"@{rewind.turns[0].opening.id}")
-        if is_stale or (not scope and (rewind.trouble or rewind.undo.advice or _fates(rewind))):
+        if is_stale or (not scope and (rewind.problem or rewind.undo.advice or _fates(rewind))):
             return _offer(rewind)
         await revert(agent, turn, rewind, files=scope == "files")
     outcome = "The files are left as they are." if scope == "chat" else _outcome(rewind)
@@ -86,7 +86,7 @@ def _offer(rewind: Rewind) -> Offer:
     chat = Option("c", "conversation only", f"/revert {count} chat @{opening.id}")
     title = f"Take back {counted(count, 'turn')}, from “{one_line(opening.text, 40)}”?"
     options = (files, chat) if rewind.undo.has_work else (chat,)
-    return Offer(title, tuple(shown), f"{rewind.trouble} {_REMARK}".strip(), options)
+    return Offer(title, tuple(shown), f"{rewind.problem} {_REMARK}".strip(), options)
 
 
 def _outcome(rewind: Rewind) -> str:
@@ -96,7 +96,7 @@ def _outcome(rewind: Rewind) -> str:
         earlier = list(dict.fromkeys(name for name, _ in rewind.undo.earlier))
         also = f", with the versions of {_some(earlier)} that the turn overwrote," if earlier else ""
         lines.append(f"What this replaced{also} is kept in {kept_in}")
-    return "\n".join([*lines, rewind.trouble]).strip()
+    return "\n".join([*lines, rewind.problem]).strip()
 
 
 def _some(names: Sequence[str]) -> str:
@@ -126,7 +126,7 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
         raise ConfigError("/diff needs checkpoints, but they are switched off.")
     if not agent.busy:
         async with agent.between_turns() as turn:
-            await checkpoints.settle(turn)
+            await checkpoints.close_open_span(turn)
     entries = await asyncio.to_thread(agent.record.outline)
     entries += filter(None, [await checkpoints.running_span_note()])
     changes, is_whole = await net_changes(store, spans_in(entries))

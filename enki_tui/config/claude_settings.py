@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHa
 
 from enki_tui.config.files import Warn, parse_section, permissions_in
 from enki_tui.config.hook_settings import Hook, HookCommand, HookGroup, hooks_in
-from enki_tui.config.rule_syntax import READ_RULES, WRITE_RULES, parse_rule, rule_fault
+from enki_tui.config.rule_syntax import READ_RULES, WRITE_RULES, parse_rule, rule_error
 from enki_tui.config.sections import Section
 from enki_tui.config.settings import PermissionSettings
 from enki_tui.config.text_files import read_text
@@ -170,7 +170,7 @@ def claude_hooks(in_force: Iterable[ClaudeSettings]) -> list[Hook]:
 
 def _valid(rules: Iterable[str], warn: Warn) -> Iterator[str]:
     for rule in rules:
-        if problem := rule_fault(rule):
+        if problem := rule_error(rule):
             warn(f"{problem} It is left out.")
         else:
             yield re.sub(r"\\([()])", r"\1", rule)  # Claude Code escapes the brackets in a command that it saves.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from enki_tui.config.rule_syntax import rule_fault
+from enki_tui.config.rule_syntax import rule_error
 from enki_tui.config.sections import Seconds, Section
 from enki_tui.config.shell_syntax import program_name
 
@@ -160,7 +160,7 @@ def hooks_in(
             if reason := _why_it_never_runs(event, group, member, conditions):
                 warn(f"hooks.{name}: {reason}.")
                 continue
-            problems = [problem for problem in map(rule_fault, conditions) if problem]
+            problems = [problem for problem in map(rule_error, conditions) if problem]
             for problem in problems:
                 warn(f'hooks.{name}: "if": {problem} Until then the hook runs for every call, and approves none.')
             in_background = any(each.in_background or each.rewakes for each in (group, member))

@@ -10,7 +10,7 @@ from typing import Any
 from enki_tui.config.files import Warn, parse_settings, permissions_in
 from enki_tui.config.hook_settings import event_called, hooks_in
 from enki_tui.config.named_files import named_files
-from enki_tui.config.rule_syntax import parse_rule, rule_fault
+from enki_tui.config.rule_syntax import parse_rule, rule_error
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.config.trust import ProjectFiles, TrustStore, fingerprint_of, hashes_of, is_inside
@@ -96,7 +96,7 @@ def salvaged_deny_rules(workspace: Path) -> list[str]:
     """The valid deny rules of a project whose configuration is otherwise broken."""
     with contextlib.suppress(ConfigError):
         if os.path.isfile(path := workspace / SETTINGS) and is_inside(path, workspace):
-            return [rule for rule in permissions_in(path)["deny"] if not rule_fault(rule)]
+            return [rule for rule in permissions_in(path)["deny"] if not rule_error(rule)]
     return []
 
 

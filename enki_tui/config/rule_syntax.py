@@ -65,7 +65,7 @@ def parse_rule(text: str) -> Rule:
     return rule
 
 
-def rule_fault(text: str) -> str:
+def rule_error(text: str) -> str:
     """Why the text is not a valid rule, or an empty string if it is one."""
     try:
         parse_rule(text)

@@ -30,7 +30,7 @@ async def run_turn(turn: Turn) -> TurnEnd:
 
 async def _steps(turn: Turn) -> None:
     while True:
-        await _tell_facts(turn)
+        await _record_changed_facts(turn)
         await _drain_inbox(turn)
         reply = turn.record(await _ask_model(turn))
         turn.steps += 1
@@ -42,7 +42,7 @@ async def _steps(turn: Turn) -> None:
             return
 
 
-async def _tell_facts(turn: Turn) -> None:
+async def _record_changed_facts(turn: Turn) -> None:
     for feature in turn.features_with("facts"):
         for topic, text in (await feature.facts(turn)).items():
             last = turn.log.conversation.told.get(topic)

@@ -35,7 +35,7 @@ class Check:
     name: str
     ok: bool
     finding: str
-    cure: str = ""
+    remedy: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,14 +88,14 @@ class CheckupBlock(Block):
 
     @property
     def source(self) -> str:
-        return "\n".join(f"{check.name} {check.finding} {check.cure}" for check in self.view.checks)
+        return "\n".join(f"{check.name} {check.finding} {check.remedy}" for check in self.view.checks)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         table = grid(gap=2)
         for check in self.view.checks:
             verdict = Text.assemble(("✓ ", look.good) if check.ok else ("✗ ", look.bad), check.name)
-            cure = (f"\n{plain(check.cure)}" if check.cure else "", look.caution)
-            table.add_row(verdict, Text.assemble(plain(check.finding), cure))
+            remedy = (f"\n{plain(check.remedy)}" if check.remedy else "", look.caution)
+            table.add_row(verdict, Text.assemble(plain(check.finding), remedy))
         return table
 
 

@@ -23,13 +23,13 @@ def print_json(value: Any) -> None:
     _write(sys.stdout, (line + "\n").encode())
 
 
-def print_aside(text: str) -> None:
+def print_to_stderr(text: str) -> None:
     _write(sys.stderr, (plain(text) + "\n").encode())
 
 
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print_aside(f"warning: {warning}")
+        print_to_stderr(f"warning: {warning}")
 
 
 def exit_status(*, failed: bool = False) -> int:
@@ -45,8 +45,8 @@ def print_listing(listing: "Listing") -> None:
 def print_checkup(checkup: "Checkup") -> None:
     for check in checkup.checks:
         print_text(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<10}{check.finding}")
-        if check.cure:
-            print_text(f"{'':<15}{check.cure}")
+        if check.remedy:
+            print_text(f"{'':<15}{check.remedy}")
 
 
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}

@@ -8,7 +8,7 @@ import time
 from enki_tui.config.encodings import UTF_8, detect_encoding
 from enki_tui.core.errors import ConfigError, Halt
 from enki_tui.core.inbox import MAX_PIPED_BYTES
-from enki_tui.headless.output import print_aside
+from enki_tui.headless.output import print_to_stderr
 
 _FIRST_BYTE_SECONDS = 3
 _LONGEST_WAIT_SECONDS = 1e9  # select overflows on more.
@@ -33,7 +33,7 @@ def _piped_input(wait: bool, deadline: float | None) -> str:
     stdin = sys.stdin.fileno()
     data = bytearray()
     if not (wait or select.select([stdin], [], [], _FIRST_BYTE_SECONDS)[0]):
-        print_aside(f"note: no input came in {_FIRST_BYTE_SECONDS} s, so going on without it; --stdin waits for it")
+        print_to_stderr(f"note: no input came in {_FIRST_BYTE_SECONDS} s, so going on without it; --stdin waits for it")
         return ""
     try:
         while chunk := _next_chunk(stdin, deadline):
@@ -43,17 +43,17 @@ def _piped_input(wait: bool, deadline: float | None) -> str:
                     f"The piped input is over {MAX_PIPED_BYTES:,} bytes. Save it to a file and name that."
                 )
     except OSError as error:
-        print_aside(f"note: the input cannot be read: {error.strerror}")
+        print_to_stderr(f"note: the input cannot be read: {error.strerror}")
     return _decoded(bytes(data))
 
 
 def _decoded(data: bytes) -> str:
     encoding = detect_encoding(data)
     if encoding is None:
-        print_aside("note: the input is binary or in an unknown encoding; what is not UTF-8 is sent as \ufffd")
+        print_to_stderr("note: the input is binary or in an unknown encoding; what is not UTF-8 is sent as \ufffd")
         return UTF_8.decode(data)
     if encoding.is_guess:
-        print_aside(f"note: the encoding of the input is assumed to be {encoding.name}")
+        print_to_stderr(f"note: the encoding of the input is assumed to be {encoding.name}")
     return encoding.decode(data)
 
 

@@ -43,14 +43,14 @@ class Report:
             case SubagentThought():
                 self._thinking.append(event.text)
             case History() if self.format == "text":
-                output.print_aside(f"· {what_happened(event)}")
+                output.print_to_stderr(f"· {what_happened(event)}")
             case ToolStarted() if self.format == "text":
-                output.print_aside(f"· {one_line(event.name, 64)} {one_line(event.argument, 120)}".rstrip())
+                output.print_to_stderr(f"· {one_line(event.name, 64)} {one_line(event.argument, 120)}".rstrip())
             case ToolResult():
                 self._take_result(event)
             case Retrying():
                 when = f"retry {event.attempt} of {event.max_retries} in {event.seconds:.1f} s"
-                output.print_aside(f"{when}: {one_line(event.message, 300)}")
+                output.print_to_stderr(f"{when}: {one_line(event.message, 300)}")
             case Alert():
                 output.print_warnings([event.text])
             case TurnEnd():
@@ -61,14 +61,14 @@ class Report:
         self._calls.append({"name": result.name, "arguments": arguments, "ok": result.ok})
         if result.status == "denied":
             self._calls[-1]["denied"] = reason = result.display.get("reason", result.text)
-            output.print_aside(f"refused {one_line(result.name, 64)}: {reason}")
+            output.print_to_stderr(f"refused {one_line(result.name, 64)}: {reason}")
 
     def finish(self, end: TurnEnd) -> int:
         """Print the result, and return the exit status."""
         if end.error:
-            output.print_aside(f"enkiball: {end.error.message}")
+            output.print_to_stderr(f"enkiball: {end.error.message}")
         elif end.stop != "done":
-            output.print_aside(f"enkiball: {STOP_EXPLANATIONS[end.stop]}")
+            output.print_to_stderr(f"enkiball: {STOP_EXPLANATIONS[end.stop]}")
         if self.format != "text":
             output.print_json(self._result(end))
         elif "structured" in self.extra:
@@ -77,7 +77,7 @@ class Report:
         elif self._final.text.strip() and not end.error:
             output.print_text(self._final.text.strip("\n"))
         if output.lost_output:
-            output.print_aside(f"enkiball: The output could not be written: {output.lost_output[0].strerror}.")
+            output.print_to_stderr(f"enkiball: The output could not be written: {output.lost_output[0].strerror}.")
             return 1
         return _status(end.stop, end.error)
 

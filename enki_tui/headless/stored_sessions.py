@@ -19,9 +19,9 @@ def list_sessions(options: Options, query: str) -> int:
         fields = ((s.id, local_time(s.updated), counted(s.turns, "turn"), s.title, s.match) for s in listed)
         output.print_text("\n".join("\t".join(line).rstrip() for line in fields))
     elif query.strip():
-        output.print_aside("No session here holds that.")
+        output.print_to_stderr("No session here holds that.")
     else:
-        output.print_aside("\n".join(["There is no session here.", *moved_folder_hints(sessions)]))
+        output.print_to_stderr("\n".join(["There is no session here.", *moved_folder_hints(sessions)]))
     return output.exit_status()
 
 

@@ -65,14 +65,14 @@ class Mcp(Feature):
         if self.catalogue():
             await turn.model.context.settle()
         self.window = turn.model.window
-        self._tell_news(turn)
+        self._report_changes(turn)
 
-    def _tell_news(self, turn: Turn) -> None:
+    def _report_changes(self, turn: Turn) -> None:
         for text in self.servers.take_warnings():
             turn.emit(Alert(text))
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
-        self._tell_news(turn)
+        self._report_changes(turn)
         offers = [(server, server.offer) for server in self.servers if server.offer]
         room = min(_LONGEST_INSTRUCTIONS, turn.model.window // 8 // max(len(offers), 1))
         parts = []

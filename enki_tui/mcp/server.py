@@ -52,13 +52,13 @@ class Server:
         self._shared = shared
         self.log = ServerLog()
         self.state: State = "stopped"
-        self.trouble = ""
+        self.problem = ""
         self.offer: Offer | None = None  # Outlasts a failure: the prefix stays, and a call can try again.
         self.settings: ServerSettings | None = None
         try:
             self.settings = parsed(entry)
         except ConfigError as error:
-            self.trouble = str(error)
+            self.problem = str(error)
         is_off = isinstance(entry, dict) and (entry.get("enabled") is False or entry.get("disabled") is True)
         self.enabled = self.settings.enabled if self.settings else not is_off
         self.is_wanted = False  # It starts again after a rest.
@@ -86,7 +86,7 @@ class Server:
         self.is_wanted = True
         if not self.is_up:
             self.state = "starting"
-            self.trouble = ""
+            self.problem = ""
             self.was_awaited = False
             self._settled.clear()
             # In a context of its own, or it would keep that of the turn which happened to start it.
@@ -109,7 +109,7 @@ class Server:
         self.offer = None
         self.state = "stopped"
         if self.settings is not None:  # An error in its settings stays on show.
-            self.trouble = ""
+            self.problem = ""
         self._settled.set()
         if task and task.cancel():
             self.log.write("Stopped.")
@@ -187,13 +187,13 @@ class Server:
         was_running = self.state == "running"
         self._connection = None
         self.state = "needs sign-in" if isinstance(error, SignInNeeded) else "failed"
-        self.trouble = self._told(error)
-        self.log.write(self.trouble)
+        self.problem = self._describe(error)
+        self.log.write(self.problem)
         what_happened = "stopped" if was_running else "did not start"
-        self._shared.warn(f"The MCP server {self.name} {what_happened}. {self.trouble}", state_of=self.name)
+        self._shared.warn(f"The MCP server {self.name} {what_happened}. {self.problem}", state_of=self.name)
         self._settled.set()
 
-    def _told(self, error: Exception) -> str:
+    def _describe(self, error: Exception) -> str:
         if isinstance(error, SignInNeeded):
             self._challenge = error.challenge
             return f"{error} Use /mcp login {self.name}"
@@ -213,7 +213,7 @@ class Server:
                     self.start()
                 return await request(await self._open_connection())
         except EnkiballError as error:
-            raise ServerError(f"MCP server {self.name}: {self._told(error)}") from None
+            raise ServerError(f"MCP server {self.name}: {self._describe(error)}") from None
 
     async def _open_connection(self) -> Connection:
         if self.state == "running" and self._task and not (self._connection and self._connection.is_open):
@@ -222,7 +222,7 @@ class Server:
             self.start()
         await self.started()
         if self._connection is None:
-            raise ServerError(self.trouble or "It is stopped.")
+            raise ServerError(self.problem or "It is stopped.")
         return self._connection
 
     async def sign_in(self, show: Callable[[str], Awaitable[object]]) -> None:

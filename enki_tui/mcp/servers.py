@@ -117,7 +117,7 @@ class Servers:
             old.entry = entry
             return old
         if old and old.state == "running" and not new.settings and old.of_project == of_project:
-            self._shared.warn(f"The MCP server {name} goes on as it was. {new.trouble}", state_of=name)
+            self._shared.warn(f"The MCP server {name} goes on as it was. {new.problem}", state_of=name)
             return old
         for key in new.settings.strange_keys() if new.settings else ():
             self._shared.warn(f"mcp.servers.{name}.{key} is unknown and has no effect.")
@@ -173,7 +173,7 @@ class Servers:
         self._shared.warnings = [warning for warning in self._shared.warnings if warning.state_of != server.name]
         if server.state == "running" and server.offer:
             return True, f"{server.name} is running, with {counted(len(server.offer.tools), 'tool')}."
-        return False, f"{server.name} did not start. {server.trouble}".strip()
+        return False, f"{server.name} did not start. {server.problem}".strip()
 
     async def stop(self, server: Server) -> Report:
         was_running = server.is_up

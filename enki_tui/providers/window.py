@@ -44,7 +44,7 @@ class Window:
         return self._best()[1]
 
     @property
-    def learnt(self) -> bool:
+    def is_detected(self) -> bool:
         return self._detection is not None and self._detection.done()
 
     @property

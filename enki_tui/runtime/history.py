@@ -57,13 +57,13 @@ class HistoryActions:
             plan = await rewind.plan_revert(agent, turn, count)
             await rewind.revert(agent, turn, plan, files=files)
         left = plan.what_is_left(files=True) if files else ""
-        return len(plan.turns), f"{left} {plan.trouble}" if left else ""
+        return len(plan.turns), f"{left} {plan.problem}" if left else ""
 
     async def load(self, loading: Loading) -> bool:
         """Replace the conversation. Returns whether the new one only adds to the old."""
         agent = self._agent
         async with agent.between_turns() as turn:
-            await agent.features.checkpoints.settle(turn)
+            await agent.features.checkpoints.close_open_span(turn)
             if loading.system_prompt not in (None, agent.system_prompt):
                 agent.chosen_prompt = loading.system_prompt
             return await asyncio.to_thread(loading.put_into, agent.session, await session_notes(turn))

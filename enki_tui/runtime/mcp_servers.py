@@ -78,7 +78,7 @@ class McpServers:
             target=server.target,
             about=offer.about if offer else "",
             prompts=len(offer.prompts) if offer else 0,
-            error=server.trouble,
+            error=server.problem,
             sign_in_url=server.sign_in_url,
         )
 

@@ -33,14 +33,14 @@ class Rewind:
 
     turns: Sequence[PastTurn] = ()
     undo: Undo = field(default_factory=Undo)
-    trouble: str = ""  # Why the changes to files are not known, or not all of them.
+    problem: str = ""  # Why the changes to files are not known, or not all of them.
     restored: Restored = field(default_factory=Restored)
 
     def not_undone(self, *, files: bool) -> list[str]:
         undo = self.undo
         left = self.restored.failures if files else [*undo.changes, *undo.repository_moves]
         kept = list(dict.fromkeys([*undo.stops, *undo.lost, *left]))
-        return [*kept, "any that commands changed"] if self.trouble else kept
+        return [*kept, "any that commands changed"] if self.problem else kept
 
     def what_is_left(self, *, files: bool) -> str:
         """For the model, or for a program's log. Empty if all is as it was."""
@@ -49,18 +49,18 @@ class Rewind:
         return "\n".join([*sentences, *self.undo.advice])
 
 
-async def _settled(agent: Agent, turn: Turn) -> Checkpoints:
+async def _idle_checkpoints(agent: Agent, turn: Turn) -> Checkpoints:
     if working := agent.features.tasks.live("agent"):
         raise ConfigError(f"The subagent {working[0].label} is still at work. Wait for it, or use /tasks stop all.")
     checkpoints = agent.features.checkpoints
-    await checkpoints.settle(turn)
+    await checkpoints.close_open_span(turn)
     return checkpoints
 
 
 async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     """What taking back so many turns would do. The workspace is not changed."""
     agent.check_workspace()
-    checkpoints = await _settled(agent, turn)
+    checkpoints = await _idle_checkpoints(agent, turn)
     turns = (await agent.turns())[-count:]
     if not turns:
         raise ConfigError("There is no turn to take back.")
@@ -91,7 +91,7 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
 
 
 async def reset(agent: Agent, turn: Turn) -> None:
-    await _settled(agent, turn)
+    await _idle_checkpoints(agent, turn)
     await branch_history(turn, 0, (), "reset", {})
 
 
@@ -102,7 +102,7 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
     if taken_back is None:
         advice = "" if only_files else " After a new message, /redo files still undoes what a revert did to files."
         raise ConfigError(f"There is nothing to bring back.{advice}")
-    checkpoints = await _settled(agent, turn)
+    checkpoints = await _idle_checkpoints(agent, turn)
     rewind = await _planned(checkpoints, [Span(span)] if (span := taken_back.data.get("files")) else [])
 
     async def carry_out() -> None:
@@ -140,8 +140,8 @@ async def _planned(checkpoints: Checkpoints, spans: Sequence[Span]) -> Rewind:
     try:
         undo = await plan_undo(checkpoints.store, spans) if checkpoints.store else Undo(lost_spans=len(spans))
     except CheckpointError as error:
-        return Rewind(trouble=f"The checkpoints cannot be used: {error}.")
-    return Rewind(undo=undo, trouble=NO_CHECKPOINT if undo.lost_spans else "")
+        return Rewind(problem=f"The checkpoints cannot be used: {error}.")
+    return Rewind(undo=undo, problem=NO_CHECKPOINT if undo.lost_spans else "")
 
 
 async def _go_to(

@@ -94,7 +94,7 @@ class SessionActions:
             consequence = "you will be asked before each command runs on the host"
         else:
             consequence = "no command can run"
-        return f"There is no sandbox ({probed.problem}), so {consequence}. {probed.cure}"
+        return f"There is no sandbox ({probed.problem}), so {consequence}. {probed.remedy}"
 
     async def cost_usd(self) -> float | None:
         """Of the whole session. None if a price is unknown."""

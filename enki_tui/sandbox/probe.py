@@ -30,23 +30,25 @@ class Probe:
     program: Path | None = None
     mounts_proc: bool = False
     problem: str = ""
-    cure: str = ""
+    remedy: str = ""
 
 
 def probe(program: Path | None) -> Probe:
     if program is None:
         if sys.platform != "linux":
-            return Probe(problem="bubblewrap exists only for Linux", cure="Approve each command, or use --no-sandbox.")
-        cure = "Install it (sudo apt install bubblewrap, or dnf or pacman); in a container, use --no-sandbox."
-        return Probe(problem="bubblewrap (bwrap) is not installed", cure=cure)
+            return Probe(
+                problem="bubblewrap exists only for Linux", remedy="Approve each command, or use --no-sandbox."
+            )
+        remedy = "Install it (sudo apt install bubblewrap, or dnf or pacman); in a container, use --no-sandbox."
+        return Probe(problem="bubblewrap (bwrap) is not installed", remedy=remedy)
     # Most containers allow namespaces but no new /proc. Commands can do without it.
     for proc in ([Mount("proc", Path("/proc"))], []):
         error_text = _try(program, [*system_mounts(), Mount("dev", Path("/dev")), *proc])
         if not error_text:
             return Probe(program, mounts_proc=bool(proc))
     if re.search("uid map|RTM_NEWADDR", error_text):
-        return Probe(problem=error_text, cure=f"{_APPARMOR} {_CONTAINER}")
-    return Probe(problem=error_text, cure=f"{_CONTAINER} {_NAMESPACES}")
+        return Probe(problem=error_text, remedy=f"{_APPARMOR} {_CONTAINER}")
+    return Probe(problem=error_text, remedy=f"{_CONTAINER} {_NAMESPACES}")
 
 
 def _try(program: Path, mounts: list[Mount]) -> str:

@@ -225,4 +225,4 @@ class Sandbox:
 
 
 def unavailable(probed: Probe) -> EnkiballError:
-    return EnkiballError("sandbox", f"The sandbox does not work, so no command ran: {probed.problem}. {probed.cure}")
+    return EnkiballError("sandbox", f"The sandbox does not work, so no command ran: {probed.problem}. {probed.remedy}")

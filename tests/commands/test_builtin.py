@@ -50,7 +50,7 @@ def test_the_doctor_names_each_cure(desk):
     desk.server.pages["/v1/models"] = error(401, "bad key")
     done = desk.run("--doctor", env=os.environ | {"PATH": str(desk.outside)})
     assert done.returncode == 1
-    assert all(cure in done.stdout for cure in ("api_key", "apt install bubblewrap", "package ripgrep"))
+    assert all(remedy in done.stdout for remedy in ("api_key", "apt install bubblewrap", "package ripgrep"))
 
 
 def test_the_doctor_goes_on_past_a_broken_config(desk):

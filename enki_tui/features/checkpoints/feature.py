@@ -85,7 +85,7 @@ class Checkpoints(Feature):
             await upkeep.prune(self.store)
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        await self.settle(turn)
+        await self.close_open_span(turn)
         self._in_turn = True
         try:
             await proceed()
@@ -93,7 +93,7 @@ class Checkpoints(Feature):
             self._in_turn = False
             await self._end_span(turn)
 
-    async def settle(self, turn: Turn) -> None:
+    async def close_open_span(self, turn: Turn) -> None:
         """Close a span that a killed process left open. Changes after its last heartbeat count as the user's."""
         await self._end_span(turn)
         async with self._lock:

@@ -64,7 +64,7 @@ class Gate(Feature):
             refusal, by = _first_refusal(objections)
             if not refusal:
                 async with self._one_question:
-                    refusal, by = await self._settle(context)
+                    refusal, by = await self._decide_with_user(context)
             trace.decision = "denied" if refusal else "allowed", by
             if refusal:
                 return Outcome.refusal(refusal)
@@ -95,16 +95,16 @@ class Gate(Feature):
         if rule := rules.denying(access):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
 
-        def is_answered(doubt: NeedsApproval) -> bool:
-            if doubt.on_host:
+        def is_answered(needed: NeedsApproval) -> bool:
+            if needed.on_host:
                 is_granted = effects.cwd is None or self._sandbox.permissions.paths.access(effects.cwd) in (
                     "read",
                     "write",
                 )
                 return is_granted and rules.allows_on_host(effects.command or "")
-            if doubt.by_name_only:
-                return context.advice == "allow" or rules.allows_by_name(tool, str(doubt.subject))
-            return context.advice == "allow" or rules.allows(tool, effects, doubt.subject)
+            if needed.by_name_only:
+                return context.advice == "allow" or rules.allows_by_name(tool, str(needed.subject))
+            return context.advice == "allow" or rules.allows(tool, effects, needed.subject)
 
         unanswered = [
             objection for objection in found if not (isinstance(objection, NeedsApproval) and is_answered(objection))
@@ -114,17 +114,18 @@ class Gate(Feature):
             unanswered.append(NeedsApproval(context.advice_reason or "A feature asks for approval."))
         return unanswered
 
-    async def _settle(self, context: CallContext) -> tuple[str | None, str]:
+    async def _decide_with_user(self, context: CallContext) -> tuple[str | None, str]:
         """Why the call must not run, if it must not, and who says so. An earlier "always" may have settled it."""
         objections = self._objections_now(context)
-        doubts = [objection for objection in objections if isinstance(objection, NeedsApproval)]
-        if len(doubts) < len(objections) or not doubts:
+        approvals_needed = [objection for objection in objections if isinstance(objection, NeedsApproval)]
+        if len(approvals_needed) < len(objections) or not approvals_needed:
             return _first_refusal(objections)
         if (approver := self._approver) is None:
-            flags = " ".join(doubt.flag for doubt in doubts if doubt.flag)
+            flags = " ".join(needed.flag for needed in approvals_needed if needed.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
-            return f"{' '.join(doubt.reason for doubt in doubts)} Nobody is here to approve that.{remedy}", "policy"
-        question = await self._question(context, doubts)
+            reasons = " ".join(needed.reason for needed in approvals_needed)
+            return f"{reasons} Nobody is here to approve that.{remedy}", "policy"
+        question = await self._question(context, approvals_needed)
         answer = await approver.approve(question)
         if isinstance(answer, Denial):
             return f"The user denied this call, and said: {answer.reason}", "user"
@@ -134,9 +135,9 @@ class Gate(Feature):
                 self._save(context, question.rules)
         if answer not in ("once", "always"):
             return "The user denied this call. Do not try to get round that; ask them if you cannot go on.", "user"
-        for doubt in doubts:
-            if doubt.remember_once or (answer == "always" and doubt.always):
-                doubt.remember()
+        for needed in approvals_needed:
+            if needed.remember_once or (answer == "always" and needed.always):
+                needed.remember()
         if answer == "always" and question.always:
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
         return _first_refusal(self._objections_now(context))  # The mode may have changed meanwhile.
@@ -148,15 +149,15 @@ class Gate(Feature):
         except EnkiballError as error:
             context.turn.emit(Alert(f"The rule is not saved: {error}"))
 
-    async def _question(self, context: CallContext, doubts: Sequence[NeedsApproval]) -> Question:
+    async def _question(self, context: CallContext, approvals_needed: Sequence[NeedsApproval]) -> Question:
         effects = self._access(context).effects
-        reasons = [doubt.reason for doubt in doubts]
+        reasons = [needed.reason for needed in approvals_needed]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
         if effects.cwd and effects.cwd != self._sandbox.permissions.paths.workspace:
             reasons.append(f"It runs in {effects.cwd}.")
-        grants = [doubt.always for doubt in doubts if doubt.always]
-        always = " and ".join(grants) if len(grants) == len(doubts) else None
+        grants = [needed.always for needed in approvals_needed if needed.always]
+        always = " and ".join(grants) if len(grants) == len(approvals_needed) else None
         diff = None
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
             diff = await context.tool.preview(context.args)
@@ -166,16 +167,16 @@ class Gate(Feature):
             reasons=tuple(reasons),
             always=always,
             is_diff=bool(diff),
-            rules=_as_rules(doubts, context),
+            rules=_as_rules(approvals_needed, context),
             asker=context.turn.name,
         )
 
 
-def _as_rules(doubts: Sequence[NeedsApproval], context: CallContext) -> tuple[str, ...]:
+def _as_rules(approvals_needed: Sequence[NeedsApproval], context: CallContext) -> tuple[str, ...]:
     # A rule for a path says nothing of the folder that a command runs in.
-    if any(not doubt.rules or (doubt.subject and context.effects.command is not None) for doubt in doubts):
+    if any(not needed.rules or (needed.subject and context.effects.command is not None) for needed in approvals_needed):
         return ()
-    return tuple(re.sub(r"^\{tool\}", context.call.name, rule) for doubt in doubts for rule in doubt.rules)
+    return tuple(re.sub(r"^\{tool\}", context.call.name, rule) for needed in approvals_needed for rule in needed.rules)
 
 
 def _first_refusal(objections: Sequence[Refusal | NeedsApproval]) -> tuple[str | None, str]:

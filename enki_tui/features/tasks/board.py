@@ -128,7 +128,7 @@ class Tasks(Feature):
             if isinstance(event, ToolOutput):
                 task.add_output(event.text)
             else:
-                self._tell(event)
+                self._publish(event)
 
         async def work(task: Task) -> Outcome:
             task.state = "running"
@@ -203,16 +203,16 @@ class Tasks(Feature):
             self.reports.add(task.id, outputs.as_report(task, outcome.text, self.turn.model.window))
         self._note(task)
 
-    def _tell(self, event: Event) -> None:
+    def _publish(self, event: Event) -> None:
         (self.turn.listener if self._unheard is None else self._unheard.append)(event)
 
     def _note(self, task: Task, *, again: bool = False) -> None:
         last = self.turn.log.conversation.notes.get(TASK + task.id)
         if not (again and last and last.data == task.stored):
             try:
-                self._tell(self.turn.log.append(Note(TASK + task.id, task.stored)))
+                self._publish(self.turn.log.append(Note(TASK + task.id, task.stored)))
             except EnkiballError as error:
-                self._tell(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
+                self._publish(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
 
     def output_of(self, task: Task, room: int) -> str:
         """The end of it. Blocking."""

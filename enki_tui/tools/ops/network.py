@@ -35,7 +35,7 @@ Host = Annotated[str, AfterValidator(_as_host)]
 Port = Annotated[int, Field(ge=1, le=65_535)]
 
 
-async def trouble_connecting(address: str, port: int) -> str:
+async def connection_error(address: str, port: int) -> str:
     """Try a TCP connection. Returns why it failed, or an empty string if it worked."""
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -68,7 +68,7 @@ class Connectivity(TypedTool[ConnectionArguments]):
         if isinstance(address, Outcome):
             return address
         began = time.monotonic()
-        failure = await trouble_connecting(address, args.port)
+        failure = await connection_error(address, args.port)
         host = args.host if address == args.host else f"{args.host} ({address})"
         where = f"{host} port {args.port}"
         summary = failure or f"open, {(time.monotonic() - began) * 1000:.0f} ms"

@@ -11,7 +11,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.text import plain, tail
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.sandbox.sandbox import Sandbox
-from enki_tui.tools.ops.network import Host, Port, trouble_connecting
+from enki_tui.tools.ops.network import Host, Port, connection_error
 from enki_tui.tools.run_command import CommandArguments, RunCommand
 from enki_tui.tools.typed import PathTool, RealPath
 from enki_tui.tools.web.download import download
@@ -102,8 +102,8 @@ class WaitFor(PathTool[WaitArguments]):
             place = self.policy.workspace
             if (await self._sandbox.run(knock, lambda _: None, cwd=place, timeout=_REQUEST_SECONDS)).status == 0:
                 return True, f"port {port} is open in the sandbox."
-        trouble = await trouble_connecting(address or "localhost", port)
-        return not trouble, f"port {port} of {address or 'the host'}: {trouble or 'open'}."
+        problem = await connection_error(address or "localhost", port)
+        return not problem, f"port {port} of {address or 'the host'}: {problem or 'open'}."
 
 
 async def _url(url: httpx2.URL, address: str) -> tuple[bool, str]:

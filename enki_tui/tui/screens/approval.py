@@ -50,7 +50,7 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
 
     def answered(self, key: str) -> None:
         if key in ANSWERS:
-            self._settle(ANSWERS[key])
+            self._resolve(ANSWERS[key])
         else:
             self._ask_for_reason(True)
 
@@ -63,7 +63,7 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
 
     @on(Input.Submitted)
     def _reason_given(self, message: Input.Submitted) -> None:
-        self._settle(Denial(message.value.strip()) if message.value.strip() else "deny")
+        self._resolve(Denial(message.value.strip()) if message.value.strip() else "deny")
 
     def action_back(self) -> None:
         if self.listening:

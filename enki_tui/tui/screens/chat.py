@@ -118,7 +118,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     async def _takes_key(self, event: events.Key) -> bool:
         """Called in the prompt's own queue. Bindings would overtake the keys that were typed just before."""
         if self.actions:
-            self.transcript.give_way()
+            self.transcript.defer_repaint()
         if self._handed_over and self.app.focused is not self.prompt:
             self.app.post_message(events.Key(event.key, event.character))
             return True

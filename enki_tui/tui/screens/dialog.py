@@ -116,15 +116,15 @@ class AwaitedDialog(KeyDialog[None], Generic[Given], inherit_bindings=False):
     def __init__(self, behind: Behind, keys: Collection[str], answer: asyncio.Future[Given]) -> None:
         super().__init__(behind, keys)
         self._answer = answer
-        answer.add_done_callback(lambda _: self.call_later(self._close_if_settled))
+        answer.add_done_callback(lambda _: self.call_later(self._close_if_resolved))
 
-    def _settle(self, answer: Given) -> None:
+    def _resolve(self, answer: Given) -> None:
         if not self._answer.done():
             self._answer.set_result(answer)
 
     def on_screen_resume(self) -> None:
-        self._close_if_settled()
+        self._close_if_resolved()
 
-    def _close_if_settled(self) -> None:
+    def _close_if_resolved(self) -> None:
         if self._answer.done() and self.is_active:
             self.dismiss()

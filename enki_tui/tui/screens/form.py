@@ -117,7 +117,7 @@ class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
 
     def answered(self, key: str) -> None:
         if key == "n" or not self._rows:
-            return self._settle("decline" if key == "n" else {})
+            return self._resolve("decline" if key == "n" else {})
         self.listening = self.query_one("#details").can_focus = False
         self.add_class("filling")
         self.query_one(KeyHints).hints = (("Tab", "next"), ("Space", "choose"), ("^S", "send"), ("Esc", "cancel"))
@@ -143,7 +143,7 @@ class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
             self.set_focus(wrong[0].control, scroll_visible=False)
             self.call_after_refresh(wrong[0].scroll_visible, animate=False)
         elif not self.listening:
-            self._settle({name: value for name, value in values.items() if value is not None})
+            self._resolve({name: value for name, value in values.items() if value is not None})
 
     def action_back(self) -> None:
-        self._settle("cancel")
+        self._resolve("cancel")

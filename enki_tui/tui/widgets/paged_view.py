@@ -56,7 +56,7 @@ class PagedView(ScrollView, can_focus=False):
             self._top = self._column.moved(self._rows[0][0], lines)
             self._lay_out()
 
-    def give_way(self) -> None:
+    def defer_repaint(self) -> None:
         """Put off the next repaint for a moment, so that a key's echo comes first."""
         self._rest_until = min(time.monotonic() + _KEY_SECONDS, self._laid_out_at + _LONGEST_REST_SECONDS)
 
