@@ -3,6 +3,7 @@
 import pytest
 
 from enki_tui.core.events import ToolOutput
+from enki_tui.core.forms import Form
 from enki_tui.core.views import Send
 from tests.support.mcp_servers import everything_at, npm_program, offered, serve
 from tests.support.server import Say, call
@@ -38,7 +39,7 @@ def test_tools_resources_progress_and_a_question(everything, desk, server):
     end = desk.turn(
         Say(calls=calls),
         call("mcp__all__trigger-elicitation-request"),
-        prepare=lambda agent: setattr(agent.features.mcp.servers, "asker", answer),
+        prepare=lambda agent: desk.controller.requests.add_handler(Form, answer),
     )
     echo, image, structured, long, wrong, listing, resource, asked = desk.results
     assert (end.stop, desk.warnings) == ("done", [])
