@@ -60,6 +60,8 @@ class PagedView(ScrollView, can_focus=False):
         """Put off the next repaint for a moment, so that a key's echo comes first."""
         self._rest_until = min(time.monotonic() + _KEY_SECONDS, self._laid_out_at + _LONGEST_REST_SECONDS)
 
+    give_way = defer_repaint  # The released name.
+
     def render_line(self, y: int) -> Strip:
         strip = self._marked(*row) if (row := self._row_at(y)) else Strip.blank(0)
         return strip.crop_extend(0, self.size.width, None).apply_style(self.rich_style)
