@@ -168,6 +168,31 @@ def test_a_killed_turn_is_undone_but_for_what_the_user_did_after(desk):
     assert set(state(desk.project)) == {"changed", "mine", "photos", "photos/p.jpg"}
 
 
+def test_a_killed_turns_move_into_a_grant_is_undone_by_a_run_without_that_grant(desk):
+    desk.write(".gitignore", ".env")
+    secret = desk.write(".env", "the only copy")
+    desk.write(desk.outside / "theirs")
+    desk.server.script(call("run_command", command="mv .env ../outside/env; touch started; sleep 60"))
+    process = desk.start("-c", "go", "--dir-permission", desk.outside)
+    assert eventually((desk.project / "started").exists)
+    process.kill()
+    process.wait()
+    assert "Gone" not in desk.command("/revert files").text
+    assert secret.read_text() == "the only copy"
+    assert set(state(desk.outside)) == {"theirs"}
+
+
+def test_a_change_that_keeps_size_and_time_is_undone_even_within_one_second(desk):
+    time.sleep(1 - time.time() % 1)  # Git would notice the change if a new second began in between.
+    target = desk.write("target", "old")
+    source = desk.write("source", "new")
+    for path in (target, source):
+        os.utime(path, (1_000_000_000, 1_000_000_000))
+    sh(desk, "cp -p source target")
+    assert desk.command("/revert files").text.startswith("Restored: target\n")
+    assert target.read_text() == "old"
+
+
 def test_an_interrupted_turn_ends_with_a_checkpoint(desk):
     assert desk.turn(call("run_command", command="touch a; sleep 60"), timeout=3).stop == "timeout"
     desk.write("later")

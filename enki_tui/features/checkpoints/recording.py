@@ -187,7 +187,7 @@ class Recording:
         command_times = self._command_times
         if killed_at is not None or self.has_background_command or not command_times:
             command_times = [(0, time.time_ns() if killed_at is None else int(killed_at * 1e9))]
-        inventory = await asyncio.to_thread(Inventory.take, store.policy, listing)
+        inventory = await asyncio.to_thread(Inventory.take, store.policy, listing, baseline.inventory.grants)
         found = await asyncio.to_thread(
             compare_inventories,
             baseline.inventory,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -13,6 +13,7 @@ from enki_tui.features.checkpoints.git import CannotCheckpoint, ShadowGit
 from enki_tui.features.checkpoints.ignores import LISTING_SECONDS, ignore_flags, tracked_but_ignored
 from enki_tui.features.checkpoints.objects import blob_id
 from enki_tui.features.checkpoints.versions import folders_above, is_folder
+from enki_tui.sandbox.disk_usage import modified_at
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.tools.walk import HEAVY_FOLDERS
 
@@ -67,6 +68,7 @@ async def update_index(git: ShadowGit, policy: PathPolicy, *, opening: bool) -> 
     must still show what happened to the files that were stored.
     """
     flags = await ignore_flags(git, policy)
+    last_update = modified_at(git.folder / "index")
 
     async def listed(*kinds: str) -> list[str]:
         return await git.names("ls-files", "-z", *kinds, *flags, seconds=LISTING_SECONDS)
@@ -108,7 +110,12 @@ async def update_index(git: ShadowGit, policy: PathPolicy, *, opening: bool) -> 
     # The lock file was created with the default mode, so it reveals the umask.
     listing = Listing(ignored, sorted(files.skipped), folders, usual_mode=stat.S_IMODE(git.lock_file.stat().st_mode))
     stored = await git.names("ls-files", "-z")
-    listing = await asyncio.to_thread(_with_modes, listing, policy.workspace, stored, placeholders)
+    statuses = await asyncio.to_thread(_regular_files, policy.workspace, stored)
+    # Git compares times in whole seconds, so it misses a quick `cp -p` of a file with the same size.
+    missed = {name for name, status in statuses.items() if status.st_ctime >= last_update} - set(files.stored)
+    await _remove(git, missed)
+    await git.feed("update-index", "-z", "--add", "--remove", "--stdin", items=missed)
+    listing = await asyncio.to_thread(_with_modes, listing, policy.workspace, statuses, [*stored, *placeholders])
     return (await git.run("write-tree")).decode().strip(), listing
 
 
@@ -138,17 +145,22 @@ def _classify(workspace: Path, names: Iterable[str]) -> _ClassifiedFiles:
     return files
 
 
-def _with_modes(listing: Listing, workspace: Path, stored: list[str], placeholders: list[str]) -> Listing:
-    """Add permissions. Git records only the executable bit, and misses a chmod in the same second as its last scan."""
-    assert listing.usual_mode is not None
-    unusual = {}
-    folder_modes = {}
-    for name in stored:
+def _regular_files(workspace: Path, names: Iterable[str]) -> dict[str, os.stat_result]:
+    statuses = {}
+    for name in names:
         with contextlib.suppress(OSError):
-            mode = os.lstat(f"{workspace}/{name}").st_mode
-            if stat.S_ISREG(mode) and stat.S_IMODE(mode) != listing.usual_mode:  # Executable ones too.
-                unusual[name] = stat.S_IMODE(mode)
-    one_of_each_folder = {os.path.dirname(name): name for name in (*stored, *placeholders, *listing.skipped)}.values()
+            if stat.S_ISREG((status := os.lstat(f"{workspace}/{name}")).st_mode):
+                statuses[name] = status
+    return statuses
+
+
+def _with_modes(listing: Listing, workspace: Path, files: Mapping[str, os.stat_result], indexed: list[str]) -> Listing:
+    """Add the permissions of `files` and of every folder. Git records only the executable bit."""
+    assert listing.usual_mode is not None
+    modes = ((name, stat.S_IMODE(status.st_mode)) for name, status in files.items())
+    unusual = {name: mode for name, mode in modes if mode != listing.usual_mode}  # Executable ones too.
+    folder_modes = {}
+    one_of_each_folder = {os.path.dirname(name): name for name in (*indexed, *listing.skipped)}.values()
     folders = {folder for name in (*one_of_each_folder, *listing.ignored) for folder in folders_above(name)}
     folders.update(_folders_without_files(workspace, listing))
     for name in sorted(folders):

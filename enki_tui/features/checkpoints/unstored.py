@@ -45,10 +45,14 @@ class Inventory:
     repositories: list[str] = field(default_factory=list)  # The folders that hold a .git.
 
     @classmethod
-    def take(cls, policy: PathPolicy, listing: Listing) -> "Inventory":
-        """List the unstored files of the workspace and of the writable grants. Does blocking I/O."""
+    def take(cls, policy: PathPolicy, listing: Listing, earlier_grants: Iterable[str] = ()) -> "Inventory":
+        """List the unstored files of the workspace and of the writable grants. Does blocking I/O.
+
+        `earlier_grants` are listed too: a session that is resumed after a kill may no longer have them.
+        """
         workspace = policy.workspace
-        grants = [path for path, writable in policy.grants.items() if writable and not within(path, workspace)]
+        writable = [path for path, is_writable in policy.grants.items() if is_writable and not within(path, workspace)]
+        grants = sorted({*writable, *map(Path, earlier_grants)})
         inventory = cls(grants=sorted(map(str, grants)), time_ns=time.time_ns() - CLOCK_TICK_NS)
         roots = [*sorted(listing.left_out), *(f"{path}/" if path.is_dir() else str(path) for path in grants)]
         pending = deque(roots)
