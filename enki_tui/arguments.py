@@ -8,12 +8,12 @@ from typing import NoReturn
 
 from enki_tui import __version__
 from enki_tui.config.efforts import EFFORTS
+from enki_tui.config.options import WEB_PORT
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL
 from enki_tui.core.errors import ConfigError
 
 _FORMATS = ("text", "json", "stream-json")
 _WEB_HOST = "127.0.0.1"
-_WEB_PORT = 8642
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,7 +46,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if not flags.web and (flags.host, flags.port) != (None, None):
         parser.error("--host and --port need --web")
     flags.host = _WEB_HOST if flags.host is None else flags.host
-    flags.port = _WEB_PORT if flags.port is None else flags.port
+    flags.port = WEB_PORT if flags.port is None else flags.port
     if flags.tab > 1:  # The first tab has sent them.
         flags.prompt = []
         flags.images = []
@@ -103,7 +103,7 @@ def full_parser() -> _Parser:
     add("--cli", action="store_true", help="line by line, in the terminal's own scrollback")
     add("--web", action="store_true", help="serve the app to a browser")
     add("--host", help=f"the address for --web (default: {_WEB_HOST})")
-    add("--port", type=_port, help=f"the port for --web; 0 picks a free one (default: {_WEB_PORT})")
+    add("--port", type=_port, help=f"the port for --web; 0 picks a free one (default: {WEB_PORT})")
     add("--tab", type=_count, default=0, help=argparse.SUPPRESS)  # The server numbers the apps that it starts.
 
     add = parser.add_argument_group("headless").add_argument
@@ -149,12 +149,13 @@ def full_parser() -> _Parser:
     add("--ro-permission", dest="ro_permissions", action="append", default=[], metavar="DIR", help="also read")
     add("--mode", type=str.lower, choices=("auto", "plan"), help="plan is read-only")
     add("--risk", type=str.lower, choices=("strict", "auto", "danger"), help="strict is read-only")
-    add("--allow", action="append", default=[], metavar="RULE", help="answer with yes, as 'sandbox(network)' does")
+    add("--allow", action="append", default=[], metavar="RULE", help="answer with yes, as 'network(pypi.org)' does")
     add("--deny", action="append", default=[], metavar="RULE", help="refuse, as 'run_command(git push*)' does")
     add("--trust", action="store_true", help="use the project's own settings, hooks and servers for this run")
     add("--no-approval", dest="approval", action="store_false", help="refuse instead of asking")
     add("--sandbox-network", type=str.lower, choices=("none", "host"), help="the network of every command")
     add("--sandbox-env", action="append", default=[], metavar="NAME", help="pass this variable to commands")
+    add("--hide", action="append", default=[], metavar="GLOB", help="keep these files from all tools and commands")
     add("--no-sandbox", dest="sandbox", action="store_false", help="run commands on the host (for containers)")
     add("--privilleged", "--privileged", dest="privileged", action="store_true", help="no sandbox and no path limits")
 

@@ -15,8 +15,8 @@ from enki_tui.core.timeline import local_time, turns_of
 from enki_tui.core.views import Offer, Option
 from enki_tui.features.checkpoints.moving import MovingStores
 from enki_tui.features.memory.store import MemoryStore
+from enki_tui.sandbox.git.repositories import Repository
 from enki_tui.sandbox.policy import PathPolicy, real
-from enki_tui.sandbox.repositories import Repository
 from enki_tui.sessions.departure import Departure, departure_of
 from enki_tui.sessions.family import children_folder
 from enki_tui.sessions.record import Record

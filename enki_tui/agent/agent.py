@@ -27,7 +27,8 @@ from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
 from enki_tui.plugins.loading import describe_error
 from enki_tui.providers.model import ProviderModel
-from enki_tui.sandbox.sandbox import Permissions, Sandbox
+from enki_tui.sandbox.permissions import Permissions
+from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session

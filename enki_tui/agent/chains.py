@@ -159,10 +159,14 @@ def subagent_chain(features: Features, scope: SubagentScope) -> list[Feature]:
     return [lifecycle, *(stand_in for feature in turn_chain(features) for stand_in in stand_ins(feature))]
 
 
-def user_command_chain(features: Features) -> list[Feature]:
-    """For `!COMMAND`, which has the model's permissions. Hooks and custom features are about the model's calls."""
-    chain = _only(features, features.spill, features.audit, features.gate)
-    return [replace(features.audit, caller="user") if feature is features.audit else feature for feature in chain]
+def user_command_chain(features: Features, *, is_approved: bool = False) -> list[Feature]:
+    """For `!COMMAND`. Hooks and custom features are about the model's calls."""
+    gate = features.gate.for_typed_command() if is_approved else features.gate
+    stand_ins: dict[int, Feature] = {
+        id(features.audit): replace(features.audit, caller="user"),
+        id(features.gate): gate,
+    }
+    return [stand_ins.get(id(each), each) for each in _only(features, features.spill, features.audit, features.gate)]
 
 
 def recheck_chain(features: Features, session_log: Path) -> list[Feature]:

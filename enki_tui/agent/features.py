@@ -31,7 +31,7 @@ from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.memory import Remembering
 from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
-from enki_tui.features.permissions import Gate, may_fit, surely_fits
+from enki_tui.features.permissions import Asker, Gate, WeakerBackendConsent, may_fit, surely_fits
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.recall import Recall
@@ -115,7 +115,10 @@ class Features:
         self.tool_hooks = ToolHooks(self.hook_runner, policy, may_fit, surely_fits)
         self.audit = Audit(lambda: setup.settings.audit, setup.scrub)
         self.workspace_guard = WorkspaceGuard(policy.workspace, setup.app_paths.sessions)
-        self.gate = Gate(sandbox, user, setup.rules, setup.save_rules)
+        consent = WeakerBackendConsent(
+            lambda: setup.state.accepted_sandboxes, lambda names: setup.remember(accepted_sandboxes=names)
+        )
+        self.gate = Gate(sandbox, Asker(user, setup.save_rules), setup.rules, consent)
         self.checkpoints = Checkpoints(sandbox.permissions, _shadow_store(setup, policy, cache), setup.warn)
         self.after_hooks = AfterHooks(self.checkpoints)
 

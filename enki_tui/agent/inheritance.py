@@ -15,8 +15,9 @@ from enki_tui.core.ports import Model
 from enki_tui.core.tool import Tool
 from enki_tui.features.limits import Limits
 from enki_tui.features.tasks import Assignment, Task
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.sandbox import Permissions, Sandbox
+from enki_tui.sandbox.sandbox import Sandbox
 
 
 class Inheritance:

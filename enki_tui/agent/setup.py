@@ -2,22 +2,24 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
+from enki_tui.agent.reserved_ports import reserved_ports
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
 from enki_tui.config.files import UnknownKeyWarning, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.hook_settings import Hook
+from enki_tui.config.host_names import LOCALHOST
 from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.options import Options
 from enki_tui.config.project import Project
-from enki_tui.config.rule_syntax import HOST_COMMAND, SANDBOX, parse_rule
+from enki_tui.config.rule_syntax import HIDE, NETWORK, RULE_KINDS, SANDBOX, hide_rules, parse_rule
 from enki_tui.config.secrets import scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
@@ -28,13 +30,10 @@ from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.plugins.loading import Plugins, load_plugins
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy, real, within
-from enki_tui.sandbox.sandbox import Permissions
 from enki_tui.sessions.repository import SessionRepository
 from enki_tui.tools.toolsets import BUILT_IN_PLUGINS
-
-if TYPE_CHECKING:
-    pass
 
 _HEADLESS_MAX_STEPS = 500
 _SHORT_TEXT = 100
@@ -152,14 +151,15 @@ class Setup:
     def rules(self) -> Rules:
         options = self.options
         kept = self.settings.permissions
-        return Rules((*kept.allow, *options.allow), (*kept.deny, *options.deny), self.project.workspace, kept.ask)
+        deny = dict.fromkeys((*kept.deny, *options.deny, *hide_rules((*self.settings.sandbox.hide, *options.hide))))
+        return Rules((*kept.allow, *options.allow), deny, self.project.workspace, kept.ask)
 
     def unmatched_rules(self, tools: Collection[str]) -> list[str]:
         """Warnings, since a guard with a misspelt name would guard nothing."""
         rules = self.rules()
         hooks = self.layers.hooks
         conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
-        known = (*tools, HOST_COMMAND, SANDBOX)
+        known = (*tools, *RULE_KINDS)
         named = [
             f"The rule {rule.text!r}"
             for rule in (*rules.allow, *rules.ask, *rules.deny, *conditions)
@@ -168,7 +168,30 @@ class Setup:
             and not any(map(rule.is_for, known))
         ]
         named += (f"The {hook.event} matcher {hook.matcher!r}" for hook in without_a_tool(hooks, tools))
-        return [f"{what} names no tool that is there now." for what in dict.fromkeys(named)]
+        return [
+            *(f"{what} names no tool that is there now." for what in dict.fromkeys(named)),
+            *self._idle_rules(rules),
+        ]
+
+    def _idle_rules(self, rules: Rules) -> Iterator[str]:
+        """Warnings of the rules that do not do what they seem to."""
+        for rule in rules.allow:
+            if rule.tool == NETWORK and rule.glob == LOCALHOST and rule.port is None:
+                yield f"The rule {rule.text!r} opens nothing. Name the service's port, as in network(localhost:5432)."
+            elif rule.tool == NETWORK and "*" in rule.glob.removeprefix("*.") and rule.glob != "*":
+                yield (
+                    f"The rule {rule.text!r} opens nothing. To allow, a wildcard must come first, as in *.example.com."
+                )
+            elif rule.tool == SANDBOX and rule.glob == "credentials":
+                yield f"The rule {rule.text!r} has no effect: you are asked each time that a command needs them."
+        if not self._is_sandboxed:
+            unenforced = (rule.text for rule in rules.deny if rule.tool in (HIDE, NETWORK))
+            if listed := ", ".join(unenforced):
+                yield f"Without the sandbox, commands are not bound by {listed}."
+
+    @property
+    def _is_sandboxed(self) -> bool:
+        return self.options.sandbox and not self.options.privileged
 
     def save_rules(self, rules: Sequence[str]) -> None:
         """In the user's file as it is now, with nothing of the project's."""
@@ -243,18 +266,32 @@ class Setup:
         for name in options.sandbox_env:
             if name not in os.environ:
                 raise ConfigError(f"--sandbox-env {name}: there is no such environment variable. Give a name alone.")
+        if options.hide and not self._is_sandboxed:
+            raise ConfigError(
+                "Files cannot be hidden from commands without the sandbox. Leave out one of the two options."
+            )
         self.warn(*(f"sandbox.env: {name} is not set" for name in sandbox.env if name not in os.environ))
         return Permissions(
             self._path_policy(),
             mode=options.mode or self.settings.mode,
             risk=options.risk or self.settings.risk,
-            sandboxed=options.sandbox and not options.privileged,
+            sandboxed=self._is_sandboxed,
+            backend=sandbox.backend,
             host_network=(options.sandbox_network or sandbox.network) == "host",
             needs=needs_allowed_by(rule.text for rule in self.rules().allow),
             passed_variables=(*sandbox.env, *options.sandbox_env, *options.required_variables),
             required_variables=tuple(options.required_variables),
             set_variables=options.set_variables,
+            hidden_globs=lambda: self.rules().hidden_globs,
+            denies_hosts=lambda: self.rules().restricts_connections,
+            reserved_ports=self._reserved_ports,
         )
+
+    def _reserved_ports(self) -> set[int]:
+        settings = self.settings.model_dump(mode="json", exclude={"permissions", "system_prompt"})
+        # An untrusted project's servers start as soon as the user trusts it.
+        servers = [self.project.servers, {name: dict(server) for name, server in self.options.mcp_servers.items()}]
+        return reserved_ports([settings, *servers], self.endpoints.variables)
 
     def _path_policy(self) -> PathPolicy:
         options = self.options
@@ -268,6 +305,11 @@ class Setup:
         if not options.privileged and any(within(workspace, path) for path in private):
             raise ConfigError(f"{workspace} holds Enkiball's keys or sessions, so it cannot be the workspace.")
         policy = PathPolicy(workspace, real(Path.home()), private, unrestricted=options.privileged)
+        policy.know_as(Path.home().absolute())
+        entered = Path(os.environ.get("PWD", ""), os.path.expanduser(options.cwd or ""))
+        for spelling in (os.path.abspath(entered), os.path.abspath(os.path.expanduser(options.cwd or ""))):
+            if real(spelling) == workspace:
+                policy.know_as(Path(spelling))
         for writable, flagged, kept in (
             (False, options.ro_permissions, sandbox.ro_permissions),
             (True, options.dir_permissions, sandbox.dir_permissions),

@@ -13,8 +13,9 @@ from enki_tui.features.permissions import Access, Rules
 from enki_tui.features.tasks import Tasks
 from enki_tui.features.tasks.roles import Role
 from enki_tui.mcp.finding import CALL, FIND
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy, within
-from enki_tui.sandbox.sandbox import Permissions, Sandbox
+from enki_tui.sandbox.sandbox import Sandbox
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Where an agent keeps what is not to be saved."""
 
 import os
-import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from enki_tui.sandbox.policy import PathPolicy, real
+from enki_tui.sandbox.scratch import delete_folder
 
 
 class TemporaryFolder:
@@ -31,4 +31,4 @@ class TemporaryFolder:
 
 def _remove(folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # And not a forked child that is exiting.
-        shutil.rmtree(folder, ignore_errors=True)
+        delete_folder(folder)

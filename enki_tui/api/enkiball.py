@@ -81,6 +81,7 @@ class Enkiball(Delegating, WithHistory, Configured, WithSkills):
         trust: bool = False,
         plugins: bool = False,
         mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
+        hide: Iterable[str] = (),
     ) -> None:
         for name, value in (("sandbox_network", sandbox_network), ("mode", mode), ("risk", risk)):
             if value is not None and value not in _CHOICES[name]:
@@ -115,6 +116,7 @@ class Enkiball(Delegating, WithHistory, Configured, WithSkills):
             max_steps=max_steps,
             allow=_names(allow),
             deny=_names(deny),
+            hide=_names(hide),
             instructions=instructions,
             auto_start_mcp=auto_start_mcp,
             all_skills=all_skills and folders != [],
@@ -288,7 +290,7 @@ async def _answer_of(on_approval: OnApproval, question: Question) -> Answer:
     answer = await call_back(partial(on_approval, question))
     if isinstance(answer, Denial):
         return answer
-    return "once" if answer is True else answer if answer in ("once", "always", "save") else "deny"
+    return "once" if answer is True else answer if answer in ("once", "always", "save", "public") else "deny"
 
 
 def _feature(given: object) -> Feature:

@@ -20,10 +20,12 @@ from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.skills import SKILLS_COMMAND, skill_commands
 from enki_tui.commands.tasks import TASK_COMMANDS
 from enki_tui.commands.undo import UNDO_COMMANDS
+from enki_tui.config.host_names import LOCALHOST
+from enki_tui.config.rule_syntax import NETWORK, parse_rule
 from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.tool import Need, Tool
+from enki_tui.core.tool import GRANTABLE_NEEDS, Tool
 from enki_tui.core.views import Listing, Open, Quit, Said, View
 from enki_tui.runtime.controller import Controller
 
@@ -105,15 +107,25 @@ async def _grant(agent: Agent, arguments: list[str]) -> View:
             ("read and write" if writable else "read", str(path)) for path, writable in permissions.paths.grants.items()
         ]
         rows += [(need, "for commands that ask") for need in sorted(permissions.needs)]
+        rows += [
+            (rule.tool, rule.text.partition("(")[2][:-1]) for rule in map(parse_rule, sorted(permissions.granted_rules))
+        ]
         if permissions.host_network:
             rows.append(("network", "for every command"))
         return Listing("Grants", tuple(rows))
     name, *access = arguments
-    need: Need
-    for need in get_args(Need):
+    for need in GRANTABLE_NEEDS:
         if arguments == [need]:
             permissions.needs.add(need)
             return Said(f"Commands that ask for {need} now get it without a question.")
+    if arguments == ["credentials"]:
+        raise ConfigError("Credentials cannot be granted: you are asked each time that a command needs them.")
+    if name == NETWORK and len(access) == 1:
+        rule = parse_rule(f"{NETWORK}({access[0]})")
+        if rule.glob == LOCALHOST and rule.port is None:
+            raise ConfigError("Name the service's port, as in /grant network localhost:5432.")
+        permissions.granted_rules.add(rule.text)
+        return Said(f"Commands now reach {access[0]} without a question.")
     writable = chosen(access, ("rw", "ro"), "rw") == "rw"
     path = permissions.paths.grant_named(name, writable=writable)
     return Said(f"Granted {path} for {'reading and writing' if permissions.paths.grants[path] else 'reading'}.")

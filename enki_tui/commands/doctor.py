@@ -24,9 +24,11 @@ from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.memory.store import MemoryStore
 from enki_tui.providers.discovery import served_models
 from enki_tui.providers.model import ProviderModel
+from enki_tui.sandbox.backends.bubblewrap import Bubblewrap
 from enki_tui.sandbox.disk_usage import disk_usage
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy, real
-from enki_tui.sandbox.sandbox import Permissions, Sandbox
+from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.repository import folder_key
@@ -93,7 +95,7 @@ async def _sandbox(permissions: Permissions) -> Check:
     with tempfile.TemporaryDirectory(prefix="enkiball-") as folder:
         sandbox = Sandbox(permissions, Scratch(real(folder)))
         probed = await sandbox.probe()
-        if probed.program is None:
+        if probed.backend is None:
             return Check("sandbox", False, probed.problem, probed.remedy)
         output = bytearray()
         try:
@@ -104,7 +106,11 @@ async def _sandbox(permissions: Permissions) -> Check:
             return Check("sandbox", False, str(error), "Check that the workspace and the grants can be read.")
     if finished.status != 0:
         return Check("sandbox", False, f"a trial command failed: {one_line(output.decode(errors='replace'), 300)}")
-    return Check("sandbox", True, f"{probed.program} works" + ("" if probed.mounts_proc else ", without /proc"))
+    backend = probed.backend
+    if isinstance(backend, Bubblewrap):
+        return Check("sandbox", True, f"{backend.program} works" + ("" if backend.mounts_proc else ", without /proc"))
+    why = f" Bubblewrap is not used: {probed.problem}. {probed.remedy}" if probed.problem else ""
+    return Check("sandbox", True, f"{backend.name} works, but is weaker than bubblewrap", f"{backend.weakness}{why}")
 
 
 def _storage(sessions: Path) -> Check:
@@ -133,7 +139,9 @@ async def _checkpoints(app_paths: AppPaths, policy: PathPolicy) -> Check:
 
 
 def _scratch(app_paths: AppPaths) -> Check:
-    return Check("scratch", True, f"{_megabytes(app_paths.scratch)} in {app_paths.scratch}")
+    backups = Scratch(app_paths.scratch / "any").backups
+    folders = [app_paths.scratch, backups] if backups.exists() else [app_paths.scratch]
+    return Check("scratch", True, ", and ".join(f"{_megabytes(folder)} in {folder}" for folder in folders))
 
 
 def _megabytes(folder: Path) -> str:

@@ -8,7 +8,8 @@ from enki_tui.runtime.session_actions import SessionActions
 
 
 def shell_command_in(line: str) -> str:
-    return line[1:].strip() if line.startswith("!") else ""
+    """For `!!COMMAND`, it starts with the second `!`. The shell's own `! false` keeps a space in front."""
+    return line[1:].rstrip() if line.startswith("!") else ""
 
 
 def taken_back(session: SessionActions, messages: Sequence[UserMessage]) -> list[str]:

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError, ValidatorFunctionWrapHa
 
 from enki_tui.config.files import Warn, parse_section, permissions_in
 from enki_tui.config.hook_settings import Hook, HookCommand, HookGroup, hooks_in
-from enki_tui.config.rule_syntax import READ_RULES, WRITE_RULES, parse_rule, rule_error
+from enki_tui.config.rule_syntax import READ_RULES, WRITE_RULES, hide_rules, parse_rule, rule_error
 from enki_tui.config.sections import Section
 from enki_tui.config.settings import PermissionSettings
 from enki_tui.config.text_files import read_text
@@ -142,7 +142,9 @@ class ClaudeSettings(ProjectFiles):
             self.is_broken = True
             warn(f"{str(error).rstrip('.')}. That file cannot be used, and neither can its deny rules.")
             return None
-        self.deny_rules += _restricting(_valid(permissions["deny"], lambda text: warn(f"{path}: {text}")), top)
+        rules = list(_restricting(_valid(permissions["deny"], lambda text: warn(f"{path}: {text}")), top))
+        unreadable = (rule.glob for rule in map(parse_rule, rules) if rule.has_glob and rule.tool in READ_RULES)
+        self.deny_rules += (*rules, *hide_rules(unreadable))
         return permissions
 
 

@@ -24,7 +24,13 @@ from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
 PROMPTS = ("system", "summary", "title", "init", "method")
-_CONCATENATED = {("permissions", "allow"), ("permissions", "ask"), ("permissions", "deny"), ("plugins", "disabled")}
+_CONCATENATED = {
+    ("permissions", "allow"),
+    ("permissions", "ask"),
+    ("permissions", "deny"),
+    ("plugins", "disabled"),
+    ("sandbox", "hide"),
+}
 # These sections are replaced, not merged, so that the user's token is not sent to a project's address.
 _REPLACED = {("prometheus",), ("otel",)}
 # So are the settings of each MCP server and each plug-in, which may hold headers, variables or tokens.

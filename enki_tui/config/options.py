@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from enki_tui.config.settings import Mode, Risk
     from enki_tui.core.feature import Feature
 
+WEB_PORT = 8642
+
 
 @dataclass(frozen=True)
 class Options:
@@ -50,6 +52,7 @@ class Options:
     sandbox: bool = True
     sandbox_network: str | None = None
     sandbox_env: Sequence[str] = ()
+    hide: Sequence[str] = ()
     privileged: bool = False
 
     # The rest has no flag: only a program sets it.

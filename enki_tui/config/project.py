@@ -10,7 +10,7 @@ from typing import Any
 from enki_tui.config.files import Warn, parse_settings, permissions_in
 from enki_tui.config.hook_settings import event_called, hooks_in
 from enki_tui.config.named_files import named_files
-from enki_tui.config.rule_syntax import parse_rule, rule_error
+from enki_tui.config.rule_syntax import hide_rules, parse_rule, rule_error
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.config.trust import ProjectFiles, TrustStore, fingerprint_of, hashes_of, is_inside
@@ -45,6 +45,7 @@ class Project(ProjectFiles):
             project.settings = parse_settings(workspace / SETTINGS, text, warn)
             project.raw = json.loads(text.strip() or "{}")
             project.deny_rules = [parse_rule(rule).text for rule in project.settings.permissions.deny]
+            project.deny_rules += hide_rules(project.settings.sandbox.hide)
             project.hooks = list(
                 hooks_in(project.settings.hooks, project.warnings_once_trusted.append, of_project=True)
             )
@@ -66,8 +67,9 @@ class Project(ProjectFiles):
 
     @property
     def needing_trust(self) -> list[str]:
-        given = self.settings.model_dump(exclude_unset=True, exclude={"permissions": {"deny"}}) if self.settings else {}
-        only_denies = given in ({}, {"permissions": {}})
+        restrictions = {"permissions": {"deny"}, "sandbox": {"hide"}}
+        given = self.settings.model_dump(exclude_unset=True, exclude=restrictions) if self.settings else {}
+        only_denies = all(key in restrictions and not rest for key, rest in given.items())
         return [name for name in self.files if not (name == SETTINGS and only_denies)]
 
     @property
@@ -96,7 +98,11 @@ def salvaged_deny_rules(workspace: Path) -> list[str]:
     """The valid deny rules of a project whose configuration is otherwise broken."""
     with contextlib.suppress(ConfigError):
         if os.path.isfile(path := workspace / SETTINGS) and is_inside(path, workspace):
-            return [rule for rule in permissions_in(path)["deny"] if not rule_error(rule)]
+            rules = permissions_in(path)["deny"]
+            sandbox = json.loads(read_text(path).strip() or "{}").get("sandbox")
+            hidden = sandbox.get("hide") or [] if isinstance(sandbox, dict) else []
+            rules += hide_rules(map(str, hidden if isinstance(hidden, list) else [hidden]))
+            return [rule for rule in rules if not rule_error(rule)]
     return []
 
 

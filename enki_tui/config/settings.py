@@ -12,6 +12,7 @@ from enki_tui.config.sections import Seconds, Section
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Mode = Literal["auto", "plan"]
 Risk = Literal["strict", "auto", "danger"]
+BackendName = Literal["auto", "bubblewrap", "landlock", "seatbelt"]
 SearchEngine = Literal["openai", "exa", "searxng"]
 
 # Version 0.1.4 wrote this into every new enki.json, so it is nobody's choice.
@@ -64,6 +65,8 @@ class Roles(Section):
 
 
 class SandboxSettings(Section):
+    backend: Annotated[BackendName, _any_case] = "auto"
+    hide: list[Annotated[str, Field(pattern=r"^[^\x00]*\S[^\x00]*$")]] = []
     network: Annotated[Literal["none", "host"], _any_case] = "none"
     env: list[str] = []
     dir_permissions: list[str] = []
@@ -170,3 +173,4 @@ class State(Section):
     active_model: str = ""
     unlisted_model: str = ""  # The active model, if it was chosen although enki.json does not list it.
     show_thinking: bool = False
+    accepted_sandboxes: list[str] = []  # The weaker back ends that the user has agreed to.

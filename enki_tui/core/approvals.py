@@ -15,6 +15,7 @@ class Question:
     is_diff: bool = False  # The subject is a unified diff.
     rules: tuple[str, ...] = ()  # What "save" would keep, so that "always" outlasts this run.
     asker: str = ""  # The subagent that makes the call.
+    offers_public_hosts: bool = field(default=False, kw_only=True)  # "public" allows all such hosts for this command.
     session_id: str = field(default="", compare=False, kw_only=True)
     call_id: str = field(default="", compare=False, kw_only=True)
     request_id: str = field(default="", compare=False, kw_only=True)
@@ -39,4 +40,4 @@ class Denial:
     reason: str
 
 
-Answer = Literal["once", "always", "save", "deny"] | Denial
+Answer = Literal["once", "always", "save", "public", "deny"] | Denial

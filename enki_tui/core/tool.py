@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 Args = TypeVar("Args")
 # "external" is a tool whose effects Enkiball cannot see. "L1" and "L2" change systems beyond the workspace.
 Level = Literal["read", "workspace", "external", "L1", "L2"]
-Need = Literal["network", "git"]
+Need = Literal["network", "git", "credentials"]
+GRANTABLE_NEEDS: tuple[Need, ...] = ("network", "git")  # The user is asked each time for credentials.
 
 MAX_RESULT_BYTES = 100_000
 MAX_STORED_BYTES = 32_000_000
@@ -127,6 +128,8 @@ class Trace:
     output: str = ""
     judged: ToolCall | None = None  # As it reached the gate.
     decision: tuple[Literal["allowed", "denied"], str] | None = None  # With who or what made it.
+    # Gets each host that the call's command reaches for, with the decision and who made it.
+    on_connection: Callable[[str, str, str], None] = lambda host, decision, by: None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from enki_tui.core.approvals import Answer, Question
 
-ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "d": "deny"}
+ANSWERS: dict[str, Answer] = {"o": "once", "a": "always", "s": "save", "p": "public", "d": "deny"}
 
 
 def keys_for(question: Question) -> dict[str, str]:
@@ -12,4 +12,6 @@ def keys_for(question: Question) -> dict[str, str]:
         keys["a"] = "always"
     if question.rules:
         keys["s"] = "save"
+    if question.offers_public_hosts:
+        keys["p"] = "any public host"
     return keys | {"d": "deny", "r": "deny with a reason"}

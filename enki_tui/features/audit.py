@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
+from enki_tui.config.rule_syntax import NETWORK
 from enki_tui.config.secrets import Scrub, scrubbed_data
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
@@ -31,6 +33,7 @@ class Audit(Feature):
         outcome = Outcome("", "interrupted")
         context.trace.decision = None
         context.trace.judged = None
+        context.trace.on_connection = partial(self._write_connection, context)
         try:
             outcome = await proceed(context)
             return outcome
@@ -40,7 +43,6 @@ class Audit(Feature):
 
     def _write(self, context: CallContext, outcome: Outcome, seconds: float) -> None:
         call = context.trace.judged or context.call
-        log = self.session_log or context.turn.log.path
         decision: str
         if context.trace.decision:
             decision, decided_by = context.trace.decision
@@ -53,15 +55,26 @@ class Audit(Feature):
         summary = outcome.display.get("reason") or outcome.display.get("summary")
         # Scrub before truncating: a secret that is cut in half would no longer be recognised.
         result = {"summary": summary or self.scrub(outcome.text[:2_000])[:200]}
-        session, path = _session_id_and_audit_path(log)
+        ending = {"outcome": outcome.status, **scrubbed_data(result, self.scrub), "seconds": round(seconds, 3)}
+        self._append(context, request, decision, decided_by, ending)
+
+    def _write_connection(self, context: CallContext, host: str, decision: str, decided_by: str) -> None:
+        """At once, since a background command may run for hours. The line has the keys of a call's."""
+        if self.is_on():
+            ending = {"outcome": "ok" if decision == "allowed" else "denied", "summary": self.scrub(host), "seconds": 0}
+            self._append(context, {"tool": NETWORK, "arguments": {"host": host}}, decision, decided_by, ending)
+
+    def _append(
+        self, context: CallContext, request: dict[str, Any], decision: str, decided_by: str, ending: dict[str, Any]
+    ) -> None:
+        session, path = _session_id_and_audit_path(self.session_log or context.turn.log.path)
         line = {"time": now(), "session": session, "caller": context.turn.name or self.caller}
         line |= {
-            "call_id": call.id,
+            "call_id": context.call.id,
             **scrubbed_data(request, self.scrub),
             "decision": decision,
             "decided_by": decided_by,
         }
-        ending = {"outcome": outcome.status, **scrubbed_data(result, self.scrub), "seconds": round(seconds, 3)}
         try:
             make_private_folder(path.parent)
             with open(path, "ab", opener=open_private) as file:

@@ -10,7 +10,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.feature import Feature
 from enki_tui.core.text import counted, head, one_line, plain
 from enki_tui.core.turn import Turn
-from enki_tui.sandbox.repositories import pointed_to
+from enki_tui.sandbox.git.repositories import pointed_to
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.small_files import read_small
 
@@ -64,7 +64,9 @@ class EnvironmentContext(Feature):
 
     async def _status(self) -> list[str]:
         """Run `git status`, but only in the sandbox, because a repository's settings can make it run a program."""
-        if not self._sandbox.permissions.sandboxed:
+        if not (
+            self._sandbox.permissions.sandboxed and (await self._sandbox.probe()).backend and self._sandbox.is_accepted
+        ):
             return []
         output = bytearray()
         with contextlib.suppress(EnkiballError):

@@ -11,6 +11,7 @@ from enki_tui.core.tool import MAX_STORED_BYTES, Effects
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.sandbox import Sandbox
 
 
@@ -85,17 +86,17 @@ class PluginContext:
             if len(output) <= MAX_STORED_BYTES:
                 output.extend(chunk)
 
-        def report_blocked(path: Path) -> None:
-            self.warn(f"{path} appeared during a command, and the host could run or obey it. It is now *.blocked.")
-
+        report = Report(self.warn)
         sandbox = self.sandbox
         if sandbox.permissions.sandboxed:
-            finished = await sandbox.run(command, collect, cwd=self.workspace, timeout=timeout, tell=report_blocked)
+            finished = await sandbox.run(command, collect, cwd=self.workspace, timeout=timeout, report=report)
             status = finished.status
         elif sandbox.permissions.read_only:
             raise EnkiballError("sandbox", "No command ran: without the sandbox, it could not be kept read-only.")
         else:
-            status = await run_on_host(command, collect, cwd=self.workspace, timeout=timeout)
+            ended = await run_on_host(command, collect, cwd=self.workspace, timeout=timeout)
+            report.killed(ended.killed)
+            status = ended.status
         text = output[:MAX_STORED_BYTES].decode(errors="replace")
         return CommandResult(status, text, truncated=len(output) > MAX_STORED_BYTES)
 

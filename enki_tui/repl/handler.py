@@ -76,12 +76,12 @@ class CommandHandler:
     def list_custom_commands(self) -> list[str]:
         return self.host.commands.names
 
-    def handle(self, line: str, prompt_session: Any = None) -> bool:
+    def handle(self, line: str, prompt_session: Any = None, *, is_typed: bool = True) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
         self._session_id = self._session.id
         line = as_meant(line, self._returned)
         self._returned = ""
-        goes_on = self._guarded(partial(self._handle, line, prompt_session))
+        goes_on = self._guarded(partial(self._handle, line, prompt_session, is_typed))
         self._follow_session()
         return goes_on is not False
 
@@ -108,10 +108,11 @@ class CommandHandler:
             self.say(failure_of(error).message, failed=True)
         return None
 
-    def _handle(self, line: str, prompt_session: Any) -> bool:
+    def _handle(self, line: str, prompt_session: Any, is_typed: bool) -> bool:
         registry = self.registry
         if shell_command := shell_command_in(line):
-            self._operate(partial(self._controller.run_user_command, shell_command), interruptible=True)
+            run = partial(self._controller.run_user_command, shell_command, is_typed=is_typed)
+            self._operate(run, interruptible=True)
         elif registry.is_command(line):
             command = registry.named_in(line)
             if command in SESSION_COMMANDS and command.name != "history" and self._controller.config.options.in_library:
@@ -154,7 +155,7 @@ class CommandHandler:
             case Send():
                 self._converse(self._client.turn(view.text, None, {}))
             case Offer():
-                return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session)
+                return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session, False)
             case Redraw():
                 self.say(view.text)
                 self.draft = self._returned = "\n".join(taken_back(self._session, view.returned))

@@ -43,17 +43,19 @@ class Repl:
             self._handler.draft = first_line
         elif first_line.strip() and not self._handle_untyped(first_line):
             return
-        handle = self._handle_typed if self._prompt else self._handle_untyped
+        handle = self._handle if self._prompt else self._handle_untyped
         for line in self._typed_lines() if self._prompt else piped_lines(self._warn):
             with contextlib.suppress(KeyboardInterrupt):  # One too many, which came while the last was being shown.
                 if not handle(line):
                     return
 
-    def _handle_typed(self, line: str) -> bool:
+    def _handle(self, line: str, *, is_typed: bool = True) -> bool:
         for text in self._engine.call(lambda: self._reloader.check(thoroughly=True)):
             self._warn(text)
         # A session keeps whatever it was last given, so a command gets one of its own.
-        return self._handler.handle(line, PromptSession(history=self._prompt.history) if self._prompt else None)
+        return self._handler.handle(
+            line, PromptSession(history=self._prompt.history) if self._prompt else None, is_typed=is_typed
+        )
 
     def _warn(self, text: str) -> None:
         self._console.print(Text(plain(text), "yellow"))
@@ -76,7 +78,7 @@ class Repl:
         if is_debug(line):
             self._handler.say(ONLY_WHEN_TYPED, failed=True)
             return True
-        return self._handle_typed(line)
+        return self._handle(line, is_typed=False)
 
     def _sign(self) -> str:
         images = self._session.attachments

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from enki_tui.agent.build import build_agent
+from enki_tui.config.rule_syntax import NETWORK
 from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Notice, TurnEnd, UserMessage
 from enki_tui.core.errors import failure_of
@@ -190,9 +191,9 @@ class Controller:
         images = prompt.images.take(self.agent.session.blobs)
         return await run_side_question(self.agent, prompt.text, prompt.context, images, outer, listener)
 
-    async def run_user_command(self, command: str) -> None:
-        """The work of a job: `!COMMAND`."""
-        await run_user_command(self.agent, command)
+    async def run_user_command(self, command: str, *, is_typed: bool = False) -> None:
+        """The work of a job: `!COMMAND`. One that a person has typed at the prompt needs no approval."""
+        await run_user_command(self.agent, command, is_typed=is_typed)
 
     async def run_command(self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Run slow work of the user's outside the queue. `interrupt_all` makes this raise CancelledError."""
@@ -238,6 +239,8 @@ class Controller:
             pending.job.stop(again=True)
             return
         self.interrupt_all()
+        if isinstance(pending.request, Question) and pending.request.tool == NETWORK:
+            self.requests.answer(request_id, "deny")  # A background command outlives the turn.
         if isinstance(pending.request, Question) and pending.request.asker:  # Subagents may run while no turn does.
             tasks = self.agent.features.tasks
             await tasks.stop(tasks.live("agent"))

@@ -82,6 +82,8 @@ def reload(agent: Agent) -> list[str]:
     overridden = {name for name in _HAVE_FLAGS if name in changed and getattr(options, name) is not None}
     if old.plugins.model_copy(update={"settings": new.plugins.settings}) == new.plugins and "plugins" in changed:
         changed = changed - {"plugins"} | {"plugins.settings"}  # Only which ones are loaded is fixed at the start.
+    if old.sandbox.model_copy(update={"hide": new.sandbox.hide}) == new.sandbox and "sandbox" in changed:
+        changed = changed - {"sandbox"} | {"sandbox.hide"}
     if "mode" in changed - overridden:
         agent.permissions.mode = new.mode
     if "risk" in changed - overridden:

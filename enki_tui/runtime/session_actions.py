@@ -88,7 +88,7 @@ class SessionActions:
         if not agent.permissions.sandboxed:
             return ""
         probed = await agent.sandbox.probe()
-        if not probed.problem:
+        if probed.backend:
             return ""
         if agent.setup.options.approval:
             consequence = "you will be asked before each command runs on the host"

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from enki_tui.agent.agent import Agent, Opening
 from enki_tui.agent.background_requests import InMemoryLog, record_cost
 from enki_tui.agent.chains import side_question_chain, user_command_chain
+from enki_tui.config.rule_syntax import SANDBOX
 from enki_tui.core.entries import Image, Note, Notice, ToolCall, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import USER_COMMAND, Alert, Emit, Event, ToolOutput, ToolStarted
 from enki_tui.core.feature import Feature
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.scheduler import run_calls
 from enki_tui.core.text import inside_notice, well_formed
+from enki_tui.core.tool import GRANTABLE_NEEDS, Need
 from enki_tui.core.turn import Turn
 
 _COMMAND_SECONDS = 3600
@@ -37,9 +40,16 @@ async def run_side_question(
     return await run_turn(Turn(InMemoryLog(agent.session), agent.model, agent.tools, chain, inbox, on_event))
 
 
-async def run_user_command(agent: Agent, command: str) -> None:
-    """With the same permissions as the model's commands. The model is told of it with the next message."""
-    arguments = json.dumps({"command": well_formed(command), "timeout_sec": _COMMAND_SECONDS})
+async def run_user_command(agent: Agent, line: str, *, is_typed: bool) -> None:
+    """`line` is what follows the first `!`. The model is told of the command with the next message."""
+    on_host = line.startswith("!")
+    command = line.removeprefix("!").strip()
+    if not command:
+        raise ConfigError("Use !COMMAND for the sandbox, or !!COMMAND for the host.")
+    options = agent.setup.options
+    is_approved = is_typed and options.approval and not options.in_library
+    access = {"privilleged": True} if on_host else {"needs": _needs_of_user_command(agent, is_approved)}
+    arguments = json.dumps({"command": well_formed(command), "timeout_sec": _COMMAND_SECONDS, **access})
     call = ToolCall(secrets.token_hex(8), "run_command", arguments)
 
     def on_event(event: Event) -> None:
@@ -48,6 +58,8 @@ async def run_user_command(agent: Agent, command: str) -> None:
             turn.record(Note(USER_COMMAND, {"call_id": call.id, **outcome}))
             notice = f"The user ran this command themselves:\n{command}\nIts output:\n{event.text}"
             turn.record(Notice(inside_notice(notice)))
+            if is_approved and event.display.get("blocked_by_sandbox") and not agent.permissions.read_only:
+                turn.emit(Alert("The sandbox kept that from working. With !! in front, a command runs on the host."))
             turn.record(TurnEnd("done"))
         elif isinstance(event, ToolStarted | ToolOutput | Alert):
             turn.emit(event)
@@ -57,5 +69,14 @@ async def run_user_command(agent: Agent, command: str) -> None:
         if agent.permissions.sandboxed:
             await agent.sandbox.probe()
         turn.record(Note(USER_COMMAND, {"call_id": call.id, "command": command}))
-        chain = user_command_chain(agent.features)
+        chain = user_command_chain(agent.features, is_approved=is_approved)
         await run_calls(Turn(InMemoryLog(agent.session), agent.model, agent.tools, chain, Inbox(), on_event), [call])
+
+
+def _needs_of_user_command(agent: Agent, is_approved: bool) -> list[Need]:
+    """All that it can have without a question, since the user has no way to name what it needs."""
+    permissions = agent.permissions
+    rules = agent.setup.rules()
+    restricting = [rule for rule in (*rules.deny, *(() if is_approved else rules.ask)) if rule.tool == SANDBOX]
+    offered = () if permissions.read_only else GRANTABLE_NEEDS if is_approved else sorted(permissions.needs)
+    return [need for need in offered if not any(rule.fits(need) for rule in restricting)]

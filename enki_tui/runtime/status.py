@@ -28,6 +28,7 @@ class SessionStatus:
     mode: Mode
     risk: Risk
     sandboxed: bool
+    weaker_sandbox: str  # The back end's name, if it is not bubblewrap.
     network: bool  # Whether every command has the host's network.
     window: int
     used: int  # The tokens of the window that the next request takes.
@@ -50,6 +51,7 @@ def status_of(agent: Agent, *, busy: bool, requests: tuple[Question | Form, ...]
         mode=permissions.mode,
         risk=permissions.risk,
         sandboxed=permissions.sandboxed and not agent.sandbox.is_broken,
+        weaker_sandbox=backend.name if (backend := agent.sandbox.weaker_backend) else "",
         network=permissions.host_network and not permissions.read_only,
         window=agent.model.window,
         used=agent.features.compaction.used(agent.as_turn(), agent.model),

@@ -1,16 +1,15 @@
-"""A sandboxed command's environment, built from nothing, and its git identity."""
+"""A sandboxed command's environment, built from nothing."""
 
 import os
 import re
-import subprocess
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
-from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.small_files import read_small
-from enki_tui.sandbox.toolchains import ROOT_VARIABLES
+from enki_tui.sandbox.toolchains import ROOT_VARIABLES, SEARCH_PATHS
 
-GIT_SETTINGS = Path("/run/enkiball/gitconfig")
 # Commands have no terminal, and nobody to answer a prompt.
 UNATTENDED = {
     "TERM": "dumb",
@@ -28,7 +27,11 @@ _ALWAYS = re.compile(
 _PROXIES = re.compile(r"(https?|ftp|all|no)_proxy|pip_proxy", re.IGNORECASE)
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)|PIP_CERT")
 _MIRRORS = re.compile(r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|NPM_CONFIG_REGISTRY|GOPROXY", re.IGNORECASE)
-_GIT_KEYS = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|filter\..+)$"
+# Of the terminal, the desktop and the shell. That a command lacks them is no news to the model.
+_UNINTERESTING = re.compile(
+    r"(XDG|SSH|DBUS|GNOME|GTK|QT|KDE|GDM|WAYLAND|TMUX|TERM|ITERM|KITTY|WEZTERM|VTE|VSCODE|LESS|LS|ZSH|P9K|BASH|TEXTUAL)_.*|_.*"
+    r"|HOME|PWD|OLDPWD|SHELL|SHLVL|DISPLAY|XAUTHORITY|COLORTERM|TMUX|EDITOR|VISUAL|MAIL|HOSTNAME|TMPDIR|LINES|COLUMNS|LESS\w*|PS\d"
+)
 # Mirrors that are set in files which may also hold tokens: the equivalent variable, the files, and the key in them.
 _MIRROR_SETTINGS = (
     ("NPM_CONFIG_REGISTRY", (".npmrc",), "registry"),
@@ -37,15 +40,20 @@ _MIRROR_SETTINGS = (
 )
 
 
-def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> dict[str, str]:
+def command_environment(
+    home: Path, passed: Sequence[str], *, network: Literal["none", "proxy", "host"]
+) -> dict[str, str]:
     def is_passed_on(name: str, value: str) -> bool:
-        if name in ROOT_VARIABLES or _ALWAYS.fullmatch(name):
+        if name in ROOT_VARIABLES or name in SEARCH_PATHS or _ALWAYS.fullmatch(name):
             return True
+        if _PROXIES.fullmatch(name):
+            return network == "host"
         # A mirror's address is not passed on if it has a password in it.
-        is_mirror = _MIRRORS.fullmatch(name) and "@" not in value
-        return network and bool(_PROXIES.fullmatch(name) or _CERTIFICATES.fullmatch(name) or is_mirror)
+        return network != "none" and bool(
+            _CERTIFICATES.fullmatch(name) or (_MIRRORS.fullmatch(name) and "@" not in value)
+        )
 
-    mirrors = dict(_configured_mirrors(home)) if network else {}
+    mirrors = {} if network == "none" else dict(_configured_mirrors(home))
     return {
         "PATH": os.defpath,
         "LANG": "C.UTF-8",
@@ -53,10 +61,30 @@ def command_environment(home: Path, passed: Sequence[str], *, network: bool) -> 
         **UNATTENDED,
         **utf_8_locale(),
         "HOME": str(home),
-        "GIT_CONFIG_SYSTEM": str(GIT_SETTINGS),
         "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
+        "UV_LINK_MODE": "copy",  # Its cache is on another mount than the workspace, and it would warn of that.
         **{name: os.environ[name] for name in passed if name in os.environ},
     }
+
+
+def for_read_only_workspace(tmp: Path) -> dict[str, str]:
+    """Test runners and linters keep caches in the project, and some fail if they cannot."""
+    return {
+        "PYTEST_ADDOPTS": f"-o cache_dir={shlex.quote(f'{tmp}/.pytest_cache')}",
+        "RUFF_CACHE_DIR": f"{tmp}/.ruff_cache",
+        "MYPY_CACHE_DIR": f"{tmp}/.mypy_cache",
+        "COVERAGE_FILE": f"{tmp}/.coverage",
+        "HYPOTHESIS_STORAGE_DIRECTORY": f"{tmp}/.hypothesis",
+        "UV_NO_SYNC": "1",
+    }
+
+
+def withheld_variables(home: Path, passed: Collection[str]) -> list[str]:
+    """The names of the user's variables that a command might miss."""
+    given = command_environment(home, (), network="host").keys() | passed
+    return sorted(
+        name for name in os.environ if name not in given and name.isidentifier() and not _UNINTERESTING.fullmatch(name)
+    )
 
 
 def utf_8_locale() -> dict[str, str]:
@@ -78,36 +106,3 @@ def network_files() -> list[Path]:
     """The files that DNS and TLS need, which may lie outside /etc: resolv.conf is often a link into /run."""
     certificates = [value for name, value in os.environ.items() if _CERTIFICATES.fullmatch(name)]
     return [Path(path) for path in ("/etc/resolv.conf", *certificates) if os.path.isabs(path)]
-
-
-def git_settings(policy: PathPolicy) -> tuple[bytes, Path]:
-    """A git config with the user's name and filters (Git LFS) but no credentials, and their global ignore file."""
-    values = dict(_users_git_values(policy))
-    default_ignore = Path(os.environ.get("XDG_CONFIG_HOME") or policy.home / ".config", "git/ignore")
-    ignore = Path(os.path.expanduser(values.get("core.excludesfile", default_ignore)))
-    # safe.directory is needed because the workspace may belong to a user who is not mapped in the sandbox.
-    values |= {"include.path": "/etc/gitconfig", "safe.directory": "*", "core.excludesfile": str(ignore)}
-    lines = []
-    for key, value in sorted(values.items(), key=lambda item: item[0] != "include.path"):
-        section, *middle, name = key.split(".")
-        heading = f"{section} {_quoted('.'.join(middle))}" if middle else section
-        lines.append(f"[{heading}]\n{name} = {_quoted(value)}\n")
-    return os.fsencode("".join(lines)), ignore
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-def _users_git_values(policy: PathPolicy) -> list[tuple[str, str]]:
-    git = policy.find_program("git")
-    if git is None:
-        return []
-    # Run in the workspace so that includeIf picks the right identity. `--global` uses none of the project's settings.
-    argv = [str(git), "config", "--global", "--includes", "--null", "--get-regexp", _GIT_KEYS]
-    try:
-        listed = subprocess.run(argv, cwd=policy.workspace, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    pairs = (item.partition("\n") for item in os.fsdecode(listed.stdout).split("\0") if item)
-    return [(key, value) for key, _, value in pairs]

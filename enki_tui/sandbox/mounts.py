@@ -1,15 +1,18 @@
 """Turns the path policy into the mounts of one command."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.git.repositories import sensitive_parts
 from enki_tui.sandbox.policy import SETTINGS_PATHS, PathPolicy, deepest, real, within
-from enki_tui.sandbox.repositories import sensitive_parts
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.toolchains import hidden
+
+# Hidden dot folders that must be writable for tools to work. A write to any other fails, since it would not last.
+_TOOLS_WRITE_IN = (".cache", ".local", ".npm", ".cargo", ".gradle", ".m2", ".yarn")
 
 
 def scratch_mounts(policy: PathPolicy, scratch: Scratch) -> list[Mount]:
@@ -35,17 +38,18 @@ def skill_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
             yield Mount("read", folder)
 
 
-def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], *, git_writable: bool) -> Iterator[Mount]:
+def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], writable: Collection[Path]) -> Iterator[Mount]:
     """Mount `.git` and a project's settings read-only.
 
-    With approval for git, only the hooks and settings in `.git` stay read-only.
+    Of the git entries that are to be `writable`, only the hooks and settings stay read-only.
     """
     roots = [root for root, writable in policy.grants.items() if writable]
     present = (root / name for root in roots for name in SETTINGS_PATHS if os.path.exists(f"{root}/{name}"))
     read_only = [path for path in present if policy.access(path) == "write" and real(path) == path]
-    read_only += (path for path in policy.protected_link_targets() if policy.access(path) == "write")
+    targets = (path for path in policy.protected_link_targets() if path not in git_entries)
+    read_only += (path for path in targets if policy.access(path) == "write")
     for entry in git_entries:
-        if git_writable and entry.is_dir() and not entry.is_symlink():
+        if entry in writable and entry.is_dir() and not entry.is_symlink():
             yield Mount("write", entry)
             read_only += sensitive_parts(entry)
         else:
@@ -64,16 +68,54 @@ def hiding_mounts(policy: PathPolicy, visible: Sequence[Mount]) -> Iterator[Moun
             if policy.access(path) == "dotfile" and path.exists() and deepest(policy.grants, path)
         )
         covered = [path for path in covered if not deepest(covered, path.parent)]
-        yield from map(hidden, covered)
-    for private in sorted(filter(os.path.exists, policy.private), key=lambda path: path.parts):
+        for path in covered:
+            yield Mount("temporary", path) if path.name in _TOOLS_WRITE_IN and path.is_dir() else hidden(path)
+    yield from covering_mounts(policy.private, visible, covered)
+
+
+def covering_mounts(paths: Iterable[Path], visible: Sequence[Mount], covered: Sequence[Path] = ()) -> Iterator[Mount]:
+    """Hide these paths wherever a mount shows them, unless that is in a folder that is `covered` already."""
+    covered = list(covered)
+    for path in sorted(filter(os.path.exists, paths), key=lambda path: path.parts):
         for mount in visible:
-            source = mount.source or mount.target
-            if mount.kind in ("read", "write") and within(private, source):
-                shown_at = mount.target / private.relative_to(source)
-                cover = deepest(covered, shown_at)
+            for place in shown_at(path, [mount]):
+                cover = deepest(covered, place)
                 if cover is None or within(mount.target, cover):
-                    covered.append(shown_at)
-                    yield Mount(hidden(private).kind, shown_at)
+                    covered.append(place)
+                    yield Mount(hidden(path).kind, place)
+
+
+def shown_at(path: Path, mounts: Sequence[Mount]) -> set[Path]:
+    """Where in the sandbox this path of the host appears."""
+    showing = (
+        mount for mount in mounts if mount.kind in ("read", "write") and within(path, mount.source or mount.target)
+    )
+    return {mount.target / path.relative_to(mount.source or mount.target) for mount in showing}
+
+
+def holder_of(path: Path, mounts: Sequence[Mount]) -> Mount | None:
+    """The mount that decides about this path in the sandbox."""
+    by_target = {mount.target: mount for mount in mounts}
+    return by_target.get(deepest(by_target, path) or path)
+
+
+def with_links(mounts: list[Mount], links: dict[Path, Path], scratch: Scratch) -> list[Mount]:
+    """Add the host's symlinks that no mount shows. bubblewrap cannot mount through one, so those mounts are moved."""
+    for link, destination in links.items():
+        holder = holder_of(link, mounts)
+        is_in_scratch = holder and holder.source in (scratch.tmp, scratch.home) and holder.target != link
+        if holder and not is_in_scratch:
+            continue
+        moved = [mount for mount in mounts if within(mount.target, link)]
+        mounts = [mount for mount in mounts if mount not in moved]
+        mounts += (
+            Mount(each.kind, destination / each.target.relative_to(link), each.source or each.target) for each in moved
+        )
+        if holder and holder.source:
+            scratch.link(holder.source, link.relative_to(holder.target), destination)
+        else:
+            mounts.append(Mount("link", link, destination))
+    return mounts
 
 
 @lru_cache(maxsize=16)

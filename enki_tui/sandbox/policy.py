@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -20,6 +20,7 @@ Access = Literal["write", "read", "outside", "dotfile", "private"]
 SYSTEM_FOLDERS = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/gnu", "/snap"))
 )
+OWN_FILES = Path("/dev/enkiball")  # In the sandbox. Whatever is granted, /dev is its own.
 # These hold code that the host runs, or settings that it follows.
 PROTECTED_NAMES = (".git", ".enkiball")
 CLAUDE_FOLDER = ".claude"
@@ -44,6 +45,17 @@ def deepest(folders: Iterable[Path], path: Path) -> Path | None:
     return max(holders, key=lambda folder: len(str(folder))) if holders else None
 
 
+def links_on_the_way(path: Path, hops: int = 8) -> dict[Path, Path]:
+    """The symlinks that are followed to reach this absolute path: where each really lies, and where it ends."""
+    links = {}
+    for step in (*reversed(path.parents), path):
+        if os.path.islink(step) and hops:
+            link = real(step.parent) / step.name
+            links[link] = real(step)
+            links |= links_on_the_way(link.parent / os.readlink(link), hops - 1)
+    return links
+
+
 @dataclass
 class PathPolicy:
     """Decides what may be read and written. Its own paths, and those passed to it, have their symlinks resolved."""
@@ -55,6 +67,10 @@ class PathPolicy:
     grants: dict[Path, bool] = field(default_factory=dict)  # True where writing is allowed.
     scratch: Path | None = None  # The commands' own /tmp, as the host sees it.
     lent: tuple[Path, ...] = ()  # Skills' folders: readable wherever they lie, and read-only for commands.
+    links: dict[Path, Path] = field(default_factory=dict)  # By which the user knows the grants. Commands get them too.
+    git_folder: Path | None = None  # The repository's, if the workspace's `.git` only points to it.
+    global_hooks: Path | None = None
+    guards_git: bool = True  # Whether the back end keeps a command without `needs: git` from writing there.
 
     def __post_init__(self) -> None:
         self.grant(self.workspace, writable=True)
@@ -64,7 +80,8 @@ class PathPolicy:
 
     def grant_named(self, name: str, *, writable: bool) -> Path:
         """Grant what the user named, relative to the workspace."""
-        path = real(self.workspace / os.path.expanduser(name.replace("\0", "")))
+        written = self.workspace / os.path.expanduser(name.replace("\0", ""))
+        path = real(written)
         if not os.path.exists(path):
             raise ConfigError(f"Cannot grant {name}: there is no such folder.")
         if self.access(path) == "private":
@@ -72,7 +89,12 @@ class PathPolicy:
         if path == self.workspace and not writable:
             raise ConfigError("The workspace is always writable; to change nothing in it, use plan mode.")
         self.grant(path, writable=writable)
+        self.know_as(written)
         return path
+
+    def know_as(self, written: Path) -> None:
+        """Have commands find a grant under this absolute name too. A link shows nothing that is not granted."""
+        self.links.update(links_on_the_way(written))
 
     def lend(self, folders: Iterable[Path]) -> None:
         """Make these skills' folders readable, except any that contains the home folder or our private files."""
@@ -129,14 +151,21 @@ class PathPolicy:
 
     def protected_link_targets(self) -> list[Path]:
         """Protected paths that lie elsewhere: behind a symlink, or named by the repository as hooks or settings."""
-        git = self.workspace / ".git"
         names = (".git", ".git/hooks", ".git/config", ".enkiball/enki.json", *SETTINGS_PATHS)
         targets = [self.workspace / name for name in names if os.path.islink(f"{self.workspace}/{name}")]
         if os.path.islink(claude := self.workspace / CLAUDE_FOLDER):
             targets += (claude / name for name in CLAUDE_GUARDS)
-        for key, value in _CONFIGURED_PATH.findall(read_small(git / "config")):
-            targets.append((git if key.lower() == "path" else self.workspace) / os.path.expanduser(value))
+        targets += (path for _, path in self._configured_paths())
+        targets += filter(None, (self.git_folder, self.global_hooks))
         return [target for target in map(real, targets) if target not in self.grants]
+
+    def configured_hooks(self) -> list[Path]:
+        return [path for key, path in self._configured_paths() if key == "hookspath"]
+
+    def _configured_paths(self) -> Iterator[tuple[str, Path]]:
+        git = self.git_folder or self.workspace / ".git"
+        for key, value in _CONFIGURED_PATH.findall(read_small(git / "config")):
+            yield key.lower(), (git if key.lower() == "path" else self.workspace) / os.path.expanduser(value)
 
     def conceals(self, path: Path, root: Path) -> bool:
         """Whether a search or a listing that was allowed for `root` must still leave `path` out."""
@@ -176,12 +205,23 @@ class PathPolicy:
             return str("/tmp" / path.relative_to(self.scratch))
         return str(path.relative_to(self.workspace) if within(path, self.workspace) else path)
 
+    def safe_path(self) -> Iterator[str]:
+        """The folders of PATH that no sandboxed command could have written or linked."""
+        return filter(self._is_safe_folder, os.get_exec_path())
+
     def find_program(self, name: str) -> Path | None:
         """Search PATH, skipping whatever a sandboxed command could have written or linked."""
-        for folder in filter(os.path.isabs, os.get_exec_path()):
+        for folder in os.get_exec_path():
             candidate = Path(folder, name)
-            if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
-                steps = (Path(os.path.normpath(folder)), real(folder), real(candidate))
-                if self.unrestricted or all(self.access(step) != "write" for step in steps):
-                    return candidate
+            is_program = os.path.isfile(candidate) and os.access(candidate, os.X_OK)
+            if (
+                is_program
+                and self._is_safe_folder(folder)
+                and (self.unrestricted or self.access(real(candidate)) != "write")
+            ):
+                return candidate
         return None
+
+    def _is_safe_folder(self, folder: str) -> bool:
+        steps = (Path(os.path.normpath(folder)), real(folder))
+        return os.path.isabs(folder) and (self.unrestricted or all(self.access(step) != "write" for step in steps))

@@ -8,10 +8,13 @@ from itertools import dropwhile
 from pathlib import Path
 
 from enki_tui.config.shell_syntax import program_name, split
+from enki_tui.sandbox.environment import withheld_variables
+from enki_tui.sandbox.network.listening import listening_sockets
 from enki_tui.sandbox.old_lines import without_old_lines
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import deepest, within
-from enki_tui.sandbox.sandbox import Finished, Permissions
-from enki_tui.sandbox.small_files import read_small
+from enki_tui.sandbox.report import listed
+from enki_tui.sandbox.sandbox import Finished
 
 # With only a loopback interface, names do not resolve and other addresses are unreachable.
 _NO_NETWORK = re.compile(
@@ -24,13 +27,19 @@ _NO_NETWORK = re.compile(
 _NO_PACKAGE_INDEX = "(from versions: none)"
 _REFUSED = re.compile(r"connection refused|ECONNREFUSED|(failed to|couldn't|could not) connect", re.IGNORECASE)
 _PORT = re.compile(r"(?:(?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)['\"]?[:/, ]+|\bport[ =]|\s-p ?)(\d{2,5})\b")
-_LISTENING = re.compile(r"^ *\d+: \w+:(\w{4}) \w+:0000 0A ", re.MULTILINE)
+_DENIED = re.compile(r"permission denied(?! \()|(?-i:\bEACCES\b)", re.IGNORECASE)
+_NO_SOCKETS = re.compile(
+    r"address family not supported|(?-i:\bEAFNOSUPPORT\b)|getaddrinfo\(\) thread failed", re.IGNORECASE
+)
+_NO_CREDENTIALS = re.compile(
+    r"gpg failed to sign|couldn't load public key|couldn't get agent socket|permission denied \(.*publickey"
+    r"|host key verification failed|could not read (username|password) for",
+    re.IGNORECASE,
+)
 _READ_ONLY = re.compile(r"read-only file system|(?-i:\bEROFS\b)", re.IGNORECASE)
 _BUSY = re.compile("device or resource busy", re.IGNORECASE)
-_GIT_SETTINGS = re.compile(r"\.git/(hooks|config)|could not (lock|write) config file")
-_NOT_CHECKED_OUT = re.compile(
-    r"^(?:error|warning): unable to unlink (?:old )?'(\.(?:claude|enkiball)/.+)': ", re.MULTILINE
-)
+_GIT_HOOKS = re.compile(r"\.git/hooks")
+_USERS_GIT_SETTINGS = re.compile(r"[./]gitconfig\b")
 _GIT_LOCK = re.compile(r"(index|HEAD|packed-refs)\.lock\b|\block ref\b")
 _MISSING = re.compile("no such file or directory|cannot access", re.IGNORECASE)
 _CANNOT_CREATE = re.compile("cannot (create|touch|move)")
@@ -44,6 +53,7 @@ _PRINTS_DATA = re.compile(
     r"|file|stat|du|df|date|which|basename|dirname|realpath|readlink|column|paste|comm|cmp|rev|xxd|od|read|\w+sum"
 )
 _OPTION_OR_VALUE = re.compile(r"-.*|[\d.]+[smh]?|\{\}")
+_NEEDS_GIT = '.git is read-only in the sandbox. To change it, repeat the command with needs=["git"].'
 NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
@@ -53,45 +63,91 @@ def remedies(
     error_lines = without_old_lines(
         _error_lines(output_end, finished), finished.command, cwd, started_ns, permissions.paths
     )
+    access = finished.access
     unwritable = "\n".join(line for line in error_lines if _is_about_our_mounts(line, finished))
-    offline = not finished.network and any(_is_about_the_network(line, finished) for line in error_lines)
-    port = None if finished.network else _port_of_the_host(error_lines, finished)
-    if permissions.read_only and (unwritable or offline or port):
+    denied = [line for line in error_lines if _DENIED.search(line)]
+    has_network = access.network == "host"
+    offline = not has_network and any(_is_about_the_network(line, finished) for line in error_lines)
+    port = None if has_network else _port_of_the_host(error_lines, finished)
+    if permissions.read_only and (unwritable or offline or port or (denied and access.is_weaker)):
         yield NEEDS_MORE_THAN_READING
-    elif offline:
-        yield 'The sandbox has no network. If the command requires it, repeat it with needs=["network"].'
-    elif port:
-        yield f'The sandbox has its own localhost. To reach port {port} of the host, repeat it with needs=["network"].'
-    elif _GIT_SETTINGS.search(unwritable):
-        yield "Git's hooks and settings are always read-only in the sandbox. Changing them takes privilleged=true."
-    elif not finished.git_writable and (_is_about_git(unwritable) or _failed_quietly_in_git(output_end, finished)):
-        yield '.git is read-only in the sandbox. To change it, repeat the command with needs=["git"].'
-    elif unwritable:
+    elif offline or port:
+        yield _for_the_network(finished, permissions, port)
+    elif any(map(_NO_CREDENTIALS.search, error_lines)) and "credentials" not in finished.needs:
+        cure = "privilleged=true" if access.is_weaker else '"credentials" in needs'
         yield (
-            "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
-            "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
+            f"The sandbox has none of the user's keys or passwords. To sign or log in, repeat it with {cure}. Do not "
+            "switch signing off."
         )
+    elif unwritable:
+        yield _for_a_write(unwritable, finished)
+    elif not access.git and _failed_quietly_in_git(output_end, finished):
+        yield _NEEDS_GIT
+    elif denied and access.is_weaker:
+        yield (
+            "The sandbox denies all but the granted folders, $TMPDIR and its own home. Work there, ask the user to "
+            "/grant a folder, or as a last resort use privilleged=true."
+        )
+    elif denied and permissions.hidden_globs():
+        yield f"The user has hidden these from you: {listed(permissions.hidden_globs())}. Do not try to get round that."
     unseen_paths = (path for path in _missing(error_lines, finished) if _is_unseen(path, finished, permissions))
-    if unseen := next(unseen_paths, None):
+    if not access.is_weaker and (unseen := next(unseen_paths, None)):
         yield (
             f"The sandbox does not show the host's {unseen}. If you need it, use read_file or list_dir on it, or make "
             "its folder the cwd; the user is then asked."
         )
-    if "git" in finished.command and (stale := _NOT_CHECKED_OUT.findall(output_end)):
+    if missed := _missed_variables(output_end, finished, permissions):
         yield (
-            f"Git could not update {', '.join(dict.fromkeys(stale))}, which the sandbox protects, so the old content "
-            "now looks like a change. Do not commit it: run git restore on it with privilleged=true, or tell the user."
+            f"The user has set {listed(missed)}, which commands do not get. They can pass one with --sandbox-env NAME."
         )
-    if finished.disarmed:
-        names = ", ".join(map(permissions.paths.label, finished.disarmed))
-        yield f"Commands may not create what the host would later run or obey. Renamed to *.blocked: {names}."
+
+
+def _for_the_network(finished: Finished, permissions: Permissions, port: int | None) -> str:
+    has_proxy = finished.access.network == "proxy"
+    if has_proxy and ("network" in finished.needs or permissions.host_network):
+        return "The user's network rules send all traffic through $HTTPS_PROXY, which this program did not use."
+    if has_proxy and port:
+        return (
+            f"The sandbox has its own localhost. To reach port {port} of the host, ask the user for /grant network "
+            f"localhost:{port} or --allow 'network(localhost:{port})', or repeat it with needs=[\"network\"]."
+        )
+    if has_proxy:
+        return (
+            "The sandbox reaches the network only through $HTTPS_PROXY, which this program did not use. Point it "
+            'there, or else repeat it with needs=["network"].'
+        )
+    return 'The sandbox has no network. If the command requires it, repeat it with needs=["network"].'
+
+
+def _for_a_write(unwritable: str, finished: Finished) -> str:
+    if _USERS_GIT_SETTINGS.search(unwritable):
+        return "The user's git settings are read-only. Use git -c KEY=VALUE, or the repository's own settings."
+    if _GIT_HOOKS.search(unwritable):
+        return "Git's hooks are always read-only in the sandbox. Changing them takes privilleged=true."
+    if not finished.access.git and _is_about_git(unwritable):
+        return _NEEDS_GIT
+    return (
+        "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
+        "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
+    )
+
+
+def _missed_variables(output_end: str, finished: Finished, permissions: Permissions) -> list[str]:
+    """The withheld variables that the command reads, or that it names as it fails."""
+    named = set(re.findall(r"\$\{?(\w+)", finished.command)) - set(re.findall(r"(\w+)=", finished.command))
+    if finished.status:
+        named.update(re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", output_end[-2_000:]))
+    if named.isdisjoint(os.environ):
+        return []
+    passed = {*permissions.passed_variables, *permissions.set_variables}
+    return [name for name in withheld_variables(permissions.paths.home, passed) if name in named]
 
 
 def _error_lines(output_end: str, finished: Finished) -> list[str]:
     """The lines that report a failure of this command, as opposed to those of a log that it prints."""
     if finished.status == 0 and not _MAY_HIDE_A_FAILURE.search(finished.command.strip()):
         return []
-    signs = (_NO_NETWORK, _REFUSED, _READ_ONLY, _BUSY, _MISSING)
+    signs = (_NO_NETWORK, _NO_SOCKETS, _NO_CREDENTIALS, _REFUSED, _READ_ONLY, _DENIED, _BUSY, _MISSING)
     lines = [
         line for line in output_end.splitlines() if _NO_PACKAGE_INDEX in line or any(s.search(line) for s in signs)
     ]
@@ -129,7 +185,11 @@ def _wrapped_command(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _is_about_the_network(line: str, finished: Finished) -> bool:
-    return bool(_NO_NETWORK.search(line)) or (_NO_PACKAGE_INDEX in line and "--no-index" not in finished.command)
+    if finished.access.network == "proxy":  # The proxy reports what it refuses or cannot reach.
+        return bool(_NO_NETWORK.search(line))
+    return bool(_NO_NETWORK.search(line) or _NO_SOCKETS.search(line)) or (
+        _NO_PACKAGE_INDEX in line and "--no-index" not in finished.command
+    )
 
 
 def _port_of_the_host(error_lines: list[str], finished: Finished) -> int | None:
@@ -137,8 +197,7 @@ def _port_of_the_host(error_lines: list[str], finished: Finished) -> int | None:
     refusals = [line for line in error_lines if _REFUSED.search(line)]
     if not refusals:
         return None
-    sockets = read_small(Path("/proc/net/tcp")) + read_small(Path("/proc/net/tcp6"))
-    listening = {int(port, 16) for port in _LISTENING.findall(sockets)}
+    listening = {each.port for each in listening_sockets()}
     named = map(int, _PORT.findall("\n".join([*refusals, finished.command])))
     return next((port for port in named if port in listening), None)
 
@@ -147,6 +206,8 @@ def _is_about_our_mounts(line: str, finished: Finished) -> bool:
     if _READ_ONLY.search(line):
         paths = _ABSOLUTE_PATH.findall(line)
         return not (paths and all(map(_is_read_only_on_the_host, paths)))
+    if finished.access.is_weaker:
+        return False
     # That is the error for moving or deleting a mount point.
     names = re.findall(r"[^\s/:'\"‘’]+(?=/?['\"’:]|$)", line) if _BUSY.search(line) else ()
     return any(path.name in names for path in finished.visible)

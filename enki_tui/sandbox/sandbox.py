@@ -1,51 +1,31 @@
-"""Runs commands inside bubblewrap, under the path policy. If that cannot be done, they do not run."""
+"""Runs commands under the path policy, in a back end that has passed its self-test. Otherwise they do not run."""
 
-import asyncio
-import contextlib
 import copy
-import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
-from enki_tui.config.settings import Mode, Risk
-from enki_tui.core.errors import EnkiballError
+from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.tool import Need
-from enki_tui.sandbox import bubblewrap, environment, mounts, toolchains
-from enki_tui.sandbox.box import Blueprint, identity_of
-from enki_tui.sandbox.bubblewrap import Mount
-from enki_tui.sandbox.loopback import Loopback
-from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.probe import Probe, probe
+from enki_tui.sandbox.backends.choice import Probe, probe
+from enki_tui.sandbox.backends.interface import Backend
+from enki_tui.sandbox.backends.standby import Standby
+from enki_tui.sandbox.clock import Clock
+from enki_tui.sandbox.command import Command
+from enki_tui.sandbox.git.queries import TrackedFiles
+from enki_tui.sandbox.git.repositories import Repository
+from enki_tui.sandbox.guards import Guards
+from enki_tui.sandbox.hidden_files import HiddenFiles
+from enki_tui.sandbox.layout import Access, Layouts
+from enki_tui.sandbox.network.destinations import CURRENT_JUDGE
+from enki_tui.sandbox.permissions import Permissions
+from enki_tui.sandbox.policy import PathPolicy, deepest
 from enki_tui.sandbox.process import Sink
-from enki_tui.sandbox.repositories import Repository, git_entries
+from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.scratch import Scratch
-from enki_tui.sandbox.standby import Standby
-from enki_tui.sandbox.tripwire import Tripwire
-from enki_tui.sandbox.worktrees import worktree_mounts
-
-_CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
-_WATCH_SECONDS = 1
-
-
-@dataclass
-class Permissions:
-    """What the user has allowed. It lives in this process alone, and never comes from a session's log."""
-
-    paths: PathPolicy
-    mode: Mode = "auto"
-    risk: Risk = "auto"
-    sandboxed: bool = True
-    host_network: bool = False  # For every command, asked for or not.
-    needs: set[Need] = field(default_factory=set)  # Granted without approval to a command that asks for them.
-    passed_variables: tuple[str, ...] = ()
-    required_variables: tuple[str, ...] = ()  # The passed variables that must be set for any command to run.
-    set_variables: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def read_only(self) -> bool:
-        return self.mode == "plan" or self.risk == "strict"
+from enki_tui.sandbox.shared_namespaces import SharedNamespaces
+from enki_tui.sandbox.stray_writes import StrayWrites
 
 
 @dataclass(frozen=True)
@@ -54,53 +34,106 @@ class Finished:
 
     command: str
     status: int | None  # None after a time-out.
-    network: bool
-    git_writable: bool
+    access: Access
+    needs: Collection[Need]
     visible: list[Path]
-    disarmed: list[Path]  # Protected paths that the command created, and that were renamed to *.blocked.
+
+
+@dataclass
+class _Choice:
+    """The session's back end. Its subagents share it."""
+
+    probed: Probe | None = None
+    is_accepted: bool = False
+    is_declined: bool = False
 
 
 class Sandbox:
-    """Runs a session's commands in bubblewrap, with the access that its `Permissions` allow."""
+    """Runs a session's commands, with the access that its `Permissions` allow."""
 
     def __init__(self, permissions: Permissions, scratch: Scratch) -> None:
-        self.permissions = permissions
-        self.use_scratch(scratch)
-        self.repository = Repository(permissions.paths)
-        self._since_ns = time.time_ns() - _CLOCK_TICK_NS
-        self.probed: Probe | None = None
         self.standby = Standby()
-        self._made_by_commands: set[Path] = set()  # Nested repositories, which the model must be able to delete again.
+        self.guards = Guards()
+        self._choice = _Choice()
+        self._warned: set[str] = set()
+        self._main_workspace = permissions.paths.workspace
+        self._use_permissions(permissions)
+        self.use_scratch(scratch)
 
     def with_permissions(self, permissions: Permissions) -> "Sandbox":
         """For a subagent, which shares the session's /tmp and its network."""
         other = copy.copy(self)
-        other.permissions = permissions
-        other.repository = Repository(permissions.paths)
-        other.standby = Standby()
+        other._use_permissions(permissions)
         return other
+
+    def _use_permissions(self, permissions: Permissions) -> None:
+        policy = permissions.paths
+        self.permissions = permissions
+        self.repository = Repository(policy)
+        policy.git_folder = None if self.repository.folder == policy.workspace / ".git" else self.repository.folder
+        self.layouts = Layouts(policy, self.repository)
+        self.tracked_files = TrackedFiles()
+        self._hidden_files: HiddenFiles | None = None
 
     def use_scratch(self, scratch: Scratch) -> None:
         self.scratch = scratch
-        self._loopback = Loopback()
+        self.shared = SharedNamespaces(scratch)
+        self.stray_writes = StrayWrites(scratch)
         if self.permissions.sandboxed:
             self.permissions.paths.scratch = scratch.tmp
-        vars(self).pop("_git_settings", None)  # Their file is in the scratch folder.
+
+    @property
+    def probed(self) -> Probe | None:
+        """None until `probe` has run. A weaker back end is left out while it cannot enforce what is configured."""
+        probed = self._choice.probed
+        if probed is None or probed.backend is None or not probed.backend.weakness:
+            return probed
+        obstacle = "was declined" if self._choice.is_declined else self._beyond_weaker_backend(self.permissions.paths)
+        if not obstacle:
+            return probed
+        return Probe(
+            None, ", and ".join(filter(None, (probed.problem, f"{probed.backend.name} {obstacle}"))), probed.remedy
+        )
 
     @property
     def is_broken(self) -> bool:
         """Whether a sandbox is wanted and the probe has found that there is none."""
-        return self.permissions.sandboxed and self.probed is not None and self.probed.program is None
+        return self.permissions.sandboxed and (probed := self.probed) is not None and probed.backend is None
 
     @property
-    def has_servers(self) -> bool:
-        """Whether a background command may be listening in the session's own network."""
-        return bool(self._loopback.entry)
+    def weaker_backend(self) -> Backend | None:
+        """The back end in use, if that is not bubblewrap."""
+        backend = probed.backend if self.permissions.sandboxed and (probed := self.probed) else None
+        return backend if backend and backend.weakness else None
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether the back end may be used without asking the user first."""
+        return self._choice.is_accepted or self.weaker_backend is None
+
+    def accept_weaker_backend(self) -> None:
+        self._choice.is_accepted = True
+
+    def decline_weaker_backend(self) -> None:
+        self._choice.is_declined = True
 
     async def probe(self) -> Probe:
-        if self.probed is None:
-            self.probed = await asyncio.to_thread(probe, self.permissions.paths.find_program("bwrap"))
+        if self._choice.probed is None:
+            self._choice.probed = found = await probe(self.permissions.backend, self.permissions.paths, self.standby)
+            self.permissions.paths.guards_git = not (found.backend and found.backend.weakness)
+        assert self.probed
         return self.probed
+
+    def hidden_files(self) -> HiddenFiles | None:
+        globs = tuple(self.permissions.hidden_globs())
+        if globs and not (self._hidden_files and self._hidden_files.globs == globs):
+            self._hidden_files = HiddenFiles(globs, {self.permissions.paths.workspace, self._main_workspace})
+        return self._hidden_files if globs else None
+
+    def warn_once(self, report: Report, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            report.warn(text)
 
     async def run(
         self,
@@ -112,116 +145,67 @@ class Sandbox:
         needs: Collection[Need] = (),
         read_only: bool = False,
         in_background: bool = False,
-        tell: Callable[[Path], None] = lambda path: None,
+        report: Report | None = None,
     ) -> Finished:
-        """Run a command. `needs` and a `cwd` outside the grants count as approved, since the gate has run already.
-
-        `tell` is called with each path that is renamed to *.blocked, even after an interrupt. For a background
-        command, it is also called while the command runs.
-        """
+        """Run a command. `needs` and a `cwd` outside the grants count as approved, since the gate has run already."""
         probed = await self.probe()
-        if probed.program is None:
+        if probed.backend is None:
             raise unavailable(probed)
-        read_only = read_only or self.permissions.read_only
-        network = not read_only and (self.permissions.host_network or "network" in needs)
-        git_writable = not read_only and "git" in needs
-        # A read-only command gets its own network, or it could have a background server make changes for it.
-        may_share = not (network or read_only)
-        if in_background and may_share:
-            await asyncio.to_thread(self._loopback.make, probed.program, self.permissions.paths)
-        entry = self._loopback.entry if may_share else []
-        policy = self._policy_for(cwd)
-        repositories = self._git_entries(policy)
-        try:
-            self.scratch.prepare()
-            mounted = self._mounts(policy, repositories, read_only=read_only, network=network, git=git_writable)
-            self.scratch.remove_mount_point_links(mounted)
-        except OSError as error:
-            raise EnkiballError("sandbox", f"The sandbox's scratch folder cannot be made ready: {error}") from None
-        tripwire = None if read_only else Tripwire(policy, mounted, repositories, self._since_ns)
-        inside = Path(policy.label(cwd)) if policy.is_scratch(cwd) else cwd
-        argv = [*entry, str(probed.program), *bubblewrap.arguments(mounted, network=network or bool(entry), cwd=inside)]
-        env = environment.command_environment(policy.home, self.permissions.passed_variables, network=network)
-        env |= self.permissions.set_variables
-        paths = (cwd, *(mount.source or mount.target for mount in mounted))
-        blueprint = Blueprint(argv, env, {path: identity_of(path) for path in paths})
-        watching = asyncio.create_task(self._watch(tripwire, policy, tell)) if tripwire and in_background else None
-        try:
-            box = await self.standby.box_for(blueprint)
-            status = await box.run(command, sink, timeout)
-        finally:
-            if watching:
-                watching.cancel()
-            disarmed = self._inspect(tripwire, policy, repositories) if tripwire else []
-            for path in disarmed:
-                tell(path)
-        is_usual = not (needs or in_background) and read_only == self.permissions.read_only
-        if is_usual and blueprint.is_current:
-            with contextlib.suppress(OSError):  # The next command will hit the same error and report it.
-                self.scratch.remove_mount_point_links(mounted)
-                await self.standby.prepare(blueprint)
-        visible = [mount.target for mount in mounted if mount.source != self.scratch.home]
-        return Finished(command, status, network, git_writable, visible, disarmed)
-
-    async def _watch(self, tripwire: Tripwire, policy: PathPolicy, tell: Callable[[Path], None]) -> None:
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            for path in await asyncio.to_thread(lambda: tripwire.block_new_files(self._git_entries(policy))):
-                tell(path)
-
-    def _inspect(self, tripwire: Tripwire, policy: PathPolicy, earlier: set[Path]) -> list[Path]:
-        repositories = self._git_entries(policy)
-        for entry in repositories - earlier - {policy.workspace / ".git"}:
-            with contextlib.suppress(OSError):
-                if earlier <= repositories and (entry / "config").stat().st_ctime_ns >= self._since_ns:
-                    self._made_by_commands.add(entry)  # Otherwise it is the user's own, moved or newly in view.
-        return tripwire.block_new_files(repositories)
-
-    def _policy_for(self, cwd: Path) -> PathPolicy:
-        policy = self.permissions.paths
+        backend = probed.backend
+        permissions = self.permissions
+        report = report or Report()
+        policy = permissions.paths
         if policy.access(cwd) in ("outside", "dotfile"):
-            return replace(policy, grants=policy.grants | {cwd: True})
-        return policy
+            policy = replace(policy, grants=policy.grants | {cwd: True})
+            if backend.weakness and (obstacle := self._beyond_weaker_backend(policy)):
+                raise ToolError(f"No command ran: in {cwd}, {backend.name} {obstacle}.")
+        read_only = read_only or permissions.read_only
+        judge = CURRENT_JUDGE.get()
+        wants_every_host = not read_only and (permissions.host_network or "network" in needs)
+        network: Literal["none", "proxy", "host"] = (
+            "none" if read_only or backend.weakness or judge is None else "proxy"
+        )
+        if wants_every_host and not permissions.denies_hosts():
+            network = "host"
+        elif wants_every_host and backend.weakness:
+            report.warn(f"The command had no network: {backend.name} has no proxy, which a network deny rule needs.")
+        access = Access(policy, read_only, not read_only and "git" in needs, network, bool(backend.weakness))
+        run = Command(
+            self,
+            backend,
+            command,
+            cwd,
+            access,
+            needs,
+            judge,
+            wants_every_host and network == "proxy",
+            in_background,
+            Clock(timeout),
+            report,
+        )
+        shared = self.shared
+        shared.background_commands += in_background
+        try:
+            ended, layout = await run.run(sink)
+        finally:
+            shared.background_commands -= in_background
+        if ended.prewarm and judge and not (needs or in_background or (wants_every_host and network == "proxy")):
+            self.scratch.remove_mount_point_links(layout.mounts)
+            await ended.prewarm()
+        visible = [mount.target for mount in layout.mounts if mount.source != self.scratch.home]
+        return Finished(command, ended.status, access, needs, visible)
 
-    def _git_entries(self, policy: PathPolicy) -> set[Path]:
-        entries = {entry for root, writable in policy.grants.items() if writable for entry in git_entries(root)}
-        return {entry for entry in entries if policy.access(entry) == "write"} | set(self.repository.outer)
-
-    def _mounts(
-        self, policy: PathPolicy, repositories: set[Path], *, read_only: bool, network: bool, git: bool
-    ) -> list[Mount]:
-        mounted = [Mount("dev", Path("/dev")), *toolchains.system_mounts(), *self._git_settings]
-        if self.probed and self.probed.mounts_proc:
-            mounted.append(Mount("proc", Path("/proc")))
-        mounted += mounts.scratch_mounts(policy, self.scratch)
-        extra = toolchains.read_only_mounts(policy, [*self._toolchains, *toolchains.of_project(policy)])
-        top = self.repository.top
-        if git and top and policy.access(top) == "outside":
-            extra.append(Mount("read", top))  # Or `git commit -a` would record all that it cannot see as deleted.
-        if network:
-            extra += toolchains.read_only_mounts(policy, environment.network_files())
-        else:
-            extra += toolchains.package_cache_mounts(policy, self.scratch.home)
-        granted = [*mounts.granted_mounts(policy, read_only=read_only), *mounts.skill_mounts(policy, git_writable=git)]
-        guarded = sorted(repositories - self._made_by_commands)
-        mounted += [*mounts.hiding_mounts(policy, [*mounted, *extra, *granted]), *extra, *granted]
-        mounted += mounts.protected_mounts(policy, guarded, git_writable=git)
-        mounted += list(worktree_mounts(policy, repositories, mounted, self.scratch))
-        return [*mounts.pinning_mounts(*mounted), *mounted]
-
-    @cached_property
-    def _toolchains(self) -> list[Path]:
-        return toolchains.of_user(self.permissions.paths)
-
-    @cached_property
-    def _git_settings(self) -> list[Mount]:
-        settings, ignore_file = environment.git_settings(self.permissions.paths)
-        file = self.scratch.folder / "gitconfig"
-        file.write_bytes(settings)
-        return [
-            Mount("read", environment.GIT_SETTINGS, file),
-            *toolchains.read_only_mounts(self.permissions.paths, [ignore_file]),
-        ]
+    def _beyond_weaker_backend(self, policy: PathPolicy) -> str:
+        """Its rules allow whole folders, with no exceptions."""
+        if self.permissions.hidden_globs():
+            return "cannot hide files"
+        if deepest(policy.grants, policy.home):
+            return "cannot keep the dotfiles out of a grant of the home folder"
+        if any(deepest(policy.grants, path) for path in policy.private):
+            return "cannot keep Enkiball's keys and sessions out of a grant that holds them"
+        if any(not writable and policy.access(path.parent) == "write" for path, writable in policy.grants.items()):
+            return "cannot keep a folder read-only inside a writable one"
+        return ""
 
 
 def unavailable(probed: Probe) -> EnkiballError:

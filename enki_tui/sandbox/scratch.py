@@ -2,13 +2,14 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.backends.interface import Mount
 from enki_tui.sandbox.disk_usage import age_of, disk_usage, modified_at
 from enki_tui.sandbox.policy import within
 
@@ -24,6 +25,7 @@ class Scratch:
         self.folder = folder
         self.tmp = folder / "tmp"
         self.home = folder / "home"
+        self.backups = folder.parent.with_name("git-backups")  # Of every session, since they are by repository.
         self._is_in_use = False
         self._measured = folder.with_name("measured")  # Its mtime is when any session last measured the folders.
 
@@ -38,6 +40,25 @@ class Scratch:
             weakref.finalize(self, os.close, descriptor)
             with contextlib.suppress(OSError):  # Some file systems have no locks.
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+    def file_with(self, content: bytes) -> Path:
+        """A file that commands cannot write, named for its content, since a running command may have it mounted."""
+        file = self.folder / f"file-{hashlib.sha256(content).hexdigest()[:16]}"
+        if not file.exists() or file.stat().st_size != len(content):
+            file.write_bytes(content)
+        return file
+
+    def link(self, base: Path, name: Path, target: Path) -> None:
+        """Make a symlink at this relative name in `tmp` or `home`, unless a command keeps something there."""
+        path = base / name
+        with contextlib.suppress(OSError):
+            if os.path.realpath(path.parent) == str(path.parent) and not (
+                path.is_symlink() and path.readlink() == target
+            ):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if os.path.lexists(path):
+                    (path.unlink if path.is_symlink() else path.rmdir)()
+                path.symlink_to(target)
 
     def prune_others(self) -> None:
         """Delete the scratch folders of sessions that ran no command for a week."""
@@ -84,10 +105,16 @@ def _delete_unless_in_use(folder: Path) -> bool:
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for parent, names, _ in os.walk(folder):  # Go leaves its cache's folders read-only.
-            for inner in (Path(parent, name) for name in names):
-                if not inner.is_symlink():
-                    inner.chmod(0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+        delete_folder(folder)
         return True
     return False
+
+
+def delete_folder(folder: Path) -> None:
+    """Also the folders that Go and the kernel's overlays leave without permissions."""
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            if not inner.is_symlink():
+                with contextlib.suppress(OSError):
+                    inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,7 @@
 """Reads settings files that a command may have tampered with."""
 
 import os
+import stat
 from pathlib import Path
 
 
@@ -13,3 +14,13 @@ def read_small(path: Path) -> str:
             return os.fsdecode(file.read(1 << 20))
     except OSError:
         return ""
+
+
+def read_regular(path: Path, most: int = 1 << 20) -> bytes | None:
+    """The content of a file that is no link and has at most that many bytes. Otherwise None."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            return file.read(most) if stat.S_ISREG(status.st_mode) and status.st_size <= most else None
+    except OSError:
+        return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.backends.interface import Mount
 from enki_tui.sandbox.policy import SYSTEM_FOLDERS, PathPolicy, deepest, real, within
 
 _IN_HOME = """
@@ -14,8 +14,6 @@ _IN_HOME = """
 miniconda3 anaconda3 miniforge3 mambaforge micromamba .nvm .volta .local/share/fnm .bun/bin .deno/bin .cargo/bin
 .rustup go/bin sdk .sdkman/candidates .rbenv .asdf .local/share/mise .ghcup .opam
 """.split()  # noqa: SIM905
-# Downloaded packages, mounted read-only so that a build which worked offline on the host works here too.
-_PACKAGE_CACHES = (".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 ROOT_VARIABLES = (
     "VIRTUAL_ENV",
@@ -26,7 +24,12 @@ ROOT_VARIABLES = (
     "RUSTUP_HOME",
     "NVM_DIR",
     "VOLTA_HOME",
+    "CUDA_HOME",
 )
+SEARCH_PATHS = """
+PYTHONPATH MYPYPATH NODE_PATH CLASSPATH LD_LIBRARY_PATH LIBRARY_PATH CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH
+PKG_CONFIG_PATH CMAKE_PREFIX_PATH PERL5LIB RUBYLIB GEM_HOME GEM_PATH R_LIBS R_LIBS_USER
+""".split()  # noqa: SIM905
 _MORE_SYSTEM = ("/var/lib/dpkg", "/run/current-system", "/sys/devices/system/cpu", "/sys/fs/cgroup")
 
 
@@ -38,7 +41,8 @@ def system_mounts() -> tuple[Mount, ...]:
             mounts.append(Mount("link", folder, real(folder)))
         elif os.path.isdir(folder):
             mounts.append(Mount("read", folder))
-    return (*mounts, *_system_secrets(Path("/etc"), depth=2))
+    devices = (Mount("dev", Path("/dev")), Mount("proc", Path("/proc")))
+    return (*devices, *mounts, *_system_secrets(Path("/etc"), depth=2))
 
 
 def _system_secrets(folder: Path, depth: int) -> Iterator[Mount]:
@@ -67,27 +71,35 @@ def of_user(policy: PathPolicy) -> list[Path]:
             continue
         folders.append(folder)
         if folder.name == "bin" and folder.parent != policy.home:
-            folders += (*(folder.parent / name for name in _BESIDE_BIN), *_virtualenv(folder.parent))
+            folders += (*(folder.parent / name for name in _BESIDE_BIN), *virtualenv(folder.parent))
         if policy.access(folder) == "dotfile":  # Installers put only a link to their program in ~/.local/bin.
             for program in (real(link) for link in folder.glob("*") if link.is_symlink()):
-                folders += (program, *_virtualenv(program.parent.parent))
+                folders += (program, *virtualenv(program.parent.parent))
     return list(filter(os.path.exists, dict.fromkeys(folders)))
 
 
-def of_project(policy: PathPolicy) -> list[Path]:
-    return [path for name in (".venv", "venv") for path in _virtualenv(real(policy.workspace / name))]
+def on_search_paths(policy: PathPolicy) -> list[Path]:
+    entries = (entry for name in SEARCH_PATHS for entry in os.environ.get(name, "").split(os.pathsep))
+    folders = (Path(os.path.normpath(entry)) for entry in entries if os.path.isabs(entry))
+    return [folder for folder in folders if policy.access(folder) != "write"]
 
 
-def _virtualenv(folder: Path) -> list[Path]:
+def of_project(policy: PathPolicy, top: Path | None) -> list[Path]:
+    """The virtualenv and, in a monorepo whose top is `top`, the packages that are installed above the workspace."""
+    folders = [path for name in (".venv", "venv") for path in virtualenv(real(policy.workspace / name))]
+    for parent in policy.workspace.parents:
+        if within(policy.home, parent):
+            break
+        is_of_the_project = (top and within(parent, top)) or os.path.isfile(parent / "package.json")
+        if is_of_the_project and not os.path.islink(parent / "node_modules"):
+            folders.append(parent / "node_modules")
+    return folders
+
+
+def virtualenv(folder: Path) -> list[Path]:
     if not os.path.isfile(folder / "pyvenv.cfg"):
         return []
     return [*(folder / name for name in ("bin", *_BESIDE_BIN)), *_python_behind(folder)]
-
-
-def package_cache_mounts(policy: PathPolicy, private_home: Path) -> list[Mount]:
-    """The host's caches, except where the session has filled one of its own."""
-    unused = [name for name in _PACKAGE_CACHES if not any((private_home / name).glob("*"))]
-    return read_only_mounts(policy, [policy.home / name for name in unused])
 
 
 def read_only_mounts(policy: PathPolicy, paths: list[Path]) -> list[Mount]:

@@ -6,31 +6,22 @@ such a path is renamed to *.blocked. Nothing is deleted.
 
 import contextlib
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from enki_tui.sandbox.bubblewrap import Mount
+from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.git.config_files import as_file
+from enki_tui.sandbox.git.repositories import pointed_to, sensitive_parts
+from enki_tui.sandbox.git.repository_settings import harmless_part_of_new
 from enki_tui.sandbox.policy import CLAUDE_FOLDER, SETTINGS_PATHS, PathPolicy, deepest, real, within
-from enki_tui.sandbox.repositories import pointed_to, sensitive_parts
-from enki_tui.sandbox.small_files import read_small
+from enki_tui.sandbox.small_files import read_regular, read_small
 
 # What shells, git and ssh read from the home folder unasked.
-_START_UP_FILES = """
+START_UP_FILES = """
 .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin .xprofile
 .xsessionrc .pam_environment .gitconfig .ssh .config .local .vimrc .tmux.conf
 """.split()  # noqa: SIM905
-# What `git init`, `git clone` and setting one's name write. None of it can start a program.
-_HARMLESS_SETTING = re.compile(
-    r"""\s*(
-        \[(core|user|init|extensions|pull|gc|submodule|(remote|branch|submodule)\ "[^"\\\]]*")\]
-      | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf|worktree
-         |name|email|defaultbranch|objectformat|refstorage|rebase|auto|active|fetch|remote|merge|url|tagopt|mirror
-         |promisor|partialclonefilter) \s*=(?!.*::)[^\\]*
-    )?\s*""",
-    re.IGNORECASE | re.VERBOSE,
-)
 Signature = tuple[int, int, int]
 
 
@@ -55,7 +46,7 @@ class Tripwire:
         # Restore these links first, or the files behind a changed link would look new and be renamed wherever they are.
         relinked = [path for path, link in self._folder_links.items() if (link or "") != (_link_text(path) or "")]
         for path in relinked:
-            _block_and_restore_link(path, self._folder_links[path])
+            _block_and_restore_link(path, self._folder_links[path], self._policy)
         created = [path for path in self._guarded_paths if self._present.get(path) != _link_text(path)]
         # A file or folder that was there already (an empty link text) was mounted read-only, so it is the user's.
         created = [path for path in created if self._present.get(path) != ""]
@@ -63,18 +54,19 @@ class Tripwire:
             # In the workspace's own .git even an old file counts, as the user's shell prompt runs git there.
             is_recent = signature[2] >= self._since_ns or within(path, self._policy.workspace / ".git")
             is_new = is_recent and signature not in self._before
-            if is_new and _is_dangerous(path, repositories):
+            if is_new and path not in created and _is_dangerous(path, repositories, self._policy):
                 created.append(path)
         for path in created:
-            _block_and_restore_link(path, self._present.get(path))
+            _block_and_restore_link(path, self._present.get(path), self._policy)
         return [*relinked, *created]
 
     def _settings_paths(self) -> Iterator[Path]:
         for path in (root / name for root in self._roots for name in SETTINGS_PATHS):
             if self._was_writable(real(path.parent)):
                 yield path
+        yield from (link for root in self._roots if os.path.islink(link := root / ".git") and self._was_writable(root))
         if self._policy.access(self._policy.home) == "write":
-            dotfiles = (self._policy.home / name for name in _START_UP_FILES)
+            dotfiles = (self._policy.home / name for name in START_UP_FILES)
             yield from (path for path in dotfiles if self._policy.access(path) == "dotfile")
 
     def _watched(self, repositories: Collection[Path]) -> Iterator[tuple[Path, Signature]]:
@@ -109,7 +101,7 @@ def _files_of(entry: Path) -> Iterator[Path]:
             yield part
 
 
-def _is_dangerous(path: Path, repositories: Collection[Path]) -> bool:
+def _is_dangerous(path: Path, repositories: Collection[Path], policy: PathPolicy) -> bool:
     """Whether this file of a repository could make git on the host run a program."""
     if path.parent.name == "hooks":
         return not path.name.endswith(".sample") and ".blocked" not in path.name
@@ -121,23 +113,34 @@ def _is_dangerous(path: Path, repositories: Collection[Path]) -> bool:
         return pointed_to(path) not in guarded
     if path.name == "commondir":
         return not (text.strip() == "../.." and path.parent.parent.name == "worktrees")
-    return not all(map(_HARMLESS_SETTING.fullmatch, text.split("\n")))
+    return harmless_part_of_new(read_regular(path), policy) is not None
 
 
-def _block_and_restore_link(path: Path, earlier_link: str | None) -> None:
+def _block_and_restore_link(path: Path, earlier_link: str | None, policy: PathPolicy) -> None:
     with contextlib.suppress(OSError):
-        _rename_to_blocked(path)
+        renamed = rename_to_blocked(path)
+        if path.name == "config" and not renamed.is_symlink():
+            path.write_bytes(as_file(harmless_part_of_new(read_regular(renamed), policy) or ()))
     if earlier_link:
         with contextlib.suppress(OSError):
             path.parent.mkdir(exist_ok=True)
             path.symlink_to(earlier_link)
 
 
-def _rename_to_blocked(path: Path) -> None:
+def rename_to_blocked(path: Path) -> Path:
     names = (path.with_name(f"{path.name}.blocked{number or ''}") for number in count())
     renamed = next(name for name in names if not os.path.lexists(name))
     path.parent.chmod(path.parent.stat().st_mode | 0o200)
-    path.rename(renamed)
-    if path.name == "config" and not renamed.is_symlink():
-        harmless = filter(_HARMLESS_SETTING.fullmatch, read_small(renamed).split("\n"))
-        path.write_bytes(os.fsencode("\n".join(harmless) + "\n"))
+    return path.rename(renamed)
+
+
+def make_real_folder(folder: Path, policy: PathPolicy) -> None:
+    """Before the host writes there. A command may have deleted a folder on the way, or made it a link to anywhere."""
+    for step in (*reversed(folder.parents), folder):
+        is_folder = os.path.isdir(step) and not step.is_symlink()
+        if is_folder and policy.access(step) == "write" and not os.access(step, os.R_OK | os.X_OK):
+            step.chmod(step.stat().st_mode | 0o700)
+        elif not is_folder:
+            if os.path.lexists(step):
+                rename_to_blocked(step)
+            step.mkdir()

@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, Field, field_validator
@@ -14,13 +13,13 @@ from enki_tui.core.text import byte_size, well_formed
 from enki_tui.core.tool import CallContext, Effects, Need, Outcome
 from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING, remedies
+from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.sandbox import Finished, Sandbox
 from enki_tui.tools.capture import Capture
 from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
 
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB for one argument.
 _LONGEST_SECONDS = 86_400
-_BLOCKED_FILE_ADVICE = "It is now named *.blocked; rename it back if it is yours."
 _WAITING = re.compile(r"(^|[;&|(\n]|\b(do|then|else|kubectl|docker)\s)\s*(sleep|wait)\b(?![.=-])|\s--wait\b(?!=false)")
 
 
@@ -47,7 +46,8 @@ class RunCommand(PathTool[CommandArguments]):
     description = (
         "Run a bash command, with no stdin or terminal; jobs started with & end with it. timeout_sec defaults to 120. "
         "background makes it a task, such as a server for later commands. "
-        "needs asks the user for the network or a writable .git, inside the sandbox. "
+        "needs asks for more inside the sandbox: git to write .git; credentials to push or sign; "
+        "network only if the proxy will not do. "
         "privilleged asks to run it on the host, as a last resort."
     )
     arguments = CommandArguments
@@ -88,17 +88,18 @@ class RunCommand(PathTool[CommandArguments]):
         is_open_ended = args.background and "timeout_sec" not in args.model_fields_set
         capture = Capture(context.progress)
         seconds = _LONGEST_SECONDS if is_open_ended else args.timeout_sec
-
-        def report_blocked_file(path: Path) -> None:
-            context.turn.emit(
-                Alert(f"{path} appeared during a command, and the host could run or obey it. {_BLOCKED_FILE_ADVICE}")
-            )
-
+        report = Report(lambda text: context.turn.emit(Alert(text)))
+        if args.background:  # Its result may be hours away.
+            report.on_note = lambda text: context.progress(f"[{text}]\n")
+        if isinstance(written := context.call.parsed().get("cwd"), str):
+            self.policy.know_as(self.policy.workspace / os.path.expanduser(written))
         finished: Finished | None = None
         started_ns = time.time_ns()
         try:
             if on_host:
-                status = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds)
+                ended = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds)
+                report.killed(ended.killed)
+                status = ended.status
             else:
                 finished = await self._sandbox.run(
                     args.command,
@@ -107,22 +108,27 @@ class RunCommand(PathTool[CommandArguments]):
                     timeout=seconds,
                     needs=args.needs,
                     in_background=args.background,
-                    tell=report_blocked_file,
+                    report=report,
                 )
                 status = finished.status
         finally:
             capture.flush_live()
         summary = f"timed out after {seconds:g} s" if status is None else f"exit code {status}"
-
-        display: dict[str, Any] = {"summary": summary}
+        display: dict[str, Any] = {
+            "summary": f"{summary}, but not complete" if report.is_incomplete and status == 0 else summary
+        }
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
+            notes += report.notes
             if finished:
-                notes += remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns)
+                hints = list(remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns))
+                notes += hints
+                if hints and status:
+                    display["blocked_by_sandbox"] = True
             if NEEDS_MORE_THAN_READING in notes:
                 display["blocked_by_mode"] = True
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)
-        return Outcome(text, "ok" if status == 0 else "failed", display, whole)
+        return Outcome(text, "ok" if status == 0 and not report.is_incomplete else "failed", display, whole)

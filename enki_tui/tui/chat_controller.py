@@ -93,7 +93,7 @@ class ChatController(Widget):
         elif is_debug(self._first_prompt):
             self.transcript.present(Said(ONLY_WHEN_TYPED, failed=True))
         elif self._first_prompt.strip():
-            self._submit(self._first_prompt)
+            self._submit(self._first_prompt, is_typed=False)
 
     def on_unmount(self) -> None:
         self._leave_controller()
@@ -156,15 +156,15 @@ class ChatController(Widget):
         self._returned_text = ""
         if self.session.is_saved:
             add_to_history(self.host.history_file(self.controller), text)
-        self._submit(text)
+        self._submit(text, is_typed=True)
 
-    def _submit(self, text: str) -> None:
+    def _submit(self, text: str, *, is_typed: bool) -> None:
         self.transcript.follow()
         self._reload(thoroughly=True)
         if self.commands.is_command(text):
             self.start_command(text.strip())
         elif shell_command_in(text):
-            self._run_interruptibly(partial(self._run_shell_command, text))
+            self._run_interruptibly(partial(self._run_shell_command, text, is_typed))
         elif self.host.input_transform:
             self._run(partial(self._send_transformed, text))
         else:
@@ -193,9 +193,9 @@ class ChatController(Widget):
         self._indicators.refresh()
         return bool(texts)
 
-    async def _run_shell_command(self, line: str) -> None:
+    async def _run_shell_command(self, line: str, is_typed: bool) -> None:
         try:
-            await self.controller.run_user_command(shell_command_in(line))
+            await self.controller.run_user_command(shell_command_in(line), is_typed=is_typed)
         except ConfigError:
             self.prompt.restore([line])
             raise

@@ -36,6 +36,7 @@ class Indicators:
             used=status.used,
             usage=status.usage,
             cost_usd=self._cost_usd,
+            weaker_sandbox=status.weaker_sandbox,
         )
         title = f"{status.title or Path(status.workspace).name} · Enkiball"
         if self._waiting_for_user:

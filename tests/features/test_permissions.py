@@ -9,8 +9,8 @@ from enki_tui.core.tool import Effects
 from enki_tui.core.waiting import in_time
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.features.permissions.verdicts import Judge, Refusal
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.sandbox import Permissions
 from tests.support.server import Say, call
 
 INSIDE = (Path("/srv/project/a"),)

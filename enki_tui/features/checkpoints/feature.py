@@ -29,7 +29,7 @@ from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.versions import is_folder, name_of
 from enki_tui.features.checkpoints.watch import Watch
-from enki_tui.sandbox.sandbox import Permissions
+from enki_tui.sandbox.permissions import Permissions
 
 
 @dataclass

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from enki_tui.features.checkpoints.git import CheckpointError, GitFailed, ShadowGit
 from enki_tui.features.checkpoints.versions import folders_above
+from enki_tui.sandbox.git.repositories import Repository, pointed_to
 from enki_tui.sandbox.policy import PathPolicy, real, within
-from enki_tui.sandbox.repositories import Repository, pointed_to
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_LEVEL_VENV
 

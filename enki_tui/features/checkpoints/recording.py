@@ -43,7 +43,8 @@ from enki_tui.features.checkpoints.versions import (
     with_permissions,
 )
 from enki_tui.features.checkpoints.watch import Watch
-from enki_tui.sandbox.repositories import Repository
+from enki_tui.sandbox.git.repositories import Repository
+from enki_tui.sandbox.policy import PathPolicy
 
 _MOST_NAMED = 300
 _MOVES_FILES = re.compile(r"\b(mv|move|rename)\b|--remove-")
@@ -105,7 +106,7 @@ class Recording:
         reaches_further = effects.command is None or effects.on_host or bool(effects.writes)
         if reaches_further or _MOVES_FILES.search(effects.command or ""):
             self.baseline.is_blind = True
-        if _may_write_to_git(effects):
+        if _may_write_to_git(effects, self.store.policy):
             await self.baseline.repositories.before_git_write(store.git, workspace)
         if saved_flags != (self.baseline.is_blind, self.baseline.repositories.could_write):
             await asyncio.to_thread(self.baseline.save, file)
@@ -136,7 +137,7 @@ class Recording:
         self._command_times.append((started_ns - CLOCK_TICK_NS, time.time_ns()))
         changed = await asyncio.to_thread(self.watch.changed)
         await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
-        if self.baseline and _may_write_to_git(effects):
+        if self.baseline and _may_write_to_git(effects, self.store.policy):
             await self.baseline.repositories.after_git_write(self.store.policy.workspace)
 
     async def _copy(self, turn: Turn, moment: Moment, names: Collection[str]) -> None:
@@ -256,6 +257,6 @@ class Recording:
         return too_large
 
 
-def _may_write_to_git(effects: Effects) -> bool:
-    """The sandbox keeps all other commands from writing to the workspace's .git."""
-    return effects.command is None or effects.on_host or "git" in effects.needs
+def _may_write_to_git(effects: Effects, policy: PathPolicy) -> bool:
+    """Bubblewrap keeps all other commands from writing to the workspace's .git."""
+    return effects.command is None or effects.on_host or "git" in effects.needs or not policy.guards_git

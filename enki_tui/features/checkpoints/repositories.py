@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from enki_tui.features.checkpoints.git import CheckpointError, ShadowGit
+from enki_tui.sandbox.git.repositories import pointed_to
 from enki_tui.sandbox.policy import real
-from enki_tui.sandbox.repositories import pointed_to
 from enki_tui.sandbox.small_files import read_small
 
 # Maps HEAD and each ref to its value, and also has the keys below. It is empty if the repository does not exist.

@@ -1,41 +1,41 @@
 """Runs, refuses or asks about each call."""
 
-import asyncio
 import contextlib
 import copy
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from enki_tui.config.rule_syntax import HOST_COMMAND
 from enki_tui.core.approvals import Denial, Question
-from enki_tui.core.errors import EnkiballError, ToolError
+from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
-from enki_tui.core.ports import User
-from enki_tui.core.tool import CallContext, Outcome
+from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.core.turn import Turn
-from enki_tui.features.permissions.briefing import briefing
+from enki_tui.features.permissions.asking import Asker
+from enki_tui.features.permissions.briefing import briefing, forwarded_ports
+from enki_tui.features.permissions.hosts import CommandHosts
+from enki_tui.features.permissions.prefixes import command_prefixes
 from enki_tui.features.permissions.rules import Access, Rules
 from enki_tui.features.permissions.verdicts import Judge, NeedsApproval, Refusal
+from enki_tui.features.permissions.weaker_backend import WeakerBackendConsent
+from enki_tui.sandbox.network.destinations import CURRENT_JUDGE
 from enki_tui.sandbox.sandbox import Sandbox, unavailable
 
 
 class Gate(Feature):
     def __init__(
-        self,
-        sandbox: Sandbox,
-        user: User | None,
-        rules: Callable[[], Rules],
-        save_rules: Callable[[Sequence[str]], None],
+        self, sandbox: Sandbox, asker: Asker, rules: Callable[[], Rules], consent: WeakerBackendConsent
     ) -> None:
-        self._rules = rules
-        self._save_rules = save_rules
+        self._configured_rules = rules
         self._sandbox = sandbox
-        self._user = user
+        self._asker = asker
+        self._consent = consent
         self._judge = Judge(sandbox.permissions)
-        self._one_question = asyncio.Lock()
+        self._is_typed_by_user = False
 
     def with_sandbox(self, sandbox: Sandbox) -> "Gate":
         """For a subagent: one question at a time among all, and an answer holds for all."""
@@ -44,42 +44,86 @@ class Gate(Feature):
         other._judge = replace(self._judge, permissions=sandbox.permissions)
         return other
 
-    @property
-    def _approver(self) -> User | None:
-        return self._user if self._user and self._user.can_approve else None
+    def for_typed_command(self) -> "Gate":
+        """Typing a command is its approval. What the mode or a rule refuses stays refused."""
+        other = copy.copy(self)
+        other._is_typed_by_user = True
+        return other
+
+    def _rules(self) -> Rules:
+        return self._configured_rules().also_allowing(self._sandbox.permissions.granted_rules)
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if self._sandbox.permissions.sandboxed:
             await self._sandbox.probe()
-        return {"rights": briefing(self._sandbox, can_ask=self._approver is not None)}
+        facts = {"rights": briefing(self._sandbox, can_ask=self._asker.approver is not None)}
+        if ports := forwarded_ports(self._sandbox):
+            facts["ports"] = ports
+        return facts
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if context.effects.command is not None and self._sandbox.is_broken and self._approver is None:
+        runs_a_command = context.effects.command is not None
+        if runs_a_command and self._sandbox.is_broken and self._asker.approver is None:
             raise unavailable(await self._sandbox.probe())
         trace = context.trace
         trace.judged = context.call
         access = self._access(context)
         found = self._found(context, access)
-        if objections := self._objections(context, access, found):
-            refusal, by = _first_refusal(objections)
-            if not refusal:
-                async with self._one_question:
-                    refusal, by = await self._decide_with_user(context)
-            trace.decision = "denied" if refusal else "allowed", by
-            if refusal:
-                return Outcome.refusal(refusal)
-        else:
+        objections = self._objections(context, access, found)
+        refusal, by = _first_refusal(objections)
+        if not refusal and runs_a_command and not context.effects.on_host:
+            refusal = await self._consent.refusal(self._sandbox, self._asker, context)
+        if objections and not refusal:
+            async with self._asker.one_at_a_time:
+                refusal, by = await self._decide_with_user(context)
+        elif not (refusal or (found and self._is_typed_by_user)):
             answerer = "rule" if context.advice != "allow" else "the last hop" if context.hop else "hook"
-            trace.decision = "allowed", answerer if found else "policy"
+            by = answerer if found else "policy"
+        trace.decision = "denied" if refusal else "allowed", by
+        if refusal:
+            return Outcome.refusal(refusal)
         rules = self._rules()
         context.withheld.append(partial(rules.withholds, context.call.name, approved=rules.asking(access)))
-        return await proceed(context)
+        hosts = CommandHosts(context, self._sandbox.permissions, self._rules, self._asker) if runs_a_command else None
+        token = CURRENT_JUDGE.set(hosts)
+        try:
+            return await proceed(context)
+        finally:
+            CURRENT_JUDGE.reset(token)
 
     def _access(self, context: CallContext) -> Access:
         return Access.of(context, self._sandbox.permissions.paths)
 
     def _found(self, context: CallContext, access: Access) -> list[Refusal | NeedsApproval]:
-        return list(self._judge.objections(access.effects, _identity(context)))
+        found = [*self._judge.objections(access.effects, _identity(context)), *self._of_the_backend(access.effects)]
+        prefixes = command_prefixes(access.effects.command or "") if self._sandbox.is_broken else []
+        if not prefixes or not self._runs_in_a_grant(access.effects):
+            return found
+        rules = tuple(f"{HOST_COMMAND}({prefix} *)" for prefix in prefixes)
+        always = f"commands that start with {' or '.join(prefixes)}, until you quit"
+        grant = partial(self._sandbox.permissions.granted_rules.update, rules)
+        return [
+            replace(each, always=always, remember=grant, rules=rules)
+            if isinstance(each, NeedsApproval) and each.on_host
+            else each
+            for each in found
+        ]
+
+    def _of_the_backend(self, effects: Effects) -> Iterator[Refusal | NeedsApproval]:
+        backend = self._sandbox.weaker_backend
+        if backend is None or effects.command is None or effects.on_host:
+            return
+        if "credentials" in effects.needs:
+            yield Refusal(f"{backend.name} cannot lend credentials to one command. It takes privilleged=true.")
+        if effects.background and not self._sandbox.permissions.read_only:
+            yield NeedsApproval(
+                f"It runs in the background under {backend.name}, which cannot keep it from changing git's hooks and "
+                "settings, and undoes that only a second later.",
+                "--allow 'run_command(GLOB)'",
+            )
+
+    def _runs_in_a_grant(self, effects: Effects) -> bool:
+        return effects.cwd is None or self._sandbox.permissions.paths.access(effects.cwd) in ("read", "write")
 
     def _objections_now(self, context: CallContext) -> list[Refusal | NeedsApproval]:
         access = self._access(context)
@@ -94,14 +138,14 @@ class Gate(Feature):
         effects = access.effects
         if rule := rules.denying(access):
             return [Refusal(f"The user's rule {rule.text} denies this. Do not try to get round it.", "rule")]
+        if self._is_typed_by_user:
+            return [objection for objection in found if isinstance(objection, Refusal)]
 
         def is_answered(needed: NeedsApproval) -> bool:
+            if needed.by_person_only:
+                return False
             if needed.on_host:
-                is_granted = effects.cwd is None or self._sandbox.permissions.paths.access(effects.cwd) in (
-                    "read",
-                    "write",
-                )
-                return is_granted and rules.allows_on_host(effects.command or "")
+                return self._runs_in_a_grant(effects) and rules.allows_on_host(effects.command or "")
             if needed.by_name_only:
                 return context.advice == "allow" or rules.allows_by_name(tool, str(needed.subject))
             return context.advice == "allow" or rules.allows(tool, effects, needed.subject)
@@ -120,40 +164,34 @@ class Gate(Feature):
         approvals_needed = [objection for objection in objections if isinstance(objection, NeedsApproval)]
         if len(approvals_needed) < len(objections) or not approvals_needed:
             return _first_refusal(objections)
-        if (approver := self._approver) is None:
+        if self._asker.approver is None:
             flags = " ".join(needed.flag for needed in approvals_needed if needed.flag)
             remedy = f" The user can allow it with {flags}" if flags else ""
             reasons = " ".join(needed.reason for needed in approvals_needed)
             return f"{reasons} Nobody is here to approve that.{remedy}", "policy"
         question = await self._question(context, approvals_needed)
-        answer = await approver.approve(question)
+        answer = await self._asker.ask(question, context)
         if isinstance(answer, Denial):
             return f"The user denied this call, and said: {answer.reason}", "user"
-        if answer == "save":
-            answer = "always"
-            if question.rules:
-                self._save(context, question.rules)
         if answer not in ("once", "always"):
             return "The user denied this call. Do not try to get round that; ask them if you cannot go on.", "user"
         for needed in approvals_needed:
             if needed.remember_once or (answer == "always" and needed.always):
                 needed.remember()
+        for spelling in self._access(context).spellings:
+            self._sandbox.permissions.paths.know_as(spelling)
         if answer == "always" and question.always:
             context.turn.emit(Alert(f"Granted: {question.always}. /grant lists the grants."))
         return _first_refusal(self._objections_now(context))  # The mode may have changed meanwhile.
-
-    def _save(self, context: CallContext, rules: Sequence[str]) -> None:
-        try:
-            self._save_rules(rules)
-            context.turn.emit(Alert("Saved in enki.json. /rules lists the rules."))
-        except EnkiballError as error:
-            context.turn.emit(Alert(f"The rule is not saved: {error}"))
 
     async def _question(self, context: CallContext, approvals_needed: Sequence[NeedsApproval]) -> Question:
         effects = self._access(context).effects
         reasons = [needed.reason for needed in approvals_needed]
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
+        permissions = self._sandbox.permissions
+        if effects.on_host and (permissions.hidden_globs() or permissions.denies_hosts()):
+            reasons.append("There it can read hidden files, and no network rule binds it.")
         if effects.cwd and effects.cwd != self._sandbox.permissions.paths.workspace:
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [needed.always for needed in approvals_needed if needed.always]

@@ -1,16 +1,19 @@
 """Decides which calls a rule covers. When it is ambiguous, a deny or ask rule matches and an allow rule does not."""
 
+import contextlib
+import copy
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import get_args
 
-from enki_tui.config.rule_syntax import HOST_COMMAND, READ_RULES, SANDBOX, WRITE_RULES, Rule, parse_rule
+from enki_tui.config.host_names import LOCALHOST, canonical_host
+from enki_tui.config.rule_syntax import HIDE, HOST_COMMAND, NETWORK, READ_RULES, SANDBOX, WRITE_RULES, Rule, parse_rule
 from enki_tui.config.shell_syntax import program_name, split
-from enki_tui.core.tool import CallContext, Effects, Need
-from enki_tui.features.permissions.path_globs import DeniedPaths, is_allowed
+from enki_tui.core.tool import GRANTABLE_NEEDS, CallContext, Effects, Need
+from enki_tui.sandbox.network.destinations import Destination
+from enki_tui.sandbox.path_globs import DeniedPaths, is_allowed
 from enki_tui.sandbox.policy import PathPolicy
 
 _WRAPPERS = {"sudo", "doas", "env", "xargs", "nohup", "time", "timeout", "command", "builtin", "exec", "nice"}
@@ -41,7 +44,7 @@ class Access:
 
 def needs_allowed_by(rules: Iterable[str]) -> set[Need]:
     for_sandbox = [rule for rule in map(parse_rule, rules) if rule.tool == SANDBOX]
-    return {need for need in get_args(Need) if any(rule.fits(need) for rule in for_sandbox)}
+    return {need for need in GRANTABLE_NEEDS if any(rule.fits(need) for rule in for_sandbox)}
 
 
 class Rules:
@@ -54,6 +57,40 @@ class Rules:
         self._workspace = workspace
         self._paths_of = cache(partial(DeniedPaths, workspace=workspace))
 
+    def also_allowing(self, granted: Iterable[str]) -> "Rules":
+        other = copy.copy(self)
+        other.allow = [*self.allow, *map(parse_rule, granted)]
+        return other
+
+    @property
+    def hidden_globs(self) -> list[str]:
+        return [rule.glob for rule in self.deny if rule.tool == HIDE and rule.has_glob]
+
+    @property
+    def restricts_connections(self) -> bool:
+        return any(rule.tool == NETWORK for rule in (*self.deny, *self.ask))
+
+    def denying_connection(self, destination: Destination) -> Rule | None:
+        rules = (rule for rule in self.deny if rule.tool == NETWORK or (rule.tool == "web_request" and rule.has_glob))
+        return next((rule for rule in rules if _may_fit_destination(rule, destination)), None)
+
+    def asking_about_connection(self, destination: Destination) -> Rule | None:
+        if destination.name and not destination.is_private:  # The user has been asked about the name.
+            return next((r for r in self.ask if r.tool == NETWORK and r.glob == destination.host), None)
+        return next((r for r in self.ask if r.tool == NETWORK and _may_fit_destination(r, destination)), None)
+
+    def allows_connection(self, destination: Destination) -> bool:
+        """A wildcard opens no private address, and of this machine only a named port is opened."""
+        rules = [rule for rule in self.allow if rule.tool == NETWORK and rule.port in (None, destination.port)]
+        if destination.host == LOCALHOST:
+            return any(rule.glob == LOCALHOST and rule.port for rule in rules)
+        if destination.is_private:
+            return any(rule.glob == destination.host for rule in rules)
+        return any(rule.fits_host(destination.host) for rule in rules)
+
+    def local_ports(self) -> set[int]:
+        return {rule.port for rule in self.allow if rule.tool == NETWORK and rule.glob == LOCALHOST and rule.port}
+
     def denying(self, access: Access) -> Rule | None:
         return next((rule for rule in self.deny if self._covers(rule, access)), None)
 
@@ -63,7 +100,11 @@ class Rules:
     def withholds(self, tool: str, path: Path, approved: Collection[Rule] = ()) -> bool:
         """Whether a search must skip the file. `approved` are the ask rules that the user has already approved."""
         rules = (*self.deny, *(rule for rule in self.ask if rule not in approved))
-        about_reading = (rule for rule in rules if rule.is_for("read_file") or rule.is_for(tool))
+        about_reading = (
+            rule
+            for rule in rules
+            if rule.is_for("read_file") or rule.is_for(tool) or (rule.tool == HIDE and rule.has_glob)
+        )
         return any(self._paths_of(rule.glob).covers(path) for rule in about_reading)
 
     def _covers(self, rule: Rule, access: Access) -> bool:
@@ -82,6 +123,8 @@ class Rules:
         if paths and any(map(self._paths_of(rule.glob).covers, (*paths, *_spellings_of(paths, access)))):
             return True
         hosts = effects.hosts + effects.addresses
+        if hosts and rule.tool == NETWORK and rule.has_glob and rule.port is None:
+            return any(rule.may_fit_host(_canonical(host)) for host in hosts)
         if hosts and (is_for_the_tool or (rule.tool == "web_request" and rule.has_glob)):
             return any(map(rule.may_fit_host, hosts))
         # With no command, path or host, match the arguments' text, as a rule such as skill(deploy) needs.
@@ -124,8 +167,21 @@ def surely_fits(rules: Iterable[str], context: CallContext, policy: PathPolicy) 
     return Rules(rules, (), policy.workspace).allows(context.call.name, policy.resolve_effects(context.effects), None)
 
 
+def _may_fit_destination(rule: Rule, destination: Destination) -> bool:
+    spelled_alike = replace(rule, glob=_canonical(rule.glob.lower().removeprefix("domain:")))
+    return rule.port in (None, destination.port) and spelled_alike.may_fit_host(destination.host)
+
+
+def _canonical(host: str) -> str:
+    with contextlib.suppress(ValueError):
+        return canonical_host(host)
+    return host
+
+
 def _paths_under(rule: Rule, effects: Effects) -> tuple[Path, ...]:
     """The paths that a rule about files judges, whichever tool reads or writes them."""
+    if rule.has_glob and rule.tool == HIDE:
+        return effects.reads + effects.writes
     if rule.has_glob and rule.tool in READ_RULES:
         return effects.reads
     if rule.has_glob and rule.tool in WRITE_RULES:

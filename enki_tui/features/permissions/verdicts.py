@@ -9,10 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from enki_tui.core.tool import Effects
+from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import within
-from enki_tui.sandbox.sandbox import Permissions
 
-_NEEDS = {"network": "the network", "git": "a writable .git (not hooks or settings), and to read the repository"}
+_NEEDS = {
+    "network": "the whole network, with the services of this machine",
+    "git": "a writable .git (not hooks, or settings that start programs), and to read the repository",
+    "credentials": "your SSH agent, your signing agent and git's saved passwords. It stays in the sandbox",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class NeedsApproval:
     remember_once: bool = False  # Call `remember` for the answer "once" too.
     subject: Path | str | None = None  # The path or host that it is about.
     on_host: bool = False
+    by_person_only: bool = False  # No rule or hook can approve it.
     by_name_only: bool = False  # Only a rule without wildcards can approve it.
     rules: tuple[str, ...] = ()  # The allow rules equivalent to "always"; {tool} stands for the call's tool.
 
@@ -102,7 +107,9 @@ class Judge:
                 on_host=True,
             )
         for need in sorted(effects.needs - permissions.needs):
-            if not (need == "network" and permissions.host_network):
+            if need == "credentials":
+                yield NeedsApproval(f"It needs {_NEEDS[need]}.", by_person_only=True)
+            elif not (need == "network" and permissions.host_network):
                 flag = f"--allow 'sandbox({need})'"
                 always = f"{need} until you quit"
                 yield NeedsApproval(

@@ -27,9 +27,9 @@ from enki_tui.features.tasks.worktree_results import (
     empty_report,
     report,
 )
+from enki_tui.sandbox.git.repositories import common_folder, pointed_to, worktree_pointer
 from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.policy import real
-from enki_tui.sandbox.repositories import common_folder, pointed_to, worktree_pointer
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.disk import open_regular
 
@@ -274,7 +274,7 @@ class Worktree:
         if sandbox.permissions.sandboxed:
             status = (await sandbox.run(command, keep, cwd=self.folder, timeout=_SECONDS, needs=["git"])).status
         else:
-            status = await run_on_host(command, keep, cwd=self.folder, timeout=_SECONDS)
+            status = (await run_on_host(command, keep, cwd=self.folder, timeout=_SECONDS)).status
         text = plain(output.decode(errors="replace"))
         if status != 0:
             raise ToolError(f"git failed on the worktree: {one_line(text[-400:], 400) or 'it took too long'}")

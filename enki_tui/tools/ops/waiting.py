@@ -10,12 +10,13 @@ from pydantic import Field, model_validator
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import plain, tail
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.sandbox.network.addresses import Unresolved
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.ops.network import Host, Port, connection_error
 from enki_tui.tools.run_command import CommandArguments, RunCommand
 from enki_tui.tools.typed import PathTool, RealPath
 from enki_tui.tools.web.download import download
-from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, effects_of, host_of, vetted
+from enki_tui.tools.web.hosts import Reaching, Url, effects_of, host_of, vetted
 
 _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 2
@@ -97,11 +98,8 @@ class WaitFor(PathTool[WaitArguments]):
         return outcome.status == "ok", tail(plain(outcome.text), 2_000)
 
     async def _port(self, address: str, port: int) -> tuple[bool, str]:
-        if not address and self._sandbox.has_servers:
-            knock = f"echo >/dev/tcp/127.0.0.1/{port} || echo >/dev/tcp/::1/{port}"
-            place = self.policy.workspace
-            if (await self._sandbox.run(knock, lambda _: None, cwd=place, timeout=_REQUEST_SECONDS)).status == 0:
-                return True, f"port {port} is open in the sandbox."
+        if not address and await self._sandbox.shared.is_listening(port):
+            return True, f"port {port} is open in the sandbox."
         problem = await connection_error(address or "localhost", port)
         return not problem, f"port {port} of {address or 'the host'}: {problem or 'open'}."
 

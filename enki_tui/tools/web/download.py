@@ -10,7 +10,7 @@ from enki_tui import __version__
 from enki_tui.config.addresses import proxy_for
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
-from enki_tui.tools.web.hosts import is_private
+from enki_tui.sandbox.network.addresses import is_private
 
 MOST_BYTES = 3_000_000
 _HEADERS = {"user-agent": f"Enkiball/{__version__}", "accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}

@@ -1,9 +1,6 @@
 """Shared by the tools that reach a host: approval for its name, and then for any private address it resolves to."""
 
-import asyncio
-import ipaddress
 import re
-import socket
 from typing import Annotated
 
 import httpx2
@@ -12,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
+from enki_tui.sandbox.network.addresses import addresses_of, is_ip_address, is_private
 from enki_tui.tools.typed import Arguments
 
 
@@ -36,10 +34,6 @@ class Reaching(Arguments):
     address: SkipJsonSchema[str] = ""  # Set on a follow-up call: the private address that the name resolved to.
 
 
-class Unresolved(ToolError):
-    """A host name could not be resolved."""
-
-
 def host_of(url: str) -> str:
     return httpx2.URL(url).raw_host.decode().rstrip(".")
 
@@ -59,27 +53,3 @@ async def vetted(args: Reaching, host: str, context: CallContext) -> str | Outco
         follow_up = FollowUp(context.call.parsed() | {"address": private})
         return Outcome(f"{host} is the private address {private}.", follow_up=follow_up)
     return found[0]
-
-
-def is_ip_address(host: str) -> bool:
-    try:
-        return bool(ipaddress.ip_address(host).version)
-    except ValueError:
-        return False
-
-
-def is_private(address: str) -> bool:
-    parsed = ipaddress.ip_address(address)
-    embedded = getattr(parsed, "ipv4_mapped", None) or getattr(parsed, "sixtofour", None)
-    if parsed in ipaddress.ip_network("64:ff9b::/96"):
-        embedded = ipaddress.ip_address(int(parsed) & 0xFFFFFFFF)
-    return not (embedded or parsed).is_global or parsed.is_multicast
-
-
-async def addresses_of(host: str) -> list[str]:
-    """Resolve a host name. IPv4 addresses come first, because more networks route them."""
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise Unresolved(f"The name {host} cannot be resolved: {getattr(error, 'strerror', error)}.") from None
-    return sorted(dict.fromkeys(str(entry[4][0]) for entry in found), key=lambda address: ":" in address)

@@ -9,9 +9,10 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
 from enki_tui.images import BadImage, stored_image
+from enki_tui.sandbox.network.addresses import Unresolved
 from enki_tui.tools.typed import TypedTool
 from enki_tui.tools.web.download import MOST_BYTES, Download, download
-from enki_tui.tools.web.hosts import Reaching, Unresolved, Url, checked_url, effects_of, host_of, vetted
+from enki_tui.tools.web.hosts import Reaching, Url, checked_url, effects_of, host_of, vetted
 
 
 class PageArguments(Reaching):

@@ -16,7 +16,7 @@ from enki_tui.tui.widgets.look import look_of
 _IN_THE_PROMPT = (
     ("@", "Name a file"),
     ("$", "Use a skill"),
-    ("!", "Run a command in the sandbox; the model sees its output"),
+    ("! or !!", "Run a command in the sandbox, or on the host; the model sees its output"),
     ("Up, Down", "Earlier messages; during a turn, take back what is queued"),
     ("Ctrl+A E B U K W Y", "Edit as in a shell; also Alt+B, Alt+F and Alt+D"),
     ("Mouse", "Drag or double-click to copy; click a tool line to unfold it"),

@@ -29,6 +29,7 @@ class Status:
     used: int = 0  # The tokens of the window that are filled.
     usage: "Usage | None" = None  # The usage of the last request.
     cost_usd: float | None = None  # The session's cost. It is not shown if unknown.
+    weaker_sandbox: str = ""  # The name of a back end that is weaker than bubblewrap.
 
 
 class StatusLine(Widget):
@@ -54,8 +55,11 @@ class StatusLine(Widget):
         parts = [Content.styled("plan", "bold $primary") if status.mode == "plan" else Content(status.mode)]
         if status.risk != "auto":
             parts.append(Content.styled(f"risk {status.risk}", "$warning"))
-        if status.sandboxed:
-            parts.append(Content("sandbox + network" if status.network else "sandbox"))
+        network = " + network" if status.network else ""
+        if status.sandboxed and status.weaker_sandbox:
+            parts.append(Content.styled(f"weaker sandbox ({status.weaker_sandbox}){network}", "$warning"))
+        elif status.sandboxed:
+            parts.append(Content(f"sandbox{network}"))
         else:
             parts.append(Content.styled("no sandbox", "$warning"))
         if status.used and status.window:

@@ -1,13 +1,13 @@
 """Protects the git worktrees that a command cannot reach. Git would think them deleted, and unregister them."""
 
-import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from enki_tui.sandbox.bubblewrap import Mount
-from enki_tui.sandbox.policy import PathPolicy, deepest, real
-from enki_tui.sandbox.repositories import common_folder, sensitive_parts, worktree_pointer
+from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.git.repositories import common_folder, sensitive_parts, worktree_pointer
+from enki_tui.sandbox.mounts import holder_of
+from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.scratch import Scratch
 
 _STAND_INS = Path("/dev/outside-the-sandbox")  # Whatever is granted, /dev is the sandbox's own.
@@ -37,23 +37,14 @@ def worktree_mounts(
         for path in sorted(admin.glob("*")):
             if path.name not in (*_LEFT_WRITABLE, "gitdir") and path.suffix != ".lock" and not path.is_symlink():
                 yield Mount("read", path)
-        yield Mount("read", admin / "gitdir", _file_naming(stand_in, scratch))
-
-
-def _file_naming(stand_in: Path, scratch: Scratch) -> Path:
-    content = os.fsencode(stand_in) + b"\n"
-    file = scratch.folder / f"gitdir-{hashlib.sha256(content).hexdigest()[:16]}"
-    if not file.exists() or file.stat().st_size != len(content):  # A running command may have it mounted.
-        file.write_bytes(content)
-    return file
+        yield Mount("read", admin / "gitdir", scratch.file_with(os.fsencode(stand_in) + b"\n"))
 
 
 def _writable_admin_folders(policy: PathPolicy, git_entries: Collection[Path], mounted: Sequence[Mount]) -> list[Path]:
     """The folders in `worktrees` of each repository and its submodules, where the command could change them."""
-    by_target = {mount.target: mount for mount in mounted}
 
     def is_writable(path: Path) -> bool:
-        mount = by_target.get(deepest(by_target, path) or path)
+        mount = holder_of(path, mounted)
         return mount is not None and mount.kind == "write" and mount.source is None
 
     repositories = set(map(common_folder, git_entries))

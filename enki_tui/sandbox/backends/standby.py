@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from enki_tui.sandbox.box import Blueprint, Box
+from enki_tui.sandbox.backends.box import Blueprint, Box
 
 
 class Standby:

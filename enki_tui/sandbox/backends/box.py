@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import os
 import re
+import shlex
 import signal
 import socket
 import stat
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.core.errors import EnkiballError
-from enki_tui.sandbox import bubblewrap
+from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.process import Sink, running
+from enki_tui.sandbox.supervisor import GRACE_SECONDS, children_of, command_lines
 
 _ERROR_BYTES = 500
 Identity = tuple[int, int, int] | None
@@ -68,7 +70,7 @@ class Box:
                 stack.enter_context(ours).setblocking(False)
             with its_stdin, its_report:
                 self._shell.send(b"echo >&0\n")
-                argv = [*self.blueprint.argv, "--info-fd", str(its_report.fileno()), *bubblewrap.SHELL]
+                argv = [*self.blueprint.argv, "--info-fd", str(its_report.fileno()), "--", "bash"]
                 process = running(
                     argv,
                     lambda chunk: self._sink(chunk),
@@ -90,21 +92,38 @@ class Box:
             return True
         return bool(self._mount_table) and self._read_mount_table() == self._mount_table
 
-    async def run(self, command: str, sink: Sink, timeout: float) -> int | None:
-        """Run the command and return its exit status, or None after a time-out. None of its processes survive."""
+    async def run(
+        self, command: str, sink: Sink, clock: Clock, on_ready: Callable[[int], Awaitable[None]] | None
+    ) -> tuple[int | None, list[str]]:
+        """Returns the exit status, or None after a time-out, and the processes that had to be killed."""
         async with self._open:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
+                async with clock.running():
                     await self._setup_done.wait()
                     if self._is_ready:
                         self._sink = sink
-                        await self._loop.sock_sendall(self._shell, bubblewrap.script(command))
-                        return await self._process.wait()
+                        if on_ready:
+                            await on_ready(self._init_pid())
+                        killed = await self._run_in_shell(command)
+                        return await self._process.wait(), killed
                     await self._process.wait()
             if self._is_ready or not self._setup_done.is_set():
-                return None
+                return None, []
         error_text = self._startup_output[:_ERROR_BYTES].decode(errors="replace").strip()
         raise EnkiballError("sandbox", f"The sandbox could not start the command: {error_text}. Try --doctor.")
+
+    async def _run_in_shell(self, command: str) -> list[str]:
+        """The shell is process 1. It inherits what the command leaves running, and the kernel kills that as it ends."""
+        script = f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; set -- $?; echo >&0; read; exit $1\n'
+        await self._loop.sock_sendall(self._shell, script.encode(errors="surrogateescape"))
+        with contextlib.suppress(OSError):
+            if await self._loop.sock_recv(self._shell, 1):
+                if children_of(self._init_pid()):
+                    await asyncio.sleep(GRACE_SECONDS)
+                killed = command_lines(children_of(self._init_pid()))
+                self._shell.shutdown(socket.SHUT_WR)
+                return killed
+        return []
 
     async def close(self) -> None:
         await self._open.aclose()

@@ -3,11 +3,11 @@
 import glob
 import os
 import re
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from pathlib import Path
 
 from enki_tui.sandbox.names import folded
-from enki_tui.sandbox.policy import real, within
+from enki_tui.sandbox.policy import real
 
 _FROM_THE_WILDCARD = re.compile(r"[^/]*[*?[].*", re.DOTALL)
 
@@ -19,25 +19,27 @@ class DeniedPaths:
     """
 
     def __init__(self, written: str, workspace: Path) -> None:
-        self._workspace = workspace
+        self._workspace = str(workspace).rstrip("/")
         pattern = os.path.expanduser(written)
         plain_start, rest = _split_at_wildcard(pattern)
         start = workspace / plain_start
         # Other agents read a single leading slash as the project root.
-        starts = {Path(os.path.normpath(start)), real(start), workspace / plain_start.lstrip("/")}
-        self._anchored = _variants(*(os.path.join(glob.escape(str(each)), rest) for each in starts if plain_start))
+        starts = (
+            {Path(os.path.normpath(start)), real(start), workspace / plain_start.lstrip("/")} if plain_start else set()
+        )
+        self.starts = {real(each.parent) / each.name for each in starts}  # The folders before the first wildcard.
+        self._anchored = _any_of(*(os.path.join(glob.escape(str(each)), rest) for each in starts))
         relative = pattern.removeprefix("./")
-        self._anywhere = _variants(*(os.path.join("*", each) for each in (relative, relative.replace("[", "[[]"))))
+        self._anywhere = _any_of(*(os.path.join("*", each) for each in (relative, relative.replace("[", "[[]"))))
 
-    def covers(self, path: Path) -> bool:
-        absolute = folded(str(path)).lower()
+    def covers(self, path: Path | str) -> bool:
+        name = str(path)
+        absolute = folded(name).lower()
         # Ignore the folders above the workspace. Otherwise `build` would deny all of /build/project.
         in_workspace = absolute
-        if within(path, self._workspace):
-            in_workspace = folded("/" + "/".join(path.relative_to(self._workspace).parts)).lower()
-        if any(fnmatchcase(absolute, pattern) for pattern in self._anchored):
-            return True
-        return any(fnmatchcase(in_workspace, pattern) for pattern in self._anywhere)
+        if f"{name}/".startswith(f"{self._workspace}/"):
+            in_workspace = folded(name[len(self._workspace) :] or "/").lower()
+        return bool(self._anchored.match(absolute) or self._anywhere.match(in_workspace))
 
 
 def is_allowed(path: Path, written: str, workspace: Path) -> bool:
@@ -54,9 +56,10 @@ def _split_at_wildcard(pattern: str) -> tuple[str, str]:
     return (pattern[: wild.start()], wild[0]) if wild else (pattern, "")
 
 
-def _variants(*patterns: str) -> set[str]:
+def _any_of(*patterns: str) -> re.Pattern[str]:
     tidy = [folded(_one_slash(pattern)).lower().rstrip("/") for pattern in patterns]
-    return {each + end for pattern in tidy for each in (pattern, pattern.replace("**/", "")) for end in ("", "/*")}
+    variants = {each + end for pattern in tidy for each in (pattern, pattern.replace("**/", "")) for end in ("", "/*")}
+    return re.compile("|".join(map(translate, sorted(variants))) or "(?!)")
 
 
 def _one_slash(pattern: str) -> str:

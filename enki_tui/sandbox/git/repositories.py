@@ -67,15 +67,19 @@ class Repository:
 
     def __init__(self, policy: PathPolicy) -> None:
         self.top: Path | None = None
-        self.outer: list[Path] = []  # What git needs from outside the workspace.
+        self.outer: list[Path] = []  # What git needs besides the workspace's own `.git`.
+        self.folder: Path | None = None  # The git folder that holds its settings and hooks.
         for folder in (policy.workspace, *policy.workspace.parents):
             # A repository of dotfiles is not the project's.
             if folder != policy.workspace and within(policy.home, folder):
                 return
             if os.path.lexists(entry := folder / ".git"):
                 self.top = folder
-                needed = (entry, *_linked_git_folders(entry))
-                self.outer = [path for path in needed if not within(path, policy.workspace) and path == real(path)]
+                linked = [path for path in _linked_git_folders(entry) if policy.access(path) != "private"]
+                self.folder = next(iter(linked), entry if entry.is_dir() and not entry.is_symlink() else None)
+                self.outer = [
+                    path for path in (entry, *linked) if path != policy.workspace / ".git" and path == real(path)
+                ]
                 return
 
 
@@ -97,12 +101,18 @@ def worktree_pointer(admin: Path) -> Path | None:
 
 
 def _linked_git_folders(entry: Path) -> list[Path]:
-    """Where a `.git` file points, if that folder points back. Otherwise the file could name any folder of the host."""
-    folder = pointed_to(entry)
-    if folder is None:
+    """Where a `.git` file or link leads.
+
+    It may have come in an archive, so not if that is another checkout's folder.
+    """
+    folder = pointed_to(entry) or (real(entry) if entry.is_symlink() else None)
+    if folder is None or not (folder / "HEAD").is_file():
         return []
     back = worktree_pointer(folder)
     if back and real(back) == entry and folder.parent.name == "worktrees":
         return [folder.parent.parent]
     worktree = re.search(r"^\s*worktree\s*=\s*([^\0\n]+?)\s*$", read_small(folder / "config"), re.MULTILINE)
-    return [folder] if worktree and real(folder / worktree[1]) == entry.parent else []
+    if worktree:
+        return [folder] if real(folder / worktree[1]) == entry.parent else []
+    is_bare = re.search(r"^\s*bare\s*=\s*true", read_small(folder / "config"), re.MULTILINE)
+    return [folder] if (folder / "objects").is_dir() and folder.name != ".git" and not is_bare else []

@@ -1,0 +1,1 @@
+"""The programs and kernel features that can confine a command, behind one interface."""

@@ -1,0 +1,37 @@
+"""A command's time limit."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+
+class Clock:
+    """A time limit that stands still while the command waits for the user."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds
+        self._pauses = 0
+        self._timeout: asyncio.Timeout | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises TimeoutError when the time is up."""
+        async with asyncio.timeout(None if self._pauses else self._seconds_left) as self._timeout:
+            try:
+                yield
+            finally:
+                self._timeout = None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        self._pauses += 1
+        if self._timeout and not self._timeout.expired() and (deadline := self._timeout.when()) is not None:
+            self._seconds_left = deadline - loop.time()
+            self._timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if self._timeout and not self._timeout.expired() and not self._pauses:
+                self._timeout.reschedule(loop.time() + self._seconds_left)
