@@ -90,6 +90,8 @@ def _become_shell(command: str, plan_fd: int | None) -> None:
             os.set_inheritable(plan_fd, False)
             plan = marshal.loads(os.pread(plan_fd, os.fstat(plan_fd).st_size, 0))
         if "ruleset" in plan:
+            import warnings  # noqa: F401 - execvpe imports it, and Python's own files may be out of reach by then.
+
             _confine(plan["ruleset"], plan["filter"])  # type: ignore[arg-type]
         argv = [*plan.get("prefix", ()), "bash", "-c", command]
         os.execvpe(argv[0], argv, plan["env"])
