@@ -60,7 +60,7 @@ def test_a_repository_made_anew_is_guarded(desk):
 @pytest.mark.parametrize("blinded", ["identities", "mount table"])
 def test_either_check_alone_notices_that(desk, monkeypatch, blinded):
     if blinded == "identities":
-        monkeypatch.setattr("enki_tui.sandbox.sandbox.identity_of", lambda path: None)
+        monkeypatch.setattr("enki_tui.sandbox.backends.bubblewrap.identity_of", lambda path: None)
         monkeypatch.setattr("enki_tui.sandbox.backends.box.identity_of", lambda path: None)
     else:
         monkeypatch.setattr("enki_tui.sandbox.backends.box.Box.is_as_built", True)

@@ -64,8 +64,8 @@ def test_the_working_folder(desk, sh):
 
 def test_it_returns_with_the_shell_and_leaves_nothing_running(sh):
     family = Family()
-    assert sh(f"{family.spawn}; sleep 0.2; echo done", timeout_sec=20).text == "done\n[exit code 0]"
-    assert family.living() == 0
+    text = sh(f"{family.spawn}; sleep 0.2; echo done", timeout_sec=20).text
+    assert text.startswith("done\n[exit code 0]\n[Still running when the command ended") and family.living() == 0
 
 
 def test_a_time_out_keeps_the_output_and_kills_the_tree(sh):
