@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -10,23 +10,21 @@ from typing import Any
 
 from enki_tui.agent.projects import ignored, project_after, project_at_the_start
 from enki_tui.agent.reserved_ports import reserved_ports
+from enki_tui.agent.rule_warnings import without_effect, without_their_tool
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
 from enki_tui.config.files import UnknownKeyWarning, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.hook_settings import Hook
-from enki_tui.config.host_names import LOCALHOST
 from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.options import Options
 from enki_tui.config.project import Project
-from enki_tui.config.rule_syntax import HIDE, NETWORK, RULE_KINDS, SANDBOX, hide_rules, parse_rule
+from enki_tui.config.rule_syntax import hide_rules
 from enki_tui.config.secrets import scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
-from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.subscribers import Subscribers
-from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.plugins.loading import Plugins, load_plugins
@@ -155,39 +153,11 @@ class Setup:
         return Rules((*kept.allow, *options.allow), deny, self.project.workspace, kept.ask)
 
     def unmatched_rules(self, tools: Collection[str]) -> list[str]:
-        """Warnings, since a guard with a misspelt name would guard nothing."""
         rules = self.rules()
-        hooks = self.layers.hooks
-        conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
-        known = (*tools, *RULE_KINDS)
-        named = [
-            f"The rule {rule.text!r}"
-            for rule in (*rules.allow, *rules.ask, *rules.deny, *conditions)
-            # An MCP server's tools may be yet to come, and Claude Code's settings name tools that are off here.
-            if not (rule.tool.startswith("mcp__") or rule.text.partition("(")[0] in (*ALIASES, *ONLY_THEIRS))
-            and not any(map(rule.is_for, known))
-        ]
-        named += (f"The {hook.event} matcher {hook.matcher!r}" for hook in without_a_tool(hooks, tools))
         return [
-            *(f"{what} names no tool that is there now." for what in dict.fromkeys(named)),
-            *self._idle_rules(rules),
+            *without_their_tool(rules, self.layers.hooks, tools),
+            *without_effect(rules, is_sandboxed=self._is_sandboxed),
         ]
-
-    def _idle_rules(self, rules: Rules) -> Iterator[str]:
-        """Warnings of the rules that do not do what they seem to."""
-        for rule in rules.allow:
-            if rule.tool == NETWORK and rule.glob == LOCALHOST and rule.port is None:
-                yield f"The rule {rule.text!r} opens nothing. Name the service's port, as in network(localhost:5432)."
-            elif rule.tool == NETWORK and "*" in rule.glob.removeprefix("*.") and rule.glob != "*":
-                yield (
-                    f"The rule {rule.text!r} opens nothing. To allow, a wildcard must come first, as in *.example.com."
-                )
-            elif rule.tool == SANDBOX and rule.glob == "credentials":
-                yield f"The rule {rule.text!r} has no effect: you are asked each time that a command needs them."
-        if not self._is_sandboxed:
-            unenforced = (rule.text for rule in rules.deny if rule.tool in (HIDE, NETWORK))
-            if listed := ", ".join(unenforced):
-                yield f"Without the sandbox, commands are not bound by {listed}."
 
     @property
     def _is_sandboxed(self) -> bool:
@@ -290,7 +260,7 @@ class Setup:
     def _reserved_ports(self) -> set[int]:
         settings = self.settings.model_dump(mode="json", exclude={"permissions", "system_prompt"})
         # An untrusted project's servers start as soon as the user trusts it.
-        servers = [self.project.servers, {name: dict(server) for name, server in self.options.mcp_servers.items()}]
+        servers = [self.project.servers, [str(server.get("url")) for server in self.options.mcp_servers.values()]]
         return reserved_ports([settings, *servers], self.endpoints.variables)
 
     def _path_policy(self) -> PathPolicy:

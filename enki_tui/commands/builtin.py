@@ -64,7 +64,11 @@ def builtin_commands(controller: Controller) -> Registry:
             Command("mode", "[auto|plan]", "Show or set the mode; plan is read-only", _mode),
             Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
             Command(
-                "grant", "[PATH [ro]|network|git]", "List the grants, or add one until you quit", _grant, suggest_path
+                "grant",
+                "[PATH [ro]|network [HOST]|git]",
+                "List the grants, or add one until you quit",
+                _grant,
+                suggest_path,
             ),
             Command(
                 "tools", "[TOOLSET [on|off]]", "List the model's tools, or switch a toolset", _tools, _suggest_toolset

@@ -148,14 +148,17 @@ async def _state(agent: Agent, arguments: list[str]) -> View:
         ("reasoning", _reasoning(agent)),
         ("session", f"{agent.session.id}, {counted(len(agent.session.conversation.messages), 'message')}"),
         ("workspace", str(permissions.paths.workspace)),
-        (
-            "permissions",
-            f"mode {permissions.mode}, risk {permissions.risk}, {'sandbox' if permissions.sandboxed else 'no sandbox'}",
-        ),
+        ("permissions", f"mode {permissions.mode}, risk {permissions.risk}, {_sandbox(agent)}"),
         ("config", str(agent.setup.app_paths.config)),
         ("wire log", str(folder or "off")),
     )
     return Listing("State", rows)
+
+
+def _sandbox(agent: Agent) -> str:
+    if backend := agent.sandbox.weaker_backend:
+        return f"weaker sandbox ({backend.name})"
+    return "sandbox" if agent.permissions.sandboxed and not agent.sandbox.is_broken else "no sandbox"
 
 
 async def _log(agent: Agent, arguments: list[str]) -> View:

@@ -7,6 +7,7 @@ import contextlib
 import time
 from collections.abc import Collection, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -15,21 +16,20 @@ from enki_tui.config.addresses import proxy_for
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.tool import Need
 from enki_tui.sandbox import caches, environment, hidden_files, mounts
-from enki_tui.sandbox.backends.box import identity_of
 from enki_tui.sandbox.backends.bubblewrap import Bubblewrap
 from enki_tui.sandbox.backends.interface import Backend, Ended, Launch, Mount
 from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.git import queries
 from enki_tui.sandbox.git.repository_settings import SettingsCopies, is_settings_file
 from enki_tui.sandbox.git.ssh import ssh_mounts
-from enki_tui.sandbox.guards import CLOCK_TICK_NS, WATCH_SECONDS, read_only_within_writable, visible_git_entries
+from enki_tui.sandbox.guards import CLOCK_TICK_NS, read_only_within_writable, visible_git_entries
 from enki_tui.sandbox.layout import Access, Layout
 from enki_tui.sandbox.namespaces import run_helper
 from enki_tui.sandbox.network.connection import Connection
 from enki_tui.sandbox.network.destinations import HostJudge
 from enki_tui.sandbox.network.listening import listening_sockets
 from enki_tui.sandbox.network.ports import PortForwarder
-from enki_tui.sandbox.policy import deepest, within
+from enki_tui.sandbox.policy import within
 from enki_tui.sandbox.process import Sink
 from enki_tui.sandbox.report import Report, listed
 
@@ -60,6 +60,8 @@ class Command:
     _copies: SettingsCopies | None = None
     _credentials: Credentials | None = None
     _has_network_namespace: bool = False
+    _hidden: list[Path] = field(default_factory=list)
+    _tracked_hidden: set[Path] = field(default_factory=set)
 
     async def run(self, sink: Sink) -> tuple[Ended, Layout]:
         sandbox = self.sandbox
@@ -82,7 +84,10 @@ class Command:
                 launch = self._launch(self.text, layout, entry)
             except OSError as error:
                 raise EnkiballError("sandbox", f"The sandbox's scratch folder cannot be made ready: {error}") from None
-            checked_out = self._protected_from_checkouts(protected)
+            if self.access.git:
+                refreshing = partial(self._query, refreshes_index=True)
+                await queries.refresh_racy_indexes(self._tracked_hidden, self._repositories, refreshing)
+            checked_out = self._protected_from_checkouts([*protected, *self._tracked_hidden])
             differed = await queries.differing_from_index(checked_out, self._repositories, self._query)
             self._stack.callback(sandbox.stray_writes.check, self.text, started_ns, policy, self.report)
             credentials = self._credentials
@@ -119,11 +124,16 @@ class Command:
             on_ready=self._on_ready if access is self.access else None,
         )
 
-    async def _query(self, script: str) -> bytes:
-        access = Access(self.access.policy, read_only=True, git=False, network="none", is_weaker=self.access.is_weaker)
-        layout = self._new_layout(access)
+    async def _query(self, script: str, *, refreshes_index: bool = False) -> bytes:
+        policy = self.access.policy
+        layout = self._new_layout(Access(policy, True, refreshes_index, "none", self.access.is_weaker))
         if top := self.sandbox.repository.top:
             layout.mounts.append(Mount("read", top))
+        if refreshes_index:
+            untracked = [path for path in self._hidden if not any(within(each, path) for each in self._tracked_hidden)]
+            hidden_files.cover(layout, untracked, ())
+        else:
+            hidden_files.cover(layout, self._hidden, self._tracked_hidden)
         output = bytearray()
         await self.backend.run(self._launch(script, layout, []), output.extend, Clock(_QUERY_SECONDS))
         return bytes(output)
@@ -205,37 +215,19 @@ class Command:
         hidden = self.sandbox.hidden_files()
         if hidden is None:
             return
-        unmasked = list(layout.mounts)
-        found = await asyncio.to_thread(hidden.find, layout.project_folders, unmasked)
-        tracked = await self.sandbox.tracked_files.among(found, self._repositories, self._query)
-        masks = hidden_files.masks(found, tracked, unmasked, layout.scratch)
-        places = [mask.target for mask in masks]
-        layout.mounts = [*(mount for mount in unmasked if not deepest(places, mount.target)), *masks]
-        if tracked:
-            layout.users_git_settings += (("core.checkstat", "minimal"), ("core.trustctime", "false"))
-            names = listed(map(self.access.policy.label, sorted(tracked)))
-            if self.judge:
-                self.sandbox.warn_once(
-                    self.report, f"Hidden, but tracked by git, whose history commands can read: {names}."
-                )
-
-        async def watch() -> None:
-            """A mount covers a file, and not its name."""
-            known = {path: _inode(path) for path in found}
-            while True:
-                await asyncio.sleep(WATCH_SECONDS)
-                now = {
-                    path: _inode(path)
-                    for path in await asyncio.to_thread(hidden.find, layout.project_folders, unmasked)
-                }
-                if new := [self.access.policy.label(path) for path in now if now[path] != known.get(path)]:
-                    self.report.warn(
-                        f"Hidden, but new since this background command began, so it can read that: {listed(new)}."
-                    )
-                known = now
-
+        search = partial(hidden.find, layout.project_folders, list(layout.mounts))
+        found = await asyncio.to_thread(search)
+        self._tracked_hidden = await self.sandbox.tracked_files.among(found, self._repositories, self._query)
+        self._hidden = found
+        hidden_files.cover(layout, found, self._tracked_hidden)
+        label = self.access.policy.label
+        if self._tracked_hidden and self.judge:
+            names = listed(map(label, sorted(self._tracked_hidden)))
+            self.sandbox.warn_once(
+                self.report, f"Hidden, but tracked by git, whose history commands can read: {names}."
+            )
         if self.in_background:
-            self._start_task(watch())
+            self._start_task(hidden_files.warn_of_new_ones(search, found, label, self.report))
 
     def _copy_git_settings(self, layout: Layout, protected: list[Path]) -> None:
         files = list(filter(is_settings_file, protected))
@@ -272,7 +264,3 @@ class Command:
 
         task = asyncio.create_task(work)
         self._stack.push_async_callback(stop)
-
-
-def _inode(path: Path) -> object:
-    return (identity_of(path) or ())[:2]

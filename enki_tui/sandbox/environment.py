@@ -20,21 +20,36 @@ UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONUNBUFFERED": "1",
 }
+# In a new home folder these checks would run at once, and even `npm test` would have the user asked about a host.
+_NO_CALLS_HOME = {
+    "NPM_CONFIG_UPDATE_NOTIFIER": "false",
+    "NO_UPDATE_NOTIFIER": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "DO_NOT_TRACK": "1",
+}
 _ALWAYS = re.compile(
     r"PATH|LANG|LANGUAGE|LC_[A-Z]+|TZ|USER|LOGNAME|CONDA_DEFAULT_ENV|PYENV_VERSION|RUSTUP_TOOLCHAIN"
     r"|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)"
 )
 _PROXIES = re.compile(r"(https?|ftp|all|no)_proxy|pip_proxy", re.IGNORECASE)
-_CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)|PIP_CERT")
-_MIRRORS = re.compile(r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|NPM_CONFIG_REGISTRY|GOPROXY", re.IGNORECASE)
+_CERTIFICATES = re.compile(
+    r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)|PIP_CERT"
+    r"|(NPM_CONFIG|CARGO_HTTP)_CA(FILE|INFO)"
+)
+_MIRRORS = re.compile(r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|NPM_CONFIG_(@.+:)?REGISTRY|GOPROXY", re.IGNORECASE)
 # Of the terminal, the desktop and the shell. That a command lacks them is no news to the model.
 _UNINTERESTING = re.compile(
-    r"(XDG|SSH|DBUS|GNOME|GTK|QT|KDE|GDM|WAYLAND|TMUX|TERM|ITERM|KITTY|WEZTERM|VTE|VSCODE|LESS|LS|ZSH|P9K|BASH|TEXTUAL)_.*|_.*"
-    r"|HOME|PWD|OLDPWD|SHELL|SHLVL|DISPLAY|XAUTHORITY|COLORTERM|TMUX|EDITOR|VISUAL|MAIL|HOSTNAME|TMPDIR|LINES|COLUMNS|LESS\w*|PS\d"
+    r"(XDG|SSH|DBUS|GNOME|GTK|QT|KDE|GDM|WAYLAND|TMUX|TERM|ITERM"
+    r"|KITTY|WEZTERM|VTE|VSCODE|LESS|LS|ZSH|P9K|BASH|TEXTUAL)_.*|_.*"
+    r"|HOME|PWD|OLDPWD|SHELL|SHLVL|DISPLAY|XAUTHORITY|COLORTERM|TMUX|EDITOR|VISUAL|MAIL"
+    r"|HOSTNAME|TMPDIR|LINES|COLUMNS|LESS\w*|PS\d"
 )
-# Mirrors that are set in files which may also hold tokens: the equivalent variable, the files, and the key in them.
+# Mirrors and their certificates, in files that may also hold tokens: the variable, the files, and the key in them.
 _MIRROR_SETTINGS = (
     ("NPM_CONFIG_REGISTRY", (".npmrc",), "registry"),
+    ("npm_config_{key}", (".npmrc",), r"@[\w.-]+:registry"),
+    ("NPM_CONFIG_CAFILE", (".npmrc",), "cafile"),
+    ("PIP_CERT", (".pip/pip.conf", ".config/pip/pip.conf"), "cert"),
     ("PIP_INDEX_URL", (".pip/pip.conf", ".config/pip/pip.conf"), "index[-_]url"),
     ("PIP_EXTRA_INDEX_URL", (".pip/pip.conf", ".config/pip/pip.conf"), "extra[-_]index[-_]url"),
 )
@@ -62,6 +77,7 @@ def command_environment(
         **utf_8_locale(),
         "HOME": str(home),
         "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
+        **_NO_CALLS_HOME,
         "UV_LINK_MODE": "copy",  # Its cache is on another mount than the workspace, and it would warn of that.
         **{name: os.environ[name] for name in passed if name in os.environ},
     }
@@ -99,10 +115,12 @@ def _configured_mirrors(home: Path) -> Iterator[tuple[str, str]]:
     """The user's package mirrors, as variables. Without them, private packages would be looked up publicly."""
     for variable, files, key in _MIRROR_SETTINGS:
         for text in (read_small(home / name) for name in files):
-            yield from ((variable, url) for url in re.findall(rf"^{key}\s*[=:]\s*(http[^\s\0]+)", text, re.MULTILINE))
+            for match in re.finditer(rf"^(?P<key>{key})\s*[=:]\s*(?P<value>(http|/)[^\s\0]+)", text, re.MULTILINE):
+                yield variable.format(key=match["key"]), match["value"]
 
 
-def network_files() -> list[Path]:
+def network_files(home: Path) -> list[Path]:
     """The files that DNS and TLS need, which may lie outside /etc: resolv.conf is often a link into /run."""
-    certificates = [value for name, value in os.environ.items() if _CERTIFICATES.fullmatch(name)]
+    variables = dict(_configured_mirrors(home)) | dict(os.environ)
+    certificates = [value for name, value in variables.items() if _CERTIFICATES.fullmatch(name)]
     return [Path(path) for path in ("/etc/resolv.conf", *certificates) if os.path.isabs(path)]

@@ -1,17 +1,22 @@
 """Finds the files that the user has hidden, and covers them for a command."""
 
+import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.core.errors import ToolError
+from enki_tui.sandbox.backends.box import identity_of
 from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.guards import WATCH_SECONDS
+from enki_tui.sandbox.layout import Layout
 from enki_tui.sandbox.mounts import shown_at
 from enki_tui.sandbox.path_globs import DeniedPaths
 from enki_tui.sandbox.policy import SYSTEM_FOLDERS, deepest, real, within
+from enki_tui.sandbox.report import Report, listed
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.toolchains import hidden
 
@@ -34,7 +39,7 @@ class HiddenFiles:
         self.globs = globs
         self._patterns = [DeniedPaths(glob, workspace) for glob in globs for workspace in workspaces]
         self._listings: dict[str, _Listing] = {}
-        self._link_targets: set[Path] = set()  # These stay hidden, or deleting the link would uncover them.
+        self.link_targets: set[Path] = set()  # These stay hidden, or deleting the link would uncover them.
 
     def find(self, project_folders: Collection[Path], mounts: Sequence[Mount]) -> list[Path]:
         """A glob that starts with a folder is looked for there, and any other in the project's folders. This blocks."""
@@ -48,8 +53,8 @@ class HiddenFiles:
         skipped = {str(mount.target) for mount in mounts if mount.kind in ("hide folder", "temporary", "proc", "dev")}
         skipped |= set(map(str, SYSTEM_FOLDERS))
         matches = {Path(match) for root in roots for match in self._search(str(root), skipped)}
-        self._link_targets |= {real(path) for path in matches if path.is_symlink()}
-        found = {path for path in matches | self._link_targets if path.exists() and not path.is_symlink()}
+        self.link_targets |= {real(path) for path in matches if path.is_symlink()}
+        found = {path for path in matches | self.link_targets if path.exists() and not path.is_symlink()}
         return sorted(path for path in found if found.isdisjoint(path.parents) and deepest(visible, path))
 
     def _covers(self, path: str, *, is_folder: bool) -> bool:
@@ -92,7 +97,32 @@ class HiddenFiles:
         return listing
 
 
-def masks(found: Sequence[Path], tracked: Collection[Path], mounts: Sequence[Mount], scratch: Scratch) -> list[Mount]:
+def cover(layout: Layout, found: Sequence[Path], tracked: Collection[Path]) -> None:
+    masks = _masks(found, tracked, layout.mounts, layout.scratch)
+    places = [mask.target for mask in masks]
+    layout.mounts = [*(mount for mount in layout.mounts if not deepest(places, mount.target)), *masks]
+    if tracked:
+        layout.users_git_settings += (("core.checkstat", "minimal"), ("core.trustctime", "false"))
+
+
+async def warn_of_new_ones(
+    search: Callable[[], list[Path]], covered: list[Path], label: Callable[[Path], str], report: Report
+) -> None:
+    """While a background command runs. A mount covers a file, and not its name."""
+    known = _inodes(covered)
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        now = _inodes(await asyncio.to_thread(search))
+        if new := [label(path) for path in now if now[path] != known.get(path)]:
+            report.warn(f"Hidden, but new since this background command began, so it can read that: {listed(new)}.")
+        known = now
+
+
+def _inodes(paths: list[Path]) -> dict[Path, object]:
+    return {path: (identity_of(path) or ())[:2] for path in paths}
+
+
+def _masks(found: Sequence[Path], tracked: Collection[Path], mounts: Sequence[Mount], scratch: Scratch) -> list[Mount]:
     """Git must not take a hidden file that it tracks for changed or deleted, or `commit -a` would record that."""
     holders = {folder for path in tracked for folder in path.parents}
     covers: list[Mount] = []

@@ -121,7 +121,7 @@ class Layouts:
             project_folders.append(top)  # Or `git commit -a` would record all that it cannot see as deleted.
         wanted = [*self._toolchains, *toolchains.of_project(policy, top), *needed_by_git, *project_folders]
         extra = toolchains.read_only_mounts(
-            policy, wanted + (environment.network_files() if access.network != "none" else [])
+            policy, wanted + (environment.network_files(policy.home) if access.network != "none" else [])
         )
         if access.git and top and policy.access(top) == "outside":
             extra.append(Mount("read", top))  # It may be too near the root for the others.

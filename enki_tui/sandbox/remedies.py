@@ -90,6 +90,8 @@ def remedies(
         )
     elif denied and permissions.hidden_globs():
         yield f"The user has hidden these from you: {listed(permissions.hidden_globs())}. Do not try to get round that."
+        if "unable to index file" in output_end:
+            yield "Git cannot add a hidden file that has changed. Add the other files by name."
     unseen_paths = (path for path in _missing(error_lines, finished) if _is_unseen(path, finished, permissions))
     if not access.is_weaker and (unseen := next(unseen_paths, None)):
         yield (

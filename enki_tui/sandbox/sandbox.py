@@ -1,5 +1,6 @@
 """Runs commands under the path policy, in a back end that has passed its self-test. Otherwise they do not run."""
 
+import asyncio
 import copy
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Literal
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.tool import Need
 from enki_tui.sandbox.backends.choice import Probe, probe
-from enki_tui.sandbox.backends.interface import Backend
+from enki_tui.sandbox.backends.interface import Backend, Mount
 from enki_tui.sandbox.backends.standby import Standby
 from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.command import Command
@@ -129,6 +130,12 @@ class Sandbox:
         if globs and not (self._hidden_files and self._hidden_files.globs == globs):
             self._hidden_files = HiddenFiles(globs, {self.permissions.paths.workspace, self._main_workspace})
         return self._hidden_files if globs else None
+
+    async def find_hidden_links(self) -> None:
+        """The file tools judge by names, and must also keep away from what a hidden symlink leads to."""
+        if hidden := self.hidden_files():
+            grants = list(self.permissions.paths.grants)
+            await asyncio.to_thread(hidden.find, grants, [Mount("read", grant) for grant in grants])
 
     def warn_once(self, report: Report, text: str) -> None:
         if text not in self._warned:

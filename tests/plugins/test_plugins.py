@@ -93,7 +93,7 @@ class TestCommandsOfAPlugIn:
         install("one", f"def register(plugin): plugin.{request.param}")
 
     def test_they_are_sandboxed_and_undone(self, desk):
-        assert desk.use("shell", command=f"touch made; touch {desk.outside}/escaped").text.startswith("1 ")
+        assert desk.use("shell", command=f"touch made {desk.outside}/escaped /usr/escaped").text.startswith("1 ")
         assert (desk.project / "made").exists() and not (desk.outside / "escaped").exists()
         desk.command("/revert 1 files")
         assert not (desk.project / "made").exists()

@@ -122,7 +122,9 @@ def test_seatbelts_profile_denies_by_default_and_holds_no_path():
 
 
 def test_seatbelt_is_not_trusted_without_its_self_test(desk, monkeypatch):
-    program = desk.write(desk.outside / "sandbox-exec", '#!/bin/bash\nwhile [[ $1 != -- ]]; do shift; done; shift; "$@"')
+    program = desk.write(
+        desk.outside / "sandbox-exec", '#!/bin/bash\nwhile [[ $1 != -- ]]; do shift; done; shift; "$@"'
+    )
     program.chmod(0o755)
     monkeypatch.setattr(seatbelt, "PROGRAM", program)
     desk.configure(sandbox={"backend": "seatbelt"})

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.family import Family
+from tests.support.processes import processes_of
 from tests.support.server import call
 
 pytestmark = pytest.mark.needs("bwrap", "git")
@@ -108,8 +108,7 @@ def test_plan_mode_changes_nothing(desk):
 
 
 def test_nothing_outlives_a_command_and_that_is_said(desk):
-    family = Family()
-    assert "killed with it" in desk.sh(f"{family.spawn}; sleep 0.2").text and family.living() == 0
+    assert "killed with it: sleep 600" in desk.sh("(setsid sleep 600 &); sleep 0.2").text and not processes_of(desk)
 
 
 @pytest.mark.parametrize("needs", [[], ["git"]])

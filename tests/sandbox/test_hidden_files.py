@@ -69,19 +69,32 @@ def test_what_a_hidden_link_leads_to_is_hidden(desk):
 
 
 @pytest.mark.parametrize("glob", [".env", "sub"])
-def test_git_neither_deletes_nor_empties_a_tracked_one(desk, glob):
+def test_git_neither_deletes_nor_empties_a_tracked_one(desk, secrets, glob):
     desk.repository()
+    for path in secrets:
+        os.utime(path, (1e9, 1e9))
     desk.git("add", ".")
     desk.git("commit", "-m", "secrets")
+    os.utime(".git/index", (1e9, 1e9))  # As in a fresh clone.
     desk.write("new")
     options = {"hide": [glob], "allow": ["sandbox(git)"]}
     result = desk.sh("git status -s && git add -A && git commit -qam second", options, needs=["git"])
-    assert result.ok and "tracked by git" in result.text
+    assert result.ok and "tracked by git" in result.text, result.text
     assert desk.git("show", "--name-status", "--format=%s").split() == ["second", "A", "new"]
 
 
+def test_a_checkout_that_should_change_one_fails(desk):
+    desk.repository()
+    for content in ("an earlier one", "hunter2"):
+        os.utime(desk.write(".env", content), (1e9, 1e9))
+        desk.git("add", ".env")
+        desk.git("commit", "-m", "secret")
+    result = desk.sh("git checkout -q HEAD~; true", HIDE | {"allow": ["sandbox(git)"]}, needs=["git"])
+    assert not result.ok and "could not update .env" in result.text
+
+
 def test_a_subagent_is_bound_too(desk):
-    desk.turn(call("agent", task="look"), call("run_command", command="cat .env"), **HIDE)
+    desk.turn(call("agent", prompt="look"), call("run_command", command="cat .env"), **HIDE)
     assert "Permission denied" in desk.server.requests[2].text
     assert not any("hunter2" in request.text for request in desk.server.requests)
 

@@ -40,6 +40,17 @@ def in_own_network(file, folder):
 
 
 def _pytest(entry, file, folder):
-    argv = [*entry, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", folder / "tests", file]
+    argv = [
+        *entry,
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--basetemp",
+        folder / "tests",
+        file,
+    ]
     env = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     return subprocess.run(argv, cwd=_ROOT, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

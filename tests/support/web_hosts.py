@@ -32,7 +32,19 @@ class WebHosts:
         self.login = None  # What git must send, as USER:PASSWORD.
         self.proxied = []  # Of (method, target, login).
         names = ",".join(f"DNS:{name}" for name in NAMES)
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext".split()
+        request = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-subj",
+            "/CN=test",
+            "-addext",
+        ]
         files = ["-keyout", folder / "key.pem", "-out", self.certificate]
         subprocess.run([*request, f"subjectAltName={names}", *files], check=True, capture_output=True)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -88,7 +100,8 @@ class _Pages(_Quiet):
     def git(self, path, query, body):
         web = self.server.web
         if web.login and self.login("Authorization") != web.login:
-            return self.answer(401, headers=[("WWW-Authenticate", 'Basic realm="git"')])
+            self.answer(401, headers=[("WWW-Authenticate", 'Basic realm="git"')])
+            return
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": web.repositories, "GIT_HTTP_EXPORT_ALL": "1"}
         env |= {"PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command, "REMOTE_USER": "tester"}
         env["CONTENT_TYPE"] = self.headers.get("Content-Type", "")

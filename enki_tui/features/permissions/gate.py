@@ -2,13 +2,14 @@
 
 import contextlib
 import copy
+import glob
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from enki_tui.config.rule_syntax import HOST_COMMAND
+from enki_tui.config.rule_syntax import HOST_COMMAND, hide_rules
 from enki_tui.core.approvals import Denial, Question
 from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
@@ -51,7 +52,9 @@ class Gate(Feature):
         return other
 
     def _rules(self) -> Rules:
-        return self._configured_rules().also_allowing(self._sandbox.permissions.granted_rules)
+        hidden = self._sandbox.hidden_files()
+        behind_links = hide_rules(glob.escape(str(path)) for path in list(hidden.link_targets)) if hidden else ()
+        return self._configured_rules().extended(allow=self._sandbox.permissions.granted_rules, deny=behind_links)
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if self._sandbox.permissions.sandboxed:
@@ -65,6 +68,8 @@ class Gate(Feature):
         runs_a_command = context.effects.command is not None
         if runs_a_command and self._sandbox.is_broken and self._asker.approver is None:
             raise unavailable(await self._sandbox.probe())
+        if context.effects.reads or context.effects.writes:
+            await self._sandbox.find_hidden_links()
         trace = context.trace
         trace.judged = context.call
         access = self._access(context)

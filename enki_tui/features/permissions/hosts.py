@@ -83,7 +83,11 @@ class CommandHosts:
         subject = destination.subject
         question = self._question(destination)
         emit = self.context.turn.emit
-        answer = await self.asker.ask(question, self.context)
+        try:
+            answer = await self.asker.ask(question, self.context)
+        except Exception as error:  # From a program's callback. No tool call is around this one to catch it.
+            emit(Alert(f"{subject} is denied, since asking about it failed: {error!r}"))
+            answer = "deny"
         if answer == "always" and question.always:
             self.permissions.granted_rules.update(question.rules)
             emit(Alert(f"Granted: {question.always}. /grant lists the grants."))

@@ -57,9 +57,10 @@ class Rules:
         self._workspace = workspace
         self._paths_of = cache(partial(DeniedPaths, workspace=workspace))
 
-    def also_allowing(self, granted: Iterable[str]) -> "Rules":
+    def extended(self, allow: Iterable[str], deny: Iterable[str]) -> "Rules":
         other = copy.copy(self)
-        other.allow = [*self.allow, *map(parse_rule, granted)]
+        other.allow = [*self.allow, *map(parse_rule, allow)]
+        other.deny = [*self.deny, *map(parse_rule, deny)]
         return other
 
     @property

@@ -10,10 +10,12 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 
 from enki_tui.sandbox.backends.box import identity_of
+from enki_tui.sandbox.disk_usage import modified_at
 from enki_tui.sandbox.git.repositories import pointed_to
 from enki_tui.sandbox.policy import deepest, real
 
-Query = Callable[[str], Awaitable[bytes]]  # Runs a script read-only, with no file hidden, and gives its output.
+Query = Callable[[str], Awaitable[bytes]]  # Runs a script in a read-only workspace, and gives its output.
+_GIT = "git -c core.fsmonitor=false -c core.hooksPath=/dev/null --literal-pathspecs"
 _MOVES_THE_INDEX_ALONE = re.compile(
     r"\breset\b(?!.*--(hard|keep|merge))|--cached|--staged|\b(read-tree|update-index)\b"
 )
@@ -24,7 +26,7 @@ def _script(arguments: str, paths: Sequence[Path], tops: Collection[Path]) -> st
     lines = []
     for top in sorted(tops):
         if own := [str(path) for path in paths if deepest(tops, path) == top]:
-            git = f"git -C {shlex.quote(str(top))} --literal-pathspecs {arguments} -z --"
+            git = f"{_GIT} -C {shlex.quote(str(top))} {arguments} -z --"
             lines.append(
                 f"printf '%s\\0' {shlex.quote(f'{top}/')}; printf '%s\\0' {shlex.join(own)} | xargs -0 {git} "
                 "2>/dev/null"
@@ -54,11 +56,27 @@ class TrackedFiles:
 
     async def among(self, paths: Sequence[Path], git_entries: Collection[Path], query: Query) -> set[Path]:
         entries = sorted(entry for entry in git_entries if entry.name == ".git")
-        state = paths, [identity_of((pointed_to(entry) or real(entry)) / "index") for entry in entries]
+        state = paths, [identity_of(_index_of(entry)) for entry in entries]
         if state != self._known[0]:
             listed = await _listed(query, "ls-files", paths, [entry.parent for entry in entries])
             self._known = state, {top / name for top, name in listed}
         return self._known[1]
+
+
+def _index_of(git_entry: Path) -> Path:
+    return (pointed_to(git_entry) or real(git_entry)) / "index"
+
+
+async def refresh_racy_indexes(paths: Collection[Path], git_entries: Collection[Path], query: Query) -> None:
+    """Git reads a file that is as new as the index, as in a fresh clone. If that is hidden, it looks changed."""
+    entries = {entry.parent: entry for entry in git_entries if entry.name == ".git"}
+    racy = {
+        top
+        for path in paths
+        if (top := deepest(entries, path)) and int(modified_at(path)) >= int(modified_at(_index_of(entries[top])))
+    }
+    if racy:
+        await query("\n".join(f"{_GIT} -C {shlex.quote(str(top))} update-index -q --refresh" for top in racy))
 
 
 async def differing_from_index(paths: Sequence[Path], git_entries: Collection[Path], query: Query) -> set[Path]:

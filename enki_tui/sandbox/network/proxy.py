@@ -13,6 +13,7 @@ import h11
 from enki_tui.config.addresses import proxy_for
 from enki_tui.config.host_names import LOCALHOST, canonical_host, split_host
 from enki_tui.core.text import one_line
+from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.network.addresses import Unresolved, addresses_of, is_ip_address
 from enki_tui.sandbox.network.destinations import Destination
 from enki_tui.sandbox.network.loopback import ADDRESSES, Loopback
@@ -94,10 +95,9 @@ class Proxy:
             if upstream is None or (addresses and canonical_host(addresses[0]) == LOCALHOST):
                 return await dial(addresses, destination.port), None
             if scheme == "http" and upstream.startswith("http://"):
-                parts = urlsplit(upstream)
-                return await dial(await addresses_of(parts.hostname or ""), parts.port or 80), upstream
+                return await _dial_http_proxy(upstream), upstream
             return await _through(upstream, destination), None
-        except (OSError, Unresolved, ValueError) as error:
+        except (OSError, Unresolved, ValueError, h11.ProtocolError) as error:
             way = " through the user's proxy" if upstream else ""
             why = one_line(str(error) or "no answer", 200).rstrip(".")
             raise _Refused("502 Bad Gateway", f"{destination} is allowed, but cannot be reached{way}: {why}.") from None
@@ -138,9 +138,9 @@ def _destination(authority: str, usual_port: int) -> Destination:
     return Destination(host, port or usual_port)
 
 
-async def _next_event(parser: h11.Connection, client: socket.socket) -> object:
+async def _next_event(parser: h11.Connection, source: socket.socket, bytes_at_once: int = CHUNK) -> object:
     while (event := parser.next_event()) is h11.NEED_DATA:
-        parser.receive_data(await asyncio.get_running_loop().sock_recv(client, CHUNK))
+        parser.receive_data(await asyncio.get_running_loop().sock_recv(source, bytes_at_once))
     return event
 
 
@@ -170,15 +170,42 @@ def _proxy_authorization(proxy: str | None) -> list[tuple[bytes, bytes]]:
     return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode()))]
 
 
+async def _dial_http_proxy(proxy: str) -> socket.socket:
+    parts = urlsplit(proxy)
+    return await dial(await addresses_of(parts.hostname or ""), parts.port or 80)
+
+
+async def _open_tunnel(connection: socket.socket, proxy: str, destination: Destination) -> None:
+    """Not with python-socks, which drops what a server such as sshd says in the same packet as the proxy's answer."""
+    loop = asyncio.get_running_loop()
+    parser = h11.Connection(h11.CLIENT)
+    headers = [(b"Host", str(destination).encode()), *_proxy_authorization(proxy)]
+    request = h11.Request(method="CONNECT", target=str(destination), headers=headers)
+    await loop.sock_sendall(connection, parser.send(request) + parser.send(h11.EndOfMessage()))
+    answer = await _next_event(parser, connection, bytes_at_once=1)
+    if not (isinstance(answer, h11.Response) and 200 <= answer.status_code < 300):
+        raise OSError(f"it answered with status {getattr(answer, 'status_code', 'none')}")
+
+
 async def _through(proxy: str, destination: Destination) -> socket.socket:
+    if not proxy.startswith("http://"):
+        return await _through_socks(proxy, destination)
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(await _dial_http_proxy(proxy))
+        await in_time(_open_tunnel(connection, proxy, destination), CONNECT_SECONDS)
+        stack.pop_all()
+        return connection
+
+
+async def _through_socks(proxy: str, destination: Destination) -> socket.socket:
     from python_socks import ProxyError
     from python_socks.async_.asyncio import Proxy as Upstream
 
     parts = urlsplit(proxy)
     scheme = {"socks5h": "socks5", "socks": "socks5", "socks4a": "socks4"}.get(parts.scheme, parts.scheme)
-    if scheme not in ("http", "socks4", "socks5"):
+    if scheme not in ("socks4", "socks5"):
         raise OSError(f"a proxy at {scheme}:// is not supported")
-    netloc = parts.netloc if parts.port else f"{parts.netloc}:{80 if scheme == 'http' else 1080}"
+    netloc = parts.netloc if parts.port else f"{parts.netloc}:1080"
     try:
         upstream = Upstream.from_url(f"{scheme}://{netloc}", rdns=True)
         connection: socket.socket = await upstream.connect(destination.host, destination.port, timeout=CONNECT_SECONDS)

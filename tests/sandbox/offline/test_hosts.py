@@ -4,10 +4,12 @@ import asyncio
 import json
 import socket
 import threading
+import time
 
 import pytest
 
 from enki_tui.core.approvals import Denial
+from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from tests.support.namespaces import OTHER_PUBLIC, PRIVATE, PUBLIC
 from tests.support.server import call
 
@@ -137,7 +139,9 @@ def test_plan_mode_has_no_proxy(desk, web):
 def test_each_host_is_in_the_audit_log(desk):
     desk.sh(get("packages.test", "packages.test", "other.test"), {"allow": ["network(packages.test)"]})
     lines = map(json.loads, desk.logs[0].with_suffix(".audit").read_text().splitlines())
-    assert [(line["arguments"], line["decision"], line["decided_by"]) for line in lines if line["tool"] == "network"] == [
+    assert [
+        (line["arguments"], line["decision"], line["decided_by"]) for line in lines if line["tool"] == "network"
+    ] == [
         ({"host": "packages.test:443"}, "allowed", "rule"),
         ({"host": "other.test:443"}, "denied", "policy"),
     ]
@@ -194,9 +198,27 @@ def test_the_app_asks_while_the_command_waits(desk, web):
     terminal.wait_for("wants to reach packages.test:443")
     terminal.wait_for("any public host")
     assert not web.requests
-    terminal.press("p", "Enter")
+    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.press("p")
     terminal.wait_for("All fetched.")
     assert web.hosts == ["packages.test", "other.test"]
+
+
+@pytest.mark.parametrize("rule", ["network(localhost)", "network(pack*)", "sandbox(credentials)"])
+def test_an_allow_rule_that_opens_nothing_draws_a_warning(desk, rule):
+    assert f"The rule '{rule}'" in desk.run("-c", "go", "--allow", rule).stderr
+
+
+def test_a_grant_opens_a_host(desk, web):
+    async def run():
+        agent = desk.agent()
+        await desk.type("/grant network packages.test")
+        await desk.send()
+        await agent.close()
+
+    desk.server.script(*commands(get("packages.test", "other.test")))
+    asyncio.run(run())
+    assert web.hosts == ["packages.test"]
 
 
 def test_a_program_answers_for_its_commands(desk, web):

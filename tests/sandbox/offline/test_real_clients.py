@@ -45,22 +45,25 @@ def test_pip(desk, web):
 
 @pytest.mark.needs("npm")
 def test_npm(desk, web):
-    desk.write(desk.outside / "package/package.json", '{"name": "greeting", "version": "1.0.0"}')
+    desk.write(desk.outside / "package/package.json", '{"name": "@mine/greeting", "version": "1.0.0"}')
     desk.write(desk.outside / "package/index.js", "console.log('hello')")
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         archive.add(desk.outside / "package", "package")
     web.files["/greeting.tgz"] = packed.getvalue()
     download = {"tarball": "https://packages.test/greeting.tgz", "shasum": hashlib.sha1(packed.getvalue()).hexdigest()}
-    versions = {"1.0.0": {"name": "greeting", "version": "1.0.0", "dist": download}}
-    web.files["/greeting"] = json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": versions}).encode()
-    desk.write(desk.home / ".npmrc", "registry=https://packages.test/\n")
+    versions = {"1.0.0": {"name": "@mine/greeting", "version": "1.0.0", "dist": download}}
+    web.files["/@mine%2fgreeting"] = json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": versions}).encode()
+    desk.write(desk.home / ".npmrc", f"@mine:registry=https://packages.test/\ncafile={web.certificate}\n")
     desk.write("package.json", "{}")
-    result = desk.sh("npm install --no-audit greeting && node -r greeting -e ''", {"answers": ["once"]})
-    assert result.ok and "hello\n" in result.text and not desk.warnings
+    result = desk.sh(
+        "npm install --no-audit --fetch-retries 0 @mine/greeting && node -r @mine/greeting -e ''", {"answers": ["once"]}
+    )
+    assert result.ok and "hello\n" in result.text and not desk.warnings, result.text
 
 
 @pytest.mark.needs("cargo")
-def test_cargo(desk, remote, monkeypatch):
+def test_cargo(desk, web, remote, monkeypatch):
+    monkeypatch.setenv("CARGO_HTTP_CAINFO", str(web.certificate))
     monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     manifest = '[package]\nname = "{}"\nversion = "1.0.0"\n[lib]\npath = "lib.rs"\n'
     desk.git("clone", "-q", remote, library := desk.outside / "library")
@@ -70,7 +73,7 @@ def test_cargo(desk, remote, monkeypatch):
         desk.git(*arguments, cwd=library)
     desk.write("Cargo.toml", manifest.format("mine") + f'[dependencies]\ngreeting = {{ git = "{URL}" }}\n')
     desk.write("lib.rs", "")
-    result = desk.sh("CARGO_HTTP_CAINFO=$SSL_CERT_FILE cargo fetch", {"answers": ["once"]})
+    result = desk.sh("cargo fetch", {"answers": ["once"]})
     assert result.ok and URL in (desk.project / "Cargo.lock").read_text(), result.text
 
 
@@ -134,7 +137,7 @@ def test_git_pushes_over_ssh_without_seeing_the_key(desk, remote, sshd, monkeypa
                 subprocess.run(["ssh-add", "-q", desk.home / ".ssh/id_ed25519"], cwd=desk.outside, check=True)
                 monkeypatch.setenv("SSH_AUTH_SOCK", str(desk.outside / "agent"))
                 (desk.home / ".ssh/id_ed25519").unlink()
-            without = desk.sh(push, MAY_PUSH, needs=["git"])
+            without = desk.sh(push.replace("work:", "git.packages.test:"), MAY_PUSH, needs=["git"])
             result = desk.sh(push, MAY_PUSH | {"answers": ["once"]}, needs=["git", "credentials"])
         finally:
             agent.terminate()
