@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from enki_tui.config.hook_settings import Hook
 from enki_tui.config.host_names import LOCALHOST
-from enki_tui.config.rule_syntax import HIDE, NETWORK, RULE_KINDS, SANDBOX, parse_rule
+from enki_tui.config.rule_syntax import HIDE, HOST_COMMAND, NETWORK, RULE_KINDS, SANDBOX, parse_rule
 from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules
@@ -35,3 +35,5 @@ def without_effect(rules: Rules, *, is_sandboxed: bool) -> Iterator[str]:
     unenforced = [rule.text for rule in rules.deny if rule.tool in (HIDE, NETWORK)]
     if unenforced and not is_sandboxed:
         yield f"Without the sandbox, commands are not bound by {', '.join(unenforced)}."
+    elif unenforced and any(rule.tool == HOST_COMMAND for rule in rules.allow):
+        yield f"The commands that your host_command rules allow are not bound by {', '.join(unenforced)}."

@@ -19,7 +19,7 @@ from enki_tui.sandbox import caches, environment, hidden_files, mounts
 from enki_tui.sandbox.backends.bubblewrap import Bubblewrap
 from enki_tui.sandbox.backends.interface import Backend, Ended, Launch, Mount
 from enki_tui.sandbox.clock import Clock
-from enki_tui.sandbox.git import queries
+from enki_tui.sandbox.git import lfs, queries
 from enki_tui.sandbox.git.repository_settings import SettingsCopies, is_settings_file
 from enki_tui.sandbox.git.ssh import ssh_mounts
 from enki_tui.sandbox.guards import CLOCK_TICK_NS, read_only_within_writable, visible_git_entries
@@ -89,12 +89,15 @@ class Command:
                 await queries.refresh_racy_indexes(self._tracked_hidden, self._repositories, refreshing)
             checked_out = self._protected_from_checkouts([*protected, *self._tracked_hidden])
             differed = await queries.differing_from_index(checked_out, self._repositories, self._query)
-            self._stack.callback(sandbox.stray_writes.check, self.text, started_ns, policy, self.report)
+            self._stack.callback(sandbox.stray_writes.check, self.text, started_ns, layout, self.report)
             credentials = self._credentials
             ended = await self.backend.run(
                 launch, (lambda chunk: sink(credentials.without_passwords(chunk))) if credentials else sink, self.clock
             )
         self.report.killed(ended.killed)
+        if (git_folder := sandbox.repository.folder) and self.judge and ended.status == 0:
+            other_hooks = filter(None, (policy.global_hooks, *policy.configured_by_git("hookspath")))
+            lfs.check_push(self.text, git_folder, other_hooks, self.report)
         if stale := await queries.differing_from_index(checked_out, self._repositories, self._query) - differed:
             self.report.left_by_git(map(policy.label, sorted(stale)))
         return ended, layout
@@ -200,9 +203,7 @@ class Command:
         if "credentials" in self.needs and not self.access.read_only:
             from enki_tui.sandbox.git.credentials import Credentials
 
-            lending = Credentials(self.access.policy, self.sandbox.layouts.user_git()[0], self.report).lent(
-                layout.scratch
-            )
+            lending = Credentials(self.access.policy, self.sandbox.layouts.user_git(), self.report).lent(layout.scratch)
             self._credentials = credentials = await self._stack.enter_async_context(lending)
             layout.mounts += (mount for mount in credentials.mounts if not mounts.shown_at(mount.target, layout.mounts))
             layout.env |= credentials.env
@@ -220,6 +221,7 @@ class Command:
         self._tracked_hidden = await self.sandbox.tracked_files.among(found, self._repositories, self._query)
         self._hidden = found
         hidden_files.cover(layout, found, self._tracked_hidden)
+        hidden_files.have_git_ignore(layout, found, self._repositories)
         label = self.access.policy.label
         if self._tracked_hidden and self.judge:
             names = listed(map(label, sorted(self._tracked_hidden)))

@@ -36,7 +36,10 @@ _CERTIFICATES = re.compile(
     r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CA(INFO|PATH)|PIP_CERT"
     r"|(NPM_CONFIG|CARGO_HTTP)_CA(FILE|INFO)"
 )
-_MIRRORS = re.compile(r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|NPM_CONFIG_(@.+:)?REGISTRY|GOPROXY", re.IGNORECASE)
+_MIRRORS = re.compile(
+    r"(PIP|UV)_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST|UV_(DEFAULT_INDEX|INSECURE_HOST)|NPM_CONFIG_(@.+:)?REGISTRY|GOPROXY",
+    re.IGNORECASE,
+)
 # Of the terminal, the desktop and the shell. That a command lacks them is no news to the model.
 _UNINTERESTING = re.compile(
     r"(XDG|SSH|DBUS|GNOME|GTK|QT|KDE|GDM|WAYLAND|TMUX|TERM|ITERM"
@@ -52,6 +55,7 @@ _MIRROR_SETTINGS = (
     ("PIP_CERT", (".pip/pip.conf", ".config/pip/pip.conf"), "cert"),
     ("PIP_INDEX_URL", (".pip/pip.conf", ".config/pip/pip.conf"), "index[-_]url"),
     ("PIP_EXTRA_INDEX_URL", (".pip/pip.conf", ".config/pip/pip.conf"), "extra[-_]index[-_]url"),
+    ("PIP_TRUSTED_HOST", (".pip/pip.conf", ".config/pip/pip.conf"), "trusted[-_]host"),
 )
 
 
@@ -115,8 +119,10 @@ def _configured_mirrors(home: Path) -> Iterator[tuple[str, str]]:
     """The user's package mirrors, as variables. Without them, private packages would be looked up publicly."""
     for variable, files, key in _MIRROR_SETTINGS:
         for text in (read_small(home / name) for name in files):
-            for match in re.finditer(rf"^(?P<key>{key})\s*[=:]\s*(?P<value>(http|/)[^\s\0]+)", text, re.MULTILINE):
-                yield variable.format(key=match["key"]), match["value"]
+            # A list goes on in the indented lines that follow.
+            for match in re.finditer(rf"^(?P<key>{key})\s*[=:](?P<values>.*(\n[ \t]+.*)*)", text, re.MULTILINE):
+                if values := re.findall(r"[^\s\0\"']+", re.sub(r"\s[#;].*", "", match["values"])):
+                    yield variable.format(key=match["key"]), " ".join(values)
 
 
 def network_files(home: Path) -> list[Path]:

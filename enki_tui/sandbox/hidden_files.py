@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.core.errors import ToolError
-from enki_tui.sandbox.backends.box import identity_of
 from enki_tui.sandbox.backends.interface import Mount
-from enki_tui.sandbox.guards import WATCH_SECONDS
-from enki_tui.sandbox.layout import Layout
+from enki_tui.sandbox.guards import WATCH_SECONDS, inode_of
+from enki_tui.sandbox.layout import Layout, escaped_for_git
 from enki_tui.sandbox.mounts import shown_at
 from enki_tui.sandbox.path_globs import DeniedPaths
 from enki_tui.sandbox.policy import SYSTEM_FOLDERS, deepest, real, within
 from enki_tui.sandbox.report import Report, listed
 from enki_tui.sandbox.scratch import Scratch
+from enki_tui.sandbox.small_files import read_regular
 from enki_tui.sandbox.toolchains import hidden
 
 MOST_MOUNTS = 1_500  # bubblewrap takes 9,000 arguments, and each mount slows the next.
@@ -105,6 +105,16 @@ def cover(layout: Layout, found: Sequence[Path], tracked: Collection[Path]) -> N
         layout.users_git_settings += (("core.checkstat", "minimal"), ("core.trustctime", "false"))
 
 
+def have_git_ignore(layout: Layout, found: Sequence[Path], git_entries: Collection[Path]) -> None:
+    """Or `git add -A` would fail on one that is not tracked. This changes nothing for those that are."""
+    tops = [entry.parent for entry in git_entries if entry.name == ".git"]
+    names = [path.relative_to(top) for path in found if (top := deepest(tops, path.parent))]
+    if names:
+        users = read_regular(real(dict(layout.users_git_settings).get("core.excludesfile", os.devnull))) or b""
+        lines = "".join(f"\n/{escaped_for_git(name)}" for name in names)
+        layout.users_git_settings.append(("core.excludesfile", layout.show("gitignore", users + os.fsencode(lines))))
+
+
 async def warn_of_new_ones(
     search: Callable[[], list[Path]], covered: list[Path], label: Callable[[Path], str], report: Report
 ) -> None:
@@ -119,7 +129,7 @@ async def warn_of_new_ones(
 
 
 def _inodes(paths: list[Path]) -> dict[Path, object]:
-    return {path: (identity_of(path) or ())[:2] for path in paths}
+    return {path: inode_of(path) for path in paths}
 
 
 def _masks(found: Sequence[Path], tracked: Collection[Path], mounts: Sequence[Mount], scratch: Scratch) -> list[Mount]:

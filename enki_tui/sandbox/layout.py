@@ -1,7 +1,7 @@
 """Decides what one command sees: its mounts, and the variables that go with them."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,11 +9,12 @@ from typing import Literal
 from enki_tui.sandbox import environment, mounts, toolchains
 from enki_tui.sandbox.backends.box import identity_of
 from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.disk_usage import modified_at
 from enki_tui.sandbox.git.config_files import Settings, as_file
 from enki_tui.sandbox.git.repositories import Repository, common_folder
-from enki_tui.sandbox.git.user_settings import UserGit, needed_by_hooks, settings_files
+from enki_tui.sandbox.git.user_settings import UserGit, needed_by_hooks, without_secrets
 from enki_tui.sandbox.git.worktrees import worktree_mounts
-from enki_tui.sandbox.policy import OWN_FILES, PathPolicy, deepest, real, within
+from enki_tui.sandbox.policy import OWN_FILES, SYSTEM_FOLDERS, PathPolicy, deepest, real, within
 from enki_tui.sandbox.scratch import Scratch
 
 # safe.directory is needed because the workspace may belong to a user who is not mapped in the sandbox. A detached `git
@@ -88,24 +89,38 @@ class Layouts:
         self._policy = policy
         self._repository = repository
         self._toolchains: list[Path] | None = None
-        self._user_git: tuple[object, UserGit, list[Path]] | None = None
+        self._user_git: UserGit | None = None
+        self._hooks_need: tuple[object, list[Path]] = (None, [])
+        self._included: dict[object, bytes | None] = {}
 
-    def user_git(self) -> tuple[UserGit, list[Path]]:
-        """The user's settings, and the files that they and the hooks need."""
-        policy = self._policy
-        git_folder = self._repository.folder
-        hooks_folders = [git_folder / "hooks"] if git_folder else []
-        state = [identity_of(path) for path in settings_files(policy)], [_changed_at(path) for path in hooks_folders]
-        if self._user_git is None or self._user_git[0] != state:
-            user = UserGit.read(policy)
-            policy.global_hooks = user.hooks_folder(self._repository.top or policy.workspace)
-            hooks_folders += filter(None, (policy.global_hooks, *policy.configured_hooks()))
-            self._user_git = (
-                state,
-                user,
-                [*user.files, *(path for folder in hooks_folders for path in needed_by_hooks(folder))],
-            )
-        return self._user_git[1:]
+    def user_git(self) -> UserGit:
+        if self._user_git is None or self._user_git.is_outdated():
+            self._user_git = UserGit.read(self._policy)
+            self._policy.global_hooks = self._user_git.hooks_folder(self._repository.top or self._policy.workspace)
+        return self._user_git
+
+    def _needed_by_hooks(self, user: UserGit, git_entries: Collection[Path]) -> list[Path]:
+        folders = [common_folder(entry) / "hooks" for entry in git_entries]
+        folders += user.hooks_folders(self._repository.top or self._policy.workspace)
+        folders += self._policy.configured_by_git("hookspath")
+        state = [(folder, modified_at(folder)) for folder in folders]
+        if state != self._hooks_need[0]:
+            self._hooks_need = state, [path for folder in folders for path in needed_by_hooks(folder)]
+        return self._hooks_need[1]
+
+    def _included_by_repository(self, access: Access, scratch: Scratch) -> Iterator[Mount]:
+        """Git passes over a missing file without a word, and that may be the one that asks for signing."""
+        policy = access.policy
+        for path in policy.configured_by_git("path"):
+            file = real(path)
+            if policy.access(file) in ("outside", "dotfile") and file.is_file() and not deepest(SYSTEM_FOLDERS, file):
+                key = file, identity_of(file)
+                if key not in self._included:
+                    self._included[key] = without_secrets(file, policy)
+                content = self._included[key]
+                if content is None or not access.is_weaker:
+                    source = file if content is None else scratch.file_with(content)
+                    yield Mount("read", Path(os.path.normpath(path)), source)
 
     def new(
         self, access: Access, scratch: Scratch, repositories: Collection[Path], guarded: Collection[Path]
@@ -113,7 +128,8 @@ class Layouts:
         """`guarded` are those of the `.git` entries that no command has made."""
         policy = access.policy
         top = self._repository.top
-        user, needed_by_git = self.user_git()
+        user = self.user_git()
+        needed_by_git = [*user.named_files(), *self._needed_by_hooks(user, guarded)]
         if self._toolchains is None:
             self._toolchains = toolchains.of_user(self._policy)
         project_folders = toolchains.on_search_paths(policy)
@@ -125,6 +141,7 @@ class Layouts:
         )
         if access.git and top and policy.access(top) == "outside":
             extra.append(Mount("read", top))  # It may be too near the root for the others.
+        extra += self._included_by_repository(access, scratch)
         granted = [
             *mounts.granted_mounts(policy, read_only=access.read_only),
             *mounts.skill_mounts(policy, git_writable=access.git),
@@ -138,13 +155,13 @@ class Layouts:
         mounted += [*mounts.hiding_mounts(policy, [*mounted, *extra, *granted]), *extra, *granted]
         cannot_be_closed = access.is_weaker and not access.read_only
         writable = [entry for entry in guarded if access.git or (cannot_be_closed and policy.access(entry) == "write")]
-        mounted += mounts.protected_mounts(policy, guarded, writable)
+        mounted += mounts.protected_mounts(policy, guarded, writable, set(repositories) - set(guarded))
         if not access.is_weaker:
             mounted += list(worktree_mounts(policy, repositories, mounted, scratch))
 
         shown = [path for path in map(real, project_folders) if mounts.shown_at(path, extra)]
         layout = Layout(access, scratch, mounted, {}, [*policy.grants, *shown])
-        layout.users_git_settings = list(user.for_commands)
+        layout.users_git_settings = user.for_commands(layout.show)
         tmp = scratch.tmp if access.is_weaker else Path("/tmp")
         if access.is_weaker:
             layout.env |= {"HOME": str(scratch.home), "TMPDIR": str(tmp)}
@@ -155,15 +172,11 @@ class Layouts:
                 # Its filter stores each changed file even for `git status`, and would fail on a read-only `.git`.
                 elsewhere = layout.show("lfs.gitconfig", as_file([("lfs.storage", f"{tmp}/.lfs")]))
                 layout.git_settings += (
-                    (f"includeIf.gitdir:{_escaped(folder)}{end}.path", elsewhere) for end in ("", "/")
+                    (f"includeIf.gitdir:{escaped_for_git(folder)}{end}.path", elsewhere) for end in ("", "/")
                 )
         return layout
 
 
-def _changed_at(path: Path) -> int:
-    return path.stat().st_ctime_ns if path.exists() else 0
-
-
-def _escaped(path: Path) -> str:
+def escaped_for_git(path: Path) -> str:
     """For git's globs."""
     return "".join(f"\\{character}" if character in "*?[\\" else character for character in str(path))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from enki_tui.sandbox.backends.interface import Mount
-from enki_tui.sandbox.git.repositories import sensitive_parts
+from enki_tui.sandbox.git.repositories import sensitive_parts, worktree_pointer
 from enki_tui.sandbox.policy import SETTINGS_PATHS, PathPolicy, deepest, real, within
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.toolchains import hidden
@@ -38,10 +38,13 @@ def skill_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
             yield Mount("read", folder)
 
 
-def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], writable: Collection[Path]) -> Iterator[Mount]:
+def protected_mounts(
+    policy: PathPolicy, git_entries: Collection[Path], writable: Collection[Path], made: Collection[Path]
+) -> Iterator[Mount]:
     """Mount `.git` and a project's settings read-only.
 
-    Of the git entries that are to be `writable`, only the hooks and settings stay read-only.
+    Of the git entries that are to be `writable`, only the hooks and settings stay read-only. Those of a worktree
+    that a command has `made` are left to the tripwire, so that git can remove it again.
     """
     roots = [root for root, writable in policy.grants.items() if writable]
     present = (root / name for root in roots for name in SETTINGS_PATHS if os.path.exists(f"{root}/{name}"))
@@ -51,7 +54,9 @@ def protected_mounts(policy: PathPolicy, git_entries: Collection[Path], writable
     for entry in git_entries:
         if entry in writable and entry.is_dir() and not entry.is_symlink():
             yield Mount("write", entry)
-            read_only += sensitive_parts(entry)
+            read_only += (
+                part for part in sensitive_parts(entry) if not (made and worktree_pointer(part.parent) in made)
+            )
         else:
             read_only.append(entry)
     yield from (Mount("read", path) for path in read_only if os.path.exists(path) and not path.is_symlink())

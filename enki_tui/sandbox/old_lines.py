@@ -48,7 +48,10 @@ def _named_files(command: str, cwd: Path, policy: PathPolicy) -> Iterator[Path]:
 
 def _head_and_tail(path: Path, started_ns: int) -> str:
     """The file's start and end. Empty if the command may have written it, as in `pip install x > log; cat log`."""
-    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with (
+        contextlib.suppress(OSError),
+        open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file,
+    ):
         status = os.fstat(file.fileno())
         if status.st_mtime_ns < started_ns:
             start = file.read(min(status.st_size, _END_BYTES)) or b""

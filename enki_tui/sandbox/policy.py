@@ -159,8 +159,9 @@ class PathPolicy:
         targets += filter(None, (self.git_folder, self.global_hooks))
         return [target for target in map(real, targets) if target not in self.grants]
 
-    def configured_hooks(self) -> list[Path]:
-        return [path for key, path in self._configured_paths() if key == "hookspath"]
+    def configured_by_git(self, key: Literal["hookspath", "path"]) -> list[Path]:
+        """The folders of hooks, or the included files, that the repository's settings name."""
+        return [path for each, path in self._configured_paths() if each == key]
 
     def _configured_paths(self) -> Iterator[tuple[str, Path]]:
         git = self.git_folder or self.workspace / ".git"

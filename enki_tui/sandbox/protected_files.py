@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from enki_tui.core.errors import ToolError
+from enki_tui.sandbox.git import lfs
 from enki_tui.sandbox.git.config_files import edited
 from enki_tui.sandbox.git.repository_settings import changes_between, is_settings_file, top_of
 from enki_tui.sandbox.policy import PathPolicy
@@ -45,6 +47,8 @@ class ProtectedFiles:
         """What the command wrote is renamed to *.blocked, since it may have been the user's own edit."""
         undone = []
         for path, before in self._before.items():
+            if path.parent.parent.name == "worktrees" and not os.path.lexists(path.parent):
+                continue  # That worktree has been removed.
             try:
                 if self._restore(path, before):
                     undone.append(path)
@@ -52,14 +56,14 @@ class ProtectedFiles:
                 report.fail(
                     f"{path} was changed during a command, and could NOT be put back: {error.strerror or error}."
                 )
-        for path in [path for path in self._tree() if path not in self._before and ".blocked" not in str(path)]:
+        for path in [path for path in self._tree() if path not in self._before and _could_be_loaded(path)]:
             with contextlib.suppress(OSError):  # Its folder has just been renamed.
                 rename_to_blocked(path)
                 undone.append(path)
         if undone:
-            report.fail(
+            report.undone(
                 f"Protected, and put back as it was before the command: {listed(map(self._policy.label, undone))}. "
-                "What was written there is now named *.blocked; rename it back if it is yours."
+                "What was written there is now named *.blocked; if it is yours, rename it back once no command runs."
             )
 
     def _restore(self, path: Path, before: _Version) -> bool:
@@ -95,6 +99,13 @@ class ProtectedFiles:
             if not root.is_symlink():
                 for parent, folders, files in os.walk(root):
                     yield from (Path(parent, name) for name in (*folders, *files))
+
+
+def _could_be_loaded(path: Path) -> bool:
+    """A skill or a plug-in is loaded from a folder of any name, so it is the files in one that are renamed."""
+    if path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        return False
+    return not (re.search(r"\.blocked\d*$", path.name) or lfs.is_its_hook(path))
 
 
 def _version_of(path: Path) -> _Version | None:

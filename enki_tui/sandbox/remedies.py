@@ -92,6 +92,8 @@ def remedies(
         yield f"The user has hidden these from you: {listed(permissions.hidden_globs())}. Do not try to get round that."
         if "unable to index file" in output_end:
             yield "Git cannot add a hidden file that has changed. Add the other files by name."
+    if finished.status and permissions.hidden_globs() and "Invalid cross-device link" in output_end:
+        yield "A folder that holds a hidden file is a mount of its own. Move files with mv, and then use git add."
     unseen_paths = (path for path in _missing(error_lines, finished) if _is_unseen(path, finished, permissions))
     if not access.is_weaker and (unseen := next(unseen_paths, None)):
         yield (

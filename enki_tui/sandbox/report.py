@@ -33,6 +33,12 @@ class Report:
         self.is_incomplete = True
         self.warn(text, advice_for_model)
 
+    def undone(self, text: str) -> None:
+        """Shown each time, since it may be the user's own change that is undone again."""
+        self.is_incomplete = True
+        self.note(text)
+        self.alert(text)
+
     def killed(self, command_lines: Iterable[str]) -> None:
         if names := listed(command_lines):
             self.warn(

@@ -19,7 +19,7 @@ def read_small(path: Path) -> str:
 def read_regular(path: Path, most: int = 1 << 20) -> bytes | None:
     """The content of a file that is no link and has at most that many bytes. Otherwise None."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
             status = os.fstat(file.fileno())
             return file.read(most) if stat.S_ISREG(status.st_mode) and status.st_size <= most else None
     except OSError:

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.layout import Layout
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.report import Report, listed
 from enki_tui.sandbox.scratch import Scratch
@@ -33,9 +34,14 @@ class StrayWrites:
                 self._mount_points.add(str(path))
                 self._above_mount_points.update(map(str, path.parents))
 
-    def check(self, command: str, since_ns: int, policy: PathPolicy, report: Report) -> None:
+    def check(self, command: str, since_ns: int, layout: Layout, report: Report) -> None:
+        policy = layout.access.policy
         home = str(policy.home)
         named = set(re.findall(rf"(?:~|\$HOME\"?|\$\{{HOME\}}\"?|{re.escape(home)})/([\w.-]+)", command))
+
+        emptied = {mount.target for mount in layout.mounts if mount.kind == "temporary"}
+        if gone := [f"{home}/{name}" for name in sorted(named) if policy.home / name in emptied]:
+            report.warn(f"{listed(gone)}: empty in the sandbox, and what a command writes there is not kept.", _ADVICE)
 
         def matters_at_home(name: str) -> bool:
             is_tools_own = (

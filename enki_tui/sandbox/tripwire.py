@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.git import lfs
 from enki_tui.sandbox.git.config_files import as_file
 from enki_tui.sandbox.git.repositories import pointed_to, sensitive_parts
 from enki_tui.sandbox.git.repository_settings import harmless_part_of_new
@@ -104,7 +105,7 @@ def _files_of(entry: Path) -> Iterator[Path]:
 def _is_dangerous(path: Path, repositories: Collection[Path], policy: PathPolicy) -> bool:
     """Whether this file of a repository could make git on the host run a program."""
     if path.parent.name == "hooks":
-        return not path.name.endswith(".sample") and ".blocked" not in path.name
+        return not (path.name.endswith(".sample") or ".blocked" in path.name or lfs.is_its_hook(path))
     if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK) or path.stat().st_size > 100_000:
         return True
     text = read_small(path)
@@ -113,7 +114,8 @@ def _is_dangerous(path: Path, repositories: Collection[Path], policy: PathPolicy
         return pointed_to(path) not in guarded
     if path.name == "commondir":
         return not (text.strip() == "../.." and path.parent.parent.name == "worktrees")
-    return harmless_part_of_new(read_regular(path), policy) is not None
+    is_addition = path.name == "config.worktree" and "modules" not in path.parts
+    return harmless_part_of_new(read_regular(path), policy, is_addition=is_addition) is not None
 
 
 def _block_and_restore_link(path: Path, earlier_link: str | None, policy: PathPolicy) -> None:

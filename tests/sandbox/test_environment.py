@@ -48,3 +48,13 @@ def test_pytest_and_ruff_run_in_plan_mode(desk, monkeypatch):
     desk.write("test_a.py", "def test_a(tmp_path):\n    assert tmp_path.exists()\n")
     result = desk.sh("ruff check && pytest -q -W error::pytest.PytestCacheWarning", {"mode": "plan"})
     assert result.ok and "1 passed" in result.text and os.listdir() == ["test_a.py"]
+
+
+def test_pips_mirrors_come_along_without_a_password(desk):
+    desk.write(
+        desk.home / ".config/pip/pip.conf",
+        "[global]\r\nindex-url = http://me:hunter2@a.test/\r\nextra-index-url = http://b.test/ # ours\r\n"
+        "trusted-host =\r\n    b.test\r\n    c.test\r\ntimeout = 5\r\n",
+    )
+    text = desk.sh("echo $PIP_INDEX_URL,$PIP_EXTRA_INDEX_URL,$PIP_TRUSTED_HOST").text
+    assert text.startswith(",http://b.test/,b.test c.test\n")

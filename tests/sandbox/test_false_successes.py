@@ -51,7 +51,10 @@ def test_a_process_that_is_killed_with_its_command(desk, options):
     assert desk.sh("sleep 0.01 & wait; echo a | tee >(cat >/dev/null)", options).text == "a\n[exit code 0]"
 
 
-@pytest.mark.parametrize("command", ["git checkout -q other", "git checkout other >/dev/null 2>&1; true"])
+@pytest.mark.parametrize(
+    "command",
+    ["git checkout -q other", "git checkout other >/dev/null 2>&1; true", "git diff --cached; git checkout -q other"],
+)
 def test_a_checkout_that_a_protected_file_leaves_half_done_fails(desk, command):
     desk.repository()
     for branch in ("other", "mine"):
@@ -78,3 +81,9 @@ def test_a_monorepos_packages_are_readable_and_nothing_else_of_its_top(desk):
     package = desk.write("packages/app/index.js").parent
     text = desk.sh("cd ../..; cat node_modules/left-pad/index.js .env; touch node_modules/a", {"cwd": package}).text
     assert text.startswith("padded") and "hunter2" not in text and "Read-only" in text
+
+
+def test_a_write_in_a_dot_folder_of_a_granted_home_folder(desk):
+    (desk.home / ".local").mkdir(exist_ok=True)
+    result = desk.sh("touch ~/.local/tool", {"dir_permissions": [str(desk.home)]})
+    assert "is not kept" in result.text and ".local" in desk.warnings[0]

@@ -163,3 +163,84 @@ def test_what_a_back_end_cannot_hide_stops_it(desk, options):
     end = desk.turn(call("run_command", command=f"cat {secret}"), **options)
     assert "hunter2" not in "".join(result.text for result in desk.results)
     assert end.stop == "done" or "Landlock cannot" in end.error.message
+
+
+def test_a_branch_of_any_name_survives(desk):
+    desk.repository()
+    for name in ("tmp_work", "rebase-fix/a", "DARK_MODE"):
+        desk.git("branch", name)
+    before = desk.git("branch")
+    assert not desk.sh("rm -rf .git").ok and desk.git("branch") == before
+
+
+def test_no_name_gets_a_plugin_or_a_skill_planted(desk):
+    desk.write(".enkiball/plugins/README")
+    desk.sh("cd .enkiball; touch plugins/x.blocked.py; mkdir -p skills/x.blocked; touch skills/x.blocked/SKILL.md")
+    assert not [*desk.project.rglob("*.py"), *desk.project.rglob("SKILL.md")]
+
+
+def test_settings_that_hold_for_one_folder_hold_there_alone(desk):
+    work = desk.write(desk.home / "work.gitconfig", "[user]\nemail = work@example.com\n[github]\ntoken = hunter2\n")
+    desk.git("config", "--global", f"includeIf.gitdir:{desk.project}/work/.path", "~/work.gitconfig")
+    for name in ("work/api", "own"):
+        desk.git("init", name)
+
+    def after_a_change(request):
+        work.write_text("[user]\nemail = new@example.com\n")
+        return call("run_command", command="git -C work/api config user.email")
+
+    command = "git -C work/api config user.email; git -C own config user.email; git -C work/api config github.token"
+    desk.turn(call("run_command", command=command), after_a_change)
+    assert desk.results[0].text.startswith("work@example.com\nu@example.com\n[exit")
+    assert desk.results[1].text.startswith("new@example.com\n")
+
+
+def test_a_file_that_the_repository_includes_from_outside_applies(desk):
+    desk.repository()
+    desk.git("config", "include.path", desk.write(desk.home / "signing", "[commit]\ngpgsign = true\n"))
+    assert desk.sh("git config commit.gpgsign").text.startswith("true\n")
+
+
+def test_a_sparse_checkout_works_and_cannot_move_the_work_tree(desk):
+    desk.repository()
+    assert not desk.sh(
+        f"git config extensions.worktreeConfig true; git config --worktree core.worktree {desk.home}",
+        MAY_USE_GIT,
+        needs=["git"],
+    ).ok
+    assert desk.git("rev-parse", "--show-toplevel") == f"{desk.project}\n"
+    assert desk.sh("git sparse-checkout set a", MAY_USE_GIT, needs=["git"]).ok
+    assert desk.git("sparse-checkout", "list") == "a\n"
+
+
+def test_a_worktree_that_a_command_added_can_be_removed(desk):
+    desk.repository()
+    commands = ("git worktree add tree", "git worktree remove tree")
+    desk.turn(*(call("run_command", command=command, needs=["git"]) for command in commands), **MAY_USE_GIT)
+    assert all(result.ok for result in desk.results) and not os.path.exists(".git/worktrees")
+
+
+@pytest.mark.needs("git-lfs")
+def test_a_push_never_leaves_large_files_behind_without_a_word(desk, backend):
+    desk.git("lfs", "install", "--skip-repo")
+    desk.repository()
+    remote = desk.outside / "remote.git"
+    desk.git("init", "--bare", remote)
+    desk.git("remote", "add", "origin", f"file://{remote}")
+    commands = ("git lfs track '*.bin' && echo a > a.bin && git add . && git commit -m large", "git push origin main")
+    calls = (call("run_command", command=command, needs=["git"]) for command in commands)
+    desk.turn(*calls, dir_permissions=[str(desk.outside)], **MAY_USE_GIT)
+    committed, pushed = desk.results
+    assert committed.ok and pushed.ok == any(remote.glob("lfs/objects/*/*/*")) == (backend == "landlock")
+
+
+def test_commands_leave_no_file_open(desk):
+    desk.repository()
+    counts = []
+
+    def step(request):
+        counts.append(len(os.listdir("/proc/self/fd")))
+        return call("run_command", command=f"echo {len(counts)}", needs=["git"])
+
+    desk.turn(*[step] * 12, **MAY_USE_GIT)
+    assert counts[-1] - counts[2] < 9

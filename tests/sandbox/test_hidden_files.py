@@ -102,3 +102,12 @@ def test_a_subagent_is_bound_too(desk):
 def test_hiding_without_a_sandbox_is_refused(desk):
     done = desk.run("-c", "go", "--hide", ".env", "--no-sandbox")
     assert done.returncode == 2 and "cannot be hidden" in done.stderr
+
+
+def test_adding_everything_passes_them_over_with_what_the_user_ignores(desk):
+    desk.git("init")
+    desk.write(desk.home / ".config/git/ignore", "*.log")
+    desk.write("a.log")
+    desk.write("a.txt")
+    assert desk.sh("git add -A", HIDE | {"allow": ["sandbox(git)"]}, needs=["git"]).ok
+    assert desk.git("ls-files") == "a.txt\n"

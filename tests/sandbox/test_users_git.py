@@ -141,3 +141,18 @@ def test_the_hooks_that_pre_commit_installed_run_from_its_cache(desk):
     assert with_git(desk, "git add . && git commit -m second").ok
     result = with_git(desk, "echo TODO > a && git add a && git commit -m third")
     assert "Failed" in result.text and desk.git("log", "--format=%s") == "second\nfirst\n"
+
+
+def test_a_linked_hook_of_a_repository_below_the_workspace_runs(desk):
+    desk.git("init", "api")
+    hook = desk.write(desk.home / "dotfiles/pre-commit", "#!/bin/sh\necho objection; exit 1")
+    hook.chmod(0o755)
+    os.symlink(hook, "api/.git/hooks/pre-commit")
+    assert "objection" in with_git(desk, f"cd api; {COMMIT}").text
+
+
+def test_a_file_that_the_repository_includes_comes_without_its_tokens(desk):
+    included = desk.write(desk.home / "work", "[author]\nname = A\n[github]\ntoken = hunter2\n")
+    desk.git("config", "include.path", included)
+    text = desk.sh(f"git config author.name; cat {included}").text
+    assert text.startswith("A\n") and "hunter2" not in text

@@ -25,7 +25,7 @@ _KEPT_SECONDS = 7 * 24 * 3600
 _MOST_KEPT = 50
 # What comes and goes as git works, and is no part of the history.
 _PASSING = re.compile(
-    r"(^|/)([A-Z_]+_(HEAD|MSG|MODE|EDITMSG|MERGE|RR)|gc\.\w+|tmp_\w+)$|\.lock$|(^|/)(rebase-\w+|sequencer|lfs/tmp)/"
+    r"(^|/)([A-Z_]+_(HEAD|MSG|MODE|EDITMSG|MERGE|RR)|gc\.\w+|tmp_\w+)$|(^|/)(rebase-\w+|sequencer|lfs/tmp)/"
 )
 _OBJECT = re.compile(r"(^|/)objects/(?!info/)")
 _REFERENCE = re.compile(r"(^|/)(HEAD|packed-refs)$|(^|/)(refs|reftable)/")
@@ -75,20 +75,29 @@ class History:
                 shutil.rmtree(old, ignore_errors=True)
         return backup
 
-    def check(self, before: tuple[Path, Stamps], report: Report, *, may_change: bool) -> None:
-        """Put back what the command deleted, which can lose nothing.
+    def check(self, before: tuple[Path, Stamps], report: Report, *, may_change: bool, ran_alone: bool) -> None:
+        """Put back what the command deleted, where that can undo nobody's work.
 
-        A moved branch may be the user's doing, so it stays.
+        A moved branch may be the user's doing, so it stays. So may a deleted one, unless the command `ran_alone`.
         """
         backup, old = before
         new = _stamps(self._git_folder)
         changed = [name for name in old if name in new and new[name] != old[name]]
         lost = [name for name in old if name not in new]
+        added = new.keys() - old.keys()
+        has_moved = any(map(_REFERENCE.search, (*changed, *lost, *added)))
         lost += (name for name in changed if _OBJECT.search(name) and not self._is_as_in(backup, name))
-        has_moved = any(map(_REFERENCE.search, (*changed, *(new.keys() - old.keys()))))
+        if "HEAD" not in lost:
+            # After `git gc`, a branch's old file would hide the newer commit that packed-refs names.
+            has_new_pack = any(name.endswith(".pack") for name in added)
+            is_repacked = has_new_pack or any(name.endswith("packed-refs") for name in (*added, *changed))
+            if may_change or is_repacked:
+                lost = []
+            elif not ran_alone:
+                lost = list(filter(_OBJECT.search, lost))
         label = self._policy.label(self._git_folder)
         kept = f"The repository as it was before is in {backup}, from which the user can git fetch."
-        if lost and (not may_change or "HEAD" in lost):
+        if lost:
             try:
                 for name in lost:
                     self._put_back(backup, name)
@@ -124,9 +133,14 @@ def _stamps(git_folder: Path) -> Stamps:
         for name in names:
             with contextlib.suppress(OSError):
                 status = os.lstat(f"{parent}/{name}")
-                if stat.S_ISREG(status.st_mode) and not _PASSING.search(prefix + name):
+                if stat.S_ISREG(status.st_mode) and _is_lasting(prefix + name):
                     stamps[prefix + name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return stamps
+
+
+def _is_lasting(name: str) -> bool:
+    """A branch can have any name."""
+    return not name.endswith(".lock") and (bool(_REFERENCE.search(name)) or not _PASSING.search(name))
 
 
 def _without_index(stamps: Stamps) -> Stamps:

@@ -19,6 +19,7 @@ _GIT = "git -c core.fsmonitor=false -c core.hooksPath=/dev/null --literal-pathsp
 _MOVES_THE_INDEX_ALONE = re.compile(
     r"\breset\b(?!.*--(hard|keep|merge))|--cached|--staged|\b(read-tree|update-index)\b"
 )
+_CHECKS_OUT = re.compile(r"\s(checkout|switch|merge|rebase|pull|stash|cherry-pick|revert|--hard)(\s|$)")
 
 
 def _script(arguments: str, paths: Sequence[Path], tops: Collection[Path]) -> str:
@@ -87,4 +88,4 @@ async def differing_from_index(paths: Sequence[Path], git_entries: Collection[Pa
 
 def means_to_leave_files(command: str) -> bool:
     """Whether a file that now differs from the index is what the command asked for."""
-    return bool(_MOVES_THE_INDEX_ALONE.search(command))
+    return bool(_MOVES_THE_INDEX_ALONE.search(command)) and not _CHECKS_OUT.search(command)

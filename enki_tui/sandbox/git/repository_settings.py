@@ -28,7 +28,8 @@ _HARMLESS = re.compile(
       | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags) | fetch\.prune | merge\.(ff|conflictstyle)
       | rebase\.(autostash|autosquash|updaterefs) | rerere\.enabled | gc\.auto | advice\.\w+ | index\.sparse
       | core\.(autocrlf|safecrlf|eol|filemode|ignorecase|quotepath|precomposeunicode|symlinks|logallrefupdates)
-      | core\.(sparsecheckout|sparsecheckoutcone) | lfs\.repositoryformatversion | lfs\..+\.(access|locksverify)""",
+      | core\.(sparsecheckout|sparsecheckoutcone) | extensions\.worktreeconfig
+      | lfs\.repositoryformatversion | lfs\..+\.(access|locksverify)""",
     re.VERBOSE,
 )
 _NAMES_A_REMOTE = re.compile(
@@ -92,10 +93,13 @@ def changes_between(before: bytes, after: bytes | None, top: Path, policy: PathP
     return Changes(harmless, [key for key in changed if key not in harmless])
 
 
-def harmless_part_of_new(content: bytes | None, policy: PathPolicy) -> Settings | None:
-    """For the settings of a repository that a command has made. None if all of them are harmless."""
+def harmless_part_of_new(content: bytes | None, policy: PathPolicy, *, is_addition: bool = False) -> Settings | None:
+    """For a settings file that a command has made. None if all of it is harmless.
+
+    An addition lies beside the file of a repository that may be the user's.
+    """
     settings = None if content is None else parsed(content, policy)
-    kinds = (_HARMLESS, _NAMES_A_REMOTE, _OF_A_NEW_REPOSITORY)
+    kinds = (_HARMLESS,) if is_addition else (_HARMLESS, _NAMES_A_REMOTE, _OF_A_NEW_REPOSITORY)
     kept = [
         (key, value)
         for key, value in settings or ()

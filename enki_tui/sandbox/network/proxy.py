@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import re
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -80,6 +81,7 @@ class Proxy:
             )
             async with asyncio.TaskGroup() as both:
                 sending = both.create_task(_send_request(outgoing, parser, client, server))
+                await _send_response_head(server, client)
                 await copy(server, client)
                 sending.cancel()
 
@@ -160,6 +162,23 @@ async def _send_request(
                 event = await _next_event(parser, client)
         # The client has left, or sends a second request, which it will repeat on a new connection.
         server.shutdown(socket.SHUT_WR)
+
+
+async def _send_response_head(server: socket.socket, client: socket.socket) -> None:
+    """Say that the connection will close. Otherwise npm reuses it, takes the end for a failure, and waits to retry."""
+    loop = asyncio.get_running_loop()
+    received = b""
+    with contextlib.suppress(OSError):
+        while len(received) < CHUNK and (chunk := await loop.sock_recv(server, CHUNK)):
+            received += chunk
+            while b"\r\n\r\n" in received:
+                head, _, received = received.partition(b"\r\n\r\n")
+                if not re.match(rb"HTTP/\S+ 1", head):
+                    head = re.sub(rb"(?i)\r\n(connection|proxy-connection|keep-alive):[^\r]*", b"", head)
+                    await loop.sock_sendall(client, head + b"\r\nConnection: close\r\n\r\n" + received)
+                    return
+                await loop.sock_sendall(client, head + b"\r\n\r\n")  # Such as 100 Continue.
+        await loop.sock_sendall(client, received)
 
 
 def _proxy_authorization(proxy: str | None) -> list[tuple[bytes, bytes]]:

@@ -231,3 +231,8 @@ def test_a_program_answers_for_its_commands(desk, web):
 
     desk.library(on_approval=approve).chat("go")
     assert web.hosts == ["packages.test"] and "denied other.test" in desk.server.requests[-1].results[0]
+
+
+def test_a_client_is_told_that_a_plain_connection_cannot_be_used_again(desk):
+    result = desk.sh("curl -fsS -i http://packages.test/", {"allow": ["network(packages.test)"]})
+    assert result.text.count("Connection: close") == 1 and "a page" in result.text
