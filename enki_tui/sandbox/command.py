@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Collection, Coroutine
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from enki_tui.sandbox.backends.bubblewrap import Bubblewrap
 from enki_tui.sandbox.backends.interface import Backend, Ended, Launch, Mount
 from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.git import lfs, queries
+from enki_tui.sandbox.git.repositories import is_worktree
 from enki_tui.sandbox.git.repository_settings import SettingsCopies, is_settings_file
 from enki_tui.sandbox.git.ssh import ssh_mounts
 from enki_tui.sandbox.guards import CLOCK_TICK_NS, read_only_within_writable, visible_git_entries
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from enki_tui.sandbox.sandbox import Sandbox
 
 _QUERY_SECONDS = 60
+_REMOVES_A_WORKTREE = re.compile(r"\sworktree\s+(remove|move)\s")
 
 
 @dataclass
@@ -105,9 +108,12 @@ class Command:
     def _new_layout(self, access: Access) -> Layout:
         sandbox = self.sandbox
         sandbox.scratch.prepare()
-        return sandbox.layouts.new(
-            access, sandbox.scratch, self._repositories, sandbox.guards.users_own(self._repositories)
-        )
+        guarded = sandbox.guards.users_own(self._repositories)
+        if access.git and _REMOVES_A_WORKTREE.search(self.text):
+            # A mount would stop git half way, with the files deleted. The tripwire guards these instead.
+            own = {access.policy.workspace / ".git", *sandbox.repository.outer}
+            guarded = [entry for entry in guarded if entry in own or not is_worktree(entry)]
+        return sandbox.layouts.new(access, sandbox.scratch, self._repositories, guarded)
 
     def _launch(self, text: str, layout: Layout, entry: list[str]) -> Launch:
         permissions = self.sandbox.permissions

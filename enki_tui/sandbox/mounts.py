@@ -39,13 +39,18 @@ def skill_mounts(policy: PathPolicy, *, git_writable: bool) -> Iterator[Mount]:
 
 
 def protected_mounts(
-    policy: PathPolicy, git_entries: Collection[Path], writable: Collection[Path], made: Collection[Path]
+    policy: PathPolicy, git_entries: Collection[Path], writable: Collection[Path], unguarded: Collection[Path]
 ) -> Iterator[Mount]:
     """Mount `.git` and a project's settings read-only.
 
-    Of the git entries that are to be `writable`, only the hooks and settings stay read-only. Those of a worktree
-    that a command has `made` are left to the tripwire, so that git can remove it again.
+    Of the git entries that are to be `writable`, only the hooks and settings stay read-only. Those of a worktree that
+    is `unguarded` or gone are left to the tripwire, so that git can remove it.
     """
+
+    def is_removable(folder: Path) -> bool:
+        pointer = worktree_pointer(folder) if folder.parent.name == "worktrees" else None
+        return pointer is not None and (pointer in unguarded or not os.path.lexists(pointer))
+
     roots = [root for root, writable in policy.grants.items() if writable]
     present = (root / name for root in roots for name in SETTINGS_PATHS if os.path.exists(f"{root}/{name}"))
     read_only = [path for path in present if policy.access(path) == "write" and real(path) == path]
@@ -54,9 +59,7 @@ def protected_mounts(
     for entry in git_entries:
         if entry in writable and entry.is_dir() and not entry.is_symlink():
             yield Mount("write", entry)
-            read_only += (
-                part for part in sensitive_parts(entry) if not (made and worktree_pointer(part.parent) in made)
-            )
+            read_only += (part for part in sensitive_parts(entry) if not is_removable(part.parent))
         else:
             read_only.append(entry)
     yield from (Mount("read", path) for path in read_only if os.path.exists(path) and not path.is_symlink())

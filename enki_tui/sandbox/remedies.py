@@ -41,6 +41,7 @@ _BUSY = re.compile("device or resource busy", re.IGNORECASE)
 _GIT_HOOKS = re.compile(r"\.git/hooks")
 _USERS_GIT_SETTINGS = re.compile(r"[./]gitconfig\b")
 _GIT_LOCK = re.compile(r"(index|HEAD|packed-refs)\.lock\b|\block ref\b")
+_PUSH_UNRECORDED = re.compile(r"^error: (?:could not lock config file|update_ref failed).*", re.MULTILINE)
 _MISSING = re.compile("no such file or directory|cannot access", re.IGNORECASE)
 _CANNOT_CREATE = re.compile("cannot (create|touch|move)")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./])/[\w.@+-]+(?:/[\w.@+-]+)*")
@@ -53,7 +54,7 @@ _PRINTS_DATA = re.compile(
     r"|file|stat|du|df|date|which|basename|dirname|realpath|readlink|column|paste|comm|cmp|rev|xxd|od|read|\w+sum"
 )
 _OPTION_OR_VALUE = re.compile(r"-.*|[\d.]+[smh]?|\{\}")
-_NEEDS_GIT = '.git is read-only in the sandbox. To change it, repeat the command with needs=["git"].'
+NEEDS_GIT = '.git is read-only in the sandbox. To change it, repeat the command with needs=["git"].'
 NEEDS_MORE_THAN_READING = "In this mode commands can change nothing and have no network. Say what you would do instead."
 
 
@@ -82,7 +83,7 @@ def remedies(
     elif unwritable:
         yield _for_a_write(unwritable, finished)
     elif not access.git and _failed_quietly_in_git(output_end, finished):
-        yield _NEEDS_GIT
+        yield NEEDS_GIT
     elif denied and access.is_weaker:
         yield (
             "The sandbox denies all but the granted folders, $TMPDIR and its own home. Work there, ask the user to "
@@ -129,7 +130,7 @@ def _for_a_write(unwritable: str, finished: Finished) -> str:
     if _GIT_HOOKS.search(unwritable):
         return "Git's hooks are always read-only in the sandbox. Changing them takes privilleged=true."
     if not finished.access.git and _is_about_git(unwritable):
-        return _NEEDS_GIT
+        return NEEDS_GIT
     return (
         "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
         "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
@@ -150,7 +151,8 @@ def _missed_variables(output_end: str, finished: Finished, permissions: Permissi
 def _error_lines(output_end: str, finished: Finished) -> list[str]:
     """The lines that report a failure of this command, as opposed to those of a log that it prints."""
     if finished.status == 0 and not _MAY_HIDE_A_FAILURE.search(finished.command.strip()):
-        return []
+        # A push that cannot record what it has done still exits with 0.
+        return _PUSH_UNRECORDED.findall(output_end) if re.search(r"\bgit\b.*\bpush\b", finished.command) else []
     signs = (_NO_NETWORK, _NO_SOCKETS, _NO_CREDENTIALS, _REFUSED, _READ_ONLY, _DENIED, _BUSY, _MISSING)
     lines = [
         line for line in output_end.splitlines() if _NO_PACKAGE_INDEX in line or any(s.search(line) for s in signs)

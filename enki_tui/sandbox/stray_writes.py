@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from enki_tui.sandbox.backends.interface import Mount
+from enki_tui.sandbox.git.repositories import is_worktree
 from enki_tui.sandbox.layout import Layout
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.report import Report, listed
@@ -49,7 +50,7 @@ class StrayWrites:
                 or (name.startswith(".") and name not in START_UP_FILES)
                 or name in (".config", ".local")
             )
-            return (name in named and name != ".cache") or not is_tools_own
+            return (name in named and name not in (".cache", ".npm")) or not is_tools_own
 
         def matters_in_tmp(name: str) -> bool:
             """/tmp is meant to be the session's own, but not the folders that lead to a grant."""
@@ -67,6 +68,11 @@ class StrayWrites:
                     f"{listed(found)}: written only in the sandbox's own copy of {shown_as}, and not on the host. "
                     f"That copy is {folder}, which is deleted a week after the session's last command.",
                     _ADVICE,
+                )
+            if trees := [path for path in found if is_worktree(folder / os.path.relpath(path, shown_as) / ".git")]:
+                report.fail(
+                    f"Git on the host takes the worktree {listed(trees)} for deleted, and keeps its branch locked.",
+                    "Undo it with git worktree remove, and add it inside the workspace.",
                 )
 
     def _written(self, entry: os.DirEntry[str], shown_as: str, since_ns: int) -> Iterator[str]:

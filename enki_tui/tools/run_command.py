@@ -3,16 +3,16 @@
 import os
 import re
 import time
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.core.tool import CallContext, Effects, Need, Outcome
 from enki_tui.sandbox.host import run_on_host
-from enki_tui.sandbox.remedies import NEEDS_MORE_THAN_READING, remedies
+from enki_tui.sandbox.remedies import NEEDS_GIT, NEEDS_MORE_THAN_READING, remedies
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.sandbox import Finished, Sandbox
 from enki_tui.tools.capture import Capture
@@ -38,6 +38,13 @@ class CommandArguments(Arguments):
             raise ValueError(f"no NUL and at most {MAX_COMMAND_BYTES:,} bytes; put long text in a file with write_file")
         return well_formed(command)
 
+    @model_validator(mode="after")
+    def _git_with_its_credentials(self) -> Self:
+        """Whatever git logs in or signs for also writes to .git, and a second try would ask the user again."""
+        if "credentials" in self.needs and "git" not in self.needs and re.search(r"\bgit\s", self.command):
+            self.needs = [*self.needs, "git"]
+        return self
+
 
 class RunCommand(PathTool[CommandArguments]):
     """Runs a shell command in the sandbox or, with approval, on the host."""
@@ -46,7 +53,7 @@ class RunCommand(PathTool[CommandArguments]):
     description = (
         "Run a bash command, with no stdin or terminal; jobs started with & end with it. timeout_sec defaults to 120. "
         "background makes it a task, such as a server for later commands. "
-        "needs asks for more inside the sandbox: git to write .git; credentials to push or sign; "
+        "needs asks for more inside the sandbox: git to write .git; credentials to log in or sign; "
         "network only if the proxy will not do. "
         "privilleged asks to run it on the host, as a last resort."
     )
@@ -114,9 +121,7 @@ class RunCommand(PathTool[CommandArguments]):
         finally:
             capture.flush_live()
         summary = f"timed out after {seconds:g} s" if status is None else f"exit code {status}"
-        display: dict[str, Any] = {
-            "summary": f"{summary}, but not complete" if report.is_incomplete and status == 0 else summary
-        }
+        display: dict[str, Any] = {}
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
@@ -124,6 +129,7 @@ class RunCommand(PathTool[CommandArguments]):
             if finished:
                 hints = list(remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns))
                 notes += hints
+                report.is_incomplete |= NEEDS_GIT in hints
                 if hints and status:
                     display["blocked_by_sandbox"] = True
             if NEEDS_MORE_THAN_READING in notes:
@@ -131,4 +137,5 @@ class RunCommand(PathTool[CommandArguments]):
             return "\n".join(f"[{note}]" for note in notes)
 
         text, whole = capture.finish(footer)
+        display["summary"] = f"{summary}, but not complete" if report.is_incomplete and status == 0 else summary
         return Outcome(text, "ok" if status == 0 and not report.is_incomplete else "failed", display, whole)

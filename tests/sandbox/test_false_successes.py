@@ -28,7 +28,7 @@ def test_a_write_that_would_not_last(desk, monkeypatch, command, name, place):
         monkeypatch.chdir(desk.project)
     desk.repository()
     result = desk.sh(command, MAY_USE_GIT, needs=["git"])
-    if result.ok:
+    if "exit code 0" in result.text:
         assert name in result.text and "not on the host" in result.text and name in desk.warnings[0]
     else:
         assert "read-only in the sandbox" in result.text
@@ -87,3 +87,18 @@ def test_a_write_in_a_dot_folder_of_a_granted_home_folder(desk):
     (desk.home / ".local").mkdir(exist_ok=True)
     result = desk.sh("touch ~/.local/tool", {"dir_permissions": [str(desk.home)]})
     assert "is not kept" in result.text and ".local" in desk.warnings[0]
+
+
+def test_a_worktree_in_the_sandboxs_home_folder_fails_and_can_be_removed(desk):
+    desk.repository()
+    commands = ("git worktree add ~/hotfix", "git worktree remove ~/hotfix")
+    desk.turn(*(call("run_command", command=command, needs=["git"]) for command in commands), **MAY_USE_GIT)
+    assert [result.ok for result in desk.results] == [False, True] and not os.path.exists(".git/worktrees")
+
+
+def test_a_push_that_cannot_record_its_upstream_fails(desk):
+    desk.repository()
+    desk.git("init", "--bare", desk.outside / "remote.git")
+    desk.git("remote", "add", "origin", desk.outside / "remote.git")
+    result = desk.sh("git push -u origin main", {"dir_permissions": [str(desk.outside)]})
+    assert not result.ok and "exit code 0" in result.text and 'needs=["git"]' in result.text

@@ -220,6 +220,17 @@ def test_a_worktree_that_a_command_added_can_be_removed(desk):
     assert all(result.ok for result in desk.results) and not os.path.exists(".git/worktrees")
 
 
+def test_the_users_worktree_in_a_grant_is_removed_whole_and_cannot_be_redirected(desk):
+    desk.repository()
+    for name in ("one", "two"):
+        desk.git("worktree", "add", name)
+    assert desk.sh("git worktree remove one", MAY_USE_GIT, needs=["git"]).ok
+    assert os.listdir(".git/worktrees") == ["two"]
+    redirect = "echo /tmp > .git/worktrees/two/commondir; echo 'gitdir: /tmp' > two/.git; : git worktree remove two"
+    assert not desk.sh(redirect, MAY_USE_GIT, needs=["git"]).ok
+    assert not os.path.exists("two/.git") and not os.path.exists(".git/worktrees/two/commondir")
+
+
 @pytest.mark.needs("git-lfs")
 def test_a_push_never_leaves_large_files_behind_without_a_word(desk, backend):
     desk.git("lfs", "install", "--skip-repo")

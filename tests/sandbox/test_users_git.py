@@ -8,6 +8,8 @@ import tempfile
 
 import pytest
 
+from tests.support.server import call
+
 pytestmark = pytest.mark.needs("bwrap", "git")
 MAY_USE_GIT = {"allow": ["sandbox(git)"]}
 COMMIT = "git commit -q --allow-empty -m second"
@@ -156,3 +158,8 @@ def test_a_file_that_the_repository_includes_comes_without_its_tokens(desk):
     desk.git("config", "include.path", included)
     text = desk.sh(f"git config author.name; cat {included}").text
     assert text.startswith("A\n") and "hunter2" not in text
+
+
+def test_credentials_for_git_come_with_git_in_one_question(desk):
+    desk.turn(call("run_command", command=COMMIT, needs=["credentials"]), answers=["once"])
+    assert desk.results[0].ok and [len(question.reasons) for question in desk.questions] == [2]

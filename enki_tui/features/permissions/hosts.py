@@ -118,7 +118,7 @@ class CommandHosts:
             return question(reasons=(reason, f"The rule {rule.text} asks for approval."), always=None)
         return question(
             reasons=(reason,),
-            always=f"reaching {destination.subject} from commands",
+            always=f"reaching {destination.subject} from commands until you quit",
             rules=(f"{NETWORK}({destination.subject})",),
             offers_public_hosts=not destination.is_private,
         )

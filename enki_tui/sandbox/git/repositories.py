@@ -88,6 +88,11 @@ def pointed_to(git_file: Path) -> Path | None:
     return real(git_file.parent / pointer[1]) if pointer else None
 
 
+def is_worktree(entry: Path) -> bool:
+    folder = pointed_to(entry)
+    return folder is not None and folder.parent.name == "worktrees"
+
+
 def common_folder(entry: Path) -> Path:
     """The git folder that all worktrees of this `.git` share."""
     folder = pointed_to(entry) or real(entry)
