@@ -65,8 +65,10 @@ def _network(sandbox: Sandbox, can_ask: bool) -> str:
     permissions = sandbox.permissions
     if permissions.host_network and not permissions.read_only:
         return "it has the host's network"
-    if permissions.read_only or sandbox.weaker_backend:
+    if permissions.read_only:
         return "it has no network"
+    if sandbox.weaker_backend:
+        return "even localhost takes needs network"
     if can_ask:
         return "its proxy asks the user about each new host, so just run pip, npm, curl or git"
     return "its proxy reaches only hosts that the user has allowed"
