@@ -118,10 +118,12 @@ def utf_8_locale() -> dict[str, str]:
 def _configured_mirrors(home: Path) -> Iterator[tuple[str, str]]:
     """The user's package mirrors, as variables. Without them, private packages would be looked up publicly."""
     for variable, files, key in _MIRROR_SETTINGS:
+        # Only for pip does a list go on in the indented lines that follow.
+        more_lines = r"(\n[ \t]+.*)*" if variable.startswith("PIP") else ""
         for text in (read_small(home / name) for name in files):
-            # A list goes on in the indented lines that follow.
-            for match in re.finditer(rf"^(?P<key>{key})\s*[=:](?P<values>.*(\n[ \t]+.*)*)", text, re.MULTILINE):
-                if values := re.findall(r"[^\s\0\"']+", re.sub(r"\s[#;].*", "", match["values"])):
+            for match in re.finditer(rf"^(?P<key>{key})\s*[=:](?P<values>.*{more_lines})", text, re.MULTILINE):
+                values = re.findall(r"[^\s\0\"']+", re.sub(r"\s[#;].*", "", match["values"]))
+                if values and "${" not in match["values"]:  # Commands would lack the variable that it names.
                     yield variable.format(key=match["key"]), " ".join(values)
 
 

@@ -58,3 +58,8 @@ def test_pips_mirrors_come_along_without_a_password(desk):
     )
     text = desk.sh("echo $PIP_INDEX_URL,$PIP_EXTRA_INDEX_URL,$PIP_TRUSTED_HOST").text
     assert text.startswith(",http://b.test/,b.test c.test\n")
+
+
+def test_npms_registry_comes_along_and_nothing_else_of_its_file(desk):
+    desk.write(desk.home / ".npmrc", "registry=http://a.test/\n  _authToken=hunter2\ncafile=${CERTIFICATES}/ca.pem\n")
+    assert desk.sh("echo $NPM_CONFIG_REGISTRY,$NPM_CONFIG_CAFILE").text.startswith("http://a.test/,\n")
