@@ -99,8 +99,7 @@ class Command:
             )
         self.report.killed(ended.killed)
         if (git_folder := sandbox.repository.folder) and self.judge and ended.status == 0:
-            other_hooks = filter(None, (policy.global_hooks, *policy.configured_by_git("hookspath")))
-            lfs.check_push(self.text, git_folder, other_hooks, self.report)
+            lfs.check_push(self.text, git_folder, policy, self.report)
         if stale := await queries.differing_from_index(checked_out, self._repositories, self._query) - differed:
             self.report.left_by_git(map(policy.label, sorted(stale)))
         return ended, layout

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
+from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.small_files import read_small
 
@@ -23,10 +23,11 @@ def is_its_hook(path: Path) -> bool:
     return path.parent.name == "hooks" and not path.is_symlink() and bool(_HOOK.fullmatch(read_small(path)))
 
 
-def check_push(command: str, git_folder: Path, other_hooks: Iterable[Path], report: Report) -> None:
+def check_push(command: str, git_folder: Path, policy: PathPolicy, report: Report) -> None:
     if not _PUSHES.search(command) or "lfs push" in command or not any(git_folder.glob("lfs/objects/*/*/*")):
         return
-    if not any(os.path.exists(folder / "pre-push") for folder in (git_folder / "hooks", *other_hooks)):
+    hooks_folders = (git_folder / "hooks", policy.global_hooks, *policy.configured_by_git("hookspath"))
+    if not any(folder and os.path.exists(folder / "pre-push") for folder in hooks_folders):
         report.fail(
             "Git LFS could not install its pre-push hook in the sandbox, so a push leaves the large files behind.",
             "Upload them with git lfs push --all REMOTE, or run git lfs install --local with privilleged=true.",
