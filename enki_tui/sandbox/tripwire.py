@@ -114,8 +114,7 @@ def _is_dangerous(path: Path, repositories: Collection[Path], policy: PathPolicy
         return pointed_to(path) not in guarded
     if path.name == "commondir":
         return not (text.strip() == "../.." and path.parent.parent.name == "worktrees")
-    is_addition = path.name == "config.worktree" and "modules" not in path.parts
-    return harmless_part_of_new(read_regular(path), policy, is_addition=is_addition) is not None
+    return harmless_part_of_new(read_regular(path), policy, is_addition=path.name == "config.worktree") is not None
 
 
 def _block_and_restore_link(path: Path, earlier_link: str | None, policy: PathPolicy) -> None:

@@ -255,3 +255,12 @@ def test_commands_leave_no_file_open(desk):
 
     desk.turn(*[step] * 12, **MAY_USE_GIT)
     assert counts[-1] - counts[2] < 9
+
+
+def test_the_work_tree_cannot_be_moved_in_a_folder_named_modules(desk, monkeypatch):
+    desk.project = desk.write(desk.outside / "modules/project/a").parent
+    monkeypatch.chdir(desk.project)
+    desk.repository()
+    command = f"git config extensions.worktreeConfig true; git config --worktree core.worktree {desk.home}"
+    assert not desk.sh(command, MAY_USE_GIT, needs=["git"]).ok
+    assert desk.git("rev-parse", "--show-toplevel") == f"{desk.project}\n"
