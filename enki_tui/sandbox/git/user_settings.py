@@ -30,7 +30,7 @@ _NAMES_A_FILE = re.compile(
     r"core\.(excludesfile|attributesfile)|commit\.template|blame\.ignorerevsfile|mailmap\.file|diff\.orderfile"
     r"|gpg\.ssh\.(allowedsignersfile|revocationfile)|http\.(.+\.)?sslca(info|path)"
 )
-_MOST_NESTED = 5
+_MOST_NESTED = 11  # The main file, and the ten levels of includes that git follows.
 _PRE_COMMITS_PYTHON = re.compile(r"^INSTALL_PYTHON='?(/[^'\n]+)", re.MULTILINE)
 
 
