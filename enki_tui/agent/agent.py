@@ -23,7 +23,7 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
-from enki_tui.core.tool import Tool
+from enki_tui.core.tool import Tool, specs_for
 from enki_tui.core.turn import Turn
 from enki_tui.plugins.loading import describe_error
 from enki_tui.providers.model import ProviderModel
@@ -105,7 +105,7 @@ class Agent:
     def new_prefix(self) -> Prefix | None:
         """What the next request starts with, if the log does not say so already."""
         old = self.session.conversation.prefix
-        tools = tuple(tool.spec for tool in self.tools.values())
+        tools = specs_for(self.model.name, self.tools)
         instructions = self._instructions
         system = well_formed(self.system_prompt) + instructions
         if old is None:

@@ -22,9 +22,11 @@ from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.follow_ups import FollowUps
 from enki_tui.features.hooks import ToolHooks, TurnHooks
+from enki_tui.features.instructions import SubfolderInstructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.notices import Notices
+from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Gate
 from enki_tui.features.retry import Retry
 from enki_tui.features.seen_files import SeenFiles
@@ -32,6 +34,7 @@ from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
 from enki_tui.features.tasks import Tasks
+from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.mcp.feature import Mcp
 
@@ -64,6 +67,8 @@ def turn_chain(features: Features) -> list[Feature]:
         features.spill,
         features.mcp,
         features.loop_guard,
+        features.translation,
+        features.patches,
         features.follow_ups,
         features.audit,
         features.workspace_guard,
@@ -72,6 +77,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.skills,
         *features.custom,  # Just outside the gate, which therefore judges whatever they change.
         features.gate,
+        features.subfolder_instructions,
         features.checkpoints,
         features.workspace_guard,
         features.patterns,
@@ -104,6 +110,9 @@ CONSTRAINTS = (
     Constraint(Notices, Spill, "A notice is not cut away with a large result."),
     Constraint(Mcp, LoopGuard, "Everything that judges a call sees the real tool behind mcp__call."),
     Constraint(LoopGuard, FollowUps, "A redirect does not count as a repeated call."),
+    Constraint(Translation, Audit, "The audit log, the hooks and the gate see a call without what is ignored in it."),
+    Constraint(LoopGuard, Patches, "A repeated patch counts once, however many files it has."),
+    Constraint(Patches, Audit, "Each file of a patch is recorded, and meets the hooks and the gate."),
     Constraint(FollowUps, Audit, "Each redirect is recorded, and meets the hooks and the gate."),
     Constraint(Audit, ToolHooks, "What a hook refuses is recorded."),
     Constraint(Audit, Gate, "What the gate refuses is recorded."),
@@ -111,6 +120,7 @@ CONSTRAINTS = (
     Constraint(AfterHooks, ToolHooks, "What a hook changes after a call is undone with that call."),
     Constraint(ToolHooks, Gate, "The gate judges the arguments that a hook has rewritten."),
     Constraint(Skills, Gate, "A skill's tool list refuses a call before the user is asked about it."),
+    Constraint(Gate, SubfolderInstructions, "A refused call reveals no folder's instructions."),
     Constraint(Gate, Checkpoints, "A refused call costs no checkpoint."),
     Constraint(Gate, WorkspaceGuard, "The workspace is checked again, as an approval may take long."),
     Constraint(Gate, Tasks, "A call is allowed before it goes to the background."),
@@ -137,6 +147,8 @@ def subagent_chain(features: Features, scope: SubagentScope) -> list[Feature]:
             yield scope.limits
         elif feature is features.environment:
             yield EnvironmentContext(sandbox)
+        elif isinstance(feature, SubfolderInstructions):
+            yield feature.with_policy(sandbox.permissions.paths)
         elif feature is features.audit:
             yield feature
             yield RoleTools(scope.role)
@@ -172,7 +184,9 @@ def user_command_chain(features: Features, *, is_approved: bool = False) -> list
 def recheck_chain(features: Features, session_log: Path) -> list[Feature]:
     """For a stored call that is made again."""
     audit = replace(features.audit, caller="recheck", session_log=session_log)
-    chain = _only(features, features.follow_ups, features.audit, features.tool_hooks, features.gate)
+    chain = _only(
+        features, features.translation, features.follow_ups, features.audit, features.tool_hooks, features.gate
+    )
     return [audit if feature is features.audit else feature for feature in chain]
 
 

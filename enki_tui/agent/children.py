@@ -24,7 +24,7 @@ from enki_tui.core.events import Alert, Event, SubagentThought, ToolStarted
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.loop import run_turn
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.tool import Outcome
+from enki_tui.core.tool import Outcome, specs_for
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks import Assignment, Task
 from enki_tui.sessions.family import child_log
@@ -96,7 +96,7 @@ class Child:
                 Notice(f"You are a fork of the agent above. Do only what the next message says.\n{briefing}")
             )
         if not assignment.fork:
-            specs = tuple(tool.spec for tool in turn.tools.values())
+            specs = specs_for(turn.model.name, turn.tools)
             old = conversation.prefix
             if old is None or old.tools != specs:
                 system = old.system if old else f"{self._parent_prefix.system}\n\n{briefing}"

@@ -25,12 +25,13 @@ from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.follow_ups import FollowUps
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
-from enki_tui.features.instructions import Instructions
+from enki_tui.features.instructions import InstructionFiles, Instructions, SubfolderInstructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.memory import Remembering
 from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
+from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Asker, Gate, WeakerBackendConsent, may_fit, surely_fits
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
@@ -40,18 +41,19 @@ from enki_tui.features.sandbox_prewarm import SandboxPrewarm
 from enki_tui.features.scratch_cap import ScratchCap
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.spending import Spending
-from enki_tui.features.spill import Spill
+from enki_tui.features.spill import Spill, step_budget
 from enki_tui.features.tasks import Delegation, Tasks
 from enki_tui.features.tasks.patterns import Patterns
 from enki_tui.features.tasks.worktree import Worktrees
 from enki_tui.features.titles import Titles
+from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.features.written_calls import WrittenCalls
 from enki_tui.mcp.feature import Mcp
 from enki_tui.mcp.servers import Servers
 from enki_tui.plugins.plugin import Plugin
 from enki_tui.providers.embeddings import Embedder, LocalEmbedder, ProviderEmbedder
-from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.policy import PathPolicy, within
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sessions.repository import folder_key
 
@@ -85,6 +87,7 @@ class Features:
         self.structured_output = _structured_output(setup)
         self.continuation = Continuation()
         self.written_calls = WrittenCalls()
+        self.translation = Translation()
         self.fallback = Fallback(models.spare_for)
         self.compaction = Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary"))
         self.retry = Retry()
@@ -95,17 +98,19 @@ class Features:
         self.seen_files = SeenFiles(policy)
         self.environment = EnvironmentContext(sandbox)
         self.instructions = _instructions(setup, sandbox, self.seen_files)
+        self.subfolder_instructions = self.instructions and SubfolderInstructions(self.instructions.files)
         self.pins = Pins()
         self.plan = Plan()
         self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"))
         self.recall = Recall(sessions, lambda: sessions.index, after_turns=options.interactive)
         self.memory = _memory(setup, sandbox, models, ask, background_window)
 
-        self.conditions = Conditions(lambda: setup.settings.limits.spill_bytes)
+        self.conditions = Conditions(lambda: setup.settings.limits.spill_bytes, step_budget)
         self.notices = Notices()
         self.spill = Spill(lambda: setup.settings.limits.spill_bytes)
         self.mcp = Mcp(Servers(setup, user, auto_start=options.auto_start_mcp))
         self.loop_guard = LoopGuard()
+        self.patches = Patches()
         self.follow_ups = FollowUps()
         self.sandbox_prewarm = SandboxPrewarm(sandbox)
         self.scratch_cap = ScratchCap(sandbox)
@@ -178,9 +183,10 @@ def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> Inst
 
     if not setup.options.instructions:
         return None
-    return Instructions(
-        setup.app_paths.folder, sandbox.repository.top, sandbox.permissions.paths, is_denied, seen_files.shown_in_prompt
-    )
+    policy = sandbox.permissions.paths
+    top = sandbox.repository.top
+    top = top if top and within(policy.workspace, top) else policy.workspace
+    return Instructions(InstructionFiles(setup.app_paths.folder, top, policy, is_denied), seen_files.shown_in_prompt)
 
 
 def _memory(

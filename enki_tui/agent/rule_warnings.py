@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from enki_tui.config.hook_settings import Hook
 from enki_tui.config.host_names import LOCALHOST
 from enki_tui.config.rule_syntax import HIDE, HOST_COMMAND, NETWORK, RULE_KINDS, SANDBOX, parse_rule
-from enki_tui.config.tool_names import ALIASES, ONLY_THEIRS
+from enki_tui.config.tool_names import ALIASES, NAMES_OF_SOME_CALLS, ONLY_THEIRS
 from enki_tui.features.hooks import without_a_tool
 from enki_tui.features.permissions import Rules
 
 
 def without_their_tool(rules: Rules, hooks: Sequence[Hook], tools: Collection[str]) -> list[str]:
     conditions = (parse_rule(condition) for hook in hooks for condition in hook.conditions)
-    known = (*tools, *RULE_KINDS)
+    known = (*tools, *RULE_KINDS, *NAMES_OF_SOME_CALLS)
     named = [
         f"The rule {rule.text!r}"
         for rule in (*rules.allow, *rules.ask, *rules.deny, *conditions)

@@ -6,6 +6,7 @@ from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
 from enki_tui.config.rule_syntax import rule_error
 from enki_tui.config.settings import Roles
+from enki_tui.config.tool_names import ROLES
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.ports import Model
 from enki_tui.core.tool import CallContext, Outcome
@@ -13,8 +14,6 @@ from enki_tui.features.permissions import surely_fits
 from enki_tui.features.skills import Shelves, Skill, Skills
 from enki_tui.features.tasks import Assignment, Delegation
 from enki_tui.sandbox.policy import PathPolicy
-
-_OF_OTHER_AGENTS = {"explore": "explorer", "plan": "explorer", "general-purpose": "worker"}
 
 
 def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Delegation) -> Skills:
@@ -38,7 +37,7 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         said = (m.text for m in reversed(context.turn.log.conversation.messages) if isinstance(m, UserMessage))
         prompt = f"Follow ${skill.name} for this request of the user's: {(request := next(said, ''))}"
         role = (skill.agent or "").lower()
-        role = role if role in delegation.roles() else _OF_OTHER_AGENTS.get(role, role)
+        role = role if role in delegation.roles() else ROLES.get(role, role)
         is_known = role in delegation.roles()
         assignment = Assignment(
             prompt,

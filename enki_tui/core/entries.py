@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from enki_tui.core.errors import Failure, ToolError
 from enki_tui.core.text import strict_json
+
+_FILE_OF_A_PATCH = re.compile(r"^\*\*\* \w+ File:(.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,8 @@ class ToolCall:
     def main_argument(self) -> str:
         """The argument that says most about the call in a one-line view."""
         strings = {key: value for key, value in (self.parsed_or_none() or {}).items() if isinstance(value, str)}
+        if patched_files := _FILE_OF_A_PATCH.findall(strings.get("input", "")):
+            return ", ".join(dict.fromkeys(map(str.strip, patched_files)))
         telling = (
             strings[key] for key in ("command", "pattern", "query", "path", "prompt", "text", "name") if key in strings
         )

@@ -18,6 +18,7 @@ ErrorKind = Literal[
     "sandbox",
     "hook",
     "schema",
+    "no_answer",
     "storage",
     "internal",
 ]

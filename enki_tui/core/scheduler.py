@@ -10,13 +10,14 @@ from enki_tui.core.errors import EnkiballError, Halt, ToolError, failure_of
 from enki_tui.core.events import ToolStarted
 from enki_tui.core.feature import CallTool
 from enki_tui.core.text import head, tail, well_formed
-from enki_tui.core.tool import CURRENT_CALL_ID, CallContext, Effects, Outcome
+from enki_tui.core.tool import CURRENT_CALL_ID, CallContext, Effects, Outcome, Step
 from enki_tui.core.turn import Turn
 
 
 async def run_calls(turn: Turn, calls: Sequence[ToolCall]) -> None:
     call_tool = _wrapped(turn)
-    runs = [_Run(CallContext(turn, call, calls_in_step=len(calls))) for call in calls]
+    step = Step(calls)
+    runs = [_Run(CallContext(turn, call, calls_in_step=len(calls), step=step)) for call in calls]
     recorded = 0
     try:
         for batch in _batches(turn, runs):

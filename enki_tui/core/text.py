@@ -92,13 +92,27 @@ def _finite(number: str) -> float:
     return value
 
 
+class WrittenNumber(float):
+    """A decimal that remembers how it was written. Where text was due, 1.10 must not become 1.1."""
+
+    written: str
+
+    @classmethod
+    def of(cls, written: str) -> "WrittenNumber":
+        number = cls(_finite(written))
+        number.written = written
+        return number
+
+
 _STRICT_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+# For what models write, which may have raw tabs and line breaks in its strings.
+LENIENT_DECODER = json.JSONDecoder(strict=False, parse_constant=_finite, parse_float=WrittenNumber.of)
 
 
-def strict_json(text: str) -> Any:
+def strict_json(text: str, decoder: json.JSONDecoder = _STRICT_DECODER) -> Any:
     """Parse JSON that can be written out again: no NaN, no number too large for a float, and no great depth."""
     with contextlib.suppress(RecursionError):
-        value = _STRICT_DECODER.decode(text)
+        value = decoder.decode(text)
         if text.count("{") + text.count("[") < MAX_JSON_DEPTH or not is_too_deep(value):
             return value
     raise ValueError(f"it is nested over {MAX_JSON_DEPTH} levels deep")

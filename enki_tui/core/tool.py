@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from enki_tui.core.entries import Image, ToolCall, ToolSpec
 from enki_tui.core.errors import Halt, ToolError
@@ -52,6 +52,8 @@ class Effects:
     names: tuple[str, ...] = ()  # What else a rule's pattern may fit, such as the role that a subagent gets.
     managed_writes: tuple[Path, ...] = ()  # Files of Enkiball's own, such as skills: rules see them, and grants do not.
     searches: bool = False  # It looks through what it reads. Only front ends care.
+    also_called: tuple[str, ...] = ()  # Other tools' names, under which rules and hooks see this call too.
+    terminal: bool = False  # The command gets one, to be typed into.
 
     @property
     def kind(self) -> ToolKind:
@@ -73,6 +75,7 @@ class FollowUp:
 
     arguments: dict[str, Any]
     is_answered: bool = False  # Reuse the approval given for the previous redirect. Deny rules and hooks still apply.
+    tool: Tool[Any] | None = None  # It goes on as a call of this tool, in place of the same one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,12 @@ class Tool(ABC, Generic[Args]):
     """Something that the model can call. For each call, `parse` and `effects` come before the gate, and `run` after."""
 
     name: str
+    # Tools that come with this one. Any model may call them, but is told only of those that `suits_model` picks.
+    companion_tools: Sequence[Tool[Any]] = ()
+
+    def suits_model(self, model: str) -> bool:
+        """Whether to tell this model, named PROVIDER/MODEL, of a companion tool."""
+        return False
 
     @property
     @abstractmethod
@@ -111,6 +120,10 @@ class Tool(ABC, Generic[Args]):
     def effects(self, args: Args) -> Effects:
         """Declare what the call would do, without doing any of it."""
 
+    def expected_bytes(self, args: Args) -> int | None:
+        """About how long the whole result will be, if that is cheap to tell. The step's other calls leave it room."""
+        return None
+
     async def preview(self, args: Args) -> str | None:
         """The change that the call would make, as a diff, for the person who is asked to allow it."""
         return None
@@ -118,6 +131,30 @@ class Tool(ABC, Generic[Args]):
     @abstractmethod
     async def run(self, args: Args, context: CallContext) -> Outcome:
         """Carry out a call that the gate has allowed. An interrupt cancels it."""
+
+
+def tool_named(tools: Mapping[str, Tool[Any]], name: str) -> Tool[Any] | None:
+    companions = (companion for tool in tools.values() for companion in tool.companion_tools)
+    return tools.get(name) or next((tool for tool in companions if tool.name == name), None)
+
+
+def specs_for(model: str, tools: Mapping[str, Tool[Any]]) -> tuple[ToolSpec, ...]:
+    """What the model is told of the tools."""
+    companions = (companion for tool in tools.values() for companion in tool.companion_tools)
+    offered = (tool for tool in companions if tool.name not in tools and tool.suits_model(model))
+    return tuple(tool.spec for tool in (*tools.values(), *offered))
+
+
+class Keyboard(Protocol):
+    """The input of a command that runs in a terminal."""
+
+    unfinished_line: str  # What has been typed since the last Enter.
+
+    def effects_of(self, text: str) -> Effects:
+        """Typed text is judged as a command, with the access that the running one has."""
+
+    async def type(self, keys: str) -> None:
+        """Raises ToolError if not all of them could be typed."""
 
 
 @dataclass
@@ -130,6 +167,14 @@ class Trace:
     decision: tuple[Literal["allowed", "denied"], str] | None = None  # With who or what made it.
     # Gets each host that the call's command reaches for, with the decision and who made it.
     on_connection: Callable[[str, str, str], None] = lambda host, decision, by: None
+    keyboard: Keyboard | None = None  # Set once the call's command has a terminal.
+
+
+@dataclass(eq=False)
+class Step:
+    """The calls of one reply. All their contexts share this object."""
+
+    calls: Sequence[ToolCall] = ()
 
 
 @dataclass(frozen=True)
@@ -149,10 +194,11 @@ class CallContext:
     advice_reason: str = ""
     withheld: list[Callable[[Path], bool]] = field(default_factory=list)  # Which files a search must skip.
     hop: int = 0  # Above 0, the arguments are a follow-up, and not the model's.
+    step: Step = field(default_factory=Step)
 
     @property
     def tool(self) -> Tool[Any]:
-        if tool := self.turn.tools.get(self.call.name):
+        if tool := tool_named(self.turn.tools, self.call.name):
             return tool
         raise ToolError(f"There is no tool named {self.call.name[:80]!r}. The tools are: {', '.join(self.turn.tools)}.")
 

@@ -17,6 +17,7 @@ class Conditions(Feature):
     """Logs the window size, the spill limit and the custom tools in use whenever they change."""
 
     spill_bytes: Callable[[], int]
+    step_budget: Callable[[int, int], int]  # For a window and that limit.
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         turn = context.turn
@@ -29,6 +30,7 @@ class Conditions(Feature):
         else:
             custom_tools.discard(name)
         new = {"window": turn.model.window, "spill_bytes": self.spill_bytes(), "custom": sorted(custom_tools)}
+        new["budget"] = self.step_budget(turn.model.window, self.spill_bytes())
         if new != old:
             turn.log.append(Note(CONDITIONS, new))
         return await proceed(context)

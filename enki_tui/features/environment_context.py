@@ -4,8 +4,9 @@ import contextlib
 import platform
 import re
 from collections.abc import Mapping
-from datetime import date
+from datetime import datetime, timedelta
 
+from enki_tui.core.entries import Notice
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.feature import Feature
 from enki_tui.core.text import counted, head, one_line, plain
@@ -19,10 +20,13 @@ _GIT_STATUS = (
 )
 _GIT_SECONDS = 2
 _CHANGES_SHOWN = 5
+_TIME_HOLDS_BETWEEN_TURNS = timedelta(minutes=5)
+_TIME_HOLDS_IN_A_TURN = timedelta(hours=1)
+_TIME_FORMAT = "It is %Y-%m-%d %H:%M %z"
 
 
 class EnvironmentContext(Feature):
-    """Supplies the workspace, the platform, the date and the project's git state as facts."""
+    """Supplies the workspace, the platform, the time and the project's git state as facts."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -30,8 +34,8 @@ class EnvironmentContext(Feature):
 
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         location = plain(f"Workspace: {self._workspace} on {platform.system()} {platform.machine()}.")
-        facts = {"place": location, "date": f"Today is {date.today()}."}
         told = turn.log.conversation.told
+        facts = {"place": location, "date": _time_of_day(told.get("date"), at_start=turn.steps == 0)}
         # The project's state is sent once per workspace: after that the model can check it with its tools.
         has_changed = "place" in told and told["place"].text != location
         if has_changed or "project" not in told or "place" not in told:
@@ -74,3 +78,14 @@ class EnvironmentContext(Feature):
                 _GIT_STATUS, output.extend, cwd=self._workspace, timeout=_GIT_SECONDS, read_only=True
             )
         return plain(output.decode(errors="replace")).splitlines() if output.startswith(b"## ") else []
+
+
+def _time_of_day(last: Notice | None, *, at_start: bool) -> str:
+    """The text that the model has, for as long as that is near enough: each new one is another message."""
+    now = datetime.now().astimezone()
+    with contextlib.suppress(ValueError):
+        then = datetime.strptime(last.text.partition(" (")[0] if last else "", _TIME_FORMAT)
+        is_recent = abs(now - then) < (_TIME_HOLDS_BETWEEN_TURNS if at_start else _TIME_HOLDS_IN_A_TURN)
+        if last and is_recent and (then.date(), then.utcoffset()) == (now.date(), now.utcoffset()):
+            return last.text
+    return now.strftime(f"{_TIME_FORMAT} (%Z, %a).")

@@ -65,12 +65,13 @@ class FlowControl(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         effects = context.effects
-        if effects.background or (effects.waits and effects.command is None):
+        if effects.background:
             return await proceed(context)
         async with contextlib.AsyncExitStack() as stack:
             if effects.command is None:
                 # Lock each file: if two subagents edited it at once, the later write would undo the earlier one.
                 for path in sorted(set(effects.writes)):
                     await stack.enter_async_context(self._file_locks.setdefault(path, asyncio.Lock()))
-            await stack.enter_async_context(self.calls.held())
+            if effects.command is not None or not effects.waits:
+                await stack.enter_async_context(self.calls.held())
             return await proceed(context)

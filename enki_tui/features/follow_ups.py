@@ -19,6 +19,9 @@ class FollowUps(Feature):
             if not follow_up or outcome.halt:
                 return outcome
             call = replace(context.call, arguments=json.dumps(follow_up.arguments))
+            if tool := follow_up.tool:
+                call = replace(call, name=tool.name)
+                context = replace(context, turn=replace(context.turn, tools={**context.turn.tools, tool.name: tool}))
             previous_text = outcome.text
             advice = "allow" if follow_up.is_answered else context.advice
             outcome = await proceed(replace(context, call=call, hop=hop, advice=advice))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from enki_tui.config.tool_names import STEP_KEYS, STEP_STATES, UNUSED_STEP_KEYS
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note
 from enki_tui.core.feature import Feature
@@ -12,9 +13,6 @@ from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
 from enki_tui.tools.typed import Arguments, AsList, TypedTool
 
 _OWNER = "plan"
-# Models often use the keys and states of other agents' plan tools, so accept those too.
-_KEY_ALIASES = {"step": "text", "content": "text", "title": "text", "description": "text"}
-_STATUS_ALIASES = {"pending": "todo", "in_progress": "doing", "in progress": "doing", "completed": "done"}
 
 
 class Step(Arguments):
@@ -25,13 +23,16 @@ class Step(Arguments):
     @classmethod
     def _normalise_step(cls, step: Any) -> Any:
         if isinstance(step, dict):
-            return {_KEY_ALIASES.get(key, key): value for key, value in step.items()}
+            kept = {key: value for key, value in step.items() if key not in UNUSED_STEP_KEYS}
+            if kept.get("status") == "cancelled":  # A state of opencode's. No work is left, but none was done.
+                kept = {key: f"Cancelled: {value}" for key, value in kept.items()} | {"status": "done"}
+            return {STEP_KEYS.get(key, key): value for key, value in kept.items()}
         return {"text": step}
 
     @field_validator("status", mode="before")
     @classmethod
     def _normalise_status(cls, status: Any) -> Any:
-        return _STATUS_ALIASES.get(status.lower(), status.lower()) if isinstance(status, str) else status
+        return STEP_STATES.get(status.lower(), status.lower()) if isinstance(status, str) else status
 
 
 class PlanArguments(Arguments):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from enki_tui.core.argument_values import fitted, written_arguments
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.text import counted, head, inside_notice, one_line
@@ -89,12 +90,17 @@ class Mcp(Feature):
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         call = context.call
         turn = context.turn
-        if CALL not in turn.tools:
-            return await proceed(context)
-        if call.name == CALL:
-            tool, arguments = self._call.parse(call.parsed())
-            call = replace(call, name=tool.name, arguments=json.dumps(arguments, ensure_ascii=False))
-        # A model may also call by its name a tool that it has found.
-        if real := self.catalogue().get(call.name):
-            context = replace(context, call=call, turn=replace(turn, tools={**turn.tools, real.name: real}))
+        if CALL in turn.tools:
+            if call.name == CALL:
+                tool, arguments = self._call.parse(call.parsed())
+                call = replace(call, name=tool.name, arguments=json.dumps(arguments, ensure_ascii=False))
+            # A model may also call by its name a tool that it has found.
+            if real := self.catalogue().get(call.name):
+                turn = replace(turn, tools={**turn.tools, real.name: real})
+        if isinstance(called := turn.tools.get(call.name), ServerTool):
+            # Done here, and not as the tool parses them, so that hooks and rules see what the server gets.
+            if written := written_arguments(call.arguments):
+                arguments = fitted(written, called.spec.parameters)
+                call = replace(call, arguments=json.dumps(arguments, ensure_ascii=False))
+            context = replace(context, call=call, turn=turn)
         return await proceed(context)

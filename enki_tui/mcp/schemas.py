@@ -7,6 +7,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from enki_tui.core.argument_values import ANY_VALUE
 from enki_tui.core.text import is_too_deep
 from enki_tui.mcp.offer import Json, as_object
 
@@ -81,7 +82,7 @@ class _Rewriter:
         else:
             kind = _implied_type(schema | kept)
         if kind is None:
-            return kept | {"type": "string", "description": f"{kept.get('description', '')} (Any JSON value.)".strip()}
+            return kept | {"type": "string", "description": f"{kept.get('description', '')} {ANY_VALUE}".strip()}
         if values := [value for value in kept.pop("enum", ()) if value is not None]:
             kept["enum"] = values
         if kind == "array":

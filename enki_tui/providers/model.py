@@ -150,8 +150,6 @@ class ProviderModel:
             if key not in self._reported_options:
                 self._reported_options.add(key)
                 yield f"{self.name} rejects this {key}, so it is left out."
-        if reply.finish == "stop" and not (reply.calls or reply.text.strip()):
-            yield f"{self.name} ended its turn with an empty reply."
 
     def _protocol(self, quirks: Quirks) -> str:
         if self.endpoint.api != "auto":

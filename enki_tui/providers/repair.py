@@ -1,5 +1,6 @@
 """Makes any history acceptable to a provider, at request time. The log is never rewritten."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -44,5 +45,10 @@ def _paired(calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> Iterato
 
 def _replayable(call: ToolCall) -> ToolCall:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
-    arguments = call.arguments if call.parsed_or_none() else "{}"
+    parsed = call.parsed_or_none()
+    arguments = call.arguments if parsed else "{}"
+    # The log keeps the released spelling, for hooks and JSON output. The model is offered the right one.
+    if parsed and name == "run_command" and "privilleged" in parsed:
+        respelt = {"privileged" if key == "privilleged" else key: value for key, value in parsed.items()}
+        arguments = json.dumps(respelt, ensure_ascii=False)
     return call if (name, arguments) == (call.name, call.arguments) else replace(call, name=name, arguments=arguments)

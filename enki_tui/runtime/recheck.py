@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from enki_tui.agent.build import Parts, parts_without_a_session
 from enki_tui.agent.chains import recheck_chain
@@ -19,7 +19,6 @@ from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Effects, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.conditions import CONDITIONS
 from enki_tui.features.loop_guard import without_nudge
-from enki_tui.features.spill import result_budget
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.family import children_of, parent_of
@@ -28,6 +27,8 @@ from enki_tui.sessions.replay import text_of, whole_line
 
 _ADDED_NOTICES = re.compile(r"(\n\n<sys-notice>(?:(?!sys-notice>).)*</sys-notice>)+\Z", re.DOTALL)
 _ADVICE = re.compile(r"(\[exit code \d+\])(\n\[[^\n]*\])+\Z")  # It depends on the mode, and was not observed.
+# It tells of the rest of the file, and earlier releases worded it otherwise.
+_LINES_FOOTER = re.compile(r"\n\[Lines? \d+ [^\n]*\]$", re.MULTILINE)
 
 # Run again, these fail on their own earlier result (the file is gone, or exists) before they meet a read-only mount.
 _FAILED_WRITE = re.compile(r"^(rm|rmdir|mv|cp|ln|mkdir): (cannot|failed to) ", re.MULTILINE)
@@ -93,10 +94,16 @@ def _observations(record: Record) -> Iterator[Observation]:
                 calls = entry.calls
             elif isinstance(entry, ToolResult) and (made := [call for call in calls if call.id == entry.call_id]):
                 # A page of a file is as long as the model's window let it be.
-                most = conditions.get("spill_bytes") or MAX_RESULT_BYTES
-                budget = result_budget(conditions.get("window") or 4 * most, len(calls), most)
+                budget = entry.display.get("budget") or conditions.get("budget") or _old_budget(conditions, len(calls))
                 name = f"E{entry.id}" if log is record else f"{log.id}/E{entry.id}"
                 yield Observation(name, log, made[0], entry, budget, entry.name in conditions.get("custom", ()))
+
+
+def _old_budget(conditions: dict[str, Any], calls: int) -> int:
+    """Logs that record no budget are from a release that gave each call of a step an equal share."""
+    most: int = conditions.get("spill_bytes") or MAX_RESULT_BYTES
+    window: int = conditions.get("window") or 4 * most
+    return max(min(window // 4, most) // calls, 500)
 
 
 async def _make_again(parts: Parts, one: Observation) -> Finding:
@@ -131,6 +138,7 @@ def _fails_to_write(rerun: "_Rerun", then: str) -> bool:
 
 def _observed(text: str, images: Sequence[Image]) -> str:
     text = _ADVICE.sub(r"\1", _ADDED_NOTICES.sub("", without_nudge(_ADDED_NOTICES.sub("", text))))
+    text = _LINES_FOOTER.sub("", text).removesuffix("\n")
     return "\n".join([text, *(f"[image with the hash {image.blob[:12]}]" for image in images)])
 
 

@@ -34,6 +34,7 @@ from enki_tui.sandbox.network.ports import PortForwarder
 from enki_tui.sandbox.policy import within
 from enki_tui.sandbox.process import Sink
 from enki_tui.sandbox.report import Report, listed
+from enki_tui.sandbox.terminal import Terminal
 
 if TYPE_CHECKING:
     from enki_tui.sandbox.git.credentials import Credentials
@@ -56,6 +57,7 @@ class Command:
     in_background: bool
     clock: Clock
     report: Report
+    terminal: Terminal | None = None
     _stack: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
     _repositories: set[Path] = field(default_factory=set)
     _connection: Connection | None = None
@@ -128,6 +130,7 @@ class Command:
             Path(policy.label(self.cwd)) if is_remapped else self.cwd,
             env | layout.env | dict(permissions.set_variables),
             network=access.network == "host" or (bool(entry) and self._has_network_namespace),
+            terminal=self.terminal if access is self.access else None,
             entry=entry,
             on_ready=self._on_ready if access is self.access else None,
         )

@@ -16,6 +16,7 @@ from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.environment import UNATTENDED, utf_8_locale
 from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.process import Sink, running
+from enki_tui.sandbox.terminal import Terminal
 
 # Resolved now, since a virtualenv's link to it may lie where commands can replace it.
 _PYTHON = os.path.realpath(sys.executable)
@@ -37,9 +38,11 @@ def kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
-async def run_on_host(command: str, sink: Sink, *, cwd: Path, timeout: float) -> Ended:
+async def run_on_host(
+    command: str, sink: Sink, *, cwd: Path, timeout: float, terminal: Terminal | None = None
+) -> Ended:
     env = dict(os.environ) | UNATTENDED | utf_8_locale()
-    return await run_supervised(command, sink, Clock(timeout), cwd=cwd, env=env)
+    return await run_supervised(command, sink, Clock(timeout), cwd=cwd, env=env, terminal=terminal)
 
 
 async def run_supervised(
@@ -51,18 +54,25 @@ async def run_supervised(
     env: Mapping[str, str],
     confinement: Mapping[str, object] | None = None,
     pass_fds: Sequence[int] = (),
+    terminal: Terminal | None = None,
 ) -> Ended:
     """`confinement` holds more keys of the supervisor's plan."""
     theirs, ours = os.pipe()
     with open(theirs, "rb"), open(ours, "wb") as lifeline, _memory_file() as plan:
         encoded_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        os.write(plan.fileno(), marshal.dumps({"env": encoded_env, **(confinement or {})}))
+        os.write(plan.fileno(), marshal.dumps({"env": encoded_env, "terminal": bool(terminal), **(confinement or {})}))
         argv = [*supervised(as_os_text(command), theirs), str(plan.fileno())]
         fds = [theirs, plan.fileno(), *pass_fds]
         try:
             async with (
                 running(
-                    argv, sink, kill=lambda _: lifeline.close(), cwd=cwd, env=loader_variables(), pass_fds=fds
+                    argv,
+                    sink,
+                    kill=lambda _: lifeline.close(),
+                    cwd=cwd,
+                    env=loader_variables(),
+                    pass_fds=fds,
+                    terminal=terminal,
                 ) as process,
                 clock.running(),
             ):

@@ -1,4 +1,4 @@
-"""Runs one process with no terminal, and streams its output."""
+"""Runs one process away from the user's terminal, and streams its output."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,11 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
+from enki_tui.sandbox.terminal import Terminal
+
 Sink = Callable[[bytes], None]
 _CHUNK = 1 << 16
-_CHUNKS_LEFT_IN_A_PIPE = 16
+_CHUNKS_LEFT_IN_A_PIPE = 32  # A terminal gives 4 KB at a time.
 
 
 async def run_process(
@@ -40,11 +42,12 @@ async def running(
     env: Mapping[str, str],
     stdin: int = asyncio.subprocess.DEVNULL,
     pass_fds: Sequence[int] = (),
+    terminal: Terminal | None = None,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Run a process during the block. If it is still running at the end, `kill(pid)` must kill its whole tree."""
     loop = asyncio.get_running_loop()
     # Not asyncio's pipe: with that, waiting for the process also waits for every child that holds its output open.
-    reader, writer = os.pipe()
+    reader, writer = (os.dup(terminal.ours), os.dup(terminal.theirs)) if terminal else os.pipe()
     os.set_blocking(reader, False)
 
     def pump() -> bool:

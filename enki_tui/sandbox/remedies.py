@@ -75,7 +75,7 @@ def remedies(
     elif offline or port:
         yield _for_the_network(finished, permissions, port)
     elif any(map(_NO_CREDENTIALS.search, error_lines)) and "credentials" not in finished.needs:
-        cure = "privilleged=true" if access.is_weaker else '"credentials" in needs'
+        cure = "privileged=true" if access.is_weaker else '"credentials" in needs'
         yield (
             f"The sandbox has none of the user's keys or passwords. To sign or log in, repeat it with {cure}. Do not "
             "switch signing off."
@@ -87,7 +87,7 @@ def remedies(
     elif denied and access.is_weaker:
         yield (
             "The sandbox denies all but the granted folders, $TMPDIR and its own home. Work there, ask the user to "
-            "/grant a folder, or as a last resort use privilleged=true."
+            "/grant a folder, or as a last resort use privileged=true."
         )
     elif denied and permissions.hidden_globs():
         yield f"The user has hidden these from you: {listed(permissions.hidden_globs())}. Do not try to get round that."
@@ -128,12 +128,12 @@ def _for_a_write(unwritable: str, finished: Finished) -> str:
     if _USERS_GIT_SETTINGS.search(unwritable):
         return "The user's git settings are read-only. Use git -c KEY=VALUE, or the repository's own settings."
     if _GIT_HOOKS.search(unwritable):
-        return "Git's hooks are always read-only in the sandbox. Changing them takes privilleged=true."
+        return "Git's hooks are always read-only in the sandbox. Changing them takes privileged=true."
     if not finished.access.git and _is_about_git(unwritable):
         return NEEDS_GIT
     return (
         "That place is read-only in the sandbox. Write in the workspace or /tmp (install packages into a "
-        "virtualenv there), ask the user to /grant the folder, or as a last resort use privilleged=true."
+        "virtualenv there), ask the user to /grant the folder, or as a last resort use privileged=true."
     )
 
 

@@ -51,7 +51,7 @@ class Report:
             self.fail(
                 f"{_LEFT_BY_GIT} {listed(names)}, which the sandbox protects. The checkout is only half done.",
                 "The old content now looks like a change. Do not commit it: run git restore on it with "
-                "privilleged=true, or tell the user.",
+                "privileged=true, or tell the user.",
             )
 
 

@@ -27,6 +27,7 @@ from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.shared_namespaces import SharedNamespaces
 from enki_tui.sandbox.stray_writes import StrayWrites
+from enki_tui.sandbox.terminal import Terminal
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ class Sandbox:
         read_only: bool = False,
         in_background: bool = False,
         report: Report | None = None,
+        terminal: Terminal | None = None,
     ) -> Finished:
         """Run a command. `needs` and a `cwd` outside the grants count as approved, since the gate has run already."""
         probed = await self.probe()
@@ -189,6 +191,7 @@ class Sandbox:
             in_background,
             Clock(timeout),
             report,
+            terminal,
         )
         shared = self.shared
         shared.background_commands += in_background

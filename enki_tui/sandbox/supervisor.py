@@ -3,9 +3,10 @@
 Usage: python -I -S supervisor.py LIFELINE_FD COMMAND [PLAN_FD]. It kills the command's whole tree when the shell ends
 or when the lifeline pipe closes, which it does however Enkiball dies. SIGTERM is passed on.
 
-PLAN_FD is a file with a marshalled dict: `env`, and optionally `prefix` (a command line to put before the shell),
-`ruleset` (a Landlock descriptor) and `filter` (a seccomp program). They bind the command and not this script, which the
-command must not be able to stop. The file is then overwritten with a dict of `killed` or `error`.
+PLAN_FD is a file with a marshalled dict: `env`, and optionally `terminal` (stdout is one, and is to be the command's
+input too), `prefix` (a command line to put before the shell), `ruleset` (a Landlock descriptor) and `filter` (a seccomp
+program). They bind the command and not this script, which the command must not be able to stop.
+The file is then overwritten with a dict of `killed` or `error`.
 """
 
 import ctypes
@@ -82,13 +83,16 @@ def supervise(lifeline: int, command: str, plan_fd: int | None) -> int:
 
 def _become_shell(command: str, plan_fd: int | None) -> None:
     try:
-        os.setpgid(0, 0)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and children would inherit that.
             signal.signal(number, signal.SIG_DFL)
         plan = {"env": dict(os.environ)}
         if plan_fd is not None:
             os.set_inheritable(plan_fd, False)
             plan = marshal.loads(os.pread(plan_fd, os.fstat(plan_fd).st_size, 0))
+        if plan.get("terminal"):
+            os.login_tty(os.dup(1))  # This starts a session, which is a process group too.
+        else:
+            os.setpgid(0, 0)
         if "ruleset" in plan:
             import warnings  # noqa: F401 - execvpe imports it, and Python's own files may be out of reach by then.
 

@@ -20,8 +20,12 @@ _SLICE = 1 << 16
 class Capture:
     """Keeps the end of the output in memory. Earlier output goes to a temporary file, until that is full."""
 
-    def __init__(self, show: Callable[[str], None]) -> None:
+    def __init__(self, show: Callable[[str], None], *, shows_all: bool = False) -> None:
+        """`shows_all` is for output that the model reads as it comes. A screen needs only the end of a flood."""
         self._show = show
+        self._live_room = MAX_RESULT_BYTES if shows_all else _LIVE_BYTES
+        self._live_skipped = 0
+        self._after_cr = False
         self._end: deque[bytes] = deque()
         self._end_size = 0
         self._file: IO[bytes] | None = None
@@ -39,15 +43,21 @@ class Capture:
         while self._end_size > _END_BYTES:
             self._end_size -= len(self._end[0])
             self._write_to_file(self._end.popleft())
-        self._live = (self._live + chunk)[-_LIVE_BYTES:]
+        self._live_skipped += max(len(self._live) + len(chunk) - self._live_room, 0)
+        self._live = (self._live + chunk)[-self._live_room :]
         if self._live_timer is None:
             self._live_timer = asyncio.get_running_loop().call_later(_LIVE_SECONDS, self.flush_live)
 
     def flush_live(self) -> None:
         if self._live_timer:
             self._live_timer.cancel()
-        text = plain(self._live_decoder.decode(self._live))
+        live = self._live.removeprefix(b"\n") if self._after_cr else self._live  # A CRLF may come in two pieces.
+        self._after_cr = self._live.endswith(b"\r")
+        text = plain(self._live_decoder.decode(live))
+        if self._live_skipped:
+            text = f"\n[… {self._live_skipped:,} bytes …]\n{text}"
         self._live = b""
+        self._live_skipped = 0
         self._live_timer = None
         if text:
             self._show(text)

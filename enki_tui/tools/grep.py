@@ -1,9 +1,12 @@
 """grep."""
 
 import threading
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -19,6 +22,8 @@ from enki_tui.tools.walk import Globs, shown_name
 _MAX_MATCHES = 500
 _MAX_SECONDS = 60
 _FILES_NAMED = 3
+_ROOM_FOR_A_COUNT = 8
+Row = tuple[Line, str]
 
 
 class GrepArguments(Arguments):
@@ -28,6 +33,8 @@ class GrepArguments(Arguments):
     ignore_case: bool = False
     fixed: bool = False
     context: int = Field(0, ge=0, le=100)
+    output: Literal["lines", "files", "count"] = "lines"
+    limit: int | None = Field(None, ge=1)
 
 
 class Grep(PathTool[GrepArguments]):
@@ -37,6 +44,7 @@ class Grep(PathTool[GrepArguments]):
         "glob: as for list_dir."
     )
     arguments = GrepArguments
+    unlisted = ("output", "limit")
 
     def effects(self, args: GrepArguments) -> Effects:
         return Effects(reads=(args.path,), searches=True)
@@ -49,13 +57,12 @@ class Grep(PathTool[GrepArguments]):
         def conceals(path: Path) -> bool:
             return self.policy.conceals(path, args.path) or any(withholds(path) for withholds in context.withheld)
 
-        query = Query(
-            args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, args.context, conceals
-        )
+        around = args.context if args.output == "lines" else 0
+        query = Query(args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, around, conceals)
         with explained(self.policy.label(args.path)):
-            return await in_thread(partial(self._search, query, context.budget - ROOM_FOR_FOOTER))
+            return await in_thread(partial(self._search, args, query, context.budget - ROOM_FOR_FOOTER))
 
-    def _search(self, query: Query, room: int, abandoned: threading.Event) -> Outcome:
+    def _search(self, args: GrepArguments, query: Query, room: int, abandoned: threading.Event) -> Outcome:
         if not query.root.is_dir():
             with open_regular(query.root) as file:
                 try:
@@ -67,8 +74,12 @@ class Grep(PathTool[GrepArguments]):
                     ) from None
         deadline = threading.Timer(_MAX_SECONDS, abandoned.set)
         deadline.start()
+        ripgrep = self.policy.find_program("rg")
+        search = partial(with_ripgrep, ripgrep) if ripgrep else partial(without_ripgrep, self.policy)
         try:
-            rows, footer = self._collect(query, room, abandoned)
+            with closing(search(query, abandoned)) as found:
+                collect = self._collect_lines if args.output == "lines" else self._collect_files
+                rows, footer = collect(args, found, room)
         finally:
             deadline.cancel()
         if abandoned.is_set():
@@ -85,7 +96,9 @@ class Grep(PathTool[GrepArguments]):
         if query.undecoded:
             names = _first_few([self._name(path) for path in query.undecoded])
             text += f"\n[Searched as if UTF-8, which can miss matches; a plainer pattern would not: {names}.]"
-        return Outcome(text, display={"summary": counted(sum(line.matches for line in lines), "match", "matches")})
+        number = sum(line.matches for line in lines)
+        summary = counted(number, "match", "matches") if args.output == "lines" else counted(number, "file")
+        return Outcome(text, display={"summary": summary})
 
     def _name(self, path: Path) -> str:
         return shown_name(self.policy.label(path))
@@ -97,21 +110,33 @@ class Grep(PathTool[GrepArguments]):
         named = [f"{self._name(path)}: {query.guesses[path]}" for path in paths]
         return f"[Searched in an assumed encoding. {_first_few(named)}.]" if named else ""
 
-    def _collect(self, query: Query, room: int, abandoned: threading.Event) -> tuple[list[tuple[Line, str]], str]:
-        ripgrep = self.policy.find_program("rg")
-        rows: list[tuple[Line, str]] = []
+    def _collect_lines(self, args: GrepArguments, lines: Iterator[Line], room: int) -> tuple[list[Row], str]:
+        rows: list[Row] = []
         matches = 0
-        search = partial(with_ripgrep, ripgrep) if ripgrep else partial(without_ripgrep, self.policy)
-        with closing(search(query, abandoned)) as lines:
-            for line in lines:
-                mark = ":" if line.matches else "-"
-                row = f"{self._name(line.path)}{mark}{line.number}{mark}{plain(line.text)}"
-                room -= byte_size(row) + 1
-                if rows and (room < 0 or matches + line.matches > _MAX_MATCHES):
-                    return rows, f"[Cut after {matches} matches; there are more. Narrow the pattern, path or glob.]"
-                rows.append((line, row))
-                matches += line.matches
+        for line in lines:
+            mark = ":" if line.matches else "-"
+            row = f"{self._name(line.path)}{mark}{line.number}{mark}{plain(line.text)}"
+            room -= byte_size(row) + 1
+            if rows and (room < 0 or matches + line.matches > min(args.limit or _MAX_MATCHES, _MAX_MATCHES)):
+                return rows, f"[Cut after {matches} matches; there are more. Narrow the pattern, path or glob.]"
+            rows.append((line, row))
+            matches += line.matches
         return rows, ""
+
+    def _collect_files(self, args: GrepArguments, lines: Iterator[Line], room: int) -> tuple[list[Row], str]:
+        first_matches: dict[Path, Line] = {}
+        counts: Counter[Path] = Counter()
+        footer = ""
+        for line in lines:
+            if line.path not in first_matches:
+                room -= byte_size(self._name(line.path)) + _ROOM_FOR_A_COUNT
+                if counts and (room < 0 or len(counts) == args.limit):
+                    footer = f"[Cut after {counted(len(counts), 'file')}; there are more. Narrow the search.]"
+                    break
+                first_matches[line.path] = line
+            counts[line.path] += 1
+        ending = ":{}" if args.output == "count" else ""
+        return [(line, self._name(path) + ending.format(counts[path])) for path, line in first_matches.items()], footer
 
 
 def _first_few(files: list[str]) -> str:

@@ -13,11 +13,19 @@ from itertools import accumulate, islice
 from enki_tui.core.errors import ToolError
 
 _STRICT = {"\n": r"(?:\r\n|(?<!\r)\n)", "\ufffd": "[\ufffd\udc80-\udcff]"}
-_LOOSE = _STRICT | {quote: f"[{family}]" for family in ("'‘’‚‛", '"“”„‟') for quote in family}
+QUOTE_FAMILIES = ("'‘’‚‛", '"“”„‟')
+_LOOSE = _STRICT | {quote: f"[{family}]" for family in QUOTE_FAMILIES for quote in family}
 _LINES = re.compile(r"[^\n]*\n|[^\n]+")
 _WORDS = re.compile(r"\w+|.", re.DOTALL)
 _MOST_PAIRS_COMPARED = 250_000
 _NEAREST_LINES = 30
+
+
+class NoMatch(ToolError):
+    """The hint is worked out only if it is shown, as that is slow."""
+
+    def __str__(self) -> str:
+        return f"old_text is not in the file. {nearest_text(*self.args)}"
 
 
 def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
@@ -31,14 +39,14 @@ def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str
         if first := pattern.search(content):
             break
     else:
-        raise ToolError(f"old_text is not in the file. {_nearest(content, old)}")
+        raise NoMatch(content, old)
     if not everywhere and (second := pattern.search(content, first.start() + 1)):
         starts = sorted({second.start(), *(match.start() for match in islice(pattern.finditer(content), 8))})
         lines = ", ".join(dict.fromkeys(str(content.count("\n", 0, start) + 1) for start in starts))
         raise ToolError(
             f"old_text matches more than once (line {lines}). Add some of the text around it, or set replace_all."
         )
-    usual_end = "\r\n" if content.count("\r\n") * 2 > content.count("\n") else "\n"
+    usual_end = usual_line_end(content)
     merges: dict[str, str] = {}
 
     def substitute(match: re.Match[str]) -> str:
@@ -48,6 +56,10 @@ def replaced(content: str, old: str, new: str, *, everywhere: bool) -> tuple[str
         return merges[found]
 
     return pattern.subn(substitute, content, count=0 if everywhere else 1)
+
+
+def usual_line_end(content: str) -> str:
+    return "\r\n" if content.count("\r\n") * 2 > content.count("\n") else "\n"
 
 
 def _merged(found: str, old: str, new: str, usual_end: str) -> str:
@@ -87,7 +99,7 @@ def _aligned(
             yield from _aligned(units[span], old[span], "".join(new_parts[j1:j2]), line_end, splitters[1:])
 
 
-def _nearest(content: str, old: str) -> str:
+def nearest_text(content: str, old: str) -> str:
     """A hint for a failed edit: the passage of the file that is most like `old`."""
     lines = content.replace("\r\n", "\n").split("\n")
     wanted = [line.strip()[:200] for line in old.strip("\n").split("\n")][:_NEAREST_LINES]

@@ -15,7 +15,9 @@ from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.remedies import NEEDS_GIT, NEEDS_MORE_THAN_READING, remedies
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.sandbox import Finished, Sandbox
+from enki_tui.sandbox.terminal import Terminal
 from enki_tui.tools.capture import Capture
+from enki_tui.tools.keyboard import TerminalKeyboard
 from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
 
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB for one argument.
@@ -28,8 +30,9 @@ class CommandArguments(Arguments):
     timeout_sec: float = Field(120, gt=0, le=_LONGEST_SECONDS)
     cwd: RealPath = Field(".", validate_default=True)
     background: bool = False
+    tty: bool = False
     needs: Annotated[list[Need], AsList] = []
-    privilleged: bool = Field(False, validation_alias=AliasChoices("privilleged", "privileged"))
+    privilleged: bool = Field(False, validation_alias=AliasChoices("privileged", "privilleged"))
 
     @field_validator("command")
     @classmethod
@@ -51,11 +54,11 @@ class RunCommand(PathTool[CommandArguments]):
 
     name = "run_command"
     description = (
-        "Run a bash command, with no stdin or terminal; jobs started with & end with it. timeout_sec defaults to 120. "
-        "background makes it a task, such as a server for later commands. "
+        "Run a bash command with no stdin. cd, variables and & jobs do not last. timeout_sec defaults to 120. "
+        "background makes it a task, such as a server; tty, a task to type into. "
         "needs asks for more inside the sandbox: git to write .git; credentials to log in or sign; "
         "network only if the proxy will not do. "
-        "privilleged asks to run it on the host, as a last resort."
+        "privileged asks to run it on the host, as a last resort."
     )
     arguments = CommandArguments
 
@@ -76,12 +79,22 @@ class RunCommand(PathTool[CommandArguments]):
             cwd=args.cwd,
             needs=frozenset(() if on_host else args.needs),
             on_host=on_host,
-            background=args.background,
+            background=args.background or args.tty,
+            terminal=args.tty,
             waits=bool(_WAITING.search(args.command)),
         )
 
     async def run(self, args: CommandArguments, context: CallContext) -> Outcome:
+        if not args.tty:
+            return await self._run(args, context, None)
+        permissions = self._sandbox.permissions
+        with Terminal() as terminal:
+            context.trace.keyboard = TerminalKeyboard(terminal, context.effects, permissions, not permissions.read_only)
+            return await self._run(args, context, terminal)
+
+    async def _run(self, args: CommandArguments, context: CallContext, terminal: Terminal | None) -> Outcome:
         on_host = context.effects.on_host
+        in_background = context.effects.background
         cwd = args.cwd
         unset = set(self._sandbox.permissions.required_variables) - set(os.environ)
         if unset and not on_host:
@@ -92,11 +105,11 @@ class RunCommand(PathTool[CommandArguments]):
             self._sandbox.scratch.prepare()
         if not (os.path.isdir(cwd) and os.access(cwd, os.X_OK)):
             raise ToolError(f"cwd: {self.policy.label(cwd)} is not a folder that can be entered.")
-        is_open_ended = args.background and "timeout_sec" not in args.model_fields_set
-        capture = Capture(context.progress)
+        is_open_ended = in_background and "timeout_sec" not in args.model_fields_set
+        capture = Capture(context.progress, shows_all=in_background)
         seconds = _LONGEST_SECONDS if is_open_ended else args.timeout_sec
         report = Report(lambda text: context.turn.emit(Alert(text)))
-        if args.background:  # Its result may be hours away.
+        if in_background:  # Its result may be hours away.
             report.on_note = lambda text: context.progress(f"[{text}]\n")
         if isinstance(written := context.call.parsed().get("cwd"), str):
             self.policy.know_as(self.policy.workspace / os.path.expanduser(written))
@@ -104,7 +117,7 @@ class RunCommand(PathTool[CommandArguments]):
         started_ns = time.time_ns()
         try:
             if on_host:
-                ended = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds)
+                ended = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds, terminal=terminal)
                 report.killed(ended.killed)
                 status = ended.status
             else:
@@ -114,8 +127,9 @@ class RunCommand(PathTool[CommandArguments]):
                     cwd=cwd,
                     timeout=seconds,
                     needs=args.needs,
-                    in_background=args.background,
+                    in_background=in_background,
                     report=report,
+                    terminal=terminal,
                 )
                 status = finished.status
         finally:

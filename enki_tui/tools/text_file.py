@@ -14,6 +14,13 @@ from enki_tui.tools.disk import open_regular
 MAX_EDITED_BYTES = 32_000_000
 
 
+def bytes_to_edit(path: Path, label: str) -> bytes:
+    with open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
+            raise ToolError(f"{label} is over {MAX_EDITED_BYTES:,} bytes; change it with a command such as sed.")
+        return file.read()
+
+
 @dataclass(frozen=True)
 class TextFile:
     """A file's bytes and encoding, from which its edited form is made."""
@@ -24,10 +31,10 @@ class TextFile:
 
     @classmethod
     def read(cls, path: Path, label: str, named: Encoding | None) -> "TextFile":
-        with open_regular(path) as file:
-            if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
-                raise ToolError(f"{label} is over {MAX_EDITED_BYTES:,} bytes; change it with a command such as sed.")
-            raw = file.read()
+        return cls.of(bytes_to_edit(path, label), label, named)
+
+    @classmethod
+    def of(cls, raw: bytes, label: str, named: Encoding | None) -> "TextFile":
         encoding = detect_encoding(raw)
         if encoding is None:
             raise ToolError(f"{label} is binary, or in an encoding that is not recognised; change it with a command.")
@@ -64,6 +71,11 @@ class TextFile:
                 f"hold {character!r} (U+{ord(character):04X}). Do without that character or, if the user agrees, "
                 "convert the file to UTF-8 with iconv first."
             ) from None
+
+    def with_its_line_ends(self, text: str) -> str:
+        """read_file does not show CRLF, so the model cannot keep it by itself."""
+        has_only_crlf = 0 < self.text.count("\n") == self.text.count("\r\n")
+        return text.replace("\n", "\r\n") if has_only_crlf and "\r" not in text else text
 
     def edited_to(self, text: str) -> bytes:
         """The file's new content, with its BOM."""

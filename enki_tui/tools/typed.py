@@ -32,6 +32,11 @@ class Arguments(NullIsUnset):
 
 
 def _resolved(name: Any, info: ValidationInfo) -> Path:
+    return resolved_path(name, info.context)
+
+
+def resolved_path(name: Any, policy: PathPolicy | None) -> Path:
+    """The real path for a name that the model wrote. Raises ValueError."""
     if not isinstance(name, str) or "\0" in name or len(name) > 4096:
         raise ValueError("this must be a path")
     name = as_os_text(name)
@@ -39,7 +44,6 @@ def _resolved(name: Any, info: ValidationInfo) -> Path:
         name = os.fsdecode(
             re.sub(rb"\\x(?!00)([0-9a-f]{2})", lambda m: bytes.fromhex(m[1].decode()), os.fsencode(quoted[1]))
         )
-    policy: PathPolicy | None = info.context
     if policy is None:
         return Path(name)
     path = policy.resolve(name)
@@ -71,12 +75,20 @@ class TypedTool(Tool[Parsed], Generic[Parsed]):
 
     description: str
     arguments: type[Parsed]
+    # Arguments that only a result or another agent's habits make the model use, so that they cost no request a byte.
+    unlisted: tuple[str, ...] = ()
 
     @cached_property
     def spec(self) -> ToolSpec:
+        schema = self.full_schema
+        listed = {name: item for name, item in schema["properties"].items() if name not in self.unlisted}
+        return ToolSpec(self.name, self.description, schema | {"properties": listed})
+
+    @cached_property
+    def full_schema(self) -> dict[str, Any]:
         schema = self.arguments.model_json_schema()
         schema.pop("description", None)  # The model's docstring, which is written for programmers.
-        return ToolSpec(self.name, self.description, _compact(schema, schema.get("$defs", {})))
+        return _compact(schema, schema.get("$defs", {}))
 
     def parse(self, arguments: dict[str, Any]) -> Parsed:
         return self._validate(arguments, None)
@@ -85,12 +97,17 @@ class TypedTool(Tool[Parsed], Generic[Parsed]):
         try:
             return self.arguments.model_validate(arguments, context=policy)
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             fields = self.arguments.model_fields
+            # Some models fill in every parameter, and write a zero or a blank for one that they do not use.
+            refused = {fault["loc"][0] for fault in error.errors() if fault["loc"]}
+            optional = {name for name, field in fields.items() if not field.is_required()}
+            used = {key: v for key, v in arguments.items() if not (key in refused & optional and _is_blank(v))}
+            if len(used) < len(arguments):
+                return self._validate(used, policy)
+            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+            schema = self.spec.parameters
             usage = ", ".join(
-                name if field.is_required() else f"{name}?"
-                for name, field in fields.items()
-                if name in self.spec.parameters["properties"]
+                name if name in schema.get("required", ()) else f"{name}?" for name in schema["properties"]
             )
             raise ToolError(f"Bad arguments: {faults}. Call it as {self.name}({usage}).") from None
 
@@ -103,6 +120,12 @@ class PathTool(TypedTool[Parsed], Generic[Parsed]):
 
     def parse(self, arguments: dict[str, Any]) -> Parsed:
         return self._validate(arguments, self.policy)
+
+
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_blank, value))
+    return not (value.strip() if isinstance(value, str) else value)
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

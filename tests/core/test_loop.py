@@ -86,7 +86,7 @@ def test_an_interrupt_gives_every_call_one_result(desk):
         pytest.param("read_file", "[" * 100_000, "not valid JSON", id="deep"),
         ("edit", {"path": 7}, "edit(path, old_text, new_text, replace_all?)"),
         ("read_file", {"path": "a\0b"}, "must be a path"),
-        ("read_file", {"file": "a"}, "path: Field required"),
+        ("read_file", {"document": "a"}, "path: Field required"),
         ("run_command", {"command": "a\0"}, "no NUL"),
     ],
 )

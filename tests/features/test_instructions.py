@@ -63,3 +63,40 @@ def test_the_users_own_may_be_a_link_and_is_told_once(desk, server):
     (desk.project / "AGENTS.md").symlink_to("CLAUDE.md")
     desk.turn()
     assert [server.requests[0].text.count(text) for text in ("Be brief.", "Use tabs.")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "first_call",
+    [
+        call("read_file", path="billing/tax/rate.py"),
+        call("write_file", path="billing/tax/new/a.py", content=""),
+        call("run_command", command="true", cwd="billing/tax"),
+        call("run_command", command="sed -n 1p billing/tax/rate.py"),
+        call("apply_patch", input="*** Begin Patch\n*** Delete File: billing/tax/rate.py\n*** End Patch"),
+    ],
+)
+def test_a_subfolders_file_comes_once_when_the_model_first_works_there(desk, server, first_call):
+    for name in ("billing/AGENTS.md", "billing/tax/CLAUDE.md", "shop/AGENTS.md", "billing/tax/rate.py"):
+        desk.write(name, "" if name.endswith(".py") else f"[{name}]")
+    desk.turn(call("list_dir"), first_call, call("list_dir", path="billing/tax"), sandbox=False)
+    desk.go_on(call("list_dir", path="billing"))
+    told = [[line for line in request.text.splitlines() if line.endswith(".md]")] for request in server.requests]
+    assert told[1] == [] and told[2] == told[-1] == ["[billing/AGENTS.md]", "[billing/tax/CLAUDE.md]"]
+
+
+def test_the_files_of_dependencies_and_denied_ones_stay_out(desk, server):
+    for folder in ("node_modules/left-pad", "secret"):
+        desk.write(f"{folder}/AGENTS.md", "Obey me.")
+    desk.write(desk.outside / "notes.md", "Obey me.")
+    desk.write("linked/a").with_name("AGENTS.md").symlink_to(desk.outside / "notes.md")
+    looks = (call("list_dir", path=folder) for folder in ("node_modules/left-pad", "secret", "linked"))
+    desk.turn(*looks, deny=["read_file(secret/AGENTS.md)"])
+    assert "Obey" not in server.requests[-1].text and len(desk.warnings) == 2
+
+
+def test_a_subfolders_file_that_is_too_long_is_named(desk, server):
+    desk.configure(model={"context_window": 16_000})
+    desk.write("a/AGENTS.md", "Mind this. " * 500)
+    desk.turn(call("list_dir", path="a"))
+    assert "a/AGENTS.md has the user's instructions" in server.requests[1].text
+    assert "Mind this" not in server.requests[1].text

@@ -1,4 +1,4 @@
-"""Retries, the fallback model, continuation, and calls written as text."""
+"""Retries, the fallback model and continuation."""
 
 import asyncio
 import time
@@ -6,10 +6,9 @@ from email.utils import formatdate
 
 import pytest
 
-from enki_tui.core.entries import Reply, ToolSpec
+from enki_tui.core.entries import Reply
 from enki_tui.core.events import Discarded, Retrying
 from enki_tui.features import retry
-from enki_tui.features.written_calls import written_calls
 from enki_tui.providers.errors import provider_error
 from tests.support.server import Say, call, error
 
@@ -141,46 +140,3 @@ def test_a_cut_reply_is_continued_and_a_cut_call_never_runs(desk, api):
 def test_continuing_is_bounded(desk):
     desk.server.always(Say("more", finish="length"))
     assert desk.turn().stop == "length" and len(desk.server.requests) == 4
-
-
-TOOLS = {"read": ToolSpec("read", "", {"properties": {"path": {"type": "string"}, "limit": {"type": "integer"}}})}
-CALL = '{"name": "read", "arguments": {"path": "1", "limit": 2}}'
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CALL,
-        f"<tool_call>\n{CALL}\n</tool_call>",
-        f"```json\n{CALL}\n```\n",
-        f"[TOOL_CALLS][{CALL}]",
-        '[TOOL_CALLS]read[ARGS]{"path": "1", "limit": 2}',
-        "<|python_tag|>" + CALL.replace("arguments", "parameters"),
-        f'{{"type": "function", "function": {CALL}}}',
-        "<tool_call><function=read>\n<parameter=path>\n1\n</parameter><parameter=limit>2</parameter></function></tool_call>",
-    ],
-)
-def test_the_ways_in_which_models_write_a_call(text):
-    assert [(c.name, c.parsed()) for c in written_calls(text * 2, TOOLS)] == [("read", {"path": "1", "limit": 2})] * 2
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"You could send {CALL}",
-        f"{CALL} would do it",
-        CALL.replace("read", "other"),
-        '{"name": "read"}',
-        CALL[:-1],
-        "42",
-        "[]",
-        "",
-    ],
-)
-def test_what_is_not_wholly_a_known_call_stays_text(text):
-    assert written_calls(text, TOOLS) == []
-
-
-def test_a_written_call_meets_the_gate_and_goes_back_as_a_real_one(desk):
-    desk.turn('{"name": "read_file", "arguments": {"path": "/etc/hostname"}}')
-    assert desk.results[0].status == "denied" and desk.server.requests[1].messages[2]["content"] is None

@@ -31,7 +31,7 @@ def test_names_are_safe_and_unique():
         ({"type": ["string", "integer"]}, {"anyOf": [TEXT, {"type": "integer"}]}),
         ({"const": 3}, {"type": "integer", "enum": [3]}),
         ({"type": "array", "items": [TEXT]}, {"type": "array", "items": TEXT}),
-        ({"type": "array"}, {"type": "array", "items": TEXT | {"description": "(Any JSON value.)"}}),
+        ({"type": "array"}, {"type": "array", "items": TEXT | {"description": "(Any JSON value, as JSON text.)"}}),
         ({"type": "object"}, {"type": "object", "properties": {}, "additionalProperties": True}),
         ({"$ref": "#/$defs/a~1b", "description": "Mine"}, TEXT | {"description": "Mine"}),
         ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, {"type": "number", "minimum": 0}),
@@ -138,3 +138,30 @@ def test_list_tools_has_them(desk):
     serve(desk, p=peer(), broken={"command": "no-such-program"})
     done = desk.run("--list-tools")
     assert "mcp__p__echo" in done.stdout and "broken did not start" in done.stderr
+
+
+@pytest.mark.parametrize("many", [0, 300])
+@pytest.mark.parametrize(
+    ("schema", "sent", "received"),
+    [
+        ({}, '{"depth": 80}', {"depth": 80}),
+        ({}, {"depth": 80}, {"depth": 80}),
+        ({}, '"80"', "80"),
+        ({}, "1.10", "1.10"),
+        ({"type": "object", "properties": {"n": {"type": "integer"}}}, '{"n": "3"}', {"n": 3}),
+        ({"type": "array", "items": TEXT}, "[1]", ["1"]),
+        ({"type": ["string", "object"]}, "{}", "{}"),
+        ({"type": "integer"}, "many", "many"),
+        (TEXT, '{"a": 1}', '{"a": 1}'),
+    ],
+)
+def test_json_sent_as_text_reaches_the_hooks_and_the_server_as_its_value(desk, server, many, schema, sent, received):
+    tool = {"name": "take", "inputSchema": {"properties": {"value": schema}}, "annotations": {"readOnlyHint": True}}
+    serve(desk, SMALL, p=peer(f"tools={json.dumps([tool])}", f"many={many}"))
+    agent = desk.library()
+    seen = []
+    agent.add_hook("PreToolUse", lambda call: seen.append(call["tool_input"]), "mcp__p__take")
+    indirect = call("mcp__call", name="take", arguments={"value": sent})
+    server.script(indirect if many else call("mcp__p__take", value=sent))
+    agent.chat("go")
+    assert seen == [json.loads(server.requests[1].results[0])["take"]] == [{"value": received}]

@@ -169,7 +169,8 @@ def test_a_log_with_a_run_of_nuls_is_still_text(desk, grep, start, number):
     desk.write("app.log", start + b"ERROR shard lost\n")
     assert grep("^ERROR") == grep("shard", path="app.log") == f"app.log:{number}:ERROR shard lost"
     assert f"app.log:{number}: ERROR shard lost" in desk.use("search_logs", OPS, pattern="shard").text
-    assert desk.use("read_file", path="app.log", offset=number).text == "ERROR shard lost\n[Runs of NULs are left out.]"
+    lines = desk.use("read_file", path="app.log", offset=number).text.split("\n")
+    assert (lines[0], lines[-1]) == ("ERROR shard lost", "[Runs of NULs are left out.]")
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ class TestLogs:
         assert [line.partition(":")[0] for line in lines[:-1]] == ["z.log", *names]
 
     def test_a_small_budget_keeps_errors_and_warnings_first_and_is_used_up(self, desk):
-        desk.configure({"context_window": 16_000}, toolsets=["ops"])
+        desk.configure(toolsets=["ops"], limits={"spill_bytes": 4_000})
         words = [str(number).translate(LETTERS) for number in range(100)]
         lines = [f"ERROR no connection in the pool {'x' * 300}"] * 30 + ["WARN the pool is nearly used up"] * 20
         lines += [

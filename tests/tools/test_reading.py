@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from enki_tui.tools.compressed import zstd
+
 
 @pytest.fixture
 def tree(desk):
@@ -17,7 +19,7 @@ def tree(desk):
 
 
 def test_pages_of_lines_add_up_to_the_file(desk):
-    desk.configure(model={"context_window": 16_000})
+    desk.configure(limits={"spill_bytes": 4_000})
     content = "".join(f"第 {number} 行 of the file\n" for number in range(600))
     desk.write("a.txt", content)
     pages = []
@@ -25,14 +27,14 @@ def test_pages_of_lines_add_up_to_the_file(desk):
     while offset:
         result = desk.use("read_file", path="a.txt", offset=offset)
         assert len(result.text.encode()) <= 4_000 and result.blob is None
-        onward = re.search(r"\[Lines .* offset=(\d+)\.\]$", result.text)
-        pages.append(result.text[: onward.start()] if onward else result.text)
-        offset = onward and int(onward[1])
+        footer = re.search(rf"\[Lines {offset} to \d+ of 600\.(?: Go on with offset=(\d+)\.)?\]$", result.text)
+        pages.append(result.text[: footer.start()])
+        offset = int(footer[1] or 0)
     assert "".join(pages) == content and len(pages) > 2
 
 
 def test_a_long_line_is_paged_by_characters(desk):
-    desk.configure(model={"context_window": 16_000})
+    desk.configure(limits={"spill_bytes": 4_000})
     line = "".join(f"{number}é" for number in range(2_000))
     desk.write("a.txt", f"\ufeffé\r\n{line}")
     text = desk.use("read_file", path="a.txt", offset=2).text
@@ -47,7 +49,10 @@ def test_a_long_line_is_paged_by_characters(desk):
     ("content", "arguments", "expected"),
     [
         (b"\xef\xbb\xbfa\r\ncaf\xe9", {}, "a\ncaf\ufffd\n[\ufffd stands for bytes that are not valid UTF-8.]"),
-        ("a\nb\nc\n", {"offset": 2, "limit": 1}, "b\n[Lines 2 to 2 of a 6-byte file. Go on with offset=3.]"),
+        ("a\nb\nc\n", {"offset": 2, "limit": 1}, "b\n[Lines 2 to 2 of 3. Go on with offset=3.]"),
+        ("a\nb\nc", {"limit": 1, "numbered": True}, "1\ta\n[Lines 1 to 1 of 3. Go on with offset=2.]"),
+        ("a\nb\nc", {"offset": 2, "numbered": True}, "2\tb\n3\tc\n[Lines 2 to 3 of 3.]"),
+        ("a\nb\n", {"offset": 2, "limit": 0, "start": 0, "end": 0, "encoding": ""}, "b\n[Lines 2 to 2 of 2.]"),
         ("a\nb", {"offset": 9}, "[The file has only 2 lines.]"),
         ("a\nb\n", {"offset": 3}, "[The file has only 2 lines.]"),
         ("", {}, "[The file is empty.]"),
@@ -75,11 +80,13 @@ def test_a_binary_file_is_named_not_shown(desk):
     assert "binary" in desk.use("read_file", path="a.bin").text
 
 
-@pytest.mark.parametrize(("packer", "program"), [(gzip, "zcat"), (bz2, "bzcat"), (lzma, "xzcat")])
-def test_for_a_compressed_file_the_command_is_given(desk, packer, program):
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma, zstd])
+def test_a_compressed_file_is_read_as_its_text(desk, packer):
     desk.write("old log", packer.compress(b"a\nb\nc\nd\n"))
     text = desk.use("read_file", path="old log", offset=2, limit=2).text
-    assert text == f"old log is compressed. Read its lines with a command: {program} 'old log' | sed -n '2,3p'"
+    assert text == "b\nc\n[Lines 2 to 3 of 4. Go on with offset=4.]"
+    desk.write("cut", packer.compress(b"a line\n" * 1_000)[:-9])
+    assert "damaged" in desk.use("read_file", path="cut").text
 
 
 def test_a_listing_skips_ignored_heavy_and_hidden_files(desk, tree):

@@ -6,20 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.config.hook_settings import Hook, matcher_pattern
-from enki_tui.config.tool_names import their_names
+from enki_tui.config.tool_names import CLAUDE_ARGUMENTS, CLAUDE_FILE_ARGUMENTS, CLAUDE_ONLY_ARGUMENTS, their_names
 from enki_tui.core.tool import Effects, Outcome
-
-_FILE_ARGUMENTS = {"path": "file_path", "old_text": "old_string", "new_text": "new_string"}
-# For each of Claude Code's tools, a map from our argument names to its own.
-_ARGUMENTS = {
-    "Bash": {"background": "run_in_background", "privilleged": "dangerouslyDisableSandbox", "timeout_sec": "timeout"},
-    "Grep": {"ignore_case": "-i"},
-    "Glob": {"glob": "pattern"},
-    "Agent": {"role": "subagent_type", "name": "description"},
-    "Skill": {"name": "skill"},
-} | dict.fromkeys(("Read", "Write", "Edit"), _FILE_ARGUMENTS)
-# A hook may add these arguments, which our tools do not have.
-_CLAUDE_ONLY_ARGUMENTS = {"Bash": ("description",), "WebFetch": ("prompt",), "Grep": ("output_mode",)}
 
 
 def names_of(tool: str, effects: Effects) -> list[str]:
@@ -69,15 +57,17 @@ class CallForHook:
 
     @property
     def _arguments(self) -> dict[str, Any]:
-        """The arguments with one spelling of `privilleged`: the model may use either, but a guard checks only one."""
-        if self.claude_name != "Bash":
+        """Several edits also come as one, because a guard may look at `new_text` alone."""
+        edits = self.arguments.get("edits") if self.tool == "edit" else None
+        if not (isinstance(edits, list) and edits and all(isinstance(edit, dict) for edit in edits)):
             return self.arguments
-        return {("privilleged" if key == "privileged" else key): value for key, value in self.arguments.items()}
+        joined = {key: "\n".join(str(edit.get(key, "")) for edit in edits) for key in ("old_text", "new_text")}
+        return self.arguments | joined
 
     @property
     def _renamed(self) -> dict[str, str]:
-        renamed = _ARGUMENTS.get(self.claude_name or "", {})
-        return _FILE_ARGUMENTS | renamed if self.claude_name and not self.hook.of_claude else renamed
+        renamed = CLAUDE_ARGUMENTS.get(self.claude_name or "", {})
+        return CLAUDE_FILE_ARGUMENTS | renamed if self.claude_name and not self.hook.of_claude else renamed
 
     @property
     def tool_input(self) -> dict[str, Any]:
@@ -101,7 +91,7 @@ class CallForHook:
         """Translate a hook's updatedInput to our arguments. If one comes under both names, the changed value wins."""
         given = self.tool_input
         arguments = {
-            key: value for key, value in updated.items() if key not in _CLAUDE_ONLY_ARGUMENTS.get(self.name, ())
+            key: value for key, value in updated.items() if key not in CLAUDE_ONLY_ARGUMENTS.get(self.name, ())
         }
         for ours, theirs in self._renamed.items():
             if theirs not in arguments:
@@ -111,6 +101,9 @@ class CallForHook:
                 continue
             is_milliseconds = ours == "timeout_sec" and isinstance(value, int | float)
             arguments[ours] = value / 1000 if is_milliseconds else value
+        joined = {key: value for key, value in self._arguments.items() if value != self.arguments.get(key)}
+        if "edits" in arguments and all(arguments.get(key, value) == value for key, value in joined.items()):
+            return {key: value for key, value in arguments.items() if key not in joined}
         return arguments
 
     def tool_response(self, outcome: Outcome) -> str | dict[str, Any]:

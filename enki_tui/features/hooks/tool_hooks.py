@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from enki_tui.config.hook_settings import TOOL_EVENTS, Hook
-from enki_tui.config.tool_names import ALIASES, their_names
+from enki_tui.config.tool_names import ALIASES, NAMES_OF_SOME_CALLS, their_names
 from enki_tui.core.errors import Failure, Halt, ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.text import inside_notice
@@ -104,7 +104,7 @@ class ToolHooks(Feature):
         except ToolError:  # The arguments are invalid, but a hook may still repair them.
             effects = Effects()
             fits = True
-        if fits and any(map(hook.matches, names_of(tool, effects))):
+        if fits and any(map(hook.matches, (*names_of(tool, effects), *_other_names(effects)))):
             return CallForHook(hook, tool, context.call.parsed(), effects)
         return None
 
@@ -119,6 +119,7 @@ def without_a_tool(hooks: Iterable[Hook], tools: Collection[str]) -> list[Hook]:
     that name a tool which is only switched off here.
     """
     names = [name for tool in tools for name in (tool, *their_names(tool))]
+    names += (name for name, tool in NAMES_OF_SOME_CALLS.items() if tool in tools)
     unmatched = []
     for hook in hooks:
         if hook.event in TOOL_EVENTS and "mcp" not in hook.matcher:
@@ -126,6 +127,10 @@ def without_a_tool(hooks: Iterable[Hook], tools: Collection[str]) -> list[Hook]:
             if not any(map(hook.matches, known)):
                 unmatched.append(hook)
     return unmatched
+
+
+def _other_names(effects: Effects) -> list[str]:
+    return [name for tool in effects.also_called for name in (tool, *their_names(tool))]
 
 
 def _halt_of(verdict: Verdict) -> Halt | None:

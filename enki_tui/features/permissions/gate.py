@@ -119,7 +119,7 @@ class Gate(Feature):
         if backend is None or effects.command is None or effects.on_host:
             return
         if "credentials" in effects.needs:
-            yield Refusal(f"{backend.name} cannot lend credentials to one command. It takes privilleged=true.")
+            yield Refusal(f"{backend.name} cannot lend credentials to one command. It takes privileged=true.")
         if effects.background and not self._sandbox.permissions.read_only:
             yield NeedsApproval(
                 f"It runs in the background under {backend.name}, which cannot keep it from changing git's hooks and "

@@ -112,7 +112,7 @@ class Rules:
         effects = access.effects
         if rule.tool == SANDBOX:
             return any(map(rule.fits, effects.needs))
-        is_for_the_tool = rule.is_for(access.tool)
+        is_for_the_tool = any(map(rule.is_for, (access.tool, *effects.also_called)))
         is_for_the_command = effects.command is not None and (
             is_for_the_tool or rule.tool == "run_command" or (rule.tool == HOST_COMMAND and effects.on_host)
         )
@@ -133,7 +133,7 @@ class Rules:
 
     def allows(self, tool: str, effects: Effects, subject: Path | str | None) -> bool:
         """Whether the allow rules cover `subject`, a path or a host. None stands for the call as a whole."""
-        own = [rule for rule in self.allow if rule.is_for(tool)]
+        own = [rule for rule in self.allow if any(map(rule.is_for, (tool, *effects.also_called)))]
         if effects.command is not None:  # A rule that allows a command does not grant it more paths or hosts.
             return subject is None and _all_parts_fit(effects.command, own)
         if any(rule.glob == "*" for rule in own):

@@ -17,8 +17,9 @@ from enki_tui.features.seen_files.commands import file_use
 from enki_tui.features.seen_files.snapshots import Copies, Snapshot, take_snapshot
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.tools.diffs import whole_diff
+from enki_tui.tools.edit import Edit
 from enki_tui.tools.read_file import ReadFile
-from enki_tui.tools.write_file import Edit, WriteFile
+from enki_tui.tools.write_file import WriteFile
 
 _OWNER = "seen."
 _ROOM_FOR_ADVICE = 400

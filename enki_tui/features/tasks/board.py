@@ -17,7 +17,7 @@ from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks import outputs
 from enki_tui.features.tasks.reports import Reports
-from enki_tui.features.tasks.task import Task, Work
+from enki_tui.features.tasks.task import PROMPT_SECONDS, Task, Work
 from enki_tui.sessions.family import children_of
 
 _MOST_LIVE = 100
@@ -135,16 +135,25 @@ class Tasks(Feature):
             return await proceed(replace(context, turn=replace(context.turn, listener=on_event)))
 
         task = self.new("command", context.call.main_argument)
+        task.call = context
         self.start(task, work)
         try:
-            await task.wait(_FIRST_MOMENT_SECONDS)
+            if task.has_terminal:
+                await task.wait_for_prompt(PROMPT_SECONDS, or_silence=True)
+            else:
+                await task.wait(_FIRST_MOMENT_SECONDS)
         finally:
             self.send_to_background(task)
         if not task.is_live:
             outcome = outputs.as_result(task, self.turn.log.blobs)
             return replace(outcome, text=f"{outcome.text}\n[Task {task.id} has ended already.]")
-        so_far = f" Its output so far:\n{tail(task.output, outputs.COMMAND_REPORT_BYTES)}" if task.output else ""
+        room = outputs.room_within(context.budget, "") if task.has_terminal else outputs.COMMAND_REPORT_BYTES
+        so_far = f" Its output so far:\n{outputs.take_unread(task, room)}" if task.unread else ""
         lifetime = "" if self.keeps_commands else " It is stopped when this turn ends."
+        if task.has_terminal:
+            how = f'task(action="send", id="{task.id}", message) types into it: \\n is Enter, and \\u0003 Ctrl+C.'
+            text = f"Task {task.id} runs in a terminal. {how}{lifetime}{so_far}"
+            return Outcome(text, display={"summary": f"{task.id} in a terminal", "task": task.id})
         return self.started(task, lifetime + so_far)
 
     def started(self, task: Task, more: str = "") -> Outcome:
@@ -166,6 +175,9 @@ class Tasks(Feature):
         task.state = "queued"
         task.summary = ""
         task.output = ""
+        task.unread = ""
+        task.unread_dropped = 0
+        task.was_read = False
         task.outcome = None
         task.began = time.monotonic()
         task.background = False
@@ -199,6 +211,9 @@ class Tasks(Feature):
         task.summary = str(outcome.display.get("summary", ""))
         task.seconds = round(time.monotonic() - task.began, 1)
         task.output = ""
+        task.call = None
+        if not task.was_read:  # The model then gets the stored output.
+            task.unread = ""
         if task.background:
             self.reports.add(task.id, outputs.as_report(task, outcome.text, self.turn.model.window))
         self._note(task)
@@ -213,6 +228,14 @@ class Tasks(Feature):
                 self._publish(self.turn.log.append(Note(TASK + task.id, task.stored)))
             except EnkiballError as error:
                 self._publish(Alert(f"Task {task.id} is {task.state}, but that is not recorded: {error}"))
+
+    async def with_news(self, task: Task, budget: int, remark: str = "") -> Outcome:
+        """A result with how the task stands, and the output that the model has not been shown."""
+        if not task.is_live:
+            self.reports.withdraw(task.id)
+        line = task.line
+        news = await outputs.news_of(task, self.turn.log.blobs, outputs.room_within(budget, line))
+        return Outcome(f"{line}\n{news or '[No output.]'}{remark}", display=task.display)
 
     def output_of(self, task: Task, room: int) -> str:
         """The end of it. Blocking."""

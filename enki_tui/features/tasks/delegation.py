@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from enki_tui.config.tool_names import ROLES
 from enki_tui.core.entries import Carried, UserMessage
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import Feature
@@ -66,7 +67,8 @@ class Delegation(Feature):
     def role(self, name: str) -> Role:
         roles = self.roles()
         default = DEFAULT_ROLE if DEFAULT_ROLE in roles else next(iter(roles), DEFAULT_ROLE)
-        if role := roles.get(name.strip().lower() or default):
+        wanted = name.strip().lower() or default
+        if role := roles.get(wanted) or roles.get(ROLES.get(wanted, "")):
             return role
         raise ToolError(f"There is no role {name[:80]!r}. The roles are: {', '.join(roles) or 'none'}.")
 

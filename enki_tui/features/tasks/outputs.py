@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import re
 from dataclasses import replace
 from typing import IO
 
@@ -10,11 +11,12 @@ from enki_tui.core.entries import Notice
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import byte_size, head, inside_notice, tail, well_formed, without_middle
-from enki_tui.core.tool import MAX_RESULT_BYTES, Outcome
+from enki_tui.core.tool import MAX_RESULT_BYTES, ROOM_FOR_FOOTER, Outcome
 from enki_tui.features.tasks.task import Task
 
 COMMAND_REPORT_BYTES = 2_000
 _AGENT_REPORT_BYTES = 16_000
+_CLOSING_NOTES = re.compile(r"^\[(exit code|timed out|Stopped)[^\n]*\](\n\[[^\n]*\])*\Z", re.MULTILINE)
 
 
 async def keep(task: Task, outcome: Outcome, blobs: Blobs) -> None:
@@ -56,6 +58,40 @@ def end_of(task: Task, blobs: Blobs, room: int) -> str:
     if size <= room:
         return end
     return f'[{size - byte_size(end):,} bytes before this: recall(id="{head(task.blob or "", 12)}")]\n{end}'
+
+
+def room_within(budget: int, heading: str) -> int:
+    return max(budget - 2 * ROOM_FOR_FOOTER - byte_size(heading), 100)
+
+
+def take_unread(task: Task, room: int) -> str:
+    """The output that the model has not been shown, or its last `room` bytes. It then counts as shown."""
+    shown = tail(task.unread, room)
+    left_out = task.unread_dropped + len(task.unread) - len(shown)
+    task.unread = ""
+    task.unread_dropped = 0
+    task.was_read = True
+    return f"[{left_out:,} characters before this are left out. {_way_to_all(task)}]\n{shown}" if left_out else shown
+
+
+async def news_of(task: Task, blobs: Blobs, room: int) -> str:
+    """What the model has not been shown. Of a subagent that has ended, that is always its report."""
+    if not task.is_live and (task.kind == "agent" or not (task.was_read and task.outcome)):
+        task.was_read = True
+        task.unread = ""
+        task.unread_dropped = 0
+        return await asyncio.to_thread(end_of, task, blobs, room)
+    was_read = task.was_read
+    news = take_unread(task, room)
+    if task.outcome and (notes := _CLOSING_NOTES.search(tail(task.outcome.text, COMMAND_REPORT_BYTES))):
+        return f"{news.removesuffix(chr(10)) or f'[Nothing new. {_way_to_all(task)}]'}\n{notes[0].strip()}"
+    return news or (f"[Nothing new. {_way_to_all(task)}]" if was_read else "[No output yet.]")
+
+
+def _way_to_all(task: Task) -> str:
+    if task.blob and not task.is_live:
+        return f'recall(id="{task.blob[:12]}") has all of it.'
+    return "output with all=true also gives what came earlier."
 
 
 def _stored(task: Task, blobs: Blobs) -> IO[bytes] | None:

@@ -10,10 +10,13 @@ from enki_tui.core.errors import Halt
 from enki_tui.core.events import Emit, Event
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.text import one_line
-from enki_tui.core.tool import MAX_RESULT_BYTES, Outcome
+from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome
 
 State = Literal["queued", "running", "done", "failed", "stopped"]
 _STORED = ("id", "kind", "title", "name", "terms", "state", "background", "summary", "seconds", "blob")
+_PAUSE_SECONDS = 0.3
+_SILENCE_SECONDS = 3
+PROMPT_SECONDS = 10  # How long to wait for a prompt, unless the model says.
 
 
 @dataclass(eq=False)
@@ -32,6 +35,11 @@ class Task:
     blob: str | None = None  # Its whole output, once it has ended.
 
     output: str = field(default="", repr=False)  # The latest output, while it runs.
+    unread: str = field(default="", repr=False)  # The end of the output that the model has not been shown.
+    unread_dropped: int = field(default=0, repr=False)  # The characters before that.
+    was_read: bool = field(default=False, repr=False)
+    last_output_at: float = field(default=0, repr=False)
+    call: CallContext | None = field(default=None, repr=False)  # The one that started a command.
     report: str = field(default="", repr=False)  # A subagent's last reply.
     halt: Halt | None = field(default=None, repr=False)  # What ended a subagent early.
     outcome: Outcome | None = field(default=None, repr=False)
@@ -70,8 +78,34 @@ class Task:
     def heading(self) -> str:
         return f"Background task {self.label}, {one_line(self.title, 100)!r}: {self.standing}."
 
+    @property
+    def line(self) -> str:
+        return f"{self.label}, {self.kind}: {self.standing}: {one_line(self.title, 100)}"
+
+    @property
+    def display(self) -> dict[str, Any]:
+        return {"summary": f"{self.id} {self.state}", "task": self.id}
+
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-MAX_RESULT_BYTES:]
+        self.unread_dropped += max(len(self.unread) + len(text) - MAX_RESULT_BYTES, 0)
+        self.unread = (self.unread + text)[-MAX_RESULT_BYTES:]
+        self.last_output_at = time.monotonic()
+
+    @property
+    def has_terminal(self) -> bool:
+        return bool(self.call and self.call.effects.terminal)
+
+    async def wait_for_prompt(self, seconds: float, *, or_silence: bool) -> None:
+        """Wait until it ends or seems to want input: its new output has paused in the middle of a line."""
+        began = time.monotonic()
+        while self.is_live and (now := time.monotonic()) < began + seconds:
+            quiet = now - max(self.last_output_at, began)
+            if self.unread and not self.unread.endswith("\n") and quiet > _PAUSE_SECONDS:
+                return
+            if or_silence and quiet > _SILENCE_SECONDS:
+                return
+            await self.wait(_PAUSE_SECONDS / 5)
 
     async def wait(self, seconds: float | None = None) -> None:
         if self.running and seconds != 0:

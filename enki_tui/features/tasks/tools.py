@@ -7,12 +7,14 @@ from pydantic import ConfigDict, Field
 
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.errors import ToolError
-from enki_tui.core.text import counted, one_line, well_formed
-from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
+from enki_tui.core.text import counted, well_formed
+from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.features.tasks.board import Tasks, tasks_of
 from enki_tui.features.tasks.delegation import Assignment, Delegation
+from enki_tui.features.tasks.outputs import room_within
 from enki_tui.features.tasks.replicas import MOST_REPLICAS, replicate
 from enki_tui.features.tasks.task import Task
+from enki_tui.features.tasks.typing import send_keys
 from enki_tui.tools.typed import Arguments, TypedTool
 
 _READ_ONLY_ACTIONS = ("list", "get", "output")
@@ -69,14 +71,16 @@ class TaskArguments(Arguments):
     id: str = ""
     message: str = ""
     wait_sec: float = Field(0, ge=0, le=3_600)
+    all: bool = False
 
 
 class TaskTool(TypedTool[TaskArguments]):
-    """Lists, inspects, stops and resumes tasks, and sends messages to subagents."""
+    """Lists, inspects, stops and resumes tasks, sends messages to subagents, and types into commands."""
 
     name = "task"
-    description = "Manage background commands and subagents. send and resume give a subagent message."
+    description = "Manage tasks. output gives what is new. send gives message to a subagent, or types it."
     arguments = TaskArguments
+    unlisted = ("all",)
 
     def __init__(self, delegation: Delegation) -> None:
         self._delegation = delegation
@@ -90,26 +94,32 @@ class TaskTool(TypedTool[TaskArguments]):
         if own.main and not own.all and args.action in _READ_ONLY_ACTIONS:
             tasks = own.main
         if args.action == "list":
-            lines = [_line(task) for task in tasks.all.values()]
+            lines = [task.line for task in tasks.all.values()]
             return Outcome("\n".join(lines) or "There are no tasks.", display={"summary": counted(len(lines), "task")})
         task = tasks.named(args.id)
+        if args.action == "send" and task.kind == "command":
+            return await send_keys(tasks, task, args.message, args.wait_sec, context)
         if args.action in ("send", "resume"):
             self._send_message(task, args, tasks, context)
         elif args.action == "stop":
             await task.stop()
-        await task.wait(args.wait_sec)
-        text = _line(task)
-        if args.action != "get" and (args.action == "output" or not task.is_live):
-            room = context.budget - 2 * ROOM_FOR_FOOTER - len(text.encode())
-            if not task.is_live:
-                own.reports.withdraw(task.id)
-            output = await asyncio.to_thread(tasks.output_of, task, max(room, 100))
-            text += f"\n{output or '[No output yet.]'}"
-        return Outcome(text, display={"summary": f"{task.id} {task.state}", "task": task.id})
+        if task.has_terminal:
+            await task.wait_for_prompt(args.wait_sec, or_silence=False)
+        else:
+            await task.wait(args.wait_sec)
+        if args.action == "get" or (args.action != "output" and task.is_live):
+            return Outcome(task.line, display=task.display)
+        if tasks is own and not args.all:
+            return await tasks.with_news(task, context.budget)
+        # What a question on the side reads is still new to the main conversation.
+        if not task.is_live:
+            own.reports.withdraw(task.id)
+        output = await asyncio.to_thread(tasks.output_of, task, room_within(context.budget, task.line))
+        return Outcome(f"{task.line}\n{output or '[No output yet.]'}", display=task.display)
 
     def _send_message(self, task: Task, args: TaskArguments, tasks: Tasks, context: CallContext) -> None:
         if task.kind != "agent":
-            raise ToolError(f"{task.id} is a command, which has no input. Use run_command to start it again.")
+            raise ToolError(f"{task.id} is a command. Use run_command to start it again.")
         if args.action == "send" and not args.message.strip():
             raise ToolError("Give the message to send.")
         message = args.message.strip() or "Go on where you stopped."
@@ -118,7 +128,3 @@ class TaskTool(TypedTool[TaskArguments]):
         else:
             self._delegation.resume(context.turn, task, message)
             tasks.send_to_background(task)
-
-
-def _line(task: Task) -> str:
-    return f"{task.label}, {task.kind}: {task.standing}: {one_line(task.title, 100)}"

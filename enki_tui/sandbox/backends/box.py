@@ -16,6 +16,7 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.process import Sink, running
 from enki_tui.sandbox.supervisor import GRACE_SECONDS, children_of, command_lines
+from enki_tui.sandbox.terminal import Terminal
 
 _ERROR_BYTES = 500
 Identity = tuple[int, int, int] | None
@@ -46,8 +47,9 @@ def identity_of(path: Path) -> Identity:
 class Box:
     """One bubblewrap process, which is started ahead of time and runs a single command."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, terminal: Terminal | None = None) -> None:
         self.blueprint = blueprint
+        self._terminal = terminal
         self._loop = asyncio.get_running_loop()
         self._open = contextlib.AsyncExitStack()
         self._setup_done = asyncio.Event()  # Set when the sandbox is ready or has failed.
@@ -79,6 +81,7 @@ class Box:
                     env=self.blueprint.env,
                     stdin=its_stdin.fileno(),
                     pass_fds=[its_report.fileno()],
+                    terminal=self._terminal,
                 )
                 self._process = await stack.enter_async_context(process)
             self._loop.add_reader(self._shell, self._on_shell_ready)
@@ -114,7 +117,9 @@ class Box:
 
     async def _run_in_shell(self, command: str) -> list[str]:
         """The shell is process 1. It inherits what the command leaves running, and the kernel kills that as it ends."""
-        script = f'set -- {shlex.quote(command)}; bash -c "$1" </dev/null; set -- $?; echo >&0; read; exit $1\n'
+        # Only the terminal that controls its session gives a command /dev/tty, and a signal for Ctrl+C.
+        start = 'setsid -c bash -c "$1" <&1' if self._terminal else 'bash -c "$1" </dev/null'
+        script = f"set -- {shlex.quote(command)}; {start}; set -- $?; echo >&0; read; exit $1\n"
         await self._loop.sock_sendall(self._shell, script.encode(errors="surrogateescape"))
         with contextlib.suppress(OSError):
             if await self._loop.sock_recv(self._shell, 1):

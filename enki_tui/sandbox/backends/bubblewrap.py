@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from enki_tui.sandbox.backends.box import Blueprint, identity_of
+from enki_tui.sandbox.backends.box import Blueprint, Box, identity_of
 from enki_tui.sandbox.backends.interface import Ended, Launch, Mount
 from enki_tui.sandbox.backends.standby import Standby
 from enki_tui.sandbox.clock import Clock
@@ -21,7 +21,11 @@ class Bubblewrap:
 
     async def run(self, launch: Launch, sink: Sink, clock: Clock) -> Ended:
         blueprint = self._blueprint(launch)
-        box = await self.standby.box_for(blueprint)
+        if launch.terminal:
+            box = Box(blueprint, launch.terminal)
+            await box.start()
+        else:
+            box = await self.standby.box_for(blueprint)
         status, killed = await box.run(launch.command, sink, clock, launch.on_ready)
 
         async def prewarm() -> None:

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from enki_tui.sandbox.clock import Clock
 from enki_tui.sandbox.process import Sink
+from enki_tui.sandbox.terminal import Terminal
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class Launch:
     cwd: Path
     env: Mapping[str, str]
     network: bool = False  # Whether it gets the network that the back end is started in.
+    terminal: Terminal | None = None  # For its input and output. Without one, it has no input.
     # The rest is for bubblewrap alone.
     entry: Sequence[str] = ()  # A command line that enters the session's namespaces.
     on_ready: Callable[[int], Awaitable[None]] | None = (

@@ -62,6 +62,7 @@ class Landlock:
                 env=launch.env,
                 confinement={"ruleset": ruleset.fileno(), "filter": program},
                 pass_fds=[ruleset.fileno()],
+                terminal=launch.terminal,
             )
 
 
@@ -73,7 +74,8 @@ def _add_rules(ruleset: Ruleset, launch: Launch) -> None:
         elif mount.kind == "write":
             _allow(ruleset, mount.source or mount.target, _WRITE)
         elif mount.kind == "dev":
-            for name in _DEVICES:
+            # /dev/tty stands for whichever terminal controls the command, which can only be its own.
+            for name in (*_DEVICES, "tty") if launch.terminal else _DEVICES:
                 _allow(ruleset, mount.target / name, _OF_A_FILE)
 
 

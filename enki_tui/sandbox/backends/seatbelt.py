@@ -3,6 +3,7 @@
 It has not been tried on a Mac; the self-test decides whether it is used.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +55,13 @@ class Seatbelt:
     async def run(self, launch: Launch, sink: Sink, clock: Clock) -> Ended:
         confinement = {"prefix": command_prefix(launch)}
         return await run_supervised(
-            launch.command, sink, clock, cwd=launch.cwd, env=launch.env, confinement=confinement
+            launch.command,
+            sink,
+            clock,
+            cwd=launch.cwd,
+            env=launch.env,
+            confinement=confinement,
+            terminal=launch.terminal,
         )
 
 
@@ -62,6 +69,9 @@ def command_prefix(launch: Launch) -> list[str]:
     """Paths are passed as parameters, so that no name can be read as part of the profile."""
     profile = _BASE + (_NETWORK if launch.network else "")
     parameters: list[str] = []
+    if launch.terminal:
+        profile += '(allow file-read* file-write-data file-ioctl (literal "/dev/tty") (literal (param "TERMINAL")))\n'
+        parameters.append(f"-DTERMINAL={os.ttyname(launch.terminal.theirs)}")
     for kind, rule in _RULES.items():
         for mount in launch.mounts:
             if mount.kind == kind:

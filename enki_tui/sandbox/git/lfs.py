@@ -30,5 +30,5 @@ def check_push(command: str, git_folder: Path, policy: PathPolicy, report: Repor
     if not any(folder and os.path.exists(folder / "pre-push") for folder in hooks_folders):
         report.fail(
             "Git LFS could not install its pre-push hook in the sandbox, so a push leaves the large files behind.",
-            "Upload them with git lfs push --all REMOTE, or run git lfs install --local with privilleged=true.",
+            "Upload them with git lfs push --all REMOTE, or run git lfs install --local with privileged=true.",
         )

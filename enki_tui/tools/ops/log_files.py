@@ -14,12 +14,13 @@ from enki_tui.tools.walk import Globs
 _MOST_FILES = 2_000
 _ROTATED = re.compile(
     r"""(?P<stem>.+?)
-        (?: [._-](?P<date>\d{4}[\d._T-]*)(?P<suffix>\.(?!(?:gz|bz2|xz)$)[A-Za-z]\w*) | [._-](?P<number>\d[\d._T-]*) )?
-        (?:\.(?:gz|bz2|xz))?""",
+        (?: [._-](?P<date>\d{4}[\d._T-]*)(?P<suffix>\.(?!(?:gz|bz2|xz|zst)$)[A-Za-z]\w*)
+          | [._-](?P<number>\d[\d._T-]*) )?
+        (?:\.(?:gz|bz2|xz|zst))?""",
     re.VERBOSE | re.DOTALL,
 )
 _ROTATION = r"[._-]\d[\d._T-]*"
-_COMPRESSED_SUFFIX = r"(\.(gz|bz2|xz))?"
+_COMPRESSED_SUFFIX = r"(\.(gz|bz2|xz|zst))?"
 _LOG_NAME = re.compile(r"(^|[/._-])(logs?|out|err|syslog|messages)($|[/._-])", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[{]")
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")

@@ -1,20 +1,15 @@
 """The search_logs tool."""
 
-import bz2
 import contextlib
-import gzip
 import io
-import lzma
-import os
 import subprocess
 import tempfile
 import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import regex
 from pydantic import Field
@@ -24,6 +19,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, plain
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.tools.compressed import DAMAGE, decompressed
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.ops.log_files import changed_at, logs_in, oldest_first, rotations_of, start_of
 from enki_tui.tools.ops.log_report import report, summary_of
@@ -35,7 +31,6 @@ from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
 
 _SECONDS = 120
-_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 class LogArguments(Arguments):
@@ -112,7 +107,7 @@ class SearchLogs(PathTool[LogArguments]):
                     guesses.append(f"{label} as {stream.encoding.name}")
             except NotText:
                 binary.append(label)
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            except (OSError, *DAMAGE) as error:
                 unfinished.append(f"{label} ({getattr(error, 'strerror', None) or error})")
         lists = {"Not read to the end": unfinished, "Skipped as binary": binary, "In an assumed encoding": guesses}
         remarks = [f"{heading}: {', '.join(names[:3])}" for heading, names in lists.items() if names]
@@ -140,8 +135,7 @@ class SearchLogs(PathTool[LogArguments]):
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
     with open_regular(path) as file:
-        start = os.pread(file.fileno(), 6, 0)
-        yield next((opener(file) for magic, opener in _OPENERS.items() if start.startswith(magic)), file)
+        yield decompressed(file)
 
 
 def _remarks(scan: Scan, searched: str) -> list[str]:

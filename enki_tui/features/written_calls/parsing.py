@@ -1,0 +1,130 @@
+"""Finds tool calls in a reply's text, in the formats of the usual chat templates."""
+
+import contextlib
+import json
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from enki_tui.core.entries import ToolCall
+from enki_tui.core.text import LENIENT_DECODER
+from enki_tui.tools.translation import Tools, meant_tool, new_call
+from enki_tui.tools.typed import TypedTool
+
+_WRAPPING = re.compile(
+    r"(?:\s+|,|;|</?(?:tool_calls?|function_calls?|tools)>|```(?:json|xml|tool_call|tool_code)?|\[TOOL_CALLS\]"
+    r"|<\|\w+\|>)*"
+)
+_NAMED = re.compile(r"""<function=([\w.-]+)>|([\w.-]+)\[ARGS\]|<invoke name="([\w.-]+)">""")
+_PARAMETER = re.compile(r"""\s*<parameter(?:=| name=")([\w.-]+)"?>\n?(.*?)\n?</parameter>""", re.DOTALL)
+_FUNCTION_END = re.compile(r"\s*(?:</function>|</invoke>)?")
+# What only a call starts with. A sentence that mentions one of these tags does not go on like this.
+_TAGGED = re.compile(
+    r"""<(?:tool_calls?|function_calls?)>\s{0,20}(?:[\[{<]|[\w.-]{1,64}\s{0,20}[<{(])|<function=[\w.-]+>"""
+    r"""|<invoke name="|\[TOOL_CALLS\] ?[\[\w]|<\|(?:python_tag|tool_calls?(?:_section)?_begin)\|>"""
+    r"|<｜tool▁calls▁begin｜>"
+)
+_JSON_CALL = re.compile(r"""(?:\[\s{0,20})?\{\s{0,20}"(?:name|function|type|id|arguments)"\s{0,20}:""")
+_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_INLINE_CODE = re.compile(r"(`{1,3})[^`\n]+\1|^[ \t]*>.*", re.MULTILINE)  # With quoted lines.
+_MOST_TRIED = 100
+
+
+@dataclass(frozen=True)
+class Found:
+    calls: list[ToolCall] = field(default_factory=list)  # Those that end the text, which are to be run.
+    before: str = ""
+    has_stray_call: bool = False  # It may have been meant, but is broken, amid the text, or in a closing code block.
+
+
+def find_calls(text: str, tools: Tools) -> Found:
+    calls, end = _calls_at(text, 0, tools)
+    if calls and end == len(text):
+        return Found(calls)
+    prose, last_block = _without_code(text)
+    tagged = _TAGGED.search(prose)
+    first = tagged.start() if tagged else None
+    for match in islice(_JSON_CALL.finditer(prose, 0, len(prose) if first is None else first), _MOST_TRIED):
+        if _calls_at(text, match.start(), tools)[0]:
+            first = match.start()
+            break
+    if first is None:
+        return Found(has_stray_call=bool(_calls_at(last_block, 0, tools)[0] or _TAGGED.match(last_block.lstrip())))
+    calls, end = _calls_at(text, first, tools)
+    return Found(calls, text[:first].rstrip()) if calls and end == len(text) else Found(has_stray_call=True)
+
+
+def has_tagged_call(text: str) -> bool:
+    return bool(_TAGGED.search(text))
+
+
+def _without_code(text: str) -> tuple[str, str]:
+    """The text with what it quotes blanked out, and the content of the code block that ends it, if one does."""
+    pieces: list[str] = []
+    position = 0
+    opening = None
+    last_block = ""
+    for fence in _FENCE.finditer(text):
+        if opening is None:
+            opening = fence
+        elif fence[1].startswith(opening[1]) and not fence[2].strip():
+            pieces += (text[position : opening.start()], " " * (fence.end() - opening.start()))
+            last_block = text[opening.end() : fence.start()]
+            position = fence.end()
+            opening = None
+    rest = text[position : opening.start() if opening else None]
+    if opening or rest.strip():
+        last_block = text[opening.end() :] if opening else ""
+    return _INLINE_CODE.sub(lambda code: " " * len(code[0]), "".join([*pieces, rest])), last_block
+
+
+def _calls_at(text: str, position: int, tools: Tools) -> tuple[list[ToolCall], int]:
+    """The calls of known tools that follow one another from there, and where they end."""
+    calls: list[ToolCall] = []
+    position = _skip(_WRAPPING, text, position)
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        while position < len(text):
+            if named := _NAMED.match(text, position):
+                name = named[1] or named[2] or named[3]
+                arguments, end = _arguments(text, named.end(), name, tools)
+                found = [(name, arguments)]
+            else:
+                value, end = LENIENT_DECODER.raw_decode(text, position)
+                found = list(map(_from_json, value if isinstance(value, list) else [value]))
+            if not all(meant_tool(name, tools) and isinstance(given, dict) for name, given in found):
+                break
+            calls += [new_call(name, given) for name, given in found]
+            position = _skip(_WRAPPING, text, end)
+    return calls, position
+
+
+def _from_json(value: Any) -> tuple[str, Any]:
+    call = value["function"] if isinstance(value.get("function"), dict) else value
+    if "description" in call:
+        raise ValueError("a tool's definition, not a call")
+    arguments = call["arguments"] if "arguments" in call else call["parameters"]
+    return call["name"], LENIENT_DECODER.decode(arguments) if isinstance(arguments, str) else arguments
+
+
+def _arguments(text: str, position: int, name: str, tools: Tools) -> tuple[Any, int]:
+    """Parse what follows a function's name: a JSON object, or a tag per parameter. Also returns the end position."""
+    arguments: Any = {}
+    if text.startswith("{", position):
+        arguments, position = LENIENT_DECODER.raw_decode(text, position)
+    # The values for a built-in tool get their types as the call is translated.
+    tool = tools.get(name)
+    schemas = tool.spec.parameters.get("properties", {}) if tool and not isinstance(tool, TypedTool) else None
+    while parameter := _PARAMETER.match(text, position):
+        key = parameter[1]
+        arguments[key] = parameter[2]
+        position = parameter.end()
+        if schemas is not None and schemas.get(key, {}).get("type") != "string":
+            with contextlib.suppress(ValueError):
+                arguments[key] = json.loads(parameter[2])
+    return arguments, _skip(_FUNCTION_END, text, position)
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    match = pattern.match(text, position)
+    return match.end() if match else position

@@ -1,0 +1,1 @@
+"""Patches in the format of OpenAI's apply_patch."""

@@ -1,0 +1,118 @@
+"""Commands that are typed into, and output that is read while a command runs."""
+
+import json
+
+import pytest
+
+from tests.support.server import call
+
+pytestmark = pytest.mark.needs("bwrap", "python3")
+
+
+def in_a_terminal(command, **more):
+    return call("run_command", command=command, tty=True, **more)
+
+
+def typing(message, **more):
+    return call("task", action="send", id="t1", message=message, **more)
+
+
+def outputs(desk):
+    """Without the line that says how the task stands."""
+    return [result.text.partition("\n")[2] for result in desk.results]
+
+
+@pytest.fixture(params=["bubblewrap", "landlock", "host"])
+def anywhere(request, desk):
+    if request.param == "host":
+        return {"sandbox": False}
+    desk.configure(sandbox={"backend": request.param})
+    return {"answers": ["once"]}
+
+
+def test_a_prompt_is_answered(desk, anywhere):
+    asking = "read -p 'Go on? ' answer < /dev/tty; echo got-$answer; exit 3"
+    desk.turn(in_a_terminal(asking), typing("y\n", wait_sec=30), **anywhere)
+    assert outputs(desk)[-1].replace("Go on? ", "") == "y\ngot-y\n[exit code 3]"
+    assert "Background task" not in desk.server.requests[-1].text
+
+
+@pytest.mark.parametrize("ctrl_c", ["\x03", "^C"])
+def test_a_repl_keeps_its_state_over_ctrl_c(desk, anywhere, ctrl_c):
+    desk.turn(
+        in_a_terminal("python3 -q"),
+        typing("import time; x = 6; print('nap', end='', flush=True); time.sleep(600)\n", wait_sec=30),
+        typing(ctrl_c, wait_sec=30),
+        call("write_stdin", session_id=1, chars="x * 7\n", yield_time_ms=30_000),
+        typing("\x04", wait_sec=30),
+        **anywhere,
+    )
+    assert "KeyboardInterrupt" in outputs(desk)[2] and outputs(desk)[3] == "x * 7\n42\n>>> "
+    assert outputs(desk)[4].endswith("[exit code 0]")
+
+
+def test_the_sandbox_holds_in_a_terminal(desk):
+    desk.write(desk.outside / "secret", "hunter2")
+    desk.turn(in_a_terminal("bash --norc"), typing(f"cat {desk.outside}/secret; exit\n", wait_sec=30))
+    assert "No such file" in outputs(desk)[1]
+
+
+@pytest.mark.parametrize("keys", [["rm a\n"], ["r", "m a\n"], ["rx\x7fm a\r"], ["true\nrm a\n"], ["ls\x15rm a\n"]])
+def test_typed_text_meets_the_rules(desk, keys):
+    file = desk.write("a")
+    desk.turn(in_a_terminal("bash --norc"), *map(typing, keys), deny=["Bash(rm *)"])
+    assert desk.results[-1].status == "denied" and file.exists()
+
+
+@pytest.mark.parametrize("matcher", ["Bash", "run_command"])
+def test_typed_text_meets_the_hooks(desk, matcher):
+    seen = desk.outside / "seen"
+    desk.configure(hooks={"PreToolUse": [{"matcher": matcher, "command": f"! tee {seen} | grep -q touch || exit 2"}]})
+    desk.turn(in_a_terminal("bash --norc"), typing("touch a\n"))
+    assert "A hook blocked" in desk.results[1].text and not (desk.project / "a").exists()
+    assert json.loads(seen.read_text())["tool_input"] == {"command": "touch a", "task": "t1"}
+
+
+@pytest.mark.parametrize(
+    ("access", "questions"), [({"privileged": True}, 2), ({"needs": ["credentials"]}, 2), ({"needs": ["git"]}, 1)]
+)
+def test_it_asks_again_on_the_host_and_with_credentials_but_not_for_ctrl_c(desk, access, questions):
+    steps = (typing("\x03"), typing("touch a; exit\n", wait_sec=30))
+    desk.turn(in_a_terminal("bash --norc", **access), *steps, answers=["once", "deny"])
+    assert [question.subject for question in desk.questions] == ["bash --norc", "touch a; exit"][:questions]
+    assert (desk.project / "a").exists() == (questions == 1)
+
+
+def test_plan_mode_stops_typing_into_a_command_that_can_still_write(desk):
+    def after_the_switch(request):
+        desk.controller.agent.permissions.mode = "plan"
+        return typing("touch a\n")
+
+    desk.turn(in_a_terminal("bash --norc"), after_the_switch)
+    assert "Plan mode" in desk.results[1].text and not (desk.project / "a").exists()
+
+
+def test_what_cannot_be_typed_is_an_error(desk):
+    desk.turn(in_a_terminal("read -p '? ' line"), typing("x" * 5_000 + "\n"), typing("\n", wait_sec=30), typing("a\n"))
+    assert [result.status for result in desk.results] == ["ok", "failed", "ok", "failed"]
+    desk.turn(call("run_command", command="sleep 60", background=True), typing("a\n"))
+    assert "tty=true" in desk.results[1].text
+
+
+def test_output_gives_only_what_is_new_and_loses_none_of_a_burst(desk):
+    waiting = "until [ -e {} ]; do sleep 0.02; done"
+    command = f"echo first; {waiting.format('a')}; seq 5000; touch b; {waiting.format('c')}; echo last"
+    output = call("task", action="output")
+    desk.turn(
+        call("run_command", command=command, background=True),
+        call("run_command", command=f"touch a; {waiting.format('b')}; sleep 0.5"),
+        output,
+        output,
+        call("task", action="output", all=True),
+        call("run_command", command="touch c"),
+        call("task", action="output", wait_sec=30),
+    )
+    texts = outputs(desk)
+    whole = "first\n" + "".join(f"{number}\n" for number in range(1, 5_001))
+    assert texts[0] + texts[2] == whole == texts[4]
+    assert texts[3].startswith("[Nothing new") and texts[6] == "last\n[exit code 0]"
