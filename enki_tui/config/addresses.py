@@ -35,11 +35,15 @@ def is_nearby(url: str) -> bool:
 
 def proxy_for(scheme: str, host: str) -> str | None:
     """The proxy that the environment sets for this host, if any."""
-    from urllib.request import getproxies, proxy_bypass  # Slow to import.
+    import urllib.request  # Slow to import.
 
-    proxies = getproxies()
+    proxies = urllib.request.getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(host):
+    # As curl does, take spaces for separators too. urllib knows only commas.
+    exceptions = [name.removeprefix("*.") for name in proxies.get("no", "").replace(",", " ").split()]
+    if not proxy or "*" in exceptions or urllib.request.proxy_bypass(host):
+        return None
+    if urllib.request.proxy_bypass_environment(host, {"no": ",".join(exceptions)}):  # type: ignore[attr-defined]
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

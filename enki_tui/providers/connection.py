@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import ssl
-import sys
 import weakref
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ConfigError
 from enki_tui.providers.errors import connection_failed, provider_error
 from enki_tui.providers.response_body import failing_with_its_connection, next_chunk
@@ -119,22 +119,9 @@ def _close_later(http: aiohttp.ClientSession, loop: asyncio.AbstractEventLoop, p
 
 
 def ssl_context_for(route: Route) -> ssl.SSLContext | bool:
-    """Load the certificates to trust (blocking). True means OpenSSL's default file, which aiohttp has loaded."""
-    file = os.environ.get("SSL_CERT_FILE") or None
-    folder = os.environ.get("SSL_CERT_DIR") or None
-    if not any(url.startswith("https:") for url in (route.base_url, route.proxy or "")):
-        return True
-    if file or folder:
-        try:
-            return ssl.create_default_context(cafile=file, capath=folder)
-        except OSError as error:
-            raise ConfigError(f"The certificates of SSL_CERT_FILE cannot be used: {error}") from None
-    # A Python that was built elsewhere may have no such file, and macOS has its keychain.
-    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
-        return True
-    import truststore
-
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    """Load the certificates to trust (blocking), unless the route has no TLS."""
+    uses_tls = any(url.startswith("https:") for url in (route.base_url, route.proxy or ""))
+    return trusted_certificates() if uses_tls else True
 
 
 def _as_written(url: str) -> URL:

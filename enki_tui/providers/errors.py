@@ -77,6 +77,18 @@ _ADVICE: dict[ErrorKind, str] = {
     "network": "Check that the server is running and that base_url is right.",
 }
 
+# By OpenSSL's words. The first match wins, and none of these passes by waiting.
+_TLS_ADVICE = (
+    (r"wrong_version", "The server does not speak TLS: try http:// in base_url."),
+    (r"certificate is not valid for", "Use the host name that the certificate is made out to in base_url."),
+    (r"certificate (has expired|is not yet valid)", "Check this machine's clock, or have the certificate renewed."),
+    (
+        r"certificate",
+        "If your company signs it, set REQUESTS_CA_BUNDLE or SSL_CERT_FILE to a PEM file with the company's root "
+        "certificate.",
+    ),
+)
+
 
 class ProviderError(EnkiballError):
     """A failed request to a provider, with its kind, advice for the user, and whether a retry may help."""
@@ -105,9 +117,8 @@ class ProviderError(EnkiballError):
 
 
 def connection_failed(host: str, reason: str) -> ProviderError:
-    # These words are OpenSSL's, for an untrusted certificate and for a server that does not speak TLS.
-    is_permanent = "certificate" in reason.lower() or "wrong_version" in reason.lower()
-    return ProviderError("network", f"The connection to {host} failed: {reason}", retryable=not is_permanent)
+    advice = next((advice for words, advice in _TLS_ADVICE if re.search(words, reason, re.IGNORECASE)), "")
+    return ProviderError("network", f"The connection to {host} failed: {reason}", retryable=not advice, advice=advice)
 
 
 def provider_error(status: int | None, body: str, headers: Mapping[str, str] | None = None) -> ProviderError:

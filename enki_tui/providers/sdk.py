@@ -6,6 +6,7 @@ import httpx2
 import openai
 
 from enki_tui.core.errors import ConfigError
+from enki_tui.providers.connection import ssl_context_for
 from enki_tui.providers.errors import connection_failed, provider_error
 from enki_tui.providers.route import Route
 from enki_tui.providers.sse import json_object
@@ -18,7 +19,7 @@ class Sdk:
         """Build the client. This blocks while it loads the certificates."""
         self._route = route
         try:
-            http = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=route.proxy))
+            http = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(ssl_context_for(route), proxy=route.proxy))
         except (OSError, ValueError, httpx2.InvalidURL) as error:
             raise ConfigError(f"The environment's proxy or certificates cannot be used: {error}") from None
         # The client insists on a key, which a server that needs none ignores.

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 
+import certifi
 import pytest
 
 from enki_tui.providers.connection import Connection
@@ -115,8 +116,29 @@ def test_a_certificate_that_is_not_trusted_is_not_tried_again(desk, proxy, monke
     monkeypatch.setenv("HTTPS_PROXY", proxy.address)
     monkeypatch.delenv("SSL_CERT_FILE")
     desk.configure(provider={"base_url": f"https://{NAME}/v1", "max_retries": 3})
-    assert "certificate" in desk.result("-c", "go", status=1)["error"]["message"]
+    assert "set REQUESTS_CA_BUNDLE" in desk.result("-c", "go", status=1)["error"]["message"]
     assert len(proxy.asked) == 1 and not desk.server.requests
+
+
+@pytest.mark.needs("openssl")
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+@pytest.mark.parametrize("others", ["", certifi.where()])
+def test_a_company_bundle_adds_to_what_is_trusted(desk, proxy, monkeypatch, variable, others):
+    monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+    monkeypatch.setenv("SSL_CERT_FILE", others)
+    monkeypatch.setenv(variable, str(desk.outside / "certificate.pem"))
+    desk.server.services["/v1/embeddings"] = lambda request: {"data": []}
+
+    async def chat_and_embed():
+        agent = desk.agent()
+        try:
+            return (await desk.send()).stop, await agent.model.transport.ask("/embeddings", {})
+        finally:
+            await agent.close()
+
+    assert asyncio.run(chat_and_embed()) == ("done", {"data": []})
+    monkeypatch.setenv(variable, "/nowhere.pem")
+    assert variable in desk.turn().error.message
 
 
 def test_a_proxy_of_an_unknown_kind_is_bad_configuration(desk, no_proxies, monkeypatch):
@@ -125,9 +147,10 @@ def test_a_proxy_of_an_unknown_kind_is_bad_configuration(desk, no_proxies, monke
     assert "proxy" in desk.result("-c", "go", status=2)["error"]["message"]
 
 
-def test_loopback_and_no_proxy_go_direct(desk, no_proxies, monkeypatch):
+@pytest.mark.parametrize("names", ["other.test, .inside.test", "other.test inside.test", " a\t*.inside.test ,b"])
+def test_loopback_and_no_proxy_go_direct(desk, no_proxies, monkeypatch, names):
     monkeypatch.setenv("ALL_PROXY", "http://127.0.0.1:1")
-    monkeypatch.setenv("NO_PROXY", "other.test, .inside.test")
+    monkeypatch.setenv("NO_PROXY", names)
     assert desk.turn().stop == "done"
     endpoint = (agent := desk.agent()).model.endpoint
     agent.resources.close()

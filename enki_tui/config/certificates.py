@@ -1,0 +1,37 @@
+"""The certificates that TLS connections trust."""
+
+import os
+import ssl
+import sys
+from typing import Literal
+
+from enki_tui.core.errors import ConfigError
+
+_REPLACING = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+# These are usually set for other programs, so they must not take away what the system trusts.
+_ADDING = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+def trusted_certificates() -> ssl.SSLContext | Literal[True]:
+    """Load the certificates to trust (blocking). True means that OpenSSL's default file is all there is to it."""
+    named = {variable: path for variable in (*_REPLACING, *_ADDING) if (path := os.environ.get(variable))}
+    # A Python that was built elsewhere may have no such file, and macOS has its keychain.
+    has_default_file = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
+    if has_default_file and not named:
+        return True
+    if named.keys() & _REPLACING:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It verifies, and trusts nothing yet.
+    elif has_default_file:
+        context = ssl.create_default_context()
+    else:
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Several variables often name the same large file.
+    for path, variable in {path: variable for variable, path in reversed(named.items())}.items():
+        is_folder = variable == "SSL_CERT_DIR" or os.path.isdir(path)
+        try:
+            context.load_verify_locations(None if is_folder else path, path if is_folder else None)
+        except OSError as error:
+            raise ConfigError(f"The certificates of {variable} cannot be used: {error}") from None
+    return context
