@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any
 
@@ -15,12 +15,13 @@ from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.temporary import TemporaryFolder
 from enki_tui.agent.toolbox import Toolbox
-from enki_tui.core.entries import Prefix, TurnEnd
+from enki_tui.core.entries import Prefix, Reply, TurnEnd
 from enki_tui.core.errors import ConfigError, EnkiballError, Halt
 from enki_tui.core.events import Alert, Event
-from enki_tui.core.feature import Feature, RunTurn
+from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
+from enki_tui.core.ports import Request
 from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool, specs_for
@@ -240,6 +241,21 @@ class Opening(Feature):
     """Makes the log ready for a turn: closes a broken one, and records the prefix if it is new or has changed."""
 
     agent: Agent
+
+    async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        try:
+            return await proceed(request)
+        except EnkiballError as error:
+            if error.kind != "not_found" or request.model is not self.agent.model:
+                raise
+            successor = await self.agent.models.in_place_of_default(request.model.name)
+            if successor is None:
+                raise
+        turn.emit(Alert(f"{request.model.name} is no longer served, so {successor.name} is used. /model sets another."))
+        turn.model = self.agent.model = successor
+        if prefix := turn.log.conversation.prefix:
+            turn.record(replace(prefix, model=successor.name, reason="model"))
+        return await proceed(turn.request())
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         if turn.log is self.agent.session:

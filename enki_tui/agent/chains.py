@@ -28,6 +28,7 @@ from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.notices import Notices
 from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Gate
+from enki_tui.features.request_state import RequestState
 from enki_tui.features.retry import Retry
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.skills import Skills
@@ -84,6 +85,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.delegation,
         features.worktrees,
         features.tasks,
+        features.request_state,
         features.flow,
         features.seen_files,
     )
@@ -105,6 +107,7 @@ CONSTRAINTS = (
     Constraint(Continuation, Fallback, "A cut-off reply is continued, whichever model wrote it."),
     Constraint(Fallback, Compaction, "The request is fitted to the window of the model that gets it."),
     Constraint(Fallback, Retry, "A model is given up only after its retries."),
+    Constraint(Fallback, RequestState, "What is left out of a request depends on the model that gets it."),
     Constraint(Compaction, Retry, "A retry resends the compacted request."),
     Constraint(Retry, FlowControl, "The pause before a retry holds no slot."),
     Constraint(Notices, Spill, "A notice is not cut away with a large result."),

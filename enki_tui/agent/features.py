@@ -36,6 +36,7 @@ from enki_tui.features.permissions import Asker, Gate, WeakerBackendConsent, may
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.recall import Recall
+from enki_tui.features.request_state import RequestState
 from enki_tui.features.retry import Retry
 from enki_tui.features.sandbox_prewarm import SandboxPrewarm
 from enki_tui.features.scratch_cap import ScratchCap
@@ -90,6 +91,7 @@ class Features:
         self.translation = Translation()
         self.fallback = Fallback(models.spare_for)
         self.compaction = Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary"))
+        self.request_state = RequestState()
         self.retry = Retry()
         self.flow = FlowControl(lambda: setup.settings.limits)
         self.tracing = _tracing(setup)

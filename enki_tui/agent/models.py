@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from enki_tui.agent.setup import Setup
 from enki_tui.config.endpoints import Endpoint
+from enki_tui.config.environment import model_from_environment
 from enki_tui.config.settings import Roles, State
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.waiting import in_time
 from enki_tui.providers import catalogue
-from enki_tui.providers.discovery import served_models
+from enki_tui.providers.discovery import replacement_for_default, served_models
 from enki_tui.providers.model import ProviderModel, Tuning
 
 
@@ -92,6 +93,19 @@ class Models:
         if problem or not names or {endpoint.model, f"{endpoint.model}:latest"} & set(names):
             return None
         return self.open(self._setup.endpoints.endpoint(endpoint.provider, names[0]))
+
+    async def in_place_of_default(self, name: str) -> ProviderModel | None:
+        """After the provider has not found this model: another, if this one is only its preset's default."""
+        model = self._open[name]
+        endpoint = model.endpoint
+        endpoints = self._setup.endpoints
+        asked_for = (self._setup.options.model, model_from_environment(endpoint.provider, endpoints.variables))
+        if {endpoint.model, name} & set(asked_for):
+            return None
+        other = await replacement_for_default(endpoint, model.transport)
+        if other is None:
+            return None
+        return self.within_the_cost_limit(self.open(endpoints.endpoint(endpoint.provider, other)))
 
     def price(self, name: str, usage: Usage) -> float | None:
         """Blocking. The model may be one of an earlier run, and no longer configured."""

@@ -1,8 +1,8 @@
 """Every difference between providers, as data. A server that matches no preset teaches its quirks by its errors."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 Api = Literal["chat", "responses", "anthropic", "auto"]
@@ -31,6 +31,17 @@ class Quirks:
     image_side: int = 2_000
     rejected_images: tuple[str, ...] = ()
     stale_thinking_through: int = 0  # An entry's id. Signed thinking up to there no longer verifies.
+    old_images_through: tuple[int, int] = (0, 0)  # An entry's id, and how many of its images are left out too.
+    reasoning_always: bool = False  # Every assistant message must have reasoning_content.
+    chat_reasons_with_tools: bool = True  # If not, Responses is used, or else reasoning is switched off.
+    refused_efforts: tuple[str, ...] = ()
+    usual_output: int | None = None  # The limit to send where the provider's own default is too small to work with.
+    affordable_output: int | None = None  # What the account's credit last sufficed for.
+    caches: bool = False  # It should report cache hits, so the user is told if it does not.
+    cache_key: bool = False  # Chat: it takes prompt_cache_key.
+    cache_control: bool = False  # Chat: it caches only when asked to, with a top-level cache_control.
+    cache_surcharge: bool = False  # Writing to the cache costs extra, unless prompt_cache_options switches it off.
+    input_tier: int | None = None  # Past so many input tokens, a request costs more or is refused.
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,9 @@ class Preset:
     key_variables: tuple[str, ...] = ()  # Empty for a server of the user's own.
     other_hosts: tuple[str, ...] = ()
     quirks: Quirks = Quirks()
+    window: int | None = None  # Of `model`, and of any other that neither the server nor the catalogue knows.
+    most_output: int | None = None  # Of `model`.
+    former_models: tuple[str, ...] = ()  # Earlier defaults, which the set-up screen has saved for their users.
 
     @property
     def hosted(self) -> bool:
@@ -60,6 +74,7 @@ class Preset:
         return theirs.hostname in (ours.hostname, *self.other_hosts) if self.hosted else theirs.port == self.port
 
 
+_OPENAI_QUIRKS = Quirks(limit_field="max_completion_tokens", switch="effort", caches=True, cache_key=True)
 PRESETS = {
     preset.name: preset
     for preset in (
@@ -67,35 +82,47 @@ PRESETS = {
             "openai",
             "OpenAI",
             "https://api.openai.com/v1",
-            "gpt-5.5",
+            "gpt-6.2-sol",
             "auto",
             ("OPENAI_API_KEY",),
-            quirks=Quirks(limit_field="max_completion_tokens", switch="effort"),
+            other_hosts=("us.api.openai.com", "eu.api.openai.com"),
+            quirks=_OPENAI_QUIRKS,
+            window=1_050_000,
+            most_output=128_000,
+            former_models=("gpt-5.5",),
         ),
         Preset(
             "anthropic",
             "Anthropic",
             "https://api.anthropic.com/v1",
-            "claude-sonnet-4-6",
+            "claude-sonnet-5-6",
             "anthropic",
             ("ANTHROPIC_API_KEY",),
+            window=1_000_000,
+            most_output=128_000,
+            former_models=("claude-sonnet-4-6",),
         ),
         Preset(
             "deepseek",
             "DeepSeek",
             "https://api.deepseek.com/v1",
-            "deepseek-chat",
+            "deepseek-flash",
             key_variables=("DEEPSEEK_API_KEY",),
-            quirks=Quirks(switch="thinking", reasoning_with_calls=True),
+            quirks=Quirks(switch="thinking", reasoning_with_calls=True, reasoning_always=True, caches=True),
+            window=1_000_000,
+            most_output=393_216,
+            former_models=("deepseek-chat",),
         ),
         Preset(
             "kimi",
             "Kimi",
-            "https://api.moonshot.cn/v1",
+            "https://api.moonshot.ai/v1",
             "kimi-k2.6",
             key_variables=("KIMI_API_KEY", "MOONSHOT_API_KEY"),
-            other_hosts=("api.moonshot.ai", "api.kimi.com"),
-            quirks=Quirks(switch="thinking", reasoning_with_calls=True),
+            other_hosts=("api.moonshot.cn", "api.kimi.com"),
+            quirks=Quirks(switch="thinking", reasoning_with_calls=True, caches=True, cache_key=True),
+            window=262_144,
+            most_output=262_144,
         ),
         Preset(
             "openrouter",
@@ -103,7 +130,7 @@ PRESETS = {
             "https://openrouter.ai/api/v1",
             "openrouter/auto",
             key_variables=("OPENROUTER_API_KEY",),
-            quirks=Quirks(switch="reasoning"),
+            quirks=Quirks(switch="reasoning", cache_key=True),
         ),
         Preset(
             "gemini",
@@ -111,7 +138,14 @@ PRESETS = {
             "https://generativelanguage.googleapis.com/v1beta/openai",
             "gemini-flash-latest",
             key_variables=("GEMINI_API_KEY",),
-            quirks=Quirks(switch="effort", signature_with_calls=True, image_types=(*_STILL_IMAGES, "image/webp")),
+            quirks=Quirks(
+                switch="effort",
+                signature_with_calls=True,
+                image_types=(*_STILL_IMAGES, "image/webp"),
+                refused_efforts=("xhigh", "max"),
+            ),
+            window=1_048_576,
+            most_output=65_536,
         ),
         Preset(
             "groq",
@@ -119,7 +153,16 @@ PRESETS = {
             "https://api.groq.com/openai/v1",
             "openai/gpt-oss-120b",
             key_variables=("GROQ_API_KEY",),
-            quirks=Quirks(switch="effort", omitted=("reasoning_content",), image_bytes=2_900_000),
+            quirks=Quirks(
+                limit_field="max_completion_tokens",
+                switch="effort",
+                omitted=("reasoning_content",),
+                image_bytes=2_900_000,
+                refused_efforts=("minimal", "xhigh", "max"),
+                usual_output=16_384,
+            ),
+            window=131_072,
+            most_output=65_536,
         ),
         Preset(
             "mistral",
@@ -127,7 +170,16 @@ PRESETS = {
             "https://api.mistral.ai/v1",
             "mistral-medium-latest",
             key_variables=("MISTRAL_API_KEY",),
-            quirks=Quirks(switch="effort", omitted=("stream_options",), short_ids=True, no_user_after_tool=True),
+            quirks=Quirks(
+                switch="effort",
+                omitted=("stream_options",),
+                short_ids=True,
+                no_user_after_tool=True,
+                caches=True,
+                cache_key=True,
+            ),
+            window=262_144,
+            most_output=262_144,
         ),
         Preset(
             "ollama", "Ollama", "http://127.0.0.1:11434/v1", quirks=Quirks(switch="effort", image_types=_STILL_IMAGES)
@@ -137,12 +189,35 @@ PRESETS = {
         Preset("vllm", "vLLM", "http://127.0.0.1:8000/v1"),
     )
 }
+# What goes by the model's name: the preset at which it holds (or any but a local server's), the name, and the quirks.
+_MODEL_QUIRKS: tuple[tuple[str | None, str, dict[str, Any]], ...] = (
+    (None, r"claude", {"caches": True}),
+    (None, r"\bgpt-[5-9]", {"caches": True, "cache_key": True, "input_tier": 272_000}),
+    (None, r"\bgpt-(5\.[6-9]|[6-9])", {"cache_surcharge": True}),
+    # Its own routers and presets may choose Claude.
+    ("openrouter", r"claude|anthropic/|^openrouter/|@preset/", {"cache_control": True}),
+    ("groq", r"gpt-oss", {"refused_efforts": ("none", "minimal", "xhigh", "max")}),
+    ("mistral", r"mistral-medium", {"refused_efforts": ("minimal", "low", "medium", "xhigh", "max")}),
+)
 # Claude up to 4.5 knows only the budget.
-BUDGET_THINKING_MODELS = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015]\b|-20\d+|$))")
+BUDGET_THINKING_MODELS = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015]\b|[-@]20\d+|$))")
 THINKING_BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_000, "xhigh": 24_000, "max": 30_000}
 
 # Fits a laptop (2.7 GB), is Apache-2.0 and trained for tool calls, and has a long window that costs little memory.
 DEFAULT_LOCAL_MODEL = "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf"
+
+
+def quirks_of(preset: Preset | None, model: str) -> Quirks:
+    """What is known of a model at a provider before any request."""
+    if preset and not preset.hosted:
+        return preset.quirks
+    quirks = preset.quirks if preset else Quirks()
+    if preset and preset.most_output and model == preset.model:
+        quirks = replace(quirks, most_output=preset.most_output)
+    for only_at, pattern, changes in _MODEL_QUIRKS:
+        if only_at in (None, preset and preset.name) and re.search(pattern, model, re.IGNORECASE):
+            quirks = replace(quirks, **changes)
+    return quirks
 
 
 def preset_named(name: str) -> Preset | None:

@@ -82,6 +82,7 @@ class PermissionSettings(Section):
 class AutoCompact(Section):
     enabled: bool = True
     threshold_ratio: float = Field(default=0.7, gt=0, le=1)
+    price_tiers: bool = True
 
 
 class LimitSettings(Section):

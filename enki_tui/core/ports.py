@@ -42,6 +42,14 @@ class Log(Protocol):
     def sync(self) -> None: ...
 
 
+@dataclass(slots=True)
+class LeftOut:
+    """What one model is no longer sent of one conversation, since its provider has refused it."""
+
+    thinking_through: int = 0  # An entry's id. Signed thinking up to there no longer verifies.
+    images_through: tuple[int, int] = (0, 0)  # An entry's id, and how many of its images go with all earlier ones.
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """One request to a model, as `Feature.wrap_model` gets it. Change it with `dataclasses.replace`."""
@@ -54,6 +62,8 @@ class Request:
     retries: int | None = None  # In place of the model's own number.
     aside: bool = False  # Not part of the conversation.
     effort: str | None = None  # In place of the configured one. What the user has chosen for this run comes first.
+    cache_key: str | None = None  # The same for requests that start alike.
+    left_out: LeftOut | None = None  # The model updates it if this request succeeds only by leaving out more.
 
 
 class ContextWindow(Protocol):
@@ -62,6 +72,10 @@ class ContextWindow(Protocol):
     @property
     def assumed(self) -> bool:
         """Whether nothing at all is known of its size."""
+
+    @property
+    def input_tier(self) -> int | None:
+        """The input tokens past which a request costs more or is refused. It may be known only after `settle`."""
 
     async def settle(self) -> None:
         """Find out the size now, where that would otherwise wait for the first reply."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enki_tui.core.entries import Image, Message, Notice, Reply, ToolCall
 from enki_tui.core.text import byte_size
 
+SMALLEST_INPUT_TIER = 100_000  # Compacting to stay under a lower price tier would cost more than it saves.
 BYTES_A_TOKEN = 4
 _FRAMING = 12  # A message's role and ids, or a call's.
 _PIXELS_A_TOKEN = 750

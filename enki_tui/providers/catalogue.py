@@ -18,6 +18,12 @@ def window(endpoint: Endpoint) -> int | None:
     return listed.model.context_window if listed else None
 
 
+def input_tiers(endpoint: Endpoint) -> list[int]:
+    """The counts of input tokens past which a whole request costs more."""
+    listed = None if endpoint.model_settings.price else _look_up(endpoint, Usage())
+    return [tier.start for tier in getattr(listed and listed.model_price.input_mtok, "tiers", ())]
+
+
 def cost(endpoint: Endpoint, usage: Usage) -> float | None:
     """The cost in US dollars, or None if the price is not known."""
     if price := endpoint.model_settings.price:

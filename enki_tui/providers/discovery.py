@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,10 @@ from enki_tui.providers.transport import Transport
 
 _LISTING_SECONDS = 5
 _WINDOW_SECONDS = 3
+_NOT_FOR_CHAT = re.compile(
+    r"embed|bge-|minilm|\be5-|gte-|rerank|whisper|tts|dall-e|moderation|image|audio|realtime|transcribe|guard|ocr",
+    re.IGNORECASE,
+)
 # The window as it is being served, never a trained maximum such as n_ctx_train.
 _WINDOW_FIELDS = (
     "max_model_len",
@@ -42,6 +47,34 @@ async def served_models(endpoint: Endpoint, transport: Transport) -> list[str]:
     except TimeoutError:
         raise ProviderError("network", f"{endpoint.host} did not list its models in {_LISTING_SECONDS} s") from None
     return [name for entry in entries if (name := _name(entry))]
+
+
+async def chat_models(endpoint: Endpoint, transport: Transport) -> list[str]:
+    return [name for name in await served_models(endpoint, transport) if not _NOT_FOR_CHAT.search(name)]
+
+
+async def replacement_for_default(endpoint: Endpoint, transport: Transport) -> str | None:
+    """A model that the server lists, if the endpoint's is or was its preset's default and is listed no more."""
+    preset = endpoint.preset
+    if preset is None or endpoint.model not in (preset.model, *preset.former_models):
+        return None
+    try:
+        names = await chat_models(endpoint, transport)
+    except EnkiballError:
+        return None
+    if not names or endpoint.model in names:
+        return None
+    return preset.model if preset.model in names else _most_like(preset.model, names)
+
+
+def _most_like(wanted: str, names: Sequence[str]) -> str:
+    """The newest of the same family, whose price is likely to be much the same."""
+
+    def likeness(name: str) -> tuple[float, list[int]]:
+        ours, theirs = (set(re.findall("[a-z]+", each.lower())) for each in (wanted, name))
+        return len(ours & theirs) / len(ours | theirs), [int(number) for number in re.findall(r"\d{1,9}", name)]
+
+    return max(names, key=likeness)
 
 
 async def _model_entries(endpoint: Endpoint, transport: Transport) -> list[dict[str, Any]]:

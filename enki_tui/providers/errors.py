@@ -47,7 +47,8 @@ _WORDINGS: tuple[tuple[ErrorKind, str], ...] = (
     (
         "not_found",
         r"model.not.(found|exist)|model\b.{0,120}\b(not found|does not exist)|(invalid|unknown|not a valid) model"
-        r"|decommissioned|no models loaded",
+        r"|decommissioned|no models loaded|supported (api )?model names|model identifier is invalid"
+        r"|model\b.{0,120}\b(has been (deprecated|retired|discontinued)|was retired|no longer available)",
     ),
     ("bad_request", r"--jinja|mmproj|jinja exception|must alternate|not support|more system memory|invalid_request"),
 )

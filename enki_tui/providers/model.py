@@ -14,7 +14,7 @@ from enki_tui.config.presets import Quirks
 from enki_tui.config.settings import ModelSettings
 from enki_tui.core.entries import Reply, ToolCall, Usage
 from enki_tui.core.events import Alert, Emit
-from enki_tui.core.ports import Blobs, Request
+from enki_tui.core.ports import Blobs, LeftOut, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN
 from enki_tui.core.text import byte_size
 from enki_tui.providers.anthropic.reply import AnthropicAssembler
@@ -24,7 +24,8 @@ from enki_tui.providers.chat.request import ChatEncoder
 from enki_tui.providers.draft import Assembler
 from enki_tui.providers.encoder import Encoder
 from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.quirk_detection import QuirkCache, Workaround, workarounds_for
+from enki_tui.providers.quirk_cache import QuirkCache
+from enki_tui.providers.quirk_detection import Workaround, workarounds_for
 from enki_tui.providers.responses.reply import ResponsesAssembler
 from enki_tui.providers.responses.request import ResponsesEncoder
 from enki_tui.providers.sse import END_OF_STREAM
@@ -65,7 +66,7 @@ class ProviderModel:
         self._quirks = self._quirk_cache.load()
         # One for each log, so that subagents do not make their parent encode its history again.
         self._encoders: WeakKeyDictionary[Blobs, Encoder] = WeakKeyDictionary()
-        self._reported_options: set[str] = set()
+        self._reported: set[str] = set()
 
     @property
     def window(self) -> int:
@@ -95,9 +96,14 @@ class ProviderModel:
         for workaround in applied:
             if workaround.persistent:
                 self._quirk_cache.save(self._quirks, workaround.quirks)
-            self._quirks = workaround.quirks
-            self._encoders.clear()
+        if applied:
+            self._quirks = _with_left_out(encoder.quirks, LeftOut())
             self._cache_encoder(encoder, request)
+            if request.left_out:
+                request.left_out.thinking_through = encoder.quirks.stale_thinking_through
+                request.left_out.images_through = encoder.quirks.old_images_through
+        if reply.finish == "length":  # Credit may have been added since.
+            self._quirks = replace(self._quirks, affordable_output=None)
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
             reply = replace(reply, usage=Usage(estimate, 0, _tokens_in(reply), estimated=True))
         if request.aside:
@@ -114,8 +120,9 @@ class ProviderModel:
         Returns the reply with the encoder, the estimated tokens and the workarounds of the request that succeeded.
         """
         encoder = None if request.blobs is None else self._encoders.get(request.blobs)
-        if encoder is None or encoder.messages is not request.messages:
-            encoder = self._new_encoder(self._quirks, request)
+        quirks = _with_left_out(self._quirks, request.left_out or LeftOut())
+        if encoder is None or encoder.messages is not request.messages or encoder.quirks != quirks:
+            encoder = self._new_encoder(quirks, request)
             self._cache_encoder(encoder, request)
         body = await encoder.body(request, self._settings_for(request))
         applied: list[Workaround] = []
@@ -145,16 +152,30 @@ class ProviderModel:
         if request.blobs is not None and not request.aside:
             self._encoders[request.blobs] = encoder
 
+    def _standing_warnings(self, encoder: Encoder, reply: Reply) -> Iterator[str]:
+        """What holds for every request, and so is said only once."""
+        yield from (f"{self.name} rejects this {key}, so it is left out." for key in encoder.settings_left_out)
+        if encoder.moved_effort and encoder.sent_effort == encoder.moved_effort[1]:
+            yield f"{self.name} does not take the effort {encoder.moved_effort[0]}, so {encoder.sent_effort} is used."
+        if isinstance(encoder, ChatEncoder) and not encoder.quirks.chat_reasons_with_tools:
+            yield f"{self.name} reasons with tools only through Responses, which its server lacks. Reasoning is off."
+        if encoder.quirks.caches and encoder.cache_watch.keeps_missing(reply.usage):
+            yield (
+                f"{self.name} has reported no cache hit for several steps, so each may cost the full price. "
+                "If a gateway is in between, check that it passes caching on."
+            )
+
     def _reply_warnings(self, encoder: Encoder, reply: Reply) -> Iterator[str]:
-        for key in encoder.settings_left_out:
-            if key not in self._reported_options:
-                self._reported_options.add(key)
-                yield f"{self.name} rejects this {key}, so it is left out."
+        for warning in self._standing_warnings(encoder, reply):
+            if warning not in self._reported:
+                self._reported.add(warning)
+                yield warning
 
     def _protocol(self, quirks: Quirks) -> str:
-        if self.endpoint.api != "auto":
-            return self.endpoint.api
-        return "responses" if quirks.has_responses else "chat"
+        api = self.endpoint.api
+        if api == "auto" or (api == "chat" and not quirks.chat_reasons_with_tools):
+            return "responses" if quirks.has_responses else "chat"
+        return api
 
     def _new_encoder(self, quirks: Quirks, request: Request) -> Encoder:
         encoder_class, _ = _PROTOCOLS[self._protocol(quirks)]
@@ -214,6 +235,15 @@ class ProviderModel:
             if not (assembler.complete and error.kind == "network"):
                 raise error.without(self.transport.secrets) from None
         return assembler.reply()
+
+
+def _with_left_out(quirks: Quirks, left_out: LeftOut) -> Quirks:
+    """These two quirks are about one conversation, so they come with its requests and stay out of the model's own."""
+    thinking = left_out.thinking_through
+    images = left_out.images_through
+    if (quirks.stale_thinking_through, quirks.old_images_through) == (thinking, images):
+        return quirks
+    return replace(quirks, stale_thinking_through=thinking, old_images_through=images)
 
 
 def _tokens_in(reply: Reply) -> int:

@@ -1,41 +1,41 @@
-"""Works out from a provider's error how to change a rejected request, and caches the changes that worked."""
+"""Works out from a provider's error how to change a rejected request."""
 
-import contextlib
-import hashlib
-import json
 import re
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from enki_tui.config.endpoints import Endpoint
-from enki_tui.config.files import write_json
+from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.presets import Quirks
 from enki_tui.core.entries import Message, Reply
-from enki_tui.core.errors import EnkiballError
 from enki_tui.providers.anthropic.request import AnthropicEncoder
+from enki_tui.providers.chat.request import ChatEncoder
 from enki_tui.providers.encoder import Encoder, images_of, omission_key
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.responses.request import ResponsesEncoder
 
-_KEPT_SECONDS = 30 * 24 * 3600  # Quirks expire, since servers get upgraded.
+_LEAST_AFFORDABLE = 100  # A shorter reply would use up the last credit for nothing.
+_MOST_BLIND_EFFORTS = 3
 _LEAST_OUTPUT = 2_000
 _NO_RESPONSES = (
     r"not implemented|no such route|(unknown|unsupported|invalid) (url|endpoint|path)|not support.{0,30}responses"
 )
+_NEEDS_RESPONSES = (
+    r"(use|using|only\b.{0,30}|requires?)\W{1,3}(the )?\W?(/?v1/responses|responses\W? (api|endpoint))"
+    r"|tools with reasoning.effort (are|is) not supported"
+)
 _NO_SUCH_ENDPOINT = (404, 405, 501)
+_NO_REASONING = r"reasoning_content.{0,80}(passed back|missing|required)|missing.{0,5}reasoning_content"
+_MOST_OUTPUT = (
+    r"max_tokens: \d+ > (\d+)|max_tokens.{0,30}\[1, (\d+)\]|at most (\d+) completion tokens"
+    r"|max_(?:completion_)?tokens\W* must be less than or equal to \W?(\d+)"
+)
 # What an error says, and the quirk that it reveals.
 _REVEALED: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
     (r"max_completion_tokens", {"limit_field": "max_tokens"}),
-    (
-        r"reasoning_content.{0,80}(passed back|missing|required)|missing.{0,5}reasoning_content",
-        {"reasoning_with_calls": True},
-    ),
+    (_NO_REASONING, {"reasoning_with_calls": True}),
+    (_NO_REASONING, {"reasoning_always": True}),
     (r"to stream this model|stream(ing)?.? (is )?not supported", {"streams": False}),
     (r"thought.signature", {"signature_with_calls": True}),
     (r"length of 9|length 9", {"short_ids": True}),
@@ -52,7 +52,11 @@ _NO_VISION = (
     r"mmproj|not (a )?multi.?modal|(not|n't) support (image|vision)(?! ?/| format| type)|support image input"
     r"|image(s| inputs?|_url) (is|are) (not|only) supported|unknown variant .image"
 )
-_TOO_MANY_IMAGES = r"too many images|(at most|up to|maximum of) \d+ image|request.too.large"
+_TOO_MANY_IMAGES = (
+    r"too (many images|much media)|request.too.large|(number of|maximum|\bmax\b)[\w ]{0,20} images|image count"
+    r"|(at most|up to|more than|(maximum|limit) of) \d+ image"
+)
+_MOST_IMAGES = r"(?:at most|up to|more than|>|(?:max|maximum|limit)(?: \w+){0,6}?\W{1,3}) ?(\d{1,4})\b(?![.,]\d)"
 
 
 @dataclass(frozen=True)
@@ -72,17 +76,20 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
     def error_matches(pattern: str) -> re.Match[str] | None:
         return re.search(pattern, error.provider_text, re.IGNORECASE | re.DOTALL)
 
-    may_fall_back = isinstance(encoder, ResponsesEncoder) and encoder.endpoint.api == "auto"
+    may_fall_back = isinstance(encoder, ResponsesEncoder) and encoder.endpoint.api != "responses"
     refused = error.status is not None and error.kind == "bad_request"
     images = _image_names(encoder.messages)
+    if isinstance(encoder, ChatEncoder) and error.status and error_matches(_NEEDS_RESPONSES):
+        yield Workaround(replace(quirks, chat_reasons_with_tools=False))
+    if error.status:
+        yield from _lower_output_limits(error, encoder)
     if (
         images
         and error.status
         and (error_matches(_TOO_MANY_IMAGES) or (error.status == 413 and error.kind != "rate_limit"))
     ):
-        shown = [image for image in images if image not in quirks.rejected_images]
-        older_half = shown[: (len(shown) + 1) // 2]
-        yield _without_images(older_half, quirks, f"{name} accepts no more images, so the older ones are left out.")
+        most = error_matches(_MOST_IMAGES) if error_matches(r"image|media") else None
+        yield from _without_oldest_images(int(most[1]) if most else None, encoder)
     if images and error.status and error_matches(_NO_VISION):
         yield Workaround(
             replace(quirks, image_types=()), f"{name} cannot see images, so they are left out.", persistent=False
@@ -102,10 +109,11 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
         yield Workaround(
             replace(quirks, stale_thinking_through=max(message.id for message in encoder.messages)), persistent=False
         )
+    # A chat template that refuses the effort comes as a server error.
+    if (refused and error_matches(r"effort|\blevels\b")) or (error.status == 500 and error_matches("effort")):
+        yield from _other_efforts(error.provider_text, encoder)
     if refused:
         yield from (Workaround(replace(quirks, **change)) for pattern, change in _REVEALED if error_matches(pattern))
-        if most := error_matches(r"max_tokens: \d+ > (\d+)|max_tokens.{0,30}\[1, (\d+)\]"):
-            yield Workaround(replace(quirks, most_output=int(most[1] or most[2])))
         if (
             isinstance(encoder, AnthropicEncoder)
             and error_matches("adaptive|budget_tokens")
@@ -121,10 +129,60 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
     ):
         yield Workaround(replace(quirks, most_output=max(limit // 4, _LEAST_OUTPUT)), persistent=False)
     no_such_endpoint = error.status in _NO_SUCH_ENDPOINT or bool(error.status and error_matches(_NO_RESPONSES))
-    if may_fall_back and (refused or no_such_endpoint):
+    if may_fall_back and (no_such_endpoint or (refused and quirks.chat_reasons_with_tools)):
         yield Workaround(replace(quirks, has_responses=False), persistent=no_such_endpoint)
     if refused:
         yield _without_images(unproven, quirks, rejected)
+
+
+def _lower_output_limits(error: ProviderError, encoder: Encoder) -> Iterator[Workaround]:
+    """The output limits that the error names."""
+    quirks = encoder.quirks
+    text = error.provider_text
+    if most := re.search(_MOST_OUTPUT, text, re.IGNORECASE):
+        yield Workaround(replace(quirks, most_output=int(most[most.lastindex or 0])))
+    affordable = 0
+    sent = encoder.sent_options.get(encoder.limit_field)
+    if credit := re.search(r"can only afford (\d[\d,]{0,11})", text):
+        affordable = int(credit[1].replace(",", ""))
+    elif isinstance(sent, int) and (rate := re.search(r"too large.*Limit (\d{1,9}), Requested (\d{1,9})", text)):
+        affordable = sent - (int(rate[2]) - int(rate[1]))  # The output limit counts towards the tokens a minute.
+    if affordable >= _LEAST_AFFORDABLE:
+        warning = f"Your account's credit or limits allow {encoder.endpoint.name} only {affordable:,} tokens a reply."
+        is_news = quirks.affordable_output is None
+        yield Workaround(replace(quirks, affordable_output=affordable), warning if is_news else "", persistent=False)
+
+
+def _other_efforts(error_text: str, encoder: Encoder) -> Iterator[Workaround]:
+    """Refuse all levels but those that the error lists. If it names only the one that was sent, try its neighbours."""
+    quirks = encoder.quirks
+    sent = encoder.sent_effort
+    named = set(re.findall(r"\w+", error_text)) & set(EFFORTS)
+    if sent is None or sent not in EFFORTS:
+        return
+    if accepted := named - {sent, *quirks.refused_efforts}:
+        yield Workaround(replace(quirks, refused_efforts=tuple(level for level in EFFORTS if level not in accepted)))
+    elif sent in named and len(quirks.refused_efforts) < _MOST_BLIND_EFFORTS:
+        yield Workaround(replace(quirks, refused_efforts=(*quirks.refused_efforts, sent)))
+
+
+def _without_oldest_images(most: int | None, encoder: Encoder) -> Iterator[Workaround]:
+    """Also drop half of those that the model has seen, or each further image would cost a refusal and the cache."""
+    quirks = encoder.quirks
+    name = encoder.endpoint.name
+    places = (
+        (message.id, number)
+        for message in encoder.messages
+        for number, image in enumerate(images_of(message), 1)
+        if image.blob not in quirks.rejected_images
+    )
+    shown = sorted(place for place in places if place > quirks.old_images_through)
+    unseen = sum(len(images_of(message)) for message in _since_last_reply(encoder.messages, name))
+    excess = len(shown) - most if most is not None and most < len(shown) else (len(shown) + 1) // 2
+    if shown:
+        last_dropped = shown[max(excess, (len(shown) - unseen) // 2) - 1]
+        warning = f"{name} accepts no more images, so the older ones are left out."
+        yield Workaround(replace(quirks, old_images_through=last_dropped), warning, persistent=False)
 
 
 def _dropped_fields(error_text: str, encoder: Encoder) -> Iterator[Workaround]:
@@ -166,31 +224,3 @@ def _without_images(images: Sequence[str], quirks: Quirks, warning: str) -> Work
         warning,
         persistent=False,
     )
-
-
-class QuirkCache:
-    """Stores detected quirks in one file for each address and model. Losing it only costs a rejected request."""
-
-    def __init__(self, folder: Path | None, endpoint: Endpoint) -> None:
-        subject = f"{endpoint.provider_settings.local or endpoint.base_url} {endpoint.model} {endpoint.api}"
-        self._file = (
-            folder / f"{hashlib.sha256(subject.encode(errors='replace')).hexdigest()[:16]}.json" if folder else None
-        )
-        self._preset = endpoint.preset.quirks if endpoint.preset else Quirks()
-
-    def load(self) -> Quirks:
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            if self._file and self._file.stat().st_mtime > time.time() - _KEPT_SECONDS:
-                return TypeAdapter(Quirks).validate_python(asdict(self._preset) | json.loads(self._file.read_bytes()))
-        return self._preset
-
-    def save(self, before: Quirks, after: Quirks) -> None:
-        """Add the changes of one workaround to the stored quirks."""
-        kept = self.load()
-        old = asdict(before)
-        merged = asdict(kept) | {name: value for name, value in asdict(after).items() if value != old[name]}
-        merged["omitted"] = (*kept.omitted, *(name for name in after.omitted if name not in before.omitted))
-        usual = asdict(self._preset)
-        with contextlib.suppress(EnkiballError):
-            if self._file:
-                write_json(self._file, {name: value for name, value in merged.items() if value != usual[name]})

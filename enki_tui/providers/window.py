@@ -6,7 +6,9 @@ import time
 from typing import Any
 
 from enki_tui.config.endpoints import Endpoint
+from enki_tui.config.presets import quirks_of
 from enki_tui.core.entries import Usage
+from enki_tui.core.sizes import SMALLEST_INPUT_TIER
 from enki_tui.providers import catalogue
 from enki_tui.providers.discovery import ServedWindow, served_window
 from enki_tui.providers.transport import Transport
@@ -27,7 +29,11 @@ class Window:
         self._endpoint = endpoint
         self._transport = transport
         self._served: ServedWindow | None = None
-        self._listed: int | None = None
+        preset = endpoint.preset
+        self.input_tier = quirks_of(preset, endpoint.model).input_tier
+        self._knows_tier = self.input_tier is not None
+        self._usual = preset.window if preset else None
+        self._listed = self._usual if preset and preset.model == endpoint.model else None
         self._stated: int | None = None
         self._guessed: int | None = None
         self._earlier: int | None = None
@@ -69,7 +75,11 @@ class Window:
         return self._detection
 
     async def settle(self) -> None:
-        """Wait until the server has been asked for the window."""
+        """Wait until the server has been asked for the window, and the catalogue for a price tier."""
+        if not self._knows_tier:
+            tiers = await asyncio.to_thread(catalogue.input_tiers, self._endpoint)
+            self.input_tier = min((tier for tier in tiers if tier >= SMALLEST_INPUT_TIER), default=None)
+            self._knows_tier = True
         if self._detection:
             await asyncio.shield(self._detection)
         elif not self._has_asked:  # The first reply asks again, since only then has Ollama loaded the model.
@@ -101,8 +111,8 @@ class Window:
 
     async def _detect(self) -> None:
         self._served = await served_window(self._endpoint, self._transport)
-        if not (self._served or self._endpoint.model_settings.context_window):
-            self._listed = await asyncio.to_thread(catalogue.window, self._endpoint)
+        if not (self._served or self._listed or self._endpoint.model_settings.context_window):
+            self._listed = await asyncio.to_thread(catalogue.window, self._endpoint) or self._usual
 
     async def close(self) -> None:
         if self._detection and self._detection.cancel():

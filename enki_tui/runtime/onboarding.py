@@ -10,17 +10,18 @@ from enki_tui.config.addresses import is_loopback, valid_address
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.presets import PRESETS, Preset
 from enki_tui.config.settings import ProviderSettings
-from enki_tui.core.entries import UserMessage
+from enki_tui.core.entries import ToolSpec, UserMessage
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.ports import Request
 from enki_tui.core.waiting import in_time
-from enki_tui.providers.discovery import served_models
+from enki_tui.providers.discovery import chat_models, replacement_for_default
 from enki_tui.providers.model import ProviderModel, Tuning
 from enki_tui.runtime.configuration import Configuration
 
 _PROBE_SECONDS = 3
 _TRIAL_TOKENS = 16
-_NOT_FOR_CHAT = re.compile(r"embed|bge-|minilm|\be5-|gte-|rerank|whisper|tts|dall-e|moderation|image", re.IGNORECASE)
+# A model that cannot call tools must fail here, not at the user's first task.
+_TRIAL_TOOL = ToolSpec("read_file", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 
 
 async def adopt_running_server(config: Configuration) -> bool:
@@ -47,11 +48,11 @@ async def _probe(setup: Setup, preset: Preset) -> str:
 async def _first_chat_model(endpoint: Endpoint) -> str:
     model = ProviderModel(endpoint)
     try:
-        names = await served_models(endpoint, model.transport)
+        names = await chat_models(endpoint, model.transport)
     finally:
         await model.close()
-    if name := next((name for name in names if not _NOT_FOR_CHAT.search(name)), None):
-        return name
+    if names:
+        return names[0]
     raise ConfigError("The server has no model yet. Load or pull one there, or type its name.")
 
 
@@ -82,9 +83,21 @@ async def try_and_save(config: Configuration, name: str, provider: dict[str, Any
     setup = config.setup
     settings = ProviderSettings.model_validate(provider)
     model = model or await _first_chat_model(setup.endpoints.endpoint(name, "?", settings))
+    setup.save_provider(name, provider, await _model_that_answers(setup, name, model, settings))
+
+
+async def _model_that_answers(setup: Setup, name: str, model: str, settings: ProviderSettings) -> str:
     trial = ProviderModel(setup.endpoints.endpoint(name, model, settings), Tuning({"max_tokens": _TRIAL_TOKENS}))
+    request = Request(trial, "Answer in one word.", (_TRIAL_TOOL,), [UserMessage("Say OK.")], None)
     try:
-        await trial.complete(Request(trial, "Answer in one word.", (), [UserMessage("Say OK.")], None), lambda _: None)
+        await trial.complete(request, lambda _: None)
+    except EnkiballError as error:
+        other = await replacement_for_default(trial.endpoint, trial.transport) if error.kind == "not_found" else None
+        if other is None:
+            raise
+    else:
+        return model
     finally:
         await trial.close()
-    setup.save_provider(name, provider, model)
+    setup.warn(f"{name}/{model} is no longer served, so {other} is tried.")
+    return await _model_that_answers(setup, name, other, settings)

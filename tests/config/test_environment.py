@@ -21,20 +21,20 @@ def chosen(desk, monkeypatch):
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({"OPENAI_API_KEY": "k"}, "openai/gpt-5.5 https://api.openai.com/v1 auto"),
-        ({"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": "http://box:1"}, "openai/gpt-5.5 http://box:1/v1 chat"),
+        ({"OPENAI_API_KEY": "k"}, "openai/gpt-6.2-sol https://api.openai.com/v1 auto"),
+        ({"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": "http://box:1"}, "openai/gpt-6.2-sol http://box:1/v1 chat"),
         (
             {"OPENAI_API_KEY": "k", "OPENAI_ENDPOINT": "Chat", "OPENAI_MODEL": "x"},
             "openai/x https://api.openai.com/v1 chat",
         ),
         (
             {"ANTHROPIC_API_KEY": "k", "ANTHROPIC_BASE_URL": "http://box"},
-            "anthropic/claude-sonnet-4-6 http://box/v1 anthropic",
+            "anthropic/claude-sonnet-5-6 http://box/v1 anthropic",
         ),
-        ({"MOONSHOT_API_KEY": "k"}, "kimi/kimi-k2.6 https://api.moonshot.cn/v1 chat"),
+        ({"MOONSHOT_API_KEY": "k"}, "kimi/kimi-k2.6 https://api.moonshot.ai/v1 chat"),
         (
             {"OPENAI_API_KEY": "other", "DEEPSEEK_API_KEY": "k", "MODEL_PROVIDER": "DeepSeek"},
-            "deepseek/deepseek-chat https://api.deepseek.com/v1 chat",
+            "deepseek/deepseek-flash https://api.deepseek.com/v1 chat",
         ),
     ],
 )

@@ -94,3 +94,31 @@ def test_a_model_without_vision_is_sent_none(desk):
     picture(desk, "a.png")
     desk.turn(call("read_image", path="a.png"))
     assert not sent(desk.server.requests[1]) and "cannot be shown" in desk.server.requests[1].results[0]
+
+
+@pytest.mark.parametrize(
+    ("api", "message"),
+    [
+        ("chat", "Total number of images exceeds the maximum allowed of 4."),
+        ("chat", "At most 4 image(s) may be provided in one request."),
+        ("responses", "Exceeded maximum number of images (4) allowed in the request."),
+        ("anthropic", "Too much media: 0 document pages + 5 images > 4"),
+    ],
+)
+def test_of_too_many_images_the_oldest_go_and_stay_out(desk, api, message):
+    desk.configure(provider={"api": api})
+    # The first and the fifth are the same picture, as two screenshots may be.
+    files = [picture(desk, f"{n}.png", colour=(n % 4, 0, 0) if n < 5 else "blue") for n in range(6)]
+    replies = iter([call("read_image", path=file.name) for file in files])
+    desk.server.always(lambda request: error(400, message) if len(sent(request)) > 4 else next(replies, "seen"))
+    assert desk.turn().stop == "done" and "older ones are left out" in desk.warnings[0]
+    assert desk.go_on().stop == "done"
+    assert [len(sent(request)) for request in desk.server.requests] == [0, 1, 2, 3, 4, 5, 3, 4, 4]
+    assert [content for _, content in sent(desk.server.requests[-1])] == [file.read_bytes() for file in files[2:]]
+
+
+def test_of_one_step_with_too_many_images_as_many_as_fit_are_shown(desk):
+    files = [picture(desk, f"{n}.png", colour=(n, 0, 0)) for n in range(5)]
+    reading = Say(calls=[("read_image", {"path": file.name}) for file in files])
+    desk.turn(reading, error(400, "Too many images provided. This model supports up to 4 images"))
+    assert [content for _, content in sent(desk.server.requests[-1])] == [file.read_bytes() for file in files[1:]]

@@ -43,13 +43,104 @@ def test_a_rejected_field_is_repaired_once_and_remembered_by_the_next_run(desk, 
 
 
 def test_the_user_hears_of_a_dropped_setting_and_another_value_is_tried(desk):
-    refusing(desk, lambda request: request.body.get("reasoning_effort") == "max", "reasoning_effort cannot be max")
-    desk.turn(effort="max")
-    assert desk.warnings == ["test/m rejects this reasoning_effort, so it is left out."]
-    desk.turn(effort="max")
+    refusing(desk, lambda request: request.body.get("temperature") == 2, "temperature cannot be 2")
+    desk.configure(model={"temperature": 2})
+    desk.turn()
+    assert desk.warnings == ["test/m rejects this temperature, so it is left out."]
+    desk.turn()
     assert len(desk.warnings) == 1 and len(desk.server.requests) == 3
-    desk.turn(effort="low")
-    assert desk.server.requests[-1].body["reasoning_effort"] == "low"
+    desk.configure(model={"temperature": 1})
+    desk.turn()
+    assert desk.server.requests[-1].body["temperature"] == 1
+
+
+def effort_in(request):
+    body = request.body
+    return body.get("reasoning_effort") or body.get("reasoning", body.get("output_config", {})).get("effort")
+
+
+@pytest.mark.parametrize(
+    ("api", "wanted", "status", "message", "sent"),
+    [
+        ("chat", "max", 400, "reasoning_effort cannot be max", ["max", "xhigh"]),
+        ("chat", "low", 400, "reasoning_effort must be one of ['none', 'high']. Fallbacks=None", ["low", "high"]),
+        ("chat", "medium", 400, 'level "medium" not supported, valid levels: low, high, max', ["medium", "high"]),
+        ("chat", "max", 500, "Unexpected reasoning effort max. Use medium or low.", ["max", "medium"]),
+        ("responses", "none", 400, "reasoning.effort: 'none' is not supported. Use 'low', 'high'.", ["none", "low"]),
+        ("anthropic", "xhigh", 400, "No effort level 'xhigh'. Supported levels: high, low, max.", ["xhigh", "high"]),
+    ],
+)
+def test_a_refused_effort_moves_to_the_nearest_level(desk, api, wanted, status, message, sent):
+    desk.configure(provider={"api": api})
+    refusing(desk, lambda request: effort_in(request) != sent[-1], message, status)
+    for _ in range(2):
+        assert desk.turn(effort=wanted).stop == "done"
+        assert desk.warnings == [f"test/m does not take the effort {wanted}, so {sent[-1]} is used."]
+    assert [*map(effort_in, desk.server.requests)] == [*sent, sent[-1]]
+
+
+def test_an_effort_is_dropped_if_no_level_is_taken(desk):
+    desk.server.always(lambda r: error(400, f"Bad reasoning_effort {effort_in(r)}") if effort_in(r) else "fine")
+    assert desk.turn(effort="high").stop == "done"
+    assert desk.warnings == ["test/m rejects this reasoning_effort, so it is left out."]
+
+
+NO_TOOLS_IN_CHAT = (
+    "Function tools with reasoning_effort are not supported for m. Use /v1/responses, or set it to 'none'."
+)
+
+
+@pytest.mark.parametrize("api", [None, "chat"])
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(400, NO_TOOLS_IN_CHAT), (404, "This model is only supported in v1/responses and not in v1/chat/completions.")],
+)
+def test_responses_is_used_where_chat_refuses_and_the_effort_stays(desk, api, status, message):
+    desk.configure(provider={"api": api})
+    refusing(desk, lambda request: request.protocol == "completions", message, status)
+    assert desk.turn(effort="high").stop == desk.turn(effort="high").stop == "done" and not desk.warnings
+    assert [request.protocol for request in desk.server.requests] == ["completions", "responses", "responses"]
+    assert effort_in(desk.server.requests[-1]) == "high"
+
+
+def test_without_responses_such_a_model_works_without_reasoning_and_the_user_is_told(desk):
+    def gateway(request):
+        if request.protocol == "responses":
+            return error(404, "Not Found")
+        return "fine" if effort_in(request) == "none" else error(400, NO_TOOLS_IN_CHAT)
+
+    desk.server.always(gateway)
+    assert desk.turn().stop == desk.turn().stop == "done" and len(desk.server.requests) == 4
+    assert "Reasoning is off" in desk.warnings[0]
+
+
+def limits(desk):
+    return [r.body.get("max_tokens") or r.body.get("max_completion_tokens") for r in desk.server.requests]
+
+
+def short_of_credit(tokens):
+    return error(402, f"This request requires more credits, or fewer max_tokens. You can only afford {tokens}.")
+
+
+def test_a_reply_is_limited_to_what_the_credit_allows_but_not_for_good(desk):
+    step = call("list_dir")
+    replies = (short_of_credit(900), step, short_of_credit(800), Say("half", finish="length"), "the rest")
+    assert desk.turn(*replies).stop == desk.turn("fine").stop == "done"
+    assert limits(desk) == [None, 900, 900, 800, None, None]
+    assert desk.turn(short_of_credit(500), "fine").stop == "done" and "only 500 tokens" in desk.warnings[0]
+    assert desk.turn(short_of_credit(3), "fine").error.kind == "quota"
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "limit"),
+    [
+        (400, "`max_completion_tokens` must be less than or equal to `8192`", 8_192),
+        (413, "Request too large on tokens per minute (TPM): Limit 8000, Requested 18384, please reduce it", 6_000),
+    ],
+)
+def test_groq_gets_an_output_limit_that_it_can_lower(desk, status, message, limit):
+    desk.configure(name="groq")
+    assert desk.turn(error(status, message)).stop == "done" and limits(desk) == [16_384, limit]
 
 
 def test_a_cure_that_did_not_help_is_forgotten(desk):
@@ -115,6 +206,20 @@ def test_reasoning_that_no_longer_verifies_is_dropped_and_new_reasoning_kept(des
     assert desk.turn(step, error(400, message), step).stop == "done"
     last = desk.server.requests[-1].raw
     assert b"sealed-1" not in last and b"sealed-3" in last
+
+    refusals = len(desk.server.requests)
+    desk.server.always(lambda request: error(400, message) if b"sealed-1" in request.raw else "fine")
+    assert desk.go_on().stop == "done" and len(desk.server.requests) == refusals + 1
+    assert desk.server.requests[-1].extends(desk.server.requests[-2])
+
+
+def test_stale_reasoning_in_one_conversation_leaves_the_others_theirs(desk):
+    desk.configure(provider={"api": "anthropic"})
+    step = Say(thinking="hm", calls=call("list_dir").calls)
+    stale = error(400, "This block is bound to a different conversation")
+    desk.turn(step, step, stale, call("agent", prompt="look"), step, "the subagent's answer")
+    *_, of_subagent, of_parent = desk.server.requests
+    assert b"sealed-5" in of_subagent.raw and b"sealed" not in of_parent.raw
 
 
 def test_a_damaged_quirk_cache_costs_one_request(desk):

@@ -13,11 +13,11 @@ from enki_tui.core.events import Alert
 from enki_tui.core.feature import CallModel, Feature
 from enki_tui.core.history import OF_THE_SESSION, SUMMARY, replace_history
 from enki_tui.core.ports import Model, Request
-from enki_tui.core.sizes import BYTES_A_TOKEN, total_tokens
+from enki_tui.core.sizes import BYTES_A_TOKEN, SMALLEST_INPUT_TIER, total_tokens
 from enki_tui.core.turn import Turn
 from enki_tui.features.compaction.cuts import first_unseen, fitted, hidden, is_summary, tail_start, was_shortened
 from enki_tui.features.compaction.layout import ESSENTIAL_SHARE, Layout
-from enki_tui.features.compaction.meter import Meter, Room, limit_of, threshold_of
+from enki_tui.features.compaction.meter import TIER_SHARE, Meter, Room, limit_of, threshold_of
 from enki_tui.features.compaction.summary import SummaryOptions, summarise
 from enki_tui.providers.errors import ProviderError
 from enki_tui.sessions.record import Record
@@ -45,7 +45,8 @@ class Compaction(Feature):
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         model = request.model
-        if self._is_due(turn, model):
+        # The price list is slow to load, so a tier is looked up only once one may be near.
+        if self._is_due(turn, model) or self.used(turn, model) > SMALLEST_INPUT_TIER * TIER_SHARE:
             await model.context.settle()
             if self._is_due(turn, model):
                 await self._make_room(turn, model, self.meter.room(model, self.settings), overflowed=False)

@@ -15,6 +15,7 @@ _MOST_SCALE = 4
 _USUAL_REPLY_TOKENS = 16_000
 _LEAST_ROOM = 400
 _LARGEST_BUDGET = 100_000
+TIER_SHARE = 0.9  # The newest messages are only estimated, and one token too many doubles the price of all.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ def limit_of(model: Model) -> int:
 
 
 def threshold_of(model: Model, settings: AutoCompact) -> int:
-    return min(limit_of(model), round(model.window * (settings.threshold_ratio if settings.enabled else 1)))
+    threshold = min(limit_of(model), round(model.window * (settings.threshold_ratio if settings.enabled else 1)))
+    tier = model.context.input_tier if settings.enabled and settings.price_tiers else None
+    return min(threshold, round(tier * TIER_SHARE)) if tier else threshold
 
 
 class Meter:

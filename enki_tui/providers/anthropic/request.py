@@ -10,11 +10,10 @@ from enki_tui.core.entries import Message, Notice, Reply, Text, Thinking, ToolRe
 from enki_tui.core.ports import Request
 from enki_tui.core.text import to_json
 from enki_tui.providers.call_ids import IdRule
-from enki_tui.providers.encoder import Encoder, Item, effort_of, thinks
+from enki_tui.providers.encoder import CACHE_HERE, Encoder, Item, effort_of, thinks
 
 _USUAL_OUTPUT = 32_000  # This protocol requires an output limit.
 _SMALLEST_BUDGET = 1_024
-_CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
 _END_OF_MESSAGE = b"}]}"
 
 
@@ -22,7 +21,9 @@ class AnthropicEncoder(Encoder):
     """Encodes requests for Anthropic's Messages API, with its cache breakpoints."""
 
     path = "/messages"
+    limit_field = "max_tokens"
     _request_ends: tuple[int, ...] = ()
+    _caches = True
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
         rule = IdRule(r"[\w-]{1,64}")
@@ -36,7 +37,7 @@ class AnthropicEncoder(Encoder):
     def options(self, settings: ModelSettings) -> Mapping[str, Any]:
         # Some servers want the prompt and this limit to fit the window together.
         limit = settings.max_tokens or min(_USUAL_OUTPUT, max((settings.context_window or 10**9) // 4, 1))
-        limit = min(limit, self.quirks.most_output or limit)
+        limit = self.output_limit(limit) or limit
         if not thinks(settings):
             off = {"type": "disabled"} if thinks(settings) is False else None
             return {"max_tokens": limit, "thinking": off, "temperature": settings.temperature, "top_p": settings.top_p}
@@ -52,9 +53,12 @@ class AnthropicEncoder(Encoder):
             "output_config.effort": effort,
         }
 
+    def cache_options(self, request: Request) -> Mapping[str, Any]:
+        return {}  # This protocol has breakpoints instead.
+
     def opening(self, request: Request, options: Item) -> bytes:
-        caches = self.sends("cache_control")
-        options["system"] = [{"type": "text", "text": request.system} | (_CACHE_HERE if caches else {})]
+        self._caches = self.sends("cache_control") and not request.aside
+        options["system"] = [{"type": "text", "text": request.system} | (CACHE_HERE if self._caches else {})]
         if request.tools:
             options["tools"] = [
                 {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
@@ -66,9 +70,9 @@ class AnthropicEncoder(Encoder):
         self._request_ends = tuple(dict.fromkeys((*self._request_ends, len(self.history))))[-2:]
         pieces = [opening]
         start = 1
-        for end in self._request_ends if self.sends("cache_control") else ():
+        for end in self._request_ends if self._caches else ():
             mark_at = end - len(_END_OF_MESSAGE)
-            pieces += (bytes(self.history[start:mark_at]), b"," + to_json(_CACHE_HERE)[1:-1])
+            pieces += (bytes(self.history[start:mark_at]), b"," + to_json(CACHE_HERE)[1:-1])
             start = mark_at
         return b"".join((*pieces, self.history[start:], b"]}"))
 

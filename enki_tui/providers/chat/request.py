@@ -9,7 +9,7 @@ from enki_tui.core.entries import Message, Reply, Thinking, ToolResult
 from enki_tui.core.ports import Request
 from enki_tui.core.text import to_json
 from enki_tui.providers.call_ids import IdRule
-from enki_tui.providers.encoder import Encoder, Item, Picture, effort_of, thinks
+from enki_tui.providers.encoder import CACHE_HERE, Encoder, Item, Picture, effort_of, thinks
 
 _PLACEHOLDER_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -20,6 +20,10 @@ class ChatEncoder(Encoder):
     path = "/chat/completions"
     _last_role = "system"
 
+    @property
+    def limit_field(self) -> str:
+        return self.quirks.limit_field
+
     def id_rules(self) -> tuple[IdRule, IdRule]:
         if self.quirks.short_ids:
             rule = IdRule("[A-Za-z0-9]{9}")
@@ -29,13 +33,19 @@ class ChatEncoder(Encoder):
     def options(self, settings: ModelSettings) -> Mapping[str, Any]:
         return {
             "stream_options": {"include_usage": True} if settings.stream else None,
-            self.quirks.limit_field: settings.max_tokens,
+            self.limit_field: self.output_limit(settings.max_tokens),
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             **self._reasoning(settings),
         }
 
+    def cache_options(self, request: Request) -> Mapping[str, Any]:
+        usual = super().cache_options(request) if self.quirks.cache_key else {}
+        return {**usual, **CACHE_HERE} if self.quirks.cache_control and not request.aside else usual
+
     def _reasoning(self, settings: ModelSettings) -> Mapping[str, Any]:
+        if not self.quirks.chat_reasons_with_tools:
+            return {"reasoning_effort": "none"}
         wanted = thinks(settings)
         depth = settings.reasoning_effort if wanted and settings.reasoning_effort != "none" else None
         switched = wanted if settings.thinking is not None or not wanted else None
@@ -98,10 +108,10 @@ class ChatEncoder(Encoder):
         for part in reply.parts:
             if isinstance(part, Thinking):
                 message |= self._echo(part.text, self.own_data(reply, part), reply.text)
+        if self.quirks.reasoning_always or (reply.calls and self.quirks.reasoning_with_calls):
+            message.setdefault("reasoning_content", " ")
         if not reply.calls:
             return message
-        if self.quirks.reasoning_with_calls:
-            message.setdefault("reasoning_content", " ")
         calls: list[Item] = []
         message["tool_calls"] = calls
         for call in reply.calls:

@@ -15,6 +15,7 @@ class ResponsesEncoder(Encoder):
     """Encodes requests for OpenAI's Responses API."""
 
     path = "/responses"
+    limit_field = "max_output_tokens"
 
     def id_rules(self) -> tuple[IdRule, IdRule]:
         return IdRule(r".{1,64}"), IdRule(r"[\w-]{1,64}")
@@ -23,7 +24,7 @@ class ResponsesEncoder(Encoder):
         return {
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "max_output_tokens": settings.max_tokens,
+            self.limit_field: self.output_limit(settings.max_tokens),
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "reasoning.effort": effort_of(settings),

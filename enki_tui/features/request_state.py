@@ -1,0 +1,52 @@
+"""Gives each request what belongs to its conversation: the cache key, and what a provider has refused of it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from enki_tui.core.conversation import Conversation
+from enki_tui.core.entries import Note, Reply
+from enki_tui.core.feature import CallModel, Feature
+from enki_tui.core.ports import LeftOut, Log, Request
+from enki_tui.core.turn import Turn
+
+_LEFT_OUT = "left_out"
+
+
+class RequestState(Feature):
+    """Keeps in the log what requests must leave out, so that neither a resume nor another conversation is affected."""
+
+    def __init__(self) -> None:
+        self._session_id = ""
+
+    def enter(self, log: Log) -> None:
+        self._session_id = log.path.stem
+
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        return [note] if (note := conversation.notes.get(_LEFT_OUT)) else []
+
+    async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        note = turn.log.conversation.notes.get(_LEFT_OUT)
+        by_model = note.data if note else {}
+        before = _parsed(by_model.get(request.model.name))
+        left_out = replace(before)
+        reply = await proceed(replace(request, cache_key=self._cache_key(turn.log), left_out=left_out))
+        if left_out != before:
+            stored = asdict(left_out) | {"images_through": list(left_out.images_through)}
+            turn.record(Note(_LEFT_OUT, by_model | {request.model.name: stored}))
+        return reply
+
+    def _cache_key(self, log: Log) -> str:
+        """A fork starts with its parent's messages, so it shares their cache. Other subagents have their own."""
+        origin = log.conversation.origin
+        own_id = self._session_id if origin and origin.reason == "fork" else log.path.stem
+        return hashlib.sha256(f"{self._session_id}/{own_id}".encode(errors="replace")).hexdigest()[:32]
+
+
+def _parsed(stored: object) -> LeftOut:
+    try:
+        return TypeAdapter(LeftOut).validate_python(stored) if stored else LeftOut()
+    except ValidationError:  # The provider then refuses one request again.
+        return LeftOut()
