@@ -10,6 +10,7 @@ from tests.support.small_model import small_model
 
 _SETTINGS_OF_THE_MACHINE = re.compile(
     r"XDG_\w+|OTEL_\w+|GIT_\w+|NO_COLOR|CLAUDE_\w+|VIRTUAL_ENV|\w+_API_KEY|(OPENAI|ANTHROPIC|DEEPSEEK|KIMI|MODEL)_\w+"
+    r"|(AWS|AZURE|BEDROCK|VERTEX|GOOGLE|CLOUD_ML|CLOUDSDK)_\w+|\w+_CA_BUNDLE"
 )
 
 

@@ -20,7 +20,7 @@ from enki_tui.config.layers import Layers, load_layers
 from enki_tui.config.options import Options
 from enki_tui.config.project import Project
 from enki_tui.config.rule_syntax import hide_rules
-from enki_tui.config.secrets import scrubbed
+from enki_tui.config.secrets import FETCHED_KEYS, scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.config.trust import ProjectFiles, TrustStore
 from enki_tui.core.errors import ConfigError
@@ -211,7 +211,7 @@ class Setup:
             variables = self.endpoints.variables.items()
             self._secrets = self.layers, [value for name, value in variables if _HOLDS_A_SECRET.search(name)]
         keys = (provider.api_key or "" for provider in self.settings.providers.values())
-        return [*self._secrets[1], *keys, self.settings.prometheus.token]
+        return [*self._secrets[1], *keys, *FETCHED_KEYS, self.settings.prometheus.token]
 
     def scrub(self, text: str) -> str:
         return (_scrubbed_before if len(text) < _SHORT_TEXT else scrubbed)(text, tuple(self.secrets()))

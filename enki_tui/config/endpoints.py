@@ -3,16 +3,19 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from enki_tui.config.addresses import is_loopback, is_nearby, valid_address
+from enki_tui.config.clouds import Cloud, cloud_address, cloud_of, with_azure_path
 from enki_tui.config.environment import model_from_environment, model_with_environment
-from enki_tui.config.presets import PRESETS, Api, Preset, preset_for, preset_named
+from enki_tui.config.presets import BEARER_VARIABLE, PRESETS, Api, Preset, preset_for, preset_named
 from enki_tui.config.settings import ModelSettings, ProviderSettings, Settings, State
 from enki_tui.core.errors import ConfigError
 
 VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 _PLACEHOLDER_KEY = re.compile(r"sk-x+|sk-\.+|your-[\w-]*key", re.IGNORECASE)
 
 
@@ -22,6 +25,32 @@ class NoUsableModel(ConfigError):
     def __init__(self, reason: str, advice: str = "") -> None:
         super().__init__(f"{reason}. {advice}".strip())
         self.reason = reason
+
+
+@dataclass(frozen=True)
+class KeyCommand:
+    """A provider's api_key_command, with where it runs."""
+
+    setting: str  # Its key in enki.json, for messages.
+    line: str = field(repr=False)
+    folder: Path
+    workspace: Path | None
+    scripts: Mapping[str, str]  # For a project's: the trusted hash of each file in `folder` that it names.
+
+
+@dataclass
+class Origins:
+    """Which of the providers' settings are a project's, and so get less of what is the user's."""
+
+    config_folder: Path = Path("/")
+    workspace: Path | None = None
+    key_scripts: dict[str, dict[str, str]] = field(default_factory=dict)  # By provider, if its command is a project's.
+    project_addresses: set[str] = field(default_factory=set)  # The providers whose address a project has chosen.
+
+    def key_command(self, name: str, line: str) -> KeyCommand:
+        folder = self.workspace if self.workspace and name in self.key_scripts else self.config_folder
+        scripts = self.key_scripts.get(name, {})
+        return KeyCommand(f"providers.{name}.api_key_command", line, folder, self.workspace, scripts)
 
 
 @dataclass(frozen=True)
@@ -37,6 +66,9 @@ class Endpoint:
     headers: dict[str, str] = field(repr=False)
     provider_settings: ProviderSettings = field(repr=False)
     model_settings: ModelSettings
+    key_command: KeyCommand | None = None
+    key_is_bearer: bool = False  # Also for Messages, which has a header of its own for a key.
+    cloud: Cloud | None = None
 
     @property
     def name(self) -> str:
@@ -45,6 +77,12 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def api_is_guessed(self) -> bool:
+        """Messages, only because the provider has such a name. A gateway may turn out to speak Chat alone."""
+        is_vendors = bool(self.preset and self.preset.serves(self.base_url))
+        return self.api == "anthropic" and self.provider_settings.api is None and not is_vendors
 
     @property
     def self_hosted(self) -> bool:
@@ -57,6 +95,7 @@ class Endpoints:
 
     settings: Settings  # With the environment's providers in it.
     variables: Mapping[str, str]
+    origins: Origins = field(default_factory=Origins)
 
     def choose(self, state: State, wanted: str | None = None) -> Endpoint:
         """`wanted` is [PROVIDER/]NAME or a role. Without it: MODEL_PROVIDER, the remembered model, the first usable."""
@@ -99,7 +138,7 @@ class Endpoints:
         preset = preset_named(name)
         advice = (
             f"Set {preset.key_variables[0]}."
-            if preset and preset.hosted
+            if preset and preset.key_variables
             else f"Known: {', '.join(providers) or 'none'}."
         )
         raise ConfigError(f"There is no provider {name!r}. {advice}")
@@ -126,23 +165,39 @@ class Endpoints:
         if url is None:
             raise ConfigError(f"{key}.base_url must be an address such as http://127.0.0.1:11434/v1")
         preset = PRESETS["llamacpp"] if provider.local else preset_for(name, url)
-        api = provider.api or (preset.api if preset and preset.serves(url) else "chat")
-        api_key = self.header_value(provider.api_key or "", f"{key}.api_key")
+        command = self.origins.key_command(name, line) if (line := provider.api_key_command.strip()) else None
+        api_key = "" if command else self.header_value(provider.api_key or "", f"{key}.api_key")
         headers = {h: self.header_value(value, f"{key}.headers.{h}") for h, value in provider.headers.items()}
         for header in headers:
             if not _HEADER_NAME.fullmatch(header):
                 raise ConfigError(f"{key}.headers has {header!r}, which is not a valid header name")
-        needs_key = provider.api_key is not None or (preset and preset.hosted)
+        cloud = self._cloud(name, preset, provider, url)
+        is_fetched = command or (cloud and cloud.signs_in)
+        needs_key = not is_fetched and (provider.api_key is not None or (preset and preset.hosted))
         if needs_key and not (headers or is_loopback(url)) and (not api_key or _PLACEHOLDER_KEY.fullmatch(api_key)):
             raise ConfigError(f"{key}.api_key is {'a placeholder' if api_key else 'empty'}")
         settings = model_with_environment(provider.models.get(model) or ModelSettings(), self.variables)
-        return Endpoint(name, model, url, api, preset, api_key, headers, provider, settings)
+        api = provider.api or _usual_api(preset, cloud, url)
+        is_bearer = bool(api_key) and api_key == self.variables.get(BEARER_VARIABLE, "").strip()
+        return Endpoint(name, model, url, api, preset, api_key, headers, provider, settings, command, is_bearer, cloud)
+
+    def _cloud(self, name: str, preset: Preset | None, provider: ProviderSettings, url: str) -> Cloud | None:
+        if not (preset and preset.cloud):
+            return None
+        has_key_header = _KEY_HEADERS & {header.lower() for header in provider.headers}
+        signs_in = provider.api_key is None and not (provider.api_key_command.strip() or has_key_header)
+        if signs_in and name in self.origins.project_addresses and not (preset.serves(url) and url.startswith("https")):
+            raise ConfigError(f"providers.{name} has the project's address, so it does not get your cloud credentials")
+        return cloud_of(name, preset, provider, self.variables, url, signs_in=signs_in)
 
     def address(self, name: str, provider: ProviderSettings) -> str | None:
         # The built-in server's real address is known only once it runs.
         named = PRESETS["llamacpp"] if provider.local else preset_named(name)
         given = self.expanded(provider.base_url, f"providers.{name}.base_url")
-        return valid_address(given or (named.base_url if named else ""))
+        if named and not given:
+            given = cloud_address(name, named, provider, self.variables) if named.cloud else named.base_url
+        url = valid_address(given)
+        return with_azure_path(url) if url and PRESETS["azure"].serves(url) else url
 
     def expanded(self, value: str, key: str) -> str:
         def expand(match: re.Match[str]) -> str:
@@ -155,6 +210,12 @@ class Endpoints:
 
     def header_value(self, value: str, key: str) -> str:
         return checked_header_value(self.expanded(value, key), key)
+
+
+def _usual_api(preset: Preset | None, cloud: Cloud | None, url: str) -> Api:
+    if cloud and cloud.name != "azure":
+        return "anthropic" if cloud.has_own_form or "/anthropic" in urlsplit(url).path else "chat"
+    return preset.api if preset and (preset.serves(url) or preset.api == "anthropic") else "chat"
 
 
 def checked_header_value(value: str, key: str) -> str:

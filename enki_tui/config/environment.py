@@ -2,15 +2,16 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from enki_tui.config.addresses import is_loopback, valid_address
+from enki_tui.config.clouds import with_azure_path
 from enki_tui.config.files import Warn
-from enki_tui.config.presets import PRESETS, Preset, preset_named
+from enki_tui.config.presets import BEARER_VARIABLE, PRESETS, Preset, preset_named
 from enki_tui.config.sections import Section
 from enki_tui.config.settings import ModelSettings, ProviderSettings, Settings
 from enki_tui.config.text_files import read_text
@@ -74,25 +75,38 @@ def _provider_from(
     preset: Preset, configured: ProviderSettings | None, variables: Mapping[str, str]
 ) -> ProviderSettings | None:
     prefix = preset.name.upper()
-    keys = {f"{prefix}_BASE_URL": "base_url", f"{prefix}_FALLBACK_MODEL": "fallback_model"}
+    keys = {f"{prefix}_FALLBACK_MODEL": "fallback_model"}
     if preset.name == "openai":
         keys["OPENAI_ENDPOINT"] = "api"
-    key_variable = next((name for name in preset.key_variables if variables.get(name, "").strip()), None)
-    has_base_url = bool(variables.get(f"{prefix}_BASE_URL", "").strip())
+    key_variable = _first_set(preset.key_variables, variables)
+    url_variable = _first_set((f"{prefix}_BASE_URL", *preset.url_variables), variables)
     if configured is None:
-        if not (key_variable or has_base_url):
+        is_chosen = preset.cloud and preset_named(variables.get("MODEL_PROVIDER", "")) is preset
+        if not (key_variable or url_variable or is_chosen):
             return None
-        configured = ProviderSettings(api="anthropic" if preset.api == "anthropic" else None)
-    if key_variable and (has_base_url or not _is_third_party_gateway(configured, preset)):
+        configured = ProviderSettings(api="anthropic" if preset.api == "anthropic" and not preset.cloud else None)
+    # A company has many resources, and the vendor's variables may be meant for another one.
+    if url_variable and not (preset.cloud and configured.base_url):
+        keys[url_variable] = "base_url"
+    has_base_url = url_variable in keys
+    if key_variable and (has_base_url or not _keeps_own_key(configured, preset, key_variable)):
         keys[key_variable] = "api_key"
     provider = _overridden(configured, keys, variables)
-    if preset.api == "anthropic" and (version := variables.get("ANTHROPIC_VERSION", "").strip()):
+    if has_base_url and preset.cloud == "azure" and (url := valid_address(provider.base_url)):
+        provider = provider.model_copy(update={"base_url": with_azure_path(url)})
+    if preset.name == "anthropic" and (version := variables.get("ANTHROPIC_VERSION", "").strip()):
         provider = provider.model_copy(update={"headers": provider.headers | {"anthropic-version": version}})
     return provider
 
 
-def _is_third_party_gateway(provider: ProviderSettings, preset: Preset) -> bool:
-    """Whether this is a third party's gateway under the vendor's name, which must not be sent the vendor's key."""
+def _first_set(names: Iterable[str], variables: Mapping[str, str]) -> str | None:
+    return next((name for name in names if variables.get(name, "").strip()), None)
+
+
+def _keeps_own_key(provider: ProviderSettings, preset: Preset, key_variable: str) -> bool:
+    """Above all a third party's gateway under the vendor's name, which must not be sent the vendor's key."""
+    if preset.cloud or key_variable == BEARER_VARIABLE:  # These variables may well be meant for another address.
+        return bool(provider.api_key)
     url = valid_address(provider.base_url)
     return bool(provider.api_key and provider.base_url and not (url and (preset.serves(url) or is_loopback(url))))
 

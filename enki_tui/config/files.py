@@ -88,6 +88,7 @@ def save_provider(path: Path, name: str, keys: dict[str, Any], model: str) -> No
     provider = providers[name] = (providers.get(name) or {}) | keys
     if "api_key" not in keys:
         provider.pop("api_key", None)  # An earlier one was meant for the earlier address.
+    provider.pop("api_key_command", None)  # It would come before the key that was just tried.
     provider["models"] = {model: {}} | (provider.get("models") or {})
     write_json(path, settings)
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings, claude_hooks
-from enki_tui.config.endpoints import Endpoints
+from enki_tui.config.endpoints import Endpoints, Origins
 from enki_tui.config.environment import load_variables, variables_in, with_environment
 from enki_tui.config.files import Warn, load_settings
 from enki_tui.config.hook_settings import Hook, hooks_in
@@ -55,7 +55,9 @@ class Layers:
 def load_layers(app_paths: AppPaths, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
     settings = load_settings(app_paths.config, warn, create=create)
     variables = load_variables(app_paths.dotenv, warn)
-    endpoints = Endpoints(with_environment(settings, variables), variables)
+    endpoints = Endpoints(
+        with_environment(settings, variables), variables, Origins(app_paths.folder, project.workspace)
+    )
     layers = Layers(endpoints, list(hooks_in(settings.hooks, warn)))
     for path in files_in(app_paths.folder, TEXT_FOLDERS):
         try:
@@ -111,7 +113,8 @@ def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn:
         where = ".".join(map(str, error.errors()[0]["loc"]))
         why = error.errors()[0]["msg"]
         raise ConfigError(f"The configuration of {project.workspace}, key {where}: {why}") from None
-    endpoints = Endpoints(with_environment(merged, variables), variables)
+    origins = Origins(app_paths.folder, project.workspace, project.key_scripts)
+    endpoints = Endpoints(with_environment(merged, variables), variables, origins)
     keep_users_keys(endpoints, users, with_environment(project.settings or Settings(), own_variables), warn)
     return endpoints
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 Api = Literal["chat", "responses", "anthropic", "auto"]
+CloudName = Literal["azure", "bedrock", "vertex"]
 _STILL_IMAGES = ("image/png", "image/jpeg")
 
 
@@ -32,6 +33,7 @@ class Quirks:
     rejected_images: tuple[str, ...] = ()
     stale_thinking_through: int = 0  # An entry's id. Signed thinking up to there no longer verifies.
     old_images_through: tuple[int, int] = (0, 0)  # An entry's id, and how many of its images are left out too.
+    has_messages: bool = True  # Only a gateway whose protocol was guessed is found to lack them.
     reasoning_always: bool = False  # Every assistant message must have reasoning_content.
     chat_reasons_with_tools: bool = True  # If not, Responses is used, or else reasoning is switched off.
     refused_efforts: tuple[str, ...] = ()
@@ -59,10 +61,14 @@ class Preset:
     window: int | None = None  # Of `model`, and of any other that neither the server nor the catalogue knows.
     most_output: int | None = None  # Of `model`.
     former_models: tuple[str, ...] = ()  # Earlier defaults, which the set-up screen has saved for their users.
+    host_pattern: str = ""  # More hosts. A group in it is the region.
+    url_variables: tuple[str, ...] = ()  # The vendor's own, beside NAME_BASE_URL.
+    twin_url: str = ""  # A second site, with keys of its own.
+    cloud: CloudName | None = None  # Its vendor's library can sign in, in place of a key.
 
     @property
     def hosted(self) -> bool:
-        return bool(self.key_variables)
+        return bool(self.key_variables or self.cloud)
 
     @property
     def port(self) -> int | None:
@@ -71,9 +77,12 @@ class Preset:
     def serves(self, url: str) -> bool:
         ours = urlsplit(self.base_url)
         theirs = urlsplit(url)
+        if self.host_pattern and re.fullmatch(self.host_pattern, theirs.hostname or ""):
+            return True
         return theirs.hostname in (ours.hostname, *self.other_hosts) if self.hosted else theirs.port == self.port
 
 
+BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _OPENAI_QUIRKS = Quirks(limit_field="max_completion_tokens", switch="effort", caches=True, cache_key=True)
 PRESETS = {
     preset.name: preset
@@ -97,7 +106,7 @@ PRESETS = {
             "https://api.anthropic.com/v1",
             "claude-sonnet-5-6",
             "anthropic",
-            ("ANTHROPIC_API_KEY",),
+            ("ANTHROPIC_API_KEY", BEARER_VARIABLE),
             window=1_000_000,
             most_output=128_000,
             former_models=("claude-sonnet-4-6",),
@@ -120,6 +129,7 @@ PRESETS = {
             "kimi-k2.6",
             key_variables=("KIMI_API_KEY", "MOONSHOT_API_KEY"),
             other_hosts=("api.moonshot.cn", "api.kimi.com"),
+            twin_url="https://api.moonshot.cn/v1",
             quirks=Quirks(switch="thinking", reasoning_with_calls=True, caches=True, cache_key=True),
             window=262_144,
             most_output=262_144,
@@ -156,7 +166,7 @@ PRESETS = {
             quirks=Quirks(
                 limit_field="max_completion_tokens",
                 switch="effort",
-                omitted=("reasoning_content",),
+                omitted=("reasoning_content", "stream_options"),
                 image_bytes=2_900_000,
                 refused_efforts=("minimal", "xhigh", "max"),
                 usual_output=16_384,
@@ -182,6 +192,45 @@ PRESETS = {
             most_output=262_144,
         ),
         Preset(
+            "azure",
+            "Azure OpenAI",
+            "",
+            "gpt-6.2-sol",
+            "auto",
+            ("AZURE_OPENAI_API_KEY",),
+            quirks=_OPENAI_QUIRKS,
+            window=1_050_000,
+            most_output=128_000,
+            host_pattern=r"[\w-]+\.(?:openai|cognitiveservices|services\.ai)\.azure\.com",
+            url_variables=("AZURE_OPENAI_ENDPOINT",),
+            cloud="azure",
+        ),
+        Preset(
+            "bedrock",
+            "Amazon Bedrock",
+            "",
+            "global.anthropic.claude-sonnet-5-6",
+            "anthropic",
+            ("AWS_BEARER_TOKEN_BEDROCK",),
+            window=1_000_000,
+            most_output=128_000,
+            host_pattern=r"bedrock-runtime(?:-fips)?\.([a-z]{2}(?:-gov)?-[a-z]+-\d)\.amazonaws\.com",
+            url_variables=("ANTHROPIC_BEDROCK_BASE_URL",),
+            cloud="bedrock",
+        ),
+        Preset(
+            "vertex",
+            "Vertex AI",
+            "",
+            "claude-sonnet-5-6",
+            "anthropic",
+            window=1_000_000,
+            most_output=128_000,
+            host_pattern=r"(?:([a-z0-9-]+)-)?aiplatform(?:\.([a-z]+)\.rep)?\.googleapis\.com",
+            url_variables=("ANTHROPIC_VERTEX_BASE_URL",),
+            cloud="vertex",
+        ),
+        Preset(
             "ollama", "Ollama", "http://127.0.0.1:11434/v1", quirks=Quirks(switch="effort", image_types=_STILL_IMAGES)
         ),
         Preset("lmstudio", "LM Studio", "http://127.0.0.1:1234/v1", quirks=Quirks(image_types=_STILL_IMAGES)),
@@ -189,11 +238,13 @@ PRESETS = {
         Preset("vllm", "vLLM", "http://127.0.0.1:8000/v1"),
     )
 }
+_ELSEWHERE = ""  # At a server that has no preset, such as a gateway.
 # What goes by the model's name: the preset at which it holds (or any but a local server's), the name, and the quirks.
 _MODEL_QUIRKS: tuple[tuple[str | None, str, dict[str, Any]], ...] = (
     (None, r"claude", {"caches": True}),
     (None, r"\bgpt-[5-9]", {"caches": True, "cache_key": True, "input_tier": 272_000}),
     (None, r"\bgpt-(5\.[6-9]|[6-9])", {"cache_surcharge": True}),
+    (_ELSEWHERE, r"\bgpt-[5-9]", {"limit_field": "max_completion_tokens", "switch": "effort"}),
     # Its own routers and presets may choose Claude.
     ("openrouter", r"claude|anthropic/|^openrouter/|@preset/", {"cache_control": True}),
     ("groq", r"gpt-oss", {"refused_efforts": ("none", "minimal", "xhigh", "max")}),
@@ -207,6 +258,11 @@ THINKING_BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_
 DEFAULT_LOCAL_MODEL = "unsloth/Qwen3.5-4B-GGUF/Qwen3.5-4B-Q4_K_M.gguf"
 
 
+def presets_for_login() -> dict[str, Preset]:
+    """Those for which a key, an address and a model are enough. A cloud needs a region or a project."""
+    return {name: preset for name, preset in PRESETS.items() if not preset.cloud}
+
+
 def quirks_of(preset: Preset | None, model: str) -> Quirks:
     """What is known of a model at a provider before any request."""
     if preset and not preset.hosted:
@@ -215,7 +271,7 @@ def quirks_of(preset: Preset | None, model: str) -> Quirks:
     if preset and preset.most_output and model == preset.model:
         quirks = replace(quirks, most_output=preset.most_output)
     for only_at, pattern, changes in _MODEL_QUIRKS:
-        if only_at in (None, preset and preset.name) and re.search(pattern, model, re.IGNORECASE):
+        if only_at in (None, preset.name if preset else _ELSEWHERE) and re.search(pattern, model, re.IGNORECASE):
             quirks = replace(quirks, **changes)
     return quirks
 

@@ -32,6 +32,7 @@ class Project(ProjectFiles):
     raw: dict[str, Any] = field(default_factory=dict)  # Its enki.json, with the servers of .mcp.json.
     settings: Settings | None = None
     unseen_scripts: list[str] = field(default_factory=list)  # Those that the user's trust does not cover.
+    key_scripts: dict[str, dict[str, str]] = field(default_factory=dict)  # By provider, the hashes for its key command.
 
     @classmethod
     def read(cls, workspace: Path, warn: Warn) -> "Project":
@@ -53,7 +54,10 @@ class Project(ProjectFiles):
         if MCP_FILE in project.files:
             servers = _servers_in(workspace / MCP_FILE, project.files[MCP_FILE]) | project.servers
             project.raw["mcp"] = (project.raw.get("mcp") or {}) | {"servers": servers}
-        project.find_scripts(project.servers)
+        project.find_scripts(project.servers, project.key_commands.values())
+        for name, line in project.key_commands.items():
+            named = set(named_files(workspace, [line], {}))
+            project.key_scripts[name] = {path: digest for path, digest in project.scripts.items() if path in named}
         return project
 
     @property
@@ -64,6 +68,11 @@ class Project(ProjectFiles):
     def servers(self) -> dict[str, Any]:
         servers = (self.raw.get("mcp") or {}).get("servers")
         return servers if isinstance(servers, dict) else {}
+
+    @property
+    def key_commands(self) -> dict[str, str]:
+        providers = self.settings.providers if self.settings else {}
+        return {name: provider.api_key_command for name, provider in providers.items() if provider.api_key_command}
 
     @property
     def needing_trust(self) -> list[str]:
@@ -83,6 +92,7 @@ class Project(ProjectFiles):
             return
         groups = (group for name, listed in self.settings.hooks.items() if event_called(name) for group in listed)
         commands = [hook.command for group in groups for hook in group.members if hook.type.lower() == "command"]
+        commands += self.key_commands.values()
         covered = hashes_of(self.workspace, named_files(self.workspace, commands, self.servers))
         if store.fingerprints_for(self)[0] == fingerprint_of(self.files, covered):
             self.is_trusted = True

@@ -23,10 +23,12 @@ def keep_users_keys(joined: Endpoints, users: Endpoints, projects: Settings, war
         withheld = {key for key, _ in keys} - {key for key, meant_for in keys if address and meant_for == address}
         own = projects.providers.get(name, ProviderSettings())
         without_keys = partial(VARIABLE.sub, partial(_unless_withheld, name, joined, withheld, warn))
+        joined.origins.project_addresses.add(name)
         joined.settings.providers[name] = provider.model_copy(
             update={
                 "base_url": without_keys(provider.base_url),
                 "api_key": own.api_key and without_keys(own.api_key),
+                "api_key_command": own.api_key_command,
                 "headers": {header: without_keys(value) for header, value in own.headers.items()},
             }
         )

@@ -8,6 +8,7 @@ from enki_tui.core.text import without_middle
 
 Scrub = Callable[[str], str]
 REMOVED = "[key]"
+FETCHED_KEYS: list[str] = []  # What commands and cloud libraries have given this process. No setting holds them.
 _SHORTEST_SECRET = 8  # A shorter one is a placeholder such as "123", and would match ordinary text.
 _LONGEST_VALUE = 2_000
 _DEEPEST = 8

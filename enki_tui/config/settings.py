@@ -46,7 +46,10 @@ class ModelSettings(Section):
 
 class ProviderSettings(Section):
     api_key: str | None = None
+    api_key_command: str = ""  # A shell command that prints the key. It comes before api_key.
     base_url: str = ""
+    region: str = ""
+    project: str = ""
     headers: dict[str, str] = {}
     api: Annotated[Api | None, _any_case] = None
     local: str = ""  # A GGUF file or hub name for the built-in server, in place of an address.

@@ -69,10 +69,10 @@ class ProjectFiles(ABC):
     def ask_rules_in_force(self) -> list[str]:
         return self.ask_rules if self.is_trusted or self.was_trusted else []
 
-    def find_scripts(self, servers: Mapping[str, Any]) -> None:
+    def find_scripts(self, servers: Mapping[str, Any], commands: Iterable[str] = ()) -> None:
         lines = [hook.command_line for hook in self.hooks]
         self.scripts_by_hook = {line: sorted(named_files(self.workspace, [line], {})) for line in lines}
-        self.scripts = hashes_of(self.workspace, named_files(self.workspace, lines, servers))
+        self.scripts = hashes_of(self.workspace, named_files(self.workspace, [*lines, *commands], servers))
 
     def check_trust(self, store: "TrustStore") -> None:
         fingerprint, self.trusted_guards = store.fingerprints_for(self)

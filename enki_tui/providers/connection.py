@@ -5,7 +5,7 @@ import contextlib
 import os
 import ssl
 import weakref
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -23,6 +23,7 @@ _CLOSING_SECONDS = 0.5
 _KEPT_OPEN_SECONDS = 60
 _LONGEST_HEADER = 100_000
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, UnicodeError)
+_AWS_STREAM = "application/vnd.amazon.eventstream"
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
@@ -63,21 +64,25 @@ class Connection:
     async def close(self) -> None:
         await self._http.close()
 
-    async def get(self, url: str) -> dict[str, Any]:
+    async def get(self, url: str, credentials: Mapping[str, str] | None = None) -> dict[str, Any]:
+        headers = {**(credentials or {}), **self.route.headers}
         with self._as_provider_errors():
-            async with self._http.get(_as_written(url), headers=self.route.headers, allow_redirects=False) as response:
+            async with self._http.get(_as_written(url), headers=headers, allow_redirects=False) as response:
                 with failing_with_its_connection(response):
                     return json_object(await _read_body(response, Exchange()))
 
-    async def post(self, url: str, body: bytes, exchange: Exchange) -> AsyncGenerator[dict[str, Any]]:
-        headers = self.route.headers | {"content-type": "application/json"}
+    async def post(
+        self, url: str, body: bytes, exchange: Exchange, credentials: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[dict[str, Any]]:
+        headers = {**(credentials or {}), **self.route.headers, "content-type": "application/json"}
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(self._as_provider_errors())
             sending = self._http.post(_as_written(url), data=body, headers=headers, allow_redirects=False)
             response = await stack.enter_async_context(sending)
             stack.enter_context(failing_with_its_connection(response))
             exchange.write(f"HTTP {response.status}")
-            if response.status < 300 and "text/event-stream" in response.headers.get("content-type", "").lower():
+            content_type = response.headers.get("content-type", "").lower()
+            if response.status < 300 and ("text/event-stream" in content_type or _AWS_STREAM in content_type):
                 chunk = await next_chunk(response)
             else:
                 text = await _read_body(response, exchange)
@@ -87,9 +92,9 @@ class Connection:
                     yield END_OF_STREAM
                     return
                 chunk = text.encode()
-            reader = EventReader()
+            events_in = _reader_for(content_type)
             while chunk:
-                for event in _parsed(reader.feed(chunk), exchange):
+                for event in _parsed(events_in(chunk), exchange):
                     yield event
                     if event is END_OF_STREAM or event.get("type") in _LAST_EVENTS:
                         await self._read_to_the_end(response)
@@ -160,6 +165,16 @@ async def _read_body(response: aiohttp.ClientResponse, exchange: Exchange) -> st
     if response.status >= 300:
         raise provider_error(response.status, text, response.headers)
     return text
+
+
+def _reader_for(content_type: str) -> Callable[[bytes], Iterator[tuple[str, str]]]:
+    if _AWS_STREAM not in content_type:
+        return EventReader().feed
+    try:
+        from enki_tui.providers.aws_events import AwsEventReader
+    except ImportError:
+        raise ConfigError("The server streams as Bedrock does, which needs the extra enki-tui[bedrock].") from None
+    return AwsEventReader().feed
 
 
 def _parsed(events: Iterator[tuple[str, str]], exchange: Exchange) -> Iterator[dict[str, Any]]:

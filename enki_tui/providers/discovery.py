@@ -56,7 +56,8 @@ async def chat_models(endpoint: Endpoint, transport: Transport) -> list[str]:
 async def replacement_for_default(endpoint: Endpoint, transport: Transport) -> str | None:
     """A model that the server lists, if the endpoint's is or was its preset's default and is listed no more."""
     preset = endpoint.preset
-    if preset is None or endpoint.model not in (preset.model, *preset.former_models):
+    # Azure lists all that could be deployed, not what is.
+    if preset is None or preset.cloud or endpoint.model not in (preset.model, *preset.former_models):
         return None
     try:
         names = await chat_models(endpoint, transport)
@@ -78,7 +79,10 @@ def _most_like(wanted: str, names: Sequence[str]) -> str:
 
 
 async def _model_entries(endpoint: Endpoint, transport: Transport) -> list[dict[str, Any]]:
-    listing = await transport.get("/models?limit=1000" if endpoint.api == "anthropic" else "/models")
+    if endpoint.cloud and endpoint.cloud.has_own_form:
+        raise ProviderError("not_found", f"{endpoint.host} lists no models")
+    is_messages = endpoint.api == "anthropic"
+    listing = await transport.get("/v1/models?limit=1000" if is_messages else "/models", from_root=is_messages)
     return objects(listing.get("data"))
 
 

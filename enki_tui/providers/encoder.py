@@ -43,6 +43,7 @@ class Encoder(ABC):
     """Encodes the requests for one list of messages. It stays valid as long as that list is only appended to."""
 
     path: str
+    from_root = False  # The path is not below the /v1 that the address may end with.
 
     def __init__(self, endpoint: Endpoint, quirks: Quirks, messages: Sequence[Message]) -> None:
         self.endpoint = endpoint

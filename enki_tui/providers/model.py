@@ -172,7 +172,7 @@ class ProviderModel:
                 yield warning
 
     def _protocol(self, quirks: Quirks) -> str:
-        api = self.endpoint.api
+        api = "chat" if self.endpoint.api_is_guessed and not quirks.has_messages else self.endpoint.api
         if api == "auto" or (api == "chat" and not quirks.chat_reasons_with_tools):
             return "responses" if quirks.has_responses else "chat"
         return api
@@ -210,7 +210,7 @@ class ProviderModel:
         try:
             async with (
                 asyncio.timeout(start_timeout) as deadline,
-                aclosing(self.transport.post(encoder.path, body)) as events,
+                aclosing(self.transport.post(encoder.path, body, from_root=encoder.from_root)) as events,
             ):
                 async for event in events:
                     if streaming:

@@ -131,6 +131,11 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
     no_such_endpoint = error.status in _NO_SUCH_ENDPOINT or bool(error.status and error_matches(_NO_RESPONSES))
     if may_fall_back and (no_such_endpoint or (refused and quirks.chat_reasons_with_tools)):
         yield Workaround(replace(quirks, has_responses=False), persistent=no_such_endpoint)
+    if isinstance(encoder, AnthropicEncoder) and encoder.endpoint.api_is_guessed:
+        # Some gateways answer 403 for a path that they do not have. An error that names the model has found its way.
+        model = rf"(?<![\w/-]){re.escape(encoder.endpoint.model)}(?![\w/-])"
+        if (no_such_endpoint or error.status == 403) and not error_matches(model):
+            yield Workaround(replace(quirks, has_messages=False), persistent=no_such_endpoint)
     if refused:
         yield _without_images(unproven, quirks, rejected)
 

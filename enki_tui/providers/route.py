@@ -36,17 +36,28 @@ class Route:
         return f"{root}{path}?{query}" if query else root + path
 
 
+def key_headers(endpoint: Endpoint, key: str) -> dict[str, str]:
+    bearer = {"authorization": f"Bearer {key}"}
+    cloud = endpoint.cloud
+    is_entra_token = cloud and cloud.name == "azure" and key.startswith("eyJ")
+    if endpoint.key_is_bearer or is_entra_token or (cloud and (cloud.signs_in or cloud.has_own_form)):
+        return bearer
+    if endpoint.api != "anthropic":
+        return bearer | {"api-key": key} if cloud and cloud.name == "azure" else bearer
+    # Some gateways read the one header and some the other, and a command may print either kind of key.
+    is_api_key = key.startswith("sk-ant-api") and endpoint.host == "api.anthropic.com"
+    sends_both = (endpoint.api_is_guessed or endpoint.key_command) and not is_api_key
+    return {"x-api-key": key} | (bearer if sends_both else {})
+
+
 def route_to(endpoint: Endpoint, base_url: str, key: str) -> Route:
     """The address and key are arguments because those of a local model are known only once it runs."""
     parts = urlsplit(base_url)
     headers = {"user-agent": _USER_AGENT}
-    if endpoint.api == "anthropic":
-        parts = parts._replace(path=parts.path.removesuffix("/v1") + "/v1")
+    if endpoint.api == "anthropic" and not (endpoint.cloud and endpoint.cloud.has_own_form):
         headers["anthropic-version"] = "2023-06-01"
-        if key:
-            headers["x-api-key"] = key
-    elif key:
-        headers["authorization"] = f"Bearer {key}"
+    if key:
+        headers |= key_headers(endpoint, key)
     if endpoint.host == "api.openai.com":
         headers |= {name: value for name, variable in _OPENAI_ACCOUNT.items() if (value := os.environ.get(variable))}
     headers |= {name.lower(): value for name, value in endpoint.headers.items()}

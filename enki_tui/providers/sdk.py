@@ -1,5 +1,6 @@
 """Calls OpenAI's other endpoints through its SDK. Chats avoid the SDK, which takes half a second to import."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import httpx2
@@ -36,10 +37,11 @@ class Sdk:
     async def close(self) -> None:
         await self._client.close()
 
-    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    async def post(self, path: str, content: bytes, credentials: Mapping[str, str]) -> dict[str, Any]:
+        headers = {**credentials, **self._route.headers, "content-type": "application/json"}
         try:
             response = await self._client.post(
-                self._route.url(path), cast_to=httpx2.Response, body=body, options={"headers": self._route.headers}
+                self._route.url(path), cast_to=httpx2.Response, content=content, options={"headers": headers}
             )
         except openai.APIStatusError as error:
             raise provider_error(error.status_code, error.response.text, error.response.headers) from None

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import importlib
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 from enki_tui.config.endpoints import Endpoint
+from enki_tui.config.secrets import FETCHED_KEYS
+from enki_tui.core.text import to_json
+from enki_tui.core.waiting import in_time
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.local.server import LocalServer
 from enki_tui.providers.route import Route, route_to
@@ -17,7 +21,12 @@ from enki_tui.providers.wire_log import WireLog
 
 if TYPE_CHECKING:
     from enki_tui.providers.connection import Connection
+    from enki_tui.providers.credentials import Credentials
     from enki_tui.providers.sdk import Sdk
+
+Answer = TypeVar("Answer")
+Headers = dict[str, str]
+_PROBE_SECONDS = 5
 
 
 class Transport:
@@ -31,7 +40,12 @@ class Transport:
         self._sdk: tuple[Route, Sdk] | None = None
         source = endpoint.provider_settings.local
         self._local = LocalServer(source, endpoint.model_settings.context_window) if source else None
-        self.secrets = [endpoint.api_key, *endpoint.headers.values(), urlsplit(endpoint.base_url).password or ""]
+        self._credentials: Credentials | None = None
+        self._secrets = [endpoint.api_key, *endpoint.headers.values(), urlsplit(endpoint.base_url).password or ""]
+
+    @property
+    def secrets(self) -> list[str]:
+        return [*self._secrets, *FETCHED_KEYS]
 
     def warm_up(self) -> asyncio.Task[Connection]:
         """Start getting ready: the imports take a moment, and a local model has to load."""
@@ -61,19 +75,29 @@ class Transport:
         if self._local:
             await self._local.stop()
 
-    async def post(self, path: str, body: bytes) -> AsyncGenerator[dict[str, Any]]:
+    async def post(self, path: str, body: bytes, *, from_root: bool = False) -> AsyncGenerator[dict[str, Any]]:
         """Each event of a stream, or the one object of a whole response; then END_OF_STREAM if the server said so."""
         connection = await self.ready()
-        url = connection.route.url(path)
-        with self._redacting_errors(), self._wire_log.exchange(url, body, self.secrets) as exchange:
-            async with aclosing(connection.post(url, body, exchange)) as events:
-                async for event in events:
+        url = connection.route.url(path, from_root=from_root)
+
+        async def start(credentials: Headers) -> tuple[dict[str, Any] | None, AsyncGenerator[dict[str, Any]]]:
+            exchange = stack.enter_context(self._wire_log.exchange(url, body, self.secrets))
+            events = await stack.enter_async_context(aclosing(connection.post(url, body, exchange, credentials)))
+            return await anext(events, None), events
+
+        with self._redacting_errors():
+            async with AsyncExitStack() as stack:
+                first, rest = await self._authorised("POST", url, body, start)
+                if first is not None:
+                    yield first
+                async for event in rest:
                     yield event
 
     async def get(self, path: str, *, from_root: bool = False) -> dict[str, Any]:
         connection = await self.ready()
+        url = connection.route.url(path, from_root=from_root)
         with self._redacting_errors():
-            return await connection.get(connection.route.url(path, from_root=from_root))
+            return await self._authorised("GET", url, b"", partial(connection.get, url))
 
     async def ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Post one request through the OpenAI SDK, for embeddings, images and hosted search."""
@@ -81,8 +105,30 @@ class Transport:
         if self._sdk is None or self._sdk[0] is not route:
             self._sdk = route, await asyncio.to_thread(self._new_sdk, route)
             self._opened.append(self._sdk[1])
+        content = to_json(body)
         with self._redacting_errors():
-            return await self._sdk[1].post(path, body)
+            return await self._authorised("POST", route.url(path), content, partial(self._sdk[1].post, path, content))
+
+    async def _authorised(
+        self, method: str, url: str, body: bytes, send: Callable[[Headers], Awaitable[Answer]]
+    ) -> Answer:
+        """Send with the fetched credentials, if there are any, and once more with new ones if those are refused."""
+        credentials = self._credentials
+        if credentials is None:
+            return await send({})
+        headers = await credentials.headers(method, url, body)
+        try:
+            return await send(headers)
+        except ProviderError as error:
+            # AWS answers an expired token with 403.
+            if not (error.status == 401 or (error.status == 403 and "expired" in error.provider_text.lower())):
+                raise _with_advice(error, credentials) from None
+        credentials.forget(headers)
+        headers = await credentials.headers(method, url, body)
+        try:
+            return await send(headers)
+        except ProviderError as error:
+            raise _with_advice(error, credentials) from None
 
     def _new_sdk(self, route: Route) -> Sdk:
         from enki_tui.providers.sdk import Sdk
@@ -101,11 +147,52 @@ class Transport:
         key = self._endpoint.api_key
         if self._local:
             base_url, key = await self._local.start()
-            self.secrets.append(key)
+            self._secrets.append(key)
         await asyncio.to_thread(importlib.import_module, "aiohttp")
+        route = route_to(self._endpoint, base_url, key)
+        self._credentials = self._credentials or await _credentials_for(self._endpoint)
+        if self._credentials:  # Fetch them now, so that this does not count as the server's time.
+            await self._credentials.headers("GET", route.base_url, b"")
+        connection = await self._open(route)
+        preset = self._endpoint.preset
+        if preset and preset.twin_url and not self._endpoint.provider_settings.base_url:
+            return await self._site_of_key(connection, route_to(self._endpoint, preset.twin_url, key))
+        return connection
+
+    async def _site_of_key(self, usual: Connection, twin: Route) -> Connection:
+        """Only the key is tried at the second site, so no conversation goes where it has no account."""
+        if await self._status_of_listing(usual) != 401:
+            return usual
+        other = await self._open(twin)
+        return other if await self._status_of_listing(other) == 200 else usual
+
+    async def _open(self, route: Route) -> Connection:
         from enki_tui.providers.connection import Connection, ssl_context_for
 
-        route = route_to(self._endpoint, base_url, key)
         connection = Connection(route, await asyncio.to_thread(ssl_context_for, route))
         self._opened.append(connection)
         return connection
+
+    async def _status_of_listing(self, connection: Connection) -> int | None:
+        url = connection.route.url("/models")
+        try:
+            await in_time(self._authorised("GET", url, b"", partial(connection.get, url)), _PROBE_SECONDS)
+        except TimeoutError:
+            return None
+        except ProviderError as error:
+            return error.status
+        return 200
+
+
+async def _credentials_for(endpoint: Endpoint) -> Credentials | None:
+    if not (endpoint.key_command or endpoint.cloud):
+        return None
+    from enki_tui.providers.credentials import credentials_for
+
+    return await credentials_for(endpoint)
+
+
+def _with_advice(error: ProviderError, credentials: Credentials) -> ProviderError:
+    if error.kind == "auth":
+        error.args = (f"{error.what_happened}. {credentials.advice}",)
+    return error

@@ -1,6 +1,6 @@
 """/login, as a few prompts."""
 
-from enki_tui.config.presets import PRESETS
+from enki_tui.config.presets import presets_for_login
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.views import Said
 from enki_tui.repl.keys import Keyboard
@@ -16,12 +16,13 @@ def asked_provider(
     """Its name, its settings and a model. None if the user gives up."""
     if not keyboard.is_there:
         raise ConfigError(f"That needs a terminal. The settings are in {config.app_paths.config}.")
+    presets = presets_for_login()
     printer.present(
-        Said(f"One of {', '.join(PRESETS)}, or nothing for another server. It is saved only if it answers.")
+        Said(f"One of {', '.join(presets)}, or nothing for another server. It is saved only if it answers.")
     )
     if (choice := typed_line("Provider: ", keyboard)) is None:
         return None
-    if (preset := PRESETS.get(choice := choice.lower())) is None and choice:
+    if (preset := presets.get(choice := choice.lower())) is None and choice:
         raise ConfigError(f"There is no provider {choice!r}.")
     if (
         (address := typed_line("Address: ", keyboard, default=usual_address(config, choice))) is None

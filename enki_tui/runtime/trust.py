@@ -36,6 +36,7 @@ def _rows(part: ProjectFiles) -> Iterator[tuple[str, str]]:
     for hook in part.hooks:
         yield hook.event, hook.command_line if hook.when == "*" else f"{hook.when}: {hook.command_line}"
     if isinstance(part, Project):
+        yield from (("api_key_command", line) for line in part.key_commands.values())
         for key, value in part.raw.items():
             if key != "hooks":
                 yield from _flat(key, value, 2 if key == "mcp" else 1)

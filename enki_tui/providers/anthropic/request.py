@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
+from urllib.parse import quote
 
+from enki_tui.config.clouds import Cloud
 from enki_tui.config.presets import BUDGET_THINKING_MODELS, THINKING_BUDGETS
 from enki_tui.config.settings import ModelSettings
 from enki_tui.core.entries import Message, Notice, Reply, Text, Thinking, ToolResult, UserMessage
@@ -14,13 +16,16 @@ from enki_tui.providers.encoder import CACHE_HERE, Encoder, Item, effort_of, thi
 
 _USUAL_OUTPUT = 32_000  # This protocol requires an output limit.
 _SMALLEST_BUDGET = 1_024
+# Their names for version 2023-06-01. Bedrock has the newer version only for its newest models.
+_CLOUD_VERSIONS = {"bedrock": "bedrock-2023-05-31", "vertex": "vertex-2023-10-16"}
 _END_OF_MESSAGE = b"}]}"
 
 
 class AnthropicEncoder(Encoder):
     """Encodes requests for Anthropic's Messages API, with its cache breakpoints."""
 
-    path = "/messages"
+    path = "/v1/messages"
+    from_root = True
     limit_field = "max_tokens"
     _request_ends: tuple[int, ...] = ()
     _caches = True
@@ -58,12 +63,25 @@ class AnthropicEncoder(Encoder):
 
     def opening(self, request: Request, options: Item) -> bytes:
         self._caches = self.sends("cache_control") and not request.aside
+        if (cloud := self.endpoint.cloud) and cloud.has_own_form:
+            self._move_to_path(options, cloud)
         options["system"] = [{"type": "text", "text": request.system} | (CACHE_HERE if self._caches else {})]
         if request.tools:
             options["tools"] = [
                 {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
             ]
         return to_json(options)[:-1] + b',"messages":['
+
+    def _move_to_path(self, options: Item, cloud: Cloud) -> None:
+        """Bedrock and Vertex want the model in the address, and the protocol's version in the body."""
+        model = quote(str(options.pop("model")), safe=":@", errors="replace")
+        options["anthropic_version"] = _CLOUD_VERSIONS[cloud.name]
+        if cloud.name == "bedrock":
+            self.path = f"/model/{model}/{'invoke-with-response-stream' if options.pop('stream') else 'invoke'}"
+        else:
+            place = f"/v1/projects/{quote(cloud.project, safe=':', errors='replace')}/locations/{cloud.region}"
+            method = "streamRawPredict" if options["stream"] else "rawPredict"
+            self.path = f"{place}/publishers/anthropic/models/{model}:{method}"
 
     def frame(self, opening: bytes) -> bytes:
         # A cache breakpoint looks back only 20 blocks, so mark the end of the previous request as well as this one's.

@@ -75,8 +75,10 @@ class ResponsesEncoder(Encoder):
                     items.append(own["item"])
             elif isinstance(part, Text):
                 phase = {"phase": own["phase"]} if "phase" in own and self.sends("phase") else {}
-                content = [{"type": "output_text", "text": part.text, "annotations": []}]
-                message = {"type": "message", "role": "assistant", "status": "completed", "content": content}
+                message: Item = {"type": "message", "role": "assistant", "content": part.text}
+                if item_id:  # The form of an output needs its id.
+                    content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                    message |= {"status": "completed", "content": content}
                 first_call = next((n for n, item in enumerate(items) if item["type"] == "function_call"), len(items))
                 items.insert(first_call, message | item_id | phase)  # Some servers reject a message between calls.
             else:

@@ -13,7 +13,7 @@ from textual.widgets import Input, Label, OptionList, ProgressBar, Static
 from textual.widgets.option_list import Option
 
 from enki_tui.config.endpoints import local_model_name
-from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
+from enki_tui.config.presets import DEFAULT_LOCAL_MODEL, PRESETS, presets_for_login
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.text import plain
 from enki_tui.providers.local.server import Download, download, missing_download
@@ -47,7 +47,8 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
         self._choice: str | None = None
 
     def compose(self) -> ComposeResult:
-        rows = [(p.name, p.title, "needs an API key" if p.hosted else "your own server") for p in PRESETS.values()]
+        presets = presets_for_login().values()
+        rows = [(p.name, p.title, "needs an API key" if p.hosted else "your own server") for p in presets]
         rows += [(_OTHER, "Another server", "any that speaks Chat Completions")]
         rows += [(_LOCAL, "Built-in local model", "no account: one download, then it runs here")]
         with VerticalScroll(id="panel", can_focus=False) as panel:
