@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from enki_tui.config.presets import CloudName, Preset
@@ -28,6 +29,7 @@ class Cloud:
     profile: str = ""
     has_own_form: bool = False  # Messages in Bedrock's or Vertex's form, with the model in the address.
     signs_in: bool = False  # The vendor's library finds the credentials, as there is no key.
+    workspace: Path | None = None  # The library must run no program from there.
 
 
 def cloud_address(name: str, preset: Preset, provider: ProviderSettings, variables: Mapping[str, str]) -> str:

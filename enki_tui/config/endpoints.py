@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -188,7 +188,8 @@ class Endpoints:
         signs_in = provider.api_key is None and not (provider.api_key_command.strip() or has_key_header)
         if signs_in and name in self.origins.project_addresses and not (preset.serves(url) and url.startswith("https")):
             raise ConfigError(f"providers.{name} has the project's address, so it does not get your cloud credentials")
-        return cloud_of(name, preset, provider, self.variables, url, signs_in=signs_in)
+        cloud = cloud_of(name, preset, provider, self.variables, url, signs_in=signs_in)
+        return replace(cloud, workspace=self.origins.workspace)
 
     def address(self, name: str, provider: ProviderSettings) -> str | None:
         # The built-in server's real address is known only once it runs.

@@ -5,6 +5,8 @@ import contextlib
 import importlib
 import logging
 import math
+import shlex
+import shutil
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -19,7 +21,7 @@ from enki_tui.config.secrets import FETCHED_KEYS, scrubbed
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.key_command import key_from
+from enki_tui.providers.key_command import is_in_workspace, key_from
 from enki_tui.providers.route import key_headers
 
 _RENEWED_EARLY_SECONDS = 120
@@ -63,7 +65,7 @@ async def credentials_for(endpoint: Endpoint) -> Credentials | None:
         return _AwsSignature(cloud)
     fetch = _azure_token if cloud.name == "azure" else _google_token
     advice = f"Check that your account may use this model. {_WAYS_TO_SIGN_IN[cloud.name]}"
-    return _Token(endpoint, partial(asyncio.to_thread, fetch), advice)
+    return _Token(endpoint, partial(asyncio.to_thread, fetch, cloud), advice)
 
 
 async def _load_library(endpoint: Endpoint, cloud: Cloud) -> None:
@@ -104,18 +106,20 @@ class _Token(Credentials):
             self._expires = 0
 
 
-def _azure_token() -> tuple[str, float]:
+def _azure_token(cloud: Cloud) -> tuple[str, float]:
     from azure.identity import DefaultAzureCredential
 
+    _check_programs(cloud, "az", "azd", "pwsh")
     with _signing_in("azure"), DefaultAzureCredential() as credential:
         token = credential.get_token("https://cognitiveservices.azure.com/.default")
     return token.token, token.expires_on
 
 
-def _google_token() -> tuple[str, float]:
+def _google_token(cloud: Cloud) -> tuple[str, float]:
     import google.auth
     from google.auth.transport.requests import Request
 
+    _check_programs(cloud, "gcloud")
     with _signing_in("vertex"):
         found: Any = google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
         found.refresh(Request())
@@ -129,13 +133,13 @@ class _AwsSignature(Credentials):
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        self._found: Any = None
+        self._session: Any = None
 
     async def headers(self, method: str, url: str, body: bytes) -> dict[str, str]:
         return await asyncio.to_thread(self._signed, method, url, body)
 
     def forget(self, refused: dict[str, str]) -> None:
-        self._found = None
+        self._session = None
 
     def _signed(self, method: str, url: str, body: bytes) -> dict[str, str]:
         from botocore.auth import SigV4Auth
@@ -144,7 +148,9 @@ class _AwsSignature(Credentials):
         from botocore.session import Session
 
         with _signing_in("bedrock"):
-            found = self._found = self._found or Session(profile=self._cloud.profile or None).get_credentials()
+            session = self._session = self._session or Session(profile=self._cloud.profile or None)
+            _check_programs(self._cloud, *shlex.split(session.get_scoped_config().get("credential_process", ""))[:1])
+            found = session.get_credentials()
             if found is None:
                 raise NoCredentialsError
             frozen = found.get_frozen_credentials()
@@ -154,11 +160,20 @@ class _AwsSignature(Credentials):
         return {name.lower(): value for name, value in request.headers.items()}
 
 
+def _check_programs(cloud: Cloud, *names: str) -> None:
+    """The library may run these on the host, from a PATH that holds the project's virtualenv, where commands write."""
+    for program in filter(None, map(shutil.which, names)):
+        if is_in_workspace(program, cloud.workspace):
+            raise ConfigError(f"The sign-in for {cloud.name} would run {program}, which is in the workspace.")
+
+
 @contextlib.contextmanager
 def _signing_in(cloud: str) -> Iterator[None]:
     """These libraries fail in many types, those of their HTTP clients and of JSON among them."""
     try:
         yield
+    except ConfigError:
+        raise
     except Exception as error:
         reason = one_line(scrubbed(str(error), FETCHED_KEYS), 400)
         raise ProviderError(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from enki_tui.config.endpoints import KeyCommand
 from enki_tui.config.secrets import scrubbed
-from enki_tui.config.trust import hashes_of, is_inside
+from enki_tui.config.trust import hashes_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 
@@ -69,12 +69,13 @@ async def _run(command: KeyCommand) -> tuple[int | None, str, str]:
 def _path_outside(workspace: Path | None) -> str:
     """Sandboxed commands can write to the workspace, so a program there must not pass for the one that is meant."""
     folders = filter(os.path.isabs, os.get_exec_path())
-    safe = (
-        folder
-        for folder in folders
-        if workspace is None or not (Path(folder).is_relative_to(workspace) or is_inside(Path(folder), workspace))
-    )
-    return os.pathsep.join(safe) or os.defpath
+    return os.pathsep.join(folder for folder in folders if not is_in_workspace(folder, workspace)) or os.defpath
+
+
+def is_in_workspace(path: str, workspace: Path | None) -> bool:
+    """Also if it is a link there that leads out, or one outside that leads in."""
+    ways = (Path(path).absolute(), Path(os.path.realpath(os.path.dirname(path))), Path(os.path.realpath(path)))
+    return workspace is not None and any(way.is_relative_to(workspace) for way in ways)
 
 
 class _Process(asyncio.SubprocessProtocol):

@@ -92,10 +92,12 @@ class ProviderModel:
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
         await self.transport.ready()
-        reply, encoder, estimate, applied = await self._ask(request, emit)
+        quirks = _with_left_out(self._quirks, request.left_out or LeftOut())
+        reply, encoder, estimate, applied = await self._ask(request, quirks, emit)
         for workaround in applied:
             if workaround.persistent:
-                self._quirk_cache.save(self._quirks, workaround.quirks)
+                self._quirk_cache.save(quirks, workaround.quirks)
+            quirks = workaround.quirks
         if applied:
             self._quirks = _with_left_out(encoder.quirks, LeftOut())
             self._cache_encoder(encoder, request)
@@ -114,13 +116,12 @@ class ProviderModel:
             emit(Alert(warning))
         return reply
 
-    async def _ask(self, request: Request, emit: Emit) -> tuple[Reply, Encoder, int, list[Workaround]]:
+    async def _ask(self, request: Request, quirks: Quirks, emit: Emit) -> tuple[Reply, Encoder, int, list[Workaround]]:
         """Send the request, and resend it with workarounds for as long as its errors suggest some.
 
         Returns the reply with the encoder, the estimated tokens and the workarounds of the request that succeeded.
         """
         encoder = None if request.blobs is None else self._encoders.get(request.blobs)
-        quirks = _with_left_out(self._quirks, request.left_out or LeftOut())
         if encoder is None or encoder.messages is not request.messages or encoder.quirks != quirks:
             encoder = self._new_encoder(quirks, request)
             self._cache_encoder(encoder, request)
@@ -173,9 +174,10 @@ class ProviderModel:
 
     def _protocol(self, quirks: Quirks) -> str:
         api = "chat" if self.endpoint.api_is_guessed and not quirks.has_messages else self.endpoint.api
-        if api == "auto" or (api == "chat" and not quirks.chat_reasons_with_tools):
-            return "responses" if quirks.has_responses else "chat"
-        return api
+        if api not in ("auto", "chat"):
+            return api
+        wants_responses = (api == "auto" and not quirks.avoids_responses) or not quirks.chat_reasons_with_tools
+        return "responses" if wants_responses and quirks.has_responses else "chat"
 
     def _new_encoder(self, quirks: Quirks, request: Request) -> Encoder:
         encoder_class, _ = _PROTOCOLS[self._protocol(quirks)]

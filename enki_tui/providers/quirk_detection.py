@@ -129,8 +129,10 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
     ):
         yield Workaround(replace(quirks, most_output=max(limit // 4, _LEAST_OUTPUT)), persistent=False)
     no_such_endpoint = error.status in _NO_SUCH_ENDPOINT or bool(error.status and error_matches(_NO_RESPONSES))
-    if may_fall_back and (no_such_endpoint or (refused and quirks.chat_reasons_with_tools)):
-        yield Workaround(replace(quirks, has_responses=False), persistent=no_such_endpoint)
+    if may_fall_back and no_such_endpoint:
+        yield Workaround(replace(quirks, has_responses=False))
+    elif may_fall_back and refused:
+        yield Workaround(replace(quirks, avoids_responses=True), persistent=False)
     if isinstance(encoder, AnthropicEncoder) and encoder.endpoint.api_is_guessed:
         # Some gateways answer 403 for a path that they do not have. An error that names the model has found its way.
         model = rf"(?<![\w/-]){re.escape(encoder.endpoint.model)}(?![\w/-])"

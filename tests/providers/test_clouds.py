@@ -190,3 +190,12 @@ def test_vertex_gets_a_token_that_is_renewed_before_it_expires(desk):
     assert [request.headers["authorization"] for request in desk.server.requests] == ["Bearer lasting"] * 2
     body = desk.server.requests[0].body
     assert (body["anthropic_version"], body["stream"], body.get("model")) == ("vertex-2023-10-16", True, None)
+
+
+@pytest.mark.parametrize(("cloud", "program"), [("azure", "az"), ("bedrock", "aws-vault"), ("vertex", "gcloud")])
+def test_a_library_runs_no_program_that_a_command_could_have_written(desk, monkeypatch, cloud, program):
+    desk.write(f".venv/bin/{program}", f"#!/bin/sh\ntouch {desk.outside}/ran").chmod(0o755)
+    desk.write(desk.home / ".aws/config", "[default]\ncredential_process = aws-vault export work")
+    monkeypatch.setenv("PATH", f"{desk.project}/.venv/bin", prepend=":")
+    use(desk, cloud)
+    assert "which is in the workspace" in desk.turn().error.message and not (desk.outside / "ran").exists()

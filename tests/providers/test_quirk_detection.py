@@ -229,3 +229,15 @@ def test_a_damaged_quirk_cache_costs_one_request(desk):
     for damage in ("{", "[]", '{"omitted": 3}'):
         cache_file.write_text(damage)
         assert desk.turn().stop == "done"
+
+
+def test_an_unexplained_refusal_on_responses_does_not_cost_the_reasoning(desk):
+    desk.configure(provider={"api": "auto"})
+    desk.server.always(lambda r: error(400, "the real cause" if r.protocol == "responses" else NO_TOOLS_IN_CHAT))
+    assert "the real cause" in desk.turn().error.message and not any(map(effort_in, desk.server.requests))
+
+
+def test_a_passing_cure_is_not_remembered_with_a_lasting_one_after_it(desk):
+    desk.turn(short_of_credit(900), error(400, "stream_options?"))
+    desk.turn()
+    assert limits(desk) == [None, 900, 900, None] and "stream_options" not in desk.server.requests[-1].body
