@@ -78,6 +78,8 @@ async def _provider(setup: Setup) -> Check:
     try:
         served = await served_models(model.endpoint, model.transport)
     except EnkiballError as error:
+        if error.kind == "not_found" and (cloud := model.endpoint.cloud) and cloud.has_own_form:
+            return Check("provider", True, f"{where} has credentials", "It lists no models, so it was not contacted.")
         if error.kind == "not_found":
             return Check("provider", True, f"{where} answers, but lists no models", "If requests fail, check base_url.")
         return Check("provider", False, f"{where}: {error}")

@@ -57,5 +57,7 @@ def _look_up(endpoint: Endpoint, usage: Usage) -> "PriceCalculation | None":
     with contextlib.suppress(LookupError, ValueError):
         return genai_prices.calc_price(counts, endpoint.model, provider_api_url=endpoint.base_url)
     with contextlib.suppress(LookupError, ValueError):
-        return genai_prices.calc_price(counts, endpoint.model)
+        # Only its own list knows Bedrock's names for models, also where a gateway is in between.
+        is_bedrock = endpoint.cloud and endpoint.cloud.name == "bedrock"
+        return genai_prices.calc_price(counts, endpoint.model, provider_id="aws" if is_bedrock else None)
     return None

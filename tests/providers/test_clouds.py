@@ -199,3 +199,11 @@ def test_a_library_runs_no_program_that_a_command_could_have_written(desk, monke
     monkeypatch.setenv("PATH", f"{desk.project}/.venv/bin", prepend=":")
     use(desk, cloud)
     assert "which is in the workspace" in desk.turn().error.message and not (desk.outside / "ran").exists()
+
+
+def test_bedrock_has_a_price_behind_a_gateway_and_the_doctor_claims_no_answer(desk):
+    model = "global.anthropic.claude-sonnet-5-6"
+    use(desk, "bedrock", model, api_key="a-key")
+    serve(desk.server, BEDROCK_PATH.format(model), from_bedrock, Say("hi"))
+    assert desk.result("-c", "go")["cost_usd"] > 0
+    assert "so it was not contacted" in desk.run("--doctor").stdout
