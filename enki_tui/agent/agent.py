@@ -117,7 +117,8 @@ class Agent:
             "model": self.model.name != old.model,
         }
         reason = ", ".join(name for name, changed in changes.items() if changed)
-        return Prefix(system, tools, self.model.name, reason, instructions=instructions or None) if reason else None
+        new = Prefix(system, tools, self.model.name, reason, instructions=instructions or None, first_time=old.began)
+        return new if reason else None
 
     @property
     def record(self) -> Record:
@@ -254,7 +255,7 @@ class Opening(Feature):
         turn.emit(Alert(f"{request.model.name} is no longer served, so {successor.name} is used. /model sets another."))
         turn.model = self.agent.model = successor
         if prefix := turn.log.conversation.prefix:
-            turn.record(replace(prefix, model=successor.name, reason="model"))
+            turn.record(replace(prefix, model=successor.name, reason="model", first_time=prefix.began))
         return await proceed(turn.request())
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:

@@ -130,6 +130,11 @@ class Prefix(Stamped):
     reason: str
     type: Literal["prefix"] = "prefix"
     instructions: str | None = field(default=None, kw_only=True)  # The end of `system`, which features added.
+    first_time: str | None = field(default=None, kw_only=True)  # The `time` of the session's first, if this is later.
+
+    @property
+    def began(self) -> str:
+        return self.first_time or self.time
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Reply
 from enki_tui.core.feature import CallModel, Feature
-from enki_tui.core.ports import LeftOut, Log, Request
+from enki_tui.core.ports import LeftOut, Request
 from enki_tui.core.turn import Turn
 
 _LEFT_OUT = "left_out"
@@ -17,12 +17,6 @@ _LEFT_OUT = "left_out"
 
 class RequestState(Feature):
     """Keeps in the log what requests must leave out, so that neither a resume nor another conversation is affected."""
-
-    def __init__(self) -> None:
-        self._session_id = ""
-
-    def enter(self, log: Log) -> None:
-        self._session_id = log.path.stem
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         return [note] if (note := conversation.notes.get(_LEFT_OUT)) else []
@@ -32,17 +26,17 @@ class RequestState(Feature):
         by_model = note.data if note else {}
         before = _parsed(by_model.get(request.model.name))
         left_out = replace(before)
-        reply = await proceed(replace(request, cache_key=self._cache_key(turn.log), left_out=left_out))
+        reply = await proceed(replace(request, cache_key=_cache_key(turn.log.conversation), left_out=left_out))
         if left_out != before:
             stored = asdict(left_out) | {"images_through": list(left_out.images_through)}
             turn.record(Note(_LEFT_OUT, by_model | {request.model.name: stored}))
         return reply
 
-    def _cache_key(self, log: Log) -> str:
-        """A fork starts with its parent's messages, so it shares their cache. Other subagents have their own."""
-        origin = log.conversation.origin
-        own_id = self._session_id if origin and origin.reason == "fork" else log.path.stem
-        return hashlib.sha256(f"{self._session_id}/{own_id}".encode(errors="replace")).hexdigest()[:32]
+
+def _cache_key(conversation: Conversation) -> str | None:
+    """Not by the session's id: a fork has another, but starts with the same messages and so can use their cache."""
+    prefix = conversation.prefix
+    return hashlib.sha256(prefix.began.encode(errors="replace")).hexdigest()[:32] if prefix else None
 
 
 def _parsed(stored: object) -> LeftOut:

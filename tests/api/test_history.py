@@ -299,7 +299,7 @@ def test_the_config_shows_what_was_switched_in_this_instance(desk):
     agent.mcp_disable("a")
     agent.auto_compact_enabled = False
     assert agent.config["mcp"]["servers"] == {"a": {"command": "true", "enabled": False}, "broken": 7}
-    assert agent.config["auto_compact"] == {"enabled": False, "threshold_ratio": 0.7}
+    assert agent.config["auto_compact"] == {"enabled": False, "threshold_ratio": 0.7, "price_tiers": True}
     assert other.config["mcp"]["servers"]["a"]["enabled"] and other.config["auto_compact"]["enabled"]
 
 

@@ -39,7 +39,7 @@ def test_a_session_and_its_forks_share_a_key_that_no_other_has(desk):
     use(desk, "mistral", "m")
     desk.turn(call("agent", prompt="look", mode="fork"), "the fork's", call("agent", prompt="look"), "the other's")
     desk.command("/compact")
-    desk.go_on()
+    desk.go_on(system_prompt="Another prefix.")
     desk.turn()
     first, fork, second, subagent, third, resumed, new = (r.body["prompt_cache_key"] for r in desk.server.requests)
     assert first == fork == second == third == resumed and len({first, subagent, new}) == 3

@@ -162,7 +162,9 @@ THROTTLED = aws_frame({"message": "Slow down"}, message_type="exception", except
 
 
 @pytest.mark.parametrize(
-    ("stream", "kind"), [(THROTTLED, "rate_limit"), (THROTTLED[:-1] + b"?", "network"), (THROTTLED[:20], "network")]
+    ("stream", "kind"),
+    [(THROTTLED, "rate_limit"), (THROTTLED[:-1] + b"?", "network"), (THROTTLED[:20], "network")],
+    ids=["throttled", "damaged", "cut"],
 )
 def test_a_failure_in_bedrocks_stream(desk, stream, kind):
     use(desk, "bedrock", api_key="a-key")
