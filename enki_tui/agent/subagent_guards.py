@@ -1,10 +1,12 @@
 """The features that only a subagent's chain has."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.features.checkpoints import Checkpoints
@@ -45,9 +47,12 @@ class RoleTools(Feature):
     role: Role
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        if role_offers(self.role, context.call.name):
-            return await proceed(context)
-        return Outcome.refusal(f"The role {self.role.name} has no tool {json.dumps(context.call.name[:80])}.")
+        lacking = [] if role_offers(self.role, context.call.name) else [context.call.name]
+        with contextlib.suppress(ToolError):
+            lacking += filter(self.role.denies, context.effects.also_called)
+        if lacking:
+            return Outcome.refusal(f"The role {self.role.name} has no tool {json.dumps(lacking[0][:80])}.")
+        return await proceed(context)
 
 
 @dataclass

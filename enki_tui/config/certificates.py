@@ -3,8 +3,10 @@
 import os
 import ssl
 import sys
-from typing import Literal
+from typing import Any, Literal
+from urllib.parse import urlsplit
 
+from enki_tui.config.addresses import is_loopback, proxy_for
 from enki_tui.core.errors import ConfigError
 
 _REPLACING = ("SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -35,3 +37,13 @@ def trusted_certificates() -> ssl.SSLContext | Literal[True]:
         except OSError as error:
             raise ConfigError(f"The certificates of {variable} cannot be used: {error}") from None
     return context
+
+
+def httpx_options(url: str) -> dict[str, Any]:
+    """The certificates and the proxy for an httpx client that is to reach this address (blocking)."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    # httpx does not take spaces in NO_PROXY for separators.
+    direct = {} if proxy_for(parts.scheme, host) or ":" in host else {f"all://{host}": None}
+    verify = trusted_certificates() if parts.scheme == "https" else True
+    return {"verify": verify, "trust_env": not is_loopback(url), "mounts": direct}

@@ -23,7 +23,7 @@ ALIASES = {
     "Skill": "skill",
 }
 # Claude Code also has these tools. We have no equivalent, so rules for them have no effect.
-ONLY_THEIRS = ("SlashCommand", "PowerShell", "BashOutput", "KillShell", "ExitPlanMode")
+ONLY_THEIRS = ("SlashCommand", "PowerShell", "ExitPlanMode")
 # In any other letter case, `task` is our own tool of that name.
 _IN_ANY_CASE = {theirs.lower(): ours for theirs, ours in ALIASES.items() if theirs != "Task"}
 
@@ -32,8 +32,10 @@ PATCH = "apply_patch"
 MODELS_THAT_PATCH = r"[/.:](gpt-?(\d|oss)|o\d\b|codex)"
 NOTEBOOK_EDIT = "NotebookEdit"
 NOTEBOOK_READ = "NotebookRead"
+TASK_ACTIONS = {"output": ("BashOutput", "TaskOutput"), "stop": ("KillShell", "KillBash", "TaskStop")}
 # These stand for some calls of a tool, which say so in `Effects.also_called`.
 NAMES_OF_SOME_CALLS = {PATCH: "edit", NOTEBOOK_EDIT: "edit", NOTEBOOK_READ: "read_file"}
+NAMES_OF_SOME_CALLS |= {name: "task" for names in TASK_ACTIONS.values() for name in names}
 
 # The names that only calls use, each with our tool and the arguments that the name implies.
 CALL_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -93,6 +95,12 @@ _OTHER_ARGUMENTS = {
     "task": dict.fromkeys(("session_id", "task_id", "bash_id", "shell_id"), "id")
     | {"chars": "message", "yield_time_ms": "wait_sec", "timeout": "wait_sec"},
 }
+# Codex starts a server as it does any command, and counts on getting a session after `yield_time_ms`.
+LASTING_COMMAND = (
+    r"\b(runserver|http\.server|uvicorn|gunicorn|flask run|rails s(erver)?|php -S|tail -[fF]|nodemon)\b"
+    r"|\b(vite|next) dev\b"
+    r"|\b(npm|pnpm|yarn|bun)( run)? (dev|start|serve|watch|preview)\b|\b(mkdocs|hugo|jekyll|ng) serve| --watch( |$)"
+)
 CONTEXT_FLAGS = ("-A", "-B", "-C")
 
 # The arguments whose values differ too: our argument, and our value for each of theirs. None leaves it unset.
@@ -102,6 +110,7 @@ VALUES: dict[str, dict[str, tuple[str, dict[Any, Any]]]] = {
     "grep": {"output_mode": ("output", {"content": "lines", "files_with_matches": "files", "count": "count"})},
     "agent": {
         "run_in_background": ("mode", {True: "background", False: None}),
+        "fork_context": ("mode", {True: "fork", False: None}),
         "isolation": ("worktree", {"worktree": True}),
     },
 }
@@ -131,7 +140,7 @@ FILE_TYPES = {
 
 # Arguments that change nothing that the model relies on, so they are dropped. The first kind explains a call.
 _EXPLANATIONS = (
-    *("description", "explanation", "justification", "reason", "reasoning", "thought", "instruction"),
+    *("description", "explanation", "justification", "reason", "reasoning", "thought"),
     *("comment", "purpose", "intent", "summary", "title", "note"),
 )
 _UNUSED_ARGUMENTS = {
@@ -140,7 +149,8 @@ _UNUSED_ARGUMENTS = {
     "read_image": ("detail",),
     "list_dir": ("limit",),
     "grep": ("-n",),
-    "agent": ("model",),
+    "agent": ("model", "max_turns"),
+    "edit": ("instruction",),
     "skill": ("args",),
     "web_request": ("prompt", "format", "timeout"),
 }
@@ -148,7 +158,13 @@ _UNUSED_ARGUMENTS = {
 STEP_KEYS = dict.fromkeys(("step", "content", "title", "description"), "text")
 UNUSED_STEP_KEYS = ("activeForm", "id", "priority")
 STEP_STATES = {"pending": "todo", "in_progress": "doing", "in progress": "doing", "completed": "done"}
-ROLES = {"explore": "explorer", "plan": "explorer", "general-purpose": "worker", "general": "worker"}
+ROLES = {
+    "explore": "explorer",
+    "plan": "explorer",
+    "general-purpose": "worker",
+    "general": "worker",
+    "default": "worker",
+}
 
 
 def our_name(name: str) -> str:

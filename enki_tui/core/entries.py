@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -101,7 +102,11 @@ class ToolCall:
         """The argument that says most about the call in a one-line view."""
         strings = {key: value for key, value in (self.parsed_or_none() or {}).items() if isinstance(value, str)}
         if patched_files := _FILE_OF_A_PATCH.findall(strings.get("input", "")):
-            return ", ".join(dict.fromkeys(map(str.strip, patched_files)))
+            return ", ".join(
+                dict.fromkeys(posixpath.join(strings.get("cwd", ""), name.strip()) for name in patched_files)
+            )
+        if "action" in strings and strings.keys() <= {"action", "id", "message"}:
+            return " ".join(strings[key] for key in ("action", "id", "message") if key in strings)
         telling = (
             strings[key] for key in ("command", "pattern", "query", "path", "prompt", "text", "name") if key in strings
         )

@@ -54,6 +54,7 @@ class Effects:
     searches: bool = False  # It looks through what it reads. Only front ends care.
     also_called: tuple[str, ...] = ()  # Other tools' names, under which rules and hooks see this call too.
     terminal: bool = False  # The command gets one, to be typed into.
+    is_typed: bool = False  # The command is text for a running program, which may be no shell.
 
     @property
     def kind(self) -> ToolKind:
@@ -152,6 +153,9 @@ class Keyboard(Protocol):
 
     def effects_of(self, text: str) -> Effects:
         """Typed text is judged as a command, with the access that the running one has."""
+
+    def lines_with(self, keys: str) -> str:
+        """The text that the keys would make, from the start of its line. Raises ToolError if they cannot be typed."""
 
     async def type(self, keys: str) -> None:
         """Raises ToolError if not all of them could be typed."""

@@ -247,7 +247,9 @@ class ToolBlock(Block):
             text = text.removesuffix("[exit code 0]").rstrip("\n")
             return [Text(text, look.faint)] if text else []
         if self.result and self.result.ok:
-            return []
+            if not display.get("shows_output"):
+                return []
+            text = text.partition("\n")[2]  # Its first line is about the task.
         last_lines = [line for line in text.split("\n") if line.strip() and line != f"[{self._summary()}]"]
         if self.result and self.result.status == "denied":
             return [Text(text, look.faint)]

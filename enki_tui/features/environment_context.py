@@ -41,7 +41,7 @@ class EnvironmentContext(Feature):
         if has_changed or "project" not in told or "place" not in told:
             facts["project"] = await self._git_state()
             if (self._workspace / ".venv/pyvenv.cfg").exists():
-                facts["project"] += " It has a Python virtualenv in .venv."
+                facts["project"] += " It has a Python virtualenv in .venv, not on PATH."
             if has_changed:
                 facts["project"] += " Earlier messages had another workspace, so their paths may no longer hold."
         return facts

@@ -17,7 +17,7 @@ from enki_tui.core.text import counted
 from enki_tui.core.tool import CallContext, Effects, Outcome, Trace, tool_named
 from enki_tui.sandbox.backends.box import Identity, identity_of
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.tools.changes import Change
+from enki_tui.tools.changes import WITH_A_SYNTAX_ERROR, Change
 from enki_tui.tools.diffs import whole_diff
 from enki_tui.tools.edit import Edit
 from enki_tui.tools.patch.applying import PatchedFile, patched_files, write_all
@@ -47,6 +47,7 @@ class _PatchRun:
     _identities: dict[Path, Identity] = field(default_factory=dict)  # Of the files whose calls have been allowed.
     _written: dict[Path, Outcome] = field(default_factory=dict)
     _outcomes: dict[Path, Outcome] = field(default_factory=dict)  # As the guards returned them, innermost first.
+    _shown: list[tuple[PatchedFile, Change]] = field(default_factory=list)  # A moved file is shown at its new place.
     _failure: Outcome | None = None
 
     async def run(self) -> Outcome:
@@ -56,7 +57,7 @@ class _PatchRun:
             return replace(self._failure, halt=halt)
         outcomes = {path: self._outcomes[path] for path in self.patch.names}
         worst = max(outcomes.values(), key=lambda outcome: outcome.status != "ok")
-        text = "\n".join(outcome.text for outcome in outcomes.values())
+        text = "\n".join(dict.fromkeys(outcome.text for outcome in outcomes.values()))
         return Outcome(text, worst.status, self._display(outcomes), halt=halt)
 
     def label(self, path: Path) -> str:
@@ -128,26 +129,28 @@ class _PatchRun:
         write_all([file for file, _ in changes])  # Not in a thread, so that no interrupt comes half way.
         for file, change in changes:
             self.context.turn.emit(change.event)
+            if not (file.moved_to and file.after is None):
+                self._shown.append((file, change))
             remarks = "".join(dict.fromkeys(file.remarks))
             self._written[file.path] = Outcome(
                 f"{_heading(file)}.{remarks}{change.syntax_remark}", display=change.display
             )
 
     def _display(self, outcomes: dict[Path, Outcome]) -> dict[str, Any]:
-        displays = {self.label(path): outcome.display for path, outcome in outcomes.items()}
-        if len(displays) == 1:
-            return next(iter(displays.values()))
-        diffs = (
-            f"File {label}\n{display.get('diff', display.get('summary', ''))}" for label, display in displays.items()
-        )
+        if len(outcomes) == 1:
+            return next(iter(outcomes.values())).display
+        parts = ((_heading(file), change.display.get("diff") if file.after else "") for file, change in self._shown)
+        is_broken = any(change.syntax_remark for _, change in self._shown)
         return {
-            "summary": counted(len(displays), "file"),
-            "diff": "\n".join(diff.rstrip("\n") for diff in diffs),
-            "written": [name for display in displays.values() for name in display.get("written", ())],
+            "summary": counted(len(self._shown), "file") + (WITH_A_SYNTAX_ERROR if is_broken else ""),
+            "diff": "\n".join(filter(None, (text for part in parts for text in part))),
+            "written": [name for outcome in outcomes.values() for name in outcome.display.get("written", ())],
         }
 
 
 def _heading(file: PatchedFile) -> str:
+    if file.after is None and file.moved_to and file.moved_to.after is not None:
+        return _heading(file.moved_to)
     if file.after is None:
         return f"Deleted {file.label}"
     if file.moved_from:
@@ -163,6 +166,7 @@ class _Staged:
         self._run = run
         self._path = path
         self._arguments = arguments
+        self.moved_from = next((step.source for step in run.patch.steps if step.target == path != step.source), None)
 
     def _staged(self, effects: Effects) -> Effects:
         # It waits for the other files' calls, and they would never start if it held one of the slots for tools.

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from enki_tui.config.tool_names import PATCH
-from enki_tui.core.entries import Part, Reply, ToolCall
+from enki_tui.core.entries import Part, Reply, ToolCall, ToolResult
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import CallModel, CallTool, Feature
 from enki_tui.core.ports import Request
@@ -12,8 +12,7 @@ from enki_tui.core.text import one_line
 from enki_tui.core.tool import CallContext, Outcome, tool_named
 from enki_tui.core.turn import Turn
 from enki_tui.tools.patch.commands import runs_apply_patch
-from enki_tui.tools.translation import is_another_name, translated
-from enki_tui.tools.typed import TypedTool
+from enki_tui.tools.translation import AFTER_A_PATCH, is_another_name, is_built_in, translated
 
 
 class Translation(Feature):
@@ -28,8 +27,10 @@ class Translation(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         tool = tool_named(context.turn.tools, context.call.name)
-        if not isinstance(tool, TypedTool) or not (arguments := context.call.parsed_or_none()):
+        if not is_built_in(tool) or not (arguments := context.call.parsed_or_none()):
             return await proceed(context)
+        if context.call.id.endswith(AFTER_A_PATCH) and not _last_call_worked(context.turn):
+            raise ToolError("Not run, because the patch before it in the command was not applied.")
         if tool.name == "run_command" and runs_apply_patch(str(arguments.get("command"))):
             raise ToolError(f"Nothing ran: {PATCH} is no program. Call it as a tool, {PATCH}(input), by itself.")
         unknown = [key for key in arguments if key not in tool.arguments.model_fields]
@@ -46,10 +47,15 @@ class Translation(Feature):
         return outcome
 
 
+def _last_call_worked(turn: Turn) -> bool:
+    results = (message for message in reversed(turn.log.conversation.messages) if isinstance(message, ToolResult))
+    return next((result.ok for result in results), True)
+
+
 def _only_looks(context: CallContext) -> bool:
     """An unknown argument of any other call may have been meant to hold it back, as dry_run would."""
     try:
         effects = context.effects
     except ToolError:
         return False
-    return effects.level == "read" and bool(effects.reads or effects.hosts) and not effects.writes
+    return effects.level == "read" and bool(effects.reads or effects.hosts or effects.parallel) and not effects.writes

@@ -23,7 +23,7 @@ class Capture:
     def __init__(self, show: Callable[[str], None], *, shows_all: bool = False) -> None:
         """`shows_all` is for output that the model reads as it comes. A screen needs only the end of a flood."""
         self._show = show
-        self._live_room = MAX_RESULT_BYTES if shows_all else _LIVE_BYTES
+        self._live_room = _END_BYTES if shows_all else _LIVE_BYTES
         self._live_skipped = 0
         self._after_cr = False
         self._end: deque[bytes] = deque()

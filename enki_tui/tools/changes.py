@@ -8,6 +8,8 @@ from enki_tui.core.events import FileEdited
 from enki_tui.tools.diffs import change_display, edit_event
 from enki_tui.tools.syntax import syntax_remark
 
+WITH_A_SYNTAX_ERROR = ", syntax error"
+
 
 @dataclass(frozen=True)
 class Change:
@@ -16,7 +18,13 @@ class Change:
     syntax_remark: str  # Empty, or a line for the end of the result.
 
     @classmethod
-    def of(cls, call_id: str, path: Path, before: str, after: str, *, created: bool = False) -> "Change":
+    def of(
+        cls, call_id: str, path: Path, before: str, after: str, *, created: bool = False, checked: bool = True
+    ) -> "Change":
         """Slow for a large file, so call it in a thread."""
         event = edit_event(call_id, path, before, after, created=created)
-        return cls(event, change_display(before, after), syntax_remark(path, before, after))
+        display = change_display(before, after)
+        remark = syntax_remark(path, before, after) if checked else ""
+        if remark:
+            display["summary"] += WITH_A_SYNTAX_ERROR
+        return cls(event, display, remark)

@@ -1,12 +1,10 @@
 """The edit tool."""
 
 import asyncio
-import os
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from enki_tui.config.encodings import UTF_8
 from enki_tui.config.tool_names import NOTEBOOK_EDIT
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, well_formed
@@ -77,7 +75,7 @@ class Edit(PathTool[EditArguments]):
 
     async def preview(self, args: EditArguments) -> str | None:
         def diff() -> str | None:
-            old = _file_to_edit(args, "")
+            old = TextFile.read(args.path, "", args.encoding)
             return whole_diff(old.text, _edited(old, args)[0])
 
         return await asyncio.to_thread(diff)
@@ -86,9 +84,9 @@ class Edit(PathTool[EditArguments]):
         label = shown_name(self.policy.label(args.path))
 
         def prepare() -> tuple[bytes, Change, str]:
-            old = _file_to_edit(args, label)
+            old = TextFile.read(args.path, label, args.encoding)
             text, done = _edited(old, args)
-            change = Change.of(context.call.id, args.path, old.text, text, created=not os.path.lexists(args.path))
+            change = Change.of(context.call.id, args.path, old.text, text)
             return old.edited_to(text), change, f"{done} in {label}.{old.remark}{change.syntax_remark}"
 
         with explained(label):
@@ -97,13 +95,6 @@ class Edit(PathTool[EditArguments]):
             replace_content(args.path, content)
         context.turn.emit(change.event)
         return Outcome(said, display=change.display)
-
-
-def _file_to_edit(args: EditArguments, label: str) -> TextFile:
-    # Claude Code and opencode create a file by replacing nothing.
-    if not (args.replacements[0].old_text or args.cell or args.cell_action or os.path.lexists(args.path)):
-        return TextFile(label, args.encoding or UTF_8)
-    return TextFile.read(args.path, label, args.encoding)
 
 
 def _edited(file: TextFile, args: EditArguments) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from pydantic import Field
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import byte_size, counted, plain
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
+from enki_tui.tools.compressed import damage_explained, decompressed, is_compressed
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.search import Line, Query, with_ripgrep, without_ripgrep
 from enki_tui.tools.text_stream import NotText, TextStream
@@ -58,15 +59,19 @@ class Grep(PathTool[GrepArguments]):
             return self.policy.conceals(path, args.path) or any(withholds(path) for withholds in context.withheld)
 
         around = args.context if args.output == "lines" else 0
-        query = Query(args.pattern, args.path, Globs.of(args.glob), args.ignore_case, args.fixed, around, conceals)
-        with explained(self.policy.label(args.path)):
+        globs = Globs.of(args.glob, args.path)
+        query = Query(args.pattern, args.path, globs, args.ignore_case, args.fixed, around, conceals)
+        label = self.policy.label(args.path)
+        with explained(label), damage_explained(label):
             return await in_thread(partial(self._search, args, query, context.budget - ROOM_FOR_FOOTER))
 
     def _search(self, args: GrepArguments, query: Query, room: int, abandoned: threading.Event) -> Outcome:
+        ripgrep = self.policy.find_program("rg")
         if not query.root.is_dir():
             with open_regular(query.root) as file:
+                ripgrep = None if is_compressed(file) else ripgrep
                 try:
-                    TextStream(file)
+                    TextStream(decompressed(file))
                 except NotText:
                     raise ToolError(
                         "That file is binary, or in an encoding that is not recognised; "
@@ -74,7 +79,6 @@ class Grep(PathTool[GrepArguments]):
                     ) from None
         deadline = threading.Timer(_MAX_SECONDS, abandoned.set)
         deadline.start()
-        ripgrep = self.policy.find_program("rg")
         search = partial(with_ripgrep, ripgrep) if ripgrep else partial(without_ripgrep, self.policy)
         try:
             with closing(search(query, abandoned)) as found:
@@ -91,6 +95,9 @@ class Grep(PathTool[GrepArguments]):
             names = _first_few([self._name(path) for path in sorted(set(query.raw_matches))])
             text += f"\n[Binary file matches: {names}. For the lines, use a command such as grep -a or strings.]"
         text = text.lstrip("\n") or "[No match. Ignored files are not searched.]"
+        if query.compressed and not rows:
+            names = _first_few([self._name(path) for path in sorted(query.compressed)])
+            text += f"\n[Compressed files are searched only when path names one: {names}.]"
         if remark := self._guesses_remark(query, lines):
             text += f"\n{remark}"
         if query.undecoded:

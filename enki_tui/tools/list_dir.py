@@ -38,8 +38,7 @@ class ListDir(PathTool[ListArguments]):
             return await in_thread(partial(self._list, args, context.budget - ROOM_FOR_FOOTER))
 
     def _list(self, args: ListArguments, room: int, abandoned: threading.Event) -> Outcome:
-        # Claude Code's Glob may start its pattern with the folder's whole path.
-        globs = Globs.of(args.glob.removeprefix(str(args.path)) if args.glob.startswith(f"{args.path}/") else args.glob)
+        globs = Globs.of(args.glob, args.path)
         matches = globs.matcher()
         depth = args.depth or (_ANY_DEPTH if globs.wanted else 2)
         hidden = args.hidden or globs.wanted.rpartition("/")[2].startswith(".") or globs.wanted.startswith(".")

@@ -16,6 +16,8 @@ from enki_tui.tools.replacement import NoMatch, replaced, usual_line_end
 
 Cell = dict[str, Any]
 _OUTPUT_BYTES = 4_000
+# Decimals are kept as marked strings, since Python would write 1e-7 back as 1e-07.
+_KEPT_DECIMAL = re.compile(r'(?<!\\)"\\u0000(-?\d+[.eE][\d.eE+-]*)"')
 _HOW_TO_EDIT = (
     "edit finds old_text in the cells. For a whole cell, give it cell=NUMBER and new_text; with "
     'cell_action="insert" (after that cell) and cell_type, or "delete".'
@@ -35,7 +37,7 @@ class Notebook:
     def parse(cls, text: str) -> "Notebook | None":
         """None if it is no notebook of format 4, as after a merge conflict."""
         with contextlib.suppress(ValueError, RecursionError, LookupError, TypeError):
-            data = json.loads(text)
+            data = json.loads(text, parse_float=lambda written: f"\0{written}")
             if isinstance(data["cells"], list) and all(isinstance(cell, dict) for cell in data["cells"]):
                 return cls(text, data)
         return None
@@ -65,6 +67,7 @@ class Notebook:
             separators=(",", ":") if not indent and '"cells":[' in original else None,
             ensure_ascii=original.isascii() and bool(re.search(r"\\u(?!00[0-7])", original)),
         )
+        text = _KEPT_DECIMAL.sub(r"\1", text)
         return text.replace("\n", usual_line_end(original)) + original[len(original.rstrip()) :]
 
     def replace_text(self, old: str, new: str, *, everywhere: bool, cell: str | None) -> int:

@@ -15,7 +15,7 @@ from enki_tui.config.tool_names import NOTEBOOK_READ
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import well_formed
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
-from enki_tui.tools.compressed import DAMAGE, decompressed, is_compressed
+from enki_tui.tools.compressed import damage_explained, decompressed, has_compressed_name, is_compressed
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.notebooks import Notebook, is_notebook
 from enki_tui.tools.paging import page_of_characters, page_of_lines
@@ -26,6 +26,7 @@ from enki_tui.tools.typed import Arguments, NamedEncoding, PathTool, RealPath
 _SMALL_FILE_BYTES = 32_000
 _MAX_DOCUMENT_BYTES = 200_000_000
 _USUAL_LINE_BYTES = 120
+_USUAL_COMPRESSION = 30  # Of a log.
 
 
 class ReadArguments(Arguments):
@@ -60,7 +61,7 @@ class ReadFile(PathTool[ReadArguments]):
 
     def expected_bytes(self, args: ReadArguments) -> int | None:
         with contextlib.suppress(OSError):
-            size = os.lstat(args.path).st_size
+            size = os.lstat(args.path).st_size * (_USUAL_COMPRESSION if has_compressed_name(args.path.name) else 1)
             wanted = args.end - (args.start or 0) if args.end else (args.limit or size) * _USUAL_LINE_BYTES
             return max(min(size + size // 4 if args.numbered else size, wanted), 0) + ROOM_FOR_FOOTER
         return None
@@ -78,11 +79,8 @@ class ReadFile(PathTool[ReadArguments]):
 
 
 def _read(args: ReadArguments, label: str, room: int, abandoned: threading.Event) -> Outcome:
-    with explained(label), open_regular(args.path) as raw:
-        try:
-            return _page_of(raw, args, label, room, abandoned)
-        except DAMAGE as error:
-            raise ToolError(f"{label} is compressed, but damaged: {error}. zcat may show its start.") from None
+    with explained(label), damage_explained(label), open_regular(args.path) as raw:
+        return _page_of(raw, args, label, room, abandoned)
 
 
 def _page_of(raw: IO[bytes], args: ReadArguments, label: str, room: int, abandoned: threading.Event) -> Outcome:

@@ -22,6 +22,8 @@ from enki_tui.tools.typed import Arguments, AsList, PathTool, RealPath
 
 MAX_COMMAND_BYTES = 120_000  # Linux takes 128 KiB for one argument.
 _LONGEST_SECONDS = 86_400
+_CD = re.compile(r"\s*cd\s")
+_ONLY_CD = re.compile(r"\s*cd\s[^;&|\n]*(&&\s*pwd)?\s*")
 _WAITING = re.compile(r"(^|[;&|(\n]|\b(do|then|else|kubectl|docker)\s)\s*(sleep|wait)\b(?![.=-])|\s--wait\b(?!=false)")
 
 
@@ -65,6 +67,7 @@ class RunCommand(PathTool[CommandArguments]):
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__(sandbox.permissions.paths)
         self._sandbox = sandbox
+        self._last_command = ""
 
     def effects(self, args: CommandArguments) -> Effects:
         on_host = args.privilleged or not self._sandbox.permissions.sandboxed or self._sandbox.is_broken
@@ -115,6 +118,10 @@ class RunCommand(PathTool[CommandArguments]):
             self.policy.know_as(self.policy.workspace / os.path.expanduser(written))
         finished: Finished | None = None
         started_ns = time.time_ns()
+        forgot_cd = bool(_CD.match(self._last_command)) and not (
+            _CD.match(args.command) or cwd != self.policy.workspace
+        )
+        self._last_command = args.command
         try:
             if on_host:
                 ended = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds, terminal=terminal)
@@ -140,6 +147,8 @@ class RunCommand(PathTool[CommandArguments]):
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
             notes += report.notes
+            if _ONLY_CD.fullmatch(args.command) or (forgot_cd and status and "No such file" in output_end):
+                notes.append("cd does not last: each command starts in the workspace, or in cwd")
             if finished:
                 hints = list(remedies(output_end, finished, self._sandbox.permissions, cwd, started_ns))
                 notes += hints

@@ -17,6 +17,7 @@ from enki_tui.config.encodings import is_plainly_binary
 from enki_tui.core.errors import ToolError
 from enki_tui.sandbox.names import as_os_text
 from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.tools.compressed import decompressed, has_compressed_name, is_compressed
 from enki_tui.tools.disk import open_regular
 from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_LEVEL_VENV, Globs, is_entirely_ignored, walk
@@ -56,6 +57,7 @@ class Query:
     guesses: dict[Path, str] = field(default_factory=dict)  # The search adds each encoding that it had to guess.
     raw_matches: list[Path] = field(default_factory=list)  # Files whose bytes match, though no line could be shown.
     undecoded: list[Path] = field(default_factory=list)  # Files that only ripgrep searched, as if they were UTF-8.
+    compressed: set[Path] = field(default_factory=set)  # Such files in the folder, which were not searched.
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,8 @@ def with_ripgrep(program: Path, query: Query, abandoned: threading.Event) -> Gen
             return os.fsdecode(output.read()).split("\0")[:-1]
 
     suspects = names_of_files(["--encoding=none", f"--regexp={_NOT_PLAIN_UTF_8}"])
+    compressed = (folder / name for name in suspects if has_compressed_name(name))
+    query.compressed.update(path for path in compressed if not query.conceals(path))
     if not (suspects or irregular):
         return
     on_any_bytes = [_AS_VALID_UTF_8, *matching] if _MAY_NEED_PCRE.search(query.pattern) else matching
@@ -235,8 +239,10 @@ def _search_files(paths: Iterable[Path], query: Query, abandoned: threading.Even
             continue
         with contextlib.suppress(OSError), open_regular(path) as file:
             is_conclusive = False
+            if path != query.root and has_compressed_name(path.name):
+                query.compressed.add(path)
             with contextlib.suppress(NotText):
-                stream = TextStream(file)
+                stream = TextStream(decompressed(file) if path == query.root else file)
                 try:
                     for line in _search_file(path, io.BufferedReader(stream), query, abandoned):
                         is_conclusive = True
@@ -245,7 +251,7 @@ def _search_files(paths: Iterable[Path], query: Query, abandoned: threading.Even
                     if stream.encoding.is_guess:
                         query.guesses[path] = stream.encoding.name
                 may_hide_matches = stream.has_nuls or (stream.encoding.is_wide and stream.encoding.is_guess)
-                if not may_hide_matches:
+                if not may_hide_matches or is_compressed(file):
                     is_conclusive = True
             if not is_conclusive and _bytes_match(file, query, abandoned):
                 query.raw_matches.append(path)

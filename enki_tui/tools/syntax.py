@@ -21,6 +21,16 @@ _MAX_CHECKED_CHARACTERS = 1_000_000
 _SOURCE_NAME = "<checked file>"
 _JSON_WITH_COMMENTS = re.compile(r"\.jsonc$|/([tj]sconfig[^/]*|\.?devcontainer|\.eslintrc|deno|\.vscode/[^/]*)\.json$")
 _TEMPLATE = re.compile(r"^[ \t]*\{[{%]|\{\{-", re.MULTILINE)  # As Helm and Jinja have them, which is not YAML yet.
+# Valid code that tree-sitter does not parse, each with something in its place that it does.
+_GAPS_IN_THE_GRAMMARS = (
+    (r"&", "|"),  # In the text or an attribute of JSX.
+    (r"""\bimport\((["'])[^"'\n]*\1\)""", "module_"),  # As a type.
+    (r"(?<=\bexport default function )(?=\()", "name_"),  # Without a body.
+    (r"(?<=\bexport )type (?=\*)", ""),
+    (r"(?<=[<,\s])(in out|in|out) (?=[A-Z]\w*( extends | = |[,>]))", ""),  # The variance of a type parameter.
+    (r"(?<=[\w)])<[^`$]{1,300}>(?=`)", ""),  # The type arguments of a tagged template.
+    (r"(?<=\bas )(null|void|undefined|function|enum|catch|instanceof)(?=,| })", "name_"),
+)
 
 
 class Fault(NamedTuple):
@@ -46,7 +56,8 @@ def syntax_remark(path: Path, before: str, after: str) -> str:
     number, message = faults[0]
     line = "".join(after.split("\n")[number - 1 : number])
     quoted = f": {one_line(line, 120)}" if line.strip() else ""
-    return f"\n[The file now has a syntax error as {language}: {one_line(message, 150)}, at line {number}{quoted}]"
+    verb = "seems to have" if "Script" in language else "has"  # Those grammars lag behind their languages.
+    return f"\n[The file now {verb} a syntax error as {language}: {one_line(message, 150)}, at line {number}{quoted}]"
 
 
 def _brought_in(faults: list[Fault], old_faults: list[Fault], old: list[str], new: list[str]) -> list[Fault]:
@@ -132,6 +143,8 @@ def _yaml_faults(text: str) -> Iterator[Fault]:
 def _tree_faults(grammar: str, text: str) -> Iterator[Fault]:
     from tree_sitter import Parser
 
+    for gap, stand_in in _GAPS_IN_THE_GRAMMARS:
+        text = re.sub(gap, partial(_on_as_many_lines, stand_in), text)
     waiting = [Parser(_language(grammar)).parse(text.encode()).root_node]
     while waiting:
         node = waiting.pop()
@@ -141,6 +154,10 @@ def _tree_faults(grammar: str, text: str) -> Iterator[Fault]:
             yield Fault(node.start_point.row + 1, "the code from here on cannot be parsed")
         else:
             waiting += (child for child in reversed(node.children) if child.has_error)
+
+
+def _on_as_many_lines(stand_in: str, match: re.Match[str]) -> str:
+    return "\n" * match[0].count("\n") + stand_in
 
 
 @cache

@@ -1,6 +1,7 @@
 """Rewrites a call in another agent's words as a call of ours. What is ambiguous stays as it is, and gets an error."""
 
 import json
+import os
 import re
 import secrets
 import shlex
@@ -8,21 +9,31 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeGuard
 
 from enki_tui.config import tool_names
 from enki_tui.config.tool_names import CALL_NAMES, CONTEXT_FLAGS, FILE_TYPES, PATCH, VALUES
 from enki_tui.core.argument_values import as_json_text, fitted, written_arguments
 from enki_tui.core.entries import ToolCall
+from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import Tool, tool_named
+from enki_tui.tools.edit import Edit
 from enki_tui.tools.patch.commands import patch_in_command
 from enki_tui.tools.patch.parsing import BEGIN
+from enki_tui.tools.run_command import CommandArguments
 from enki_tui.tools.typed import TypedTool
 
 Json = dict[str, Any]
 Tools = Mapping[str, Tool[Any]]
+AFTER_A_PATCH = "_then"  # Ends the id of a call that was split off from a command, and depends on the one before it.
 _SHELLS = ("bash", "sh", "zsh")
 _LONGEST_USUAL_SECONDS = 7_200
+_ABSOLUTE_GLOB = re.compile(r"(/[^*?\[{]+)(/.+)")
+
+
+def is_built_in(tool: Tool[Any] | None) -> TypeGuard[TypedTool[Any]]:
+    """The arguments of a program's or a plug-in's tool are its own affair."""
+    return isinstance(tool, TypedTool) and type(tool).__module__.startswith("enki_tui.")
 
 
 def new_call(name: str, arguments: Json) -> ToolCall:
@@ -36,11 +47,11 @@ def meant_tool(name: str, tools: Tools) -> tuple[Tool[Any], Json] | None:
     name = name.removeprefix("functions.")
     ours, implied = _call_names().get(_folded(name), (name, {}))
     tool = tool_named(tools, name) or tool_named(tools, tool_names.ALIASES.get(name, ours))
-    return (tool, implied) if tool and (tool.name == name or isinstance(tool, TypedTool)) else None
+    return (tool, implied) if tool and (tool.name == name or is_built_in(tool)) else None
 
 
 def translated(call: ToolCall, tools: Tools) -> list[ToolCall]:
-    """One call, or two for a command that applies a patch and then goes on."""
+    """One call, or several for a command that applies a patch and then goes on."""
     meant = meant_tool(call.name, tools)
     if meant is None:
         return [call]
@@ -51,14 +62,17 @@ def translated(call: ToolCall, tools: Tools) -> list[ToolCall]:
     if written is None:
         return [replace(call, name=tool.name)]
     arguments = written
-    if isinstance(tool, TypedTool):
+    if is_built_in(tool):
         # opencode's task is our agent.
         if tool.name == "task" and "prompt" in written and "action" not in written:
             other = tools.get("agent")
-            tool = other if isinstance(other, TypedTool) else tool
+            tool = other if is_built_in(other) else tool
         arguments = _our_arguments(tool, implied, written)
     if tool.name == "run_command" and (calls := _as_patch(call, arguments, tools)):
         return calls
+    if isinstance(tool, Edit) and is_built_in(tools.get("write_file")) and _creates_its_file(tool, arguments):
+        tool = tools["write_file"]
+        arguments = {"path": arguments["path"], "content": arguments["new_text"]}
     if tool.name == call.name and arguments == call.parsed_or_none():
         return [call]
     return [replace(call, name=tool.name, arguments=json.dumps(arguments, ensure_ascii=False))]
@@ -69,25 +83,40 @@ def is_another_name(tool: TypedTool[Any], key: str) -> bool:
     return _our_key(tool, key) is not None or key in VALUES.get(tool.name, {})
 
 
+def _creates_its_file(tool: Edit, arguments: Json) -> bool:
+    """Claude Code and opencode create a file by replacing nothing."""
+    if arguments.get("old_text") != "" or arguments.keys() - {"replace_all"} != {"path", "old_text", "new_text"}:
+        return False
+    try:
+        return not os.path.lexists(tool.parse(arguments).path)
+    except ToolError:
+        return False
+
+
 def _as_patch(call: ToolCall, arguments: Json, tools: Tools) -> list[ToolCall]:
     command = arguments.get("command")
     cwd = arguments.get("cwd") or "."
     found = patch_in_command(command) if isinstance(command, str) and isinstance(cwd, str) else None
-    if found is None or not isinstance(tool_named(tools, PATCH), TypedTool):
+    if found is None or not is_built_in(tool_named(tools, PATCH)):
+        return []
+    if arguments.keys() - CommandArguments.model_fields.keys():
         return []
     folder = str(PurePath(cwd, found.folder))
     patch_arguments = {"input": found.patch} | ({} if folder == "." else {"cwd": folder})
     calls = [replace(call, name=PATCH, arguments=json.dumps(patch_arguments, ensure_ascii=False))]
     if found.rest:
-        calls.append(new_call("run_command", arguments | {"command": found.rest, "cwd": folder}))
+        rest = new_call("run_command", arguments | {"command": found.rest, "cwd": folder})
+        calls += translated(replace(rest, id=rest.id + AFTER_A_PATCH), tools)
     return calls
 
 
 def _our_arguments(tool: TypedTool[Any], implied: Json, written: Json) -> Json:
     fields = tool.arguments.model_fields
     arguments = implied | _renamed(tool, written)
-    if tool.name == "run_command" and isinstance(argv := arguments.get("command"), list):
-        arguments["command"] = _command_line(argv)
+    if tool.name == "run_command" and "command" in arguments:
+        arguments["command"] = command = _command_line(arguments["command"])
+        if written.get("yield_time_ms") and re.search(tool_names.LASTING_COMMAND, str(command).partition("\n")[0]):
+            arguments.setdefault("background", True)
     if tool.name == "edit" and "edits" in fields and "edits" in arguments:
         arguments = _with_our_edits(tool, arguments)
     if tool.name == "write_file" and isinstance(arguments.get("content"), dict | list):
@@ -108,7 +137,7 @@ def _renamed(tool: TypedTool[Any], written: Json) -> Json:
         for ours, our_value in _as_ours(tool, key, value):
             if arguments.get(ours) in (None, "", our_value):
                 arguments[ours] = our_value
-            elif our_value != "":
+            elif our_value != "" and key not in tool_names.unused_arguments(tool.name):
                 arguments[key] = value
     return arguments
 
@@ -137,6 +166,9 @@ def _combine(tool: str, arguments: Json, others: Json) -> None:
     elif tool == "list_dir" and isinstance(others.get("ignore"), list) and "pattern" not in others:
         unwanted = (f"!{glob}" for glob in others.pop("ignore"))
         arguments["glob"] = " ".join([str(arguments.get("glob") or ""), *unwanted]).strip()
+    elif tool == "list_dir" and (absolute := _ABSOLUTE_GLOB.fullmatch(str(others.get("pattern")))):
+        del others["pattern"]
+        arguments |= {"path": absolute[1], "glob": absolute[2]}
     elif tool == "read_file" and (pages := re.fullmatch(r"(\d{1,6})(?:-(\d{1,6}))?", str(others.get("pages")))):
         del others["pages"]
         arguments |= {"offset": int(pages[1]), "limit": int(pages[2] or pages[1]) - int(pages[1]) + 1}
@@ -164,8 +196,10 @@ def _seconds(key: str, value: Any) -> Any:
     return value / 1_000 if is_milliseconds else value
 
 
-def _command_line(argv: list[Any]) -> Any:
-    if not (argv and all(type(word) in (str, int) for word in argv)):
+def _command_line(argv: Any) -> Any:
+    if isinstance(argv, str) and argv.startswith('["'):
+        argv = fitted(argv, {"type": "array"})
+    if not (isinstance(argv, list) and argv and all(type(word) in (str, int) for word in argv)):
         return argv
     words = list(map(str, argv))
     if len(words) == 3 and PurePath(words[0]).name in _SHELLS and words[1] in ("-c", "-lc"):

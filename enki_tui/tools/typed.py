@@ -99,7 +99,9 @@ class TypedTool(Tool[Parsed], Generic[Parsed]):
         except ValidationError as error:
             fields = self.arguments.model_fields
             # Some models fill in every parameter, and write a zero or a blank for one that they do not use.
-            refused = {fault["loc"][0] for fault in error.errors() if fault["loc"]}
+            refused = {
+                fault["loc"][0] for fault in error.errors() if fault["loc"] and fault["type"] != "extra_forbidden"
+            }
             optional = {name for name, field in fields.items() if not field.is_required()}
             used = {key: v for key, v in arguments.items() if not (key in refused & optional and _is_blank(v))}
             if len(used) < len(arguments):

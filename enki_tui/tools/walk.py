@@ -20,6 +20,8 @@ HEAVY_FOLDERS = frozenset(
 TOP_LEVEL_VENV = "venv"  # Skipped only at the top level: deeper down, a folder of this name may be source code.
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 _MAY_LOOK_ALIKE = re.compile(r"\**(\\?[^!-~]\**)+")  # Spaces and all that is not ASCII, with the stars beside them.
+_ANY_WITH_SUFFIX = r"\*\.[\w.]+"
+_LIST_OF_SUFFIXES = re.compile(rf"(\*\*/)?{_ANY_WITH_SUFFIX}([, ]+(\*\*/)?{_ANY_WITH_SUFFIX})+")
 # Whether a relative path matches, or None if no pattern applies to it.
 Matcher = Callable[[str], bool | None]
 Rules = tuple[tuple[int, Matcher], ...]
@@ -71,9 +73,12 @@ class Globs:
     unwanted: tuple[str, ...]
 
     @classmethod
-    def of(cls, written: str) -> "Globs":
-        """Parse a list such as `*.py !tests/ !*_pb2.py`."""
-        wanted, *unwanted = re.split(r"(?:^| +)!", as_os_text(written))
+    def of(cls, written: str, root: Path) -> "Globs":
+        """Parse a list such as `*.py !tests/ !*_pb2.py`. A glob may start with `./` or with the root's whole path."""
+        globs = re.split(r"(?:^| +)!", as_os_text(written))
+        wanted, *unwanted = (re.sub(rf"^(\.|{re.escape(str(root))})/", "/", glob) for glob in globs)
+        if _LIST_OF_SUFFIXES.fullmatch(wanted):
+            wanted = f"{{{','.join(re.findall(_ANY_WITH_SUFFIX, wanted))}}}"
         return cls(wanted, tuple(filter(None, unwanted)))
 
     @property

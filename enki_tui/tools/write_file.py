@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidatorFunctionWrapHandler, field_validator
@@ -37,6 +38,7 @@ class WriteFile(PathTool[WriteArguments]):
     name = "write_file"
     description = "Create or overwrite a text file, with its folders. To change part of a file, use edit."
     arguments = WriteArguments
+    moved_from: Path | None = None  # Set where it stands for the target of a patch's move.
 
     def effects(self, args: WriteArguments) -> Effects:
         return Effects("workspace", writes=(args.path,))
@@ -62,9 +64,13 @@ class WriteFile(PathTool[WriteArguments]):
         old.refuse_guesswork(text, in_place_of="" if args.append else old.text)
         new_text = old.text + text if args.append else text
         is_new = not os.path.lexists(args.path)
-        change = await asyncio.to_thread(Change.of, context.call.id, args.path, old.text, new_text, created=is_new)
-        # A very large file is not read, so what is appended to it cannot be judged alone.
-        is_partial = args.append and not is_new and not old.body and os.lstat(args.path).st_size > MAX_EDITED_BYTES
+        # What is appended cannot be checked alone, and the remark would quote a file that the model may not read.
+        is_unread = args.append and (
+            (not is_new and not old.body) or any(hides(args.path) for hides in context.withheld)
+        )
+        change = await asyncio.to_thread(
+            Change.of, context.call.id, args.path, old.text, new_text, created=is_new, checked=not is_unread
+        )
         with explained(label):
             (append_to if args.append else replace_content)(args.path, content)
         context.turn.emit(change.event)
@@ -73,7 +79,7 @@ class WriteFile(PathTool[WriteArguments]):
             said += ", keeping its CRLF line ends"
         if self.policy.is_scratch(args.path):
             said += f" (the session's own /tmp; for the user it is {args.path})"
-        return Outcome(f"{said}.{old.remark}{'' if is_partial else change.syntax_remark}", display=change.display)
+        return Outcome(f"{said}.{old.remark}{change.syntax_remark}", display=change.display)
 
 
 def _written_over(args: WriteArguments, label: str) -> TextFile:

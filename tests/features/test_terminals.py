@@ -57,11 +57,24 @@ def test_the_sandbox_holds_in_a_terminal(desk):
     assert "No such file" in outputs(desk)[1]
 
 
-@pytest.mark.parametrize("keys", [["rm a\n"], ["r", "m a\n"], ["rx\x7fm a\r"], ["true\nrm a\n"], ["ls\x15rm a\n"]])
+@pytest.mark.parametrize("keys", [["rm a\n"], ["r", "m a\n"], ["r\\\n", "m a\r"], ["true\nrm a\n"], ["y", "rm a\n"]])
 def test_typed_text_meets_the_rules(desk, keys):
     file = desk.write("a")
     desk.turn(in_a_terminal("bash --norc"), *map(typing, keys), deny=["Bash(rm *)"])
     assert desk.results[-1].status == "denied" and file.exists()
+
+
+@pytest.mark.parametrize("keys", ["rx\x7fm a\n", "rm a\x01\x15\n", "ls\x17rm a\n", "m a\x1b[Hr\n", "a\0b\n"])
+def test_keys_that_edit_a_line_are_refused(desk, keys):
+    file = desk.write("a")
+    desk.turn(in_a_terminal("bash --norc"), typing(keys))
+    assert "keys that edit a line" in desk.results[1].text and file.exists()
+
+
+@pytest.mark.parametrize(("rule", "is_typed"), [("host_command(bash *)", False), ("host_command(*)", True)])
+def test_a_rule_for_some_host_commands_does_not_cover_what_is_typed_into_one(desk, rule, is_typed):
+    desk.turn(in_a_terminal("bash --norc", privileged=True), typing("bash --version\n"), allow=[rule])
+    assert [result.ok for result in desk.results] == [True, is_typed]
 
 
 @pytest.mark.parametrize("matcher", ["Bash", "run_command"])
@@ -108,11 +121,17 @@ def test_output_gives_only_what_is_new_and_loses_none_of_a_burst(desk):
         call("run_command", command=f"touch a; {waiting.format('b')}; sleep 0.5"),
         output,
         output,
-        call("task", action="output", all=True),
         call("run_command", command="touch c"),
         call("task", action="output", wait_sec=30),
     )
     texts = outputs(desk)
     whole = "first\n" + "".join(f"{number}\n" for number in range(1, 5_001))
-    assert texts[0] + texts[2] == whole == texts[4]
-    assert texts[3].startswith("[Nothing new") and texts[6] == "last\n[exit code 0]"
+    assert texts[0] + texts[2] == whole
+    assert texts[3].startswith("[Nothing new") and texts[5] == "last\n[exit code 0]"
+
+
+def test_new_output_that_is_too_long_can_be_recalled_while_the_task_runs(desk):
+    desk.configure(limits={"spill_bytes": 2_000})
+    desk.turn(in_a_terminal("echo FIRST; seq 6000; read -p '? '"), call("recall", query="3333"))
+    assert "FIRST" in desk.results[0].text and "3333" not in desk.results[0].text
+    assert "3334" in desk.results[1].text

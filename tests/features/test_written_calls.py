@@ -38,6 +38,11 @@ def test_a_reply_that_is_only_a_call_in_a_code_block_runs(desk):
     assert (desk.project / "1").read_text() == "2"
 
 
+def test_a_patch_command_that_ends_the_reply_runs(desk):
+    desk.turn("Now the file.\n\napply_patch <<'EOF'\n*** Begin Patch\n*** Add File: 1\n+a\n*** End Patch\nEOF")
+    assert (desk.project / "1").read_text() == "a\n"
+
+
 def test_a_written_call_may_hold_code_blocks(desk):
     content = "```sh\nmake\n```\n`a`"
     desk.turn(
@@ -78,6 +83,13 @@ SLIPS = [
     Say(f"{CALL} comes first, and then\n{CALL}"),
     Say(f"I will run:\n```json\n{CALL}\n```"),
     Say(f"<tool_call>{CALL[:-1]}</tool_call>"),
+    Say(CALL[:-1]),
+    Say(f"Examples:\n1. ```json\n   {CALL}\n   ```"),
+    Say(f"It looks like this: ```json\n{CALL}\n```"),
+    Say(f"It looks like this:\n\n    {CALL}\n"),
+    Say(f"<thinking>Maybe {TAGGED}"),
+    Say('<|channel|>commentary to=functions.write_file<|message|>{"path": "1"}'),
+    Say("Here goes.\n*** Begin Patch\n*** Add File: 1\n+a\n*** End Patch"),
     Say('<tool_call>{"name": "nonsense", "arguments": {}}</tool_call>'),
 ]
 

@@ -18,8 +18,8 @@ def notebook(desk):
     picture = {"output_type": "display_data", "data": {"image/png": "QUJD" * 5_000, "text/plain": ["<Figure>"]}}
     error = {"output_type": "error", "traceback": ["\x1b[31mNameError\x1b[0m: z"]}
     cells = [code("a", ['x = "é"\n', "y = 2"], picture), code("b", ["y = 2\n", "z"], error)]
-    data = {"cells": cells, "metadata": {"kernel": "python3"}, "nbformat": 4, "nbformat_minor": 5}
-    return desk.write("a.ipynb", json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+    data = {"cells": cells, "metadata": {"kernel": "python3", "n": 0.25}, "nbformat": 4, "nbformat_minor": 5}
+    return desk.write("a.ipynb", json.dumps(data, indent=1, ensure_ascii=False).replace("0.25", "1e-7") + "\n")
 
 
 def cells_of(notebook):

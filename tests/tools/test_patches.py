@@ -8,6 +8,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.tools.patch import applying
 from enki_tui.tools.patch.hunks import patched
 from enki_tui.tools.patch.parsing import Hunk
+from tests.support.family import Family, agents
 from tests.support.files import state
 from tests.support.server import call
 
@@ -41,7 +42,8 @@ def test_several_files_are_changed_and_one_undo_brings_them_back(desk, before):
     files = {str(path.relative_to(desk.project)): path.read_text() for path in desk.project.rglob("*.*")}
     assert files == {"a.txt": "two\n", "new/b.txt": "three\n", "bin/e.sh": "five\n"}
     assert (desk.project / "bin/e.sh").stat().st_mode & 0o777 == 0o755
-    assert "Moved d.sh to bin/e.sh." in result.text and "-four\n+five" in result.display["diff"]
+    assert result.text == "Updated a.txt.\nCreated new/b.txt.\nDeleted c.bin.\nMoved d.sh to bin/e.sh."
+    assert result.display["diff"].endswith("Deleted c.bin\nMoved d.sh to bin/e.sh\n@@ -1 +1 @@\n-four\n+five")
     desk.command("/revert files")
     assert state(desk.project) == before
 
@@ -137,6 +139,26 @@ def test_a_file_with_unseen_changes_is_not_deleted(desk):
     assert not apply(desk, "*** Delete File: a.txt", continue_newest=True).ok and file.exists()
 
 
+def test_unseen_changes_stay_unseen_over_a_move(desk):
+    file = desk.write("a.txt", "one\n")
+    desk.use("read_file", path="a.txt")
+    file.write_text("the user's\n")
+    apply(desk, "*** Update File: a.txt\n*** Move to: b.txt", continue_newest=True)
+    assert "+the user's" in desk.use("write_file", {"continue_newest": True}, path="b.txt", content="two").text
+
+
+def test_two_hard_links_are_one_file(desk):
+    (desk.project / "b").hardlink_to(desk.write("a", "one\ntwo\n"))
+    assert "the same file" in apply(desk, "*** Update File: a\n-one\n+1\n*** Update File: b\n-two\n+2").text
+
+
+def test_a_role_can_be_denied_patches(desk, server, before):
+    desk.write_own("agents/careful.md", "---\ndisallowedTools: apply_patch\n---\nTake care.")
+    family = Family(server, agents("work", role="careful"), work=[call("apply_patch", input=patch(SEVERAL))])
+    desk.turn()
+    assert 'no tool "apply_patch"' in family.last("work").results[0] and state(desk.project) == before
+
+
 def test_a_link_is_updated_through_but_not_deleted_through(desk):
     file = desk.write("a.txt", "one\n")
     (desk.project / "link").symlink_to("a.txt")
@@ -171,6 +193,12 @@ TWICE = "def a():\n    return 1\ndef b():\n    return 1\n"
         ("a", "@@\n+b", "a\nb"),
         ("", "@@\n+b", "b\n"),
         ("a\nb\n", "@@ a\n+x", "a\nx\nb\n"),
+        ("if a:\n    b\n  \nc\n", "     b\n-\n-c\n+d", "if a:\n    b\nd\n"),
+        ("a – b\nc\n", " a - b\n-c\n+d", "a – b\nd\n"),
+        ("a\nb\nc\n", "@@\n-a\n+x\n b\n\n@@\n b\n-c\n+z", "x\nb\nz\n"),
+        ("def a():\n    1\ndef b():\n    2\n", "@@ def b():\n-    1\n+    9", None),
+        ("def a():\n    1\n", "@@ def gone():\n-    1\n+    9", None),
+        ("a\nb\n", "@@ -1,0 +2,1 @@\n+x", None),
         (TWICE, "@@\n-    return 1\n+    return 2", None),
         (TWICE * 2, "@@ def b():\n-    return 1\n+    return 2", None),
         (TWICE, "@@\n def b():\n-return 1\n+return 2", None),
@@ -211,6 +239,13 @@ def test_a_here_document_may_go_to_a_folder_first_and_have_commands_after_it(des
     body = patch("*** Update File: a.txt\n-one\n+$two")
     desk.turn(call("run_command", command=f"cd src && apply_patch <<EOF\n{body}EOF\ncat a.txt"), sandbox=False)
     assert [result.text for result in desk.results] == ["Updated src/a.txt.", "$two\n[exit code 0]"]
+
+
+def test_what_follows_a_here_document_runs_only_if_the_patch_was_applied(desk):
+    first, second = (f"apply_patch <<EOF\n{patch(f'*** Add File: {name}')}EOF\n" for name in "ab")
+    desk.turn(call("run_command", command=f"{first}{second}touch c"), sandbox=False, deny=["edit(b)"])
+    assert [result.status for result in desk.results] == ["ok", "denied", "failed"]
+    assert [path.name for path in desk.project.iterdir()] == ["a"]
 
 
 @pytest.mark.parametrize(

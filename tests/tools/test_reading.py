@@ -1,12 +1,13 @@
 import bz2
 import gzip
+import importlib
 import lzma
 import os
 import re
 
 import pytest
 
-from enki_tui.tools.compressed import zstd
+from enki_tui.tools.compressed import ZSTD_MODULE
 
 
 @pytest.fixture
@@ -80,13 +81,19 @@ def test_a_binary_file_is_named_not_shown(desk):
     assert "binary" in desk.use("read_file", path="a.bin").text
 
 
-@pytest.mark.parametrize("packer", [gzip, bz2, lzma, zstd])
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma, importlib.import_module(ZSTD_MODULE)])
 def test_a_compressed_file_is_read_as_its_text(desk, packer):
     desk.write("old log", packer.compress(b"a\nb\nc\nd\n"))
     text = desk.use("read_file", path="old log", offset=2, limit=2).text
     assert text == "b\nc\n[Lines 2 to 3 of 4. Go on with offset=4.]"
     desk.write("cut", packer.compress(b"a line\n" * 1_000)[:-9])
     assert "damaged" in desk.use("read_file", path="cut").text
+
+
+def test_a_compressed_file_is_searched_when_named_and_else_pointed_out(desk, grep):
+    desk.write("logs/old.log.gz", gzip.compress(b"fine\n" * 99 + b"ERROR\n"))
+    assert grep("ERROR", path="logs/old.log.gz") == "logs/old.log.gz:100:ERROR"
+    assert grep("ERROR").endswith("[Compressed files are searched only when path names one: logs/old.log.gz.]")
 
 
 def test_a_listing_skips_ignored_heavy_and_hidden_files(desk, tree):

@@ -47,6 +47,14 @@ def test_a_patch_and_an_append_are_checked_too(desk):
     assert "syntax" in desk.use("apply_patch", input="*** Begin Patch\n*** Add File: b.json\n+{\n*** End Patch").text
 
 
+def test_the_remark_quotes_no_file_that_may_not_be_read(desk):
+    desk.write("a.json", '{"token": "hunter2"}')
+    assert (
+        "hunter2"
+        not in desk.use("write_file", {"deny": ["Read(a.json)"]}, path="a.json", content="x", append=True).text
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -54,6 +62,8 @@ def test_a_patch_and_an_append_are_checked_too(desk):
         ("a.py", "x = '\\d' is 1\n"),
         ("a.yaml", "{{- if .Values.on }}\na: b\n{{- end }}\n"),
         ("a.json", ""),
+        ("a.tsx", 'const a = <a href="/?a=1&b=2">Q&A</a>;\nconst b = styled.div<{c: 1}>`d`;'),
+        ("a.ts", "export type * from 'a';\ninterface B<in out T> {}\nlet c: import('d').E[] = [];"),
     ],
 )
 def test_no_false_alarm_and_no_noise(desk, recwarn, name, content):

@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from pydantic import Field
 
-from enki_tui.core.entries import Reply
+from enki_tui.core.entries import Reply, ToolCall
+from enki_tui.tools.translation import translated
+from enki_tui.tools.typed import Arguments, TypedTool
 from tests.support.family import Family
 from tests.support.server import Say, call
 
@@ -71,6 +74,9 @@ def test_no_name_gets_past_a_rule_or_a_hook(desk, written):
         ("Bash", {"command": "true", "timeout": 2_000}, {"command": "true", "timeout_sec": 2}),
         ("bash", {"command": "true", "timeout": 1_800}, {"command": "true", "timeout_sec": 1_800}),
         ("shell", {"command": ["echo", "a b", ">", 1]}, {"command": "echo 'a b' '>' 1"}),
+        ("shell", {"command": '["bash", "-lc", "true"]'}, {"command": "true"}),
+        ("exec_command", {"cmd": "tail -f a", "yield_time_ms": 500}, {"command": "tail -f a", "background": True}),
+        ("Glob", {"pattern": "/srv/app/**/*.py"}, {"path": "/srv/app", "glob": "/**/*.py"}),
         ("Grep", {"pattern": "a", "-A": 1, "-B": 3, "-n": True}, {"pattern": "a", "context": 3}),
         ("write_stdin", {"session_id": 1, "chars": ""}, {"action": "output", "id": "1", "message": ""}),
         ("KillShell", {"shell_id": "t1"}, {"action": "stop", "id": "t1"}),
@@ -88,6 +94,8 @@ def test_the_log_holds_our_arguments(desk, name, written, ours):
     [
         ("Read", {"file_path": "src/b.py"}, "Needle\n"),
         ("Glob", {"pattern": "**/*.py"}, "a.py\nsrc/b.py"),
+        ("Glob", {"pattern": "./src/*.py"}, "src/b.py"),
+        ("Grep", {"pattern": "needle", "glob": "*.js,*.md"}, "c.js:1:needle"),
         ("find", {"pattern": "*.js", "limit": 100}, "c.js"),
         ("LS", {"path": ".", "ignore": ["src/", "*.js"]}, "a.py"),
         ("Grep", {"pattern": "needle", "-i": True, "type": "py", "output_mode": "count"}, "a.py:2\nsrc/b.py:1"),
@@ -130,6 +138,8 @@ def test_a_subagent_in_another_agents_words(desk, server, name):
         ("write_file", {"path": {"name": "a.txt"}, "content": "x"}),
         ("write_file", {"path": "a.txt", "content": None}),
         ("run_command", {"command": ECHO, "dry_run": True}),
+        ("run_command", {"command": f"apply_patch <<EOF\n{PATCH}\nEOF", "dry_run": True}),
+        ("run_command", {"command": ECHO, "privilleged": False, "privileged": True}),
         ("exec_command", {"cmd": ECHO, "shell": "fish"}),
         ("edit", {"path": "a.txt", "old_text": "", "new_text": "x"}),
         ("edit", {"path": "a.txt", "old_text": "one", "new_text": "x", "edits": [{"old_text": "o", "new_text": ""}]}),
@@ -154,6 +164,26 @@ def test_numbers_and_objects_where_text_was_due(desk):
 def test_an_edit_of_nothing_creates_the_file(desk):
     desk.use("Edit", file_path="new/a.txt", old_string="", new_string="one\n")
     assert (desk.project / "new/a.txt").read_text() == "one\n"
+    assert desk.use("Edit", {"deny": ["Write"]}, file_path="b", old_string="", new_string="").status == "denied"
+
+
+def test_a_plug_ins_arguments_are_left_alone():
+    class MailArguments(Arguments):
+        max_count: int = Field(1, alias="maxCount")
+
+    class Mail(TypedTool):
+        name = description = "mail"
+        arguments = MailArguments
+        effects = run = None
+
+    written = ToolCall("1", "mail", '{"maxCount": 2, "title": "Hi"}')
+    assert translated(written, {"mail": Mail()}) == [written]
+
+
+def test_a_cd_that_did_not_last_is_pointed_out(desk):
+    desk.write("src/a")
+    desk.turn(*(call("Bash", command=command) for command in ("cd src && ls", "cat a", "cat a", "cd src")), **HOST)
+    assert ["cd does not last" in result.text for result in desk.results] == [False, True, False, True]
 
 
 def test_a_programs_tool_keeps_its_name_and_its_arguments(desk, server):

@@ -56,6 +56,6 @@ class InstructionFiles:
 def main_file(folder: Path) -> list[Path]:
     try:
         names = sorted(name for name in os.listdir(folder) if name.lower() in _MAIN_FILE_NAMES)
-    except OSError:
+    except (OSError, ValueError):
         return []
     return [folder / name for name in sorted(names, key=str.lower) if os.path.isfile(folder / name)][:1]

@@ -35,7 +35,14 @@ class SubfolderInstructions(Feature):
 
     def with_policy(self, policy: PathPolicy) -> Feature:
         """For a subagent, which may work in a copy of the workspace."""
-        return SubfolderInstructions(replace(self._files, policy=policy))
+        files = self._files
+
+        def is_denied(path: Path) -> bool:
+            is_a_copy = within(path, policy.workspace)
+            original = files.policy.workspace / path.relative_to(policy.workspace) if is_a_copy else path
+            return files.is_denied(path) or files.is_denied(original)
+
+        return SubfolderInstructions(replace(files, policy=policy, is_denied=is_denied))
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         self._visited = set(self._new)

@@ -102,7 +102,7 @@ class Gate(Feature):
     def _found(self, context: CallContext, access: Access) -> list[Refusal | NeedsApproval]:
         found = [*self._judge.objections(access.effects, _identity(context)), *self._of_the_backend(access.effects)]
         prefixes = command_prefixes(access.effects.command or "") if self._sandbox.is_broken else []
-        if not prefixes or not self._runs_in_a_grant(access.effects):
+        if not prefixes or access.effects.is_typed or not self._runs_in_a_grant(access.effects):
             return found
         rules = tuple(f"{HOST_COMMAND}({prefix} *)" for prefix in prefixes)
         always = f"commands that start with {' or '.join(prefixes)}, until you quit"
@@ -150,7 +150,10 @@ class Gate(Feature):
             if needed.by_person_only:
                 return False
             if needed.on_host:
-                return self._runs_in_a_grant(effects) and rules.allows_on_host(effects.command or "")
+                is_allowed = (
+                    rules.allows_all_on_host if effects.is_typed else rules.allows_on_host(effects.command or "")
+                )
+                return is_allowed and self._runs_in_a_grant(effects)
             if needed.by_name_only:
                 return context.advice == "allow" or rules.allows_by_name(tool, str(needed.subject))
             return context.advice == "allow" or rules.allows(tool, effects, needed.subject)

@@ -154,6 +154,10 @@ class Rules:
     def allows_by_name(self, tool: str, host: str) -> bool:
         return any(rule.is_for(tool) and "*" not in rule.glob and rule.fits_host(host) for rule in self.allow)
 
+    @property
+    def allows_all_on_host(self) -> bool:
+        return any(rule.tool == HOST_COMMAND and rule.glob == "*" for rule in self.allow)
+
     def allows_on_host(self, command: str) -> bool:
         return _all_parts_fit(command, [rule for rule in self.allow if rule.tool == HOST_COMMAND])
 

@@ -103,7 +103,7 @@ class Judge:
         elif effects.on_host and permissions.sandboxed:
             yield NeedsApproval(
                 "It runs on the host, outside the sandbox, with all your permissions.",
-                "--allow 'host_command(GLOB)' or --privilleged",
+                f"--allow 'host_command({'*' if effects.is_typed else 'GLOB'})' or --privileged",
                 on_host=True,
             )
         for need in sorted(effects.needs - permissions.needs):

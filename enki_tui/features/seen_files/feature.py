@@ -72,7 +72,7 @@ class SeenFiles(Feature):
         if isinstance(tool, ReadFile):
             return await self._read(context, proceed)
         if isinstance(tool, WriteFile) and not context.args.append:
-            return await self._overwrite(context, proceed)
+            return await self._overwrite(context, proceed, tool.moved_from)
         if isinstance(tool, WriteFile | Edit):
             return await self._change_part(context, proceed)
         if effects.command is not None and not effects.background:
@@ -91,7 +91,7 @@ class SeenFiles(Feature):
                 self._record_shown(context, path, snapshot)
         return outcome
 
-    async def _overwrite(self, context: CallContext, proceed: CallTool) -> Outcome:
+    async def _overwrite(self, context: CallContext, proceed: CallTool, moved_from: Path | None) -> Outcome:
         path: Path = context.args.path
         seen = self._seen(context, path).version
         before = take_snapshot(path)
@@ -100,10 +100,16 @@ class SeenFiles(Feature):
         if before and seen and before.version != seen:
             return await self._refuse_with_changes(context, path, seen, before)
         existed = os.path.lexists(path)
+        stale = self._seen_if_stale(context, moved_from) if moved_from else None
         outcome = await proceed(context)
         if outcome.status != "ok":
             return outcome
+        if stale:  # The changes that the model had not seen have moved along.
+            self._append_note(context, path, stale)
+            return outcome
         self._record(context, path, take_snapshot(path))
+        if not os.path.lexists(path):  # A patch has deleted it.
+            return outcome
         if seen and not existed:
             return _with_remark(outcome, "The file had been deleted or moved since you last saw it.")
         if before and before.size and not seen:
@@ -178,6 +184,10 @@ class SeenFiles(Feature):
     def _seen(self, context: CallContext, path: Path) -> Seen:
         note = context.turn.log.conversation.notes.get(self._owner(path))
         return Seen(note.data.get("version"), note.data.get("refused")) if note else Seen()
+
+    def _seen_if_stale(self, context: CallContext, path: Path) -> Seen | None:
+        seen = self._seen(context, path)
+        return None if seen.version in (None, _version_of(path)) else seen
 
     def _record_shown(self, context: CallContext, path: Path, snapshot: Snapshot) -> None:
         if self._seen(context, path).version not in (None, snapshot.version):

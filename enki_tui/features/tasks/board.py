@@ -146,14 +146,18 @@ class Tasks(Feature):
             self.send_to_background(task)
         if not task.is_live:
             outcome = outputs.as_result(task, self.turn.log.blobs)
+            if context.effects.terminal:
+                return outcome
             return replace(outcome, text=f"{outcome.text}\n[Task {task.id} has ended already.]")
-        room = outputs.room_within(context.budget, "") if task.has_terminal else outputs.COMMAND_REPORT_BYTES
-        so_far = f" Its output so far:\n{outputs.take_unread(task, room)}" if task.unread else ""
-        lifetime = "" if self.keeps_commands else " It is stopped when this turn ends."
+        so_far = tail(task.unread, outputs.COMMAND_REPORT_BYTES)
+        if so_far and (task.has_terminal or so_far == task.unread):
+            so_far = outputs.take_unread(task)
+        so_far = f" Its output so far:\n{so_far}" if so_far else ""
+        lifetime = "" if self.keeps_commands else " It is stopped when this turn ends; task output with wait_sec waits."
         if task.has_terminal:
             how = f'task(action="send", id="{task.id}", message) types into it: \\n is Enter, and \\u0003 Ctrl+C.'
             text = f"Task {task.id} runs in a terminal. {how}{lifetime}{so_far}"
-            return Outcome(text, display={"summary": f"{task.id} in a terminal", "task": task.id})
+            return Outcome(text, display={"summary": f"{task.id} in a terminal", "task": task.id, "shows_output": True})
         return self.started(task, lifetime + so_far)
 
     def started(self, task: Task, more: str = "") -> Outcome:

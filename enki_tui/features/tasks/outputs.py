@@ -64,34 +64,26 @@ def room_within(budget: int, heading: str) -> int:
     return max(budget - 2 * ROOM_FOR_FOOTER - byte_size(heading), 100)
 
 
-def take_unread(task: Task, room: int) -> str:
-    """The output that the model has not been shown, or its last `room` bytes. It then counts as shown."""
-    shown = tail(task.unread, room)
-    left_out = task.unread_dropped + len(task.unread) - len(shown)
+def take_unread(task: Task) -> str:
+    """The output that the model has not been shown, which then counts as shown. A long one is spilled as any result."""
+    gap = f"[{task.unread_dropped:,} characters came before this. They are stored when the task ends.]\n"
+    news = gap + task.unread if task.unread_dropped else task.unread
     task.unread = ""
     task.unread_dropped = 0
     task.was_read = True
-    return f"[{left_out:,} characters before this are left out. {_way_to_all(task)}]\n{shown}" if left_out else shown
+    return news
 
 
 async def news_of(task: Task, blobs: Blobs, room: int) -> str:
     """What the model has not been shown. Of a subagent that has ended, that is always its report."""
-    if not task.is_live and (task.kind == "agent" or not (task.was_read and task.outcome)):
-        task.was_read = True
-        task.unread = ""
-        task.unread_dropped = 0
-        return await asyncio.to_thread(end_of, task, blobs, room)
     was_read = task.was_read
-    news = take_unread(task, room)
+    news = take_unread(task)
+    if not task.is_live and (task.kind == "agent" or not (was_read and task.outcome)):
+        return await asyncio.to_thread(end_of, task, blobs, room)
     if task.outcome and (notes := _CLOSING_NOTES.search(tail(task.outcome.text, COMMAND_REPORT_BYTES))):
-        return f"{news.removesuffix(chr(10)) or f'[Nothing new. {_way_to_all(task)}]'}\n{notes[0].strip()}"
-    return news or (f"[Nothing new. {_way_to_all(task)}]" if was_read else "[No output yet.]")
-
-
-def _way_to_all(task: Task) -> str:
-    if task.blob and not task.is_live:
-        return f'recall(id="{task.blob[:12]}") has all of it.'
-    return "output with all=true also gives what came earlier."
+        whole = f' recall(id="{task.blob[:12]}") has all of it.' if task.blob else ""
+        return "\n".join((news.removesuffix("\n") or f"[Nothing new.{whole}]", notes[0]))
+    return news or ("[Nothing new.]" if was_read else "[No output yet.]")
 
 
 def _stored(task: Task, blobs: Blobs) -> IO[bytes] | None:

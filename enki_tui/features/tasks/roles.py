@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from enki_tui.config.front_matter import FrontMatter
-from enki_tui.config.tool_names import our_name
+from enki_tui.config.tool_names import PATCH, our_name
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 
@@ -30,10 +30,18 @@ class Role:
     worktree: bool = False
 
     def has(self, tool: str) -> bool:
-        def matches(patterns: tuple[str, ...]) -> bool:
-            return any(fnmatchcase(tool.lower(), glob) or tool.lower().startswith(f"{glob}__") for glob in patterns)
+        if self.denies(tool):
+            return False
+        if self.tools is None or tool == "recall":
+            return True
+        return _is_among(tool, self.tools) or (PATCH in self.tools and tool in ("edit", "write_file"))
 
-        return not matches(self.denied_tools) and (self.tools is None or tool == "recall" or matches(self.tools))
+    def denies(self, tool: str) -> bool:
+        return _is_among(tool, self.denied_tools)
+
+
+def _is_among(tool: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(tool.lower(), glob) or tool.lower().startswith(f"{glob}__") for glob in patterns)
 
 
 @lru_cache(maxsize=256)

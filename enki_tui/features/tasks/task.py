@@ -14,6 +14,7 @@ from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome
 
 State = Literal["queued", "running", "done", "failed", "stopped"]
 _STORED = ("id", "kind", "title", "name", "terms", "state", "background", "summary", "seconds", "blob")
+_MOST_UNREAD = 1_000_000
 _PAUSE_SECONDS = 0.3
 _SILENCE_SECONDS = 3
 PROMPT_SECONDS = 10  # How long to wait for a prompt, unless the model says.
@@ -80,7 +81,7 @@ class Task:
 
     @property
     def line(self) -> str:
-        return f"{self.label}, {self.kind}: {self.standing}: {one_line(self.title, 100)}"
+        return f"{self.label}, {self.kind}: {self.standing}: {one_line(self.title, 30 if self.was_read else 100)}"
 
     @property
     def display(self) -> dict[str, Any]:
@@ -88,8 +89,8 @@ class Task:
 
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-MAX_RESULT_BYTES:]
-        self.unread_dropped += max(len(self.unread) + len(text) - MAX_RESULT_BYTES, 0)
-        self.unread = (self.unread + text)[-MAX_RESULT_BYTES:]
+        self.unread_dropped += max(len(self.unread) + len(text) - _MOST_UNREAD, 0)
+        self.unread = (self.unread + text)[-_MOST_UNREAD:]
         self.last_output_at = time.monotonic()
 
     @property

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from enki_tui.config.tool_names import TASK_ACTIONS
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, well_formed
@@ -71,7 +72,6 @@ class TaskArguments(Arguments):
     id: str = ""
     message: str = ""
     wait_sec: float = Field(0, ge=0, le=3_600)
-    all: bool = False
 
 
 class TaskTool(TypedTool[TaskArguments]):
@@ -80,13 +80,13 @@ class TaskTool(TypedTool[TaskArguments]):
     name = "task"
     description = "Manage tasks. output gives what is new. send gives message to a subagent, or types it."
     arguments = TaskArguments
-    unlisted = ("all",)
 
     def __init__(self, delegation: Delegation) -> None:
         self._delegation = delegation
 
     def effects(self, args: TaskArguments) -> Effects:
-        return Effects(waits=args.wait_sec > 0, parallel=args.action in _READ_ONLY_ACTIONS)
+        other_names = TASK_ACTIONS.get(args.action, ())
+        return Effects(waits=args.wait_sec > 0, parallel=args.action in _READ_ONLY_ACTIONS, also_called=other_names)
 
     async def run(self, args: TaskArguments, context: CallContext) -> Outcome:
         own = tasks_of(context.turn)
@@ -109,7 +109,7 @@ class TaskTool(TypedTool[TaskArguments]):
             await task.wait(args.wait_sec)
         if args.action == "get" or (args.action != "output" and task.is_live):
             return Outcome(task.line, display=task.display)
-        if tasks is own and not args.all:
+        if tasks is own:
             return await tasks.with_news(task, context.budget)
         # What a question on the side reads is still new to the main conversation.
         if not task.is_live:

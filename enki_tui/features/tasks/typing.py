@@ -1,6 +1,7 @@
 """Types the model's text into a task's terminal. Rules, hooks and the gate see that as a call of run_command."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict
@@ -9,7 +10,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import CallContext, Effects, FollowUp, Keyboard, Outcome
 from enki_tui.features.tasks.board import Tasks
 from enki_tui.features.tasks.task import PROMPT_SECONDS, Task
-from enki_tui.tools.keyboard import CTRL_C, as_the_terminal_reads
+from enki_tui.tools.keyboard import CTRL_C
 from enki_tui.tools.typed import Arguments, TypedTool
 
 # How models write a control key when they cannot get the character into JSON.
@@ -60,7 +61,7 @@ class _Typist(TypedTool[TypedText]):
         self.keys = keys
         # A line is judged whole, or a denied command could be typed in two halves.
         self._earlier = keyboard.unfinished_line
-        self.text = as_the_terminal_reads(self._earlier + keys).removesuffix("\n")
+        self.text = keyboard.lines_with(keys).removesuffix("\n")
 
     def effects(self, args: TypedText) -> Effects:
         return self._keyboard.effects_of(args.command)
@@ -79,4 +80,5 @@ class _Typist(TypedTool[TypedText]):
         is_unfinished = keys.isprintable()
         await task.wait_for_prompt(self._wait_sec or PROMPT_SECONDS, or_silence=is_unfinished or not self._wait_sec)
         remark = "\n[No Enter was typed. If it waits for one, send \\n.]" if is_unfinished and task.is_live else ""
-        return await self._tasks.with_news(task, context.budget, remark)
+        outcome = await self._tasks.with_news(task, context.budget, remark)
+        return replace(outcome, display=outcome.display | {"shows_output": True})

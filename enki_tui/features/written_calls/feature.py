@@ -85,6 +85,7 @@ class WrittenCalls(Feature):
     def _other_slip(self, reply: Reply) -> _Slip | None:
         is_empty = not reply.text.strip()
         # A model that has been told once, and answers, was only thinking about a call.
-        if has_tagged_call(reply.thinking) and (is_empty or _IN_THE_THINKING not in self._slips):
+        may_ask = _IN_THE_THINKING not in self._slips and len(self._slips) < _MOST_IN_A_ROW
+        if has_tagged_call(reply.thinking) and (is_empty or may_ask):
             return _IN_THE_THINKING
         return _EMPTY if is_empty else None

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from enki_tui.config.tool_names import PATCH
 from enki_tui.core.entries import ToolCall
 from enki_tui.core.text import LENIENT_DECODER
-from enki_tui.tools.translation import Tools, meant_tool, new_call
-from enki_tui.tools.typed import TypedTool
+from enki_tui.tools.patch.commands import patch_in_command
+from enki_tui.tools.translation import Tools, is_built_in, meant_tool, new_call
 
-_WRAPPING = re.compile(
-    r"(?:\s+|,|;|</?(?:tool_calls?|function_calls?|tools)>|```(?:json|xml|tool_call|tool_code)?|\[TOOL_CALLS\]"
-    r"|<\|\w+\|>)*"
-)
+_SEPARATOR = r"\s+|,|;|</?(?:tool_calls?|function_calls?|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
+_WRAPPING = re.compile(rf"(?:{_SEPARATOR})*")
+_WRAPPING_OR_FENCE = re.compile(rf"(?:{_SEPARATOR}|```(?:json|xml|tool_call|tool_code)?)*")
 _NAMED = re.compile(r"""<function=([\w.-]+)>|([\w.-]+)\[ARGS\]|<invoke name="([\w.-]+)">""")
 _PARAMETER = re.compile(r"""\s*<parameter(?:=| name=")([\w.-]+)"?>\n?(.*?)\n?</parameter>""", re.DOTALL)
 _FUNCTION_END = re.compile(r"\s*(?:</function>|</invoke>)?")
@@ -23,11 +23,14 @@ _FUNCTION_END = re.compile(r"\s*(?:</function>|</invoke>)?")
 _TAGGED = re.compile(
     r"""<(?:tool_calls?|function_calls?)>\s{0,20}(?:[\[{<]|[\w.-]{1,64}\s{0,20}[<{(])|<function=[\w.-]+>"""
     r"""|<invoke name="|\[TOOL_CALLS\] ?[\[\w]|<\|(?:python_tag|tool_calls?(?:_section)?_begin)\|>"""
-    r"|<｜tool▁calls▁begin｜>"
+    r"|<｜tool▁calls▁begin｜>|\bto=functions\.\w"
 )
 _JSON_CALL = re.compile(r"""(?:\[\s{0,20})?\{\s{0,20}"(?:name|function|type|id|arguments)"\s{0,20}:""")
-_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d+\.) +)?(`{3,}+|~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _INLINE_CODE = re.compile(r"(`{1,3})[^`\n]+\1|^[ \t]*>.*", re.MULTILINE)  # With quoted lines.
+_START_OF_A_CALL = re.compile(r"""\{[^{}]{0,100}?"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters|input)"\s*:""")
+_PATCH = re.compile(r"^(apply_patch\b.*\n)?\*\*\* Begin Patch\s*$", re.MULTILINE)
+_THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>")
 _MOST_TRIED = 100
 
 
@@ -39,20 +42,35 @@ class Found:
 
 
 def find_calls(text: str, tools: Tools) -> Found:
-    calls, end = _calls_at(text, 0, tools)
+    calls, end = _calls_at(text, 0, tools, _WRAPPING_OR_FENCE)
     if calls and end == len(text):
         return Found(calls)
     prose, last_block = _without_code(text)
-    tagged = _TAGGED.search(prose)
-    first = tagged.start() if tagged else None
-    for match in islice(_JSON_CALL.finditer(prose, 0, len(prose) if first is None else first), _MOST_TRIED):
-        if _calls_at(text, match.start(), tools)[0]:
-            first = match.start()
-            break
+    first = _first_call_in(prose, tools)
     if first is None:
-        return Found(has_stray_call=bool(_calls_at(last_block, 0, tools)[0] or _TAGGED.match(last_block.lstrip())))
+        return Found(has_stray_call=_first_call_in(last_block.lstrip(), tools) == 0)
     calls, end = _calls_at(text, first, tools)
-    return Found(calls, text[:first].rstrip()) if calls and end == len(text) else Found(has_stray_call=True)
+    if (command := patch_in_command(text[first:])) and not command.rest:
+        calls, end = [new_call(PATCH, {"input": command.patch})], len(text)
+    if calls and end == len(text) and not _opens_a_quotation(text[:first]):
+        return Found(calls, text[:first].rstrip())
+    return Found(has_stray_call=True)
+
+
+def _first_call_in(text: str, tools: Tools) -> int | None:
+    """Where the first thing starts that looks like a call, even if it is broken."""
+    found = [_TAGGED.search(text), _PATCH.search(text) if meant_tool(PATCH, tools) else None]
+    found.append(next((match for match in _START_OF_A_CALL.finditer(text) if meant_tool(match[1], tools)), None))
+    tried = islice(_JSON_CALL.finditer(text), _MOST_TRIED)
+    found.append(next((match for match in tried if _calls_at(text, match.start(), tools)[0]), None))
+    return min((match.start() for match in found if match), default=None)
+
+
+def _opens_a_quotation(before: str) -> bool:
+    """Whether what follows is indented as code, or is in a code block or in thinking that was never closed."""
+    line = before.rpartition("\n")[2]
+    is_indented = line.isspace() and len(line.expandtabs(4)) >= 4
+    return is_indented or before.count("```") % 2 == 1 or _THINKING_TAG.findall(before)[-1:] == [""]
 
 
 def has_tagged_call(text: str) -> bool:
@@ -79,10 +97,12 @@ def _without_code(text: str) -> tuple[str, str]:
     return _INLINE_CODE.sub(lambda code: " " * len(code[0]), "".join([*pieces, rest])), last_block
 
 
-def _calls_at(text: str, position: int, tools: Tools) -> tuple[list[ToolCall], int]:
+def _calls_at(
+    text: str, position: int, tools: Tools, wrapping: re.Pattern[str] = _WRAPPING
+) -> tuple[list[ToolCall], int]:
     """The calls of known tools that follow one another from there, and where they end."""
     calls: list[ToolCall] = []
-    position = _skip(_WRAPPING, text, position)
+    position = _skip(wrapping, text, position)
     with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         while position < len(text):
             if named := _NAMED.match(text, position):
@@ -95,7 +115,7 @@ def _calls_at(text: str, position: int, tools: Tools) -> tuple[list[ToolCall], i
             if not all(meant_tool(name, tools) and isinstance(given, dict) for name, given in found):
                 break
             calls += [new_call(name, given) for name, given in found]
-            position = _skip(_WRAPPING, text, end)
+            position = _skip(wrapping, text, end)
     return calls, position
 
 
@@ -103,7 +123,7 @@ def _from_json(value: Any) -> tuple[str, Any]:
     call = value["function"] if isinstance(value.get("function"), dict) else value
     if "description" in call:
         raise ValueError("a tool's definition, not a call")
-    arguments = call["arguments"] if "arguments" in call else call["parameters"]
+    arguments = call[next((key for key in ("arguments", "input") if key in call), "parameters")]
     return call["name"], LENIENT_DECODER.decode(arguments) if isinstance(arguments, str) else arguments
 
 
@@ -114,7 +134,7 @@ def _arguments(text: str, position: int, name: str, tools: Tools) -> tuple[Any, 
         arguments, position = LENIENT_DECODER.raw_decode(text, position)
     # The values for a built-in tool get their types as the call is translated.
     tool = tools.get(name)
-    schemas = tool.spec.parameters.get("properties", {}) if tool and not isinstance(tool, TypedTool) else None
+    schemas = tool.spec.parameters.get("properties", {}) if tool and not is_built_in(tool) else None
     while parameter := _PARAMETER.match(text, position):
         key = parameter[1]
         arguments[key] = parameter[2]

@@ -13,6 +13,7 @@ import jwt
 from mcp.client import oauth
 
 from enki_tui.config.addresses import is_loopback
+from enki_tui.config.certificates import httpx_options
 from enki_tui.mcp.client.failures import explained
 from enki_tui.mcp.offer import Unreachable
 from enki_tui.mcp.settings import IdentityProvider, OAuthSettings, ServerSettings
@@ -137,7 +138,7 @@ async def _exchanged(provider: IdentityProvider, context: oauth.GrantContext) ->
         "client_id": provider.client_id,
         "client_secret": provider.client_secret,
     }
-    async with httpx2.AsyncClient(timeout=_EXCHANGE_SECONDS) as client:
+    async with httpx2.AsyncClient(timeout=_EXCHANGE_SECONDS, **httpx_options(provider.token_url)) as client:
         response = await client.post(provider.token_url, data={key: value for key, value in form.items() if value})
     if not response.is_success:
         raise oauth.OAuthError(f"the identity provider answered with HTTP {response.status_code}")

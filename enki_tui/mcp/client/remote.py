@@ -9,7 +9,8 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from enki_tui import __version__
-from enki_tui.config.addresses import is_loopback, valid_address
+from enki_tui.config.addresses import valid_address
+from enki_tui.config.certificates import httpx_options
 from enki_tui.mcp.client.oauth import authorizer
 from enki_tui.mcp.client.streams import LARGEST_MESSAGE, Streams
 from enki_tui.mcp.offer import Unreachable
@@ -62,7 +63,7 @@ class Remote:
             # A stream of events may be silent for hours. Each request has a limit of its own.
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),
             event_hooks={"response": [self._record_status]},
-            trust_env=not is_loopback(settings.url),
+            **httpx_options(settings.url),
         )
 
     async def _record_status(self, response: httpx2.Response) -> None:

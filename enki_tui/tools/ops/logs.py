@@ -19,7 +19,7 @@ from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, plain
 from enki_tui.core.tool import CallContext, Effects, Outcome
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.tools.compressed import DAMAGE, decompressed
+from enki_tui.tools.compressed import damage_errors, decompressed
 from enki_tui.tools.disk import explained, in_thread, open_regular
 from enki_tui.tools.ops.log_files import changed_at, logs_in, oldest_first, rotations_of, start_of
 from enki_tui.tools.ops.log_report import report, summary_of
@@ -107,7 +107,7 @@ class SearchLogs(PathTool[LogArguments]):
                     guesses.append(f"{label} as {stream.encoding.name}")
             except NotText:
                 binary.append(label)
-            except (OSError, *DAMAGE) as error:
+            except damage_errors(OSError) as error:
                 unfinished.append(f"{label} ({getattr(error, 'strerror', None) or error})")
         lists = {"Not read to the end": unfinished, "Skipped as binary": binary, "In an assumed encoding": guesses}
         remarks = [f"{heading}: {', '.join(names[:3])}" for heading, names in lists.items() if names]

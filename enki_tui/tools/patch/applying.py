@@ -24,6 +24,7 @@ class PatchedFile:
     after: bytes | None = None
     permissions: int | None = None  # Those that it had.
     moved_from: "PatchedFile | None" = None
+    moved_to: "PatchedFile | None" = None
     remarks: list[str] = field(default_factory=list)
 
     def texts(self) -> tuple[str, str]:
@@ -39,12 +40,16 @@ class PatchedFile:
 
 def patched_files(patch: Patch, label_of: Callable[[Path], str]) -> dict[Path, PatchedFile]:
     files = {}
+    by_inode: dict[tuple[int, int], PatchedFile] = {}
     room = _MOST_BYTES
     for path in patch.names:
         files[path] = file = PatchedFile(path, label_of(path))
         with explained(file.label), contextlib.suppress(FileNotFoundError):
             file.before = file.after = bytes_to_edit(path, file.label)
-            file.permissions = stat.S_IMODE(os.lstat(path).st_mode)
+            status = os.lstat(path)
+            file.permissions = stat.S_IMODE(status.st_mode)
+            if (other := by_inode.setdefault((status.st_dev, status.st_ino), file)) is not file:
+                raise ToolError(f"{other.label} and {file.label} are the same file. Use one name for it.")
         if (room := room - len(file.before or b"")) < 0:
             raise ToolError(f"The patch's files hold over {_MOST_BYTES:,} bytes. Split it.")
     for step in patch.steps:
@@ -70,6 +75,7 @@ def _apply(step: Step, source: PatchedFile, target: PatchedFile) -> None:
         target.after = content
     if is_move:
         target.moved_from = source.moved_from or source
+        target.moved_from.moved_to = target
 
 
 def _updated(step: Step, old: TextFile, target: PatchedFile) -> bytes:

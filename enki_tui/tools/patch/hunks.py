@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
@@ -12,7 +12,8 @@ from enki_tui.core.text import well_formed
 from enki_tui.tools.patch.parsing import Hunk
 from enki_tui.tools.replacement import QUOTE_FAMILIES, nearest_text, replaced, usual_line_end
 
-_STRAIGHT_QUOTES = str.maketrans({quote: family[0] for family in QUOTE_FAMILIES for quote in family})
+_LOOK_ALIKES = (*QUOTE_FAMILIES, "-‐‑‒–—−", " \u00a0\u202f")
+_AS_ASCII = str.maketrans({character: family[0] for family in _LOOK_ALIKES for character in family})
 _LINES_NAMED = 8
 
 
@@ -21,7 +22,7 @@ def _exact(line: str) -> str:
 
 
 def _loose(line: str) -> str:
-    return line.rstrip().translate(_STRAIGHT_QUOTES)
+    return line.rstrip().translate(_AS_ASCII)
 
 
 def _unindented(line: str) -> str:
@@ -40,7 +41,15 @@ class _Placed:
 
     @property
     def end(self) -> int:
-        return self.start + len(self.hunk.old)
+        """Where its last change ends. The context after that may also be the next hunk's."""
+        return self.start + len(self.changes.old)
+
+    @property
+    def changes(self) -> Hunk:
+        lines = list(self.hunk.lines)
+        while lines and lines[-1][0] == " ":
+            lines.pop()
+        return Hunk(lines=lines or self.hunk.lines)
 
 
 def patched(content: str, hunks: Sequence[Hunk]) -> tuple[str, bool]:
@@ -53,7 +62,7 @@ def patched(content: str, hunks: Sequence[Hunk]) -> tuple[str, bool]:
     position = 0
     for each in placed:
         pieces += lines[position : each.start]
-        pieces += _applied(each.hunk, lines, each.start, line_end)
+        pieces += _applied(each.changes, lines, each.start, line_end)
         position = each.end
     result = "".join([*pieces, *lines[position:]])
     if lacks_last_end:
@@ -77,7 +86,8 @@ def _replacement(found: str, run: Hunk, line_end: str) -> str:
     old, new = ("".join(f"{line}\n" for line in side) for side in (run.old, run.new))
     if old == new:
         return found
-    if old and new:
+    # With other trailing space than the file's, `old` would match only a part of what is to be replaced.
+    if old and new and len(old) == len(found.replace("\r\n", "\n")):
         # As in an edit, the file's own quotes and invalid bytes stay wherever the model has not changed the text.
         with contextlib.suppress(ToolError):
             return replaced(found, old, new, everywhere=False)[0]
@@ -107,9 +117,11 @@ class _Finder:
 
     def _first_place(self, hunk: Hunk, number: int, position: int) -> _Placed | None:
         anchor = self._anchor_line(hunk, position)
+        if hunk.anchors and self._anchor_line(hunk, 0) is None:
+            raise ToolError(f"the @@ line of hunk {number}, {hunk.anchors[-1][:200]!r}, is not in the file.")
         if not hunk.old:
-            if hunk.anchors and anchor is None:
-                raise ToolError(f"hunk {number} has no lines of context, and {hunk.anchors[-1]!r} is not in the file.")
+            if (hunk.anchors and anchor is None) or (hunk.has_line_numbers and self._lines):
+                raise ToolError(f"hunk {number} needs some lines of context, to say where it goes.")
             return _Placed(hunk, number, len(self._lines) if anchor is None or hunk.at_end else anchor + 1)
         for spelling in (_exact, _loose, _unindented):
             for start in self._matches(hunk, spelling, position if anchor is None else anchor):
@@ -118,19 +130,21 @@ class _Finder:
 
     def _only_place_before(self, hunk: Hunk, number: int) -> _Placed:
         """For a hunk that is out of order, or whose context starts above its @@ line."""
+        earliest = max((self._anchor_line(hunk, 0) or 0) - len(hunk.old) + 1, 0)
         for spelling in (_exact, _loose):
-            starts = list(islice(self._matches(hunk, spelling, 0), _LINES_NAMED))
+            starts = list(islice(self._matches(hunk, spelling, earliest), _LINES_NAMED))
             if len(starts) > 1:
                 raise _ambiguous(number, starts)
             if starts:
                 return _Placed(hunk, number, starts[0], spelling)
         hint = nearest_text(self._content, "\n".join(hunk.old))
-        raise ToolError(f"the context and - lines of hunk {number} are not in the file. {hint}")
+        where = "the file after its @@ line" if hunk.anchors else "the file"
+        raise ToolError(f"the context and - lines of hunk {number} are not in {where}. {hint}")
 
     def _refuse_rivals(self, placed: _Placed, limit: int) -> None:
         hunk = placed.hunk
         search_from: int | None = placed.start + 1
-        if hunk.anchors and self._anchor_line(hunk, 0) is not None:
+        if hunk.anchors:
             # Its @@ line picks the first match after it, so a rival must follow another such line.
             search_from = self._anchor_line(hunk, max(placed.end, placed.start + 1) if hunk.old else placed.start)
         if search_from is None or hunk.at_end:
@@ -139,7 +153,7 @@ class _Finder:
             rivals = list(islice(self._matches(hunk, placed.spelling, search_from), _LINES_NAMED))
         else:
             rivals = [search_from + 1] if hunk.anchors else []
-        if rivals := [start for start in rivals if start + len(hunk.old) <= limit]:
+        if rivals := [start for start in rivals if start + placed.end - placed.start <= limit]:
             raise _ambiguous(placed.number, [placed.start, *rivals])
 
     def _anchor_line(self, hunk: Hunk, position: int) -> int | None:
@@ -147,12 +161,12 @@ class _Finder:
         line = None
         text, offsets = self._index(_unindented)
         for anchor in map(_unindented, hunk.anchors):
-            # An anchor may be only the start of its line, such as a function's name without its parameters.
-            wanted = f"\n{anchor}\n" if f"\n{anchor}\n" in text else f"\n{anchor}"
+            # An anchor may be only a part of its line, such as a function's name without its parameters.
+            wanted = next((form for form in (f"\n{anchor}\n", f"\n{anchor}") if form in text), anchor)
             found = text.find(wanted, offsets[position if line is None else line + 1])
             if found < 0:
                 return None
-            line = bisect_left(offsets, found)
+            line = bisect_right(offsets, found) - 1
         return line
 
     def _matches(self, hunk: Hunk, spelling: Spelling, position: int) -> Iterator[int]:

@@ -25,6 +25,7 @@ class Hunk:
     anchors: list[str] = field(default_factory=list)  # Lines that come before it, such as a class's and a method's.
     lines: list[tuple[str, str]] = field(default_factory=list)  # Each is " ", "-" or "+", and the text.
     at_end: bool = False
+    has_line_numbers: bool = False  # As in a unified diff. Models get them wrong too often to go by them.
 
     @property
     def old(self) -> list[str]:
@@ -96,8 +97,11 @@ def _hunks(body: list[str]) -> list[Hunk]:
     for line in body:
         hunk = hunks[-1]
         if line.startswith("@@"):
+            while hunk.lines and hunk.lines[-1] == (" ", ""):  # It may only set the hunks apart.
+                hunk.lines.pop()
             if hunk.lines:
                 hunks.append(Hunk())
+            hunks[-1].has_line_numbers = bool(_LINE_NUMBERS.search(line))
             if anchor := _LINE_NUMBERS.sub("", line[2:]).strip().removesuffix("@@").strip():
                 hunks[-1].anchors.append(anchor)
         elif line.rstrip() == _END_OF_FILE:

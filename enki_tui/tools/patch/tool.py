@@ -62,6 +62,8 @@ class ApplyPatch(PathTool[PatchArguments]):
         operations = parse_patch(well_formed(args.input))
         if len(operations) > _MOST_FILES:
             raise ToolError(f"Nothing was changed: a patch may have {_MOST_FILES} files. Split it.")
+        if args.cwd and not os.path.isdir(self._real_path(os.path.join(args.cwd, "."), {})):
+            raise ToolError(f"Nothing was changed: {args.cwd[:200]} is not a folder.")
         names: dict[Path, str] = {}
         steps = []
         for operation in operations:

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx2
 
-from enki_tui.config.addresses import is_loopback
+from enki_tui.config.certificates import httpx_options
 from enki_tui.config.endpoints import checked_header_value
 from enki_tui.config.secrets import without_secrets
 from enki_tui.config.settings import PrometheusSettings
@@ -54,7 +54,7 @@ class Prometheus:
 
 async def _fetched(url: str, parameters: dict[str, Any], token: str) -> tuple[int, bytearray]:
     """Redirects are not followed, as they would carry the token."""
-    client = await asyncio.to_thread(httpx2.AsyncClient, timeout=None, trust_env=not is_loopback(url))
+    client = await asyncio.to_thread(lambda: httpx2.AsyncClient(timeout=None, **httpx_options(url)))
     headers = {"authorization": f"Bearer {token}"} if token else {}
     content = bytearray()
     given = {key: value for key, value in parameters.items() if value not in (None, "")}

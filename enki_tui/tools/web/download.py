@@ -8,6 +8,7 @@ import httpx2
 
 from enki_tui import __version__
 from enki_tui.config.addresses import proxy_for
+from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
 from enki_tui.sandbox.network.addresses import is_private
@@ -61,4 +62,4 @@ async def download(url: httpx2.URL, address: str | None, seconds: float) -> Down
 
 def _client(*, by_proxy: bool) -> httpx2.AsyncClient:
     # Certificates that the environment names are used with or without a proxy.
-    return httpx2.AsyncClient(verify=httpx2.create_ssl_context(), trust_env=by_proxy, timeout=None)
+    return httpx2.AsyncClient(verify=trusted_certificates(), trust_env=by_proxy, timeout=None)
