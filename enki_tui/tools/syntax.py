@@ -28,7 +28,7 @@ _GAPS_IN_THE_GRAMMARS = (
     (r"(?<=\bexport default function )(?=\()", "name_"),  # Without a body.
     (r"(?<=\bexport )type (?=\*)", ""),
     (r"(?<=[<,\s])(in out|in|out) (?=[A-Z]\w*( extends | = |[,>]))", ""),  # The variance of a type parameter.
-    (r"(?<=[\w)])<[^`$]{1,300}>(?=`)", ""),  # The type arguments of a tagged template.
+    (r"(?<=[\w)])<(?:[^`$<>]|<[^`$<>]{0,300}>){1,300}>(?=`)", ""),  # The type arguments of a tagged template.
     (r"(?<=\bas )(null|void|undefined|function|enum|catch|instanceof)(?=,| })", "name_"),
 )
 
