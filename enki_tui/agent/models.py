@@ -105,7 +105,11 @@ class Models:
         other = await replacement_for_default(endpoint, model.transport)
         if other is None:
             return None
-        return self.within_the_cost_limit(self.open(endpoints.endpoint(endpoint.provider, other)))
+        successor = endpoints.endpoint(endpoint.provider, other)
+        if other not in successor.provider_settings.models:
+            kept = endpoint.model_settings.model_dump(include={"reasoning_effort", "thinking", "max_tokens"})
+            successor = replace(successor, model_settings=successor.model_settings.model_copy(update=kept))
+        return self.within_the_cost_limit(self.open(successor))
 
     def price(self, name: str, usage: Usage) -> float | None:
         """Blocking. The model may be one of an earlier run, and no longer configured."""

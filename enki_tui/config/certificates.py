@@ -17,6 +17,8 @@ _ADDING = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 def trusted_certificates() -> ssl.SSLContext | Literal[True]:
     """Load the certificates to trust (blocking). True means that OpenSSL's default file is all there is to it."""
     named = {variable: path for variable in (*_REPLACING, *_ADDING) if (path := os.environ.get(variable))}
+    if not os.path.exists(named.get("CURL_CA_BUNDLE", "/")):  # Often left over from a removed environment.
+        del named["CURL_CA_BUNDLE"]
     # A Python that was built elsewhere may have no such file, and macOS has its keychain.
     has_default_file = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
     if has_default_file and not named:

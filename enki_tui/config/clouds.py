@@ -49,6 +49,13 @@ def with_azure_path(url: str) -> str:
     return parts._replace(path="/openai/v1").geturl() if is_bare else url
 
 
+def lacks_a_place(preset: Preset, provider: ProviderSettings, variables: Mapping[str, str]) -> bool:
+    """Whether the region or the project is missing, without which there is no signing in."""
+    if preset.cloud == "bedrock":
+        return not (provider.region or _first(variables, _REGION_VARIABLES["bedrock"]))
+    return preset.cloud == "vertex" and not (provider.project or _first(variables, _PROJECT_VARIABLES))
+
+
 def cloud_of(
     name: str, preset: Preset, provider: ProviderSettings, variables: Mapping[str, str], url: str, *, signs_in: bool
 ) -> Cloud:

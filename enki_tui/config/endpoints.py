@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from enki_tui.config.addresses import is_loopback, is_nearby, valid_address
-from enki_tui.config.clouds import Cloud, cloud_address, cloud_of, with_azure_path
+from enki_tui.config.clouds import Cloud, cloud_address, cloud_of, lacks_a_place, with_azure_path
 from enki_tui.config.environment import model_from_environment, model_with_environment
 from enki_tui.config.presets import BEARER_VARIABLE, PRESETS, Api, Preset, preset_for, preset_named
 from enki_tui.config.settings import ModelSettings, ProviderSettings, Settings, State
@@ -36,6 +36,8 @@ class KeyCommand:
     folder: Path
     workspace: Path | None
     scripts: Mapping[str, str]  # For a project's: the trusted hash of each file in `folder` that it names.
+    is_projects: bool = False
+    is_trusted: bool = True
 
 
 @dataclass
@@ -46,11 +48,15 @@ class Origins:
     workspace: Path | None = None
     key_scripts: dict[str, dict[str, str]] = field(default_factory=dict)  # By provider, if its command is a project's.
     project_addresses: set[str] = field(default_factory=set)  # The providers whose address a project has chosen.
+    lapsed_commands: set[str] = field(default_factory=set)  # The providers kept from a project that has lost its trust.
 
     def key_command(self, name: str, line: str) -> KeyCommand:
-        folder = self.workspace if self.workspace and name in self.key_scripts else self.config_folder
+        is_trusted = name not in self.lapsed_commands
+        is_projects = name in self.key_scripts or not is_trusted
+        folder = self.workspace if self.workspace and is_projects else self.config_folder
         scripts = self.key_scripts.get(name, {})
-        return KeyCommand(f"providers.{name}.api_key_command", line, folder, self.workspace, scripts)
+        setting = f"providers.{name}.api_key_command"
+        return KeyCommand(setting, line, folder, self.workspace, scripts, is_projects, is_trusted)
 
 
 @dataclass(frozen=True)
@@ -173,7 +179,9 @@ class Endpoints:
                 raise ConfigError(f"{key}.headers has {header!r}, which is not a valid header name")
         cloud = self._cloud(name, preset, provider, url)
         is_fetched = command or (cloud and cloud.signs_in)
-        needs_key = not is_fetched and (provider.api_key is not None or (preset and preset.hosted))
+        is_clouds_gateway = cloud and preset and not preset.serves(url)
+        is_hosted = preset and preset.hosted and not is_clouds_gateway
+        needs_key = not is_fetched and (provider.api_key is not None or is_hosted)
         if needs_key and not (headers or is_loopback(url)) and (not api_key or _PLACEHOLDER_KEY.fullmatch(api_key)):
             raise ConfigError(f"{key}.api_key is {'a placeholder' if api_key else 'empty'}")
         settings = model_with_environment(provider.models.get(model) or ModelSettings(), self.variables)
@@ -186,6 +194,9 @@ class Endpoints:
             return None
         has_key_header = _KEY_HEADERS & {header.lower() for header in provider.headers}
         signs_in = provider.api_key is None and not (provider.api_key_command.strip() or has_key_header)
+        # A gateway may only bear the cloud's name, and sign in there by itself.
+        if not preset.serves(url) and (provider.headers or lacks_a_place(preset, provider, self.variables)):
+            signs_in = False
         if signs_in and name in self.origins.project_addresses and not (preset.serves(url) and url.startswith("https")):
             raise ConfigError(f"providers.{name} has the project's address, so it does not get your cloud credentials")
         cloud = cloud_of(name, preset, provider, self.variables, url, signs_in=signs_in)

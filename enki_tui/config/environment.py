@@ -58,6 +58,10 @@ def with_environment(settings: Settings, variables: Mapping[str, str]) -> Settin
         name = next((name for name in providers if preset_named(name) is preset), preset.name)
         if provider := _provider_from(preset, providers.get(name), variables):
             providers[name] = provider
+    # A token alone is often meant for Claude Code's gateway, so any other provider comes first.
+    is_token_alone = _first_set(("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"), variables) is None
+    if is_token_alone and "anthropic" in providers.keys() - settings.providers.keys():
+        providers["anthropic"] = providers.pop("anthropic")
     providers = {name: _overridden(provider, _FOR_EVERY_PROVIDER, variables) for name, provider in providers.items()}
     return settings.model_copy(update={"providers": providers})
 
@@ -89,6 +93,10 @@ def _provider_from(
     if url_variable and not (preset.cloud and configured.base_url):
         keys[url_variable] = "base_url"
     has_base_url = url_variable in keys
+    if has_base_url and BEARER_VARIABLE in preset.key_variables:
+        key_variable = _first_set((BEARER_VARIABLE,), variables) or key_variable  # As Claude Code does at a gateway.
+    if has_base_url and key_variable:  # The command's key is meant for the configured address.
+        configured = configured.model_copy(update={"api_key_command": ""})
     if key_variable and (has_base_url or not _keeps_own_key(configured, preset, key_variable)):
         keys[key_variable] = "api_key"
     provider = _overridden(configured, keys, variables)

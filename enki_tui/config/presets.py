@@ -35,6 +35,7 @@ class Quirks:
     old_images_through: tuple[int, int] = (0, 0)  # An entry's id, and how many of its images are left out too.
     avoids_responses: bool = False  # It refused a request there without saying why, so Chat gets a try.
     has_messages: bool = True  # Only a gateway whose protocol was guessed is found to lack them.
+    messages_worked: bool = False  # Such a gateway has answered there, so a later 404 is about something else.
     reasoning_always: bool = False  # Every assistant message must have reasoning_content.
     chat_reasons_with_tools: bool = True  # If not, Responses is used, or else reasoning is switched off.
     refused_efforts: tuple[str, ...] = ()

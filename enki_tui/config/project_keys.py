@@ -16,12 +16,14 @@ def keep_users_keys(joined: Endpoints, users: Endpoints, projects: Settings, war
     """Changes `joined`, which is the project's settings laid over the user's."""
     for name, provider in joined.settings.providers.items():
         usual = users.settings.providers.get(name, ProviderSettings())
+        own = projects.providers.get(name, ProviderSettings())
         address = _address(joined, name, provider)
         if address == _address(users, name, usual) and (address or provider.base_url == usual.base_url):
+            if own.api_key and not own.api_key_command:  # Or the user's command would come before the project's key.
+                joined.settings.providers[name] = provider.model_copy(update={"api_key_command": ""})
             continue
         keys = list(_keys_of(users))
         withheld = {key for key, _ in keys} - {key for key, meant_for in keys if address and meant_for == address}
-        own = projects.providers.get(name, ProviderSettings())
         without_keys = partial(VARIABLE.sub, partial(_unless_withheld, name, joined, withheld, warn))
         joined.origins.project_addresses.add(name)
         joined.settings.providers[name] = provider.model_copy(

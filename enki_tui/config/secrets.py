@@ -10,6 +10,7 @@ Scrub = Callable[[str], str]
 REMOVED = "[key]"
 FETCHED_KEYS: list[str] = []  # What commands and cloud libraries have given this process. No setting holds them.
 _SHORTEST_SECRET = 8  # A shorter one is a placeholder such as "123", and would match ordinary text.
+_LONG_SECRET = 48
 _LONGEST_VALUE = 2_000
 _DEEPEST = 8
 _SHAPES = re.compile(
@@ -51,6 +52,8 @@ _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+_-]{32,}={0,2}")
 def without_secrets(text: str, secrets: Sequence[str]) -> str:
     for secret in (word for value in secrets for word in value.split() if len(word) >= _SHORTEST_SECRET):
         text = text.replace(secret, REMOVED)
+        if len(secret) > _LONG_SECRET:  # An error that was cut short may end in the middle of it.
+            text = re.sub(re.escape(secret[:_LONG_SECRET]) + r"[\w.+/=-]*", REMOVED, text)
     return text
 
 

@@ -97,9 +97,10 @@ _OTHER_ARGUMENTS = {
 }
 # Codex starts a server as it does any command, and counts on getting a session after `yield_time_ms`.
 LASTING_COMMAND = (
-    r"\b(runserver|http\.server|uvicorn|gunicorn|flask run|rails s(erver)?|php -S|tail -[fF]|nodemon)\b"
+    r"\b(runserver|http\.server|uvicorn|gunicorn|flask\b.{0,80} run|rails s(erver)?|php -S|tail -[fF]|nodemon)\b"
     r"|\b(vite|next) dev\b"
     r"|\b(npm|pnpm|yarn|bun)( run)? (dev|start|serve|watch|preview)\b|\b(mkdocs|hugo|jekyll|ng) serve| --watch( |$)"
+    r"|\b(python3?|node|deno run|go run) \S*\b(serve|server)\.\w+\b|\b(serve|server|run|start)\b.{0,80} --port[ =]\d"
 )
 CONTEXT_FLAGS = ("-A", "-B", "-C")
 

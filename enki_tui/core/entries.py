@@ -10,6 +10,7 @@ from typing import Any, Literal
 from enki_tui.core.errors import Failure, ToolError
 from enki_tui.core.text import strict_json
 
+_KEY_NAMES = str.maketrans({"\n": "⏎", "\r": "⏎", "\x03": "^C", "\x04": "^D"})
 _FILE_OF_A_PATCH = re.compile(r"^\*\*\* \w+ File:(.+)", re.MULTILINE)
 
 
@@ -106,7 +107,8 @@ class ToolCall:
                 dict.fromkeys(posixpath.join(strings.get("cwd", ""), name.strip()) for name in patched_files)
             )
         if "action" in strings and strings.keys() <= {"action", "id", "message"}:
-            return " ".join(strings[key] for key in ("action", "id", "message") if key in strings)
+            words = " ".join(strings[key] for key in ("action", "id", "message") if key in strings)
+            return words.translate(_KEY_NAMES)
         telling = (
             strings[key] for key in ("command", "pattern", "query", "path", "prompt", "text", "name") if key in strings
         )

@@ -20,6 +20,8 @@ _NOT_FOR_CHAT = re.compile(
     r"embed|bge-|minilm|\be5-|gte-|rerank|whisper|tts|dall-e|moderation|image|audio|realtime|transcribe|guard|ocr",
     re.IGNORECASE,
 )
+_DEAR_KINDS = {"pro", "opus"}
+_DATE = re.compile(r"20\d\d-?\d\d-?\d\d|\d{4}$")
 # The window as it is being served, never a trained maximum such as n_ctx_train.
 _WINDOW_FIELDS = (
     "max_model_len",
@@ -71,9 +73,11 @@ async def replacement_for_default(endpoint: Endpoint, transport: Transport) -> s
 def _most_like(wanted: str, names: Sequence[str]) -> str:
     """The newest of the same family, whose price is likely to be much the same."""
 
-    def likeness(name: str) -> tuple[float, list[int]]:
+    def likeness(name: str) -> tuple[bool, float, list[int]]:
         ours, theirs = (set(re.findall("[a-z]+", each.lower())) for each in (wanted, name))
-        return len(ours & theirs) / len(ours | theirs), [int(number) for number in re.findall(r"\d{1,9}", name)]
+        is_dearer = bool((theirs - ours) & _DEAR_KINDS)
+        version = [int(number) for number in re.findall(r"\d{1,9}", _DATE.sub("", name))]
+        return not is_dearer, len(ours & theirs) / len(ours | theirs), version
 
     return max(names, key=likeness)
 

@@ -24,7 +24,7 @@ Item = dict[str, Any]
 CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
 _EFFORT_OPTIONS = ("reasoning_effort", "reasoning.effort", "output_config.effort")
 # The user did not set these, so dropping them needs no warning.
-_OUR_OWN_OPTIONS = {"stream_options", "include", "cache_control", "prompt_cache_key", "prompt_cache_options"}
+OUR_OWN_OPTIONS = {"stream_options", "include", "cache_control", "prompt_cache_key", "prompt_cache_options"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ class Encoder(ABC):
             key: value for key, value in options.items() if value is not None and self.sends(key, value)
         }
         left_out = {key for key, value in options.items() if value is not None} - self.sent_options.keys()
-        self.settings_left_out = sorted(left_out - _OUR_OWN_OPTIONS)
+        self.settings_left_out = sorted(left_out - OUR_OWN_OPTIONS)
         inputs = (request.system, request.tools, settings.stream, self.sent_options)
         if inputs != self._opening[0]:
             fields = {"model": self.endpoint.model, "stream": settings.stream} | _nested(self.sent_options)

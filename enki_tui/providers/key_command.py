@@ -21,6 +21,8 @@ _STDERR = 2
 
 
 async def key_from(command: KeyCommand) -> str:
+    if not command.is_trusted:
+        raise ConfigError(f"{command.setting} did not run: it is the project's, and no longer in force. See /trust.")
     if command.scripts:
         now = await asyncio.to_thread(hashes_of, command.folder, command.scripts)
         if changed := [name for name, digest in command.scripts.items() if now[name] != digest]:

@@ -67,6 +67,7 @@ class ProviderModel:
         # One for each log, so that subagents do not make their parent encode its history again.
         self._encoders: WeakKeyDictionary[Blobs, Encoder] = WeakKeyDictionary()
         self._reported: set[str] = set()
+        self._is_short_of_credit = False
 
     @property
     def window(self) -> int:
@@ -104,6 +105,10 @@ class ProviderModel:
             if request.left_out:
                 request.left_out.thinking_through = encoder.quirks.stale_thinking_through
                 request.left_out.images_through = encoder.quirks.old_images_through
+        if isinstance(encoder, AnthropicEncoder) and self.endpoint.api_is_guessed and not self._quirks.messages_worked:
+            self._quirks = replace(self._quirks, messages_worked=True)
+            self._quirk_cache.save(encoder.quirks, replace(encoder.quirks, messages_worked=True))
+            encoder.quirks = replace(encoder.quirks, messages_worked=True)
         if reply.finish == "length":  # Credit may have been added since.
             self._quirks = replace(self._quirks, affordable_output=None)
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
@@ -171,6 +176,11 @@ class ProviderModel:
             if warning not in self._reported:
                 self._reported.add(warning)
                 yield warning
+        # The amount falls with every step, so it is said only when such a limit begins.
+        affordable = encoder.quirks.affordable_output
+        if affordable and not self._is_short_of_credit:
+            yield f"Your account's credit or limits allow {self.name} only {affordable:,} tokens a reply."
+        self._is_short_of_credit = bool(affordable)
 
     def _protocol(self, quirks: Quirks) -> str:
         api = "chat" if self.endpoint.api_is_guessed and not quirks.has_messages else self.endpoint.api

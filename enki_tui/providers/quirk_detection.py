@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from enki_tui.config.efforts import EFFORTS
+from enki_tui.config.efforts import EFFORTS, nearest_effort
 from enki_tui.config.presets import Quirks
 from enki_tui.core.entries import Message, Reply
 from enki_tui.providers.anthropic.request import AnthropicEncoder
 from enki_tui.providers.chat.request import ChatEncoder
-from enki_tui.providers.encoder import Encoder, images_of, omission_key
+from enki_tui.providers.encoder import OUR_OWN_OPTIONS, Encoder, images_of, omission_key
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.responses.request import ResponsesEncoder
 
@@ -22,7 +22,8 @@ _NO_RESPONSES = (
 )
 _NEEDS_RESPONSES = (
     r"(use|using|only\b.{0,30}|requires?)\W{1,3}(the )?\W?(/?v1/responses|responses\W? (api|endpoint))"
-    r"|tools with reasoning.effort (are|is) not supported"
+    r"|tools with reasoning.effort (are|is) not supported|(migrate|switch) to (the )?responses"
+    r"|not (supported|accessible|available).{0,30}chat.completions|chatCompletion operation does not work"
 )
 _NO_SUCH_ENDPOINT = (404, 405, 501)
 _NO_REASONING = r"reasoning_content.{0,80}(passed back|missing|required)|missing.{0,5}reasoning_content"
@@ -42,7 +43,7 @@ _REVEALED: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"role .{1,2}user.{1,2} after role .{1,2}tool", {"no_user_after_tool": True}),
     (r"roles must alternate|successive user", {"alternating_roles": True}),
 )
-_MESSAGE_FIELDS = ("reasoning_content", "reasoning_details", "reasoning", "extra_content", "cache_control", "phase")
+_MESSAGE_FIELDS = ("reasoning_content", "reasoning_details", "reasoning", "extra_content", "phase")
 _STALE_THINKING = (
     r"bound to a different|invalid.{1,3}signature|encrypted.content.{0,200}(verif|decrypt)"
     r"|item.{0,90}(not found|without its required)|blocks.{0,60}cannot be modified"
@@ -53,7 +54,7 @@ _NO_VISION = (
     r"|image(s| inputs?|_url) (is|are) (not|only) supported|unknown variant .image"
 )
 _TOO_MANY_IMAGES = (
-    r"too (many images|much media)|request.too.large|(number of|maximum|\bmax\b)[\w ]{0,20} images|image count"
+    r"too (many images|much media)|(number of|maximum|\bmax\b)[\w ]{0,20} images|image count"
     r"|(at most|up to|more than|(maximum|limit) of) \d+ image"
 )
 _MOST_IMAGES = r"(?:at most|up to|more than|>|(?:max|maximum|limit)(?: \w+){0,6}?\W{1,3}) ?(\d{1,4})\b(?![.,]\d)"
@@ -83,11 +84,9 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
         yield Workaround(replace(quirks, chat_reasons_with_tools=False))
     if error.status:
         yield from _lower_output_limits(error, encoder)
-    if (
-        images
-        and error.status
-        and (error_matches(_TOO_MANY_IMAGES) or (error.status == 413 and error.kind != "rate_limit"))
-    ):
+    is_about_tokens = error.kind == "rate_limit" or error_matches(r"\btokens\b")
+    is_too_large = error.status == 413 or error_matches(r"request.too.large")
+    if images and error.status and (error_matches(_TOO_MANY_IMAGES) or (is_too_large and not is_about_tokens)):
         most = error_matches(_MOST_IMAGES) if error_matches(r"image|media") else None
         yield from _without_oldest_images(int(most[1]) if most else None, encoder)
     if images and error.status and error_matches(_NO_VISION):
@@ -133,11 +132,12 @@ def workarounds_for(error: ProviderError, encoder: Encoder) -> Iterator[Workarou
         yield Workaround(replace(quirks, has_responses=False))
     elif may_fall_back and refused:
         yield Workaround(replace(quirks, avoids_responses=True), persistent=False)
-    if isinstance(encoder, AnthropicEncoder) and encoder.endpoint.api_is_guessed:
+    if isinstance(encoder, AnthropicEncoder) and encoder.endpoint.api_is_guessed and not quirks.messages_worked:
         # Some gateways answer 403 for a path that they do not have. An error that names the model has found its way.
         model = rf"(?<![\w/-]){re.escape(encoder.endpoint.model)}(?![\w/-])"
         if (no_such_endpoint or error.status == 403) and not error_matches(model):
-            yield Workaround(replace(quirks, has_messages=False), persistent=no_such_endpoint)
+            warning = f"{encoder.endpoint.host} does not answer in Messages, so Chat is used. Set api to choose."
+            yield Workaround(replace(quirks, has_messages=False), warning, persistent=no_such_endpoint)
     if refused:
         yield _without_images(unproven, quirks, rejected)
 
@@ -155,21 +155,26 @@ def _lower_output_limits(error: ProviderError, encoder: Encoder) -> Iterator[Wor
     elif isinstance(sent, int) and (rate := re.search(r"too large.*Limit (\d{1,9}), Requested (\d{1,9})", text)):
         affordable = sent - (int(rate[2]) - int(rate[1]))  # The output limit counts towards the tokens a minute.
     if affordable >= _LEAST_AFFORDABLE:
-        warning = f"Your account's credit or limits allow {encoder.endpoint.name} only {affordable:,} tokens a reply."
-        is_news = quirks.affordable_output is None
-        yield Workaround(replace(quirks, affordable_output=affordable), warning if is_news else "", persistent=False)
+        yield Workaround(replace(quirks, affordable_output=affordable), persistent=False)
 
 
 def _other_efforts(error_text: str, encoder: Encoder) -> Iterator[Workaround]:
-    """Refuse all levels but those that the error lists. If it names only the one that was sent, try its neighbours."""
+    """Go to the nearest level that the error lists. If it lists none, try the neighbours of the one that was sent."""
     quirks = encoder.quirks
     sent = encoder.sent_effort
     named = set(re.findall(r"\w+", error_text)) & set(EFFORTS)
     if sent is None or sent not in EFFORTS:
         return
+    is_about_the_level = sent in named or re.search(
+        r"invalid\W+(value\W+(for\W+)?)?reasoning.effort", error_text, re.IGNORECASE
+    )
     if accepted := named - {sent, *quirks.refused_efforts}:
-        yield Workaround(replace(quirks, refused_efforts=tuple(level for level in EFFORTS if level not in accepted)))
-    elif sent in named and len(quirks.refused_efforts) < _MOST_BLIND_EFFORTS:
+        # An error may name only some of the levels that work, so only those on the way are ruled out.
+        refused = [*quirks.refused_efforts, sent]
+        while (nearest := nearest_effort(sent, refused)) not in accepted:
+            refused.append(nearest)
+        yield Workaround(replace(quirks, refused_efforts=tuple(refused)))
+    elif is_about_the_level and len(quirks.refused_efforts) < _MOST_BLIND_EFFORTS:
         yield Workaround(replace(quirks, refused_efforts=(*quirks.refused_efforts, sent)))
 
 
@@ -204,12 +209,16 @@ def _dropped_fields(error_text: str, encoder: Encoder) -> Iterator[Workaround]:
     by_leaf = [key for key, value in options.items() if words & {key.rpartition(".")[2], *_inner_keys(value)}]
     by_root = [key for key in options if key.partition(".")[0] in words]
     for key in (*by_leaf, *by_root):
-        # Omit the option only for this value: another effort or temperature may well be accepted.
-        omitted = (*quirks.omitted, omission_key(key, options[key]))
-        yield Workaround(replace(quirks, omitted=omitted), persistent=persistent)
+        if key != "cache_control":
+            # Omit a setting only for this value: another effort or temperature may well be accepted.
+            omitted = key if key in OUR_OWN_OPTIONS else omission_key(key, options[key])
+            yield Workaround(replace(quirks, omitted=(*quirks.omitted, omitted)), persistent=persistent)
     yield from (
         Workaround(replace(quirks, omitted=(*quirks.omitted, field))) for field in _MESSAGE_FIELDS if field in words
     )
+    if "cache_control" in words:  # Not remembered, since one bad route behind a gateway would cost a month's caching.
+        warning = f"{encoder.endpoint.name} rejects cache_control, so each step may cost the full price."
+        yield Workaround(replace(quirks, omitted=(*quirks.omitted, "cache_control")), warning, persistent=False)
 
 
 def _inner_keys(value: Any) -> list[str]:

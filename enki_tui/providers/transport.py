@@ -161,7 +161,7 @@ class Transport:
 
     async def _site_of_key(self, usual: Connection, twin: Route) -> Connection:
         """Only the key is tried at the second site, so no conversation goes where it has no account."""
-        if await self._status_of_listing(usual) != 401:
+        if await self._status_of_listing(usual) not in (401, None):  # None: it cannot be reached from here.
             return usual
         other = await self._open(twin)
         return other if await self._status_of_listing(other) == 200 else usual

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
@@ -110,14 +111,22 @@ def _keep_the_model(agent: Agent, old: Settings) -> list[str]:
     endpoint = agent.model.endpoint
     providers = setup.settings.providers
     before = old.providers.get(endpoint.provider, endpoint.provider_settings)
+    origins = setup.endpoints.origins
+    command = endpoint.key_command
+    # A project's command must not outlive the trust in it, or come to pass for the user's own.
+    lapsed = command if command and command.is_projects and endpoint.provider not in origins.key_scripts else None
     if before.local or endpoint.provider not in providers:
         providers[endpoint.provider] = before
+        if lapsed:
+            origins.lapsed_commands.add(endpoint.provider)
     if endpoint.model in before.models:
         providers[endpoint.provider].models.setdefault(endpoint.model, before.models[endpoint.model])
     agent.models.confirm(endpoint.name)
     try:
         agent.model = agent.models.open(setup.endpoints.endpoint(endpoint.provider, endpoint.model))
     except ConfigError as error:
+        if lapsed:
+            agent.model = agent.models.open(replace(endpoint, key_command=replace(lapsed, is_trusted=False)))
         if providers[endpoint.provider] != before:
             return [f"{error}, so {endpoint.name} keeps its earlier settings."]
     return []

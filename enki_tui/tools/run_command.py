@@ -146,6 +146,8 @@ class RunCommand(PathTool[CommandArguments]):
 
         def footer(output_end: str) -> str:
             notes = [f"{summary} and was killed; timeout_sec gives it longer" if status is None else summary]
+            if status is None and not in_background:
+                notes.append("a server or a watcher needs background=true")
             notes += report.notes
             if _ONLY_CD.fullmatch(args.command) or (forgot_cd and status and "No such file" in output_end):
                 notes.append("cd does not last: each command starts in the workspace, or in cwd")

@@ -209,3 +209,12 @@ def test_bedrock_has_a_price_behind_a_gateway_and_the_doctor_claims_no_answer(de
     serve(desk.server, BEDROCK_PATH.format(model), from_bedrock, Say("hi"))
     assert desk.result("-c", "go")["cost_usd"] > 0
     assert "so it was not contacted" in desk.run("--doctor").stdout
+
+
+@pytest.mark.parametrize(("name", "more"), [("bedrock", {}), ("vertex", {}), ("azure", {"headers": {"x-team": "a"}})])
+def test_a_gateway_that_only_bears_a_clouds_name_needs_no_sign_in(name, more):
+    assert not chosen({name: {"base_url": "https://llm.example.com/v1", **more}}, {}).cloud.signs_in
+
+
+def test_anthropics_token_alone_does_not_displace_another_providers_key():
+    assert chosen({}, {"ANTHROPIC_AUTH_TOKEN": "t", "DEEPSEEK_API_KEY": "k"}).provider == "deepseek"

@@ -138,7 +138,7 @@ def test_a_company_bundle_adds_to_what_is_trusted(desk, proxy, monkeypatch, vari
 
     assert asyncio.run(chat_and_embed()) == ("done", {"data": []})
     monkeypatch.setenv(variable, "/nowhere.pem")
-    assert variable in desk.turn().error.message
+    assert ("VERIFY_FAILED" if variable == "CURL_CA_BUNDLE" else "cannot be used") in desk.turn().error.message
 
 
 def test_a_proxy_of_an_unknown_kind_is_bad_configuration(desk, no_proxies, monkeypatch):

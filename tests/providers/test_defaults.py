@@ -22,6 +22,7 @@ def serving(desk, *names):
     ("models", "listed", "chosen"),
     [
         ({}, ["deepseek-embed", "deepseek-v9-pro", "deepseek-v9-flash", "deepseek-v10-flash"], "deepseek-v10-flash"),
+        ({}, ["deepseek-flash-0324", "deepseek-flash-9", "deepseek-flash-pro-10"], "deepseek-flash-9"),
         ({}, ["text-embedding", "something"], "something"),
         ({"deepseek-chat": {}}, ["deepseek-v9-flash", "deepseek-flash"], "deepseek-flash"),
     ],
@@ -64,3 +65,9 @@ def test_a_model_that_nobody_knows_gets_its_presets_window(desk):
     agents = []
     desk.turn(prepare=agents.append)
     assert agents[0].model.window == 1_048_576 and not desk.warnings
+
+
+def test_the_replacement_keeps_the_effort_of_the_retired_model(desk):
+    desk.configure(name="deepseek", provider={"models": {"deepseek-chat": {"reasoning_effort": "high"}}})
+    serving(desk, "deepseek-flash")
+    assert desk.turn().stop == "done" and desk.server.requests[-1].body["reasoning_effort"] == "high"

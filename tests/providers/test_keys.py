@@ -9,6 +9,7 @@ import pytest
 
 from enki_tui.config.presets import PRESETS
 from enki_tui.providers import key_command
+from enki_tui.runtime.reloading import reload
 from tests.support.server import Say, Server, call, error
 from tests.support.terminal import eventually
 
@@ -157,3 +158,47 @@ def test_kimis_second_site_gets_the_conversation_only_if_the_key_is_its_own(desk
     desk.turn()
     sites[1].stop()
     assert [len(site.requests) for site in sites] == [goes_to == 0, goes_to == 1]
+
+
+@pytest.mark.parametrize("users", [{}, {"work": {"base_url": "https://llm.example.com", "api_key": "${UNSET}"}}])
+def test_a_projects_command_ends_with_the_trust_in_it(desk, users):
+    desk.config.write_text(json.dumps({"providers": users}))
+    script = desk.write("key.sh", "echo of-the-project")
+    work = {"base_url": desk.server.url, "api_key_command": f"sh {script}", "models": {"m": {}}}
+    desk.configure_project(providers={"work": work})
+    desk.turn(trust=True)
+
+    def change_the_project(agent):
+        script.write_text(f"touch {desk.outside}/ran; echo changed")
+        desk.write(".enkiball/enki.json", "{}")
+        reload(agent)
+        reload(agent)
+
+    assert "no longer in force" in desk.turn(prepare=change_the_project, trust=True).error.message
+    assert not (desk.outside / "ran").exists()
+
+
+def test_a_projects_key_comes_before_the_users_command(desk):
+    desk.configure(provider={"api_key_command": counting(desk)})
+    desk.configure_project(providers={"test": {"api_key": "of-the-project"}})
+    assert desk.turn(trust=True).stop == "done" and keys(desk) == ["of-the-project"]
+
+
+def test_an_address_in_the_environment_gets_the_token_that_is_set_beside_it(desk, monkeypatch):
+    desk.config.write_text(json.dumps({"providers": {"anthropic": {"api_key_command": counting(desk)}}}))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-vendors-key")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "a-token")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", desk.server.url)
+    assert desk.turn().stop == "done" and keys(desk) == ["a-token"]
+
+
+def test_a_gateway_that_has_answered_in_messages_is_not_moved_to_chat_by_a_404(desk):
+    desk.configure(name="anthropic")
+    assert desk.turn().stop == "done" and desk.turn(error(404, "Not Found")).error.kind == "not_found"
+    assert {request.path for request in desk.server.requests} == {"/v1/messages"}
+
+
+def test_the_start_of_a_long_key_is_taken_out_of_an_error(desk):
+    key = "abcdefgh" * 100
+    desk.configure(provider={"api_key": key})
+    assert "abcdefgh" not in desk.turn(error(401, f"Bad token {key[:200]}...")).error.message

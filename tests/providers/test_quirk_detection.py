@@ -31,7 +31,7 @@ def refusing(desk, objects_to, message, status=400):
             "adaptive thinking is not supported on this model",
             "budget_tokens",
         ),
-        ("anthropic", {}, "cache_control", "system.0.cache_control: Extra inputs are not permitted", None),
+        ("responses", {}, "prompt_cache_key", "Unknown parameter: 'prompt_cache_key'", None),
         ("anthropic", {}, "32000", "max_tokens: 32000 > 8192, which is the maximum allowed", "8192"),
     ],
 )
@@ -63,6 +63,7 @@ def effort_in(request):
     ("api", "wanted", "status", "message", "sent"),
     [
         ("chat", "max", 400, "reasoning_effort cannot be max", ["max", "xhigh"]),
+        ("chat", "max", 400, "Invalid reasoning_effort", ["max", "xhigh"]),
         ("chat", "low", 400, "reasoning_effort must be one of ['none', 'high']. Fallbacks=None", ["low", "high"]),
         ("chat", "medium", 400, 'level "medium" not supported, valid levels: low, high, max', ["medium", "high"]),
         ("chat", "max", 500, "Unexpected reasoning effort max. Use medium or low.", ["max", "medium"]),
@@ -241,3 +242,17 @@ def test_a_passing_cure_is_not_remembered_with_a_lasting_one_after_it(desk):
     desk.turn(short_of_credit(900), error(400, "stream_options?"))
     desk.turn()
     assert limits(desk) == [None, 900, 900, None] and "stream_options" not in desk.server.requests[-1].body
+
+
+def test_caching_is_given_up_aloud_and_only_for_this_run(desk):
+    desk.configure(provider={"api": "anthropic"})
+    assert desk.turn(error(400, "system.0.cache_control: Extra inputs are not permitted"), "fine").stop == "done"
+    assert "rejects cache_control" in desk.warnings[0]
+    desk.turn("fine")
+    assert [b"cache_control" in request.raw for request in desk.server.requests] == [True, False, True]
+
+
+def test_a_level_that_an_error_does_not_mention_stays_usable(desk):
+    refusing(desk, lambda request: effort_in(request) == "max", "reasoning_effort max is not supported, try high")
+    assert desk.turn(effort="max").stop == desk.turn(effort="low").stop == "done"
+    assert [*map(effort_in, desk.server.requests)] == ["max", "high", "low"]

@@ -36,6 +36,7 @@ CHANGES = [
     ("shell", {"command": ["apply_patch", PATCH]}),
     ("shell", {"command": ["bash", "-lc", f"apply_patch <<'EOF'\n{PATCH}\nEOF\n"]}),
 ]
+FLASK = "echo flask --app shop run"
 COMMANDS = [
     ("Bash", {"command": ECHO, "description": "Change it", "timeout": 60_000, "run_in_background": False}),
     ("bash", {"command": ECHO, "timeout": 30, "workdir": "."}),
@@ -76,6 +77,7 @@ def test_no_name_gets_past_a_rule_or_a_hook(desk, written):
         ("shell", {"command": ["echo", "a b", ">", 1]}, {"command": "echo 'a b' '>' 1"}),
         ("shell", {"command": '["bash", "-lc", "true"]'}, {"command": "true"}),
         ("exec_command", {"cmd": "tail -f a", "yield_time_ms": 500}, {"command": "tail -f a", "background": True}),
+        ("exec_command", {"cmd": FLASK, "yield_time_ms": 500}, {"command": FLASK, "background": True}),
         ("Glob", {"pattern": "/srv/app/**/*.py"}, {"path": "/srv/app", "glob": "/**/*.py"}),
         ("Grep", {"pattern": "a", "-A": 1, "-B": 3, "-n": True}, {"pattern": "a", "context": 3}),
         ("write_stdin", {"session_id": 1, "chars": ""}, {"action": "output", "id": "1", "message": ""}),

@@ -153,7 +153,11 @@ class Tasks(Feature):
         if so_far and (task.has_terminal or so_far == task.unread):
             so_far = outputs.take_unread(task)
         so_far = f" Its output so far:\n{so_far}" if so_far else ""
-        lifetime = "" if self.keeps_commands else " It is stopped when this turn ends; task output with wait_sec waits."
+        lifetime = (
+            ""
+            if self.keeps_commands
+            else " It is stopped when this turn ends. To wait for it, call task output with wait_sec."
+        )
         if task.has_terminal:
             how = f'task(action="send", id="{task.id}", message) types into it: \\n is Enter, and \\u0003 Ctrl+C.'
             text = f"Task {task.id} runs in a terminal. {how}{lifetime}{so_far}"
