@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     )
     from enki_tui.core.feature import CallModel, CallTool, Feature, RunTurn
     from enki_tui.core.forms import Form, FormField
+    from enki_tui.core.goals import GoalSummary
     from enki_tui.core.ports import Log, Request
     from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
     from enki_tui.core.turn import Turn
@@ -67,6 +68,7 @@ else:
             "TextDelta ThinkingDelta ToolOutput ToolStarted",
             "core.feature": "CallModel CallTool Feature RunTurn",
             "core.forms": "Form FormField",
+            "core.goals": "GoalSummary",
             "core.approvals": "Denial Question",
             "core.conversation": "Conversation",
             "core.ports": "Log Request",
@@ -107,6 +109,7 @@ __all__ = [
     "FileEdited",
     "Form",
     "FormField",
+    "GoalSummary",
     "Halt",
     "History",
     "LiveSnapshot",

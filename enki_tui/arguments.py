@@ -11,6 +11,7 @@ from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.options import WEB_PORT
 from enki_tui.config.presets import DEFAULT_LOCAL_MODEL
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.goals import ENDS_A_GOAL, Goal
 
 _FORMATS = ("text", "json", "stream-json")
 _WEB_HOST = "127.0.0.1"
@@ -37,6 +38,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if flags.local and " " in flags.local and not flags.local.endswith(".gguf"):  # --local "fix the bug"
         flags.prompt = [flags.local, *flags.prompt]
         flags.local = DEFAULT_LOCAL_MODEL
+    if flags.worktree and " " in flags.worktree:  # --worktree "fix the bug"
+        flags.prompt = [flags.worktree, *flags.prompt]
+        flags.worktree = ""
     if flags.list_sessions:  # --list-sessions two words
         flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None
@@ -47,25 +51,41 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("--host and --port need --web")
     flags.host = _WEB_HOST if flags.host is None else flags.host
     flags.port = WEB_PORT if flags.port is None else flags.port
-    if flags.tab > 1:  # The first tab has sent them.
-        flags.prompt = []
-        flags.images = []
     if flags.command is not None and flags.prompt:
         parser.error("give the prompt once, in quotes: either after -c or by itself")
     flags.prompt = flags.command or " ".join(flags.prompt)
+    if flags.interactive and flags.goal and flags.goal.lower() not in ENDS_A_GOAL:
+        flags.prompt = flags.prompt or flags.goal
     if flags.resume is not None and flags.continue_newest:
         parser.error("give either --continue or --resume")
     if not flags.save_session and (flags.resume is not None or flags.continue_newest):
         parser.error("--no-session cannot go with --continue or --resume")
-    if not flags.headless and (flags.stdin or flags.json_schema or flags.output_format != "text"):
-        parser.error("--stdin, --json-schema and --output-format need --headless")
+    if not flags.headless and (flags.stdin or flags.json_schema or flags.keep_running or flags.output_format != "text"):
+        parser.error("--stdin, --json-schema, --keep-running and --output-format need --headless")
     flags.browse = flags.resume == ""
     flags.resume = flags.resume or None
     if flags.browse and flags.headless:
         parser.error("with --headless, --resume needs an ID; --list-sessions shows them")
     if flags.local and flags.model:
         parser.error("give either --local or --model")
+    _check_detaching(flags, parser)
     return flags
+
+
+def _check_detaching(flags: argparse.Namespace, parser: _Parser) -> None:
+    attaches = flags.attach is not None
+    if (flags.detached or attaches) and (flags.cli or flags.web or flags.headless):
+        parser.error("--detach and --attach are for the full-screen app, so leave out --cli, --web, --headless and -c")
+    if attaches and (
+        flags.detached or flags.resume or flags.browse or flags.continue_newest or flags.worktree is not None
+    ):
+        parser.error("--attach cannot go with --detach, --resume, --continue or --worktree")
+    if flags.detached:
+        flags.prompt = flags.prompt or (Goal(flags.until).as_prompt if flags.until else "")
+        if flags.browse or not flags.prompt.strip():
+            parser.error("--detach needs a PROMPT, and with --resume an ID")
+        if not flags.save_session:
+            parser.error("--detach cannot go with --no-session: its result would be lost")
 
 
 def _count(text: str) -> int:
@@ -90,6 +110,12 @@ def _positive(text: str) -> float:
     return number
 
 
+def _some_text(text: str) -> str:
+    if not text.strip():  # An unset variable in a script would otherwise make any run a success.
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
 def _names(text: str) -> list[str]:
     return text.lower().replace(",", " ").split()
 
@@ -104,7 +130,7 @@ def full_parser() -> _Parser:
     add("--web", action="store_true", help="serve the app to a browser")
     add("--host", help=f"the address for --web (default: {_WEB_HOST})")
     add("--port", type=_port, help=f"the port for --web; 0 picks a free one (default: {WEB_PORT})")
-    add("--tab", type=_count, default=0, help=argparse.SUPPRESS)  # The server numbers the apps that it starts.
+    add("--as-session", action="store_true", help=argparse.SUPPRESS)  # See attach/process.py.
 
     add = parser.add_argument_group("headless").add_argument
     add("--headless", action="store_true", help="run one turn and exit")
@@ -112,6 +138,16 @@ def full_parser() -> _Parser:
     add("--output-format", choices=_FORMATS, default="text")
     add("--json-schema", type=Path, metavar="FILE", help="the final reply must be JSON that fits this schema")
     add("--stdin", action="store_true", help="wait for piped input however long it takes")
+    add("--keep-running", action="store_true", help="leave background commands alive after the turn")
+
+    add = parser.add_argument_group("long tasks").add_argument
+    add("--until", type=_some_text, metavar="COMMAND", help="send the model back until this passes in the sandbox")
+    add("--goal", type=_some_text, metavar="TEXT", help="send the model back until the log shows that this holds")
+    add("--detach", dest="detached", action="store_true", help="start on PROMPT in the background, and print the id")
+    add("--attach", nargs="?", const="", metavar="ID", help="show a session that is running, or that ended unwatched")
+    add("--running", action="store_true", help="list this machine's live sessions, and exit")
+    add("--stop", type=_some_text, metavar="ID", help="end a live session, or the commands that it left, and exit")
+    add("--worktree", nargs="?", const="", metavar="NAME", help="work in a git worktree, on a branch of this name")
 
     add = parser.add_argument_group("sessions").add_argument
     add("--continue", dest="continue_newest", action="store_true", help="resume the newest session of this folder")

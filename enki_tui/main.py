@@ -14,9 +14,11 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from enki_tui import arguments
+from enki_tui.config.options import Options
 from enki_tui.core.errors import ConfigError, Failure, Halt, failure_of
 
 if TYPE_CHECKING:
+    from enki_tui.attach.process import OwnTerminal
     from enki_tui.headless.report import Report
 
 # Start-up makes some 100,000 objects and no garbage; at Python's usual 700 it would collect hundreds of times.
@@ -89,10 +91,22 @@ def _collect_from_now_on() -> None:
 
 
 def _run(flags: argparse.Namespace) -> int:
-    from enki_tui.config.options import Options
+    terminal = None
+    if flags.as_session:
+        from enki_tui.attach.process import terminal_of_spawned_session
 
+        terminal = terminal_of_spawned_session()
+        vars(flags).update(terminal.changed_flags)
+        if not terminal.messages[0]["in_browser"]:
+            _use_utf_8()  # Only now are its streams a terminal.
     options = Options(**{f.name: getattr(flags, f.name) for f in dataclasses.fields(Options) if f.name in flags})
     flags.prompt = _typed_text(flags.prompt)
+    if terminal:
+        return _run_app(options, flags.prompt, terminal)
+    if flags.running or flags.stop:
+        from enki_tui.headless.running import list_running, stop_running
+
+        return stop_running(flags.stop) if flags.stop else list_running()
     if flags.completion:
         from enki_tui.headless.completion import print_completion
 
@@ -114,28 +128,41 @@ def _run(flags: argparse.Namespace) -> int:
 
         return (doctor if flags.doctor else list_tools if flags.list_tools else list_models)(options)
     if flags.headless:
+        from enki_tui.headless.keeping import fork_from_caller
+
+        caller = fork_from_caller() if flags.keep_running else None
         gc.disable()
         from enki_tui.headless.turn import run_headless
 
         _collect_from_now_on()
-        return run_headless(options, flags.prompt, _report(), wait_for_stdin=flags.stdin)
+        return run_headless(options, flags.prompt, _report(), wait_for_stdin=flags.stdin, caller=caller)
     if flags.cli:
         from enki_tui.embedding import run_cli
 
         return run_cli(options, flags.prompt)
-    if flags.web and not flags.tab:
+    if flags.web:
         from enki_tui.headless.output import print_text, print_to_stderr
         from enki_tui.web.launch import run_web
 
-        return run_web(options, sys.argv[1:], flags.host, flags.port, print_text, print_to_stderr)
-    if not (flags.web or (os.isatty(0) and os.isatty(1))):
+        return run_web(options, flags.prompt, sys.argv[1:], flags.host, flags.port, print_text, print_to_stderr)
+    return _show_app(options, flags.prompt, flags.attach)
+
+
+def _show_app(options: Options, prompt: str, attach_to: str | None) -> int:
+    """This forks. The first process only shows the app, and the second runs it."""
+    from enki_tui.attach.launch import show_app, start_detached
+
+    if options.detached:
+        started = start_detached()
+        return started if isinstance(started, int) else _run_app(options, prompt, started)
+    if not (os.isatty(0) and os.isatty(1)):
         raise ConfigError("The full-screen app needs a terminal. For scripts and pipes, use --headless -c PROMPT.")
+    shown = show_app(options, prompt, attach_to)
+    return shown if isinstance(shown, int) else _run_app(shown[1], prompt, shown[0])
+
+
+def _run_app(options: Options, prompt: str, terminal: "OwnTerminal") -> int:
     gc.disable()  # The app loads enough for two collections, which would find nothing.
     from enki_tui.tui.launch import run_app
 
-    status, farewell = run_app(options, flags.prompt, _collect_from_now_on, served=flags.web)
-    if farewell:
-        from enki_tui.headless.output import print_text, print_to_stderr
-
-        (print_to_stderr if flags.web else print_text)(farewell)  # A served app's stdout carries the screen.
-    return status
+    return run_app(options, prompt, _collect_from_now_on, terminal)

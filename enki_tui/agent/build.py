@@ -11,6 +11,7 @@ from enki_tui.agent.background_requests import ask_in_background
 from enki_tui.agent.children import run_child
 from enki_tui.agent.features import Features
 from enki_tui.agent.models import Models
+from enki_tui.agent.own_commands import run_check
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.temporary import TemporaryFolder
@@ -61,6 +62,12 @@ def build_agent(setup: Setup, user: User) -> Agent:
         )
     agent.attachments = attachments
     features.delegation.run_child = partial(run_child, agent)
+    features.goals.run_check = partial(run_check, agent)
+    if features.own_worktree:
+        features.own_worktree.run_setup = partial(run_check, agent, label="set-up")
+    features.goals.change(agent.as_turn(), until=setup.options.until, text=setup.options.goal)
+    if features.goals.goal and setup.options.until is None and setup.options.goal is None:
+        setup.warn(f"This session's goal still holds: {features.goals.goal}. /goal off or --goal off ends it.")
     return agent
 
 

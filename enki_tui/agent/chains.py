@@ -21,15 +21,17 @@ from enki_tui.features.environment_context import EnvironmentContext
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.follow_ups import FollowUps
+from enki_tui.features.goals import Goals
 from enki_tui.features.hooks import ToolHooks, TurnHooks
 from enki_tui.features.instructions import SubfolderInstructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
+from enki_tui.features.loose_ends import LooseEnds
 from enki_tui.features.notices import Notices
 from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Gate
 from enki_tui.features.request_state import RequestState
-from enki_tui.features.retry import Retry
+from enki_tui.features.retry import Outages, Retry
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
@@ -38,6 +40,7 @@ from enki_tui.features.tasks import Tasks
 from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
 from enki_tui.mcp.feature import Mcp
+from enki_tui.sandbox.sandbox import Sandbox
 
 
 def turn_chain(features: Features) -> list[Feature]:
@@ -46,10 +49,14 @@ def turn_chain(features: Features) -> list[Feature]:
         features.titles,
         features.limits,
         features.structured_output,
+        features.own_worktree,
+        features.goals,
         features.turn_hooks,
+        features.loose_ends,
         features.spending,
         features.continuation,
         features.written_calls,
+        features.outages,
         features.fallback,
         features.compaction,
         features.retry,
@@ -102,9 +109,14 @@ class Constraint(NamedTuple):
 
 CONSTRAINTS = (
     Constraint(Limits, TurnHooks, "The time limit covers the steps that a Stop hook asks for."),
+    Constraint(Limits, Goals, "The limits cover all the rounds of a goal, and its checks."),
+    Constraint(Goals, TurnHooks, "The check comes last, after any steps that a Stop hook asks for."),
+    Constraint(TurnHooks, LooseEnds, "A Stop hook runs only when the model has really stopped."),
+    Constraint(LooseEnds, Tasks, "Subagents are waited for before the model is told of its open plan."),
     Constraint(Limits, Tasks, "The time limit covers the wait for subagents."),
     Constraint(Spending, Compaction, "At the cost limit, no summary is paid for."),
     Constraint(Continuation, Fallback, "A cut-off reply is continued, whichever model wrote it."),
+    Constraint(Outages, Fallback, "A fallback model takes over before an outage is waited out."),
     Constraint(Fallback, Compaction, "The request is fitted to the window of the model that gets it."),
     Constraint(Fallback, Retry, "A model is given up only after its retries."),
     Constraint(Fallback, RequestState, "What is left out of a request depends on the model that gets it."),
@@ -184,6 +196,19 @@ def user_command_chain(features: Features, *, is_approved: bool = False) -> list
     return [stand_ins.get(id(each), each) for each in _only(features, features.spill, features.audit, features.gate)]
 
 
+def check_chain(features: Features, sandbox: Sandbox, *, is_in_the_workspace: bool) -> list[Feature]:
+    """For a command that the user has named beforehand, such as a goal's check. Undo covers what it writes."""
+    gate = features.gate.with_sandbox(sandbox)
+    stand_ins: dict[int, Feature | None] = {
+        id(features.audit): replace(features.audit, caller="check"),
+        # Naming it has approved it for the sandbox, and not for the host.
+        id(features.gate): gate if sandbox.is_broken else gate.for_typed_command(),
+        id(features.checkpoints): features.checkpoints.beside() if is_in_the_workspace else None,
+    }
+    wanted = (features.spill, features.audit, features.after_hooks, features.gate, features.checkpoints)
+    return list(filter(None, (stand_ins.get(id(each), each) for each in _only(features, *wanted))))
+
+
 def recheck_chain(features: Features, session_log: Path) -> list[Feature]:
     """For a stored call that is made again."""
     audit = replace(features.audit, caller="recheck", session_log=session_log)
@@ -198,11 +223,8 @@ def background_request_chain(features: Features) -> list[Feature]:
 
     Retries and the fallback are left out, as their reports would puzzle the user between turns.
     """
-    return [
-        feature
-        for feature in turn_chain(features)
-        if feature.wraps_side_requests and feature is not features.retry and feature is not features.fallback
-    ]
+    left_out = (Retry, Outages, Fallback)
+    return [each for each in turn_chain(features) if each.wraps_side_requests and not isinstance(each, left_out)]
 
 
 async def leave_all(chain: Sequence[Feature], warn: Callable[[str], None]) -> None:

@@ -2,12 +2,14 @@
 
 import contextlib
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import cast
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.inheritance import Inheritance
+from enki_tui.agent.own_commands import run_check
 from enki_tui.core.entries import (
     History,
     Notice,
@@ -23,10 +25,11 @@ from enki_tui.core.errors import Halt, Stop
 from enki_tui.core.events import Alert, Event, SubagentThought, ToolStarted
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.loop import run_turn
-from enki_tui.core.text import counted, one_line
+from enki_tui.core.text import counted, inside_notice, one_line
 from enki_tui.core.tool import Outcome, specs_for
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks import Assignment, Task
+from enki_tui.features.tasks.worktree import Worktree
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.session import Session
 
@@ -39,7 +42,8 @@ async def run_child(agent: Agent, assignment: Assignment, task: Task) -> Outcome
         task.state = "running"
         if not assignment.worktree:
             return await child.run(agent.permissions.paths.workspace)
-        return await agent.features.worktrees.of(task.id).lend(task, child.run, child.warn)
+        worktree = agent.features.worktrees.of(task.id)
+        return await worktree.lend(task, partial(child.run, worktree=worktree), child.warn)
 
 
 @dataclass
@@ -59,14 +63,17 @@ class Child:
     def _parent(self) -> Turn:
         return self.agent.features.tasks.turn
 
-    async def run(self, workspace: Path) -> Outcome:
-        sandbox = self.inherited.sandbox(workspace)
+    async def run(self, workspace: Path, worktree: Worktree | None = None) -> Outcome:
+        sandbox = self.inherited.sandbox(workspace, worktree.python_path if worktree else ())
         model = self.inherited.model()
         tools = self.inherited.tools(sandbox)
         features = list(self.inherited.features(sandbox))
         with contextlib.closing(self._session(workspace)) as session, self.agent.features.plugins.running_in(sandbox):
             turn = Turn(session, model, tools, features, self.task.inbox, self._on_event, name=self.task.label)
             self._open(turn)
+            run_setup = partial(run_check, self.agent, turn, label="set-up", sandbox=sandbox)
+            if worktree and (remarks := await worktree.furnish(run_setup)):
+                turn.inbox.put(Notice(inside_notice(remarks)))
             self.task.streaming = turn.unrecorded
             try:
                 end = await run_turn(turn)

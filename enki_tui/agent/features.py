@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from enki_tui.agent.plugin_host import PluginHost
 from enki_tui.agent.sessions import Sessions
 from enki_tui.agent.setup import Setup
 from enki_tui.agent.skills import skills_of
+from enki_tui.config.options import Options
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
 from enki_tui.core.ports import User
@@ -24,20 +26,23 @@ from enki_tui.features.environment_context import EnvironmentContext
 from enki_tui.features.fallback import Fallback
 from enki_tui.features.flow import FlowControl
 from enki_tui.features.follow_ups import FollowUps
+from enki_tui.features.goals import Goals
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import InstructionFiles, Instructions, SubfolderInstructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
+from enki_tui.features.loose_ends import LooseEnds
 from enki_tui.features.memory import Remembering
 from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
+from enki_tui.features.own_worktree import OwnWorktree
 from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Asker, Gate, WeakerBackendConsent, may_fit, surely_fits
 from enki_tui.features.pins import Pins
 from enki_tui.features.plan import Plan
 from enki_tui.features.recall import Recall
 from enki_tui.features.request_state import RequestState
-from enki_tui.features.retry import Retry
+from enki_tui.features.retry import Outages, Retry
 from enki_tui.features.sandbox_prewarm import SandboxPrewarm
 from enki_tui.features.scratch_cap import ScratchCap
 from enki_tui.features.seen_files import SeenFiles
@@ -89,6 +94,7 @@ class Features:
         self.continuation = Continuation()
         self.written_calls = WrittenCalls()
         self.translation = Translation()
+        self.outages = Outages(models.max_wait, lambda name: models.spare_for(name) is not None)
         self.fallback = Fallback(models.spare_for)
         self.compaction = Compaction(setup.settings.auto_compact.model_copy(), lambda: setup.prompt("summary"))
         self.request_state = RequestState()
@@ -129,10 +135,24 @@ class Features:
         self.checkpoints = Checkpoints(sandbox.permissions, _shadow_store(setup, policy, cache), setup.warn)
         self.after_hooks = AfterHooks(self.checkpoints)
 
-        self.delegation = Delegation(setup.roles)
+        def is_withheld() -> Callable[[Path], bool]:
+            return partial(setup.rules().withholds, "read_file")
+
         self.patterns = Patterns()
-        self.worktrees = Worktrees(sandbox, setup.app_paths)
-        self.tasks = Tasks(keeps_commands=not options.headless, user=user)
+        self.worktrees = Worktrees(sandbox, setup.app_paths, lambda: setup.settings.worktree, is_withheld)
+        self.own_worktree = None
+        if setup.worktree:
+            self.own_worktree = OwnWorktree(setup.worktree, sandbox, lambda: setup.settings.worktree, is_withheld)
+        self.tasks = Tasks(keeps_commands=True, user=user, is_only_turn=options.headless)
+        self.delegation = Delegation(setup.roles, self.tasks, self.worktrees)
+        self.goals = Goals(policy, self.spending.cost_of_this_run, self.spending.enforce_limit)
+        self.loose_ends = LooseEnds(
+            applies=lambda: options.headless or bool(self.goals.goal),
+            # Where nothing can be changed, an open plan is the answer.
+            open_steps=lambda conversation: [] if sandbox.permissions.read_only else self.plan.open_steps(conversation),
+            running_commands=lambda: {task.id: task.title for task in self.tasks.live("command")},
+            fate_of_commands=_fate_of_commands(options),
+        )
         self.skills = skills_of(setup, policy, models, self.delegation)
 
         self.plugins = PluginHost(setup, sandbox, models)
@@ -149,6 +169,12 @@ class Features:
 
     def is_custom(self, feature: Feature) -> bool:
         return any(feature is one for one in self.custom)
+
+
+def _fate_of_commands(options: Options) -> str:
+    if not options.headless:
+        return "The goal is checked without waiting for it."
+    return "It stays running after your final reply." if options.keep_running else "Your final reply kills it."
 
 
 def _titles(setup: Setup, ask: AskInBackground) -> Titles | None:
@@ -199,7 +225,8 @@ def _memory(
     def open_store() -> "MemoryStore":
         from enki_tui.features.memory.store import MemoryStore
 
-        project = sandbox.repository.top or sandbox.permissions.paths.workspace
+        top = setup.worktree.top if setup.worktree else sandbox.repository.top
+        project = top or sandbox.permissions.paths.workspace
         return MemoryStore(setup.app_paths.memories, well_formed(str(project)), setup.secrets)
 
     def embedder() -> Embedder | None:

@@ -1,5 +1,6 @@
 """What a subagent gets from its parent: a model, tools and features, and never more permissions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -32,14 +33,19 @@ class Inheritance:
         self._tools = self._tasks.turn.tools
         self._skills = agent.features.skills.beside()
 
-    def sandbox(self, workspace: Path) -> Sandbox:
+    def sandbox(self, workspace: Path, python_path: Sequence[Path] = ()) -> Sandbox:
         permissions = self._agent.permissions
         assignment = self._assignment
         paths = permissions.paths
         own = permissions.paths.workspace
         if workspace != own:
             paths = replace(paths, workspace=workspace, grants=paths.grants | {own: False})
-        narrowed = _Narrowed(permissions, paths, assignment.read_only or assignment.role.read_only)
+        narrowed = _Narrowed(
+            permissions,
+            paths,
+            assignment.read_only or assignment.role.read_only,
+            (*python_path, *permissions.python_path),
+        )
         return self._agent.sandbox.with_permissions(cast(Permissions, narrowed))
 
     def model(self) -> Model:
@@ -90,6 +96,7 @@ class _Narrowed:
     parents: Permissions
     paths: PathPolicy
     only_reads: bool
+    python_path: Sequence[Path]
 
     @property
     def risk(self) -> Risk:

@@ -76,6 +76,15 @@ class Models:
         wanted = model.endpoint.provider_settings.fallback_model if model else ""
         return self.named(wanted, model.endpoint) if model and wanted else None
 
+    def max_wait(self, name: str) -> float:
+        """How long to wait out an outage. A program, or a user who has counted the retries, has to ask for that."""
+        model = self._open.get(name)
+        if model is None:
+            return 0
+        provider = model.endpoint.provider_settings
+        is_counted = self._setup.options.in_library or "max_retries" in provider.model_fields_set
+        return 0 if is_counted and "max_wait" not in provider.model_fields_set else provider.max_wait
+
     def confirm(self, name: str) -> None:
         """It stays in use, whatever becomes of its entry."""
         self._confirmed.add(name)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from enki_tui.config.rule_syntax import hide_rules
 from enki_tui.config.secrets import FETCHED_KEYS, scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
 from enki_tui.config.trust import ProjectFiles, TrustStore
+from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.subscribers import Subscribers
 from enki_tui.features.permissions import Rules, needs_allowed_by
@@ -32,6 +33,7 @@ from enki_tui.sandbox.permissions import Permissions
 from enki_tui.sandbox.policy import PathPolicy, real, within
 from enki_tui.sessions.repository import SessionRepository
 from enki_tui.tools.toolsets import BUILT_IN_PLUGINS
+from enki_tui.tools.worktrees.python import editable_folders, virtualenvs_of
 
 _HEADLESS_MAX_STEPS = 500
 _SHORT_TEXT = 100
@@ -150,7 +152,14 @@ class Setup:
         options = self.options
         kept = self.settings.permissions
         deny = dict.fromkeys((*kept.deny, *options.deny, *hide_rules((*self.settings.sandbox.hide, *options.hide))))
-        return Rules((*kept.allow, *options.allow), deny, self.project.workspace, kept.ask)
+        with_copies = self.worktree.with_copies if self.worktree else list
+        return Rules(
+            (*kept.allow, *options.allow), with_copies(list(deny)), self.project.workspace, with_copies(kept.ask)
+        )
+
+    @cached_property
+    def worktree(self) -> SessionWorktree | None:
+        return SessionWorktree.around(self.project.workspace)
 
     def unmatched_rules(self, tools: Collection[str]) -> list[str]:
         rules = self.rules()
@@ -252,6 +261,9 @@ class Setup:
             passed_variables=(*sandbox.env, *options.sandbox_env, *options.required_variables),
             required_variables=tuple(options.required_variables),
             set_variables=options.set_variables,
+            python_path=editable_folders(self.worktree.origin, self.worktree.top, self.worktree.tree)
+            if self.worktree
+            else (),
             hidden_globs=lambda: self.rules().hidden_globs,
             denies_hosts=lambda: self.rules().restricts_connections,
             reserved_ports=self._reserved_ports,
@@ -280,15 +292,22 @@ class Setup:
         for spelling in (os.path.abspath(entered), os.path.abspath(os.path.expanduser(options.cwd or ""))):
             if real(spelling) == workspace:
                 policy.know_as(Path(spelling))
+
+        def from_origin(name: str) -> str:
+            """A name such as ../library is not beside a worktree."""
+            return str(self.worktree.origin / name) if self.worktree and name.startswith("..") else name
+
+        for environment in virtualenvs_of(self.worktree.origin) if self.worktree else ():
+            policy.grant(environment, writable=False)
         for writable, flagged, kept in (
             (False, options.ro_permissions, sandbox.ro_permissions),
             (True, options.dir_permissions, sandbox.dir_permissions),
         ):
             for name in flagged:
-                policy.grant_named(name, writable=writable)
+                policy.grant_named(from_origin(name), writable=writable)
             for name in kept:
                 try:
-                    policy.grant_named(name, writable=writable)
+                    policy.grant_named(from_origin(name), writable=writable)
                 except ConfigError as error:
                     self.warn(f"{self.app_paths.config}: {error}")
         return policy

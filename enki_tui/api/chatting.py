@@ -43,8 +43,13 @@ class Chatting:
         should_stop: Callable[[], bool] | None = None,
         *,
         output: type[Any] | None = None,
+        until: str | None = None,
+        goal: str | None = None,
     ) -> ChatResult:
-        """Run one turn. With `output`, such as a pydantic model, the result's `structured` is an instance of it."""
+        """Run one turn. With `output`, such as a pydantic model, the result's `structured` is an instance of it.
+
+        With `until`, a command, or `goal`, a condition in words, it goes on until that holds; see the result's `goal`.
+        """
         options = TurnOptions(
             on_token=on_token,
             on_tool_event=on_tool_event,
@@ -53,6 +58,8 @@ class Chatting:
             system_context=system_context,
             should_stop=should_stop,
             output=output,
+            until=until,
+            goal=goal,
         )
         return self._client.turn(message, images, options).finish()
 

@@ -54,7 +54,11 @@ class Client:
         check_keywords(options, TurnOptions)
         if inspect.iscoroutinefunction(options.get("should_stop")):
             raise TypeError("should_stop must be a plain function.")
-        given = TurnInput(message, images, options.get("system_context"), options.get("output"))
+        until = options.get("until")
+        goal = options.get("goal")
+        if side_question and (until or goal):
+            raise TypeError("A question on the side can have no until or goal.")
+        given = TurnInput(message, images, options.get("system_context"), options.get("output"), until, goal)
         run = given.run_as_side_question if side_question else given.run
         return self.exchange(partial(run, self.controller), options, given)
 

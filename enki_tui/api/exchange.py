@@ -42,6 +42,8 @@ class TurnOptions(TypedDict, total=False):
     system_context: str | None
     should_stop: Callable[[], bool] | None
     output: type[Any] | None
+    until: str | None
+    goal: str | None
 
 
 @dataclass
@@ -71,11 +73,19 @@ class Lockstep(Feature):
 class TurnInput:
     """The user's side of a turn. Bad input is refused here, on the caller's thread."""
 
-    def __init__(self, message: str, images: Images, context: str | None, output: type[Any] | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        images: Images,
+        context: str | None,
+        output: type[Any] | None = None,
+        until: str | None = None,
+        goal: str | None = None,
+    ) -> None:
         check_text(message=message)
-        check_text_or_none(system_context=context)
+        check_text_or_none(system_context=context, until=until, goal=goal)
         paths = [images] if isinstance(images, str | os.PathLike) else images or ()
-        self._prompt = Prompt(message, context or "", map(Path, paths))
+        self._prompt = Prompt(message, context or "", map(Path, paths), until=until, goal=goal)
         self._structured_output = None
         if output is not None:
             adapter = TypeAdapter(output)

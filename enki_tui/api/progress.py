@@ -5,9 +5,10 @@ import time
 from typing import Any, Literal, TypedDict
 
 from enki_tui.api.results import ChatResult, LiveSnapshot, RetryEvent
-from enki_tui.core.entries import Reply, ToolCall, TurnEnd
+from enki_tui.core.entries import Note, Reply, ToolCall, TurnEnd
 from enki_tui.core.events import Discarded, Event, Retrying, TextDelta, ThinkingDelta, ToolStarted
 from enki_tui.core.final_text import FinalText
+from enki_tui.core.goals import GOAL_SUMMARY, GoalSummary, summary_in
 from enki_tui.core.text import joined
 
 
@@ -33,6 +34,7 @@ class Progress:
         self._tools: list[str] = []
         self._calls: dict[str, ToolCall] = {}
         self._final = FinalText()
+        self._goal: GoalSummary | None = None
 
     def take(self, event: Event) -> StreamEvent | None:
         self._updated = time.time()
@@ -56,6 +58,8 @@ class Progress:
                     "type": "retry",
                     "data": RetryEvent(event.attempt, event.max_retries, delay, when, event.message),
                 }
+            case Note() if event.owner == GOAL_SUMMARY:
+                self._goal = summary_in(event.data)
             case TurnEnd():
                 self.end = event
         return None
@@ -74,4 +78,6 @@ class Progress:
         calls = [{"raw": tool} for tool in self._tools]
         text = self._text(TextDelta)
         thinking = self._text(ThinkingDelta)
-        return ChatResult(text, calls, thinking, stop == "interrupted", stop=stop, final_text=self._final.text)
+        return ChatResult(
+            text, calls, thinking, stop == "interrupted", stop=stop, final_text=self._final.text, goal=self._goal
+        )

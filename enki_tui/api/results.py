@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from enki_tui.core.goals import GoalSummary
+
 
 @dataclass
 class ChatResult:
@@ -15,6 +17,7 @@ class ChatResult:
     stop: str = field(default="done", compare=False, kw_only=True)  # Or "interrupted", or the limit that was reached.
     final_text: str = field(default="", compare=False, kw_only=True)  # The last reply alone.
     structured: Any = field(default=None, compare=False, kw_only=True)
+    goal: GoalSummary | None = field(default=None, compare=False, kw_only=True)  # If the turn had one.
 
 
 @dataclass

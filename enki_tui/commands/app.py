@@ -1,5 +1,6 @@
 """The commands that only the app has, or that open a screen there in place of printing a list."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,7 +18,9 @@ def app_commands(controller: Controller, themes: Callable[[], list[str]], *, in_
 
     commands = builtin_commands(controller)
     commands.add(_opening_when(commands["model"], "models", ""))
-    commands.add(_opening_when(commands["resume"], "sessions", ""))
+    commands.add(_opening_when(_switching(commands["resume"], controller), "sessions", ""))
+    commands.add(opening("running", "[ID|new [PROMPT]|stop ID]", "Go to another live session, start one, or stop one"))
+    commands.add(opening("detach", "", "Leave the terminal, and let the work go on"))
     commands.add(_opening_when(commands["image"], "images", "", "list"))
     commands.add(_opening_when(commands["mcp"], "mcp", ""))
     commands.add(_opening_when(commands["tasks"], "tasks", ""))
@@ -31,6 +34,20 @@ def app_commands(controller: Controller, themes: Callable[[], list[str]], *, in_
     if not in_browser:
         commands.add(DEBUG_COMMAND)
     return commands
+
+
+def _switching(command: Command, controller: Controller) -> Command:
+    """A session that is running is shown as it is, and not opened a second time."""
+
+    async def run(agent: Agent, given: list[str]) -> View:
+        name = "".join(given).strip()
+        if name.isdecimal():
+            name = (await asyncio.to_thread(agent.sessions.resolve, name)).id
+        others = await asyncio.to_thread(controller.presence.others)
+        is_running = any(other.session_id == name and other.is_live and other.token for other in others)
+        return Open("running", name) if is_running else await command.run(agent, given)
+
+    return replace(command, run=run)
 
 
 def _playing(command: Command) -> Command:

@@ -7,6 +7,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
+from enki_tui.commands.goals import GOAL_COMMANDS
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.mcp import MCP_COMMAND, prompt_commands
 from enki_tui.commands.memory import MEMORY_COMMAND
@@ -51,6 +52,7 @@ def builtin_commands(controller: Controller) -> Registry:
             *UNDO_COMMANDS,
             *PROJECT_COMMANDS,
             *TASK_COMMANDS,
+            *GOAL_COMMANDS,
             *METHOD_COMMANDS,
             *METRIC_COMMANDS,
             MEMORY_COMMAND,

@@ -70,6 +70,19 @@ async def _agents(agent: Agent, arguments: list[str]) -> View:
     return Listing("Roles and subagents", (*roles, *at_work)) if roles or at_work else Said("No role is enabled.")
 
 
+async def _merge(agent: Agent, given: list[str]) -> View:
+    if given:
+        return Send(
+            f"Merge the work of the task {_named(agent.features.tasks, given[0]).id}, and resolve any conflicts."
+        )
+    worktree = agent.features.own_worktree
+    if worktree is None:
+        raise ConfigError("This session has no worktree (--worktree gives it one). /merge TASK merges a subagent's.")
+    async with agent.between_turns():
+        outcome = await worktree.merge()
+    return Said(outcome.text) if outcome.is_done else Send(outcome.text)
+
+
 def _planned(agent: Agent, message: str, pattern: Callable[[Delegation], Pattern]) -> View:
     if agent.busy:
         raise ConfigError("That has to wait until the running work is done, or is interrupted.")
@@ -117,6 +130,7 @@ async def _suggest_role(agent: Agent, earlier: list[str], word: str) -> Choices:
 TASK_COMMANDS = (
     Command("tasks", "[ID|stop ID|stop all]", "Show or stop background commands and subagents", _tasks, _suggest_task),
     Command("agents", "[roles|ID]", "Show the subagents and their transcripts, or the roles", _agents),
+    prompt_command("merge", "[TASK]", "Bring this session's worktree back into the project, or a subagent's", _merge),
     prompt_command("team", "TASK", "Split a task among specialists", _team),
     prompt_command("handoff", "ROLE [WISHES]", "Have another role go on from a brief", _handoff, _suggest_role),
     prompt_command("replicate", "N [QUESTION]", "Ask N times apart, and count who agrees", _replicate),

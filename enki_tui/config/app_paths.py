@@ -48,6 +48,11 @@ class AppPaths:
         return self.folder / "memory.sqlite"
 
     @property
+    def running(self) -> Path:
+        """The live sessions. They are not in the cache folder, since clearing that would cut them off."""
+        return self.folder / "running"
+
+    @property
     def checkpoints(self) -> Path:
         return self.cache / "checkpoints"
 
@@ -59,6 +64,11 @@ class AppPaths:
     def worktrees(self) -> Path:
         """Subagents' worktrees. They are not in the cache folder, since no tool may touch that."""
         return self.cache.with_name("enkiball-worktrees")
+
+    @property
+    def session_worktrees(self) -> Path:
+        """They hold work that is nowhere else, so they are not among the caches."""
+        return Path(os.path.realpath(_base("XDG_DATA_HOME", ".local/share") / "enkiball-worktrees"))
 
     @property
     def worktree_results(self) -> Path:

@@ -126,7 +126,8 @@ def _overridden(section: AnySection, keys: Mapping[str, str], variables: Mapping
             continue
         try:
             value = float(value) / 1000 if variable.endswith("_MS") else value
-            section = type(section).model_validate({**dict(section), key: value})
+            given = {name: getattr(section, name) for name in section.model_fields_set}
+            section = type(section).model_validate(given | {key: value})
         except ValueError as error:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "Input should be a number"
             raise ConfigError(f"The environment variable {variable}: {reason}") from None

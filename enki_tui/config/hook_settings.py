@@ -13,7 +13,16 @@ from enki_tui.config.rule_syntax import rule_error
 from enki_tui.config.sections import Seconds, Section
 from enki_tui.config.shell_syntax import program_name
 
-EVENTS = ("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop", "SessionEnd")
+EVENTS = (
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "PreCompact",
+    "Stop",
+    "SessionEnd",
+    "Notification",
+)
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 _USUAL_SECONDS = 60
 _LONG_SECONDS = 600  # Claude Code's default. With less, its slow guards would time out and let calls through.

@@ -15,11 +15,12 @@ from enki_tui.config.endpoints import Endpoints, Origins
 from enki_tui.config.environment import load_variables, variables_in, with_environment
 from enki_tui.config.files import Warn, load_settings
 from enki_tui.config.hook_settings import Hook, hooks_in
-from enki_tui.config.project import DOTENV, FOLDER, Project, files_in
+from enki_tui.config.project import DOTENV, FOLDER, Project, files_in, salvaged_deny_rules
 from enki_tui.config.project_keys import keep_users_keys
 from enki_tui.config.settings import Settings
 from enki_tui.config.text_files import read_text
 from enki_tui.config.trust import ProjectFiles
+from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
@@ -73,6 +74,8 @@ def load_layers(app_paths: AppPaths, project: Project, claude: ClaudeSettings, w
                 layers.texts |= _named_text(project.workspace / FOLDER, project.workspace / name, text, warn)
     layers.hooks += project.hooks_in_force
     layers.add_restrictions(project)
+    if worktree := SessionWorktree.around(project.workspace):  # The project may have gained some since it was copied.
+        layers.add_restrictions(Project(deny_rules=salvaged_deny_rules(worktree.origin)))
     layers.users_claude = ClaudeSettings.of_user(warn, whole=settings.claude_settings)
     _add_claude_settings(layers, (layers.users_claude, claude), warn)
     return layers

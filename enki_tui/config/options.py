@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from enki_tui.core.feature import Feature
 
 WEB_PORT = 8642
+_ONLY_CHOOSE = ("cwd", "config", "resume", "browse", "continue_newest", "interactive", "detached", "worktree")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,13 @@ class Options:
     timeout: float | None = None
     headless: bool = False
     interactive: bool = False  # A person is at the app.
+    detached: bool = False  # The app starts with nobody at it.
     json_schema: Path | None = None
     images: Sequence[Path] = ()
+    until: str | None = None
+    goal: str | None = None
+    keep_running: bool = False
+    worktree: str | None = None  # Empty for a new name.
 
     resume: str | None = None
     browse: bool = False  # Let the user choose a session.
@@ -71,6 +77,16 @@ class Options:
     mcp_servers: Mapping[str, Any] = field(default_factory=dict)  # On top of the configured ones.
     set_variables: Mapping[str, str] = field(default_factory=dict)
     required_variables: Sequence[str] = ()
+
+    def given(self) -> dict[str, str]:
+        """The options that decide how a session works and are not at their defaults, in a form to compare."""
+        usual = Options()
+        values = ((each.name, getattr(self, each.name), getattr(usual, each.name)) for each in fields(self))
+        return {
+            name: repr(value)
+            for name, value, default in values
+            if value != default and value != [] and name not in _ONLY_CHOOSE
+        }
 
     def workspace(self) -> Path:
         try:

@@ -86,11 +86,15 @@ class Project(ProjectFiles):
         return super().awaits_trust or bool(self.unseen_scripts)
 
     def check_trust(self, store: TrustStore) -> None:
-        """Also accept an older fingerprint that omits the files named in `args`. Those files then remain untrusted."""
+        """Also accept an older fingerprint that omits the files named in `args` or by a Notification hook.
+
+        Those files then remain untrusted.
+        """
         super().check_trust(store)
         if self.is_trusted or not (self.settings and self.settings.hooks):
             return
-        groups = (group for name, listed in self.settings.hooks.items() if event_called(name) for group in listed)
+        events = {name for name in self.settings.hooks if event_called(name) not in (None, "Notification")}
+        groups = (group for name, listed in self.settings.hooks.items() if name in events for group in listed)
         commands = [hook.command for group in groups for hook in group.members if hook.type.lower() == "command"]
         commands += self.key_commands.values()
         covered = hashes_of(self.workspace, named_files(self.workspace, commands, self.servers))

@@ -3,7 +3,7 @@
 import copy
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from enki_tui.config.hook_settings import HookGroup
 from enki_tui.config.presets import Api
@@ -17,6 +17,12 @@ SearchEngine = Literal["openai", "exa", "searxng"]
 
 # Version 0.1.4 wrote this into every new enki.json, so it is nobody's choice.
 _STOCK_PROMPT = "You are Enkiball, a practical assistant for long-context tasks."
+
+
+def _inside_the_workspace(pattern: str) -> str:
+    if not pattern.strip("./ ") or pattern.startswith("~") or ".." in pattern.split("/") or not pattern.isprintable():
+        raise ValueError("it must name files inside the workspace")
+    return pattern.strip().strip("/")
 
 
 class Price(Section):
@@ -54,6 +60,7 @@ class ProviderSettings(Section):
     api: Annotated[Api | None, _any_case] = None
     local: str = ""  # A GGUF file or hub name for the built-in server, in place of an address.
     max_retries: int = Field(default=5, ge=0)
+    max_wait: float = Field(default=3_600, ge=0)  # How long an outage is waited out, in seconds.
     timeout: Seconds | None = None
     idle_timeout: Seconds = 300
     fallback_model: str = ""
@@ -130,6 +137,11 @@ class PluginSettings(Section):
     settings: dict[str, dict[str, Any]] = {}  # Each plug-in's own, by its name.
 
 
+class WorktreeSettings(Section):
+    include: list[Annotated[str, AfterValidator(_inside_the_workspace)]] = []
+    setup: str = ""
+
+
 class Settings(Section):
     system_prompt: str = ""
     providers: dict[str, ProviderSettings] = {}
@@ -150,12 +162,15 @@ class Settings(Section):
     prometheus: PrometheusSettings = Field(default_factory=PrometheusSettings)
     otel: OtelSettings = Field(default_factory=OtelSettings)
     plugins: PluginSettings = Field(default_factory=PluginSettings)
+    worktree: WorktreeSettings = Field(default_factory=WorktreeSettings)
     method: bool = False
     audit: bool = True
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}
     bell: bool = True
+    desktop_notices: bool = True
+    on_hangup: Annotated[Literal["detach", "stop"], _any_case] = "detach"
     auto_compact: AutoCompact = Field(default_factory=AutoCompact)
     checkpoints: bool = True
     titles: bool | None = None  # Unset: in interactive use only.

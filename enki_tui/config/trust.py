@@ -13,6 +13,7 @@ from enki_tui.config.files import write_json
 from enki_tui.config.hook_settings import Hook
 from enki_tui.config.named_files import named_files
 from enki_tui.config.text_files import read_text
+from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError
 
 
@@ -127,20 +128,27 @@ class TrustStore:
     def fingerprints_for(self, part: ProjectFiles) -> tuple[str | None, str | None]:
         """The stored fingerprints of the content that the user has trusted, and of the guard hooks in it."""
         trusted = self._all()
-        return trusted.get(part.trust_key), trusted.get(_guards_key(part))
+        key = next((key for key in _keys_of(part) if key in trusted), part.trust_key)
+        return trusted.get(key), trusted.get(_guards_key(key))
 
     def add(self, parts: Sequence[ProjectFiles]) -> None:
         added = {part.trust_key: part.fingerprint for part in parts}
-        added |= {_guards_key(part): guards for part in parts if (guards := part.guards_fingerprint)}
-        write_json(self._path, self._without(parts) | added)
+        added |= {_guards_key(part.trust_key): guards for part in parts if (guards := part.guards_fingerprint)}
+        write_json(self._path, self._without({part.trust_key for part in parts}) | added)
 
     def remove(self, parts: Sequence[ProjectFiles]) -> None:
-        write_json(self._path, self._without(parts))
+        write_json(self._path, self._without({key for part in parts for key in _keys_of(part)}))
 
-    def _without(self, parts: Sequence[ProjectFiles]) -> dict[str, Any]:
-        keys = {key for part in parts for key in (part.trust_key, _guards_key(part))}
+    def _without(self, keys: set[str]) -> dict[str, Any]:
+        keys = keys | set(map(_guards_key, keys))
         return {key: value for key, value in self._all().items() if key not in keys}
 
 
-def _guards_key(part: ProjectFiles) -> str:
-    return f"{part.trust_key}#guards"
+def _keys_of(part: ProjectFiles) -> list[str]:
+    """What is trusted in a project is trusted in its worktrees, as long as the content is the same."""
+    worktree = SessionWorktree.around(part.workspace)
+    return [part.trust_key, replace(part, workspace=worktree.origin).trust_key] if worktree else [part.trust_key]
+
+
+def _guards_key(trust_key: str) -> str:
+    return f"{trust_key}#guards"

@@ -22,7 +22,7 @@ ErrorKind = Literal[
     "storage",
     "internal",
 ]
-Stop = Literal["done", "interrupted", "error", "length", "max_steps", "max_cost", "timeout", "loop"]
+Stop = Literal["done", "interrupted", "error", "length", "max_steps", "max_cost", "timeout", "loop", "unmet"]
 
 
 @dataclass(frozen=True, slots=True)

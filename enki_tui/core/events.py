@@ -7,6 +7,7 @@ from typing import Any, Literal
 from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Entry
 from enki_tui.core.forms import Form
+from enki_tui.core.text import duration
 
 ToolKind = Literal["read", "search", "edit", "execute", "fetch", "other"]
 
@@ -87,6 +88,14 @@ class Retrying:
     kind: str
     message: str
     type: Literal["retry"] = "retry"
+    # While an outage is waited out, the seconds that are left for that. Then there is no `max_retries`, and it is 0.
+    seconds_left: float | None = field(default=None, kw_only=True)
+
+    @property
+    def count(self) -> str:
+        if self.seconds_left is None:
+            return f"{self.attempt} of {self.max_retries}"
+        return f"{self.attempt} (for up to {duration(self.seconds_left)} more)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +139,7 @@ Event = Entry | _OfTheModel | _OfATool | _OfARequest | Alert | Idle
 Emit = Callable[[Event], None]
 
 USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
+CHECK = "check"  # The same for a command that Enkiball runs for the user: a goal's check, or a worktree's set-up.
 TASK = "task."  # With a task's id, it owns the notes of its start and its end.
 
 STOP_EXPLANATIONS = {
@@ -139,4 +149,5 @@ STOP_EXPLANATIONS = {
     "max_cost": "The run reached its cost limit (--max-cost).",
     "timeout": "The turn reached its time limit (--timeout).",
     "loop": "The turn was ended because the model kept repeating the same calls.",
+    "unmet": "The turn ended unfinished: its goal is unmet, a Stop hook still objects, or a conflict remains.",
 }

@@ -15,6 +15,7 @@ class Subscribers:
     def __init__(self) -> None:
         self.loop: asyncio.AbstractEventLoop | None = None  # Where listeners expect to be called.
         self._listeners: dict[object, Emit] = {}
+        self.observer: Emit | None = None  # It gets every event, and shows none, so alerts are still held.
         self._fallback: Emit | None = None
         self._held: list[Alert] = []
         self._warned: set[str] = set()
@@ -38,6 +39,8 @@ class Subscribers:
         return earlier
 
     def emit(self, event: Event) -> None:
+        if self.observer:
+            self.observer(event)
         if self._listeners:
             for key, listener in list(self._listeners.items()):
                 try:
@@ -61,9 +64,13 @@ class Subscribers:
         else:
             self.emit(Alert(text))
 
+    @property
+    def held_warnings(self) -> list[str]:
+        return [alert.text for alert in self._held]
+
     def take_held_warnings(self) -> list[str]:
         """For work that has no session, and so no subscriber."""
-        texts = [alert.text for alert in self._held]
+        texts = self.held_warnings
         self._held.clear()
         return texts
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from enki_tui.core.entries import Image, ToolCall, ToolResult
+from enki_tui.core.goals import OWN_FILES_CHANGED, GoalSummary
 from enki_tui.core.text import counted, one_line, plain
 from enki_tui.drawing.look import Look
 from enki_tui.drawing.markdown_pieces import Piece
@@ -153,6 +154,23 @@ class RemarkBlock(Block):
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
         return Text(plain(self.text), getattr(look, self.tone))
+
+
+@dataclass(eq=False)
+class GoalBlock(Block):
+    """The summary with which a turn under a goal ends."""
+
+    summary: GoalSummary
+
+    @property
+    def source(self) -> str:
+        return str(self.summary)
+
+    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
+        heading, *lines = plain(self.source).split("\n")
+        mark = ("✓ ", look.good) if self.summary.met else ("✗ ", look.bad)
+        details = (Text(line, look.caution if line.startswith(OWN_FILES_CHANGED) else look.faint) for line in lines)
+        return Group(Text.assemble(mark, (heading, Style(bold=True))), Padding(Group(*details), (0, 0, 0, 2)))
 
 
 @dataclass(eq=False)

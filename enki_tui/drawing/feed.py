@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import History, Note, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import (
+    CHECK,
     STOP_EXPLANATIONS,
     TASK,
     USER_COMMAND,
@@ -19,10 +20,12 @@ from enki_tui.core.events import (
     ToolOutput,
     ToolStarted,
 )
-from enki_tui.core.text import one_line
+from enki_tui.core.goals import GOAL_SUMMARY, summary_in
+from enki_tui.core.text import duration, one_line
 from enki_tui.core.timeline import what_happened
 from enki_tui.drawing.blocks import (
     Block,
+    GoalBlock,
     HistoryBlock,
     MarkdownBlock,
     RemarkBlock,
@@ -34,6 +37,7 @@ from enki_tui.drawing.markdown_pieces import MarkdownPieces, Piece
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 _LIVE_OUTPUT_KEPT = 8_000
+_LONG_WAIT_SECONDS = 60
 
 
 class Feed:
@@ -48,6 +52,7 @@ class Feed:
         self._pieces = MarkdownPieces()
         self._open: MarkdownBlock | None = None
         self._calls: dict[str, ToolBlock] = {}
+        self._retry: RemarkBlock | None = None
 
     def add(self, block: AnyBlock) -> AnyBlock:
         self.blocks.append(block)
@@ -72,11 +77,13 @@ class Feed:
             case Discarded():
                 self._discard()
             case Retrying():
-                self.add(RemarkBlock(f"↻ Retry {event.attempt} of {event.max_retries}. {event.message}.", "caution"))
+                self._show_retry(event)
             case Alert():
                 self.add(RemarkBlock(event.text, "caution"))
-            case Note() if event.owner == USER_COMMAND:
+            case Note() if event.owner in (USER_COMMAND, CHECK):
                 self._user_command(event.data)
+            case Note() if event.owner == GOAL_SUMMARY:
+                self.add(GoalBlock(summary_in(event.data)))
             case Note() if event.owner.startswith(TASK) and event.data.get("background"):
                 task = event.data
                 outcome = ", ".join(str(task[key]) for key in ("state", "summary") if task.get(key))
@@ -90,14 +97,26 @@ class Feed:
                 self._end_reply()
                 if event.error:
                     self.add(RemarkBlock(event.error.message, "bad"))
-                elif event.stop != "done":
+                elif event.stop != "done" and not (event.stop == "unmet" and self._ends_with(GoalBlock)):
                     self.add(RemarkBlock(STOP_EXPLANATIONS.get(event.stop, f"Stopped: {event.stop}.")))
+
+    def _ends_with(self, kind: type[Block]) -> bool:
+        return bool(self.blocks) and isinstance(self.blocks[-1], kind)
+
+    def _show_retry(self, retry: Retrying) -> None:
+        """An hour of retries takes one line."""
+        if retry.seconds_left is not None and self._retry and self.blocks[-1:] == [self._retry]:
+            self._retry.void = True
+            self._changed(self._retry)
+        wait = f" The next try is in {duration(retry.seconds)}." if retry.seconds >= _LONG_WAIT_SECONDS else ""
+        self._retry = self.add(RemarkBlock(f"↻ Retry {retry.count}. {retry.message}.{wait}", "caution"))
 
     def _user_command(self, data: dict[str, Any]) -> None:
         call_id = str(data.get("call_id"))
         if "command" in data:
-            call = ToolCall(call_id, "!", json.dumps({"command": data["command"]}))
-            self._calls = {call_id: self.add(ToolBlock(call, toggled=True))}
+            is_check = "label" in data
+            call = ToolCall(call_id, str(data.get("label", "!")), json.dumps({"command": data["command"]}))
+            self._calls = {call_id: self.add(ToolBlock(call, started=is_check, toggled=not is_check))}
         else:
             self._update_call(ToolResult(call_id, "!", str(data.get("text")), str(data.get("status")), data))
 
@@ -141,8 +160,7 @@ class Feed:
         self._end_reply()
         self._calls = {}
         for call in reply.calls:
-            follows_call = bool(self.blocks) and isinstance(self.blocks[-1], ToolBlock)
-            self._calls[call.id] = self.add(ToolBlock(call, spaced=not follows_call))
+            self._calls[call.id] = self.add(ToolBlock(call, spaced=not self._ends_with(ToolBlock)))
 
     def _end_reply(self) -> None:
         self._write("\n")

@@ -66,6 +66,10 @@ class Plan(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         return [self._tool]
 
+    def open_steps(self, conversation: Conversation) -> list[str]:
+        note = conversation.notes.get(_OWNER)
+        return [step["text"] for step in (note.data["steps"] if note else []) if step["status"] != "done"]
+
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         return [note] if (note := conversation.notes.get(_OWNER)) else []
 

@@ -99,14 +99,20 @@ class Spending(Feature):
         await self.this_run.by_model()  # Otherwise unpriced requests would pile up for the life of the process.
         return [Note(_TOTALS, {model: asdict(tally) for model, tally in (await self.session.by_model()).items()})]
 
+    async def cost_of_this_run(self) -> float | None:
+        return (await self.this_run.total()).cost_usd
+
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
+        await self.enforce_limit(turn)
+        return await proceed(request)
+
+    async def enforce_limit(self, turn: Turn) -> None:
         if self._limit is not None:
-            spent = (await self.this_run.total()).cost_usd
+            spent = await self.cost_of_this_run()
             if spent is None:
                 turn.emit(Alert("A model with an unknown price has answered, so the cost limit cannot be enforced."))
             if spent is None or spent >= self._limit:
                 raise Halt("max_cost")
-        return await proceed(request)
 
 
 @dataclass

@@ -14,13 +14,15 @@ _FIRST_BYTE_SECONDS = 3
 _LONGEST_WAIT_SECONDS = 1e9  # select overflows on more.
 
 
-def whole_prompt(prompt: str, *, wait_for_stdin: bool, seconds: float | None) -> str:
+def whole_prompt(prompt: str, *, wait_for_stdin: bool, seconds: float | None, otherwise: str = "") -> str:
     piped = (
         _piped_input(wait_for_stdin, time.monotonic() + seconds if seconds else None)
         .replace("\0", "\ufffd")
         .strip("\r\n")
     )
     if not (prompt.strip() or piped.strip()):
+        if otherwise:
+            return otherwise
         raise ConfigError("There is no prompt. Give one with -c, or pipe it in.")
     if prompt.strip() and piped.strip():
         return f"{prompt}\n\n<stdin>\n{piped}\n</stdin>"

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from enki_tui.core.entries import History, Prefix, Reply, SideRequest, ToolCall, ToolResult, TurnEnd, Usage
+from enki_tui.core.entries import History, Note, Prefix, Reply, SideRequest, ToolCall, ToolResult, TurnEnd, Usage
 from enki_tui.core.errors import Failure
-from enki_tui.core.events import STOP_EXPLANATIONS, Alert, Event, Retrying, SubagentThought, ToolStarted
+from enki_tui.core.events import CHECK, STOP_EXPLANATIONS, Alert, Event, Retrying, SubagentThought, ToolStarted
 from enki_tui.core.final_text import FinalText
+from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import what_happened
 from enki_tui.headless import output
@@ -49,8 +50,19 @@ class Report:
             case ToolResult():
                 self._take_result(event)
             case Retrying():
-                when = f"retry {event.attempt} of {event.max_retries} in {event.seconds:.1f} s"
+                when = f"retry {event.count} in {event.seconds:.1f} s"
                 output.print_to_stderr(f"{when}: {one_line(event.message, 300)}")
+            case Note() if event.owner == CHECK and self.format == "text":
+                data = event.data
+                line = (
+                    f"· {data['label']} {one_line(data['command'], 120)}"
+                    if "command" in data
+                    else f"  {data['summary']}"
+                )
+                output.print_to_stderr(line)
+            case Note() if event.owner == GOAL_SUMMARY:
+                self.extra["goal"] = summary_in(event.data)
+                output.print_to_stderr(str(self.extra["goal"]))
             case Alert():
                 output.print_warnings([event.text])
             case TurnEnd():
@@ -62,6 +74,10 @@ class Report:
         if result.status == "denied":
             self._calls[-1]["denied"] = reason = result.display.get("reason", result.text)
             output.print_to_stderr(f"refused {one_line(result.name, 64)}: {reason}")
+
+    def finish_without_a_turn(self, text: str) -> int:
+        self._final.text = text
+        return self.finish(TurnEnd("done"))
 
     def finish(self, end: TurnEnd) -> int:
         """Print the result, and return the exit status."""

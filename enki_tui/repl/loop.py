@@ -37,6 +37,13 @@ class Repl:
         self._prompt = prompt_session(client, handler.registry, load_history(self._history)) if is_typed else None
 
     def run(self, first_line: str = "") -> None:
+        self._engine.call(lambda: self._controller.presence.start("REPL"))
+        try:
+            self._run(first_line)
+        finally:
+            self._engine.run(self._controller.presence.close)
+
+    def _run(self, first_line: str) -> None:
         self._greet()
         if self._controller.config.options.browse:
             self._handler.handle("/session list")

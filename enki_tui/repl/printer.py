@@ -12,7 +12,8 @@ from rich.segment import SegmentLines
 from rich.style import Style
 
 from enki_tui.core.entries import Entry, Prefix
-from enki_tui.core.events import Discarded, Event, Summarising
+from enki_tui.core.events import Discarded, Event, Retrying, Summarising
+from enki_tui.core.text import duration
 from enki_tui.core.views import Said, Shown
 from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock
 from enki_tui.drawing.feed import Feed
@@ -45,6 +46,7 @@ class Printer:
         self._printed = 0
         self._doing = ""
         self._began = 0.0
+        self._retry_at = 0.0
         self._drawn = 0.0
         self._stale = False
 
@@ -87,6 +89,7 @@ class Printer:
         if event:
             self._feed.take(event)
             self._doing = "Summarising" if isinstance(event, Summarising) else "Working"
+            self._retry_at = time.monotonic() + event.seconds if isinstance(event, Retrying) else 0
             self._stale = True
         if isinstance(event, Discarded) and self._printed and self._feed.blocks[self._printed - 1].void:
             self._feed.add(RemarkBlock("The reply above is withdrawn."))
@@ -109,7 +112,10 @@ class Printer:
             finished += self._lines(blocks[self._printed])
             self._printed += 1
         if self.console.is_terminal:
-            status = RemarkBlock(f"{self._doing} {time.monotonic() - self._began:.0f} s · Esc interrupts")
+            doing = f"{self._doing} {time.monotonic() - self._began:.0f} s"
+            if (wait := self._retry_at - time.monotonic()) > 0:
+                doing = f"Retrying in {duration(wait)}"
+            status = RemarkBlock(f"{doing} · Esc interrupts")
             lines = [line for block in (*blocks[self._printed :], status) for line in self._lines(block)]
             self._live.update(SegmentLines(lines[-max(self.console.height - 2, 1) :], new_lines=True))
             self._live.start()

@@ -18,8 +18,14 @@ class Configuration:
     """Front ends leave `setup` alone. It is for the use cases in this package."""
 
     def __init__(self, options: Options) -> None:
-        """Reads the settings from disk."""
+        """Reads the settings from disk, after making the worktree if one is asked for."""
+        warnings: list[str] = []
+        if options.worktree is not None or (options.resume and not options.in_library):
+            from enki_tui.agent.entering_worktree import in_its_worktree
+
+            options, warnings = in_its_worktree(options)
         self.setup = Setup.load(options)
+        self.setup.warn(*warnings)
 
     @property
     def options(self) -> Options:
@@ -51,6 +57,10 @@ class Configuration:
     def warn(self, *texts: str) -> None:
         """Tell the session's subscribers, once for each text."""
         self.setup.warn(*texts)
+
+    @property
+    def held_warnings(self) -> list[str]:
+        return self.setup.events.held_warnings
 
     def take_warnings(self) -> list[str]:
         """Those that no subscriber has had."""

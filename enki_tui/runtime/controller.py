@@ -22,6 +22,7 @@ from enki_tui.core.text import inside_notice, well_formed
 from enki_tui.features.tasks.reports import is_worth_a_turn
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.runtime.jobs import Job, JobQueue
+from enki_tui.runtime.presence import Presence
 from enki_tui.runtime.prompt import Prompt
 from enki_tui.runtime.requests import Requests
 from enki_tui.runtime.session_actions import SessionActions
@@ -60,6 +61,7 @@ class Controller:
         )
         self.agent = build_agent(config.setup, self.requests)
         self.session = SessionActions(self.agent)
+        self.presence = Presence(self.agent, self.requests)
         self.queue = JobQueue(lambda: self.agent.busy)
         self._turn: Job[TurnEnd | None] | None = None  # The one that answers what `send` has queued.
         self._commands: set[Job[Any]] = set()
@@ -97,6 +99,12 @@ class Controller:
     def has_turn(self) -> bool:
         """Whether a turn that `send` started is running or waiting to."""
         return self._turn is not None
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything is running or waiting, which the session's end would cut short."""
+        jobs = (self._turn, self._report_waiter, self._commands, self._side_questions, self.queue.pending)
+        return any((*jobs, self.agent.busy, self.requests.waiting, self.agent.features.tasks.live()))
 
     def status(self) -> SessionStatus:
         requests = tuple(pending.request for pending in self.requests.waiting.values())
@@ -176,6 +184,7 @@ class Controller:
 
     async def run_prompt(self, prompt: Prompt, outer: Sequence[Feature] = ()) -> TurnEnd:
         """The work of a job: one turn for this message."""
+        self.agent.features.goals.change(self.agent.as_turn(), until=prompt.until, text=prompt.goal)
         self.agent.attachments += prompt.images
         message = self._queue_message(prompt.text, prompt.context)
         try:
@@ -265,7 +274,10 @@ class Controller:
         try:
             await self._stop_all(self.queue.pending)
         finally:
-            await self.agent.close()
+            try:
+                await self.agent.close()
+            finally:
+                await self.presence.close()
 
     async def _stop_all(self, queued: Sequence[Job[Any]]) -> None:
         if self._report_waiter:

@@ -11,8 +11,20 @@ from enki_tui.core.text import well_formed
 class Prompt:
     """Bad input is refused as it is made, before any turn starts."""
 
-    def __init__(self, text: str, context: str = "", images: Iterable[Path] = ()) -> None:
+    def __init__(
+        self,
+        text: str,
+        context: str = "",
+        images: Iterable[Path] = (),
+        *,
+        until: str | None = None,
+        goal: str | None = None,
+    ) -> None:
         check_prompt(text, context)
+        if any(part is not None and not part.strip() for part in (until, goal)):
+            raise ValueError('until and goal cannot be empty. "off" ends a goal.')
+        self.until = until
+        self.goal = goal
         self.text = well_formed(text)
         self.context = context
         self.images = Attachments()

@@ -11,8 +11,10 @@ from enki_tui.agent.agent import Agent
 from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.sessions import Sessions
 from enki_tui.config.settings import Mode
+from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.entries import Entry, UserMessage
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.goals import Goal
 from enki_tui.core.history import named, title_in
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import on_the_line, turns_of
@@ -73,6 +75,14 @@ class SessionActions:
 
     def reattach_images(self, messages: Iterable[UserMessage]) -> None:
         self.attachments.give_back((image for message in messages for image in message.images), self.log.blobs)
+
+    @property
+    def worktree(self) -> SessionWorktree | None:
+        return self._agent.setup.worktree
+
+    @property
+    def goal(self) -> Goal:
+        return self._agent.features.goals.goal
 
     @property
     def mode(self) -> Mode:

@@ -1,14 +1,12 @@
 """Work beside the conversation: a question that leaves no trace in it, and a command that the user runs."""
 
-import json
-import secrets
 from collections.abc import Sequence
 
 from enki_tui.agent.agent import Agent, Opening
 from enki_tui.agent.background_requests import InMemoryLog, record_cost
 from enki_tui.agent.chains import side_question_chain, user_command_chain
-from enki_tui.config.rule_syntax import SANDBOX
-from enki_tui.core.entries import Image, Note, Notice, ToolCall, ToolResult, TurnEnd, UserMessage
+from enki_tui.agent.own_commands import command_call, needs_without_asking, outcome_note
+from enki_tui.core.entries import Image, Note, Notice, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import USER_COMMAND, Alert, Emit, Event, ToolOutput, ToolStarted
 from enki_tui.core.feature import Feature
@@ -16,10 +14,8 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.scheduler import run_calls
 from enki_tui.core.text import inside_notice, well_formed
-from enki_tui.core.tool import GRANTABLE_NEEDS, Need
 from enki_tui.core.turn import Turn
 
-_COMMAND_SECONDS = 3600
 _BTW = "The user asks this on the side. Answer it briefly, and do not go on with the main task."
 
 
@@ -48,14 +44,12 @@ async def run_user_command(agent: Agent, line: str, *, is_typed: bool) -> None:
         raise ConfigError("Use !COMMAND for the sandbox, or !!COMMAND for the host.")
     options = agent.setup.options
     is_approved = is_typed and options.approval and not options.in_library
-    access = {"privilleged": True} if on_host else {"needs": _needs_of_user_command(agent, is_approved)}
-    arguments = json.dumps({"command": well_formed(command), "timeout_sec": _COMMAND_SECONDS, **access})
-    call = ToolCall(secrets.token_hex(8), "run_command", arguments)
+    access = {"privilleged": True} if on_host else {"needs": needs_without_asking(agent, is_approved)}
+    call = command_call(command, **access)
 
     def on_event(event: Event) -> None:
         if isinstance(event, ToolResult):
-            outcome = {"text": event.text, "status": event.status, "summary": event.display.get("summary", "")}
-            turn.record(Note(USER_COMMAND, {"call_id": call.id, **outcome}))
+            turn.record(outcome_note(USER_COMMAND, event))
             notice = f"The user ran this command themselves:\n{command}\nIts output:\n{event.text}"
             turn.record(Notice(inside_notice(notice)))
             if is_approved and event.display.get("blocked_by_sandbox") and not agent.permissions.read_only:
@@ -71,12 +65,3 @@ async def run_user_command(agent: Agent, line: str, *, is_typed: bool) -> None:
         turn.record(Note(USER_COMMAND, {"call_id": call.id, "command": command}))
         chain = user_command_chain(agent.features, is_approved=is_approved)
         await run_calls(Turn(InMemoryLog(agent.session), agent.model, agent.tools, chain, Inbox(), on_event), [call])
-
-
-def _needs_of_user_command(agent: Agent, is_approved: bool) -> list[Need]:
-    """All that it can have without a question, since the user has no way to name what it needs."""
-    permissions = agent.permissions
-    rules = agent.setup.rules()
-    restricting = [rule for rule in (*rules.deny, *(() if is_approved else rules.ask)) if rule.tool == SANDBOX]
-    offered = () if permissions.read_only else GRANTABLE_NEEDS if is_approved else sorted(permissions.needs)
-    return [need for need in offered if not any(rule.fits(need) for rule in restricting)]

@@ -8,6 +8,7 @@ from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Reply, Usage
 from enki_tui.core.forms import Form
+from enki_tui.core.goals import Goal
 
 _MESSAGES_LOOKED_AT = 100
 
@@ -33,6 +34,7 @@ class SessionStatus:
     window: int
     used: int  # The tokens of the window that the next request takes.
     usage: Usage | None  # Of the latest reply.
+    goal: Goal
 
 
 def status_of(agent: Agent, *, busy: bool, requests: tuple[Question | Form, ...]) -> SessionStatus:
@@ -56,4 +58,5 @@ def status_of(agent: Agent, *, busy: bool, requests: tuple[Question | Form, ...]
         window=agent.model.window,
         used=agent.features.compaction.used(agent.as_turn(), agent.model),
         usage=next((message.usage for message in latest if isinstance(message, Reply) and message.usage), None),
+        goal=agent.features.goals.goal,
     )

@@ -1,5 +1,6 @@
 """A session's background commands and subagents, and the patterns that put several agents on one message."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -67,6 +68,10 @@ class TaskActions:
             listener(event)
         task.watchers.append(listener)
         return lambda: task.watchers.remove(listener)
+
+    def leave_commands_running(self) -> list[asyncio.Task[None]]:
+        """Take the live commands out of the session, so that they outlast it. Cancelling one kills it."""
+        return [task.running for task in self._tasks.leave_commands_running() if task.running]
 
     async def stop(self, task_id: str) -> None:
         await self._tasks.all[task_id].stop()

@@ -31,6 +31,7 @@ from enki_tui.sandbox.network.connection import Connection
 from enki_tui.sandbox.network.destinations import HostJudge
 from enki_tui.sandbox.network.listening import listening_sockets
 from enki_tui.sandbox.network.ports import PortForwarder
+from enki_tui.sandbox.permissions import python_variables
 from enki_tui.sandbox.policy import within
 from enki_tui.sandbox.process import Sink
 from enki_tui.sandbox.report import Report, listed
@@ -128,7 +129,7 @@ class Command:
             text,
             layout.mounts,
             Path(policy.label(self.cwd)) if is_remapped else self.cwd,
-            env | layout.env | dict(permissions.set_variables),
+            env | layout.env | python_variables(permissions) | dict(permissions.set_variables),
             network=access.network == "host" or (bool(entry) and self._has_network_namespace),
             terminal=self.terminal if access is self.access else None,
             entry=entry,

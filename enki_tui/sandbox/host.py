@@ -39,9 +39,15 @@ def kill_group(pid: int) -> None:
 
 
 async def run_on_host(
-    command: str, sink: Sink, *, cwd: Path, timeout: float, terminal: Terminal | None = None
+    command: str,
+    sink: Sink,
+    *,
+    cwd: Path,
+    timeout: float,
+    terminal: Terminal | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Ended:
-    env = dict(os.environ) | UNATTENDED | utf_8_locale()
+    env = dict(os.environ) | UNATTENDED | utf_8_locale() | dict(variables or {})
     return await run_supervised(command, sink, Clock(timeout), cwd=cwd, env=env, terminal=terminal)
 
 

@@ -1,7 +1,9 @@
 """What the user has allowed and forbidden, as the sandbox needs to know it."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from enki_tui.config.settings import BackendName, Mode, Risk
 from enki_tui.core.tool import Need
@@ -23,6 +25,7 @@ class Permissions:
     passed_variables: tuple[str, ...] = ()
     required_variables: tuple[str, ...] = ()  # The passed variables that must be set for any command to run.
     set_variables: Mapping[str, str] = field(default_factory=dict)
+    python_path: Sequence[Path] = ()  # In a worktree: its copies of what an editable install finds in the project.
     # These follow the settings as they are reloaded.
     hidden_globs: Callable[[], Sequence[str]] = tuple
     denies_hosts: Callable[[], bool] = lambda: False
@@ -31,3 +34,8 @@ class Permissions:
     @property
     def read_only(self) -> bool:
         return self.mode == "plan" or self.risk == "strict"
+
+
+def python_variables(permissions: Permissions) -> dict[str, str]:
+    folders = [*map(str, permissions.python_path), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(folders)} if permissions.python_path else {}

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import Entry, History, Note, Reply, ToolCall, ToolResult, TurnEnd, UserMessage
-from enki_tui.core.events import USER_COMMAND
+from enki_tui.core.events import CHECK, USER_COMMAND
+from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import plain
 from enki_tui.core.timeline import local_time, on_the_line, turns_of, what_happened
 from enki_tui.sessions.family import children_of
@@ -81,9 +82,11 @@ def _describe_entries(record: Record, entries: Sequence[Entry]) -> Iterator[str]
                 took = f", {entry.seconds:g} s" if entry.seconds is not None else ""
                 yield f"\n--- [E{entry.id}] {entry.name} {arguments}: {entry.status}{took} ---"
                 yield text_of(record, entry)
-            case Note() if entry.owner == USER_COMMAND:
+            case Note() if entry.owner == GOAL_SUMMARY:
+                yield f"\n--- Goal ---\n{summary_in(entry.data)}"
+            case Note() if entry.owner in (USER_COMMAND, CHECK):
                 if "command" in entry.data:
-                    yield f"\n--- User ran ---\n{entry.data['command']}"
+                    yield f"\n--- {entry.data.get('label', 'User ran')} ---\n{entry.data['command']}"
                 else:
                     yield str(entry.data.get("text"))
             case Note() if entry.owner == UNFOUNDED:

@@ -12,6 +12,7 @@ from enki_tui.core.events import Alert
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.core.tool import CallContext, Effects, Need, Outcome
 from enki_tui.sandbox.host import run_on_host
+from enki_tui.sandbox.permissions import python_variables
 from enki_tui.sandbox.remedies import NEEDS_GIT, NEEDS_MORE_THAN_READING, remedies
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.sandbox import Finished, Sandbox
@@ -124,7 +125,10 @@ class RunCommand(PathTool[CommandArguments]):
         self._last_command = args.command
         try:
             if on_host:
-                ended = await run_on_host(args.command, capture.feed, cwd=cwd, timeout=seconds, terminal=terminal)
+                variables = python_variables(self._sandbox.permissions)
+                ended = await run_on_host(
+                    args.command, capture.feed, cwd=cwd, timeout=seconds, terminal=terminal, variables=variables
+                )
                 report.killed(ended.killed)
                 status = ended.status
             else:

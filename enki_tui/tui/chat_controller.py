@@ -22,22 +22,26 @@ from enki_tui.core.entries import Reply, SideRequest
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Alert, Idle, RequestClosed, TextDelta, ThinkingDelta
 from enki_tui.core.forms import Form
+from enki_tui.core.text import one_line
 from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.runtime.controller import Controller, FrontEnd
+from enki_tui.runtime.presence import LONG_TURN_SECONDS
 from enki_tui.tui.event_batches import EventBatch, EventBatcher
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.indicators import Indicators
+from enki_tui.tui.other_sessions import OtherSessions
 from enki_tui.tui.pasting import dropped_images
 from enki_tui.tui.reloading import AppReloader
 from enki_tui.tui.request_dialogs import RequestDialogs
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
+from enki_tui.tui.viewers import Viewers
 from enki_tui.tui.widgets import Transcript
 from enki_tui.tui.widgets.working import is_at_work, start
 
 _WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
 _RELOAD_SECONDS = 2
-_LONG_TURN_SECONDS = 10
+_NEWS_SECONDS = 10
 
 Work = Callable[[], Awaitable[View]]
 
@@ -53,7 +57,12 @@ class ChatController(Widget):
     DEFAULT_CSS = "ChatController { display: none; }"
 
     def __init__(
-        self, controller: Controller, chat: ChatScreen, first_prompt: str = "", host: Host | None = None
+        self,
+        controller: Controller,
+        chat: ChatScreen,
+        first_prompt: str = "",
+        host: Host | None = None,
+        viewers: Viewers | None = None,
     ) -> None:
         super().__init__()
         self.controller = controller
@@ -71,6 +80,7 @@ class ChatController(Widget):
         self._indicators = Indicators(controller, chat)
         self._dialogs = RequestDialogs(controller, chat, self._indicators)
         self._reloader = AppReloader(controller, chat)
+        self._others = OtherSessions(controller, viewers)
         self._first_prompt = first_prompt
         self._returned_text = ""  # What a revert has put back in the prompt.
 
@@ -83,6 +93,9 @@ class ChatController(Widget):
         self.set_timer(_WARM_UP_SECONDS, self.controller.warm_up)
         self.set_timer(_WARM_UP_SECONDS, self._count_cost)
         self.set_interval(_RELOAD_SECONDS, partial(self._reload, thoroughly=False))
+        if self.controller.presence.folder:
+            self.call_later(self._report_on_others)
+            self.set_interval(_RELOAD_SECONDS, self._report_on_others)
         self._reload(thoroughly=False)
         self._run(self._check_sandbox)
         self._run(self._load_history)
@@ -90,10 +103,20 @@ class ChatController(Widget):
             if self._first_prompt:
                 self.prompt.restore([self._first_prompt])
             self.open("sessions")
-        elif is_debug(self._first_prompt):
+        else:
+            self.submit(self._first_prompt)
+
+    def submit(self, text: str) -> None:
+        """A prompt from the command line."""
+        if is_debug(text):
             self.transcript.present(Said(ONLY_WHEN_TYPED, failed=True))
-        elif self._first_prompt.strip():
-            self._submit(self._first_prompt, is_typed=False)
+        elif text.strip():
+            self._submit(text, is_typed=False)
+
+    def keep_draft(self) -> None:
+        """For an app that ends with nobody watching. ↑ brings it back."""
+        if self.session.is_saved and self.prompt.value.strip():
+            add_to_history(self.host.history_file(self.controller), self.prompt.value)
 
     def on_unmount(self) -> None:
         self._leave_controller()
@@ -103,6 +126,11 @@ class ChatController(Widget):
             for text in messages:
                 self.transcript.show(Alert(text))
             self._indicators.refresh()
+
+    async def _report_on_others(self) -> None:
+        for text in await self._others.news():
+            self.chat.activity.flash(f"{one_line(text, 60)} · /sessions", _NEWS_SECONDS)
+            self.controller.presence.on_notice(text)
 
     def _count_cost(self) -> None:
         start(self, partial(self._run_and_present, self._indicators.count_cost), "cost")
@@ -122,6 +150,7 @@ class ChatController(Widget):
 
     def _draw_session(self) -> None:
         self._draw_transcript()
+        self.controller.presence.change()
         self._count_cost()
         self._run(self._hosted.report_session_change)
 
@@ -236,7 +265,13 @@ class ChatController(Widget):
         from enki_tui.tui.openers import Openers
 
         openers = Openers(
-            self.controller, self.chat, self.commands, self._hosted, self.start_command, self._run_interruptibly
+            self.controller,
+            self.chat,
+            self.commands,
+            self._hosted,
+            self._others,
+            self.start_command,
+            self._run_interruptibly,
         )
         return await openers.open(view)
 
@@ -281,5 +316,5 @@ class ChatController(Widget):
         if self.controller.has_turn:  # The user has started another since.
             return
         self._take_back_queued()
-        if idle.seconds > _LONG_TURN_SECONDS and not idle.interrupted:
+        if idle.seconds > LONG_TURN_SECONDS and not idle.interrupted:
             self._indicators.ring()

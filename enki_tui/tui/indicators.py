@@ -37,6 +37,7 @@ class Indicators:
             usage=status.usage,
             cost_usd=self._cost_usd,
             weaker_sandbox=status.weaker_sandbox,
+            goal=f"until {status.goal.until}" if status.goal.until else status.goal.text and f"goal {status.goal.text}",
         )
         title = f"{status.title or Path(status.workspace).name} · Enkiball"
         if self._waiting_for_user:

@@ -1,4 +1,4 @@
-"""Ends the app when its terminal has gone. Textual would read it in a busy loop, and wait for ever to write to it."""
+"""Ends an embedded app when its terminal has gone. Textual would read it in a busy loop, and never finish a write."""
 
 import asyncio
 import contextlib

@@ -23,6 +23,7 @@ from enki_tui.runtime.prompt import Prompt
 from enki_tui.runtime.tasks import TaskActions
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
+from enki_tui.tui.other_sessions import OtherSessions
 from enki_tui.tui.own_editor import edited
 from enki_tui.tui.pasting import paste_from_clipboard
 from enki_tui.tui.screens.chat import ChatScreen
@@ -39,6 +40,7 @@ class Openers:
     chat: ChatScreen
     commands: Registry
     hosted: Hosted
+    others: OtherSessions
     start_command: Callable[[str], None]
     start_interruptible: Callable[[Callable[[], Awaitable[View]]], None]
 
@@ -50,6 +52,8 @@ class Openers:
         openers: dict[str, Callable[[str], Awaitable[View]]] = {
             "login": self._login,
             "sessions": self._sessions,
+            "running": self._running,
+            "detach": self._detach,
             "images": self._images,
             "mcp": self._mcp,
             "help": self._help,
@@ -80,8 +84,33 @@ class Openers:
     async def _sessions(self, query: str) -> View:
         from enki_tui.tui.screens.sessions import SessionsScreen
 
-        line = await self.app.push_screen_wait(SessionsScreen(self.controller.session, query))
-        return await self.commands.run(line) if line else None
+        line = await self.app.push_screen_wait(SessionsScreen(self.controller.session, self.others, query))
+        view = await self.commands.run(line) if line else None
+        return await self.open(view) if isinstance(view, Open) else view
+
+    async def _running(self, text: str) -> View:
+        match text.split(maxsplit=1):
+            case []:
+                return await self._sessions("")
+            case [action, *prompt] if action.lower() == "new":
+                self.others.start("".join(prompt))
+            case [action, name] if action.lower() == "stop":
+                other = await self.others.named(name)
+                await asyncio.to_thread(other.stop)
+                return Said(f"Stopped {other.title or other.session_id}.")
+            case _:
+                self.others.switch_to(await self.others.named(text))
+        return None
+
+    async def _detach(self, argument: str) -> None:
+        session_id = self.controller.session.id
+        if self.controller.has_work:
+            words = f"Detached, and it goes on. To see it: enkiball --attach {session_id}"
+        elif self.controller.session.can_be_resumed:
+            words = f"Nothing was running, so the session has ended. To open it again: enkiball --attach {session_id}"
+        else:
+            words = "Nothing was running, so the session has ended."
+        self.others.detachable().detach(words)
 
     async def _images(self, argument: str) -> None:
         from enki_tui.tui.screens.images import ImageTray

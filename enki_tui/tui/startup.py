@@ -17,6 +17,8 @@ from enki_tui.tui.screens.offer import OfferScreen
 
 async def start_session(options: Options, app: EnkiballApp) -> Controller | None:
     config = await asyncio.to_thread(Configuration, options)
+    if options.detached:  # Nobody is there to answer, so it starts as a headless run does.
+        return Controller(config, asyncio.get_running_loop())
     if (offer := config.trust_offer()) and await _chosen_command(offer, app):
         await asyncio.to_thread(config.trust)
     config.check_permissions()  # A mistake in the flags is reported before any set-up screen.

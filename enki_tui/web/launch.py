@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
@@ -24,7 +25,9 @@ from enki_tui.web.site import Site
 Print = Callable[[str], None]
 
 
-def run_web(options: Options, arguments: Sequence[str], host: str, port: int, say: Print, tell: Print) -> int:
+def run_web(
+    options: Options, prompt: str, arguments: Sequence[str], host: str, port: int, say: Print, tell: Print
+) -> int:
     """Each tab's app gets `arguments`. `say` gets the URL alone, and `tell` all else."""
     for warning in asyncio.run(_rehearse(options)):
         tell(f"warning: {warning}")
@@ -34,12 +37,14 @@ def run_web(options: Options, arguments: Sequence[str], host: str, port: int, sa
                 f"warning: {host} is not a loopback address, so other machines can connect. This is plain HTTP: "
                 "whoever has the URL, or can read the traffic, has a shell here. An SSH tunnel is safer."
             )
-        return 128 + asyncio.run(_serve(listener, host, arguments, say, tell))
+        return 128 + asyncio.run(_serve(listener, host, Site(options, prompt, arguments, tell), say, tell))
 
 
 async def _rehearse(options: Options) -> list[str]:
     """Raises here what the app would raise in a tab, and returns its warnings."""
-    config = Configuration(options)
+    config = Configuration(
+        options if options.worktree is None else replace(options, worktree=None, continue_newest=False)
+    )
     try:
         controller = Controller(config, asyncio.get_running_loop())
     except NoUsableModel:  # The app has a screen for that.
@@ -53,7 +58,7 @@ async def _rehearse(options: Options) -> list[str]:
     return config.take_warnings()
 
 
-async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], say: Print, tell: Print) -> int:
+async def _serve(listener: socket.socket, host: str, site: Site, say: Print, tell: Print) -> int:
     """Returns the signal that ended it."""
     loop = asyncio.get_running_loop()
     stopping: asyncio.Future[int] = loop.create_future()
@@ -61,7 +66,6 @@ async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], s
         if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # As under nohup.
             loop.add_signal_handler(number, _signalled, stopping, number)
     guard = Guard(host, exposed=is_exposed(listener))
-    site = Site(arguments, tell, stopping)
     application = guard.application()
     application.add_routes(site.routes())
     runner = web.AppRunner(application)
@@ -74,7 +78,7 @@ async def _serve(listener: socket.socket, host: str, arguments: Sequence[str], s
         tell("Open that URL in a browser, and keep it to yourself. Ctrl+C stops the server.")
         await stopping
         server.close()
-        await site.all_tabs_ended()
+        await site.end_all_tabs(stopping.result())
     finally:
         await runner.cleanup()
     return stopping.result()

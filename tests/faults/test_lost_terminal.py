@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import pty
-import select
 import signal
 import termios
 
@@ -12,15 +11,7 @@ import pytest
 
 from tests.support.processes import processes_of
 from tests.support.server import Say, call
-from tests.support.terminal import eventually
-
-
-def read_until(terminal, text):
-    shown = b""
-    while text.encode() not in shown:
-        assert select.select([terminal], [], [], 30)[0], shown
-        shown += os.read(terminal, 65536)
-
+from tests.support.terminal import eventually, read_until
 
 MOMENTS = {
     "idle": ("finished", "finished"),
@@ -42,6 +33,7 @@ def case(front_end, moment, hangup):
 def test_nothing_stays_behind_and_the_session_goes_on(desk, server, front_end, moment, hangup):
     """Without `hangup` no signal comes, as under a shell that does not pass it on: reads and writes just fail."""
     reply, sign = MOMENTS[moment]
+    desk.configure(on_hangup="stop")
     server.script(reply)
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(ours, (30, 100))

@@ -176,7 +176,7 @@ def test_a_stop_hook_sends_the_model_back_but_not_for_ever(desk, server):
     assert desk.turn().stop == "done" and len(server.requests) == 2 and "run the tests" in server.requests[1].text
     assert "run the tests" in desk.warnings[0]
     hook(desk, "Stop", says({"decision": "block", "reason": "never"}))
-    assert desk.turn().stop == "done" and len(server.requests) == 2 + 9 and "still objects" in desk.warnings[-1]
+    assert desk.turn().stop == "unmet" and len(server.requests) == 2 + 9 and "still objects" in desk.warnings[-1]
 
 
 def test_the_opening_context_is_told_once_and_renewed_after_a_summary(desk, server):

@@ -18,6 +18,7 @@ from enki_tui.core.events import Alert
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.runtime.controller import Controller, FrontEnd
 from enki_tui.runtime.prompt import Prompt
+from enki_tui.sessions.running import sessions_in
 from tests.support.programs import need
 from tests.support.server import Say
 from tests.support.terminal import Terminal
@@ -213,3 +214,6 @@ class Desk:
         for process in self._processes:
             with process:
                 process.kill()
+        for session in sessions_in(self.config.parent / "running"):  # They outlive their terminals.
+            if session.is_live and session.pid != os.getpid():
+                session.stop()

@@ -1,5 +1,7 @@
 """A program in a real terminal, through a tmux server of its own."""
 
+import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +16,15 @@ def eventually(condition, seconds=30):
             break
         time.sleep(0.02)
     return value
+
+
+def read_until(terminal, text):
+    """From the master side of a pseudo-terminal."""
+    shown = b""
+    while text.encode() not in shown:
+        assert select.select([terminal], [], [], 30)[0], shown[-2_000:]
+        shown += os.read(terminal, 65536)
+    return shown
 
 
 class Terminal:
@@ -60,5 +71,6 @@ class Terminal:
         self.press("Enter")
 
     def close(self):
-        self.tmux("kill-server")
-        shutil.rmtree(self._folder)
+        if os.path.exists(self._folder):
+            self.tmux("kill-server")
+            shutil.rmtree(self._folder)

@@ -94,9 +94,10 @@ def test_errors_commands_and_modes(desk):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_closes_the_turn_in_the_log(desk, number):
+    desk.configure(on_hangup="stop")
     desk.server.script(Say("half", then="hang"))
     terminal = desk.open("go")
     terminal.wait_for("half")
     os.kill(terminal.pid, number)
     terminal.wait_for(f"[exit {128 + number}]")
-    assert '"half"' in desk.logs[0].read_text() and '"interrupted"' in desk.logs[0].read_text()
+    assert eventually(lambda: '"interrupted"' in desk.logs[0].read_text()) and '"half"' in desk.logs[0].read_text()

@@ -19,7 +19,7 @@ UPGRADE = {
 
 
 def text_of(frames):
-    return _ESCAPES.sub("", b"".join(frames).decode())
+    return _ESCAPES.sub("", b"".join(frames).decode(errors="replace"))
 
 
 def processes_with(mark):
@@ -42,7 +42,7 @@ class Served:
 
     @property
     def apps(self):
-        return sorted(set(processes_with(self._mark)) & set(processes_with("--tab=")))
+        return sorted(set(processes_with(self._mark)) & set(processes_with("--as-session")))
 
     def ask(self, path, version="1.1", **headers):
         """The status and the headers, for a request sent as it is written. A header that is None is left out."""
@@ -55,10 +55,10 @@ class Served:
                 return status, dict(line.strip().split(": ", 1) for line in iter(answer.readline, "\n"))
 
     @asynccontextmanager
-    async def tab(self):
+    async def tab(self, key=""):
         async with (
             aiohttp.ClientSession() as client,
-            client.ws_connect(f"{self.url}ws?width=120&height=30", origin=self.origin) as websocket,
+            client.ws_connect(f"{self.url}ws?width=120&height=30&tab={key}", origin=self.origin) as websocket,
         ):
             yield Tab(websocket)
 

@@ -68,19 +68,23 @@ def test_a_turn_in_the_browser(desk, server, visitor):
     assert not visitor.errors
 
 
-def test_leaving_the_page_during_a_turn_asks_first(desk, server, visitor):
+def test_a_reload_and_a_lost_connection_return_to_the_turn_and_the_draft(desk, server, visitor):
     server.script(Say("half a reply", then="hang"))
     served, page = Served(desk), visitor.page
     page.goto(served.url)
     visitor.wait_for("sandbox")
     visitor.submit("go")
     visitor.wait_for("half a reply")
-    expect(page).to_have_title(re.compile("^● "), timeout=30_000)
-    with page.expect_event("dialog") as asked:
-        page.evaluate("setTimeout(() => location.assign('about:blank'))")
-    assert served.apps
-    asked.value.accept()
-    assert eventually(lambda: not served.apps)
+    page.keyboard.type("a draft")
+    visitor.wait_for("a draft")
+    for leave in (page.reload, lambda: page.evaluate("socket.close(4000)")):
+        with page.expect_event("websocket"):
+            leave()
+            visitor.frames.clear()
+        visitor.wait_for("a draft")
+        visitor.wait_for("half a reply")
+        expect(page).to_have_title(re.compile("^● "), timeout=30_000)
+    assert len(served.apps) == 1
 
 
 def test_a_visitor_without_the_token_gets_nothing(desk, visitor):

@@ -34,20 +34,19 @@ def test_flags_reach_the_app_as_text_and_the_prompt_is_sent_once(desk, server):
 
 
 @pytest.mark.needs("bwrap")
-@pytest.mark.parametrize("how", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_closing_the_tab_or_ending_the_server_ends_the_turn_and_saves_it(desk, server, how):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_ending_the_server_ends_the_turn_and_saves_it(desk, server, how):
     async def visit():
         async with served.tab() as tab:
             await tab.wait_for("run_command")
             assert await asyncio.to_thread(eventually, (desk.project / "began").exists)
             assert processes_with(mark) and served.apps
-            if how:
-                served.process.send_signal(how)
-            if how not in (None, signal.SIGKILL):
+            served.process.send_signal(how)
+            if how != signal.SIGKILL:
                 assert "--resume" in await tab.last_words()
                 assert served.process.wait(60) == 128 + how
                 assert not served.apps
-            elif how:
+            else:
                 assert await asyncio.to_thread(eventually, lambda: not served.apps)
 
     mark = f"600.{uuid.uuid4().int}"
@@ -76,14 +75,55 @@ def test_the_app_knows_it_is_in_a_browser_and_quitting_leaves_the_server(desk):
     assert served.ask(served.parts.path)[0] == 200
 
 
-def test_a_malformed_message_ends_only_its_tab(desk):
+def test_a_malformed_message_ends_only_its_connection(desk):
     async def visit():
         async with served.tab() as tab:
             await tab.websocket.send_str("{")
-            await tab.last_words()
+            async for _ in tab.websocket:
+                pass
 
     served = Served(desk)
     asyncio.run(visit())
-    assert not served.apps
     assert served.ask(served.parts.path)[0] == 200
     assert "Traceback" not in served.stop()
+
+
+WAITING = call("run_command", command="touch began; until [ -e go ]; do sleep 0.05; done")
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_tab_comes_back_to_its_own_session_with_its_draft(desk, server, is_noticed):
+    async def visit():
+        async with served.tab("a") as first, served.tab("b") as other:
+            await first.type("a draft")
+            await first.wait_for("draft")
+            await other.wait_for("sandbox")
+            if is_noticed:
+                await first.websocket.close()
+                await other.websocket.close()
+            async with served.tab("a") as again:
+                await again.wait_for("a draft")
+                desk.write("go")
+                await again.wait_for("finished alone")
+
+    server.script(WAITING, "finished alone")
+    served = Served(desk, "go")
+    asyncio.run(visit())
+    assert len(served.apps) == 2 and len(server.requests) == 2
+
+
+@pytest.mark.needs("bwrap", "tmux")
+def test_a_session_outlives_the_servers_terminal_and_is_shown_in_another(desk, server):
+    async def visit():
+        async with served.tab() as tab:
+            await tab.wait_for("run_command")
+            served.process.send_signal(signal.SIGHUP)
+            assert "--attach" in await tab.last_words()
+
+    server.script(WAITING, "finished alone")
+    served = Served(desk, "go")
+    asyncio.run(visit())
+    terminal = desk.open("--attach")
+    desk.write("go")
+    terminal.wait_for("finished alone")

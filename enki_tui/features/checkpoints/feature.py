@@ -23,6 +23,7 @@ from enki_tui.features.checkpoints import restore, upkeep
 from enki_tui.features.checkpoints.changed_files import ChangedFiles, latest
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.checkpoints.heartbeat import changed_after, run_heartbeat, time_of_kill
+from enki_tui.features.checkpoints.neighbours import Neighbours
 from enki_tui.features.checkpoints.recording import Baseline, Recording
 from enki_tui.features.checkpoints.spans import CHECKPOINT
 from enki_tui.features.checkpoints.store import ShadowStore
@@ -47,6 +48,7 @@ class _RunningCall:
     turn: Turn
     effects: Effects
     names: list[str] | None  # None if it may write anything.
+    declared: list[str] | None  # What its tool says, which holds also where no copies are taken.
     started_ns: int = field(default_factory=time.time_ns)
 
     def may_write(self, names: list[str] | None) -> bool:
@@ -60,6 +62,7 @@ class Checkpoints(Feature):
         """`warn` shows warnings that come up outside a turn."""
         self.store = store
         self._permissions = permissions
+        self.neighbours = Neighbours(permissions.paths.workspace)
         self._warn = warn
         self._log: Log | None = None
         self._is_disabled = False
@@ -104,7 +107,7 @@ class Checkpoints(Feature):
             if opened := _opening_note(turn.log.conversation):
                 heartbeat_file = self.store.heartbeat_file(opened["alive"])
                 watch = Watch(self.store.policy.workspace, None)
-                recording = Recording(self.store, watch, Baseline.load(heartbeat_file))
+                recording = Recording(self.store, watch, self.neighbours, Baseline.load(heartbeat_file))
                 killed_at = time_of_kill(heartbeat_file)
                 await self._close(turn, recording, opened["before"], killed_at)
 
@@ -129,11 +132,12 @@ class Checkpoints(Feature):
             names = [name_of(path, paths.workspace) for path in effects.writes if not paths.is_scratch(path)]
             if not names:
                 return
+        declared = None if any((paths.workspace / name).is_dir() for name in names or ()) else names
         async with self._lock:
             if self._span is None:
                 self._span = await self._open(turn)
             span = self._span
-            if span.recording is None or any((paths.workspace / name).is_dir() for name in names or ()):
+            if span.recording is None or declared is None:
                 names = None  # A tool that names a folder may write anything in it.
             if recording := span.recording:
                 if not any(call.may_write(names) for call in self._calls.values()):
@@ -144,17 +148,19 @@ class Checkpoints(Feature):
                     recording.has_background_command = True
             if names is None:
                 await self._before_command(turn, span, effects)
-            self._calls[id(trace)] = _RunningCall(turn, effects, names)
+            call = self._calls[id(trace)] = _RunningCall(turn, effects, names, declared)
+            self.neighbours.announce(call.started_ns, declared)
 
     async def end_call(self, trace: Trace) -> None:
         if id(trace) not in self._calls:
             return
+        call = self._calls[id(trace)]
+        written = call.declared
         try:
             async with self._lock:
-                call = self._calls[id(trace)]
                 recording = self._span.recording if self._span else None
                 if recording and call.names is None:
-                    await recording.after_command(call.turn, call.effects, call.started_ns)
+                    written = await recording.after_command(call.turn, call.effects, call.started_ns)
                 elif recording and call.names:
                     await recording.after_writing(call.turn, call.names)
         except BaseException:
@@ -163,6 +169,7 @@ class Checkpoints(Feature):
             raise
         finally:
             del self._calls[id(trace)]
+            self.neighbours.announce(call.started_ns, written, has_ended=True)
         if not (self._in_turn or self._calls):
             await self._end_span()
 
@@ -178,6 +185,8 @@ class Checkpoints(Feature):
             return _OpenSpan(turn)
         self._used = True
         before = None
+        began_ns = time.time_ns()
+        self.neighbours.forget_before(began_ns)
         try:
             if await upkeep.enforce_size_limit(store):
                 size = f"{upkeep.MAX_STORE_BYTES / 10**9:g} GB"
@@ -190,7 +199,7 @@ class Checkpoints(Feature):
         except CheckpointError as error:
             await self._report_failure(turn, store, error)
         watch = await asyncio.to_thread(Watch, store.policy.workspace, store.listing(before) if before else None)
-        span = _OpenSpan(turn, Recording(store, watch), before)
+        span = _OpenSpan(turn, Recording(store, watch, self.neighbours, began_ns=began_ns), before)
         if before:
             self._last_failure = ""
             span.heartbeat_file = store.heartbeat_file(secrets.token_hex(8))
@@ -233,6 +242,8 @@ class Checkpoints(Feature):
                     data["lost"] = []
                 else:
                     data["spared"] = changed_after(killed_at, store.policy.workspace, names)
+                if by_others := await recording.unwatched_changes_by_others(names):
+                    data["spared"] = [*data.get("spared", ()), *map(well_formed, by_others)]
                 spared = set(data.get("spared", ()))
                 own = {name: change for name, change in changes.items() if name not in spared}
                 data["files"] = latest(name for name in names if name not in spared and not is_folder(name))
@@ -262,6 +273,8 @@ class Checkpoints(Feature):
         """Restore the files. They are rolled back if the block fails before it records its history entry."""
         store = self.store
         assert store
+        began_ns = time.time_ns()
+        self.neighbours.announce(began_ns, undo.changes)
         try:
             restored = await asyncio.to_thread(restore.back_up_replaced_files, store, undo)
             journal = restore.Journal(store, undo, turn.log.path, ends_with_history=ends_with_history)
@@ -277,6 +290,8 @@ class Checkpoints(Feature):
             advice = f" {full_disk_advice()}" if is_disk_full(error) else ""
             reason = f"Nothing was changed, since what would be replaced cannot be kept in {store.folder}"
             raise CheckpointError(f"{reason}: {error.strerror}.{advice}") from None
+        finally:
+            self.neighbours.announce(began_ns, undo.changes, has_ended=True)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
         changed = ChangedFiles.of(conversation).as_notes()

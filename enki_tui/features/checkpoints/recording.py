@@ -17,6 +17,7 @@ from enki_tui.core.errors import is_disk_full
 from enki_tui.core.events import Alert
 from enki_tui.core.tool import Effects
 from enki_tui.core.turn import Turn
+from enki_tui.features.checkpoints.neighbours import Neighbours
 from enki_tui.features.checkpoints.repositories import RepositoryWatch
 from enki_tui.features.checkpoints.snapshot import Listing
 from enki_tui.features.checkpoints.spans import COPIES, Copy, Moment
@@ -38,6 +39,7 @@ from enki_tui.features.checkpoints.versions import (
     Versions,
     as_data,
     folders_above,
+    is_folder,
     quoted,
     status_of,
     with_permissions,
@@ -80,7 +82,9 @@ class Recording:
 
     store: ShadowStore
     watch: Watch
+    neighbours: Neighbours
     baseline: Baseline | None = None
+    began_ns: int = 0
     has_background_command: bool = False
     # The start and end of each command, in nanoseconds.
     _command_times: list[tuple[int, int]] = field(default_factory=list)
@@ -91,7 +95,18 @@ class Recording:
     async def record_external_changes(self, turn: Turn, names: Collection[str] | None = None) -> None:
         """Copy the files (or just `names`) that someone else changed. Call it only while no tool call is running."""
         changed = await asyncio.to_thread(self.watch.changed, names)
-        await self._copy(turn, "background" if self.has_background_command else "user", changed)
+        by_others = set(changed)
+        if changed and self.has_background_command:
+            by_others = await asyncio.to_thread(self.neighbours.may_have_written, changed, self.began_ns)
+        await self._copy(turn, "user", sorted(by_others))
+        await self._copy(turn, "background", [name for name in changed if name not in by_others])
+
+    async def unwatched_changes_by_others(self, names: Iterable[str]) -> list[str]:
+        """Where the watch does not see every file, this is all that can be told, and only at the span's end."""
+        if self.watch.sees_all:
+            return []
+        uncopied = [name for name in names if name not in self._last_copies and not is_folder(name)]
+        return sorted(await asyncio.to_thread(self.neighbours.may_have_written, uncopied, self.began_ns))
 
     async def before_command(self, checkpoint: str, file: Path, effects: Effects) -> None:
         """`checkpoint` is the span's opening checkpoint, and `file` is where the baseline is saved."""
@@ -133,12 +148,18 @@ class Recording:
         await asyncio.to_thread(self.watch.changed, [name for name in names if name in self._written_by_tools])
         await self._copy(turn, "after", names)
 
-    async def after_command(self, turn: Turn, effects: Effects, started_ns: int) -> None:
+    async def after_command(self, turn: Turn, effects: Effects, started_ns: int) -> list[str] | None:
+        """Returns the files that changed while it ran, if those are known."""
         self._command_times.append((started_ns - CLOCK_TICK_NS, time.time_ns()))
         changed = await asyncio.to_thread(self.watch.changed)
-        await self._copy(turn, "after", [name for name in changed if name in self._last_copies])
+        by_others = await asyncio.to_thread(self.neighbours.may_have_written, changed, started_ns) if changed else set()
+        await self._copy(turn, "user", sorted(by_others))
+        await self._copy(
+            turn, "after", [name for name in changed if name in self._last_copies and name not in by_others]
+        )
         if self.baseline and _may_write_to_git(effects, self.store.policy):
             await self.baseline.repositories.after_git_write(self.store.policy.workspace)
+        return changed if self.watch.sees_all else None
 
     async def _copy(self, turn: Turn, moment: Moment, names: Collection[str]) -> None:
         if not names:

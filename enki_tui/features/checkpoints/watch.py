@@ -27,6 +27,10 @@ class Watch:
         self._lock = threading.Lock()
         self.changed()
 
+    @property
+    def sees_all(self) -> bool:
+        return self._listing is not None
+
     def changed(self, names: Collection[str] | None = None) -> list[str]:
         """The files that were changed, created or removed since the last check.
 

@@ -1,11 +1,11 @@
-"""Runs the hooks of a session and its turns: SessionStart, UserPromptSubmit, Stop, PreCompact and SessionEnd."""
+"""Runs the hooks of a session and its turns: SessionStart, UserPromptSubmit, Stop, and the like."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from enki_tui.core.entries import History, Notice, Reply, UserMessage
-from enki_tui.core.errors import EnkiballError
+from enki_tui.core.errors import EnkiballError, Halt
 from enki_tui.core.events import Alert, Event
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
@@ -26,6 +26,7 @@ class TurnHooks(Feature):
         self.runner = runner
         self._warn = warn
         self._starting: asyncio.Task[list[Verdict]] | None = None
+        self._notifying: set[asyncio.Task[None]] = set()
         self._has_started = False
         self._was_summarised = False
         self._start_context = ""  # The output of the SessionStart hooks.
@@ -46,7 +47,21 @@ class TurnHooks(Feature):
     def _start(self, source: str) -> None:
         self._starting = asyncio.create_task(self._run_all("SessionStart", [source], {"source": source}))
 
+    def notify(self, kind: str, title: str, message: str) -> None:
+        """Start the Notification hooks. Nothing waits for them but the session's end."""
+
+        async def run() -> None:
+            details = {"notification_type": kind, "title": title, "message": message}
+            for verdict in await self._run_all("Notification", [kind], details):
+                _report_warnings(verdict, self._warn)
+
+        if self.runner.hooks("Notification", [kind]):
+            self._notifying.add(task := asyncio.create_task(run()))
+            task.add_done_callback(self._notifying.discard)
+
     async def leave(self) -> None:
+        if self._notifying:
+            await asyncio.wait(self._notifying)
         starting = self._starting
         had_started = self._has_started
         self._starting = None
@@ -94,6 +109,7 @@ class TurnHooks(Feature):
                 turn.emit(Alert(f"A Stop hook sends the model back: {one_line(objections, 200)}"))
                 turn.inbox.put(Notice(inside_notice(f"A hook says that you are not done: {objections}")))
         turn.emit(Alert(f"A Stop hook still objects after {_MOST_RESTARTS} more tries: {objections}"))
+        raise Halt("unmet")
 
     async def _objections_to_stopping(self, turn: Turn, is_retry: bool) -> str:
         last = turn.log.conversation.messages[-1]

@@ -22,6 +22,7 @@ from enki_tui.sessions.family import children_of
 
 _MOST_LIVE = 100
 _MOST_KEPT = 50
+_WILL_BE_REPORTED = " You will be told when it ends; do not poll."
 _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
 
 
@@ -29,8 +30,16 @@ class Tasks(Feature):
     """Owns the background commands and the subagents of a session."""
 
     def __init__(
-        self, *, keeps_commands: bool, user: User | None = None, prefix: str = "t", main: "Tasks | None" = None
+        self,
+        *,
+        keeps_commands: bool,
+        user: User | None = None,
+        prefix: str = "t",
+        main: "Tasks | None" = None,
+        is_only_turn: bool = False,
     ) -> None:
+        """`is_only_turn`: no later turn could hear of a command's end."""
+        self._is_only_turn = is_only_turn or not keeps_commands
         self.main = main  # The conversation's, at which a question on the side may look.
         self.keeps_commands = keeps_commands  # Past the end of a turn.
         self._user = user
@@ -85,6 +94,17 @@ class Tasks(Feature):
     async def leave(self) -> None:
         await self.stop(self.live())
         self.reports.put_by()
+
+    def leave_commands_running(self) -> list[Task]:
+        """Give up the live commands. They go on, but nothing more of them is recorded."""
+        left = self.live("command")
+        for task in left:
+            task.is_given_up = True
+            record = self.all[task.id] = Task.restored(task.stored | {"state": "done", "seconds": None})
+            record.summary = "left running when that run ended; its output can no longer be read"
+            self.reports.add(task.id, Notice(inside_notice(record.heading)))
+            self._note(record)
+        return left
 
     async def stop(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -153,19 +173,19 @@ class Tasks(Feature):
         if so_far and (task.has_terminal or so_far == task.unread):
             so_far = outputs.take_unread(task)
         so_far = f" Its output so far:\n{so_far}" if so_far else ""
-        lifetime = (
-            ""
-            if self.keeps_commands
-            else " It is stopped when this turn ends. To wait for it, call task output with wait_sec."
-        )
+        lifetime = ""
+        if self._is_only_turn:
+            lifetime = (
+                " Your final reply ends this run, so if you need its result, call task output with wait_sec first."
+            )
         if task.has_terminal:
             how = f'task(action="send", id="{task.id}", message) types into it: \\n is Enter, and \\u0003 Ctrl+C.'
             text = f"Task {task.id} runs in a terminal. {how}{lifetime}{so_far}"
             return Outcome(text, display={"summary": f"{task.id} in a terminal", "task": task.id, "shows_output": True})
-        return self.started(task, lifetime + so_far)
+        return self.started(task, (lifetime or _WILL_BE_REPORTED) + so_far)
 
-    def started(self, task: Task, more: str = "") -> Outcome:
-        text = f"Task {task.label} runs in the background. You will be told when it ends; do not poll.{more}"
+    def started(self, task: Task, more: str = _WILL_BE_REPORTED) -> Outcome:
+        text = f"Task {task.label} runs in the background.{more}"
         return Outcome(text, display={"summary": f"{task.id} in the background", "task": task.id})
 
     def new(self, kind: Literal["command", "agent"], title: str, name: str = "", **terms: Any) -> Task:
@@ -214,6 +234,8 @@ class Tasks(Feature):
             outcome = Outcome(f"{task.output}\n[Stopped.]".lstrip(), "interrupted")
         except Exception as error:
             outcome = Outcome(str(error) if isinstance(error, ToolError) else failure_of(error).message, "failed")
+        if task.is_given_up:
+            return
         await outputs.keep(task, outcome, self.turn.log.blobs)
         task.state = "done" if outcome.status == "ok" else "stopped" if outcome.status == "interrupted" else "failed"
         task.summary = str(outcome.display.get("summary", ""))

@@ -12,9 +12,11 @@ from enki_tui.core.feature import Feature
 from enki_tui.core.text import inside_notice, one_line, well_formed
 from enki_tui.core.tool import Outcome, Tool
 from enki_tui.core.turn import Turn
-from enki_tui.features.tasks.board import tasks_of
+from enki_tui.features.tasks.board import Tasks, tasks_of
 from enki_tui.features.tasks.roles import DEFAULT_ROLE, Role
 from enki_tui.features.tasks.task import Task
+from enki_tui.features.tasks.worktree import Worktrees
+from enki_tui.features.tasks.worktree_merge import WorktreeMerge
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.record import Record
 
@@ -45,10 +47,12 @@ class Delegation(Feature):
 
     run_child: RunChild  # It needs the whole agent, so it is set once that is built.
 
-    def __init__(self, roles: Callable[[], dict[str, Role]]) -> None:
+    def __init__(self, roles: Callable[[], dict[str, Role]], tasks: Tasks, worktrees: Worktrees) -> None:
         from enki_tui.features.tasks.tools import AgentTool, TaskTool  # They refer back to this class.
 
         self.roles = roles
+        self._tasks = tasks
+        self._worktrees = worktrees
         self._agent_tool = AgentTool(self)
         self._task_tool = TaskTool(self)
 
@@ -95,6 +99,12 @@ class Delegation(Feature):
         terms = {key: task.terms.get(key, False) for key in ("fork", "worktree", "read_only")}
         assignment = Assignment(well_formed(message), self.role(task.terms.get("role", "")), **terms)
         tasks_of(turn).start(task, partial(self.run_child, assignment))
+
+    def merge_of(self, name: str) -> WorktreeMerge:
+        task = self._tasks.named(name)
+        if task.is_live:
+            raise ToolError(f"{task.label} is still at work. Wait for it first.")
+        return WorktreeMerge(self._worktrees.of(task.id))
 
     async def run(self, turn: Turn, assignment: Assignment) -> Outcome:
         return await tasks_of(turn).finish(self.start(turn, assignment))

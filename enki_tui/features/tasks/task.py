@@ -38,6 +38,7 @@ class Task:
     output: str = field(default="", repr=False)  # The latest output, while it runs.
     unread: str = field(default="", repr=False)  # The end of the output that the model has not been shown.
     unread_dropped: int = field(default=0, repr=False)  # The characters before that.
+    is_given_up: bool = field(default=False, repr=False)  # It runs on, but is no longer the session's.
     was_read: bool = field(default=False, repr=False)
     last_output_at: float = field(default=0, repr=False)
     call: CallContext | None = field(default=None, repr=False)  # The one that started a command.

@@ -68,7 +68,7 @@ class AgentTool(TypedTool[AgentArguments]):
 class TaskArguments(Arguments):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    action: Literal["list", "get", "output", "stop", "resume", "send"]
+    action: Literal["list", "get", "output", "stop", "resume", "send", "merge"]
     id: str = ""
     message: str = ""
     wait_sec: float = Field(0, ge=0, le=3_600)
@@ -85,11 +85,17 @@ class TaskTool(TypedTool[TaskArguments]):
         self._delegation = delegation
 
     def effects(self, args: TaskArguments) -> Effects:
+        if args.action == "merge":
+            return Effects("workspace", writes=self._delegation.merge_of(args.id).files)
         other_names = TASK_ACTIONS.get(args.action, ())
         return Effects(waits=args.wait_sec > 0, parallel=args.action in _READ_ONLY_ACTIONS, also_called=other_names)
 
     async def run(self, args: TaskArguments, context: CallContext) -> Outcome:
         own = tasks_of(context.turn)
+        if args.action == "merge":
+            if self._delegation not in context.turn.features:
+                raise ToolError("Only the main conversation can merge a subagent's work.")
+            return await self._delegation.merge_of(args.id).run()
         tasks = own
         if own.main and not own.all and args.action in _READ_ONLY_ACTIONS:
             tasks = own.main

@@ -3,54 +3,47 @@
 import asyncio
 import contextlib
 import os
-import shlex
 import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from enki_tui.config.app_paths import AppPaths
+from enki_tui.config.settings import WorktreeSettings
 from enki_tui.core.entries import Notice
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK
 from enki_tui.core.feature import Feature
 from enki_tui.core.ports import Log
-from enki_tui.core.text import one_line, plain, without_middle
+from enki_tui.core.text import one_line
 from enki_tui.core.tool import Outcome
 from enki_tui.features.tasks.task import Task
 from enki_tui.features.tasks.worktree_results import (
     COMMITS,
     FILES,
+    NAMES,
     PATCH,
+    TREES,
     Results,
     copy_unless_cache,
     empty_report,
+    has_changed_since,
     report,
 )
 from enki_tui.sandbox.git.repositories import common_folder, pointed_to, worktree_pointer
-from enki_tui.sandbox.host import run_on_host
 from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.sandbox import Sandbox
-from enki_tui.tools.disk import open_regular
+from enki_tui.tools.worktrees.furnishing import Furnishing, RunSetup
+from enki_tui.tools.worktrees.python import editable_folders
+from enki_tui.tools.worktrees.scripts import names_in, run_script
 
-_SECONDS = 300
-_SHOWN_BYTES = 60_000
-_PRELUDE = """set -eo pipefail
-git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 \\
-    -c core.logAllRefUpdates=true -c user.name=Enkiball -c user.email=enkiball@localhost "$@"; }
-own=$PWD
-diff_options="--no-ext-diff --no-textconv --no-color --src-prefix=a/ --dst-prefix=b/"
-"""
-# A file that git cannot add, such as a nested repository with no commit, makes it exit with 1.
+_GIVEN = "given"
+_NOT_GIVEN = "not-given"
 # The lock keeps the worktree from being pruned by a command that was already running.
 _CREATE = """cd "$workspace"
-if [ -n "$(git rev-parse --show-prefix)" ] && git check-ignore -q "$PWD"; then
-    echo "The repository ignores the workspace."; exit 1
-fi
+refuse_an_ignored_workspace
 head=$(git rev-parse -q --verify HEAD) || head=
-cp "$(git rev-parse --git-path index)" "$own/index" 2>/dev/null || true
-GIT_INDEX_FILE=$own/index git add -A --ignore-errors . || [ $? = 1 ]
-tree=$(GIT_INDEX_FILE=$own/index git write-tree)
+tree=$(tree_of_the_files)
 base=$(git commit-tree -m "The workspace, for ${own##*/}" ${head:+-p "$head"} "$tree")
 git worktree add -q -f --lock --detach "$own/tree" "$base"
 cd "$own/tree"
@@ -72,6 +65,8 @@ git add -A --ignore-errors 2>&1 | sed -n '/^fatal/p' || [ $? = 1 ]
     find . -mindepth 2 -name .git -prune -printf '%P\\0'
 }} > "$own/others"
 git diff --cached $diff_options --binary "$base" > "$own/results/{PATCH}"
+git diff --cached --name-only --no-renames -z "$base" > "$own/results/{NAMES}"
+printf '%s\\0' "$base" "$(git write-tree)" > "$own/results/{TREES}"
 git diff --cached $diff_options --stat --patch "$base"
 """
 # The reflog is deleted with the worktree, and may be the only reference to a commit.
@@ -87,12 +82,21 @@ git stash list --no-show-signature --format='%h %P' | while read -r stash parent
     if [[ "$base $reflog" == *"$parent"* ]]; then echo "stash $stash"; fi
 done
 """
+_LIST_OTHERS = 'git -C tree ls-files -z --others --directory > "$own/$listing"'
 
 
 class Worktrees(Feature):
     """Creates a session's worktrees, and lets the model read the results of earlier runs."""
 
-    def __init__(self, sandbox: Sandbox, app_paths: AppPaths) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        app_paths: AppPaths,
+        settings: Callable[[], WorktreeSettings],
+        is_withheld: Callable[[], Callable[[Path], bool]],
+    ) -> None:
+        self._settings = settings
+        self._is_withheld = is_withheld
         self._sandbox = sandbox
         self._app_paths = app_paths
         self._session_id = ""
@@ -110,7 +114,7 @@ class Worktrees(Feature):
     def of(self, task_id: str) -> "Worktree":
         folder = real(self._app_paths.worktrees) / f"{self._session_id}-{task_id}"
         results = Results(self._app_paths.worktree_results_of(self._session_id), task_id)
-        return Worktree(self._sandbox, folder, results, self._git_lock)
+        return Worktree(self._sandbox, folder, results, self._git_lock, self._settings(), self._is_withheld())
 
 
 @dataclass
@@ -121,6 +125,8 @@ class Worktree:
     folder: Path
     results: Results
     git_lock: asyncio.Lock  # git reads the other worktrees' files, and fails on one that is half made.
+    settings: WorktreeSettings
+    is_withheld: Callable[[Path], bool]
 
     @property
     def _tree(self) -> Path:
@@ -153,6 +159,27 @@ class Worktree:
                 changes = f"{saved_report}\n{warning}".rstrip()
                 task.add_output(changes)
         return replace(outcome, text=f"{outcome.text}\n{changes}")
+
+    @property
+    def python_path(self) -> list[Path]:
+        top = self.sandbox.repository.top
+        return editable_folders(self.sandbox.permissions.paths.workspace, top, self._tree) if top else []
+
+    async def furnish(self, run_setup: RunSetup) -> str:
+        """Returns what to tell the subagent. What it is given is not its work, unless it changes that."""
+        top = self.sandbox.repository.top
+        if top is None or (self.folder / _GIVEN).exists():
+            return ""
+        is_given_files = bool(self.settings.include or self.settings.setup)
+        if is_given_files:
+            await self._run(_LIST_OTHERS, listing=_NOT_GIVEN)
+        furnishing = Furnishing(
+            self.sandbox, self.settings, self.is_withheld, self.folder, self.folder, top, self._tree
+        )
+        remarks = await furnishing.carry_out(run_setup)
+        if is_given_files:
+            await self._run(_LIST_OTHERS, listing=_GIVEN)
+        return remarks
 
     async def _create(self) -> Path:
         """Create or reconnect the worktree. Returns the folder in it that corresponds to the workspace."""
@@ -225,14 +252,17 @@ class Worktree:
             return empty_report(dropped)
         if files or history:
             notify_user(f"what its patch cannot hold is kept in {saved}")
-        return report(saved, diff, history, files, dropped)
+        return report(self.results.task_id, saved, diff, history, files, dropped)
 
     def _stage_other_files(self) -> tuple[list[str], list[str]]:
         staged = self.folder / "results"
         if real(staged) != staged:
             raise ToolError(f"{staged} has been replaced by a link.")
-        with open_regular(self.folder / "others") as listing:
-            names = os.fsdecode(listing.read()).split("\0")[:-1]
+        names = names_in(self.folder / "others")
+        if (given := self.folder / _GIVEN).exists():
+            since = given.stat().st_mtime_ns
+            own = set(names) - (set(names_in(given)) - set(names_in(self.folder / _NOT_GIVEN)))
+            names = [name for name in names if name in own or has_changed_since(self._tree / name, since)]
         return copy_unless_cache(self._tree, names, staged / FILES)
 
     def _admin_folders(self) -> list[Path]:
@@ -264,18 +294,4 @@ class Worktree:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     async def _run(self, script: str, **variables: str) -> str:
-        sandbox = self.sandbox
-        output = bytearray()
-        command = _PRELUDE + "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + script
-
-        def keep(chunk: bytes) -> None:
-            output.extend(chunk[: max(10 * _SHOWN_BYTES - len(output), 0)])
-
-        if sandbox.permissions.sandboxed:
-            status = (await sandbox.run(command, keep, cwd=self.folder, timeout=_SECONDS, needs=["git"])).status
-        else:
-            status = (await run_on_host(command, keep, cwd=self.folder, timeout=_SECONDS)).status
-        text = plain(output.decode(errors="replace"))
-        if status != 0:
-            raise ToolError(f"git failed on the worktree: {one_line(text[-400:], 400) or 'it took too long'}")
-        return without_middle(text, _SHOWN_BYTES)
+        return await run_script(self.sandbox, script, cwd=self.folder, own=self.folder, **variables)

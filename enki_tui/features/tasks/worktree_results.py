@@ -1,7 +1,6 @@
 """Keeps what a subagent left in its worktree, a folder for each run. It stays until the session is deleted."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,14 +9,15 @@ from pathlib import Path, PurePath
 from enki_tui.core.text import head, plain
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.storage import link_or_copy, make_private_folder
+from enki_tui.tools.worktrees.furnishing import CACHES
 
 PATCH = "changes.patch"
 COMMITS = "commits.patch"
 FILES = "files"
+NAMES = "changed-names"
+TREES = "git-objects"  # What it started from and what it ended with, for a merge.
 _MOST_NAMED = 20
 _HISTORY_BYTES = 1_000
-# Not node_modules, site-packages or .next: any of those may be what the subagent was asked to build.
-_CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _ENVIRONMENTS = (".venv", ".tox")  # They hold the worktree's path, so they would work nowhere else.
 
 
@@ -62,7 +62,7 @@ def copy_unless_cache(tree: Path, names: Iterable[str], target: Path) -> tuple[l
             continue
         handled.add(name)
         label = f"{name}/" if _is_folder(path) else str(name)
-        if _CACHES.isdisjoint(name.parts) and _holds_work(path):
+        if CACHES.isdisjoint(name.parts) and _holds_work(path):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             if _is_folder(path):
                 shutil.copytree(path, target / name, symlinks=True, copy_function=link_or_copy)
@@ -77,7 +77,13 @@ def copy_unless_cache(tree: Path, names: Iterable[str], target: Path) -> tuple[l
 def _holds_work(path: Path) -> bool:
     if not _is_folder(path):
         return os.path.lexists(path)
-    return path.name not in (*_CACHES, *_ENVIRONMENTS) and any(map(_holds_work, path.iterdir()))
+    return path.name not in (*CACHES, *_ENVIRONMENTS) and any(map(_holds_work, path.iterdir()))
+
+
+def has_changed_since(path: Path, moment_ns: int) -> bool:
+    if not _is_folder(path):
+        return os.path.lexists(path) and path.lstat().st_ctime_ns > moment_ns
+    return path.name not in CACHES and any(has_changed_since(inner, moment_ns) for inner in path.iterdir())
 
 
 def _holds_a_file(path: Path) -> bool:
@@ -96,17 +102,17 @@ def empty_report(dropped: Sequence[str]) -> str:
 
 def _dropped_line(dropped: Sequence[str]) -> str:
     # Sort environments before caches, so that they are always named and never just counted.
-    names = sorted(dropped, key=lambda name: not _CACHES.isdisjoint(PurePath(name).parts))
+    names = sorted(dropped, key=lambda name: not CACHES.isdisjoint(PurePath(name).parts))
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return plain(f"[Deleted, as they held only caches or Python environments: {', '.join(names[:_MOST_NAMED])}{more}]")
 
 
-def report(saved: Path, diff: str, history: str, files: Sequence[str], dropped: Sequence[str]) -> str:
+def report(task_id: str, saved: Path, diff: str, history: str, files: Sequence[str], dropped: Sequence[str]) -> str:
     """The report for the parent. What the patch lacks comes last, because a long report is cut in the middle."""
     lines = ["[The workspace is unchanged.]"]
     if diff.strip():
-        command = f"git apply {shlex.quote(str(saved / PATCH))}"
-        lines = [f"[The workspace is unchanged. `{command}` applies its changes, which are:]", diff.rstrip("\n")]
+        how = f'task(action="merge", id="{task_id}") merges its changes, also after others\''
+        lines = [f"[The workspace is unchanged. {how}. They are saved as {saved / PATCH}, and are:]", diff.rstrip("\n")]
     if history:
         lines.append("[It made these. A stash is in the repository's list, where git stash apply HASH finds it.")
         if (saved / COMMITS).exists():

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import chain, islice
+from pathlib import Path
 
 from textual import on
 from textual.app import ComposeResult
@@ -17,7 +18,10 @@ from enki_tui.core.text import counted, one_line, plain
 from enki_tui.core.timeline import local_time, on_the_line, turns_of
 from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.sessions.index import Listed
+from enki_tui.sessions.record import Record
+from enki_tui.sessions.running import Running
 from enki_tui.tools.disk import in_thread
+from enki_tui.tui.other_sessions import OtherSessions
 from enki_tui.tui.screens.picker import LIST_BINDINGS, Confirmation, Picker, TextQuestion
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Transcript
 from enki_tui.tui.widgets.field import Field
@@ -26,10 +30,11 @@ from enki_tui.tui.widgets.working import is_at_work, start
 _MOST_SHOWN = 200
 _PAUSE_SECONDS = 0.06  # Keys that come faster cause no search and no preview.
 _ENTRIES_READ_AHEAD = 220
+_REFRESH_SECONDS = 1
 
 
 class SessionsScreen(Screen[str | None], inherit_bindings=False):
-    """Searches the folder's sessions, with a preview of the highlighted one."""
+    """Searches the folder's sessions, below the machine's live ones, with a preview of the highlighted one."""
 
     CSS_PATH = "sessions.tcss"
     AUTO_FOCUS = "Input"
@@ -41,11 +46,15 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         Binding("ctrl+t", "fork", priority=True),
         Binding("ctrl+s", "export", priority=True),
         Binding("ctrl+x", "delete", priority=True),
+        Binding("ctrl+o", "start", priority=True),
+        Binding("ctrl+k", "stop", priority=True),
     ]
 
-    def __init__(self, session: SessionActions, query: str = "") -> None:
+    def __init__(self, session: SessionActions, others: OtherSessions, query: str = "") -> None:
         super().__init__()
         self._session = session
+        self._others = others
+        self._elsewhere: dict[str, Running] = {}
         self._listed: dict[str, Listed] = {}
         self._listed_for: str | None = None
         self._input = Field(query, "Search all that was said and done", compact=True, select_on_focus=False)
@@ -60,11 +69,47 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         with Container(id="panes"):
             yield from (self._list, self._preview)
         yield self._remark
-        keys = {"Enter": "resume", "^R": "rename", "^T": "fork", "^S": "export", "^X": "delete", "Esc": "back"}
-        yield KeyHints(*keys.items())
+        keys = {
+            "Enter": "open",
+            "^O": "new",
+            "^K": "stop",
+            "^R": "rename",
+            "^T": "fork",
+            "^S": "export",
+            "^X": "delete",
+        }
+        yield KeyHints(*keys.items(), ("Esc", "back"))
 
     def on_mount(self) -> None:
         self.on_input_changed()
+        self.set_interval(_REFRESH_SECONDS, self._refresh_running)
+
+    async def _refresh_running(self) -> None:
+        running = await self._others_that_fit(self._listed_for or "")
+        if running != self._elsewhere and self._listed_for is not None:
+            self._elsewhere = running
+            self._fill_list()
+
+    async def _others_that_fit(self, query: str) -> dict[str, Running]:
+        words = query.lower().split()
+        return {
+            each.session_id: each
+            for each in reversed(await self._others.listed())
+            if each.session_id != self._session.id
+            and (
+                each.session_id in self._listed
+                or all(word in f"{each.title} {each.workspace}".lower() for word in words)
+            )
+        }
+
+    def _fill_list(self) -> None:
+        # Not by their last sign of life, or the rows would change places under the cursor.
+        running = sorted(self._elsewhere.values(), key=lambda each: (each.is_live, each.session_id), reverse=True)
+        stored = [item for item in self._listed.values() if item.id not in self._elsewhere][:_MOST_SHOWN]
+        self._list.choices = [
+            *map(_running_choice, running),
+            *(_choice(item, depth, self._session.id) for item, depth in _as_tree(stored)),
+        ]
 
     def on_input_changed(self) -> None:
         self._attempt(self._search, "search")
@@ -87,15 +132,21 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         self._remark.update("Searching… (the first search reads every session)" if query else "")
         listed = await in_thread(lambda stop: index.listing(query, stop))
         self._listed = {item.id: item for item in listed}
-        self._list.choices = [_choice(item, depth, present) for item, depth in _as_tree(listed[:_MOST_SHOWN])]
+        self._elsewhere = await self._others_that_fit(query)
+        self._fill_list()
         if query != self._listed_for:
-            self._list.go_to(next((item.id for item in listed if item.id != present), ""))
+            newest = next((item.id for item in listed if item.id != present), "")
+            self._list.go_to(self._list.choices[0].value if self._elsewhere else newest)
         self._listed_for = query
         found = counted(len(listed), "session")
         if len(listed) > _MOST_SHOWN:
             found += f"; the newest {_MOST_SHOWN} are shown"
+        if live := sum(each.is_live for each in self._elsewhere.values()):
+            found = f"{live} running on this machine · {found} here"
         none = "No session here holds that." if query else "There is no saved session in this folder yet."
-        self._remark.update(Content(plain(said or next(iter(index.unreadable.values()), found if listed else none))))
+        self._remark.update(
+            Content(plain(said or next(iter(index.unreadable.values()), found if listed or live else none)))
+        )
         self._highlighted()
 
     async def action_move(self, action: str) -> None:
@@ -109,7 +160,14 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         await asyncio.sleep(_PAUSE_SECONDS)
         if (choice := self._list.chosen) is None:
             return self._preview.start_over()
-        line = on_the_line((await asyncio.to_thread(self._session.store.find, choice.value)).backwards())
+        store = self._session.store
+        if other := self._elsewhere.get(choice.value):
+            record = Record(store.path_for(other.session_id, other.workspace))
+            if not record.path.exists() and choice.value in self._listed:  # It began in a folder above its own.
+                record = await asyncio.to_thread(store.find, choice.value)
+        else:
+            record = await asyncio.to_thread(store.find, choice.value)
+        line = on_the_line(record.backwards())
         self._preview.start_over(chain(await asyncio.to_thread(lambda: list(islice(line, _ENTRIES_READ_AHEAD))), line))
         self._preview.highlight = ""
         self._preview.highlight = next(iter(self._input.value.replace('"', " ").split()), "")
@@ -123,14 +181,31 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             if self._listed_for != self._input.value:
                 await self._search()
             if choice := self._list.chosen:
-                self.dismiss(f"/resume {choice.value}")
+                self.dismiss(f"/{'running' if choice.value in self._elsewhere else 'resume'} {choice.value}")
 
         self._attempt(resume, "search")
 
     def _chosen(self) -> Listed:
         if (choice := self._list.chosen) is None:
             raise ConfigError("No session is chosen.")
+        if choice.value not in self._listed:
+            raise ConfigError("That session is another folder's, or has no message yet.")
         return self._listed[choice.value]
+
+    def action_start(self) -> None:
+        self.dismiss("/running new")
+
+    def action_stop(self) -> None:
+        async def stop() -> None:
+            other = self._elsewhere.get(self._list.chosen.value) if self._list.chosen else None
+            if not (other and other.is_live):
+                raise ConfigError("That is no other session that is running.")
+            name = one_line(other.title or other.session_id, 50)
+            if await self.app.push_screen_wait(Confirmation(f"Stop “{name}”?", "Its turn is interrupted, and saved.")):
+                await asyncio.to_thread(other.stop)
+                await self._search(f"Stopped {name}.")
+
+        self._attempt(stop, "action")
 
     def action_rename(self) -> None:
         async def rename() -> None:
@@ -191,3 +266,9 @@ def _as_tree(listed: Sequence[Listed]) -> Iterator[tuple[Listed, int]]:
 def _choice(item: Listed, depth: int, present: str) -> Choice:
     facts = " · ".join(filter(None, (local_time(item.updated), counted(item.turns, "turn"), item.match)))
     return Choice(item.id, item.title, "open now" if item.id == present else "", facts, depth)
+
+
+def _running_choice(other: Running) -> Choice:
+    mark = "●" if other.is_live else "○"
+    facts = " · ".join(filter(None, (other.standing, other.cost, Path(other.workspace).name, other.last_line)))
+    return Choice(other.session_id, f"{mark} {other.title or 'New session'}", below=facts)

@@ -9,7 +9,7 @@ from textual.reactive import reactive
 from textual.timer import Timer
 from textual.widget import Widget
 
-from enki_tui.core.text import counted, one_line
+from enki_tui.core.text import counted, duration, one_line
 
 _QUEUED_SHOWN = 3
 
@@ -85,9 +85,8 @@ class ActivityLine(Widget):
         if tasks:
             keys += f" · {tasks}"
         if (wait := self.retry_at - time.monotonic()) > 0:
-            return Content.assemble((f"Retrying in {math.ceil(wait)}s", "$warning"), keys)
-        minutes, seconds = divmod(round(time.monotonic() - self._since), 60)
-        elapsed = f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+            return Content.assemble((f"Retrying in {duration(math.ceil(wait))}", "$warning"), keys)
+        elapsed = duration(time.monotonic() - self._since)
         return Content.assemble((one_line(self.doing, 100), "$primary"), f" {elapsed}{keys}")
 
     def _waiting(self) -> Iterator[Content]:

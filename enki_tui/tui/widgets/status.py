@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _GAUGE_CELLS = 8
 _SHORTEST_MODEL = 12
+_SHORTEST_GOAL = 12
+_LONGEST_GOAL = 36
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Status:
     usage: "Usage | None" = None  # The usage of the last request.
     cost_usd: float | None = None  # The session's cost. It is not shown if unknown.
     weaker_sandbox: str = ""  # The name of a back end that is weaker than bubblewrap.
+    goal: str = ""  # What the session works towards.
 
 
 class StatusLine(Widget):
@@ -70,6 +73,10 @@ class StatusLine(Widget):
             parts.append(Content(f"cache {status.usage.cached_tokens / status.usage.input_tokens:.0%}"))
         if status.cost_usd:
             parts.append(Content(dollars(status.cost_usd)))
+        if status.goal:
+            taken = sum(part.cell_length + len(" · ") for part in parts) + _SHORTEST_MODEL + len(" · ")
+            room = min(max(self.size.width - taken, _SHORTEST_GOAL), _LONGEST_GOAL)
+            parts.insert(1, Content.styled(one_line(status.goal, room), "$primary"))
         rest = Content("").join(Content(" · ") + part for part in parts)
         # The model's name is shortened first: the mode and the sandbox matter more.
         return Content(one_line(status.model, max(self.size.width - rest.cell_length, _SHORTEST_MODEL))) + rest

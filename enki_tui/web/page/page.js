@@ -1,21 +1,26 @@
 "use strict";
 
-const TITLE = /^\x1b\]2;([^\x07]*)\x07/;
-const AT_WORK = /^[●?] /;
+const TITLE = /\x1b\]2;([^\x07]*)\x07/g;
+const RECONNECT_MS = 2000;
 const SHIFT_ENTER = "\x1b[13;2u";
 const terminal = document.getElementById("terminal");
 let socket;
+let hasEnded = false;
+
+// The server knows a tab by this, so a reload comes back to the same session.
+sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 // textual.js keeps its terminal and its socket to itself, so the socket is caught as it is made.
 window.WebSocket = class extends WebSocket {
   constructor(url) {
-    super(url);
+    super(`${url}&tab=${sessionStorage.tab}`);
     socket = this;
     this.addEventListener("open", () => terminal.querySelector("textarea").focus());
     this.addEventListener("message", ({ data }) => (typeof data === "string" ? hear(...JSON.parse(data)) : see(data)));
     this.addEventListener("close", () => {
       document.title = "Enkiball";
-      document.getElementById("ended").showModal();
+      document.getElementById(hasEnded ? "ended" : "lost").showModal();
+      if (!hasEnded) reloadOnceTheServerAnswers();
     });
   }
 
@@ -25,11 +30,21 @@ window.WebSocket = class extends WebSocket {
 };
 
 function hear(kind, words) {
-  if (kind === "ended") document.getElementById("last-words").textContent = words;
+  if (kind !== "ended") return;
+  hasEnded = true;
+  document.getElementById("last-words").textContent = words;
+}
+
+function reloadOnceTheServerAnswers() {
+  setTimeout(async () => {
+    const answer = await fetch("page.css", { signal: AbortSignal.timeout(5 * RECONNECT_MS) }).catch(() => null);
+    if (answer?.ok) location.reload();
+    else reloadOnceTheServerAnswers();
+  }, RECONNECT_MS);
 }
 
 function see(bytes) {
-  const title = TITLE.exec(new TextDecoder().decode(bytes));
+  const title = [...new TextDecoder().decode(bytes).matchAll(TITLE)].pop();
   if (title) document.title = title[1] || "Enkiball";
 }
 
@@ -46,10 +61,6 @@ terminal.addEventListener(
   },
   { capture: true },
 );
-
-window.addEventListener("beforeunload", (event) => {
-  if (AT_WORK.test(document.title)) event.preventDefault();
-});
 
 terminal.dataset.sessionWebsocketUrl = `ws://${location.host}${location.pathname}ws`;
 

@@ -1,0 +1,222 @@
+"""--worktree, /merge, and what makes a worktree usable, also a subagent's."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from enki_tui.core.views import Said, Send
+from tests.support.family import Family, agents
+from tests.support.server import call
+
+pytestmark = pytest.mark.needs("git", "bwrap")
+LINES = "".join(f"line {n}\n" for n in range(1, 11))
+SIDE = {"worktree": "side", "allow": ["sandbox(git)"]}
+
+
+@pytest.fixture(autouse=True)
+def repository(desk):
+    desk.write(desk.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+    desk.repository()
+    desk.write(".gitignore", ".venv/\nnode_modules/\n.env\n*.key\nbuilt\n")
+    desk.write("a.txt", LINES)
+    desk.write("gone.txt", "old\n")
+    desk.write("src/shop/__init__.py", "WHERE = 'project'\n")
+    desk.git("add", ".")
+    desk.git("commit", "-qm", "files")
+
+
+def sh(command, **arguments):
+    return call("run_command", command=command, **arguments)
+
+
+def work(desk, command):
+    result = desk.sh(command, SIDE, needs=["git"])
+    assert result.ok, result.text
+    return desk.controller.session.workspace
+
+
+def merge(desk):
+    return desk.command("/merge", **SIDE)
+
+
+def read(desk, name="a.txt"):
+    return (desk.project / name).read_text()
+
+
+def test_it_has_a_branch_of_its_own_and_is_found_again(desk, server):
+    desk.write("uncommitted.txt")
+    server.script(call("write_file", path="new.txt", content="x"), "Done.")
+    done = desk.run("-c", "go", "--worktree", "team/side", "--output-format", "json")
+    result = json.loads(done.stdout)
+    tree = Path(result["worktree"]["path"])
+    assert (tree / "new.txt").exists() and not (desk.project / "new.txt").exists() and "uncommitted" in done.stderr
+    assert desk.git("branch", "--show-current", cwd=tree) == "team/side\n"
+    for flags in (["--resume", result["session_id"]], ["--worktree", "team/side", "--continue"]):
+        assert desk.result("-c", "again", *flags)["session_id"] == result["session_id"]
+    assert "new.txt" in desk.run("-c", "/merge", "--worktree", "team/side").stdout and read(desk, "new.txt") == "x"
+    shutil.rmtree(tree)
+    assert desk.result("-c", "again", "--worktree", "team/side")["worktree"]["path"] == str(tree)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("main", "checked out elsewhere"), ("../x", "a name has"), ("a..b", "No branch")]
+)
+def test_a_name_that_cannot_be_used(desk, name, said):
+    done = desk.run("-c", "go", "--worktree", name)
+    assert done.returncode == 2 and said in done.stderr and desk.git("worktree", "list").count("\n") == 1
+
+
+def test_outside_a_repository(desk):
+    assert "needs a git repository" in desk.run("-c", "go", "--worktree", "--cwd", desk.outside).stderr
+
+
+def test_merging_is_three_way_and_can_be_repeated(desk):
+    work(
+        desk, "sed -i 's/line 1$/first/' a.txt; rm gone.txt; mkdir -p 'd e'; printf '\\0' > 'd e/*.bin'; chmod +x a.txt"
+    )
+    desk.write("a.txt", LINES.replace("line 10", "last"))
+    desk.write("mine.txt")
+    assert isinstance(merge(desk), Said)
+    assert (
+        read(desk) == LINES.replace("line 10", "last").replace("line 1\n", "first\n")
+        and read(desk, "d e/*.bin") == "\0"
+    )
+    assert desk.git("status", "--porcelain") == ' M a.txt\n D gone.txt\n?? "d e/"\n?? mine.txt\n'
+    assert (desk.project / "a.txt").stat().st_mode & 0o100 and "already" in merge(desk).text
+    work(desk, "sed -i s/first/changed/ a.txt")
+    assert isinstance(merge(desk), Said) and read(desk).startswith("changed\n") and read(desk).endswith("last\n")
+
+
+@pytest.mark.parametrize("has_moved_on", [False, True])
+def test_its_commits_come_along_if_they_can(desk, has_moved_on):
+    work(desk, "echo one > b.txt; git add .; git commit -qm 'Add b'; echo two >> b.txt")
+    if has_moved_on:
+        desk.git("commit", "-qm", "Other", "--allow-empty")
+    assert ("stay on side" in merge(desk).text) == has_moved_on and read(desk, "b.txt") == "one\ntwo\n"
+    assert ("Add b" in desk.git("log")) != has_moved_on
+    assert desk.git("status", "--porcelain") == ("?? b.txt\n" if has_moved_on else " M b.txt\n")
+
+
+@pytest.mark.parametrize("resolves", [True, False])
+def test_a_conflict_goes_to_the_model_and_the_project_waits_for_that(desk, server, resolves):
+    tree = work(desk, "sed -i 's/line 5/theirs/' a.txt; echo new > b.txt")
+    desk.write("a.txt", LINES.replace("line 5", "ours"))
+    resolved = LINES.replace("line 5", "both")
+
+    def resolve(request):
+        assert "<<<<<<< project\nours\n" in (tree / "a.txt").read_text() and not (desk.project / "b.txt").exists()
+        return call("write_file", path="a.txt", content=resolved) if resolves else "I give up."
+
+    server.script(resolve, "Resolved.")
+    done = desk.run("-c", "/merge", "--worktree", "side")
+    assert done.returncode == (0 if resolves else 3) and "a.txt" in server.requests[-1].text
+    assert read(desk) == (resolved if resolves else LINES.replace("line 5", "ours"))
+    assert (desk.project / "b.txt").exists() == resolves and isinstance(merge(desk), Said if resolves else Send)
+
+
+def test_a_file_that_one_side_deleted_is_not_lost_unseen(desk, server):
+    work(desk, "rm gone.txt")
+    desk.write("gone.txt", "edited\n")
+    desk.run("-c", "/merge", "--worktree", "side")
+    assert "gone.txt" in server.requests[-1].text and read(desk, "gone.txt") == "edited\n"
+
+
+def test_the_projects_rules_and_trusted_hooks_hold_there(desk):
+    desk.write("secret.txt", "hunter2")
+    desk.git("add", ".")
+    desk.git("commit", "-qm", "secret")
+    desk.write("guard.sh", "echo no writing >&2; exit 2")
+    hooks = {"PreToolUse": [{"matcher": "write_file", "command": "sh guard.sh"}]}
+    desk.configure_project(hooks=hooks, permissions={"deny": [f"read_file({desk.project}/secret.txt)"]})
+    desk.turn()
+    desk.trust()
+    assert "no writing" in desk.use("write_file", SIDE, path="b.txt", content="x").text
+    assert desk.use("read_file", SIDE, path="secret.txt").status == "denied"
+    desk.configure_project(hooks=hooks, permissions={"deny": ["read_file(a.txt)"]})
+    assert desk.use("read_file", SIDE, path="a.txt").status == "denied" and "already" in merge(desk).text
+
+
+def install_editable(desk):
+    environment = desk.project / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    desk.write(packages / "__editable__.shop.pth", f"{desk.project}/src\n")
+    desk.write(".venv/bin/where", f"#!{environment}/bin/python\nimport shop, sys; print(shop.WHERE, sys.prefix)").chmod(
+        0o755
+    )
+
+
+def in_a_worktree(desk, whose, command, **options):
+    """Returns the command's output, and the request that its model got last."""
+    if whose == "session":
+        return desk.sh(command, SIDE | options).text, desk.server.requests[-1].text
+    family = Family(desk.server, agents("work", worktree=True), work=[sh(command)])
+    desk.turn(**options)
+    return family.last("work").results[0], family.last("work").text
+
+
+EDIT = "echo \"WHERE = 'worktree'\" > src/shop/__init__.py"
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.parametrize("whose", ["session", "subagent"])
+def test_the_model_is_told_what_is_missing_and_the_projects_python_imports_its_code(desk, whose, sandbox):
+    install_editable(desk)
+    desk.write("node_modules/left-pad/index.js")
+    output, request = in_a_worktree(desk, whose, f"{EDIT}; {desk.project}/.venv/bin/where", sandbox=sandbox)
+    assert output.startswith("worktree ") and "git ignores: .venv/, node_modules/" in request
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.parametrize("whose", ["session", "subagent"])
+def test_a_trusted_project_lists_files_and_a_set_up_command(desk, whose, sandbox):
+    install_editable(desk)
+    for name in (".env", "node_modules/left-pad/index.js", "node_modules/private.key"):
+        desk.write(name, f"[{name}]")
+    setup = f"echo ready > built; touch {desk.outside}/escaped; true"
+    desk.configure_project(
+        worktree={"include": [".venv", "node_modules/", ".env"], "setup": setup}, sandbox={"hide": ["*.key"]}
+    )
+    command = f"{EDIT}; PYTHONPATH= .venv/bin/where; cat .env built node_modules/*/*; ls -A node_modules"
+    output, request = in_a_worktree(desk, whose, command, trust=True, sandbox=sandbox)
+    assert output.startswith("worktree ") and str(desk.project) not in output and "lacks" not in request
+    assert "[.env]ready\n[node_modules/left-pad/index.js]left-pad\n" in output and "private" not in output
+    assert (desk.outside / "escaped").exists() != sandbox
+    assert whose == "session" or "node_modules" not in desk.results[0].text
+
+
+@pytest.mark.parametrize("whose", ["session", "subagent"])
+def test_an_untrusted_project_gets_neither_and_a_failed_set_up_is_told(desk, whose):
+    desk.write(".env")
+    desk.configure_project(worktree={"include": [".env"], "setup": "echo broken-$((700000+42)); false"})
+    output, request = in_a_worktree(desk, whose, "cat .env")
+    assert "No such file" in output and "700042" not in request
+    assert "broken-700042" in in_a_worktree(desk, whose, "true", trust=True)[1]
+
+
+def merging(*ids):
+    return [call("task", action="merge", id=task_id) for task_id in ids]
+
+
+def test_two_workers_that_append_to_one_file_merge_once_each_and_can_be_undone(desk, server):
+    one = [sh("printf '\\ndef one():\\n    pass\\n' >> a.txt")]
+    two = [sh("printf '\\ndef two():\\n    pass\\n' >> a.txt")]
+    Family(server, agents("one", "two", worktree=True), *merging("t1", "t2", "t2"), one=one, two=two)
+    desk.turn()
+    assert read(desk) == f"{LINES}\ndef one():\n    pass\n\ndef two():\n    pass\n"
+    assert all(result.ok for result in desk.results) and "both were kept" in desk.results[3].text
+    desk.command("/revert 1 files")
+    assert read(desk) == LINES
+
+
+def test_workers_that_change_one_line_leave_markers_and_a_merge_obeys_the_rules(desk, server):
+    scripts = {name: [sh(f"sed -i 's/line 5/{name}/' a.txt")] for name in ("one", "two")}
+    Family(server, agents("one", "two", worktree=True), *merging("t1", "t2"), **scripts)
+    desk.turn()
+    assert "CONFLICT" in desk.results[-1].text and not desk.results[-1].ok and "=======\ntwo\n>>>>>>> t2" in read(desk)
+    for options in ({"deny": ["write_file(a.txt)"]}, {"mode": "plan"}):
+        assert desk.use("task", {"continue_newest": True, **options}, action="merge", id="t1").status == "denied"
