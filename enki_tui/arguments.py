@@ -38,9 +38,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if flags.local and " " in flags.local and not flags.local.endswith(".gguf"):  # --local "fix the bug"
         flags.prompt = [flags.local, *flags.prompt]
         flags.local = DEFAULT_LOCAL_MODEL
-    if flags.worktree and " " in flags.worktree:  # --worktree "fix the bug"
-        flags.prompt = [flags.worktree, *flags.prompt]
-        flags.worktree = ""
+    for name in ("worktree", "attach"):
+        if " " in (value := getattr(flags, name) or ""):  # --worktree "fix the bug"
+            flags.prompt = [value, *flags.prompt]
+            setattr(flags, name, "")
     if flags.list_sessions:  # --list-sessions two words
         flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None

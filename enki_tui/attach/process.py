@@ -66,6 +66,8 @@ def _take_terminal(line: socket.socket) -> OwnTerminal:
     master, slave = os.openpty()
     os.login_tty(slave)
     os.set_blocking(master, False)
+    for name in ("COLUMNS", "LINES"):  # Textual would hold to them, whichever terminal attaches.
+        os.environ.pop(name, None)
     viewer = Channel(line)
     while not (messages := viewer.receive()):
         if viewer.is_closed:

@@ -56,6 +56,11 @@ class Running:
         return "ended" if self.state == DONE else "killed"
 
     @property
+    def is_news(self) -> bool:
+        """Of one that has ended. A terminal that seemed to watch one that was killed may have been a dead one."""
+        return not self.is_watched or bool(self.token and self.state != DONE)
+
+    @property
     def cost(self) -> str:
         return "" if self.cost_usd is None else dollars(self.cost_usd)
 
@@ -138,7 +143,7 @@ def sessions_in(root: Path) -> list[Running]:
         with contextlib.suppress(OSError):
             ended.socket.unlink()
         is_resumed = any(other.session_id == ended.session_id and other.state != COMMANDS_LEFT for other in listed)
-        if not ended.is_watched and not is_resumed and ended.updated > time.time() - _KEPT_SECONDS:
+        if ended.is_news and not is_resumed and ended.updated > time.time() - _KEPT_SECONDS:
             listed.append(ended)
         elif any(
             other.shares_files_with(Path(ended.workspace)) and other.state in (WORKING, WAITING) for other in live
@@ -152,9 +157,9 @@ def sessions_in(root: Path) -> list[Running]:
 
 def _mark_as_seen(ended: Running) -> None:
     with contextlib.suppress(OSError, ValueError):
-        if not ended.is_watched:
+        if ended.is_news:
             file = ended.folder / _STATUS
-            file.write_text(json.dumps(json.loads(file.read_bytes()) | {"is_watched": True}))
+            file.write_text(json.dumps(json.loads(file.read_bytes()) | {"is_watched": True, "state": DONE}))
 
 
 def _read(folder: Path) -> Running | None:

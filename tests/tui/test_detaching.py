@@ -64,7 +64,9 @@ def test_detach_gives_the_shell_back_and_the_session_ends_once_it_is_done(desk, 
     assert eventually(lambda: not running(desk))
     listed = desk.run("--running")
     assert not listed.stdout and "finished alone" in listed.stderr
-    desk.open("--attach", showing="finished alone").press("C-d")
+    second = desk.open("--attach")
+    second.wait_for("finished alone")
+    second.press("C-d")
     assert eventually(lambda: not running(desk)) and "finished alone" not in desk.run("--running").stderr
 
 
@@ -76,8 +78,8 @@ def test_a_question_waits_and_the_hook_says_so(desk, server):
     session_id = desk.run("--detach", "go").stdout.strip()
     assert eventually(lambda: "waiting for you" in desk.run("--running").stdout)
     assert eventually(lambda: "permission_prompt" in (desk.outside / "notices").read_text())
-    terminal = desk.open("--attach", session_id[-6:], showing="notes.txt")
-    assert eventually(lambda: terminal.press("y") or eventually(lambda: len(server.requests) == 2, 2))
+    terminal = desk.open("--attach", session_id[-6:], showing="Allow read_file?")
+    assert eventually(lambda: terminal.press("o") or eventually(lambda: len(server.requests) == 2, 2))
     assert "from outside" in server.requests[1].text
 
 
@@ -114,7 +116,7 @@ def test_an_idle_one_ends_with_its_terminal_and_keeps_the_draft_in_the_history(d
     assert "half a thought" in (desk.config.parent / "history").read_text()
 
 
-def test_a_killed_session_gives_the_terminal_back_and_is_listed_if_nobody_saw_it(desk, server):
+def test_a_killed_session_gives_the_terminal_back_and_is_listed(desk, server):
     server.script(WAITING, WAITING)
     terminal = at_work(desk)
     os.kill(running(desk)[0].pid, signal.SIGKILL)
@@ -122,7 +124,7 @@ def test_a_killed_session_gives_the_terminal_back_and_is_listed_if_nobody_saw_it
     assert terminal.value("alternate_on") == "0"
     desk.run("--detach", "go")
     os.kill(running(desk)[0].pid, signal.SIGKILL)
-    assert eventually(lambda: desk.run("--running").stderr.count("\tkilled\t") == 1)
+    assert eventually(lambda: desk.run("--running").stderr.count("\tkilled\t") == 2)
 
 
 def test_a_terminal_that_stops_reading_does_not_hold_up_the_turn(desk, server):
