@@ -49,10 +49,10 @@ class Worker:
             return "All done!"
         if self.step == self._steps - 1:
             return call("write_file", path="finished", content="yes")
-        prose = f"Step {self.step} is next. " * 30
+        prose = f"Step {self.step} is next. " * 12
         return Say(
             prose,
-            calls=[("run_command", {"command": f"echo {self.step} >> ran.txt; seq {self.step} {self.step + 200}"})],
+            calls=[("run_command", {"command": f"echo {self.step} >> ran.txt; seq {self.step} {self.step + 400}"})],
         )
 
 
