@@ -48,9 +48,9 @@ def turn_chain(features: Features) -> list[Feature]:
     ordered = (
         features.titles,
         features.limits,
-        features.structured_output,
         features.own_worktree,
         features.goals,
+        features.structured_output,  # Inside the goal, whose check must follow any steps that a bad reply leads to.
         features.turn_hooks,
         features.loose_ends,
         features.spending,

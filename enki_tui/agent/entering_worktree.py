@@ -18,11 +18,12 @@ from enki_tui.config.project import FOLDER
 from enki_tui.config.trust import is_inside
 from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError, ToolError
-from enki_tui.features.own_worktree import agreed_ref
+from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sessions.repository import SessionRepository
 from enki_tui.tools.worktrees.scripts import names_in, run_script
+from enki_tui.tools.worktrees.session_merge import agreed_ref
 
 _NAME = re.compile(r"\w[\w./+-]{0,79}")
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md")
@@ -57,6 +58,10 @@ def in_its_worktree(options: Options) -> tuple[Options, list[str]]:
         holding = (each for each in existing if (sessions.shelf(each.workspace) / f"{options.resume}.jsonl").exists())
         worktree = next((each for each in holding if each.tree.exists()), None)
     else:
+        if not options.worktree and options.continue_newest:
+            raise ConfigError(
+                f"--continue needs the worktree's name: {', '.join(e.name for e in existing) or 'there is none'}."
+            )
         name = options.worktree or f"enkiball-{datetime.now():%m%d}-{secrets.token_hex(2)}"
         if not _NAME.fullmatch(name):
             raise ConfigError(f"--worktree {name!r}: a name has up to 80 letters, digits and . / + - _")
@@ -104,15 +109,25 @@ def _copy_configuration(setup: Setup, worktree: SessionWorktree) -> list[str]:
     """Rules, hooks and instructions must hold in the worktree, also where they are not committed."""
     named = (name for part in setup.project_parts for name in (*part.files, *part.scripts))
     names = [name for name in dict.fromkeys((*named, *_INSTRUCTIONS)) if os.path.isfile(worktree.origin / name)]
+    needed = {*setup.trusted_scripts, *(name for part in setup.project_parts for name in part.files)}
     if is_inside(worktree.workspace / FOLDER, worktree.workspace) and (worktree.origin / FOLDER).is_dir():
         shutil.rmtree(worktree.workspace / FOLDER, ignore_errors=True)
         with contextlib.suppress(FileExistsError):
             shutil.copytree(worktree.origin / FOLDER, worktree.workspace / FOLDER, symlinks=True)
+    rules = setup.rules()
     for name in names:
         source = worktree.origin / name
         target = worktree.workspace / name
+        # Under the name of a link to it, a hidden file would be hidden no more.
+        if rules.withholds("read_file", real(source)) and (real(source) != source or name not in needed):
+            continue
         if is_inside(source, worktree.origin) and is_inside(target, worktree.workspace):
             target.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy(source, target)
+        elif name in needed and source.is_symlink() and not os.path.lexists(target):  # Such as .venv/bin/python.
+            if is_inside(target, worktree.workspace):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.symlink_to(real(source))
+    worktree.record_copies(names)
     return [FOLDER, *names]

@@ -142,10 +142,21 @@ class Features:
         self.worktrees = Worktrees(sandbox, setup.app_paths, lambda: setup.settings.worktree, is_withheld)
         self.own_worktree = None
         if setup.worktree:
-            self.own_worktree = OwnWorktree(setup.worktree, sandbox, lambda: setup.settings.worktree, is_withheld)
-        self.tasks = Tasks(keeps_commands=True, user=user, is_only_turn=options.headless)
+            self.own_worktree = OwnWorktree(
+                setup.worktree,
+                sandbox,
+                lambda: setup.settings.worktree,
+                is_withheld,
+                lambda: setup.trusted_scripts,
+                lambda: self.goals.goal.until,
+            )
+        self.tasks = Tasks(
+            keeps_commands=True, user=user, is_only_turn=options.headless, outlive_the_run=options.keep_running
+        )
         self.delegation = Delegation(setup.roles, self.tasks, self.worktrees)
-        self.goals = Goals(policy, self.spending.cost_of_this_run, self.spending.enforce_limit)
+        self.goals = Goals(
+            policy, self.spending.cost_of_this_run, self.spending.enforce_limit, lambda: self.turn_hooks.has_halted
+        )
         self.loose_ends = LooseEnds(
             applies=lambda: options.headless or bool(self.goals.goal),
             # Where nothing can be changed, an open plan is the answer.

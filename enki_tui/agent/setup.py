@@ -128,6 +128,10 @@ class Setup:
     def project_parts(self) -> tuple[ProjectFiles, ...]:
         return self.project, self.claude
 
+    @property
+    def trusted_scripts(self) -> list[str]:
+        return [name for part in self.project_parts if part.is_trusted for name in part.scripts]
+
     def trust(self) -> None:
         """For later runs too. It counts from the next reading of the files."""
         TrustStore(self.app_paths.trust).add([part for part in self.project_parts if part.awaits_trust])

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from enki_tui.attach.viewer import Viewer
 from enki_tui.config.app_paths import AppPaths
@@ -22,7 +23,10 @@ def to_attach(options: Options, name: str) -> Running | None:
     workspace = options.workspace()
 
     def likelihood(each: Running) -> tuple[bool, ...]:
-        return each.shares_files_with(workspace), each.is_live, not each.is_watched, each.state == WAITING
+        worktree = SessionWorktree.around(Path(each.workspace))
+        in_its_project = replace(each, workspace=str(worktree.origin)) if worktree else each
+        is_near = each.shares_files_with(workspace) or in_its_project.shares_files_with(workspace)
+        return is_near, each.is_live, not each.is_watched, each.state == WAITING
 
     if found := max((each for each in listed if each.token), key=likelihood, default=None):
         return found
@@ -70,9 +74,17 @@ def attach(viewer: Viewer, running: Running, options: Options, prompt: str) -> b
 
 
 def resuming(ended: Running, options: Options) -> Options:
+    """With the flags that it had, and those that are given now."""
     config = Path(ended.config) if ended.config else None
+    given = options.given()
+    restored: dict[str, Any] = {}
+    for name, value in ended.flags_to_restore().items():
+        if isinstance(value, list | tuple):
+            restored[name] = list(dict.fromkeys((*value, *getattr(options, name))))
+        elif name not in given:
+            restored[name] = value
     return replace(
-        options,
+        replace(options, **restored),
         worktree=None,
         resume=ended.session_id,
         continue_newest=False,

@@ -1,5 +1,7 @@
 """Starts a session's process, and gives it a terminal of its own."""
 
+import contextlib
+import fcntl
 import os
 import select
 import socket
@@ -29,12 +31,25 @@ class OwnTerminal:
 
 def fork_session() -> tuple[Channel, int] | OwnTerminal:
     """The new process gets its terminal, and this one the channel and the pid. It saves starting Python again."""
+    while (lowest := os.open(os.devnull, os.O_RDWR)) <= 2:  # Or else the channel would get a closed stream's number.
+        pass
+    os.close(lowest)
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
         return Channel(ours), pid
     ours.close()
+    _close_inherited_outputs()
     return _take_terminal(theirs)
+
+
+def _close_inherited_outputs() -> None:
+    """A caller that reads one to its end would wait for the whole session. Inputs stay, as for --config <(…)."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            is_output = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+            if descriptor > 2 and is_output and os.get_inheritable(descriptor):
+                os.close(descriptor)
 
 
 def spawn_session(arguments: Sequence[str], folder: str | None = None, **variables: str) -> Channel:

@@ -149,5 +149,5 @@ STOP_EXPLANATIONS = {
     "max_cost": "The run reached its cost limit (--max-cost).",
     "timeout": "The turn reached its time limit (--timeout).",
     "loop": "The turn was ended because the model kept repeating the same calls.",
-    "unmet": "The turn ended unfinished: its goal is unmet, a Stop hook still objects, or a conflict remains.",
+    "unmet": "The turn ended with its work unfinished.",
 }

@@ -52,18 +52,20 @@ class GoalSummary:
 
     def __str__(self) -> str:
         goal = one_line(str(Goal(self.until, self.text)), 200)
+        wish = one_line(" and ".join(filter(None, (self.until and f"`{self.until}` should pass", self.text))), 200)
         cost = "cost unknown" if self.cost_usd is None else dollars(self.cost_usd)
-        lines = [f"Goal met: {goal}" if self.met else f"Goal NOT met: {goal}", self.reason]
+        lines = [f"Goal met: {goal}" if self.met else f"Goal NOT met: {wish}", self.reason]
         if self.until:
+            shown = 1 if self.met else _OUTPUT_LINES
             lines.append(f"The check's last result: {self.check or 'it has not run'}")
-            lines += (f"  {one_line(line, 200)}" for line in self.check_output.splitlines()[-_OUTPUT_LINES:])
+            lines += (f"  {one_line(line, 200)}" for line in self.check_output.splitlines()[-shown:])
         if self.verdict:
             lines.append(f"The judge: {one_line(self.verdict, 500)}")
         lines.append(f"{counted(self.file_count, 'file')} changed{_named(self.files, self.file_count)}")
         if self.check_files:
             lines.append(f"{OWN_FILES_CHANGED}{_named(self.check_files, len(self.check_files))}")
         elif self.until and self.files:
-            lines.append("None of them is a test, a test runner's settings, or a file that the check names.")
+            lines.append("By its name, none of them is a test, a test runner's settings, or a script of the check's.")
         lines.append(f"{counted(self.rounds, 'round')}, {duration(self.seconds)}, {cost}")
         return "\n".join(filter(str.strip, lines))
 

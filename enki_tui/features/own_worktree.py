@@ -3,10 +3,10 @@
 import contextlib
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from enki_tui.config.settings import WorktreeSettings
 from enki_tui.config.worktrees import SessionWorktree
@@ -21,46 +21,12 @@ from enki_tui.sandbox.policy import SETTINGS_PATHS
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.disk import open_regular
 from enki_tui.tools.worktrees.furnishing import Furnishing
-from enki_tui.tools.worktrees.merging import MERGE_FUNCTIONS, Merged, listed
+from enki_tui.tools.worktrees.merging import Merged, listed
 from enki_tui.tools.worktrees.scripts import names_in, run_script
+from enki_tui.tools.worktrees.session_merge import SESSION_MERGE, agreed_ref, before_ref
 
 _MARKER = re.compile(rb"^(<<<<<<< project|>>>>>>> worktree)\r?$", re.MULTILINE)
-# The ref holds what the two sides last agreed on, and keeps it from git's clean-up. Until a first merge, that is where
-# the branches parted. The project's files are written only if there is no conflict: those go to the worktree.
-_MERGE = r"""cd "$copy"
-theirs=$(tree_of_the_files 2>/dev/null)
-tip=$(git rev-parse HEAD)
-cd "$top"
-head=$(git rev-parse HEAD)
-base=$(git rev-parse -q --verify "$agreed" || git rev-parse "$(git merge-base "$head" "$tip")^{tree}")
-in_merge_index read-tree "$theirs"
-while IFS= read -r path; do
-    differing "$base" "$theirs" -- "$path" | while IFS= read -r -d '' name; do put_as_in "$base" "$name"; done
-done <<< "$settings"
-theirs=$(in_merge_index write-tree)
-merge_trees
-if [ -s "$own/marked" ] || [ -s "$own/unmergeable" ]; then
-    (cd "$tree" && in_merge_index checkout-index -f -z --stdin < "$own/marked")
-    in_merge_index read-tree "$base"
-    cat "$own/marked" "$own/unmergeable" | while IFS= read -r -d '' path; do put_as_in "$ours" "$path"; done
-    git update-ref "$agreed" "$(in_merge_index write-tree)"
-    cp "$own/marked" "$own/unresolved"
-    printf '%s\0' "$ours" > "$own/outcome"
-    exit
-fi
-write_result
-git update-ref "$agreed" "$theirs"
-: > "$own/unresolved"
-if git merge-base --is-ancestor "$tip" "$head"; then
-    commits=none
-elif git merge-base --is-ancestor "$head" "$tip" && git read-tree -m -i "$head" "$tip" 2>/dev/null; then
-    git update-ref -m "merge $branch: Fast-forward" HEAD "$tip" "$head"
-    commits=taken
-else
-    commits=left
-fi
-printf '%s\0' "$commits" > "$own/outcome"
-"""
+_ENVIRONMENTS = (".venv", "venv", "node_modules")
 _COMMITS = {
     "none": "The changes are not committed.",
     "taken": "Its commits are now on the project's branch too; any other changes are not committed.",
@@ -87,13 +53,18 @@ class OwnWorktree(Feature):
         sandbox: Sandbox,
         settings: Callable[[], WorktreeSettings],
         is_withheld: Callable[[], Callable[[Path], bool]],
+        hook_scripts: Callable[[], Sequence[str]],
+        check: Callable[[], str],
     ) -> None:
+        self._check = check
+        self._needed: set[str] = set()
+        self._hook_scripts = hook_scripts
         self.worktree = worktree
         self._sandbox = sandbox
         self._settings = settings
         self._is_withheld = is_withheld
         self._furnished: tuple[str, str] | None = None  # With which settings, and what the model was told.
-        self._merges_after_the_turn = False
+        self._conflict: Merged | None = None  # The one that the next turn is about.
 
     def beside(self) -> None:
         """Furnishing and merging are the main conversation's."""
@@ -115,6 +86,12 @@ class OwnWorktree(Feature):
         """Once for a worktree, and again if the settings change, as when the user comes to trust the project."""
         worktree = self.worktree
         settings = self._settings()
+        # A hook that names a program in .venv or node_modules needs all of that, and the program as it was trusted.
+        programs = [name for name in self._hook_scripts() if PurePath(name).parts[0] in _ENVIRONMENTS]
+        self._needed |= {PurePath(name).parts[0] for name in programs}
+        if not settings.setup:  # So does a goal's check, unless the set-up makes them.
+            self._needed |= set(re.findall(r"(?<![\w./-])(?:\./)?(\.?venv|node_modules)/", self._check()))
+        settings = settings.model_copy(update={"include": [*settings.include, *sorted(self._needed)]})
         key = settings.model_dump_json()
         record = worktree.own_files / "furnished.json"
         if self._furnished is None:
@@ -128,7 +105,7 @@ class OwnWorktree(Feature):
             return is_withheld(path) or is_withheld(worktree.tree / path.relative_to(worktree.top))
 
         places = worktree.folder, worktree.own_files, worktree.top, worktree.tree
-        furnishing = Furnishing(self._projects_sandbox(), settings, is_either_withheld, *places)
+        furnishing = Furnishing(self._projects_sandbox(), settings, is_either_withheld, *places, unchanged=programs)
         self._furnished = key, await furnishing.carry_out(partial(self.run_setup, turn))
         if furnishing.has_failed:
             turn.emit(Alert(f"The worktree is not fully set up. {self._furnished[1]}"))
@@ -142,40 +119,44 @@ class OwnWorktree(Feature):
         if self._sandbox.permissions.read_only:
             raise ConfigError("Nothing can be changed in this mode, so nothing is merged.")
         if unresolved := self._unresolved():
-            return self._for_the_model(unresolved, [], "")
+            return self._for_the_model(Merged([], [], unresolved, [], []))
         inside = worktree.origin.relative_to(worktree.top)
         variables = {"top": str(worktree.top), "tree": str(worktree.tree), "copy": str(worktree.workspace)}
-        variables |= {"branch": worktree.name, "agreed": agreed_ref(worktree.name)}
+        variables |= {"branch": worktree.name, "agreed": agreed_ref(worktree.name), "before": before_ref(worktree.name)}
         variables |= {"ours_label": "project", "theirs_label": "worktree"}
-        variables["settings"] = "\n".join(str(inside / name) for name in SETTINGS_PATHS)  # They were only copied.
-        script = MERGE_FUNCTIONS + _MERGE
+        variables["copied"] = "\n".join(str(inside / name) for name in (*SETTINGS_PATHS, *worktree.untouched_copies()))
         try:
             sandbox = self._projects_sandbox()
-            await to_the_end(run_script(sandbox, script, cwd=worktree.folder, own=worktree.own_files, **variables))
+            await to_the_end(
+                run_script(sandbox, SESSION_MERGE, cwd=worktree.folder, own=worktree.own_files, **variables)
+            )
         except ToolError as error:
             raise ConfigError(f"The merge did not finish. {error}") from None
         merged = Merged.left_in(worktree.own_files)
         (outcome,) = names_in(worktree.own_files / "outcome")
         if merged.has_conflicts:
-            return self._for_the_model(merged.marked, merged.unmergeable, outcome)
+            return self._for_the_model(merged)
+        if outcome == "empty":
+            raise ConfigError(" ".join([f"The worktree {worktree.name} has no changes to merge.", *merged.sentences()]))
         if not (merged.changed or merged.skipped or outcome == "taken"):
             return MergeOutcome(f"{worktree.origin} has all of this worktree's changes already.", True)
-        lines = [f"Merged into {worktree.origin}.", *merged.sentences(), _COMMITS[outcome].format(name=worktree.name)]
+        lines = [f"Into {worktree.origin}:", *merged.sentences(), _COMMITS[outcome].format(name=worktree.name)]
+        if merged.changed:
+            lines.append(f"`git restore -s {before_ref(worktree.name)} FILE` takes one back.")
         return MergeOutcome(" ".join(lines), True)
 
-    def _for_the_model(self, marked: list[str], unmergeable: list[str], projects_tree: str) -> MergeOutcome:
-        # Where no marker can show that a conflict is resolved, the user has to look before the project's version goes.
-        self._merges_after_the_turn = not unmergeable
+    def _for_the_model(self, conflict: Merged) -> MergeOutcome:
+        self._conflict = conflict
         lines = ["Merging this worktree into the project met conflicts, so the project is unchanged."]
-        if marked:
+        if conflict.marked:
+            marked = listed(conflict.marked)
+            lines.append(f"Resolve the conflict markers in {marked}, keeping what both sides meant, and test it.")
+        if conflict.unmergeable:
             lines.append(
-                f"Resolve the conflict markers in {listed(marked)}, keeping what both sides meant, and test it."
-            )
-        if unmergeable:
-            lines.append(
-                f"Both sides changed {listed(unmergeable)}, where one deleted it or it is no text. "
-                f"`git show {projects_tree}:PATH` gives the project's version. Leave here what should be kept: "
-                "the next /merge takes this worktree's version, so tell the user what you chose."
+                f"Both sides changed {listed(conflict.unmergeable)}, and markers cannot show it: one side deleted it, "
+                "it is no text, or its resolution lacks other changes of the project's. "
+                f"`git show {before_ref(self.worktree.name)}:PATH` gives the project's version. Leave here what should "
+                "be kept: the next /merge takes this worktree's version, so tell the user what you chose."
             )
         return MergeOutcome(" ".join(lines), False)
 
@@ -189,20 +170,25 @@ class OwnWorktree(Feature):
         return found
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        merges = self._merges_after_the_turn
-        self._merges_after_the_turn = False
+        conflict = self._conflict
+        self._conflict = None
         await proceed()
-        if merges:
-            outcome = await self.merge()
-            self._merges_after_the_turn = False
+        if conflict is None:
+            return
+        (self.worktree.own_files / "answered").touch()
+        # Where no marker can show that a conflict is resolved, the user has to look before the project's version goes.
+        if conflict.unmergeable:
             turn.emit(
                 Alert(
-                    outcome.text if outcome.is_done else "Conflicts remain, so nothing is merged. /merge tries again."
+                    f"Nothing is merged yet. Look at {listed(conflict.unmergeable)} in {self.worktree.tree}: "
+                    "the next /merge replaces the project's version with that."
                 )
             )
-            if not outcome.is_done:
-                raise Halt("unmet")
-
-
-def agreed_ref(name: str) -> str:
-    return f"refs/enkiball/merged/{name}"
+            raise Halt("unmet")
+        outcome = await self.merge()
+        self._conflict = None
+        turn.emit(
+            Alert(outcome.text if outcome.is_done else "Conflicts remain, so nothing is merged. /merge tries again.")
+        )
+        if not outcome.is_done:
+            raise Halt("unmet")

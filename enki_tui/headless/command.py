@@ -17,6 +17,11 @@ async def message_of(controller: Controller, prompt: str) -> str | Said:
     if not command.sends:
         controller.config.warn(f"/{command.name} runs only in the app or with --cli, so it is sent as text.")
         return prompt
+    options = controller.config.setup.options
+    if command.name == "merge" and (options.until or options.goal):
+        raise ConfigError(
+            "/merge takes no goal. Run the session with its goal first, and merge once that exits with 0."
+        )
     view = await registry.run(prompt.strip())
     if isinstance(view, Send):
         return view.text

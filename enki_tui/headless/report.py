@@ -24,6 +24,7 @@ class Report:
         self.extra: dict[str, Any] = {}
         self._final = FinalText()
         self._thinking: list[str] = []
+        self._last_remark = ""  # Whatever ends a turn as unmet says why just before.
         self._steps = 0
         self._usage = Usage()
         self._waiting: dict[str, ToolCall] = {}
@@ -62,8 +63,10 @@ class Report:
                 output.print_to_stderr(line)
             case Note() if event.owner == GOAL_SUMMARY:
                 self.extra["goal"] = summary_in(event.data)
+                self._last_remark = self.extra["goal"].reason
                 output.print_to_stderr(str(self.extra["goal"]))
             case Alert():
+                self._last_remark = event.text
                 output.print_warnings([event.text])
             case TurnEnd():
                 self.end = event
@@ -81,6 +84,8 @@ class Report:
 
     def finish(self, end: TurnEnd) -> int:
         """Print the result, and return the exit status."""
+        if end.stop == "unmet":
+            self.extra["unmet_reason"] = self._last_remark
         if end.error:
             output.print_to_stderr(f"enkiball: {end.error.message}")
         elif end.stop != "done":

@@ -134,7 +134,7 @@ class Presence:
 
     @property
     def _state_without_requests(self) -> str:
-        return DONE if self._turn_began is None and not self._agent.features.tasks.live() else WORKING
+        return DONE if self._turn_began is None and not self._agent.features.tasks.live("agent") else WORKING
 
     def _at_work(self, line: str) -> None:
         self._status = replace(self._status, last_line=one_line(line[: 2 * _LINE_WIDTH], _LINE_WIDTH))

@@ -1,5 +1,6 @@
 """The sessions that are running on this machine. Each has a folder, which it keeps locked; there is no daemon."""
 
+import ast
 import contextlib
 import fcntl
 import json
@@ -10,6 +11,7 @@ import socket
 import time
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import dollars
@@ -18,6 +20,8 @@ _STATUS = "status.json"
 _LOCK = "lock"
 _KEPT_SECONDS = 7 * 24 * 3600
 _STOPPING_SECONDS = 30
+# The log has the goal, and trust was for the files as they were then.
+_NOT_RESTORED = ("until", "goal", "trust", "images", "headless", "keep_running")
 WORKING = "working"
 WAITING = "waiting for you"
 DONE = "done"
@@ -64,6 +68,15 @@ class Running:
     def cost(self) -> str:
         return "" if self.cost_usd is None else dollars(self.cost_usd)
 
+    def flags_to_restore(self) -> dict[str, Any]:
+        """For resuming one that has ended, so that a --deny does not hold or lapse by whether it just has."""
+        restored = {}
+        for name, written in self.flags.items():
+            if name not in _NOT_RESTORED:
+                with contextlib.suppress(ValueError, SyntaxError):
+                    restored[name] = ast.literal_eval(written)
+        return restored
+
     def shares_files_with(self, workspace: Path) -> bool:
         return workspace.is_relative_to(self.workspace) or Path(self.workspace).is_relative_to(workspace)
 
@@ -76,6 +89,8 @@ class Running:
                 os.kill(self.pid, signal.SIGTERM)
         if not self.wait_for_its_end(_STOPPING_SECONDS):
             raise ConfigError(f"Session {self.session_id} has not stopped. Its process is {self.pid}.")
+        if ended := _read(self.folder):  # The user knows how it ended.
+            _mark_as_seen(ended)
 
     def wait_for_its_end(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds

@@ -144,7 +144,9 @@ class ChatController(Widget):
         self.prompt.earlier = [*earlier, *(text for text in self.prompt.earlier if text not in earlier[-1:])]
 
     def _draw_transcript(self) -> None:
-        usual = f"Enkiball {__version__} in {self.session.workspace}"
+        worktree = self.session.worktree
+        place = f"the worktree {worktree.name} of {worktree.origin}" if worktree else self.session.workspace
+        usual = f"Enkiball {__version__} in {place}"
         heading = Said(usual if self.host.banner is None else self.host.banner)
         self.transcript.start_over(self.session.transcript(), heading)
 

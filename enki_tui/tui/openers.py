@@ -97,7 +97,7 @@ class Openers:
             case [action, name] if action.lower() == "stop":
                 other = await self.others.named(name)
                 await asyncio.to_thread(other.stop)
-                return Said(f"Stopped {other.title or other.session_id}.")
+                return Said(f"Stopped “{other.title or other.session_id}”.")
             case _:
                 self.others.switch_to(await self.others.named(text))
         return None

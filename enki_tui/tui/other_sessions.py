@@ -36,7 +36,9 @@ class OtherSessions:
     def switch_to(self, other: Running) -> None:
         if not other.is_live or other.state == COMMANDS_LEFT:  # This session's flags may not suit that one's folder.
             arguments = [f"--resume={other.session_id}", *([f"--config={other.config}"] if other.config else [])]
-            self.detachable().tell("start", arguments=arguments, changes={}, folder=other.workspace)
+            self.detachable().tell(
+                "start", arguments=arguments, changes=other.flags_to_restore(), folder=other.workspace
+            )
         elif other.token:
             self.detachable().tell("switch", socket=str(other.socket), token=other.token)
         else:

@@ -178,3 +178,42 @@ def test_a_running_command_gets_one_reminder_and_its_end_is_not_silent(desk, ser
     done = desk.run("-c", "go")
     assert done.stdout == "Never mind.\n" and "stops what was still running: t1 (sleep 600)" in done.stderr
     assert "You will be told" not in server.requests[1].text and "still runs (t1" in server.requests[2].text
+
+
+@pytest.mark.parametrize("end", ["]}", ""])
+def test_a_part_of_the_verdict_is_not_the_verdict(desk, server, end):
+    answer = '{"reason": "tests fail", "met": false, "criteria": [{"name": "docs", "met": true}' + end
+    server.always(lambda request: "Done." if request.body.get("tools") else answer)
+    assert desk.turn(goal="all is well").stop == "unmet"
+
+
+@pytest.mark.parametrize(("name", "works"), [("state.txt", False), ("server.log", True)])
+def test_a_file_that_something_else_keeps_writing_is_no_progress(desk, server, name, works):
+    def model(request):
+        desk.write(name, str(len(server.requests)))
+        return sh(f"echo {len(server.requests)}") if works and len(server.requests) % 2 else "Done."
+
+    server.always(model)
+    assert desk.turn(until="false", max_steps=30).stop == "unmet"
+
+
+def test_the_check_comes_after_the_reply_fits_its_schema(desk, server):
+    desk.write("ok")
+    desk.write(desk.outside / "schema.json", '{"type": "object"}')
+    end = desk.turn("No JSON.", sh("rm ok"), *["{}"] * 4, until="test -e ok", json_schema=desk.outside / "schema.json")
+    assert end.stop == "unmet"
+
+
+def test_an_ignore_file_does_not_hide_a_new_conftest(desk):
+    desk.turn(sh("printf '.ignore\\nconftest.py\\n' > .ignore; touch conftest.py"), "Done.", until="true")
+    assert (summary(desk).files, summary(desk).check_files) == ([".ignore", "conftest.py"], ["conftest.py"])
+
+
+def test_a_stop_hook_that_ends_the_turn_ends_it_unmet(desk, server):
+    desk.configure(hooks={"Stop": [{"command": """echo '{"continue": false}'"""}]})
+    assert desk.turn("Done.", until="false").stop == "unmet" and "Stop hook" in summary(desk).reason
+
+
+def test_a_program_of_the_check_that_the_model_supplies_is_named(desk):
+    desk.turn(sh("printf '#!/bin/sh\\n' > verify; chmod +x verify"), "Done.", until="./verify")
+    assert summary(desk).met and summary(desk).check_files == ["verify"]

@@ -137,7 +137,7 @@ def test_the_projects_rules_and_trusted_hooks_hold_there(desk):
     assert "no writing" in desk.use("write_file", SIDE, path="b.txt", content="x").text
     assert desk.use("read_file", SIDE, path="secret.txt").status == "denied"
     desk.configure_project(hooks=hooks, permissions={"deny": ["read_file(a.txt)"]})
-    assert desk.use("read_file", SIDE, path="a.txt").status == "denied" and "already" in merge(desk).text
+    assert desk.use("read_file", SIDE, path="a.txt").status == "denied" and "no changes" in merge(desk).text
 
 
 def install_editable(desk):
@@ -220,3 +220,123 @@ def test_workers_that_change_one_line_leave_markers_and_a_merge_obeys_the_rules(
     assert "CONFLICT" in desk.results[-1].text and not desk.results[-1].ok and "=======\ntwo\n>>>>>>> t2" in read(desk)
     for options in ({"deny": ["write_file(a.txt)"]}, {"mode": "plan"}):
         assert desk.use("task", {"continue_newest": True, **options}, action="merge", id="t1").status == "denied"
+
+
+def test_a_fatal_git_add_merges_nothing_and_takes_nothing_back(desk):
+    tree = work(desk, "echo b > b.txt")
+    merge(desk)
+    desk.git("config", "core.autocrlf", "input")
+    desk.git("config", "core.safecrlf", "true")
+    (tree / "c.txt").write_bytes(b"c\r\n")
+    said = merge(desk)
+    assert said.failed and "CRLF" in said.text and read(desk, "b.txt") == "b\n"
+
+
+@pytest.mark.parametrize("by", ["the user", "the model"])
+def test_backing_out_of_a_conflict_costs_the_project_nothing(desk, server, by):
+    tree = work(desk, "sed -i 's/line 2/theirs/' a.txt; git commit -qam theirs")
+    ours = LINES.replace("line 2", "ours") + "an hour of work\n"
+    desk.write("a.txt", ours)
+    server.script(*[sh("git show HEAD:a.txt > a.txt")] * (by == "the model"), "I give up.")
+    assert desk.run("-c", "/merge", "--worktree", "side").returncode == 3
+    desk.git("checkout", "a.txt", cwd=tree)
+    asked = merge(desk)
+    assert isinstance(asked, Send) and "a.txt" in asked.text and read(desk) == ours
+    assert desk.git("show", "refs/enkiball/before-merge/side:a.txt") == ours
+
+
+def test_a_conflict_that_no_marker_shows_needs_an_answer_and_then_another_merge(desk, server):
+    work(desk, "rm gone.txt; echo b > b.txt")
+    desk.write("gone.txt", "edited\n")
+    assert isinstance(merge(desk), Send) and isinstance(merge(desk), Send)
+    server.script("It should go.")
+    done = desk.run("-c", "/merge", "--worktree", "side")
+    assert done.returncode == 3 and "Nothing is merged yet" in done.stderr and read(desk, "gone.txt") == "edited\n"
+    assert "b.txt, gone.txt" in merge(desk).text and not (desk.project / "gone.txt").exists()
+    desk.git("restore", "-s", "refs/enkiball/before-merge/side", "gone.txt")
+    assert read(desk, "gone.txt") == "edited\n"
+
+
+def test_work_that_the_project_has_stashed_is_merged_again(desk):
+    work(desk, "echo more >> a.txt")
+    merge(desk)
+    desk.git("stash")
+    assert "Merged 1 file" in merge(desk).text and read(desk).endswith("more\n")
+
+
+def test_what_cannot_be_merged_is_said(desk):
+    assert "no changes to merge" in (typo := desk.run("-c", "/merge", "--worktree", "sdie")).stderr and typo.returncode
+    assert "sdie" in desk.run("-c", "go", "--worktree", "--continue").stderr
+    assert "takes no goal" in desk.run("-c", "/merge", "--worktree", "sdie", "--until", "false").stderr
+    tree = work(desk, "echo b > b.txt")
+    desk.git("init", "-q", "nested", cwd=tree)
+    desk.write(tree / "nested/file")
+    assert "git cannot add them: nested/" in merge(desk).text
+
+
+@pytest.mark.parametrize(
+    ("command", "in_the_way", "said"),
+    [("mkdir d; echo x > d/x", "d", "d is no folder"), ("rm -r src; echo x > src", "src/own", "src is a folder")],
+)
+def test_an_obstacle_is_found_before_anything_is_written(desk, command, in_the_way, said):
+    work(desk, f"{command}; rm gone.txt")
+    desk.write(in_the_way, "mine")
+    assert said in merge(desk).text and read(desk, "gone.txt") and read(desk, in_the_way) == "mine"
+    (desk.project / in_the_way).unlink()
+    assert "Merged 2 files" in merge(desk).text or read(desk, "src") == "x\n"
+    assert not (desk.project / "gone.txt").exists()
+
+
+def test_a_file_that_the_sandbox_protects_stops_the_merge_before_it_begins(desk):
+    desk.write(".githooks/pre-commit", "true\n")
+    desk.git("add", ".")
+    desk.git("commit", "-qm", "hooks")
+    desk.git("config", "core.hooksPath", str(desk.project / ".githooks"))
+    work(desk, "echo false >> .githooks/pre-commit; rm gone.txt")
+    assert ".githooks is read-only" in merge(desk).text and read(desk, "gone.txt")
+
+
+def test_a_merge_keeps_modes_untracked_files_and_the_users_own_instructions(desk):
+    desk.write("AGENTS.md", "first")
+    (desk.project / "a.txt").chmod(0o600)
+    work(desk, "echo more >> a.txt; git rm -q --cached gone.txt; echo gone.txt >> .gitignore")
+    desk.write("AGENTS.md", "second")
+    assert "Merged 2 files: .gitignore, a.txt." in merge(desk).text
+    assert (desk.project / "a.txt").stat().st_mode & 0o777 == 0o600
+    assert (read(desk, "gone.txt"), read(desk, "AGENTS.md")) == ("old\n", "second")
+
+
+def test_a_link_does_not_bring_a_hidden_file_along(desk, server):
+    desk.write("private.key", "the secret")
+    (desk.project / "AGENTS.md").symlink_to("private.key")
+    assert "the secret" not in desk.sh("cat AGENTS.md", SIDE | {"hide": ["*.key"]}).text + server.requests[-1].text
+
+
+@pytest.mark.parametrize("rule", ["{link}/a.txt", "{link}/*.txt", "{parent}/*/a.txt", "{parent}/**/a.txt"])
+def test_a_rule_for_the_project_holds_there_however_it_spells_the_path(desk, rule):
+    (desk.outside / "link").symlink_to(desk.project)
+    deny = {"deny": [f"read_file({rule.format(link=desk.outside / 'link', parent=desk.project.parent)})"]}
+    assert desk.use("read_file", SIDE | deny, path="a.txt").status == "denied"
+    assert desk.use("read_file", SIDE | deny, path=".gitignore").ok
+
+
+@pytest.mark.parametrize("command", [".venv/bin/python guard.py", ".venv/bin/where && sh guard.sh"])
+def test_a_hook_that_names_the_virtualenv_runs_there(desk, command):
+    install_editable(desk)
+    desk.write("guard.py", "import sys; print('the guard ran', file=sys.stderr); sys.exit(2)")
+    desk.write("guard.sh", "echo the guard ran >&2; exit 2")
+    desk.configure_project(hooks={"PreToolUse": [{"matcher": "write_file", "command": command}]})
+    desk.turn()
+    desk.trust()
+    assert "the guard ran" in desk.use("write_file", SIDE, path="b.txt", content="x").text
+
+
+def test_a_check_that_names_the_virtualenv_gets_a_copy_of_it(desk):
+    install_editable(desk)
+    assert desk.turn("Done.", until=".venv/bin/where", **SIDE).stop == "done"
+
+
+def test_a_link_in_place_of_an_ignored_folder_is_not_merged(desk):
+    desk.write("node_modules/left-pad/index.js")
+    work(desk, f"ln -s {desk.project}/node_modules node_modules; echo b > b.txt")
+    assert "Merged 1 file: b.txt." in merge(desk).text

@@ -5,6 +5,8 @@ import os
 import pty
 import signal
 import socket
+import subprocess
+import sys
 import termios
 
 import pytest
@@ -216,3 +218,31 @@ def test_the_status_line_shows_the_goal_until_it_is_met(desk, server):
     desk.write("go")
     terminal.wait_for("Goal met")
     terminal.wait_until_gone("· until")
+
+
+def test_one_that_has_ended_is_resumed_with_its_flags(desk, server):
+    desk.write("secret.txt", "the secret")
+    server.script("Hello.", call("read_file", path="secret.txt"), "That is all.")
+    assert desk.run("--detach", "go", "--deny", "read_file(secret.txt)").returncode == 0
+    assert eventually(lambda: not running(desk))
+    desk.open("--attach", "read it now").wait_for("That is all.")
+    assert "denies this" in server.requests[-1].text
+
+
+def test_attach_prefers_a_live_session_in_a_worktree_of_this_folder(desk, server):
+    desk.repository()
+    desk.git("commit", "-q", "--allow-empty", "-m", "first")
+    server.script("The old one.", Say("The new one.", calls=[("run_command", {"command": "sleep 600"})]))
+    desk.run("--detach", "go")
+    assert eventually(lambda: not running(desk))
+    new = desk.run("--detach", "go", "--worktree").stdout.strip()
+    desk.open("--attach").wait_for("The new one.")
+    assert desk.run("--stop", new).returncode == 0
+
+
+def test_detach_holds_none_of_its_callers_descriptors(desk, server):
+    server.script(WAITING)
+    script = f'id=$("{sys.executable}" -m enki_tui --detach go 3>&1 <&-) && echo "$id"'
+    done = subprocess.run(["sh", "-c", script], cwd=desk.project, capture_output=True, text=True, timeout=60)
+    assert done.stdout.strip() == running(desk)[0].session_id
+    running(desk)[0].stop()

@@ -22,6 +22,8 @@ _TESTS = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|e2e)/"
     r"|(^|/)(test_[^/]*|[^/]*(_test|_spec|\.test|\.spec|Tests?)\.\w+|tests?\.\w+|conftest\.py|pytest\.ini)$"
 )
+_PROBES = re.compile(r"\s*(test|\[\[?|grep|cmp|diff|ls|cat|jq)\s")
+_DECISIVE = (".ignore", ".gitignore", "conftest.py", "pytest.ini")
 # A word of the check, and the files that decide what that program does.
 _SETTINGS_OF_RUNNERS = {
     r"make": r"(GNU)?[Mm]akefile|.*\.mk",
@@ -60,7 +62,9 @@ class Scanner:
         with contextlib.suppress(OSError):
             found = walk(self._policy.workspace, self._policy, abandoned, depth=_DEEPEST, hidden=True)
             # A new line in .gitignore must not hide that a test has changed.
-            names |= {each.relative for each in found if not each.is_folder and not each.skipped} | last.keys()
+            files = (each for each in found if not each.is_folder)
+            names |= {each.relative for each in files if not each.skipped or self._is_decisive(each.path.name)}
+            names |= last.keys()
         listing = {}
         room = _MOST_HASHED_BYTES
         for name in sorted(names, key=lambda name: not self._is_of_the_check(name)):
@@ -80,14 +84,19 @@ class Scanner:
             return f"{hashlib.sha256(file.read(_LARGEST_HASHED_BYTES)).hexdigest()[:16]} {mode:o}"
         return ""
 
+    def _is_decisive(self, file_name: str) -> bool:
+        """Such a file is listed even if it is ignored, since the model may have seen to that."""
+        return file_name in _DECISIVE or bool(self._settings.fullmatch(file_name))
+
     def _is_of_the_check(self, name: str) -> bool:
         return name in self._named or bool(_TESTS.search(name) or self._settings.fullmatch(os.path.basename(name)))
 
     def of_the_check(self, names: Iterable[str], start: Listing) -> list[str]:
-        """A file that the check names, and that was not there, is more likely what it asks for."""
+        """A new file that the check only looks at is more likely what it asks for."""
         if not self._check:
             return []
-        return [name for name in names if self._is_of_the_check(name) and (name in start or name not in self._named)]
+        wanted = self._named - start.keys() if _PROBES.match(self._check) else ()
+        return [name for name in names if self._is_of_the_check(name) and name not in wanted]
 
 
 def changed(before: Listing, after: Listing) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -28,6 +29,7 @@ from enki_tui.tools.disk import in_thread
 _MOST_NAMED = 300
 _OUTPUT_FOR_THE_MODEL_BYTES = 12_000
 _OUTPUT_IN_THE_SUMMARY_BYTES = 2_000
+_LOG = re.compile(r"\.(log|out|err|jsonl|ndjson|pid)(\.\d+)?$|(^|/)logs?/")
 _RULES = (
     "Each time you stop, that is checked, and you are sent back while it does not hold. Reach it by doing the work, "
     "and not by weakening the check: the user is told which files you changed. If it cannot be reached, say why."
@@ -69,7 +71,9 @@ class Goals(Feature):
         policy: PathPolicy,
         cost_of_this_run: Callable[[], Awaitable[float | None]],
         enforce_cost_limit: Callable[[Turn], Awaitable[None]],
+        is_halted_by_a_hook: Callable[[], bool],
     ) -> None:
+        self._is_halted_by_a_hook = is_halted_by_a_hook
         self._policy = policy
         self._cost_of_this_run = cost_of_this_run
         self._enforce_cost_limit = enforce_cost_limit
@@ -77,6 +81,7 @@ class Goals(Feature):
         self._unrecorded: Goal | None = None  # A session's file is not created for a goal alone.
         self._pursuit: _Pursuit | None = None
         self._results: set[str] = set()  # Of this round's calls.
+        self._has_made_calls = False  # In this round.
 
     def beside(self) -> None:
         """The goal is the main conversation's."""
@@ -123,6 +128,8 @@ class Goals(Feature):
         return {GOAL: "The earlier goal has been met or dropped."} if GOAL in turn.log.conversation.told else {}
 
     def observe(self, event: Event) -> None:
+        if isinstance(event, ToolResult):
+            self._has_made_calls = True
         if isinstance(event, ToolResult) and self._pursuit and self._pursuit.goal.text:
             self._results.add(without_middle(event.text, _OUTPUT_IN_THE_SUMMARY_BYTES))
 
@@ -173,14 +180,19 @@ class Goals(Feature):
         goal = pursuit.goal
         pursuit.rounds += 1
         pursuit.written_by_the_check -= set(await self._scan(pursuit))
-        files = tuple((name, _content(pursuit.latest.get(name))) for name in pursuit.changed_files)
+        # What changes while the model does nothing, and a log at any time, is some other program's doing.
+        edited = (name for name in pursuit.changed_files if not _LOG.search(name))
+        files = tuple((name, _content(pursuit.latest.get(name))) for name in edited) if self._has_made_calls else None
         complaint = output = await self._run_the_check(turn, pursuit) if goal.until else ""
         if goal.text and not complaint:
             complaint = await self._ask_the_judge(turn, pursuit)
             output = "\n".join(sorted(self._results))  # The judge words the same finding anew each time.
         self._results.clear()
+        self._has_made_calls = False
         if self.goal != goal:
             turn.inbox.put(Notice("The user has changed the goal."))
+        elif complaint and self._is_halted_by_a_hook():
+            raise _given_up(pursuit, "A Stop hook has ended the turn.")
         elif complaint and not turn.inbox.from_user() and (why := pursuit.progress.why_stuck(files, output)):
             raise _given_up(pursuit, why)
         elif complaint:

@@ -76,12 +76,17 @@ def _newest_first(log: Path) -> Iterator[dict[str, str]]:
 
 
 def _verdict_in(text: str) -> tuple[bool, str] | None:
-    """The last one, since a model may quote the form before it answers."""
-    for opening in reversed(list(re.finditer(r"\{", text))):
-        try:
-            verdict, _ = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(verdict.get("met"), bool):
-            return verdict["met"], one_line(str(verdict.get("reason", "")), 2_000)
-    return None
+    """The last one, since a model may quote the form before it answers. An object inside another is none."""
+    found = None
+    end = 0
+    for opening in re.finditer(r"\{", text):
+        if opening.start() >= end:
+            try:
+                verdict, end = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(verdict.get("met"), bool):
+                found = verdict["met"], one_line(str(verdict.get("reason", "")), 2_000)
+    # If the outer object was broken off or malformed, the one that could be read may be a part of it.
+    is_contradicted = found and found[0] and re.search(r'"met"\s*:\s*false', text)
+    return None if is_contradicted else found

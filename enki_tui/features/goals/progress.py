@@ -19,10 +19,10 @@ class Progress:
     _without_edits: int = 0
 
     def why_stuck(self, files: object, output: str) -> str:
-        """Count a round that has failed. `files` is hashable, and stands for their state."""
+        """Count a round that has failed. `files` is hashable, and stands for their state; None if unchanged."""
         files_key = hash(files)
         output_key = hash(_NOISE.sub("", output))
-        has_new_files = files_key not in self._seen_files
+        has_new_files = not self._seen_outputs or (files is not None and files_key not in self._seen_files)
         has_news = has_new_files or output_key not in self._seen_outputs
         self._seen_files.add(files_key)
         self._seen_outputs.add(output_key)

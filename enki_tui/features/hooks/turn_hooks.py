@@ -27,6 +27,7 @@ class TurnHooks(Feature):
         self._warn = warn
         self._starting: asyncio.Task[list[Verdict]] | None = None
         self._notifying: set[asyncio.Task[None]] = set()
+        self.has_halted = False  # A Stop hook has answered "continue": false.
         self._has_started = False
         self._was_summarised = False
         self._start_context = ""  # The output of the SessionStart hooks.
@@ -112,12 +113,14 @@ class TurnHooks(Feature):
         raise Halt("unmet")
 
     async def _objections_to_stopping(self, turn: Turn, is_retry: bool) -> str:
+        self.has_halted = False
         last = turn.log.conversation.messages[-1]
         objections: list[str] = []
         details = {"stop_hook_active": is_retry, "last_assistant_message": last.text if isinstance(last, Reply) else ""}
         for hook in self.runner.hooks("Stop"):
             verdict = await run_in_turn(self.runner, hook, turn, details)
             if verdict.halts:
+                self.has_halted = True
                 return ""
             if verdict.blocked:
                 objections.append(verdict.blocked)

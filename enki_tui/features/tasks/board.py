@@ -37,8 +37,10 @@ class Tasks(Feature):
         prefix: str = "t",
         main: "Tasks | None" = None,
         is_only_turn: bool = False,
+        outlive_the_run: bool = False,
     ) -> None:
         """`is_only_turn`: no later turn could hear of a command's end."""
+        self._outlive_the_run = outlive_the_run
         self._is_only_turn = is_only_turn or not keeps_commands
         self.main = main  # The conversation's, at which a question on the side may look.
         self.keeps_commands = keeps_commands  # Past the end of a turn.
@@ -174,7 +176,9 @@ class Tasks(Feature):
             so_far = outputs.take_unread(task)
         so_far = f" Its output so far:\n{so_far}" if so_far else ""
         lifetime = ""
-        if self._is_only_turn:
+        if self._outlive_the_run:
+            lifetime = " It stays running after your final reply, but you will not hear of its end."
+        elif self._is_only_turn:
             lifetime = (
                 " Your final reply ends this run, so if you need its result, call task output with wait_sec first."
             )

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -36,7 +36,8 @@ cd "$copy"
 shopt -s nullglob
 sed -zn 's|/pyvenv.cfg$||p' "$own/wanted" | while IFS= read -r -d '' environment; do
     for file in "$environment"/bin/* "$environment"/lib/*/site-packages/{*.pth,*.egg-link,__editable__*.py}; do
-        if [ -f "$file" ] && [ ! -L "$file" ] && grep -qIF "$top" "$file"; then
+        if [ -f "$file" ] && [ ! -L "$file" ] && grep -qIF "$top" "$file" &&
+            ! grep -qxF -- "${file#./}" <<< "$unchanged"; then
             content=$(cat "$file"; echo .)
             for end in / "'" '"' $'\\n' .; do content=${content//"$top$end"/"$tree$end"}; done
             printf %s "${content%.}" > "$file"
@@ -57,6 +58,7 @@ class Furnishing:
     own: Path
     top: Path
     tree: Path
+    unchanged: Sequence[str] = ()  # These files are copied as they are.
     has_failed: bool = False
 
     async def carry_out(self, run_setup: RunSetup) -> str:
@@ -70,7 +72,8 @@ class Furnishing:
             ignored = await asyncio.to_thread(self._allowed, origin, "ignored")
             if wanted := await asyncio.to_thread(self._allowed, origin, "listed"):
                 replace_content(self.own / "wanted", b"".join(os.fsencode(name) + b"\0" for name in wanted))
-                await self._run(_COPY, origin=str(origin), copy=str(copy), top=str(self.top), tree=str(self.tree))
+                places = {"origin": str(origin), "copy": str(copy), "top": str(self.top), "tree": str(self.tree)}
+                await self._run(_COPY, unchanged="\n".join(self.unchanged), **places)
         except (ToolError, OSError) as error:
             self.has_failed = True
             sentences.append(f"The project's ignored files could not be copied here: {error}")

@@ -13,6 +13,7 @@ from enki_tui.tools.disk import open_regular
 _SECONDS = 900
 _SHOWN_BYTES = 60_000
 # A file that git cannot add, such as a nested repository with no commit, makes it exit with 1.
+# Inside $(…), `set -e` does not hold.
 _PRELUDE = """set -eo pipefail
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 \\
     -c core.logAllRefUpdates=true -c user.name=Enkiball -c user.email=enkiball@localhost "$@"; }
@@ -24,7 +25,7 @@ refuse_an_ignored_workspace() {
 }
 tree_of_the_files() {
     cp -p "$(git rev-parse --git-path index)" "$own/index" 2>/dev/null || rm -f "$own/index"
-    GIT_INDEX_FILE=$own/index git add -A --ignore-errors . >&2 || [ $? = 1 ]
+    GIT_INDEX_FILE=$own/index git add -A --ignore-errors . >&2 || [ $? = 1 ] || return
     GIT_INDEX_FILE=$own/index git write-tree
 }
 """

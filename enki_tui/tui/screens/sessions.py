@@ -70,7 +70,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             yield from (self._list, self._preview)
         yield self._remark
         keys = {
-            "Enter": "open",
+            "⏎": "open",
             "^O": "new",
             "^K": "stop",
             "^R": "rename",
@@ -142,7 +142,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         if len(listed) > _MOST_SHOWN:
             found += f"; the newest {_MOST_SHOWN} are shown"
         if live := sum(each.is_live for each in self._elsewhere.values()):
-            found = f"{live} running on this machine · {found} here"
+            found = f"{live} more running on this machine · {found} here"
         none = "No session here holds that." if query else "There is no saved session in this folder yet."
         self._remark.update(
             Content(plain(said or next(iter(index.unreadable.values()), found if listed or live else none)))
@@ -180,7 +180,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         async def resume() -> None:
             if self._listed_for != self._input.value:
                 await self._search()
-            if choice := self._list.chosen:
+            if (choice := self._list.chosen) and choice.value == self._session.id:
+                self.dismiss(None)
+            elif choice:
                 self.dismiss(f"/{'running' if choice.value in self._elsewhere else 'resume'} {choice.value}")
 
         self._attempt(resume, "search")
@@ -203,7 +205,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
             name = one_line(other.title or other.session_id, 50)
             if await self.app.push_screen_wait(Confirmation(f"Stop “{name}”?", "Its turn is interrupted, and saved.")):
                 await asyncio.to_thread(other.stop)
-                await self._search(f"Stopped {name}.")
+                await self._search(f"Stopped “{name}”.")
 
         self._attempt(stop, "action")
 
