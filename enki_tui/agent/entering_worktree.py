@@ -121,13 +121,13 @@ def _copy_configuration(setup: Setup, worktree: SessionWorktree) -> list[str]:
         # Under the name of a link to it, a hidden file would be hidden no more.
         if rules.withholds("read_file", real(source)) and (real(source) != source or name not in needed):
             continue
-        if is_inside(source, worktree.origin) and is_inside(target, worktree.workspace):
-            target.parent.mkdir(parents=True, exist_ok=True)
+        if not is_inside(target, worktree.workspace):
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if is_inside(source, worktree.origin):
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy(source, target)
-        elif name in needed and source.is_symlink() and not os.path.lexists(target):  # Such as .venv/bin/python.
-            if is_inside(target, worktree.workspace):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.symlink_to(real(source))
+        elif name in needed and not os.path.lexists(target):  # A link, such as .venv/bin/python.
+            target.symlink_to(real(source))
     worktree.record_copies(names)
     return [FOLDER, *names]
