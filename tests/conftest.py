@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 
@@ -15,6 +16,7 @@ _SETTINGS_OF_THE_MACHINE = re.compile(
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # After a shell's &, every command would ignore it.
     config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")
     config.addinivalue_line("markers", "heavy: run only by .ci/full")
 

@@ -9,7 +9,6 @@ from textual.app import App
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.text import one_line
-from enki_tui.core.views import Said
 from enki_tui.tui.desktop_notices import notice_sequence
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.themes import all_themes, chosen_theme
@@ -122,6 +121,8 @@ class EnkiballApp(App[str], inherit_bindings=False):
 
     def say(self, text: str, *, failed: bool = False) -> None:
         if self.chat.shown:
+            from enki_tui.core.views import Said  # The first frame does without it.
+
             self.chat.shown.present(Said(text, failed))
 
     def submit(self, prompt: str) -> None:

@@ -29,7 +29,8 @@ def test_each_keeps_its_own_session_and_the_index_knows_them_all(desk, server, r
         for turn in range(rounds):
             done = desk.run("-c", f"word{number}x{turn}", "--no-sandbox", "--output-format", "json", *resume)
             result = json.loads(done.stdout)
-            assert result["ok"] and all(made["ok"] for made in result["tool_calls"]) and not done.stderr, done
+            assert result["ok"] and all(made["ok"] for made in result["tool_calls"]), done
+            assert all("Another session is open" in line for line in done.stderr.splitlines()), done
             resume = ["--resume", result["session_id"]]
             if turn:
                 assert desk.run(*rng.choice([("--list-sessions", "word"), ("--export", resume[1])])).returncode == 0

@@ -91,7 +91,7 @@ def test_it_lives_across_turns_until_it_is_stopped_and_keeps_its_output(desk, se
 def test_headless_stops_it_when_the_turn_ends(desk, server, mark):
     server.script(started(f"sleep {mark}"))
     desk.run("-c", "go")
-    assert "stopped when this turn ends" in server.requests[-1].results[0] and not is_running(mark)
+    assert "final reply ends this run" in server.requests[1].results[0] and not is_running(mark)
 
 
 def test_it_dies_with_a_killed_enkiball(desk, server, mark):

@@ -203,11 +203,11 @@ def test_a_hook_can_block_only_the_users_own_compaction(desk, server, spy):
 
 
 def test_hooks_that_fail_or_can_never_run_are_told_of(desk):
-    hooks = {event: [{"command": "exit 3"}] for event in ("SessionStart", "SessionEnd", "Notification")}
+    hooks = {event: [{"command": "exit 3"}] for event in ("SessionStart", "SessionEnd", "Sunset")}
     hooks["PreToolUse"] = [{"matcher": "Bsah", "command": "true"}, {"hooks": [{"type": "prompt"}]}]
     desk.configure(hooks=hooks)
     done = desk.run("-c", "go")
-    expected = ("SessionStart hook `exit 3`", "SessionEnd hook `exit 3`", "Notification never", "'Bsah'", "'prompt'")
+    expected = ("SessionStart hook `exit 3`", "SessionEnd hook `exit 3`", "Sunset never", "'Bsah'", "'prompt'")
     assert done.returncode == 0 and [done.stderr.count(text) for text in expected] == [1] * 5
 
 

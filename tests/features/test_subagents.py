@@ -346,7 +346,7 @@ def test_a_revert_takes_a_command_that_outlasts_the_turn_and_spares_the_users_la
 @pytest.mark.needs("git", "bwrap")
 class TestWorktree:
     @pytest.mark.parametrize(("sandbox", "folder"), [(True, "."), (True, "inner"), (False, ".")])
-    def test_each_works_on_a_copy_and_its_patch_applies(self, desk, server, sandbox, folder):
+    def test_each_works_on_a_copy_and_its_work_merges(self, desk, server, sandbox, folder):
         desk.repository()
         desk.write(f"{folder}/kept.txt", "old\n"), desk.write(".enkiball/notes", "x")
         desk.git("add", "."), desk.git("commit", "-qm", "files")
@@ -356,8 +356,7 @@ class TestWorktree:
 
         def apply(request):
             assert desk.git("status", "--porcelain") == status
-            command = " && ".join(result.split("`")[1] for result in request.results)
-            return call("run_command", command=command)
+            return Say("", [("task", {"action": "merge", "id": task}) for task in ("t1", "t2")])
 
         Family(
             server,

@@ -137,9 +137,9 @@ def test_its_stash_is_named_and_the_users_is_not(desk):
 
 
 def test_the_patch_outlasts_the_sessions_tmp(desk):
-    command = work(desk, "echo new > src/a.txt").split("`")[1]
+    (patch,) = re.findall(r"saved as (\S+),", work(desk, "echo new > src/a.txt"))
     (desk.home / ".cache/enkiball/scratch").rename(desk.outside / "pruned")
-    desk.go_on(sh(command))
+    desk.go_on(sh(f"git apply {patch}"))
     assert (desk.project / "src/a.txt").read_text() == "new\n"
 
 

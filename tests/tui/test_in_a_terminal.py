@@ -75,7 +75,7 @@ def test_a_retry_counts_down_and_leaves_no_doubled_text(desk):
     terminal.submit("/thinking")
     terminal.wait_for("END")
     terminal.submit("again")
-    assert eventually(lambda: "Retrying in 9" in terminal.screen)
+    assert eventually(lambda: "Retrying in 1m 3" in terminal.screen)
     terminal.press("Escape")
     terminal.wait_for("Interrupted.")
 

@@ -1,9 +1,6 @@
 import json
-import os
 import re
-import signal
 import time
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -264,9 +261,7 @@ def test_ctrl_c_in_a_waiting_editor_ends_only_that(desk):
     terminal.press("-l", "draft")
     terminal.press("C-g")
     terminal.wait_for("Editing now")
-    os.kill(terminal.pid, signal.SIGINT)  # A real key would also end the shell around the app.
-    children = (path.read_text().split() for path in Path(f"/proc/{terminal.pid}/task").glob("*/children"))
-    os.kill(int(next(filter(None, children))[0]), signal.SIGINT)
+    terminal.press("C-c")
     terminal.wait_for("the message is as it was")
     assert "❯ draft" in terminal.screen
 
