@@ -80,6 +80,11 @@ def terminal_of_spawned_session() -> OwnTerminal:
 def _take_terminal(line: socket.socket) -> OwnTerminal:
     master, slave = os.openpty()
     os.login_tty(slave)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # The caller had closed it.
+            stream = os.fdopen(number, "w" if number else "r", closefd=False)
+            setattr(sys, name, stream)
+            setattr(sys, f"__{name}__", stream)
     os.set_blocking(master, False)
     for name in ("COLUMNS", "LINES"):  # Textual would hold to them, whichever terminal attaches.
         os.environ.pop(name, None)

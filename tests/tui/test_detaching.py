@@ -188,7 +188,7 @@ def test_from_the_app_one_starts_switches_and_stops_others(desk, server):
     terminal.press("C-k")
     terminal.wait_for("Stop “the long one”?")
     terminal.press("y")
-    terminal.wait_for("Stopped the long one")
+    terminal.wait_for("Stopped “the long one”")
     assert [each.title for each in running(desk)] == ["the short one"]
 
 
@@ -244,5 +244,5 @@ def test_detach_holds_none_of_its_callers_descriptors(desk, server):
     server.script(WAITING)
     script = f'id=$("{sys.executable}" -m enki_tui --detach go 3>&1 <&-) && echo "$id"'
     done = subprocess.run(["sh", "-c", script], cwd=desk.project, capture_output=True, text=True, timeout=60)
-    assert done.stdout.strip() == running(desk)[0].session_id
+    assert [each.session_id for each in running(desk)] == done.stdout.split() != [], done.stderr
     running(desk)[0].stop()
