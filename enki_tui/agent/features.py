@@ -110,7 +110,15 @@ class Features:
         self.pins = Pins()
         self.plan = Plan()
         self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"))
-        self.recall = Recall(sessions, lambda: sessions.index, after_turns=options.interactive)
+        embedder = partial(_embedder, setup, models)
+        self.recall = Recall(
+            sessions,
+            lambda: sessions.index,
+            embedder,
+            setup.secrets,
+            setup.events.emit,
+            after_turns=options.interactive,
+        )
         self.memory = _memory(setup, sandbox, models, ask, background_window)
 
         self.conditions = Conditions(lambda: setup.settings.limits.spill_bytes, step_budget)
@@ -228,6 +236,12 @@ def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> Inst
     return Instructions(InstructionFiles(setup.app_paths.folder, top, policy, is_denied), seen_files.shown_in_prompt)
 
 
+def _embedder(setup: Setup, models: Models) -> Embedder | None:
+    if model := models.of_role("embedding"):
+        return ProviderEmbedder(model)
+    return LocalEmbedder() if setup.settings.memory.local_embedder else None
+
+
 def _memory(
     setup: Setup, sandbox: Sandbox, models: Models, ask: AskInBackground, window: Callable[[], int]
 ) -> Remembering | None:
@@ -240,11 +254,6 @@ def _memory(
         project = top or sandbox.permissions.paths.workspace
         return MemoryStore(setup.app_paths.memories, well_formed(str(project)), setup.secrets)
 
-    def embedder() -> Embedder | None:
-        if model := models.of_role("embedding"):
-            return ProviderEmbedder(model)
-        return LocalEmbedder() if setup.settings.memory.local_embedder else None
-
     def learns() -> bool:
         settings = setup.settings.memory
         return settings.enabled and options.save_session and (options.interactive or settings.headless)
@@ -253,7 +262,7 @@ def _memory(
         return None
     return Remembering(
         open_store=open_store,
-        embedder=embedder,
+        embedder=partial(_embedder, setup, models),
         offers=lambda: setup.settings.memory.enabled,
         learns=learns,
         in_background=options.interactive,

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,18 +15,29 @@ from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.timeline import turns_of
 from enki_tui.sessions import passages, search
+from enki_tui.sessions.query import TOKENIZER
 from enki_tui.sessions.repository import INDEX, SessionRepository, record_of
 from enki_tui.sessions.storage import open_private
 
 Result = TypeVar("Result")
+Search = Callable[[sqlite3.Connection, Mapping[int, str]], Result]  # It gets each session's number and id.
 _BUSY_SECONDS = 60
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS sessions (
+_VERSION = 2  # An index of any other version is emptied, and so rebuilt from the logs.
+_SCHEMA = f"""
+DROP TABLE IF EXISTS sessions;
+DROP TABLE IF EXISTS passages;
+DROP TABLE IF EXISTS words;
+DROP TABLE IF EXISTS vectors;
+CREATE TABLE sessions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, shelf BLOB, name BLOB,
     described TEXT, cwd TEXT, title TEXT, prompt TEXT, created TEXT, updated TEXT, turns INT, forked_from TEXT,
     indexed TEXT, offset INT DEFAULT 0, seam BLOB, UNIQUE (shelf, name));
-CREATE TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, entry INT, start INT, label TEXT, text TEXT);
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content='', tokenize='unicode61 remove_diacritics 2');
+CREATE TABLE passages (id INTEGER PRIMARY KEY, entry INT, start INT, place INT, kind TEXT, label TEXT, text TEXT);
+CREATE INDEX passages_by_entry ON passages (entry);
+CREATE INDEX passages_by_place ON passages (place) WHERE place IS NOT NULL;
+CREATE VIRTUAL TABLE words USING fts5(text, subject, kind, content='', tokenize='{TOKENIZER}');
+CREATE TABLE vectors (passage INTEGER PRIMARY KEY, embedder TEXT, vector BLOB);
+PRAGMA user_version = {_VERSION}
 """
 _DESCRIPTION = "cwd, title, prompt, created, updated, turns, forked_from"
 
@@ -67,6 +78,7 @@ class Index:
         self._repository = repository
         self._path = repository.root / INDEX
         self.unreadable: dict[Path, str] = {}
+        self.is_temporary = False  # The last use could not write the file, and kept nothing.
 
     def listing(self, query: str = "", stop: threading.Event | None = None) -> list[Listed]:
         """The sessions in scope, the newest first; with a query, those that hold all its words."""
@@ -84,21 +96,21 @@ class Index:
         return self._with_database(work)
 
     def search(
-        self, query: str, log: Path, *, everywhere: bool, stop: threading.Event, relatives: Sequence[Path] = ()
-    ) -> list[tuple[str, search.Hit]]:
-        """The best passages of that log or of all in scope, and of `relatives`, each with its session's id."""
+        self, logs: Sequence[Path], work: Search[Result], stop: threading.Event, *, everywhere: bool = False
+    ) -> Result:
+        """Bring the index of these logs up to date, or of all in scope too, and search it."""
 
-        def work(db: sqlite3.Connection) -> list[tuple[str, search.Hit]]:
-            scope = self._scope(db) if everywhere else self._rows(db, log.parent, [log.name])
-            scope += (known for path in relatives for known in self._rows(db, path.parent, [path.name]))
+        def run(db: sqlite3.Connection) -> Result:
+            scope = [known for path in logs for known in self._rows(db, path.parent, [path.name])]
+            if everywhere:
+                scope += self._scope(db)
             self._catch_up(db, scope, stop)
-            ids = {known.number: known.name.rpartition(".")[0] for known in scope}
-            return [(ids[hit.session], hit) for hit in search.best_passages(db, query, list(ids))]
+            return work(db, {known.number: known.name.rpartition(".")[0] for known in scope})
 
-        return self._with_database(work)
+        return self._with_database(run)
 
     def catch_up(self, log: Path, stop: threading.Event) -> None:
-        self._with_database(lambda db: self._catch_up(db, self._rows(db, log.parent, [log.name]), stop))
+        self.search([log], lambda db, sessions: None, stop)
 
     def sweep(self, *folders: Path) -> None:
         """Erase from the index every trace of the sessions whose logs were deleted."""
@@ -117,13 +129,17 @@ class Index:
             try:
                 with contextlib.suppress(FileExistsError):  # SQLite would make it readable by all.
                     os.close(open_private(str(self._path), os.O_CREAT | os.O_EXCL))
-                return _run(str(self._path), work)
+                result = _run(str(self._path), work)
             except (OSError, sqlite3.Error, UnicodeError) as error:
                 if not _is_corruption(error):
                     break
                 for suffix in ("", "-wal", "-shm"):
                     with contextlib.suppress(OSError):
                         os.unlink(f"{self._path}{suffix}")
+            else:
+                self.is_temporary = False
+                return result
+        self.is_temporary = True
         return _run(":memory:", work)  # The folder is read-only or full: slower, but the same answer.
 
     def _scope(self, db: sqlite3.Connection) -> list[_IndexedFile]:
@@ -201,10 +217,18 @@ class Index:
 
 def _run(path: str, work: Callable[[sqlite3.Connection], Result]) -> Result:
     with contextlib.closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
-        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'words'").fetchone():
-            db.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT")
+        db.create_function("spaced", 1, passages.spaced)
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        if not _is_current(db):
+            db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+            with passages.transaction(db):
+                for statement in () if _is_current(db) else _SCHEMA.split(";"):  # Another process may have been first.
+                    db.execute(statement)
         return work(db)
+
+
+def _is_current(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA user_version").fetchone()[0] == _VERSION)
 
 
 def _is_corruption(error: Exception) -> bool:

@@ -1,18 +1,20 @@
 """Cuts what a session holds into passages, and writes them to the index."""
 
 import contextlib
+import io
 import re
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from itertools import islice
-from typing import IO
+from typing import IO, Literal
 
-from enki_tui.core.entries import Entry, History, Notice, Reply, ToolCall, ToolResult, UserMessage
-from enki_tui.core.text import one_line
-from enki_tui.sessions.record import Record
+from enki_tui.core.entries import Entry, History, Notice, Reply, Thinking, ToolCall, ToolResult, UserMessage
+from enki_tui.core.text import one_line, well_formed
+from enki_tui.sessions.record import Record, text_of_part
 
+Kind = Literal["user", "assistant", "call", "result", "summary"]
 # A passage's id is its session's number and then its own, so that one session is one range of ids.
 SESSION_SHIFT = 32
 RECALL = "recall"  # Its calls and results are left out: they would match every query that they once answered.
@@ -20,8 +22,24 @@ _PASSAGE_BYTES = 4_096
 _OVERLAP_BYTES = 256  # Where a line has to be cut.
 _BATCH_BYTES = 1_000_000
 _SEAM_BYTES = 64
+_LONGEST_LABEL = 90
+_WORD_COLUMNS = "rowid, text, subject, kind"
+# A result is also found by the command or the path of its call, which follow "result of " in its label.
+_WORD_VALUES = "id, spaced(text), iif(label LIKE 'result of %', spaced(substr(label, 11)), ''), kind"
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+
+
+@dataclass(frozen=True)
+class _Source:
+    """An entry's content, or one part of a reply's."""
+
+    kind: Kind
+    label: str
+    content: IO[bytes]
+    start: int = 0  # In bytes of the entry's content.
+    is_dialogue: bool = False  # A user's message or a turn's answer. The ones next to it say what it is about.
+    is_failure: bool = False
 
 
 class Stopped(Exception):
@@ -46,10 +64,10 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def forget(db: sqlite3.Connection, session: int) -> None:
-    db.create_function("spaced", 1, spaced)
     rows = "FROM passages WHERE id BETWEEN ? AND ?"
-    db.execute(f"INSERT INTO words(words, rowid, text) SELECT 'delete', id, spaced(text) {rows}", ids_of(session))
+    db.execute(f"INSERT INTO words(words, {_WORD_COLUMNS}) SELECT 'delete', {_WORD_VALUES} {rows}", ids_of(session))
     db.execute(f"DELETE {rows}", ids_of(session))
+    db.execute("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", ids_of(session))
 
 
 def catch_up(db: sqlite3.Connection, session: int, record: Record, stamp: str, stop: threading.Event) -> None:
@@ -82,37 +100,72 @@ def _add_batch(
     db: sqlite3.Connection, session: int, record: Record, start: int, size: int, stop: threading.Event
 ) -> tuple[int, bool]:
     """Index about `size` bytes of text from the offset `start`. Returns the new offset, and whether the log ended."""
-    newest = db.execute("SELECT max(id) FROM passages WHERE id BETWEEN ? AND ?", ids_of(session)).fetchone()[0]
-    number = newest or ids_of(session)[0]
+    first = number = _highest(db, "id", session)
+    place = _highest(db, "place", session)
     offset = start
     before = islice(record.backwards(start), 100) if start else ()
     calls = next(({call.id: call for call in entry.calls} for entry in before if isinstance(entry, Reply)), {})
-    for entry, offset in record.forwards(start):
+    is_at_end = True
+    for entry, offset in record.forwards(start):  # noqa: B007
         if isinstance(entry, Reply):
             calls = {call.id: call for call in entry.calls}
-            entry = replace(entry, parts=tuple(p for p in entry.parts if getattr(p, "name", "") != RECALL))
-        if label := _label(entry, calls):
-            with record.content(entry) as content:
-                for at, text in _passages(content):
+        for source in _sources(entry, record, calls):
+            with source.content:
+                for at, text in _passages(source.content):
                     if stop.is_set():
                         raise Stopped
                     number += 1
+                    place += source.is_dialogue
                     size -= len(text)
-                    db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", (number, entry.id, at, label, text))
-                    db.execute("INSERT INTO words(rowid, text) VALUES (?, ?)", (number, spaced(text)))
+                    where = (number, entry.id, source.start + at, place if source.is_dialogue else None)
+                    db.execute(
+                        "INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?, ?)", (*where, source.kind, source.label, text)
+                    )
+                    if not at and source.kind in ("user", "assistant", "summary") and source.label != "thinking":
+                        db.execute("INSERT INTO vectors (passage) VALUES (?)", [number])
+            if source.is_failure and number > first:  # The end of a failure says what went wrong.
+                db.execute("INSERT OR IGNORE INTO vectors (passage) VALUES (?)", [number])
         if size <= 0:
-            return offset, False
-    return offset, True
+            is_at_end = False
+            break
+    new = [first + 1, number]
+    db.execute(f"INSERT INTO words({_WORD_COLUMNS}) SELECT {_WORD_VALUES} FROM passages WHERE id BETWEEN ? AND ?", new)
+    return offset, is_at_end
 
 
-def _label(entry: Entry, calls: Mapping[str, ToolCall]) -> str:
-    """The label for the entry's passages, or an empty string if the entry is not worth indexing."""
-    if isinstance(entry, ToolResult):
+def _highest(db: sqlite3.Connection, column: str, session: int) -> int:
+    select = f"SELECT max({column}) FROM passages WHERE {column} BETWEEN ? AND ?"
+    return int(db.execute(select, ids_of(session)).fetchone()[0] or ids_of(session)[0])
+
+
+def _sources(entry: Entry, record: Record, calls: Mapping[str, ToolCall]) -> Iterator[_Source]:
+    """What of the entry is worth indexing."""
+    if isinstance(entry, Reply):
+        yield from _parts_of(entry)
+    elif isinstance(entry, UserMessage):
+        yield _Source("user", "user", record.content(entry), is_dialogue=True)
+    elif isinstance(entry, ToolResult) and entry.name != RECALL:
         argument = calls[entry.call_id].main_argument if entry.call_id in calls else ""
-        return "" if entry.name == RECALL else one_line(f"result of {entry.name} {argument}", 90)
-    if isinstance(entry, Notice):
-        return "" if entry.topic else "notice"
-    return {UserMessage: "user", Reply: "assistant", History: "summary"}.get(type(entry), "")
+        label = one_line(f"result of {entry.name} {argument}", _LONGEST_LABEL)
+        yield _Source("result", label, record.content(entry), is_failure=entry.status == "failed")
+    elif isinstance(entry, Notice) and not entry.topic:
+        yield _Source("result", "notice", record.content(entry))
+    elif isinstance(entry, History):
+        yield _Source("summary", "summary", record.content(entry))
+
+
+def _parts_of(reply: Reply) -> Iterator[_Source]:
+    start = 0
+    for part in reply.parts:
+        text = well_formed(text_of_part(part)).encode()
+        if isinstance(part, ToolCall):
+            if part.name != RECALL:
+                yield _Source("call", "call", io.BytesIO(text), start)
+        elif isinstance(part, Thinking):
+            yield _Source("assistant", "thinking", io.BytesIO(text), start)
+        elif text.strip():
+            yield _Source("assistant", "assistant", io.BytesIO(text), start, is_dialogue=not reply.calls)
+        start += len(text) + 1
 
 
 def _passages(content: IO[bytes]) -> Iterator[tuple[int, str]]:

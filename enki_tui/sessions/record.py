@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Entry, History, Notice, Reply, ToolCall, ToolResult, UserMessage
+from enki_tui.core.entries import Entry, History, Notice, Part, Reply, ToolCall, ToolResult, UserMessage
 from enki_tui.core.errors import EnkiballError
 from enki_tui.core.ports import Blobs
 from enki_tui.core.text import well_formed
@@ -127,12 +127,17 @@ def _first_entry(content: mmap.mmap, start: int, stop: int) -> tuple[Entry | Non
 
 def _text_of(entry: Entry) -> str:
     if isinstance(entry, Reply):
-        return "\n".join(_call_text(part) if isinstance(part, ToolCall) else part.text for part in entry.parts)
+        return "\n".join(map(text_of_part, entry.parts))
     if isinstance(entry, UserMessage):
         return "\n".join([entry.text, *(f"[image {image.name}]" for image in entry.images)])
     if isinstance(entry, History):
         return str(entry.data.get("summary", ""))
     return entry.text if isinstance(entry, Notice | ToolResult) else ""
+
+
+def text_of_part(part: Part) -> str:
+    """A reply's content is these, with a line break between them."""
+    return _call_text(part) if isinstance(part, ToolCall) else part.text
 
 
 def _call_text(call: ToolCall) -> str:

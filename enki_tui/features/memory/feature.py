@@ -17,6 +17,7 @@ from enki_tui.core.errors import ConfigError, EnkiballError, ToolError, failure_
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
+from enki_tui.core.relevance import fused
 from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import byte_size, counted, inside_notice, one_line
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
@@ -68,7 +69,7 @@ class Remembering(Feature):
         """Only the user's own conversation is learnt from."""
 
     async def find(self, query: str, emit: Emit, seconds: float = _SEARCH_SECONDS) -> list["Memory"]:
-        from enki_tui.features.memory.search import by_meaning, fused
+        from enki_tui.features.memory.search import by_meaning
 
         similar: list[Memory] = []
         try:

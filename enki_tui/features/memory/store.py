@@ -13,6 +13,7 @@ from pathlib import Path
 
 from enki_tui.config.secrets import scrubbed
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.relevance import STOP_WORDS
 from enki_tui.core.text import one_line, plain
 from enki_tui.sessions.storage import make_private_folder, open_private
 
@@ -28,11 +29,6 @@ CREATE TABLE IF NOT EXISTS unread (id INTEGER PRIMARY KEY, log BLOB, scope TEXT,
 PRAGMA user_version = {_VERSION};
 """
 _CJK_RUN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
-_STOP_WORDS = """
-a about all an and any are as at be but by can could did do does for from go had has have how i if in is it its let me
-my no not now of on or our please should so that the their them then there these they this to us was we were what when
-where which who why will with would you your
-""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ class MemoryStore:
     def matching(self, query: str, most: int) -> list[Memory]:
         """The memories that contain any word of the query, best match first."""
         words = [
-            word for word in re.findall(r"[^\W_]+", _with_cjk_bigrams(query[:4_000]).lower()) if word not in _STOP_WORDS
+            word for word in re.findall(r"[^\W_]+", _with_cjk_bigrams(query[:4_000]).lower()) if word not in STOP_WORDS
         ]
         any_of = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(words))[:200])
         joined = "JOIN (SELECT rowid AS hit, rank FROM words WHERE words MATCH ?) ON hit = id"
