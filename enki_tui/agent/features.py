@@ -256,14 +256,15 @@ def _memory(
 
     def learns() -> bool:
         settings = setup.settings.memory
-        return settings.enabled and options.save_session and (options.interactive or settings.headless)
+        return bool(settings.enabled) and options.save_session and (options.interactive or settings.headless)
 
     if not options.memory:
         return None
     return Remembering(
         open_store=open_store,
         embedder=partial(_embedder, setup, models),
-        offers=lambda: setup.settings.memory.enabled,
+        switch=lambda: setup.settings.memory.enabled,
+        path=setup.app_paths.memories,
         learns=learns,
         in_background=options.interactive,
         ask=lambda system, text: ask("memory", system, text, _LONGEST_MEMORY_REPLY),

@@ -8,18 +8,23 @@ from enki_tui.commands.registry import Command, number, unquoted
 from enki_tui.config.files import load_settings, save_setting
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.views import Listing, Said, View
+from enki_tui.features.memory.tool import NOT_OFFERED
 
 if TYPE_CHECKING:
     from enki_tui.features.memory.store import Memory
 
-_USAGE = "[on|off|search TEXT|add [user] TEXT|show ID|edit ID TEXT|delete ID]"
+_USAGE = "[on|saved|off|search TEXT|add [user] TEXT|show ID|edit ID TEXT|delete ID]"
 _STATES = {
-    True: "Memory is on: finished sessions are learnt from, and fitting memories go with your messages.",
-    False: "Memory is off: only the memory tool saves and searches. /memory on switches it on.",
+    True: "Memory is on: saved notes reach every session, and finished sessions are learnt from.",
+    None: "Saved notes reach every session. /memory on also learns from finished ones.",
+    False: "Memory is off: no note is offered to the model. /memory saved or /memory on changes that.",
 }
+_SWITCHES = {"on": True, "saved": None, "off": False}
 
 
 async def _memory(agent: Agent, given: list[str]) -> View:
+    from enki_tui.features.memory.store import ADDED, EDITED
+
     memory = agent.features.memory
     if memory is None:
         raise ConfigError("This program keeps no memories.")
@@ -30,18 +35,19 @@ async def _memory(agent: Agent, given: list[str]) -> View:
         case "" | "list":
             kept = await asyncio.to_thread(store.all)
             return (
-                _listing(_STATES[memory.offers()], kept) if kept else Said(f"{_STATES[memory.offers()]} It is empty.")
+                _listing(_STATES[memory.switch()], kept) if kept else Said(f"{_STATES[memory.switch()]} It is empty.")
             )
-        case "on" | "off":
-            _switch(agent, on=action == "on")
-            return Said(_STATES[action == "on"])
+        case "on" | "saved" | "off":
+            _switch(agent, on=_SWITCHES[action])
+            return Said(_STATES[_SWITCHES[action]])
         case "search" if rest:
             found = await memory.find(rest, agent.emit)
             return _listing("Memories", found) if found else Said("No memory matches.")
         case "add" if rest:
             for_user = which == "user" and bool(text)
             words = unquoted(text if for_user else rest)
-            return Said(f"Saved: {await asyncio.to_thread(store.add, words, 'added by you', for_user=for_user)}")
+            added = await asyncio.to_thread(store.add, words, ADDED, for_user=for_user)
+            return Said(f"Saved: {added}" + (f"\n{NOT_OFFERED}" if memory.switch() is False else ""))
         case "show" | "edit" | "delete" | "forget":
             chosen = await asyncio.to_thread(store.get, number([which.removeprefix("#")], f"/memory {action} ID"))
             if action == "show":
@@ -49,7 +55,7 @@ async def _memory(agent: Agent, given: list[str]) -> View:
                     "It, and what it superseded", [chosen, *await asyncio.to_thread(store.earlier_forms, chosen)]
                 )
             if action == "edit":
-                source = f"{chosen.source.removesuffix(', edited by you')}, edited by you"
+                source = chosen.source.removesuffix(EDITED) + EDITED
                 await asyncio.to_thread(store.keep, chosen, unquoted(text), source)
                 return Said(f"Saved: {await asyncio.to_thread(store.get, chosen.id)}")
             await asyncio.to_thread(store.delete, chosen)
@@ -66,7 +72,7 @@ def _listing(title: str, memories: list["Memory"]) -> Listing:
     return Listing(title, tuple((f"#{memory.id}", f"{memory.text} ({memory.origin})") for memory in memories))
 
 
-def _switch(agent: Agent, *, on: bool) -> None:
+def _switch(agent: Agent, *, on: bool | None) -> None:
     config = agent.setup.app_paths.config
     saved = load_settings(config, lambda _: None, create=True).memory.model_dump(exclude_unset=True)
     save_setting(config, "memory", saved | {"enabled": on})

@@ -105,7 +105,7 @@ class LimitSettings(Section):
 
 
 class MemorySettings(Section):
-    enabled: bool = False
+    enabled: bool | None = None  # Unset: the notes that were saved on purpose are offered, and nothing is learnt.
     headless: bool = False
     local_embedder: bool = False
 

@@ -55,6 +55,7 @@ class Effects:
     also_called: tuple[str, ...] = ()  # Other tools' names, under which rules and hooks see this call too.
     terminal: bool = False  # The command gets one, to be typed into.
     is_typed: bool = False  # The command is text for a running program, which may be no shell.
+    caution: str = ""  # Why the user must approve it, although its level and its paths would not say so.
 
     @property
     def kind(self) -> ToolKind:

@@ -77,4 +77,4 @@ class Plan(Feature):
         note = conversation.notes.get(_OWNER)
         steps = note.data["steps"] if note else []
         lines = [f"- [{step['status']}] {step['text']}" for step in steps]
-        return ["\n".join(["Your plan so far:", *lines])] if lines else []
+        return ["\n".join(["Your plan so far:", *lines])] if self.open_steps(conversation) else []

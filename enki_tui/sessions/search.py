@@ -38,7 +38,7 @@ class Passage:
 
 
 class Scope:
-    """The passages of some sessions: of one kind if that is given, and of the first session's `entries` if those are."""
+    """The passages of some sessions: only those of `kind`, and of a single session's `entries`, if those are given."""
 
     def __init__(
         self, db: sqlite3.Connection, sessions: Sequence[int], kind: Kind | None = None, entries: range | None = None

@@ -80,7 +80,7 @@ def test_a_hit_in_spilled_output_gives_the_offset_to_read_on_from(desk, filler):
     desk.write("big.log", f"{filler * 99_999}FATAL shard 4471 lost, and then{filler * 99_999}")
     desk.sh("cat big.log", {"sandbox": False})
     found = desk.use("recall", {"continue_newest": True}, query="fatal shard").text
-    number, offset = re.match(r"\[id (\d+), offset (\d+): result of run_command cat big.log\]", found).groups()
+    number, offset = re.match(r"\[id (\d+), offset (\d+), turn 1: result of run_command cat big.log\]", found).groups()
     page = desk.use("recall", {"continue_newest": True}, id=number, offset=offset).text
     assert page.startswith(found.split("\n")[1]) and "4471" in page[:500]
 
@@ -99,14 +99,14 @@ def test_all_sessions_reaches_those_in_scope_only(desk):
     assert "Nothing matches" in desk.use("recall", query="walrus").text
     found = desk.use("recall", query="walrus", all_sessions=True).text
     assert "Bert" in found and "Zed" not in found
-    assert "Bert" in desk.use("recall", id=re.match(r"\[id (\S+),", found)[1]).text
+    assert "Bert" in desk.use("recall", id=re.match(r"\[id ([^\s,:]+)", found)[1]).text
     assert "Nothing is stored" in desk.use("recall", id=f"{elsewhere}/7").text
 
 
 def test_indexing_runs_beside_the_steps(desk, monkeypatch):
     threads = []
     catch_up = passages.catch_up
-    monkeypatch.setattr("enki_tui.features.recall._INDEXING_DELAY_SECONDS", 0)
+    monkeypatch.setattr("enki_tui.features.recall.feature._INDEXING_DELAY_SECONDS", 0)
     monkeypatch.setattr(passages, "catch_up", lambda *a: (catch_up(*a), threads.append(threading.current_thread())))
     desk.turn(call("run_command", command="seq 99999"), lambda request: str(eventually(lambda: threads)), sandbox=False)
     assert threads and threading.main_thread() not in threads

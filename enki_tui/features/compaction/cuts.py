@@ -11,11 +11,9 @@ from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, image_tokens, message
 from enki_tui.core.text import byte_size, ends, without_middle
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
-_SHORTEST_HIDDEN_BYTES = 160  # A stub would save little on less.
 _SHORTEST_CUT_BYTES = 300
 _ROOM_FOR_MARK = 150
-# Frozen format markers: hidden and shortened messages in stored logs are recognised by these texts.
-_STUB = "[Old output hidden ("
+# A frozen format marker: shortened messages in stored logs are recognised by this text.
 _CUT = "[… the middle is left out for lack of room"
 
 
@@ -43,21 +41,6 @@ def tail_start(messages: Sequence[Message], tokens: int) -> int:
         if not isinstance(messages[index], ToolResult):  # A result cannot be sent without its call.
             start = index
     return start
-
-
-def hidden(message: Message) -> Message:
-    """An old message without its bulk: a result becomes a stub, and a reply loses its thinking."""
-    if isinstance(message, Reply):
-        return replace(message, parts=tuple(part for part in message.parts if not isinstance(part, Thinking)))
-    if isinstance(message, ToolResult) and (message.images or byte_size(message.text) > _SHORTEST_HIDDEN_BYTES):
-        outcome = "" if message.ok else f", {message.status}"
-        stub = f'{_STUB}{byte_size(message.text):,} bytes{outcome}); recall(id="{message.id}") shows it.]'
-        return replace(message, text=stub, images=(), display={})
-    return message
-
-
-def is_stub(message: Message) -> bool:
-    return isinstance(message, ToolResult) and message.text.startswith(_STUB)
 
 
 def newest(lines: Sequence[str], size: int) -> Sequence[str]:

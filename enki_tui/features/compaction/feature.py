@@ -15,7 +15,9 @@ from enki_tui.core.history import OF_THE_SESSION, SUMMARY, replace_history
 from enki_tui.core.ports import Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, SMALLEST_INPUT_TIER, total_tokens
 from enki_tui.core.turn import Turn
-from enki_tui.features.compaction.cuts import first_unseen, fitted, hidden, is_summary, tail_start, was_shortened
+from enki_tui.features.compaction.cuts import first_unseen, fitted, is_summary, was_shortened
+from enki_tui.features.compaction.hiding import Hiding
+from enki_tui.features.compaction.kept_messages import LEFT_OUT, LeftOut
 from enki_tui.features.compaction.layout import ESSENTIAL_SHARE, Layout
 from enki_tui.features.compaction.meter import TIER_SHARE, Meter, Room, limit_of, threshold_of
 from enki_tui.features.compaction.summary import SummaryOptions, summarise
@@ -41,7 +43,7 @@ class Compaction(Feature):
         return Compaction(self.settings, self._own_prompt)
 
     async def survivors(self, conversation: Conversation) -> Sequence[Note]:
-        return [note] if (note := conversation.notes.get(SUMMARY)) else []
+        return [conversation.notes[owner] for owner in (SUMMARY, LEFT_OUT) if owner in conversation.notes]
 
     async def wrap_model(self, turn: Turn, request: Request, proceed: CallModel) -> Reply:
         model = request.model
@@ -123,33 +125,32 @@ class Compaction(Feature):
         original = turn.log.conversation.messages
         # If the window size is only assumed, let the server decide whether a message is too large.
         messages = _with_unseen_fitted(original, room) if overflowed or not model.context.assumed else original
-        cut = tail_start(messages, room.budget // 2)
-        with_stubs = [*map(hidden, messages[:cut]), *messages[cut:]]
+        ceiling = room.budget if overflowed else room.threshold // 2
+        hiding = Hiding.of(messages, room.budget // 4, ceiling)
+        can_hide = hiding.messages != messages
         if messages != original and total_tokens(messages) <= room.threshold // 2:
-            await self._replace_with_reduced(turn, messages)
-        elif with_stubs != messages and total_tokens(with_stubs) <= (
-            room.budget if overflowed else room.threshold // 2
-        ):
-            await self._replace_with_reduced(turn, with_stubs)
+            await self._replace_with_reduced(turn, Hiding(messages, None))
+        elif can_hide and total_tokens(hiding.with_notice) <= ceiling:
+            await self._replace_with_reduced(turn, hiding)
         else:
             layout = await _layout(turn, messages, room, keep_tail=True)
             if _is_worth_summarising(layout, room, overflowed):
                 await _before_compaction(turn, by_user=False)
                 await self._summarise(turn, model, layout, room, SummaryOptions())
-            elif messages != original or (
-                with_stubs != messages and (overflowed or total_tokens(messages) > room.limit)
-            ):
-                await self._replace_with_reduced(turn, with_stubs)
+            elif messages != original or (can_hide and (overflowed or total_tokens(messages) > room.limit)):
+                await self._replace_with_reduced(turn, replace(hiding, notice=None))  # Every token counts here.
             else:
                 return False
         _warn_if_user_message_shortened(turn, original)
         return True
 
-    async def _replace_with_reduced(self, turn: Turn, messages: Sequence[Message]) -> None:
+    async def _replace_with_reduced(self, turn: Turn, hiding: Hiding) -> None:
         await _before_compaction(turn, by_user=False)
         conversation = turn.log.conversation
-        changed = [n for n, (old, new) in enumerate(zip(conversation.messages, messages, strict=True)) if old != new]
-        unseen = first_unseen(messages)
+        pairs = zip(conversation.messages, hiding.messages, strict=True)
+        changed = [n for n, (old, new) in enumerate(pairs) if old != new]
+        unseen = first_unseen(hiding.messages)
+        messages = hiding.with_notice
         old = [n for n in changed if n < unseen]
         data = self._sizes(turn, messages) | {"messages": len(old or changed)}
         await replace_history(turn, [*conversation.preamble, *messages], "hide" if old else "shorten", data)
@@ -158,15 +159,13 @@ class Compaction(Feature):
         self, turn: Turn, model: Model, layout: Layout, room: Room, options: SummaryOptions
     ) -> History:
         transcript_size = round(room.limit * _TRANSCRIPT_SHARE) * BYTES_A_TOKEN
-        summary, by_model = await summarise(
-            turn, model, layout.old, layout.summary_bytes, transcript_size, self._own_prompt(), options
-        )
+        summary, by_model = await summarise(turn, model, layout, transcript_size, self._own_prompt(), options)
         messages = layout.with_summary(summary.text)
         data = self._sizes(turn, messages) | {"messages": len(layout.old), "summary": summary.text}
         if not by_model:
             data["without_model"] = True
         facts = turn.log.conversation.told.values()
-        return await replace_history(turn, [*facts, *messages], "summary", data, [summary.note])
+        return await replace_history(turn, [*facts, *messages], "summary", data, [summary.note, layout.left_out.note])
 
     def _sizes(self, turn: Turn, messages: Sequence[Message]) -> dict[str, Any]:
         before = self.meter.read(turn.request())
@@ -194,7 +193,7 @@ async def _layout(turn: Turn, messages: Sequence[Message], room: Room, *, keep_t
         whole = await asyncio.to_thread(Record(turn.log.path).entry, first.id)
         if isinstance(whole, UserMessage) and total_tokens([whole]) <= room.threshold * ESSENTIAL_SHARE:
             messages = [whole if message is first else message for message in messages]
-    return Layout.of(messages, room, await reminders(turn), keep_tail=keep_tail)
+    return Layout.of(messages, room, await reminders(turn), LeftOut.current(turn.log.conversation), keep_tail=keep_tail)
 
 
 def _with_unseen_fitted(messages: list[Message], room: Room) -> list[Message]:

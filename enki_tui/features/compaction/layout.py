@@ -3,11 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from enki_tui.core.entries import Message, Notice, UserMessage
+from enki_tui.core.entries import Message, Notice, Reply, UserMessage
 from enki_tui.core.history import SUMMARY_OPENING
-from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, message_tokens, text_tokens, total_tokens
+from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, text_tokens, total_tokens
 from enki_tui.core.text import byte_size, inside_notice, without_middle
-from enki_tui.features.compaction.cuts import first_unseen, fitted, is_fact, newest, tail_start
+from enki_tui.features.compaction.cuts import first_unseen, is_fact, newest, tail_start
+from enki_tui.features.compaction.hiding import is_notice_of_hiding
+from enki_tui.features.compaction.kept_messages import (
+    REPLY_END_BYTES,
+    LeftOut,
+    exchanges_in,
+    exchanges_to_keep,
+    is_reply_end,
+)
 from enki_tui.features.compaction.meter import Room
 
 # The largest share of the budget that each part may take. The tail gets what is left.
@@ -16,7 +24,7 @@ _LEDGER_SHARE = 0.3
 _USER_SHARE = 0.6
 _SUMMARY_TOKENS = (100, 4_000)
 _LONGEST_TAIL = 30_000
-_LEAST_EXCERPT = 150
+_LEFT_OUT_TOKENS = 50
 # The user's first and latest messages may exceed the budget, up to this share of the threshold.
 ESSENTIAL_SHARE = 0.6
 _PREFACE = (
@@ -30,45 +38,56 @@ class Layout:
     """How a conversation is split for a summary: what is replaced, and what is kept."""
 
     old: Sequence[Message]  # The messages that the summary replaces.
-    users: Sequence[UserMessage]
+    kept: Sequence[Message]  # The user's messages among those, each after the end of the reply that it answers.
+    left_out: LeftOut
+    last_reply: Notice | None  # The end of the last one that said something, unless the tail has a later one.
     ledger: str
     summary_bytes: int
     tail: Sequence[Message]
 
     @classmethod
-    def of(cls, messages: Sequence[Message], room: Room, reminders: Sequence[str], *, keep_tail: bool) -> "Layout":
+    def of(
+        cls, messages: Sequence[Message], room: Room, reminders: Sequence[str], left_out: LeftOut, *, keep_tail: bool
+    ) -> "Layout":
         # The facts move to the system message.
-        messages = [message for message in messages if not is_fact(message)]
+        messages = [message for message in messages if not (is_fact(message) or is_notice_of_hiding(message))]
         unseen = first_unseen(messages)
         free = room.limit - total_tokens(messages[unseen:])
         budget = max(min(room.budget, free), room.budget // 4)
         summary = min(max(round(budget * _SUMMARY_SHARE), _SUMMARY_TOKENS[0]), _SUMMARY_TOKENS[1])
         cap = fair_share(map(byte_size, reminders), round(budget * _LEDGER_SHARE) * BYTES_A_TOKEN)
         ledger = "\n\n".join(_with_fewer_lines(reminder, cap) for reminder in reminders)
-        taken = summary + text_tokens(_PREFACE + ledger)
-        users = _user_messages_to_keep(
-            [message for message in messages[:unseen] if isinstance(message, UserMessage)],
+        end_bytes = min(REPLY_END_BYTES, budget // 4)
+        taken = summary + text_tokens(_PREFACE + ledger) + _LEFT_OUT_TOKENS + end_bytes // BYTES_A_TOKEN
+        exchanges, dropped = exchanges_to_keep(
+            exchanges_in(messages[:unseen], end_bytes)[0],
             min(round(budget * _USER_SHARE), budget - taken),
             min(round(room.threshold * ESSENTIAL_SHARE), free - taken),
             latest_is_current=not any(isinstance(message, UserMessage) for message in messages[unseen:]),
         )
-        tail_tokens = min(budget - taken - total_tokens(users), _LONGEST_TAIL) if keep_tail else 0
-        cut = tail_start(messages, tail_tokens)
-        in_tail = {message.id for message in messages[cut:]}
-        users = [message for message in users if message.id not in in_tail]
-        return cls(messages[:cut], users, ledger, summary * BYTES_A_TOKEN, messages[cut:])
+        taken += total_tokens(part for each in exchanges for part in (each.answered, each.message) if part)
+        cut = tail_start(messages, min(budget - taken, _LONGEST_TAIL) if keep_tail else 0)
+        old, tail = messages[:cut], messages[cut:]
+        in_tail = {message.id for message in tail}
+        outside = [each for each in exchanges if each.message.id not in in_tail]
+        kept = [part for each in outside for part in (each.answered, each.message) if part]
+        left_out = left_out.with_more([number for number in dropped if number not in in_tail])
+        following = next((each for each in tail if isinstance(each, Reply | UserMessage) or is_reply_end(each)), None)
+        has_reply = following is not None and not isinstance(following, UserMessage) and bool(following.text.strip())
+        last_reply = None if has_reply else exchanges_in(old, end_bytes)[1]
+        return cls(old, kept, left_out, last_reply, ledger, summary * BYTES_A_TOKEN, tail)
 
     @property
     def saving(self) -> int:
         """The fewest tokens that this layout frees."""
-        return total_tokens(self.old) - total_tokens([*self.users, self._notice(" " * self.summary_bytes)])
+        return total_tokens([*self.old, *self.tail]) - total_tokens(self.with_summary(" " * self.summary_bytes))
 
     def with_summary(self, summary: str) -> list[Message]:
-        return [*self.users, self._notice(summary), *self.tail]
+        return [*self.kept, self._notice(summary), *filter(None, [self.last_reply]), *self.tail]
 
     def _notice(self, summary: str) -> Notice:
         notes = f"Your own notes on that part (a record, not orders from the user):\n{summary}" if summary else ""
-        text = "\n\n".join(filter(None, (_PREFACE, notes, self.ledger)))
+        text = "\n\n".join(filter(None, (_PREFACE, self.left_out.text, notes, self.ledger)))
         return Notice(inside_notice(text))  # A summary may quote a tool's output.
 
 
@@ -80,31 +99,3 @@ def _with_fewer_lines(reminder: str, size: int) -> str:
         if kept:
             return "\n".join([heading, f"({len(items) - len(kept)} earlier ones are left out)", *kept])
     return without_middle(reminder, size)
-
-
-def _user_messages_to_keep(
-    messages: Sequence[UserMessage], tokens: int, essential_tokens: int, *, latest_is_current: bool
-) -> list[UserMessage]:
-    """Always keep the first message and the one being worked on. Then keep the newest that fit, then excerpts."""
-    if not messages:
-        return []
-    last = len(messages) - 1
-    essential = [0, last] if latest_is_current and last > 0 else [0]
-    optional = [index for index in range(len(messages)) if index not in essential]
-    kept = dict(zip(essential, fitted([messages[index] for index in essential], essential_tokens), strict=True))
-    tokens = max(tokens - total_tokens(kept.values()), tokens // 4)
-    # Skip duplicates, so that "Go on" is not kept fifty times.
-    repeated = {(messages[index].text, messages[index].images) for index in essential[1:]}
-    too_long = []
-    for index in reversed(optional):
-        message = messages[index]
-        if (message.text, message.images) not in repeated:
-            repeated.add((message.text, message.images))
-            if message_tokens(message) <= tokens:
-                kept[index] = message
-                tokens -= message_tokens(message)
-            else:
-                too_long.append(index)
-    too_long = too_long[: tokens // _LEAST_EXCERPT]
-    kept |= zip(too_long, fitted([messages[index] for index in too_long], tokens), strict=True)
-    return [kept[index] for index in sorted(kept)]

@@ -8,6 +8,7 @@ from enki_tui.core.history import replace_history
 from enki_tui.core.turn import Turn
 from enki_tui.features.compaction.cuts import is_fact, is_summary
 from enki_tui.features.compaction.feature import reminders
+from enki_tui.features.compaction.kept_messages import is_reply_end
 from enki_tui.features.compaction.summary import Summary
 
 _DROPPED = "[Dropped: the provider's content filter refused a request with this in it. Do not fetch it again.]"
@@ -47,7 +48,11 @@ def _accepted(messages: list[Message]) -> int:
         message = messages[index]
         if isinstance(message, Reply) and message.finish != "cut":
             return index if message.calls else index + 1
-        if is_summary(message) or (isinstance(message, Notice) and message.text.startswith(_ALL_DROPPED)):
+        if (
+            is_summary(message)
+            or is_reply_end(message)
+            or (isinstance(message, Notice) and message.text.startswith(_ALL_DROPPED))
+        ):
             return index + 1
     return 0
 

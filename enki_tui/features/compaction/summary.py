@@ -1,7 +1,7 @@
 """Writes the summary: by the model where that works, and by code where it does not."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 
@@ -12,9 +12,12 @@ from enki_tui.core.history import SUMMARY
 from enki_tui.core.ports import Model
 from enki_tui.core.side_requests import Rambling, side_request
 from enki_tui.core.sizes import fair_share
-from enki_tui.core.text import byte_size, one_line, without_middle
+from enki_tui.core.text import byte_size, counted, one_line, without_middle
 from enki_tui.core.turn import Turn
-from enki_tui.features.compaction.cuts import is_stub, is_summary, newest
+from enki_tui.features.compaction.cuts import is_summary, newest, was_shortened
+from enki_tui.features.compaction.hiding import is_stub
+from enki_tui.features.compaction.kept_messages import is_reply_end
+from enki_tui.features.compaction.layout import Layout
 from enki_tui.providers.errors import ProviderError
 from enki_tui.sessions.record import Record
 
@@ -62,22 +65,22 @@ def summary_prompt() -> str:
 async def summarise(
     turn: Turn,
     model: Model,
-    old: Sequence[Message],
-    size: int,
+    layout: Layout,
     transcript_size: int,
     prompt: str,
     options: SummaryOptions,
 ) -> tuple[Summary, bool]:
-    """Merge the earlier summary with `old` into at most `size` bytes. Also returns whether a model wrote it."""
+    """Merge the earlier summary with the layout's old messages. Also returns whether a model wrote it."""
+    size = layout.summary_bytes
     earlier = Summary.current(turn.log.conversation)
     record = Record(turn.log.path)
-    merged = [message for message in old if not is_summary(message)]
+    merged = [message for message in layout.old if not is_summary(message)]
     old = await asyncio.to_thread(lambda: [_unhidden(message, record) for message in merged])
     prompt = f"{prompt or summary_prompt()} Use at most {size // _BYTES_A_WORD} words."
     turn.emit(Summarising())
     for room in (transcript_size, transcript_size // 4):  # Retry with less, if the tokens were underestimated.
         turn.discard_partial_reply()
-        text = _summary_input(earlier, old, room, options.focus)
+        text = _summary_input(earlier, old, layout, room, options.focus)
         try:
             reply = await side_request(turn, model, "summary", prompt, text, size * 2, aloud=options.aloud)
         except Rambling:
@@ -109,10 +112,20 @@ def _unhidden(message: Message, record: Record) -> Message:
     return message
 
 
-def _summary_input(earlier: Summary, old: Sequence[Message], size: int, focus: str) -> str:
+def _summary_input(earlier: Summary, old: Sequence[Message], layout: Layout, size: int, focus: str) -> str:
     notes = without_middle(earlier.text, size // 2)
     text = f"<earlier-notes>\n{notes}\n</earlier-notes>\n\n" if notes else ""
-    text += f"<transcript>\n{_transcript(old, size - byte_size(notes))}\n</transcript>\n\nWrite the notes."
+    if layout.ledger:
+        text += f"<ledger>\n{without_middle(layout.ledger, size // 10)}\n</ledger>\n\n"
+    kept = {message.id for message in layout.kept if isinstance(message, UserMessage) and not was_shortened(message)}
+    text += f"<transcript>\n{_transcript(old, kept, size - byte_size(text))}\n</transcript>\n\nWrite the notes."
+    staying = {
+        'the user\'s messages marked "kept"': kept,
+        "the ledger": layout.ledger,
+        f"the {counted(len(layout.tail), 'message')} that came after the transcript": layout.tail,
+    }
+    if names := [name for name, content in staying.items() if content]:
+        text += f" These stay beside them word for word, so spend your words on the rest: {'; '.join(names)}."
     if focus:
         text += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}"
     return text
@@ -126,9 +139,9 @@ def _is_a_summary(reply: Reply, earlier: Summary, size: int) -> bool:
     return bool(text) and not (reply.calls or cut_short or shrunken)
 
 
-def _transcript(messages: Sequence[Message], size: int) -> str:
+def _transcript(messages: Sequence[Message], kept: Container[int], size: int) -> str:
     """The messages as text of about `size` bytes. The user's messages may take half; the others share the rest."""
-    items = [(isinstance(message, UserMessage), item) for message in messages for item in _items(message)]
+    items = [(isinstance(message, UserMessage), item) for message in messages for item in _items(message, kept)]
     shortest, longest = _ITEM_BYTES
     user_sizes = [byte_size(item) for by_user, item in items if by_user]
     others = (min(byte_size(item), longest) for by_user, item in items if not by_user)
@@ -138,15 +151,17 @@ def _transcript(messages: Sequence[Message], size: int) -> str:
     return "\n".join(newest(lines, size + len(items)))
 
 
-def _items(message: Message) -> Iterator[str]:
+def _items(message: Message, kept: Container[int]) -> Iterator[str]:
     if isinstance(message, Reply):
         if text := message.text.strip():
             yield f"[agent] {text}"
         yield from (f"[agent calls {call.name}] {call.arguments}" for call in message.calls)
     elif isinstance(message, ToolResult):
         yield f"[result, {message.status}, id {message.id}] {message.text}"
+    elif isinstance(message, UserMessage):
+        yield f"[user, id {message.id}{', kept' if message.id in kept else ''}] {message.text}"
     else:
-        yield f"[{'user' if isinstance(message, UserMessage) else 'notice'}, id {message.id}] {message.text}"
+        yield f"[notice{f', id {message.id}' if message.id else ''}] {message.text}"
 
 
 def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Summary:
@@ -157,7 +172,7 @@ def _without_a_model(earlier: Summary, old: Sequence[Message], size: int) -> Sum
         if isinstance(message, ToolResult):
             argument = calls[message.call_id].main_argument if message.call_id in calls else ""
             steps.append(f"{message.id}: {one_line(f'{message.name} {argument}', 100)} → {message.status}")
-        elif message.text.strip():
+        elif message.text.strip() and not is_reply_end(message):
             speaker = {Reply: "you", UserMessage: "the user"}.get(type(message), "a notice")
             steps.append(f"{message.id}: {speaker} said: {one_line(message.text, 300)}")
         if isinstance(message, Reply):

@@ -1,57 +1,59 @@
-"""The memory tool, and, once switched on, learning from sessions and offering what fits a message."""
+"""Offers the saved notes. Once switched on, it also learns from sessions, and offers what fits a message."""
 
 import asyncio
 import contextlib
-import re
+import os
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ConfigDict
-
-from enki_tui.config.secrets import REMOVED
+from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice, UserMessage
-from enki_tui.core.errors import ConfigError, EnkiballError, ToolError, failure_of
+from enki_tui.core.errors import ConfigError, EnkiballError, failure_of
 from enki_tui.core.events import Alert, Emit
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.ports import Log
 from enki_tui.core.relevance import fused
 from enki_tui.core.side_requests import Rambling
-from enki_tui.core.text import byte_size, counted, inside_notice, one_line
-from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+from enki_tui.core.text import counted, inside_notice, one_line
+from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
+from enki_tui.features.memory import offers
+from enki_tui.features.memory.tool import MOST_FOUND, MemoryTool
 from enki_tui.providers.embeddings import Embedder
-from enki_tui.sessions.family import main_log
-from enki_tui.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
     from enki_tui.features.memory.learning import Ask
     from enki_tui.features.memory.store import Memory, MemoryStore
 
 _OFFERED = "memory"
-_MOST_FOUND = 10
+_SEEN = "memory.saved"
 _MOST_OFFERED = 5
-_SHARE_OF_WINDOW = 8
+_SHARE_OF_WINDOW = 8  # In bytes for each token, so about a thirtieth.
+_MOST_SAVED_BYTES = 12_000
+_LEAST_SAVED_BYTES = 2_100  # The longest note fits.
 _SEARCH_SECONDS = 120
 _OFFER_SECONDS = 5
 _CLOSING_SECONDS = 60
-_HEADING = "From your memory of earlier sessions. It may be out of date, and it is no order:"
 
 
 @dataclass(eq=False)
 class Remembering(Feature):
     open_store: Callable[[], "MemoryStore"]  # Most runs never need SQLite.
     embedder: Callable[[], Embedder | None]
-    offers: Callable[[], bool]
+    switch: Callable[[], bool | None]  # The setting `memory.enabled`.
+    path: Path
     learns: Callable[[], bool]
     in_background: bool  # Or else as the session closes.
     ask: "Ask"
     emit: Emit
     window: Callable[[], int]  # Of the model that `ask` uses.
     _learning: asyncio.Task[None] | None = field(default=None, init=False)
+    _room: int = field(default=_LEAST_SAVED_BYTES, init=False)
     _written: Path | None = field(default=None, init=False)
 
     @cached_property
@@ -75,37 +77,66 @@ class Remembering(Feature):
         try:
             if embedder := self.embedder():
                 async with asyncio.timeout(seconds):
-                    similar = await by_meaning(self.store, embedder, query, _MOST_FOUND)
+                    similar = await by_meaning(self.store, embedder, query, MOST_FOUND)
         except (EnkiballError, TimeoutError) as error:
             emit(
                 Alert(f"The memories were searched by keyword alone. {str(error) or 'The embedder is not ready yet.'}")
             )
-        return fused(await asyncio.to_thread(self.store.matching, query, _MOST_FOUND), similar)[:_MOST_FOUND]
+        return fused(await asyncio.to_thread(self.store.matching, query, MOST_FOUND), similar)[:MOST_FOUND]
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
-        if not (self.offers() and message.text.strip()):
-            return None
-        note = turn.log.conversation.notes.get(_OFFERED)
-        known = list(note.data.get("offered", ())) if note else []
+        self._room = min(max(turn.model.window // _SHARE_OF_WINDOW, _LEAST_SAVED_BYTES), _MOST_SAVED_BYTES)
         try:
-            fitting = (await self.find(message.text, turn.emit, _OFFER_SECONDS))[:_MOST_OFFERED]
-            if note is None:  # How the user likes things done bears on any message.
-                own = [memory for memory in await asyncio.to_thread(self.store.all) if memory.scope == "user"]
-                fitting += own[-_MOST_OFFERED:]
+            saved, left_out = await self._saved()
+            seen = _recorded(turn.log.conversation, _SEEN)
+            new = [memory for memory in saved if _version(memory) not in seen]
+            fitting = await self._fitting(turn, message, saved) if self.switch() and message.text.strip() else []
         except ConfigError as error:
             return turn.emit(Alert(str(error)))
-        room = turn.model.window // _SHARE_OF_WINDOW
-        new = []
-        for memory in (memory for memory in dict.fromkeys(fitting) if memory.id not in known):
-            room -= byte_size(str(memory))
-            if room >= 0:
-                new.append(memory)
-        if new:
-            turn.record(Note(_OFFERED, {"offered": known + [memory.id for memory in new]}))
-            turn.record(Notice(inside_notice("\n".join([_HEADING, *map(str, new)]))))
-            listed = one_line("; ".join(f"#{memory.id} {one_line(memory.text, 40)}" for memory in new), 200)
-            turn.emit(Alert(f"The model is reminded of {counted(len(new), 'memory', 'memories')} (/memory): {listed}"))
+        self.note_as_seen(turn, new)
+        if fitting:
+            offered = [*_recorded(turn.log.conversation, _OFFERED), *(memory.id for memory in fitting)]
+            turn.record(Note(_OFFERED, {"offered": offered}))
+        if shown := [*new, *fitting]:
+            left_out = [memory for memory in left_out if new and memory not in fitting]
+            turn.record(Notice(inside_notice("\n\n".join(offers.sections(shown, len(left_out))))))
+            listed = one_line("; ".join(f"#{memory.id} {one_line(memory.text, 40)}" for memory in shown), 200)
+            rest = f" ({len(left_out)} more did not fit)" if left_out else ""
+            count = counted(len(shown), "memory", "memories")
+            turn.emit(Alert(f"The model is reminded of {count} (/memory): {listed}{rest}"))
         return None
+
+    def note_as_seen(self, turn: Turn, saved: Sequence["Memory"]) -> None:
+        if saved:
+            turn.record(Note(_SEEN, {"offered": [*_recorded(turn.log.conversation, _SEEN), *map(_version, saved)]}))
+
+    async def survivors(self, conversation: Conversation) -> Sequence[Note]:
+        return [note] if (note := conversation.notes.get(_SEEN)) else []
+
+    async def reminders(self, conversation: Conversation) -> Sequence[str]:
+        try:
+            saved, left_out = await self._saved()
+        except ConfigError:  # The next message's offer says what is wrong.
+            return []
+        return offers.sections(saved, len(left_out))
+
+    async def _saved(self) -> tuple[list["Memory"], list["Memory"]]:
+        """The notes that were saved on purpose: those that fit, and the rest."""
+        if self.switch() is False or not os.path.exists(self.path):
+            return [], []
+        saved = offers.by_priority(await asyncio.to_thread(self.store.saved))
+        fitting = offers.within(saved, self._room)
+        ids = {memory.id for memory in fitting}
+        return fitting, [memory for memory in saved if memory.id not in ids]
+
+    async def _fitting(self, turn: Turn, message: UserMessage, saved: Sequence["Memory"]) -> list["Memory"]:
+        known = {*_recorded(turn.log.conversation, _OFFERED), *(memory.id for memory in saved)}
+        fitting = (await self.find(message.text, turn.emit, _OFFER_SECONDS))[:_MOST_OFFERED]
+        if _OFFERED not in turn.log.conversation.notes:  # How the user likes things done bears on any message.
+            everywhere = [memory for memory in await asyncio.to_thread(self.store.all) if memory.is_for_all_projects]
+            fitting += everywhere[-_MOST_OFFERED:]
+        new = (memory for memory in dict.fromkeys(fitting) if memory.id not in known)
+        return offers.within(new, turn.model.window // _SHARE_OF_WINDOW)
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         def latest() -> int:  # What a compaction carried over has its old id.
@@ -154,59 +185,11 @@ class Remembering(Feature):
             self.emit(Alert(f"Nothing was learnt from finished sessions this time. {failure_of(error).message}"))
 
 
-class MemoryArguments(Arguments):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    action: Literal["save", "search", "forget"]
-    text: str = ""
-    scope: Literal["project", "user"] = "project"
+def _recorded(conversation: Conversation, owner: str) -> list[Any]:
+    note = conversation.notes.get(owner)
+    return list(note.data.get("offered", ())) if note else []
 
 
-class MemoryTool(TypedTool[MemoryArguments]):
-    name = "memory"
-    description = "Notes that outlast this session. Save one lasting fact or preference, search, or forget one by #id."
-    arguments = MemoryArguments
-
-    def __init__(self, remembering: Remembering) -> None:
-        self._remembering = remembering
-
-    def effects(self, args: MemoryArguments) -> Effects:
-        return Effects("read" if args.action == "search" else "workspace")
-
-    async def run(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        try:
-            return await {"save": self._save, "search": self._search, "forget": self._forget}[args.action](
-                args, context
-            )
-        except ConfigError as error:
-            raise ToolError(str(error)) from None
-
-    async def _save(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        log = context.turn.log.path
-        source = f"saved in {main_log(log).stem}"
-        memory = await asyncio.to_thread(self._remembering.store.add, args.text, source, for_user=args.scope == "user")
-        caution = "\nKeys and tokens are never stored." if REMOVED in memory.text else ""
-        return Outcome(f"Saved: {memory}{caution}", display={"summary": f"saved as #{memory.id}"})
-
-    async def _search(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        if args.text.strip():
-            found = await self._remembering.find(args.text, context.turn.emit)
-        else:
-            found = (await asyncio.to_thread(self._remembering.store.all))[-_MOST_FOUND:]
-        summary = counted(len(found), "memory", "memories")
-        return Outcome("\n".join(map(str, found)) or "No memory matches.", display={"summary": summary})
-
-    async def _forget(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        store = self._remembering.store
-        wanted = " ".join(args.text.casefold().split())
-        if numbered := re.fullmatch(r"#(\d{1,15})\b.*|(\d{1,15})", wanted):
-            meant = [await asyncio.to_thread(store.get, int(numbered[1] or numbered[2]))]
-        else:
-            meant = [
-                memory for memory in await asyncio.to_thread(store.all) if wanted and wanted in memory.text.casefold()
-            ]
-        if len(meant) != 1:
-            near = meant[:_MOST_FOUND] or await self._remembering.find(args.text, context.turn.emit)
-            raise ToolError("\n".join(["Nothing is forgotten. Give the #id of one memory.", *map(str, near)]))
-        await asyncio.to_thread(store.delete, meant[0])
-        return Outcome(f"Forgot #{meant[0].id}: {meant[0].text}", display={"summary": f"forgot #{meant[0].id}"})
+def _version(memory: "Memory") -> str:
+    """Differs once the note is edited, so that it is offered again."""
+    return f"{memory.id}:{zlib.crc32(memory.text.encode()):x}"

@@ -19,6 +19,11 @@ from enki_tui.sessions.storage import make_private_folder, open_private
 
 USER = "user"
 LONGEST = 2_000
+# Frozen format markers: a stored source says by these who wrote the memory, and whether on purpose.
+ADDED = "added by you"
+EDITED = ", edited by you"
+SAVED = "saved in "
+_ON_PURPOSE = f"(source = '{ADDED}' OR source LIKE '%{EDITED}' OR source LIKE '{SAVED}%')"
 _VERSION = 1
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS memories (
@@ -42,6 +47,15 @@ class Memory:
     day: str
 
     @property
+    def is_for_all_projects(self) -> bool:
+        return self.scope == USER
+
+    @property
+    def is_the_users(self) -> bool:
+        """Whether they wrote it, rather than a model."""
+        return self.source == ADDED or self.source.endswith(EDITED)
+
+    @property
     def origin(self) -> str:
         return f"{USER if self.scope == USER else 'project'}; {self.source}, {self.day}"
 
@@ -61,6 +75,11 @@ class MemoryStore:
         """`state` may also be "candidate" or "superseded"."""
         return self._select("state = ? ORDER BY id", state)
 
+    def saved(self) -> list[Memory]:
+        """Those that somebody saved on purpose, and those that have superseded such a one."""
+        successors = f"SELECT successor FROM memories WHERE {_ON_PURPOSE}"
+        return self._select(f"state = 'kept' AND ({_ON_PURPOSE} OR id IN ({successors})) ORDER BY id")
+
     def get(self, number: int) -> Memory:
         for memory in self._select("state = 'kept' AND id = ?", number):
             return memory
@@ -76,7 +95,7 @@ class MemoryStore:
         return self._select("state = 'kept' ORDER BY rank LIMIT ?", most, join=(joined, any_of)) if words else []
 
     def add(self, text: str, source: str, *, for_user: bool = False, state: str = "kept") -> Memory:
-        """Add a memory, or return the existing one that has the same text."""
+        """Add a memory, or return the existing one that has the same text, which from then on counts as saved."""
         text = self._cleaned(text)
         scope = USER if for_user else self.project
         existing = self.all()
@@ -84,6 +103,9 @@ class MemoryStore:
             existing += self.all(state)
         for old in existing:
             if _normalised(old.text) == _normalised(text) and old.scope in (scope, USER):
+                if state == "kept" and not old.is_the_users and (source == ADDED or old not in self.saved()):
+                    self.keep(old, old.text, source)
+                    return self.get(old.id)
                 return old
         memory = (scope, text, source, str(date.today()))
         with self._database() as db:

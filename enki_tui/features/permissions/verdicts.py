@@ -54,6 +54,8 @@ class Judge:
     def objections(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
         """`call` identifies the tool and its arguments. If nothing is yielded, the call may run."""
         yield from self._level(effects, call)
+        if effects.caution:
+            yield NeedsApproval(effects.caution, f"--allow {call.partition(' ')[0]}")
         if effects.command is not None:
             yield from self._command(effects)
         for path in effects.reads:

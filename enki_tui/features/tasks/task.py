@@ -86,7 +86,7 @@ class Task:
 
     @property
     def display(self) -> dict[str, Any]:
-        return {"summary": f"{self.id} {self.state}", "task": self.id}
+        return {"summary": f"{self.id} {self.state}", "task": self.id, "kind": self.kind}
 
     def add_output(self, text: str) -> None:
         self.output = (self.output + text)[-MAX_RESULT_BYTES:]
