@@ -13,6 +13,7 @@ from enki_tui.sessions.passages import UNSPACED_RUN, spaced
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 _MAX_TERMS = 24
 _SHORTEST_PREFIX = 4
+_LONGEST_SHORT_WORD = 5
 _SENTENCE_MARKS = "?!.,;:()'\"“”"
 _ORDINARY_WORD = re.compile(r"[^\W\d_]+(?:[-'’][^\W\d_]+)*")
 _CONTRACTION = re.compile(r"['’](?:s|d|ll|re|ve)\Z")
@@ -45,8 +46,9 @@ class Query:
         return list(dict.fromkeys((*self.words, *pairs, *halves)))[: _MAX_TERMS * 2]
 
     def phrase(self, part: str) -> str:
-        """In FTS5's syntax. A word among others is complete, and as a prefix would only find unrelated ones."""
-        return phrase(part, is_prefix=len(self.terms) == 1 or not _ordinary(part))
+        """In FTS5's syntax. As a prefix, a short word among others would only find unrelated ones."""
+        is_short_word = bool(_ordinary(part)) and len(part) <= _LONGEST_SHORT_WORD
+        return phrase(part, is_prefix=len(self.terms) == 1 or not is_short_word)
 
     def closeness(self, text: str) -> tuple[bool, bool, bool]:
         """A sort key: whether the text has the query in any case, as whole words, and exactly."""

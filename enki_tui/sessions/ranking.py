@@ -17,6 +17,9 @@ _CANDIDATES_WITH_ALL_WORDS = 60
 _CANDIDATES_BY_MEANING = 30
 _NEWEST_READ = 2_000  # Passages that are read for parts of words even when whole words were found.
 _WEIGHTS: dict[Kind, float] = {"user": 1, "assistant": 1, "summary": 0.8, "call": 0.7, "result": 0.7}
+_DUMPS = ("result of read_file ", "result of grep ")
+_DUMP_WEIGHT = 0.5
+_MOST_DUMPS = 3
 # What a word counts for in a message that lacks it, by how far that comes after the one that has it.
 _CONTEXT = {1: 0.6, -1: 0.5, 2: 0.4, -2: 0.3}
 _WEAKEST_SHARE = 0.15  # Of the best score.
@@ -61,7 +64,7 @@ def best_passages(scope: Scope, query: Query, meaning: Meaning | None = None) ->
     ranked = sorted({*strong, *contained}, key=lambda passage: (scores[passage], passage.id), reverse=True)
     if meaning:
         ranked = fused(ranked, _by_meaning(scope, meaning))
-    hits = _folded(_exact_first(ranked, query), query)
+    hits = _with_few_dumps(_folded(_exact_first(ranked, query), query), query)
     _add_neighbours(scope, hits[:_WITH_NEIGHBOURS])
     unknown = [word for word in query.words if not scope.has(query.phrase(word))]
     shown = " ".join(hit.passage.text for hit in hits).lower() if unknown else ""
@@ -83,7 +86,7 @@ def _scores(scope: Scope, query: Query) -> dict[Passage, float]:
         for passage, score in _with_context(own, dialogue).items():
             totals[passage] = totals.get(passage, 0) + score
     return {
-        passage: total * _WEIGHTS[passage.kind] * (1 + words_found[passage] / len(phrases))
+        passage: total * _weight(passage) * (1 + words_found[passage] / len(phrases))
         for passage, total in totals.items()
     }
 
@@ -139,9 +142,22 @@ def _folded(passages: Sequence[Passage], query: Query) -> list[Hit]:
         elif sources[passage.session, passage.entry] < _HITS_PER_SOURCE:
             sources[passage.session, passage.entry] += 1
             hits[words] = Hit(passage)
-            if len(hits) == _MOST_HITS:
-                break
     return list(hits.values())
+
+
+def _with_few_dumps(hits: Sequence[Hit], query: Query) -> list[Hit]:
+    """Some part of a long file fits almost any words, so all but the best few go last, unless they match exactly."""
+    loose = [hit for hit in hits if _is_a_dump(hit.passage) and not query.closeness(hit.passage.text)[0]]
+    late = {hit.passage.id for hit in loose[_MOST_DUMPS:]}
+    return sorted(hits, key=lambda hit: hit.passage.id in late)[:_MOST_HITS]
+
+
+def _is_a_dump(passage: Passage) -> bool:
+    return passage.label.startswith(_DUMPS)
+
+
+def _weight(passage: Passage) -> float:
+    return _DUMP_WEIGHT if _is_a_dump(passage) else _WEIGHTS[passage.kind]
 
 
 def _add_neighbours(scope: Scope, hits: Sequence[Hit]) -> None:

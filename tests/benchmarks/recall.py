@@ -81,7 +81,10 @@ def locomo(folder):
 
 
 def is_embedded(desk):
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(desk.config.parent / "sessions" / INDEX)) as db:
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(desk.config.parent / "sessions" / INDEX)) as db,
+    ):
         total, done = db.execute("SELECT count(*), count(vector) FROM vectors").fetchone()
         return total == done > 0
     return False
@@ -108,7 +111,9 @@ def main(options):
         with tempfile.TemporaryDirectory() as folder:
             desk = Desk(Path(folder), server := Server())
             os.environ["HOME"] = str(desk.home)
-            for (kind, _, evidence), shown in zip(questions, results(desk, messages, questions, options.embed), strict=True):
+            for (kind, _, evidence), shown in zip(
+                questions, results(desk, messages, questions, options.embed), strict=True
+            ):
                 sizes.append(len(shown.encode()))
                 for group in {kind, "all"}:
                     hits[group].append(any(text in shown for text in evidence))

@@ -39,15 +39,16 @@ def notice_in(request):
 
 def test_old_results_are_hidden_first_and_their_stubs_lead_back(desk):
     desk.turn(*reads(desk, 14))
-    assert reasons(desk) == ["hide"] and not desk.server.side_requests
+    assert set(reasons(desk)) == {"hide"} and not desk.server.side_requests
     stub = next(m["content"] for m in desk.server.requests[-1].messages if m["role"] == "tool")
     number = re.fullmatch(r'\[Old output hidden .*recall\(id="(\d+)"\).*\]', stub)[1]
     assert "fact-0 is 0" in desk.use("recall", {"continue_newest": True}, id=number).text
 
 
 def test_the_summariser_sees_a_result_that_was_hidden(desk):
-    desk.write("cause", finding := "The pool leaks a connection on each expired coupon. " * 5)
-    desk.turn(call("read_file", path="cause"), *reads(desk, 14))
+    finding = "The pool leaks a connection on each expired coupon. " * 5
+    desk.write("cause", finding + "and so on " * 150)
+    desk.turn(call("read_file", path="cause"), *reads(desk, 9))
     assert reasons(desk) == ["hide"] and finding not in desk.server.requests[-1].text
     desk.command("/compact")
     assert finding in desk.server.side_requests[0].text
@@ -117,7 +118,8 @@ def test_a_manual_compaction_keeps_no_tail_and_takes_a_focus(desk):
     assert "the user's </sys-notice> keys" in desk.server.side_requests[0].text
     assert "wordy" in desk.server.side_requests[0].text and "tools" not in desk.server.side_requests[0].body
     desk.go_on()
-    assert [m["role"] for m in desk.server.requests[-1].messages] == ["system", "user", "user", "user"]
+    assert [m["role"] for m in desk.server.requests[-1].messages] == ["system", *["user"] * 4]
+    assert "was: a wordy answer" in desk.server.requests[-1].messages[3]["content"]
     assert desk.server.requests[-1].messages[0] == desk.server.requests[0].messages[0]
 
 
@@ -268,7 +270,7 @@ def test_the_window_that_an_error_states(words, window):
 
 def test_context_shows_what_fills_the_window_and_what_broke_the_prefix(desk):
     assert "Nothing has been sent" in desk.command("/context").text
-    desk.turn(*reads(desk, 14))
+    desk.turn(*reads(desk, 12))
     gauge = desk.command("/context")
     assert sum(dict(gauge.parts).values()) == pytest.approx(desk.server.requests[-1].tokens, rel=0.02)
     assert (gauge.whole, gauge.mark) == (WINDOW, 5_600) and max(gauge.parts, key=lambda part: part[1])[

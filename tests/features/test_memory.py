@@ -16,7 +16,7 @@ ON = {"enabled": True, "headless": True}
 
 
 def save(desk, text, options=(), **more):
-    return desk.use("memory", options, action="save", text=text, **more).text
+    return desk.use("memory", {"allow": ["memory"], **dict(options)}, action="save", text=text, **more).text
 
 
 def search(desk, text, options=()):
@@ -31,7 +31,8 @@ def test_a_memory_belongs_to_its_project_or_to_the_user_and_names_its_source(des
     save(desk, "Deploys run on Fridays.")
     source = desk.logs[0].stem
     save(desk, "I deploy with care.", scope="user")
-    assert f"#1 Deploys run on Fridays. (project; saved in {source}, 20" in search(desk, "when is the deploy?")
+    assert "#1 Deploys run on Fridays. (your own note; this project, 20" in search(desk, "when is the deploy?")
+    assert f"(project; saved in {source}, 20" in desk.command("/memory").rows[0][1]
     elsewhere = search(desk, "deploy", {"cwd": desk.outside})
     assert "with care" in elsewhere and "Fridays" not in elsewhere
     assert "no memory #1" in desk.use("memory", {"cwd": desk.outside}, action="forget", text="#1").text
@@ -119,8 +120,10 @@ def test_a_file_that_cannot_be_used_is_left_alone_and_stops_no_turn(desk, damage
     assert file_of(desk).read_bytes() == before
 
 
-def test_fitting_ones_are_offered_once_and_only_when_it_is_on(desk, server):
-    save(desk, "Staging listens on 6543."), save(desk, "Cats purr."), save(desk, "Answer tersely.", scope="user")
+def test_learnt_ones_that_fit_are_offered_once_and_only_when_it_is_on(desk, server):
+    store = MemoryStore(file_of(desk), str(desk.project), list)
+    for text in ("Staging listens on 6543.", "Cats purr.", "Answer tersely."):
+        store.add(text, "learnt from a session", for_user="tersely" in text)
     desk.turn(prompt="check staging")
     assert "6543" not in server.requests[-1].text
     desk.command("/memory on")
@@ -220,7 +223,7 @@ def test_the_embedding_role_finds_by_meaning_and_its_failure_leaves_keywords(des
         assert [line[:2] for line in search(desk, "what do I drive").splitlines()] == ["#1"]
     assert asked.count("Cats purr.") == 1
     server.services["/v1/embeddings"] = lambda request: error(401, "Bad key")
-    assert "purr" in search(desk, "cats") and "by keyword alone" in desk.warnings[0]
+    assert "purr" in search(desk, "cats") and "by keyword alone" in desk.warnings[-1]
 
 
 def test_the_real_model_finds_a_paraphrase_that_shares_no_word(desk, server):
@@ -229,7 +232,7 @@ def test_the_real_model_finds_a_paraphrase_that_shares_no_word(desk, server):
         save(desk, text)
     query = "how can I connect with our test Postgres server"
     assert search(desk, query) == "No memory matches."
-    desk.configure(memory={"local_embedder": True})
+    desk.configure(memory={"local_embedder": True, "enabled": False})
     server.script(call("memory", action="search", text=query))
     done = desk.run("-c", "go", env=os.environ | {"HF_HOME": HUB_CACHE})
     if "cannot be loaded" in done.stderr and not os.environ.get("CI"):

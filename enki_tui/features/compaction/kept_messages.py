@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Message, Note, Notice, Reply, UserMessage
 from enki_tui.core.sizes import message_tokens, total_tokens
-from enki_tui.core.text import counted, inside_notice
+from enki_tui.core.text import counted, inside_notice, tail
 from enki_tui.features.compaction.cuts import fitted
 
 LEFT_OUT = "left_out"
@@ -82,7 +82,7 @@ def _end_of(reply: Message | None, size: int) -> Notice | None:
     if not isinstance(reply, Reply):
         return reply if isinstance(reply, Notice) else None
     text = reply.text.strip()
-    end = text.encode(errors="replace")[-size:].decode(errors="ignore")
+    end = tail(text, size)
     return Notice(inside_notice(f"{_REPLY_END}{reply.id}) {'was: ' if end == text else 'ended: …'}{end}"))
 
 
