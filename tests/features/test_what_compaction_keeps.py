@@ -62,18 +62,19 @@ def test_small_results_reports_and_skills_go_last_and_only_for_need():
         ("task", '{"id": "t2"}', LARGE, {"display": {"kind": "command"}}),
         read("large"),
     )
-    gone = [sorted(stubs(messages, 100, ceiling)) for ceiling in (10**6, 3_800, 3_550, 3_000)]
+    gone = [sorted(stubs(messages, 100, ceiling)) for ceiling in (10**6, 3_900, 3_650, 3_000)]
     assert gone == [[5, 6], [4, 5, 6], [3, 4, 5, 6], [1, 3, 4, 5, 6]]
 
 
 def test_the_model_is_told_once_what_went_and_batches_stay_rare(desk, server):
     desk.configure(model={"context_window": 40_000})
+    server.window = 40_000
     for number in range(30):
         desk.write(f"{number}.txt", f"file {number}\n" + "x" * 70 + ("\n" + "y" * 70) * 110)
     failure = call("run_command", command="echo FAILED test_$((700000+42)); seq 100; false")
     desk.turn(failure, *(call("read_file", path=f"{number}.txt") for number in range(30)), sandbox=False)
     text = server.requests[-1].text
-    assert [history.reason for history in desk.histories] == ["hide"] * 3 and "test_700042" in text
+    assert [history.reason for history in desk.histories] == ["hide"] * 2 and "test_700042" in text
     assert len(re.findall(r"To make room, the output of \d+ earlier calls is now hidden: read_file", text)) == 1
 
 
@@ -102,6 +103,7 @@ def test_each_answer_keeps_its_question_over_several_summaries(desk, server, api
 
 def test_a_summary_in_the_middle_of_a_turn_keeps_the_last_thing_said(desk, server):
     desk.configure(model={"context_window": 8_000})
+    server.window = 8_000
     remark = Say("The cause is the walrus. " + "Well. " * 900 + "Next is the heron.", [("plan", {"steps": ["a"]})])
     desk.turn(remark, *(call("write_file", path=f"{n}", content="x " * 2_000) for n in range(3)))
     assert desk.histories[0].reason == "summary" and "Next is the heron." in server.requests[-1].text
@@ -109,6 +111,7 @@ def test_a_summary_in_the_middle_of_a_turn_keeps_the_last_thing_said(desk, serve
 
 def test_messages_that_are_left_out_are_counted_and_can_be_listed(desk, server):
     desk.configure(model={"context_window": 8_000})
+    server.window = 8_000
     converse(desk, *((f"Rule {number} is this: " + "be careful " * 25, "Noted.") for number in range(30)))
     desk.command("/compact")
     desk.go_on()
