@@ -16,28 +16,23 @@ from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.timeline import turns_of
 from enki_tui.sessions import passages, search
 from enki_tui.sessions.query import TOKENIZER
-from enki_tui.sessions.repository import INDEX, SessionRepository, record_of
+from enki_tui.sessions.repository import EARLIER_INDEX, INDEX, SessionRepository, record_of
 from enki_tui.sessions.storage import open_private
 
 Result = TypeVar("Result")
 Search = Callable[[sqlite3.Connection, Mapping[int, str]], Result]  # It gets each session's number and id.
 _BUSY_SECONDS = 60
-_VERSION = 2  # An index of any other version is emptied, and so rebuilt from the logs.
 _SCHEMA = f"""
-DROP TABLE IF EXISTS sessions;
-DROP TABLE IF EXISTS passages;
-DROP TABLE IF EXISTS words;
-DROP TABLE IF EXISTS vectors;
-CREATE TABLE sessions (
+CREATE TABLE IF NOT EXISTS sessions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, shelf BLOB, name BLOB,
     described TEXT, cwd TEXT, title TEXT, prompt TEXT, created TEXT, updated TEXT, turns INT, forked_from TEXT,
     indexed TEXT, offset INT DEFAULT 0, seam BLOB, UNIQUE (shelf, name));
-CREATE TABLE passages (id INTEGER PRIMARY KEY, entry INT, start INT, place INT, kind TEXT, label TEXT, text TEXT);
-CREATE INDEX passages_by_entry ON passages (entry);
-CREATE INDEX passages_by_place ON passages (place) WHERE place IS NOT NULL;
-CREATE VIRTUAL TABLE words USING fts5(text, subject, kind, content='', tokenize='{TOKENIZER}');
-CREATE TABLE vectors (passage INTEGER PRIMARY KEY, embedder TEXT, vector BLOB);
-PRAGMA user_version = {_VERSION}
+CREATE TABLE IF NOT EXISTS passages (
+    id INTEGER PRIMARY KEY, entry INT, start INT, place INT, kind TEXT, label TEXT, text TEXT);
+CREATE INDEX IF NOT EXISTS passages_by_entry ON passages (entry);
+CREATE INDEX IF NOT EXISTS passages_by_place ON passages (place) WHERE place IS NOT NULL;
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, subject, kind, content='', tokenize='{TOKENIZER}');
+CREATE TABLE IF NOT EXISTS vectors (passage INTEGER PRIMARY KEY, embedder TEXT, vector BLOB);
 """
 _DESCRIPTION = "cwd, title, prompt, created, updated, turns, forked_from"
 
@@ -122,6 +117,7 @@ class Index:
             db.execute("INSERT INTO words(words) VALUES ('optimize')")  # Until then, deleted words are only marked.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+        _delete(self._path.with_name(EARLIER_INDEX))  # An earlier release may have made it again.
         self._with_database(work)
 
     def _with_database(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
@@ -129,13 +125,12 @@ class Index:
             try:
                 with contextlib.suppress(FileExistsError):  # SQLite would make it readable by all.
                     os.close(open_private(str(self._path), os.O_CREAT | os.O_EXCL))
+                    _delete(self._path.with_name(EARLIER_INDEX))
                 result = _run(str(self._path), work)
             except (OSError, sqlite3.Error, UnicodeError) as error:
                 if not _is_corruption(error):
                     break
-                for suffix in ("", "-wal", "-shm"):
-                    with contextlib.suppress(OSError):
-                        os.unlink(f"{self._path}{suffix}")
+                _delete(self._path)
             else:
                 self.is_temporary = False
                 return result
@@ -217,18 +212,17 @@ class Index:
 
 def _run(path: str, work: Callable[[sqlite3.Connection], Result]) -> Result:
     with contextlib.closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
-        db.create_function("spaced", 1, passages.spaced)
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'words'").fetchone():
+            db.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {_SCHEMA} COMMIT")
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-        if not _is_current(db):
-            db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
-            with passages.transaction(db):
-                for statement in () if _is_current(db) else _SCHEMA.split(";"):  # Another process may have been first.
-                    db.execute(statement)
+        db.create_function("spaced", 1, passages.spaced)
         return work(db)
 
 
-def _is_current(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("PRAGMA user_version").fetchone()[0] == _VERSION)
+def _delete(database: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        with contextlib.suppress(OSError):
+            os.unlink(f"{database}{suffix}")
 
 
 def _is_corruption(error: Exception) -> bool:

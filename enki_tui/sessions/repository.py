@@ -19,7 +19,8 @@ from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session, header_line, lock
 from enki_tui.sessions.storage import new_file, storage_errors
 
-INDEX = "index-1.sqlite"  # Another schema gets another name, so that two releases can run side by side.
+INDEX = "index-2.sqlite"  # Another schema gets another name, so that two releases can run side by side.
+EARLIER_INDEX = "index-1.sqlite"
 
 
 class SessionRepository:
@@ -35,7 +36,8 @@ class SessionRepository:
 
     @property
     def own_files(self) -> tuple[Path, ...]:
-        return (*map(self.shelf, self.folders), *(self.root / f"{INDEX}{end}" for end in ("", "-wal", "-shm")))
+        indexes = (self.root / f"{name}{end}" for name in (INDEX, EARLIER_INDEX) for end in ("", "-wal", "-shm"))
+        return (*map(self.shelf, self.folders), *indexes)
 
     def shelf(self, folder: Path) -> Path:
         """The directory that holds the logs of this working folder."""

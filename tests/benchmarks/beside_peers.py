@@ -60,15 +60,16 @@ def usage_of(pid):
 
 
 class Trial:
-    def __init__(self, agent, model, home, project, path):
+    def __init__(self, agent, model, home, project, peers_folder):
+        path = f"{peers_folder}/node/bin:{os.environ['PATH']}"
         self.agent, self.model, self.project = agent, model, project
         self.env = {"HOME": str(home), "PATH": path, "TERM": "xterm-256color", "LANG": "C.UTF-8", **agent.env}
         for name, text in agent.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(text)
-        self._headless([])  # It fills the caches.
+        self.headless([])  # It fills the caches.
 
-    def _headless(self, calls):
+    def headless(self, calls):
         self.model.script(*(Say(calls=[call]) for call in calls))
         none, began, peak = subprocess.DEVNULL, time.monotonic(), 0
         argv = [*self.agent.headless, "hello"]
@@ -80,12 +81,12 @@ class Trial:
         return self.model.times[0][0] - began, peak
 
     def _step_ms(self, calls, proof):
-        self._headless(calls)
+        self.headless(calls)
         assert proof.encode() in self.model.steps[-1].raw, "the calls failed"
         return 1000 * statistics.median(later[0] - earlier[1] for earlier, later in pairwise(self.model.times))
 
     def one_shot(self):
-        seconds, megabytes = self._headless([])
+        seconds, megabytes = self.headless([])
         yield from (("First request, s", seconds), ("One-shot memory, MB", megabytes))
         yield "First request's size, KB", len(self.model.steps[0].raw) / 1000
         reads = [self.agent.read(f"{self.project}/{number}.txt") for number in range(STEPS)]
@@ -132,17 +133,31 @@ class Trial:
         return None
 
 
-def main(options, root):
-    model, project = PacedModel(), root / "project"
+def make_repository(project, files):
     project.mkdir()
-    for number in range(STEPS):
-        (project / f"{number}.txt").write_text(f"This is file {number}.\n" * 30)
+    for name, text in files.items():
+        (project / name).write_text(text)
     commit = "git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm files"
     subprocess.run(commit, shell=True, cwd=project, check=True)
-    agents = {"Enkiball": peers.enkiball(ENKIBALL, model.url)}
-    agents |= {name: peers.PEERS[name](options.peers, model.url, project) for name in options.against}
-    path, figures = f"{options.peers}/node/bin:{os.environ['PATH']}", defaultdict(lambda: defaultdict(list))
-    trials = {name: Trial(agent, model, root / name, project, path) for name, agent in agents.items()}
+
+
+def agents_in(options, model, project):
+    others = {name: peers.PEERS[name](options.peers, model.url, project) for name in options.against}
+    return {"Enkiball": peers.enkiball(ENKIBALL, model.url), **others}
+
+
+def enter_own_network(module):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        again = [sys.executable, "-m", module, *sys.argv[1:]]
+        os.execvp("unshare", ["unshare", "-n", "sh", "-c", 'ip link set lo up; exec "$@"', "-", *again])
+
+
+def main(options, root):
+    model, project = PacedModel(), root / "project"
+    make_repository(project, {f"{number}.txt": f"This is file {number}.\n" * 30 for number in range(STEPS)})
+    agents = agents_in(options, model, project)
+    figures = defaultdict(lambda: defaultdict(list))
+    trials = {name: Trial(agent, model, root / name, project, options.peers) for name, agent in agents.items()}
     for _ in range(options.runs):
         for name, trial in trials.items():
             for figure, value in (*trial.one_shot(), *trial.app()):
@@ -153,9 +168,7 @@ def main(options, root):
 
 
 if __name__ == "__main__":
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        again = [sys.executable, "-m", __spec__.name, *sys.argv[1:]]
-        os.execvp("unshare", ["unshare", "-n", "sh", "-c", 'ip link set lo up; exec "$@"', "-", *again])
+    enter_own_network(__spec__.name)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=os.path.abspath)
     parser.add_argument("--against", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))

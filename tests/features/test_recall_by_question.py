@@ -93,12 +93,8 @@ def test_what_was_taken_back_is_marked(desk, recall):
 
 def test_an_index_of_the_first_release_is_rebuilt(desk, recall):
     desk.turn("The tests were failing.")
-    with contextlib.closing(sqlite3.connect(desk.config.parent / "sessions" / INDEX)) as db:
-        db.executescript(
-            "CREATE TABLE passages (id INTEGER PRIMARY KEY, entry INT, start INT, label TEXT, text TEXT);"
-            "INSERT INTO passages VALUES (1, 1, 0, 'user', 'a stale text'); CREATE VIRTUAL TABLE words USING fts5(text)"
-        )
-    assert "failing" in recall(query="failed test") and "Nothing matches" in recall(query="stale")
+    old = desk.write(desk.config.parent / "sessions/index-1.sqlite", "the text of a session")
+    assert "failing" in recall(query="failed test") and not old.exists()
 
 
 def test_a_half_typed_word_lists_every_session_that_has_it(desk):

@@ -84,7 +84,7 @@ def test_all_that_belongs_to_a_session_follows_it(desk, server, move):
     assert listed(desk) == listed(desk, "walruses") == [first]
     assert "4117 otters" in desk.use("recall", {"continue_newest": True}, query="otters").text
     assert f"in {desk.project}," in desk.run("--export", first).stdout.replace("\\", "")
-    with contextlib.closing(sqlite3.connect(log.parent.with_name("index-1.sqlite"))) as db:
+    with contextlib.closing(sqlite3.connect(log.parent.with_name("index-2.sqlite"))) as db:
         assert db.execute("SELECT cwd FROM sessions WHERE cwd NOT NULL").fetchall() == [(str(desk.project),)]
 
 

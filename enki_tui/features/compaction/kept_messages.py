@@ -9,7 +9,7 @@ from enki_tui.core.sizes import message_tokens, total_tokens
 from enki_tui.core.text import counted, inside_notice, tail
 from enki_tui.features.compaction.cuts import fitted
 
-LEFT_OUT = "left_out"
+LEFT_OUT = "summary.left_out"
 REPLY_END_BYTES = 400
 _LEAST_EXCERPT = 150
 _MOST_IDS = 12
