@@ -160,7 +160,8 @@ def _parts_of(reply: Reply) -> Iterator[_Source]:
         text = well_formed(text_of_part(part)).encode()
         if isinstance(part, ToolCall):
             if part.name != RECALL:
-                yield _Source("call", "call", io.BytesIO(text), start)
+                label = one_line(f"call of {part.name} {part.main_argument}", _LONGEST_LABEL)
+                yield _Source("call", label, io.BytesIO(text), start)
         elif isinstance(part, Thinking):
             yield _Source("assistant", "thinking", io.BytesIO(text), start)
         elif text.strip():

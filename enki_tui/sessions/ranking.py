@@ -11,6 +11,7 @@ from enki_tui.sessions.query import Query, phrase
 from enki_tui.sessions.search import Passage, Scope
 
 _SAID: tuple[Kind, ...] = ("user", "assistant", "summary")
+_DIALOGUE = ("user", "assistant")
 _OUTPUT: tuple[Kind, ...] = ("call", "result")
 _CANDIDATES = 150  # Of what was said, and as many again of the rest, so that dumps cannot crowd out a conclusion.
 _CANDIDATES_WITH_ALL_WORDS = 60
@@ -55,7 +56,9 @@ class Answer:
 def best_passages(scope: Scope, query: Query, meaning: Meaning | None = None) -> Answer:
     if not query.terms:
         return Answer()
-    scores = _scores(scope, query) if query.words else {}
+    # A short answer is found by the words of its question, which is of the other kind.
+    scores = _scores(scope.of_any_kind if scope.kind in _DIALOGUE else scope, query) if query.words else {}
+    scores = {passage: score for passage, score in scores.items() if scope.kind in (None, passage.kind)}
     best = max(scores.values(), default=0)
     contained = _containing(scope, query, list(scores))
     for passage in contained:
@@ -66,7 +69,8 @@ def best_passages(scope: Scope, query: Query, meaning: Meaning | None = None) ->
         ranked = fused(ranked, _by_meaning(scope, meaning))
     hits = _with_few_dumps(_folded(_exact_first(ranked, query), query), query)
     _add_neighbours(scope, hits[:_WITH_NEIGHBOURS])
-    unknown = [word for word in query.words if not scope.has(query.phrase(word))]
+    words = [] if scope.is_of_some_entries else query.words
+    unknown = [word for word in words if not scope.of_any_kind.has(query.phrase(word))]
     shown = " ".join(hit.passage.text for hit in hits).lower() if unknown else ""
     return Answer(hits, [word for word in unknown if word.lower() not in shown])
 
@@ -125,6 +129,8 @@ def _by_meaning(scope: Scope, meaning: Meaning) -> list[Passage]:
 def _exact_first(ranked: Sequence[Passage], query: Query) -> list[Passage]:
     """Passages with the exact string lead. But what was said in those words beats a dump that happens to hold them."""
     ordered = sorted(ranked, key=lambda passage: query.closeness(passage.text), reverse=True)
+    if not query.is_prose and ordered and query.closeness(ordered[0].text)[0]:
+        return [passage for passage in ordered if query.closeness(passage.text)[0]]  # The rest would be noise.
     if not (query.is_prose and ordered and ordered[0].kind in _OUTPUT):
         return ordered
     better = [passage for passage in ranked[: ranked.index(ordered[0])] if passage.kind in _SAID]

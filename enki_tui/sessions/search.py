@@ -45,6 +45,8 @@ class Scope:
     ) -> None:
         self._db = db
         self.kind = kind
+        self.is_of_some_entries = entries is not None
+        self.of_any_kind: Scope = Scope(db, sessions, None, entries) if kind else self
         low, _ = ids_of(min(sessions, default=0))
         _, high = ids_of(max(sessions, default=0))
         if entries is not None:

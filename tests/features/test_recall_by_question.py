@@ -50,21 +50,33 @@ def test_an_answer_is_found_by_its_question(desk, recall):
     desk.go_on(call("plan", steps=["a"]), "Done.", prompt="the second one")
     found = recall(query="importer database choice")
     assert re.search(r"\(after it, user, id \d+\) the second one", found) and "Found nowhere: choice" in found
+    for arguments in ({"query": "importer database"}, {}):
+        assert re.search(r"the second one\n  \(before it.*importer", recall(kind="user", **arguments))
+
+
+def test_an_exact_string_comes_without_loose_matches(desk, recall):
+    desk.turn("It says assert 2 == 0.", prompt="assert that 2 of them are 0")
+    assert labels(recall(query="assert 2 == 0")) == ["assistant"]
 
 
 def test_kind_and_turn_filter_or_list(desk, recall):
     desk.turn(Say("a walrus remark", [("run_command", {"command": "echo walrus"})]), prompt="walrus one", sandbox=False)
     desk.go_on("no more", prompt="walrus two")
     assert labels(recall(query="walrus", kind="result")) == ["result of run_command echo walrus"]
-    assert labels(recall(query="walrus", kind="Tool_Call")) == ["call"]
+    assert labels(recall(query="walrus", kind="Tool_Call")) == ["call of run_command echo walrus"]
     assert labels(recall(query="walrus", turn=2)) == ["user"] and "no kind and turn" in recall(query="echo", turn=2)
-    assert labels(recall(turn=1))[:4] == ["user", "assistant", "call", "result of run_command echo walrus"]
+    assert labels(recall(turn=1))[:4] == [
+        "user",
+        "assistant",
+        "call of run_command echo walrus",
+        "result of run_command echo walrus",
+    ]
     assert "turn 6" in recall(turn=-2) and "no turn 99" in recall(turn=99)
 
 
 def test_a_long_listing_goes_on_where_it_stopped(desk, recall):
     for number in range(12):
-        desk.go_on(prompt=f"rule-{number} " + "word " * 300)
+        desk.go_on(prompt=f"rule-{number} " + "word " * 230)
     first = recall(kind="user")
     second = recall(kind="user", offset=int(re.search(r"Go on with offset=(\d+)", first)[1]))
     assert re.findall(r"rule-(\d+)", first + second) == [str(number) for number in range(12)]

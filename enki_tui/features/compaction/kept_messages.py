@@ -91,8 +91,8 @@ def exchanges_to_keep(
 ) -> tuple[list[Exchange], list[int]]:
     """Also returns the ids of the messages that are left out, but for mere repeats.
 
-    The first message and the one being worked on always stay. Then come the newest that fit, each with its question,
-    then excerpts of the others, and then the ends of the replies that asked nothing.
+    The first message and the one being worked on always stay. Then come the newest that fit, short ones first and
+    each with its question; then excerpts of the others, and then the ends of the replies that asked nothing.
     """
     if not exchanges:
         return [], []
@@ -106,17 +106,21 @@ def exchanges_to_keep(
     tokens -= total_tokens(filter(None, (exchanges[index].answered for index in essential)))
     # Skip duplicates, so that "Go on" is not kept fifty times.
     seen = {_content(exchanges[index]) for index in essential[1:]}
-    too_long = []
+    waiting = []
     for index in reversed(range(len(exchanges))):
-        exchange = exchanges[index]
-        if index not in essential and _content(exchange) not in seen:
-            seen.add(_content(exchange))
-            if (cost := total_tokens([*exchange.question, exchange.message])) <= tokens:
+        if index not in essential and _content(exchanges[index]) not in seen:
+            seen.add(_content(exchanges[index]))
+            waiting.append(index)
+    # The short ones have the first pick, so that one pasted log does not push out ten decisions.
+    short = [index for index in waiting if message_tokens(exchanges[index].message) <= _LEAST_EXCERPT]
+    for candidates, reserve in ((short, tokens // 3), (waiting, 0)):
+        for index in candidates:
+            exchange = exchanges[index]
+            if index not in kept and (cost := total_tokens([*exchange.question, exchange.message])) <= tokens - reserve:
                 kept[index] = exchange.message
                 with_reply.update([index] if exchange.question else [])
                 tokens -= cost
-            else:
-                too_long.append(index)
+    too_long = [index for index in waiting if index not in kept]
     # An excerpt of a short answer would be that answer without its question.
     excerpted = [index for index in too_long if message_tokens(exchanges[index].message) > _LEAST_EXCERPT]
     excerpted = excerpted[: max(tokens, 0) // _LEAST_EXCERPT]

@@ -24,6 +24,7 @@ from enki_tui.sessions.record import Record
 _BYTES_A_WORD = 10  # Generous, since models overshoot.
 _ITEM_BYTES = (120, 8_000)  # Of one message in the transcript.
 _LONGEST_FOCUS = 8_000
+_MOST_IDS = 40
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ def _summary_input(earlier: Summary, old: Sequence[Message], layout: Layout, siz
     }
     if names := [name for name, content in staying.items() if content]:
         text += f" These stay beside them word for word, so spend your words on the rest: {'; '.join(names)}."
+    if going := [str(each.id) for each in old if isinstance(each, UserMessage) and each.id not in kept]:
+        text += f" The user's messages {', '.join(going[-_MOST_IDS:])} do not stay whole: record what they lay down."
     if focus:
         text += f" The user asks you to focus on this: {without_middle(focus, _LONGEST_FOCUS)}"
     return text

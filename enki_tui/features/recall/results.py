@@ -71,7 +71,7 @@ class Results:
         if not is_all:
             footer += " There are more; narrow the query."
         if answer.unknown_words:
-            footer += f" Found nowhere: {', '.join(answer.unknown_words)[:100]}"
+            footer += f" Found nowhere: {', '.join(answer.unknown_words)[:100]}. Try other words{advice}."
         return Outcome("\n".join([*shown, f"[{footer}]"]), display={"summary": counted(len(shown), "match", "matches")})
 
     def listing(self, kind: Kind | None, entries: range | None, first: int) -> Outcome:
@@ -81,7 +81,9 @@ class Results:
         shown: list[str] = []
         footer = "That is the end."
         for entry, items in groupby(_items(self._scope(kind, entries).in_order()), key=lambda item: item[0].entry):
-            text = "\n".join(self._item(item, 2_000 if kind == "user" else 400) for item in items)
+            text = "\n".join(
+                self._with_its_question(item) if kind == "user" else self._item(item, 400) for item in items
+            )
             left -= byte_size(text) + 1
             if left < 0 and shown:
                 footer = f"Go on with offset={entry}."
@@ -111,18 +113,29 @@ class Results:
         at, excerpt = query.excerpt(hit.passage.text, width)
         copies = f", {hit.copies} times" if hit.copies > 1 else ""
         lines = [f"[{self._heading(hit.passage, at)}{copies}]", excerpt.strip()]
+        if not hit.passage.text.endswith(excerpt):
+            lines.append("[…]")
         shown_ids.add(hit.passage.id)
         for relation, near in (("before", hit.before), ("after", hit.after)):
             if near and near.id not in shown_ids and near.entry != hit.passage.entry:
-                text = " ".join(near.text.split())
-                if len(text) <= _NEIGHBOUR_CHARACTERS:
+                if len(near.text) <= _NEIGHBOUR_CHARACTERS:
                     shown_ids.add(near.id)
-                elif relation == "before":
-                    text = f"…{text[-_NEIGHBOUR_CHARACTERS:]}"
-                else:
-                    text = f"{text[:_NEIGHBOUR_CHARACTERS]}…"
-                lines.append(f"  ({relation} it, {near.label}, id {self._id(near)}) {text}")
+                lines.append(self._neighbour(near, relation))
         return "\n".join([*lines, ""])
+
+    def _neighbour(self, near: Passage, relation: str) -> str:
+        text = " ".join(near.text.split())
+        if len(text) > _NEIGHBOUR_CHARACTERS:
+            text = f"…{text[-_NEIGHBOUR_CHARACTERS:]}" if relation == "before" else f"{text[:_NEIGHBOUR_CHARACTERS]}…"
+        return f"  ({relation} it, {near.label}, id {self._id(near)}) {text}"
+
+    def _with_its_question(self, item: tuple[Passage, Passage]) -> str:
+        """Of a user's message."""
+        message = item[0]
+        is_short = message.place and len(message.text) <= _NEIGHBOUR_CHARACTERS
+        before = Scope(self.db, ()).at_places([(message.place or 0) - 1]) if is_short else []
+        questions = (f"{self._neighbour(near, 'before')}\n" for near in before if near.kind == "assistant")
+        return self._item(item, 1_200) + "".join(questions)
 
     def _item(self, item: tuple[Passage, Passage], width: int) -> str:
         """Its start and its end, since a command's outcome and a reply's question come last."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from enki_tui.sessions.ranking import Meaning
 
 _KIND_NAMES = {"tool": "result", "tool_result": "result", "tool_call": "call", "reply": "assistant", "all": None}
+_SHORT_BYTES = 200
 _USUAL_AROUND = 5
 _MOST_AROUND = 20
 
@@ -126,6 +127,8 @@ class RecallTool(TypedTool[RecallArguments]):
         text, used = codecs.utf_8_decode(page, "ignore", False)
         after = args.offset + (used or len(page))
         continuation = f"Go on with offset={after}." if after < size else "That is the end."
+        if size < _SHORT_BYTES:
+            continuation += " With around=1 you see what it answers."
         span = f"{args.offset} to {after} of {size}"
         images = () if args.offset else images
         return Outcome(f"{text}\n[Bytes {span}. {continuation}]", display={"summary": f"bytes {span}"}, images=images)
