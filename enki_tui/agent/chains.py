@@ -69,6 +69,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.plan,
         features.method,
         features.recall,
+        features.saved_notes,
         features.memory,
         features.conditions,
         features.notices,

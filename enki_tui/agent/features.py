@@ -32,7 +32,7 @@ from enki_tui.features.instructions import InstructionFiles, Instructions, Subfo
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.loose_ends import LooseEnds
-from enki_tui.features.memory import Remembering
+from enki_tui.features.memory import Remembering, SavedNotes
 from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
 from enki_tui.features.own_worktree import OwnWorktree
@@ -119,7 +119,12 @@ class Features:
             setup.events.emit,
             after_turns=options.interactive,
         )
-        self.memory = _memory(setup, sandbox, models, ask, background_window)
+        memory = self.memory = _memory(setup, sandbox, models, ask, background_window)
+        self.saved_notes = None
+        if memory:
+            self.saved_notes = SavedNotes(
+                lambda: memory.store, setup.app_paths.memories, lambda: memory.switch() is not False
+            )
 
         self.conditions = Conditions(lambda: setup.settings.limits.spill_bytes, step_budget)
         self.notices = Notices()
@@ -264,7 +269,6 @@ def _memory(
         open_store=open_store,
         embedder=partial(_embedder, setup, models),
         switch=lambda: setup.settings.memory.enabled,
-        path=setup.app_paths.memories,
         learns=learns,
         in_background=options.interactive,
         ask=lambda system, text: ask("memory", system, text, _LONGEST_MEMORY_REPLY),

@@ -13,7 +13,7 @@ from enki_tui.features.memory.tool import NOT_OFFERED
 if TYPE_CHECKING:
     from enki_tui.features.memory.store import Memory
 
-_USAGE = "[on|saved|off|search TEXT|add [user] TEXT|show ID|edit ID TEXT|delete ID]"
+_USAGE = "[on|saved|off|search TEXT|add [user] TEXT|show ID|approve ID|edit ID TEXT|delete ID]"
 _STATES = {
     True: "Memory is on: saved notes reach every session, and finished sessions are learnt from.",
     None: "Saved notes reach every session. /memory on also learns from finished ones.",
@@ -23,7 +23,7 @@ _SWITCHES = {"on": True, "saved": None, "off": False}
 
 
 async def _memory(agent: Agent, given: list[str]) -> View:
-    from enki_tui.features.memory.store import ADDED, EDITED
+    from enki_tui.features.memory.store import ADDED, APPROVED, EDITED
 
     memory = agent.features.memory
     if memory is None:
@@ -48,12 +48,16 @@ async def _memory(agent: Agent, given: list[str]) -> View:
             words = unquoted(text if for_user else rest)
             added = await asyncio.to_thread(store.add, words, ADDED, for_user=for_user)
             return Said(f"Saved: {added}" + (f"\n{NOT_OFFERED}" if memory.switch() is False else ""))
-        case "show" | "edit" | "delete" | "forget":
+        case "show" | "approve" | "edit" | "delete" | "forget":
             chosen = await asyncio.to_thread(store.get, number([which.removeprefix("#")], f"/memory {action} ID"))
             if action == "show":
                 return _listing(
                     "It, and what it superseded", [chosen, *await asyncio.to_thread(store.earlier_forms, chosen)]
                 )
+            if action == "approve":
+                if chosen in await asyncio.to_thread(store.unapproved):
+                    await asyncio.to_thread(store.keep, chosen, chosen.text, chosen.source + APPROVED)
+                return Said(f"Approved: {chosen.text}")
             if action == "edit":
                 source = chosen.source.removesuffix(EDITED) + EDITED
                 await asyncio.to_thread(store.keep, chosen, unquoted(text), source)

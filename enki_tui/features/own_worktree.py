@@ -141,6 +141,8 @@ class OwnWorktree(Feature):
         if not (merged.changed or merged.skipped or outcome == "taken"):
             return MergeOutcome(f"{worktree.origin} has all of this worktree's changes already.", True)
         lines = [f"Into {worktree.origin}:", *merged.sentences(), _COMMITS[outcome].format(name=worktree.name)]
+        if again := [name for name in names_in(worktree.own_files / "put-back") if name in merged.changed]:
+            lines.append(f"The project had put {listed(again)} back as before the last merge, so that is merged again.")
         if merged.changed:
             lines.append(f"`git restore -s {before_ref(worktree.name)} FILE` takes one back.")
         return MergeOutcome(" ".join(lines), True)

@@ -75,7 +75,7 @@ class Query:
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
         """What to look for in a passage, from the most telling to the least."""
-        stems = _stems([part for part in self.parts if _ordinary(part)])
+        stems = stems_of([part for part in self.parts if _ordinary(part)])
         tokens = re.findall(r"[^\W_]+", self.whole)
         word_start = r"(?<![^\W_])"
         patterns = []
@@ -100,7 +100,7 @@ def _ordinary(term: str) -> str:
     return _CONTRACTION.sub("", word)
 
 
-def _stems(words: Sequence[str]) -> list[str]:
+def stems_of(words: Sequence[str]) -> list[str]:
     """How all forms of these words start, by the index's own stemmer."""
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         db.execute(f"CREATE VIRTUAL TABLE words USING fts5(text, tokenize='{TOKENIZER}')")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from enki_tui.core.relevance import fused, most_similar
@@ -63,11 +63,16 @@ def best_passages(scope: Scope, query: Query, meaning: Meaning | None = None) ->
     contained = _containing(scope, query, list(scores))
     for passage in contained:
         scores.setdefault(passage, 0)
-    strong = (each for each in scores if scores[each] >= best * _WEAKEST_SHARE or query.closeness(each.text)[0])
+    complete = {passage.id for passage in contained} | set(_with_all_words(scope, query))
+    strong = (
+        each
+        for each in scores
+        if scores[each] >= best * _WEAKEST_SHARE or each.id in complete or query.closeness(each.text)[0]
+    )
     ranked = sorted({*strong, *contained}, key=lambda passage: (scores[passage], passage.id), reverse=True)
     if meaning:
         ranked = fused(ranked, _by_meaning(scope, meaning))
-    hits = _with_few_dumps(_folded(_exact_first(ranked, query), query), query)
+    hits = _with_few_dumps(_folded(_exact_first(_complete_first(ranked, complete, query), query), query), query)
     _add_neighbours(scope, hits[:_WITH_NEIGHBOURS])
     words = [] if scope.is_of_some_entries else query.words
     unknown = [word for word in words if not scope.of_any_kind.has(query.phrase(word))]
@@ -79,7 +84,7 @@ def _scores(scope: Scope, query: Query) -> dict[Passage, float]:
     """BM25 for each word, in the passage itself or else, for less, in the messages next to it."""
     phrases = list(dict.fromkeys(map(query.phrase, query.parts)))
     ids = {number for kinds in (_SAID, _OUTPUT) for number in scope.best(" OR ".join(phrases), _CANDIDATES, kinds)}
-    ids.update(scope.best(" AND ".join(map(query.phrase, query.words)), _CANDIDATES_WITH_ALL_WORDS))
+    ids.update(_with_all_words(scope, query))
     passages = {passage.id: passage for passage in scope.passages(ids)}
     dialogue = _dialogue_around(scope, list(passages.values())) if len(query.words) > 1 else {}
     totals: dict[Passage, float] = {}
@@ -93,6 +98,10 @@ def _scores(scope: Scope, query: Query) -> dict[Passage, float]:
         passage: total * _weight(passage) * (1 + words_found[passage] / len(phrases))
         for passage, total in totals.items()
     }
+
+
+def _with_all_words(scope: Scope, query: Query) -> list[int]:
+    return scope.best(" AND ".join(map(query.phrase, query.words)), _CANDIDATES_WITH_ALL_WORDS) if query.words else []
 
 
 def _dialogue_around(scope: Scope, passages: Sequence[Passage]) -> dict[int, Passage]:
@@ -126,6 +135,15 @@ def _by_meaning(scope: Scope, meaning: Meaning) -> list[Passage]:
     return [passages[number] for number in nearest if number in passages]
 
 
+def _complete_first(ranked: Sequence[Passage], complete: Container[int], query: Query) -> list[Passage]:
+    """A long passage with all the words scores below short ones with some. Of prose, only the best such one leads."""
+    if not query.is_prose:
+        return sorted(ranked, key=lambda passage: passage.id not in complete)
+    best = [passage for passage in ranked if passage.id in complete][:1]
+    ahead = ranked[: min(ranked.index(best[0]), _MOST_AHEAD_OF_EXACT)] if best and _is_a_dump(best[0]) else []
+    return list(dict.fromkeys((*ahead, *best, *ranked)))
+
+
 def _exact_first(ranked: Sequence[Passage], query: Query) -> list[Passage]:
     """Passages with the exact string lead. But what was said in those words beats a dump that happens to hold them."""
     ordered = sorted(ranked, key=lambda passage: query.closeness(passage.text), reverse=True)
@@ -142,7 +160,8 @@ def _folded(passages: Sequence[Passage], query: Query) -> list[Hit]:
     hits: dict[tuple[str, ...], Hit] = {}
     sources = Counter[tuple[int, int]]()
     for passage in passages:
-        words = tuple(_LINE_NUMBER.sub("", query.excerpt(passage.text, 300)[1]).split())
+        excerpt = query.excerpt(passage.text, 300)[1]
+        words = tuple((_LINE_NUMBER.sub("", excerpt) if _is_a_dump(passage) else excerpt).split())
         if words in hits:
             hits[words].copies += 1
         elif sources[passage.session, passage.entry] < _HITS_PER_SOURCE:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from enki_tui.core.text import one_line
 from enki_tui.sessions.passages import SESSION_SHIFT, Kind, ids_of
-from enki_tui.sessions.query import Query, phrase
+from enki_tui.sessions.query import Query, phrase, stems_of
 
 _MOST_CONTAINING = 60
 _MOST_VECTORS = 20_000
@@ -117,10 +117,12 @@ class Scope:
         start = self._match(phrase(term, is_prefix=True, shortest_prefix=2))
         checked = f"FROM passages WHERE id IN (SELECT rowid {self._matching}) AND {_CONTAINS}"
         if term.isalnum():
-            found = first(self._matching, start)
-            # A word that is half typed can be longer than the stem under which the whole word is indexed.
-            if stems := [phrase(term[:end], is_prefix=False) for end in range(_SHORTEST_STEM, min(len(term), 30))]:
-                found = first(checked, f"({self._match(' OR '.join(stems))}) NOT ({start})", _pattern(term)) | found
+            # Other words have the same stem, and a half-typed word can be longer than the stem of the whole.
+            stems = [phrase(term[:end], is_prefix=False) for end in range(_SHORTEST_STEM, min(len(term), 30))]
+            shorter = f"({self._match(' OR '.join(stems))}) NOT ({start})" if stems else ""
+            is_stemmed = term.isascii() and stems_of([term]) != [term.lower()]
+            found = first(checked, start, _pattern(term)) if is_stemmed else first(self._matching, start)
+            found = (first(checked, shorter, _pattern(term)) if shorter else {}) | found
         elif any(map(str.isalnum, term)):
             found = first(checked, start, _pattern(term))
         return found or first(f"FROM passages WHERE {self._within} AND {_CONTAINS}", _pattern(term))

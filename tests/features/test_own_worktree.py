@@ -340,3 +340,16 @@ def test_a_link_in_place_of_an_ignored_folder_is_not_merged(desk):
     desk.write("node_modules/left-pad/index.js")
     work(desk, f"ln -s {desk.project}/node_modules node_modules; echo b > b.txt")
     assert "Merged 1 file: b.txt." in merge(desk).text
+
+
+@pytest.mark.parametrize("undone_in", ["worktree", "project"])
+def test_an_edit_counts_after_the_worktree_has_caught_up(desk, undone_in):
+    tree = work(desk, "echo b > b.txt")
+    merge(desk)
+    desk.write("a.txt", LINES.replace("line 2", "main"))
+    desk.git("commit", "-qam", "main")
+    desk.git("merge", "-q", "--ff-only", desk.git("rev-parse", "HEAD").strip(), cwd=tree)
+    desk.write("a.txt", (LINES if undone_in == "project" else read(desk)) + "mine\n")
+    if undone_in == "worktree":
+        desk.write(tree / "a.txt", LINES)
+    assert not merge(desk).failed and read(desk) == LINES + "mine\n"

@@ -113,6 +113,8 @@ def test_a_half_typed_word_lists_every_session_that_has_it(desk):
     desk.turn(prompt="it is running")
     desk.turn(prompt="a runner")
     assert len(desk.run("--list-sessions", "runn").stdout.splitlines()) == 2
+    desk.turn(prompt="it runs")
+    assert len(desk.run("--list-sessions", "running").stdout.splitlines()) == 1
 
 
 def test_an_embedder_joins_in_beside_the_steps_and_its_failure_leaves_the_words(desk, server, recall, monkeypatch):
@@ -140,3 +142,17 @@ def test_an_embedder_joins_in_beside_the_steps_and_its_failure_leaves_the_words(
     assert not re.search("content|a1B2", " ".join(asked))
     server.services["/v1/embeddings"] = lambda request: error(401, "Bad key")
     assert "The car is red" in recall(query="red things") and "by keyword alone" in desk.warnings[0]
+
+
+@pytest.mark.parametrize("query", ["test_upload KeyError", "init cache", "initializ cache"])
+def test_the_one_passage_with_all_the_words_leads(desk, recall, query):
+    desk.turn("noise " * 500 + "FAILED test_upload - KeyError, in the initialization of the cache")
+    for number in range(12):
+        desk.go_on(f"The cache and test_upload, part {number}.", prompt=f"Is KeyError number {number} gone")
+    assert "FAILED test_upload" in recall(query=query).split("\n[id")[0]
+
+
+def test_outputs_that_differ_by_a_leading_number_are_no_copies(desk, recall):
+    desk.turn(sh("printf '48211\\tbuild'"), sh("printf '312\\tbuild'"), sandbox=False)
+    assert len(labels(recall(query="build", kind="result"))) == 2
+    assert "needs a query" in recall(kind="user", all_sessions=True)

@@ -136,9 +136,16 @@ def test_the_summariser_is_told_what_stays_and_a_finished_plan_does_not(desk, se
 def test_pasted_logs_do_not_push_out_short_decisions_and_the_summariser_hears_of_their_cut(desk, server):
     desk.configure(model={"context_window": 14_000})
     server.window = 14_000
-    pastes = ((f"Log {number}: " + "a line of it\n" * 210, "Seen.") for number in range(3))
+    pastes = ((f"Log {number}: " + "a line of it\n" * 210, "Seen.") for number in range(5))
     converse(desk, ("start", "Heron or otter?"), ("the second", "Done."), *pastes, ("go on", "Done."))
     desk.command("/compact")
     desk.go_on()
     assert re.search(r"Heron or otter\?.*the second", server.requests[-1].text, re.DOTALL)
     assert "do not stay whole" in server.side_requests[0].text
+
+
+def test_a_yes_keeps_what_it_agreed_to_without_a_question_mark(desk, server):
+    converse(desk, ("start", "Say yes to drop the heron table."), ("yes", "Say yes to force-push."), ("yes", "Done."))
+    desk.command("/compact")
+    desk.go_on()
+    assert re.search(r"heron table.*yes.*force-push.*yes", server.requests[-1].text, re.DOTALL)

@@ -13,6 +13,8 @@ LEFT_OUT = "summary.left_out"
 REPLY_END_BYTES = 400
 _LEAST_EXCERPT = 150
 _MOST_IDS = 12
+_TERSE_CHARACTERS = 80
+_ONLY_GO_ON = ("go", "go on", "continue", "keep going", "next", "继续")
 _REPLY_END = "Your reply (id "  # A frozen format marker: these notices are recognised in stored logs by it.
 
 
@@ -55,9 +57,12 @@ class Exchange:
 
     @property
     def question(self) -> list[Notice]:
-        """That reply, if it asks something. Without it, a "yes" or a "B" would mean nothing."""
-        asks = self.answered and any(mark in self.answered.text for mark in "?？؟")
-        return [self.answered] if self.answered and asks else []
+        """That reply, if it asks something or the message is terse. Without it, a "yes" or a "B" would mean nothing."""
+        text = self.message.text.strip()
+        is_terse = len(text) <= _TERSE_CHARACTERS and text.lower().rstrip(".!。") not in _ONLY_GO_ON
+        if self.answered and (is_terse or any(mark in self.answered.text for mark in "?？؟")):
+            return [self.answered]
+        return []
 
 
 def is_reply_end(message: Message) -> bool:

@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import sqlite3
+import unicodedata
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,9 @@ LONGEST = 2_000
 ADDED = "added by you"
 EDITED = ", edited by you"
 SAVED = "saved in "
+APPROVED = ", approved by you"
 _ON_PURPOSE = f"(source = '{ADDED}' OR source LIKE '%{EDITED}' OR source LIKE '{SAVED}%')"
+_UNAPPROVED = f"(scope = '{USER}' AND source LIKE '{SAVED}%' AND source NOT LIKE '% by you')"
 _VERSION = 1
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS memories (
@@ -77,8 +80,13 @@ class MemoryStore:
 
     def saved(self) -> list[Memory]:
         """Those that somebody saved on purpose, and those that have superseded such a one."""
-        successors = f"SELECT successor FROM memories WHERE {_ON_PURPOSE}"
-        return self._select(f"state = 'kept' AND ({_ON_PURPOSE} OR id IN ({successors})) ORDER BY id")
+        successors = f"SELECT successor FROM memories WHERE {_ON_PURPOSE} AND NOT {_UNAPPROVED}"
+        wanted = f"({_ON_PURPOSE} OR id IN ({successors})) AND NOT {_UNAPPROVED}"
+        return self._select(f"state = 'kept' AND {wanted} ORDER BY id")
+
+    def unapproved(self) -> list[Memory]:
+        """An earlier release let a model save a note for all projects unasked."""
+        return self._select(f"state = 'kept' AND {_UNAPPROVED} ORDER BY id")
 
     def get(self, number: int) -> Memory:
         for memory in self._select("state = 'kept' AND id = ?", number):
@@ -103,10 +111,11 @@ class MemoryStore:
             existing += self.all(state)
         for old in existing:
             if _normalised(old.text) == _normalised(text) and old.scope in (scope, USER):
-                if state == "kept" and not old.is_the_users and (source == ADDED or old not in self.saved()):
+                if state != "kept" or old.is_the_users or (source != ADDED and old in self.saved()):
+                    return old
+                if old.scope == scope:  # A save for this project approves nothing for the others.
                     self.keep(old, old.text, source)
                     return self.get(old.id)
-                return old
         memory = (scope, text, source, str(date.today()))
         with self._database() as db:
             insert = "INSERT INTO memories (scope, text, source, day, state) VALUES (?, ?, ?, ?, ?)"
@@ -208,7 +217,7 @@ class MemoryStore:
             yield has_lock
 
     def _cleaned(self, text: str) -> str:
-        text = " ".join(plain(text).split())
+        text = " ".join("".join(filter(_is_visible, plain(text))).split())
         if not 0 < len(text) <= LONGEST:
             raise ConfigError(f"A memory has from 1 to {LONGEST:,} characters.")
         return scrubbed(text, self.secrets())
@@ -238,6 +247,12 @@ class MemoryStore:
                     yield db
         except (OSError, sqlite3.Error, OverflowError) as error:
             raise ConfigError(f"The memories in {self.path} cannot be used: {error}.") from None
+
+
+def _is_visible(character: str) -> bool:
+    """The user must be able to read all that a later session will. Joiners are part of how some scripts are written."""
+    is_selector = "\U000e0100" <= character <= "\U000e01ef"
+    return character in "\u200c\u200d" or not (is_selector or unicodedata.category(character) in ("Cf", "Co"))
 
 
 def _with_cjk_bigrams(text: str) -> str:

@@ -10,7 +10,7 @@ from enki_tui.config.secrets import REMOVED
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.text import counted
-from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.tool import CallContext, Effects, FollowUp, Outcome
 from enki_tui.features.memory.offers import line_of
 from enki_tui.sessions.family import main_log
 from enki_tui.tools.typed import Arguments, TypedTool
@@ -23,6 +23,7 @@ NOT_OFFERED = "Memory is switched off, so later sessions will not be offered thi
 _FOR_ALL_PROJECTS = (
     'The note would reach every later session, in all projects (with scope "project", only in this one).'
 )
+_OF_THE_USER = "It deletes a note that you wrote, or that holds in all projects."
 
 
 class MemoryArguments(Arguments):
@@ -42,8 +43,8 @@ class MemoryTool(TypedTool[MemoryArguments]):
         self._remembering = remembering
 
     def effects(self, args: MemoryArguments) -> Effects:
-        if args.action == "save" and args.scope == "user":
-            return Effects("workspace", caution=_FOR_ALL_PROJECTS)
+        if args.action != "search" and args.scope == "user":
+            return Effects("workspace", caution=_FOR_ALL_PROJECTS if args.action == "save" else _OF_THE_USER)
         return Effects("read" if args.action == "search" else "workspace")
 
     async def run(self, args: MemoryArguments, context: CallContext) -> Outcome:
@@ -55,11 +56,10 @@ class MemoryTool(TypedTool[MemoryArguments]):
             raise ToolError(str(error)) from None
 
     async def _save(self, args: MemoryArguments, context: CallContext) -> Outcome:
-        from enki_tui.features.memory.store import SAVED
+        from enki_tui.features.memory.store import APPROVED, SAVED
 
-        source = SAVED + main_log(context.turn.log.path).stem
+        source = SAVED + main_log(context.turn.log.path).stem + (APPROVED if args.scope == "user" else "")
         memory = await asyncio.to_thread(self._remembering.store.add, args.text, source, for_user=args.scope == "user")
-        self._remembering.note_as_seen(context.turn, [memory])
         remarks = ["Keys and tokens are never stored."] if REMOVED in memory.text else []
         if self._remembering.switch() is False:
             remarks.append(NOT_OFFERED)
@@ -91,7 +91,12 @@ class MemoryTool(TypedTool[MemoryArguments]):
         if len(meant) != 1:
             near = meant[:MOST_FOUND] or await self._remembering.find(args.text, context.turn.emit)
             raise ToolError("\n".join(["Nothing is forgotten. Give the #id of one memory.", *map(line_of, near)]))
-        await asyncio.to_thread(store.delete, meant[0])
-        whose = "your" if meant[0].is_the_users else "its"
-        context.turn.emit(Alert(f'The model deleted {whose} note: "{meant[0].text}" /memory add brings it back.'))
-        return Outcome(f"Forgot #{meant[0].id}: {meant[0].text}", display={"summary": f"forgot #{meant[0].id}"})
+        (memory,) = meant
+        if (memory.is_the_users or memory.is_for_all_projects) and args.scope != "user":
+            again = {"action": "forget", "text": f"#{memory.id} {memory.text}", "scope": "user"}
+            return Outcome("The user must approve that.", follow_up=FollowUp(again))
+        await asyncio.to_thread(store.delete, memory)
+        whose = "your" if memory.is_the_users else "its"
+        back = "/memory add user" if memory.is_for_all_projects else "/memory add"
+        context.turn.emit(Alert(f'The model deleted {whose} note: "{memory.text}" {back} brings it back.'))
+        return Outcome(f"Forgot #{memory.id}: {memory.text}", display={"summary": f"forgot #{memory.id}"})

@@ -1,6 +1,8 @@
 """Offers the `recall` tool, and keeps its index up to date in the background."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from enki_tui.sessions.ranking import Meaning
 
 _INDEXING_DELAY_SECONDS = 2
+_REST_SECONDS = 120  # After the embedder has failed, no search waits for it for this long.
 
 
 class Recall(Feature):
@@ -42,7 +45,7 @@ class Recall(Feature):
         self._embedder = embedder
         self._secrets = secrets
         self._emit = emit
-        self._has_warned = False
+        self._failed_at = -math.inf
         self._after_turns = after_turns
         self._indexing: asyncio.Task[None] | None = None
         self._index_is_stale = False
@@ -93,7 +96,9 @@ class Recall(Feature):
             except EnkiballError as error:
                 self._warn(str(error))
 
-    async def _meaning_of(self, query: str) -> "Meaning | None":
+    async def _meaning_of(self, query: str, all_sessions: bool) -> "Meaning | None":
+        if not (all_sessions or self._is_embedding_wanted) or time.monotonic() < self._failed_at + _REST_SECONDS:
+            return None
         try:
             embeddings = self._embeddings()
             return await embeddings.of_query(query) if embeddings else None
@@ -108,6 +113,6 @@ class Recall(Feature):
         return Embeddings(self._index(), embedder, self._secrets) if embedder else None
 
     def _warn(self, problem: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if self._failed_at == -math.inf:
             self._emit(Alert(f"Recall goes by keyword alone while its embedder fails. {problem}"))
+        self._failed_at = time.monotonic()

@@ -18,7 +18,7 @@ _BATCH = 32
 _CHARACTERS = 1_000  # About what a small model reads of a text.
 _QUERY_SECONDS = 5
 _WAITING = f"""
-SELECT id, iif(kind = 'result', substr(text, -{_CHARACTERS}), substr(text, 1, {_CHARACTERS}))
+SELECT id, kind, text
 FROM vectors JOIN passages ON id = passage WHERE passage BETWEEN ? AND ? AND embedder IS NOT ? LIMIT {_BATCH}
 """
 
@@ -31,7 +31,7 @@ class Embeddings:
 
     async def of_query(self, query: str) -> Meaning:
         async with asyncio.timeout(_QUERY_SECONDS):
-            vectors = await self._embed([query])
+            vectors = await self.embedder.embed([scrubbed(query, self.secrets())])
         return Meaning(self.embedder.name, unit_vector(vectors[0]))
 
     async def catch_up(self, log: Path) -> None:
@@ -41,9 +41,13 @@ class Embeddings:
     async def _embed_some(self, log: Path) -> bool:
         """Returns whether there may be more."""
         name = self.embedder.name
+        secrets = self.secrets()
 
         def waiting(db: sqlite3.Connection, sessions: Mapping[int, str]) -> dict[int, str]:
-            return {key: text for number in sessions for key, text in db.execute(_WAITING, (*ids_of(number), name))}
+            rows = (row for number in sessions for row in db.execute(_WAITING, (*ids_of(number), name)))
+            # Keys are taken out first, since half of one would not be recognised.
+            cleaned = ((key, kind, scrubbed(text, secrets)) for key, kind, text in rows)
+            return {key: text[-_CHARACTERS:] if kind == "result" else text[:_CHARACTERS] for key, kind, text in cleaned}
 
         def store(db: sqlite3.Connection, sessions: Mapping[int, str]) -> None:
             with transaction(db):
@@ -52,11 +56,7 @@ class Embeddings:
         texts = await in_thread(lambda stop: self.index.search([log], waiting, stop))
         if not texts or self.index.is_temporary:
             return False
-        vectors = await self._embed(list(texts.values()))
+        vectors = await self.embedder.embed([text.strip() or "empty" for text in texts.values()])
         rows = [(name, unit_vector(vector).tobytes(), key) for key, vector in zip(texts, vectors, strict=True)]
         await in_thread(lambda stop: self.index.search([], store, stop))
         return len(texts) == _BATCH and not self.index.is_temporary
-
-    async def _embed(self, texts: Sequence[str]) -> list[list[float]]:
-        secrets = self.secrets()
-        return await self.embedder.embed([scrubbed(text, secrets).strip() or "empty" for text in texts])

@@ -7,6 +7,7 @@ import io
 import re
 import threading
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
@@ -67,7 +68,7 @@ class RecallTool(TypedTool[RecallArguments]):
         self,
         repository: SessionRepository,
         index: Callable[[], "Index"],
-        meaning_of: Callable[[str], Awaitable["Meaning | None"]],
+        meaning_of: Callable[[str, bool], Awaitable["Meaning | None"]],
     ) -> None:
         self._repository = repository
         self._index = index
@@ -83,8 +84,11 @@ class RecallTool(TypedTool[RecallArguments]):
             return await asyncio.to_thread(self._page, record, args, room)
         if not (args.id.strip() or args.query.strip() or args.kind or args.turn):
             raise ToolError("Give a query to search for, a kind or a turn to list, or the id of an item to read.")
+        if args.all_sessions and not args.id.strip() and (args.turn or not args.query.strip()):
+            raise ToolError("all_sessions needs a query, and takes no turn.")
         # One word or one identifier is asked for as it is.
-        meaning = await self._meaning_of(args.query) if len(args.query.split()) > 1 and not args.id.strip() else None
+        has_meaning = len(args.query.split()) > 1 and not args.id.strip()
+        meaning = await self._meaning_of(args.query, args.all_sessions) if has_meaning else None
         return await in_thread(lambda stop: self._from_index(record, args, meaning, room, stop))
 
     def _from_index(
@@ -105,14 +109,17 @@ class RecallTool(TypedTool[RecallArguments]):
             return answer([holder.path], lambda results: results.around(entry.id, count, args.kind))
         entries = turns.entries_of(args.turn) if args.turn else None
         if not args.query.strip():
-            return answer([record.path], lambda results: results.listing(args.kind, entries, args.offset))
+            listed = answer([record.path], lambda results: results.listing(args.kind, entries, args.offset))
+            if parent_of(record.path) and _relatives(record):
+                return replace(listed, text=f"{listed.text}\n[What this fork inherited is found by a query or an id.]")
+            return listed
         advice = "" if args.all_sessions else ", or all_sessions=true"
         if args.kind or args.turn:
             advice = ", or no kind and turn"
         return answer(
             [record.path] if args.turn else [record.path, *_relatives(record)],
             lambda results: results.search(args.query, args.kind, entries, meaning, advice),
-            everywhere=args.all_sessions and not args.turn,
+            everywhere=args.all_sessions,
         )
 
     def _page(self, record: Record, args: RecallArguments, room: int) -> Outcome:

@@ -22,17 +22,22 @@ narrow_theirs() {
 }
 """
 # The ref `agreed` holds what the two sides last agreed on. Until a first merge, that is where the branches parted.
+# Where the branches have since met again, what they share is newer than that.
 # A file that the project has since put back as it was there, as `git stash` does, counts as never merged.
 _BASE = r"""
 find_base() {
     base=$(git rev-parse -q --verify "$agreed" || echo "$fork")
+    if [ -s "$own/fork" ]; then
+        in_merge_index read-tree "$base"
+        differing "$(cat "$own/fork")" "$fork" | while IFS= read -r -d '' path; do put_as_in "$fork" "$path"; done
+        base=$(in_merge_index write-tree)
+    fi
     in_merge_index read-tree "$fork"
     differing "$fork" "$base" | put_as_on_disk
     differing "$fork" "$(in_merge_index write-tree)" | sort -z > "$own/still-changed"
     in_merge_index read-tree "$base"
-    differing "$fork" "$base" | sort -z | comm -z -23 - "$own/still-changed" | while IFS= read -r -d '' path; do
-        put_as_in "$fork" "$path"
-    done
+    differing "$fork" "$base" | sort -z | comm -z -23 - "$own/still-changed" > "$own/put-back"
+    while IFS= read -r -d '' path; do put_as_in "$fork" "$path"; done < "$own/put-back"
     base=$(in_merge_index write-tree)
 }
 """
@@ -83,6 +88,7 @@ fi
 if [ -s "$own/marked" ] || [ -s "$own/unmergeable" ]; then
     (cd "$tree" && in_merge_index checkout-index -f -z --stdin < "$own/marked")
     git update-ref "$agreed" "$base"
+    echo "$fork" > "$own/fork"
     rm -f "$own/answered"
     cp "$own/marked" "$own/unresolved"
     cp "$own/unmergeable" "$own/undecided"
@@ -99,10 +105,12 @@ if [ "$theirs" = "$fork" ] && ! git rev-parse -q --verify "$agreed" > /dev/null 
     exit
 fi
 git update-ref "$agreed" "$theirs"
+echo "$fork" > "$own/fork"
 if git merge-base --is-ancestor "$tip" "$head"; then
     commits=none
 elif git merge-base --is-ancestor "$head" "$tip" && git read-tree -m -i "$head" "$tip" 2>/dev/null; then
     git update-ref -m "merge $branch: Fast-forward" HEAD "$tip" "$head"
+    git rev-parse "$tip^{tree}" > "$own/fork"
     commits=taken
 else
     commits=left
