@@ -33,7 +33,7 @@ class SavedNotes(Feature):
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         if not (self.is_on() and os.path.exists(self.path)):
-            return None
+            return
         conversation = turn.log.conversation
         room = min(max(turn.model.window // offers.SHARE_OF_WINDOW, _ROOM_BYTES[0]), _ROOM_BYTES[1])
         tell: Callable[[str], None] = (lambda text: None) if turn.name else lambda text: turn.emit(Alert(text))
@@ -43,7 +43,8 @@ class SavedNotes(Feature):
             fitting, left_out = await self._within(room)
             held_back = [] if conversation.messages else await asyncio.to_thread(self.store().unapproved)
         except ConfigError as error:
-            return tell(str(error))
+            tell(str(error))
+            return
         told = offers.told_in(conversation)
         new = [memory for memory in fitting if not offers.is_among(memory, told)]
         if new or (left_out and offers.about_the_rest(left_out) not in told):
