@@ -61,8 +61,18 @@ class Record:
 
     def outline(self) -> list[Entry]:
         """The entries without the replies and results, which are the bulk of a log."""
+        return self.outline_from(0)[0]
+
+    def outline_from(self, start: int) -> tuple[list[Entry], int]:
+        """From that byte on. Also returns the offset after the last whole line."""
+        entries = []
         with self._open() as file:
-            return [entry for line in file if not line.startswith(_BULKY) and (entry := _decode_without_carried(line))]
+            file.seek(start)
+            for line in file:
+                start += len(line) if line.endswith(b"\n") else 0
+                if not line.startswith(_BULKY) and (entry := _decode_without_carried(line)):
+                    entries.append(entry)
+        return entries, start
 
     def entry(self, number: int) -> Entry | None:
         end = self.end_of(number)

@@ -2,11 +2,13 @@
 
 import sqlite3
 import sys
+import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
+from enki_tui.core.entries import Entry, History, Notice, TurnEnd, UserMessage
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import byte_size, counted
 from enki_tui.core.timeline import turns_of
@@ -28,9 +30,24 @@ class Turns:
     """Which entries each turn of a session holds. They are numbered as `/revert` numbers them."""
 
     def __init__(self, record: Record) -> None:
-        turns = turns_of(record.outline())
-        self._entries = [range(t.entries[0].id, t.end.id if t.end else _LAST_ENTRY) for t in turns]
-        self._starts = [entries.start for entries in self._entries]
+        self._record = record
+        self._outline: dict[int, Entry] = {}
+        self._read_to = 0
+        self._entries: list[range] = []
+        self._lock = threading.Lock()
+
+    def catch_up(self) -> "Turns":
+        """It reads only what is new."""
+        with self._lock:
+            entries, self._read_to = self._record.outline_from(self._read_to)
+            for entry in entries:
+                if isinstance(entry, UserMessage | Notice):
+                    self._outline[entry.id] = replace(entry, text="")
+                elif isinstance(entry, TurnEnd | History):
+                    self._outline[entry.id] = entry
+            turns = turns_of(list(self._outline.values()))
+            self._entries = [range(t.entries[0].id, t.end.id if t.end else _LAST_ENTRY) for t in turns]
+        return self
 
     def entries_of(self, turn: int) -> range:
         """A negative number counts back from the present turn."""
@@ -40,7 +57,7 @@ class Turns:
         return self._entries[number - 1]
 
     def describe(self, passage: Passage) -> str:
-        number = bisect_right(self._starts, passage.entry)
+        number = bisect_right(self._entries, passage.entry, key=lambda entries: entries.start)
         if number and passage.entry in self._entries[number - 1]:
             return f"turn {number}"
         return "" if passage.label in ("summary", "notice") else "taken back or cleared"

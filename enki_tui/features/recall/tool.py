@@ -23,6 +23,7 @@ from enki_tui.tools.disk import in_thread
 from enki_tui.tools.typed import Arguments, TypedTool
 
 if TYPE_CHECKING:
+    from enki_tui.features.recall.results import Turns
     from enki_tui.sessions.index import Index
     from enki_tui.sessions.ranking import Meaning
 
@@ -73,6 +74,7 @@ class RecallTool(TypedTool[RecallArguments]):
         self._repository = repository
         self._index = index
         self._meaning_of = meaning_of
+        self._turns: tuple[Path, Turns] | None = None  # Of the log that was searched last.
 
     def effects(self, args: RecallArguments) -> Effects:
         return Effects()
@@ -96,7 +98,10 @@ class RecallTool(TypedTool[RecallArguments]):
     ) -> Outcome:
         from enki_tui.features.recall.results import Results, Turns
 
-        turns = Turns(record)
+        if self._turns is None or self._turns[0] != record.path:
+            self._turns = record.path, Turns(record)
+        path, turns = self._turns
+        turns = (turns if path == record.path else Turns(record)).catch_up()  # A subagent may have asked meanwhile.
 
         def answer(logs: list[Path], write: Callable[[Results], Outcome], everywhere: bool = False) -> Outcome:
             return self._index().search(
