@@ -184,7 +184,9 @@ def full_parser() -> _Parser:
         help="also read and write",
     )
     add("--ro-permission", dest="ro_permissions", action="append", default=[], metavar="DIR", help="also read")
-    add("--mode", type=str.lower, choices=("auto", "plan"), help="plan is read-only")
+    add(
+        "--mode", type=str.lower, choices=("auto", "plan", "ask"), help="plan is read-only; ask asks before each change"
+    )
     add("--risk", type=str.lower, choices=("strict", "auto", "danger"), help="strict is read-only")
     add("--allow", action="append", default=[], metavar="RULE", help="answer with yes, as 'network(pypi.org)' does")
     add("--deny", action="append", default=[], metavar="RULE", help="refuse, as 'run_command(git push*)' does")

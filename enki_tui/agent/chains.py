@@ -36,6 +36,7 @@ from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
+from enki_tui.features.steering import Steering
 from enki_tui.features.tasks import Tasks
 from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
@@ -67,6 +68,8 @@ def turn_chain(features: Features) -> list[Feature]:
         features.instructions,
         features.pins,
         features.plan,
+        features.approved_plan,
+        features.ask_user,
         features.method,
         features.recall,
         features.saved_notes,
@@ -75,6 +78,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.notices,
         features.spill,
         features.mcp,
+        features.steering,
         features.loop_guard,
         features.translation,
         features.patches,
@@ -123,6 +127,7 @@ CONSTRAINTS = (
     Constraint(Fallback, RequestState, "What is left out of a request depends on the model that gets it."),
     Constraint(Compaction, Retry, "A retry resends the compacted request."),
     Constraint(Retry, FlowControl, "The pause before a retry holds no slot."),
+    Constraint(Steering, Patches, "A patch is held back whole."),
     Constraint(Notices, Spill, "A notice is not cut away with a large result."),
     Constraint(Mcp, LoopGuard, "Everything that judges a call sees the real tool behind mcp__call."),
     Constraint(LoopGuard, FollowUps, "A redirect does not count as a repeated call."),

@@ -17,6 +17,8 @@ from enki_tui.core.feature import Feature
 from enki_tui.core.ports import User
 from enki_tui.core.side_requests import AskInBackground
 from enki_tui.core.text import well_formed
+from enki_tui.features.approved_plan import ApprovedPlan
+from enki_tui.features.ask_user import AskUser
 from enki_tui.features.audit import Audit
 from enki_tui.features.checkpoints import AfterHooks, Checkpoints, ShadowStore
 from enki_tui.features.compaction import Compaction
@@ -48,6 +50,7 @@ from enki_tui.features.scratch_cap import ScratchCap
 from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill, step_budget
+from enki_tui.features.steering import Steering
 from enki_tui.features.tasks import Delegation, Tasks
 from enki_tui.features.tasks.patterns import Patterns
 from enki_tui.features.tasks.worktree import Worktrees
@@ -109,6 +112,9 @@ class Features:
         self.subfolder_instructions = self.instructions and SubfolderInstructions(self.instructions.files)
         self.pins = Pins()
         self.plan = Plan()
+        self.approved_plan = ApprovedPlan()
+        self.ask_user = AskUser(user)
+        self.steering = Steering()
         self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"))
         embedder = partial(_embedder, setup, models)
         self.recall = Recall(

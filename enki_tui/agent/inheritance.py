@@ -65,7 +65,9 @@ class Inheritance:
         tools = {name: own[name] if _is_same_kind(tool, own.get(name)) else tool for name, tool in self._tools.items()}
         if self._assignment.fork:  # Its requests must start as its parent's do.
             return tools
-        return {name: tool for name, tool in tools.items() if name != "agent" and role_offers(role, name)}
+        return {
+            name: tool for name, tool in tools.items() if name not in ("agent", "ask_user") and role_offers(role, name)
+        }
 
     def features(self, sandbox: Sandbox) -> list[Feature]:
         agent = self._agent

@@ -17,7 +17,7 @@ from enki_tui.sandbox.sandbox import Sandbox
 
 BUILT_IN = (
     *("read_file", "read_image", "list_dir", "grep", "write_file", "edit", "run_command"),
-    *("plan", "recall", "skill", "agent", "task", "memory"),
+    *("plan", "recall", "skill", "agent", "task", "memory", "ask_user"),
 )
 # The built-ins of 0.1.4. A program's tool may replace a later one, as the program may have had the name first.
 RESERVED = ("read_file", "read_image", "write_file", "edit", "run_command", "skill")

@@ -39,7 +39,7 @@ from enki_tui.runtime.model_choice import ModelChoice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OnApproval = Callable[[Question], Answer | bool | Awaitable[Answer | bool]]
-_CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan"), "risk": ("strict", "auto", "danger")}
+_CHOICES = {"sandbox_network": ("none", "host"), "mode": ("auto", "plan", "ask"), "risk": ("strict", "auto", "danger")}
 
 
 class Enkiball(Delegating, WithHistory, Configured, WithSkills):

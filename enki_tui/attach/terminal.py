@@ -7,6 +7,7 @@ import signal
 import termios
 import tty
 from collections.abc import Iterator
+from typing import Any
 
 from enki_tui.attach.viewer import RESET, Ending, Viewer
 
@@ -30,10 +31,16 @@ def terminal_size() -> tuple[int, int]:
 
 def relay(viewer: Viewer) -> Ending:
     """Until the session ends, dismisses this terminal, or the terminal is lost."""
+    asked: list[str] = []
+    viewer.on_message = lambda message: asked.append(message["type"])
+    usual_mode = termios.tcgetattr(_STDIN)
     with _raw_mode(), _signals_as_bytes() as signals:
         try:
             while not viewer.ending:
                 _step(viewer, signals)
+                if "suspend" in asked:
+                    _suspend(viewer, usual_mode)
+                asked.clear()
         except _Lost:
             viewer.close("lost")
             with contextlib.suppress(_Lost):
@@ -52,6 +59,15 @@ def _step(viewer: Viewer, signals: int) -> None:
     _draw(viewer.pump())
 
 
+def _suspend(viewer: Viewer, usual_mode: list[Any]) -> None:
+    _draw(RESET)
+    with contextlib.suppress(termios.error):
+        termios.tcflush(_STDIN, termios.TCIFLUSH)
+        termios.tcsetattr(_STDIN, termios.TCSANOW, usual_mode)
+    os.killpg(0, signal.SIGTSTP)
+    _on_signal(viewer, signal.SIGCONT)  # With no shell to wake it, the kernel does not stop it, and no signal comes.
+
+
 def _on_signal(viewer: Viewer, number: int) -> None:
     if number == signal.SIGHUP:
         raise _Lost
@@ -60,6 +76,7 @@ def _on_signal(viewer: Viewer, number: int) -> None:
     elif number == signal.SIGCONT:  # The shell has had the terminal meanwhile.
         with contextlib.suppress(termios.error):
             tty.setraw(_STDIN, termios.TCSANOW)
+        viewer.resize(terminal_size())
         viewer.show()
     else:
         viewer.tell("signal", number=number)

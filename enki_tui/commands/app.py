@@ -1,6 +1,7 @@
 """The commands that only the app has, or that open a screen there in place of printing a list."""
 
 import asyncio
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
 from enki_tui.commands.debug import DEBUG_COMMAND
 from enki_tui.commands.registry import Choices, Command, Registry, opening
+from enki_tui.commands.review import scope_and_paths
 from enki_tui.core.views import Open, View
 from enki_tui.runtime.controller import Controller
 
@@ -27,6 +29,8 @@ def app_commands(controller: Controller, themes: Callable[[], list[str]], *, in_
     commands.add(_opening_when(commands["agents"], "agents", ""))
     commands.add(opening("evidence", "ID", commands["evidence"].summary))
     commands.add(_playing(commands["experiments"]))
+    commands.add(_opening_when(commands["rewind"], "rewind", ""))
+    commands.add(_reviewing(commands["diff"]))
     commands.add(opening("sessions", "[QUERY]", "Browse and search the sessions"))
     commands.add(opening("help", "", "Show the commands and keys"))
     commands.add(COPY_COMMAND)
@@ -46,6 +50,14 @@ def _switching(command: Command, controller: Controller) -> Command:
         others = await asyncio.to_thread(controller.presence.others)
         is_running = any(other.session_id == name and other.is_live and other.token for other in others)
         return Open("running", name) if is_running else await command.run(agent, given)
+
+    return replace(command, run=run)
+
+
+def _reviewing(command: Command) -> Command:
+    async def run(agent: Agent, given: list[str]) -> View:
+        scope, paths = await scope_and_paths(agent, given)
+        return Open("review", shlex.join([scope, *paths]))
 
     return replace(command, run=run)
 

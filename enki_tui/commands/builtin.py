@@ -14,9 +14,11 @@ from enki_tui.commands.memory import MEMORY_COMMAND
 from enki_tui.commands.method import METHOD_COMMANDS
 from enki_tui.commands.metrics import METRIC_COMMANDS
 from enki_tui.commands.models import MODEL_COMMANDS
+from enki_tui.commands.planning import PLAN_COMMAND
 from enki_tui.commands.plugins import plugin_commands
 from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
 from enki_tui.commands.registry import Choices, Command, Registry, chosen, opening, unquoted
+from enki_tui.commands.review import REVIEW_COMMANDS
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.commands.skills import SKILLS_COMMAND, skill_commands
 from enki_tui.commands.tasks import TASK_COMMANDS
@@ -33,7 +35,11 @@ from enki_tui.runtime.controller import Controller
 COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
 _OF_FRONT_ENDS = ("copy", "debug", "theme")
-_MODES = {"auto": "the model works freely within its grants", "plan": "nothing can be changed"}
+_MODES = {
+    "auto": "the model works freely within its grants",
+    "plan": "nothing can be changed",
+    "ask": "each edit, and each command that may write, is shown first",
+}
 _RISKS = {
     "strict": "nothing can be changed",
     "auto": "high-risk calls are refused",
@@ -55,6 +61,8 @@ def builtin_commands(controller: Controller) -> Registry:
             *GOAL_COMMANDS,
             *METHOD_COMMANDS,
             *METRIC_COMMANDS,
+            PLAN_COMMAND,
+            *REVIEW_COMMANDS,
             MEMORY_COMMAND,
             IMAGE_COMMAND,
             SKILLS_COMMAND,
@@ -63,7 +71,7 @@ def builtin_commands(controller: Controller) -> Registry:
             Command(
                 "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True
             ),
-            Command("mode", "[auto|plan]", "Show or set the mode; plan is read-only", _mode),
+            Command("mode", "[auto|plan|ask]", "Show or set the mode: plan is read-only, and ask asks first", _mode),
             Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
             Command(
                 "grant",

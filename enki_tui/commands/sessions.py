@@ -38,7 +38,11 @@ async def _current(agent: Agent, text: str) -> View:
     header = await asyncio.to_thread(agent.record.header)
     rows = [("id", session.id), ("title", session.title or "none yet"), ("turns", str(len(await agent.turns())))]
     rows += [("started", local_time(str(header["time"])))] if "time" in header else []
-    rows += [("forked from", str(header["forked_from"]))] if "forked_from" in header else []
+    rows += (
+        [("forked from", await SessionActions(agent).title_of(str(header["forked_from"])))]
+        if "forked_from" in header
+        else []
+    )
     saved = str(session.path) if session.started else "from its first message"
     return Listing("Session", (*rows, ("saved", saved if agent.is_saved else "no (--no-session)")))
 
@@ -148,6 +152,7 @@ def _short_for(name: str, arguments: str, summary: str, subcommand: str) -> Comm
 
 
 SESSION_COMMANDS = (
+    _short_for("export", "[PATH]", "Write this session as Markdown", "export"),
     Command("session", f"[{'|'.join(_USAGES)}]", "Show or change the session", _session, _suggest, free_text=True),
     _short_for("sessions", "[QUERY]", "List or search the sessions", "list"),
     _short_for("new", "[NAME]", "Start a new session", "new"),

@@ -18,7 +18,7 @@ _SHOWN_BYTES = 20_000
 
 
 def _row(task: Task) -> tuple[str, str]:
-    return task.label, f"{task.standing}: {one_line(task.title, 100)}"
+    return task.label, f"{task.description}: {one_line(task.title, 100)}"
 
 
 def _named(tasks: Tasks, name: str) -> Task:
@@ -37,9 +37,12 @@ async def _tasks(agent: Agent, arguments: list[str]) -> View:
             chosen = tasks.live() if name == "all" else [task for task in [_named(tasks, name)] if task.is_live]
             await tasks.stop(chosen)
             return Said(f"Stopped {counted(len(chosen), 'task')}.")
+        case ["send", name, _, *_]:
+            (task := _named(tasks, name)).steer(" ".join(arguments[2:]))
+            return Said(f"{task.label} gets that at its next step.")
         case [name] if name != "stop":
             return Said(await asyncio.to_thread(_transcript, agent, _named(tasks, name)))
-    raise ConfigError("Use /tasks, /tasks ID, /tasks stop ID or /tasks stop all.")
+    raise ConfigError("Use /tasks, /tasks ID, /tasks send ID TEXT, /tasks stop ID or /tasks stop all.")
 
 
 def _transcript(agent: Agent, task: Task) -> str:

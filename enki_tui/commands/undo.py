@@ -1,23 +1,20 @@
 """Commands that take turns back, and show or undo what they did to files."""
 
-import asyncio
+import contextlib
 from collections.abc import Sequence
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.file_names import suggest_path
 from enki_tui.commands.registry import Command, chosen, number
-from enki_tui.core.errors import ConfigError
-from enki_tui.core.text import counted, one_line, plain, spelled_out
-from enki_tui.core.views import Offer, Option, Patch, Redraw, Said, View
-from enki_tui.features.checkpoints.spans import spans_in
-from enki_tui.features.checkpoints.undo import net_changes
-from enki_tui.features.checkpoints.versions import folders_above, name_of
+from enki_tui.core.text import counted, one_line, plain, spelled_out, well_formed
+from enki_tui.core.views import Listing, Offer, Option, Redraw, Said, View
+from enki_tui.features.checkpoints.git import CheckpointError
+from enki_tui.features.checkpoints.versions import folders_above, is_folder
 from enki_tui.features.pins import pinned
-from enki_tui.runtime.rewind import NO_CHECKPOINT, Rewind, plan_revert, redo, reset, revert
+from enki_tui.runtime.rewind import Rewind, plan_revert, redo, reset, revert
 
 _MOST_FILES_SHOWN = 200
 _MOST_FILES_NAMED = 10
-_LONGEST_PATCH = 300_000
+_MOST_TURNS = 200
 _REMARK = (
     "Nothing is changed until you choose. Edits that you made while a command ran count as the turn's. "
     "What commands changed in ignored files or outside the workspace stays. /redo brings it all back."
@@ -41,7 +38,7 @@ async def _revert(agent: Agent, arguments: list[str]) -> View:
         rewind = await plan_revert(agent, turn, count)
         is_stale = previewed not in ("", f"@{rewind.turns[0].opening.id}")
         if is_stale or (not scope and (rewind.problem or rewind.undo.advice or _fates(rewind))):
-            return _offer(rewind)
+            return _offer(rewind, await _preview(agent, rewind))
         await revert(agent, turn, rewind, files=scope == "files")
     outcome = "The files are left as they are." if scope == "chat" else _outcome(rewind)
     back = "Your message is back in the prompt. Until you send one, /redo brings it all back."
@@ -71,13 +68,13 @@ def _fates(rewind: Rewind) -> dict[str, Sequence[str]]:
     return {fate: names for fate, names in fates.items() if names}
 
 
-def _offer(rewind: Rewind) -> Offer:
+def _offer(rewind: Rewind, diff: str) -> Offer:
     count = len(rewind.turns)
     opening = rewind.turns[0].opening
     fates = _fates(rewind)
     lines = (line for advice in rewind.undo.advice for line in advice.split("\n"))
     rows = [("" if line.startswith(" ") else "left to you", line.strip()) for line in lines]
-    rows += [(fate, name) for fate, names in fates.items() for name in names]
+    rows += [(_to_come(fate), name) for fate, names in fates.items() for name in names]
     shown = [(fate, spelled_out(name).replace("\n", "\\n")) for fate, name in rows[:_MOST_FILES_SHOWN]]
     if len(rows) > len(shown):
         shown.append(("…", f"and {len(rows) - len(shown):,} more"))
@@ -86,7 +83,20 @@ def _offer(rewind: Rewind) -> Offer:
     chat = Option("c", "conversation only", f"/revert {count} chat @{opening.id}")
     title = f"Take back {counted(count, 'turn')}, from “{one_line(opening.text, 40)}”?"
     options = (files, chat) if rewind.undo.has_work else (chat,)
-    return Offer(title, tuple(shown), f"{rewind.problem} {_REMARK}".strip(), options)
+    return Offer(title, tuple(shown), f"{rewind.problem} {_REMARK}".strip(), options, diff)
+
+
+def _to_come(fate: str) -> str:
+    """Nothing has happened yet."""
+    for done, planned in (
+        ("partly restored", "partly restore"),
+        ("restored", "restore"),
+        ("deleted", "delete"),
+        ("kept", "keep"),
+    ):
+        if fate.startswith(done):
+            return f"would {planned}{fate.removeprefix(done)}"
+    return fate
 
 
 def _outcome(rewind: Rewind) -> str:
@@ -120,31 +130,34 @@ async def _clear(agent: Agent, arguments: list[str]) -> View:
     return Redraw(f"Nothing is deleted: /redo brings it back.{pins}")
 
 
-async def _diff(agent: Agent, arguments: list[str]) -> View:
-    checkpoints = agent.features.checkpoints
-    if (store := checkpoints.store) is None:
-        raise ConfigError("/diff needs checkpoints, but they are switched off.")
-    if not agent.busy:
-        async with agent.between_turns() as turn:
-            await checkpoints.close_open_span(turn)
-    entries = await asyncio.to_thread(agent.record.outline)
-    entries += filter(None, [await checkpoints.running_span_note()])
-    changes, is_whole = await net_changes(store, spans_in(entries))
-    names = (name_of(store.policy.resolve(name), store.policy.workspace) for name in arguments)
-    wanted = tuple(f"{name}/" for name in names if name != ".") or ""
-    changes = {name: change for name, change in changes.items() if f"{name}/".startswith(wanted)}
-    gap = "" if is_whole else f" {NO_CHECKPOINT}"
-    if not changes:
-        return Said(f"This session has changed no {'such ' if wanted else ''}file.{gap}")
-    patch = await store.patch(changes)
-    cut = "\n… cut here; /diff PATH shows one file or folder" if len(patch) > _LONGEST_PATCH else ""
-    return Patch(f"This session changed {counted(len(changes), 'file')}.{gap}", patch[:_LONGEST_PATCH] + cut)
+async def _rewind(agent: Agent, arguments: list[str]) -> View:
+    if arguments not in ([], ["list"]):
+        return await _revert(agent, arguments)
+    turns = (await agent.turns())[::-1]
+    rows = tuple((str(count), one_line(past.opening.text, 200)) for count, past in enumerate(turns[:_MOST_TURNS], 1))
+    return (
+        Listing("Your messages, the newest first; /rewind NUMBER goes back to one", rows)
+        if rows
+        else Said("There is no message yet.")
+    )
+
+
+async def _preview(agent: Agent, rewind: Rewind) -> str:
+    store = agent.features.checkpoints.store
+    changes = {name: change for name, change in rewind.undo.changes.items() if not is_folder(name)}
+    if store is None or not 0 < len(changes) <= _MOST_FILES_SHOWN:
+        return ""
+    with contextlib.suppress(CheckpointError):
+        stored = {name: change for name, change in changes.items() if all(map(store.holds, change))}
+        return well_formed(await store.patch(stored))
+    return ""
 
 
 UNDO_COMMANDS = (
     Command("revert", "[TURNS] [files|chat]", "Take back turns, and offer to undo their changes to files", _revert),
     Command("redo", "[files]", "Bring back what /revert, /clear, /compact or /pure took", _redo),
-    Command("diff", "[PATH…]", "Show what this session has changed", _diff, suggest_path),
+    Command("undo", "[TURNS] [files|chat]", "The same as /revert", _revert),
+    Command("rewind", "[NUMBER]", "Go back to an earlier message, to edit and resend it", _rewind),
     Command("clear", "", "Start the conversation afresh; nothing is deleted", _clear),
     Command("reset", "", "The same as /clear", _clear),
 )

@@ -116,6 +116,9 @@ def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn:
         where = ".".join(map(str, error.errors()[0]["loc"]))
         why = error.errors()[0]["msg"]
         raise ConfigError(f"The configuration of {project.workspace}, key {where}: {why}") from None
+    if merged.status_line != users.settings.status_line:
+        warn("The project's status_line is ignored: only your own settings can name that command.")
+        merged.status_line = users.settings.status_line
     origins = Origins(app_paths.folder, project.workspace, project.key_scripts)
     endpoints = Endpoints(with_environment(merged, variables), variables, origins)
     keep_users_keys(endpoints, users, with_environment(project.settings or Settings(), own_variables), warn)

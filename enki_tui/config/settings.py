@@ -3,14 +3,14 @@
 import copy
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator
 
 from enki_tui.config.hook_settings import HookGroup
 from enki_tui.config.presets import Api
 from enki_tui.config.sections import Seconds, Section
 
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Mode = Literal["auto", "plan"]
+Mode = Literal["auto", "plan", "ask"]
 Risk = Literal["strict", "auto", "danger"]
 BackendName = Literal["auto", "bubblewrap", "landlock", "seatbelt"]
 SearchEngine = Literal["openai", "exa", "searxng"]
@@ -168,6 +168,7 @@ class Settings(Section):
     max_steps: int | None = Field(default=None, ge=0)
     theme: Annotated[str, _any_case] = "dark"
     keys: dict[str, str] = {}
+    status_line: str = ""  # A command. Only the user's own settings can name one.
     bell: bool = True
     desktop_notices: bool = True
     on_hangup: Annotated[Literal["detach", "stop"], _any_case] = "detach"
@@ -175,6 +176,12 @@ class Settings(Section):
     checkpoints: bool = True
     titles: bool | None = None  # Unset: in interactive use only.
     mcp: dict[str, Any] = {}  # Each server is checked by itself, so that a wrong one costs only its own tools.
+
+    @field_validator("status_line", mode="before")
+    @classmethod
+    def _command_of(cls, value: Any) -> Any:
+        """Claude Code writes {"type": "command", "command": …}."""
+        return value.get("command", value) if isinstance(value, dict) else value
 
     def of_plugin(self, name: str) -> dict[str, Any]:
         """A copy. Two of the built-in plug-ins have their settings at the top level."""

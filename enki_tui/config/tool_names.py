@@ -20,6 +20,7 @@ ALIASES = {
     "Agent": "agent",
     "Task": "agent",
     "TodoWrite": "plan",
+    "AskUserQuestion": "ask_user",
     "Skill": "skill",
 }
 # Claude Code also has these tools. We have no equivalent, so rules for them have no effect.
@@ -50,6 +51,8 @@ CALL_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "find": ("list_dir", {}),
     "patch": (PATCH, {}),
     "update_plan": ("plan", {}),
+    "request_user_input": ("ask_user", {}),
+    "question": ("ask_user", {}),
     "spawn_agent": ("agent", {}),
     NOTEBOOK_EDIT: ("edit", {}),
     NOTEBOOK_READ: ("read_file", {}),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+_CALLS = {"run_command": "this command", "read_file": "this read", "edit": "this edit", "write_file": "this write"}
+
 
 @dataclass(frozen=True, slots=True)
 class Question:
@@ -15,6 +17,7 @@ class Question:
     is_diff: bool = False  # The subject is a unified diff.
     rules: tuple[str, ...] = ()  # What "save" would keep, so that "always" outlasts this run.
     asker: str = ""  # The subagent that makes the call.
+    path: str = field(default="", kw_only=True)  # The file that the diff is of.
     offers_public_hosts: bool = field(default=False, kw_only=True)  # "public" allows all such hosts for this command.
     session_id: str = field(default="", compare=False, kw_only=True)
     call_id: str = field(default="", compare=False, kw_only=True)
@@ -23,7 +26,8 @@ class Question:
 
     @property
     def heading(self) -> str:
-        return f"Allow {self.tool} for {self.asker}?" if self.asker else f"Allow {self.tool}?"
+        what = _CALLS.get(self.tool, self.tool)
+        return f"Allow {what} for {self.asker}?" if self.asker else f"Allow {what}?"
 
     @property
     def about_always(self) -> str:

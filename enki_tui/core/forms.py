@@ -128,6 +128,14 @@ class Form:
         return {item.name: item.default for item in self.fields if item.default is not None}
 
 
+@dataclass(frozen=True)
+class ModelQuestion(Form):
+    """The model's own question. Its answer has the `chosen` options, and the `text` that the user typed."""
+
+    options: tuple[str, ...] = ()
+    multiple: bool = False
+
+
 Asker = Callable[[Form], Awaitable[FormAnswer]]
 
 

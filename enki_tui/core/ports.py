@@ -126,6 +126,10 @@ class User(Protocol):
     @property
     def can_fill_in(self) -> bool: ...
 
+    @property
+    def can_be_asked(self) -> bool:
+        """Whether the model's own questions reach a person."""
+
     async def approve(self, question: Question) -> Answer: ...
 
     async def fill_in(self, form: Form) -> FormAnswer: ...

@@ -221,6 +221,12 @@ class CallContext:
         object.__setattr__(context, "budget", budget)
         return context
 
+    def with_turn(self, turn: Turn) -> CallContext:
+        """This keeps them too."""
+        context = copy.copy(self)
+        object.__setattr__(context, "turn", turn)
+        return context
+
     def progress(self, text: str) -> None:
         """Show output as it comes. Its end becomes the result if the call is interrupted."""
         self.trace.output = (self.trace.output + text)[-_PROGRESS_KEPT:]

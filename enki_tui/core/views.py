@@ -101,6 +101,15 @@ class Offer:
     rows: tuple[tuple[str, str], ...]
     remark: str
     options: tuple[Option, ...]
+    diff: str = ""  # What saying yes would do to files.
+    escape: str = "cancel"  # What declining means. Any other word makes it one that a typed message declines too.
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """Text to put in the prompt."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +118,8 @@ class Redraw:
 
     text: str
     returned: tuple[UserMessage, ...] = ()
+    then_send: str = ""
 
 
 Shown = Said | Printed | Listing | Checkup | Gauge | Patch
-View = Shown | Offer | Redraw | Quit | Send | Open | None
+View = Shown | Offer | Draft | Redraw | Quit | Send | Open | None

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -11,15 +11,12 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from enki_tui.core.entries import Image, ToolCall, ToolResult
+from enki_tui.core.entries import Image
 from enki_tui.core.goals import OWN_FILES_CHANGED, GoalSummary
 from enki_tui.core.text import counted, one_line, plain
 from enki_tui.drawing.look import Look
 from enki_tui.drawing.markdown_pieces import Piece
-from enki_tui.drawing.pictures import chart, picture
 
-_FOLDED_DIFF_LINES = 14
-_FOLDED_OUTPUT_LINES = 4
 _FOLDED_MESSAGE_CHARACTERS = 3_000
 _MESSAGE_CHARACTERS = 100_000  # More would take seconds to lay out.
 _INLINE_MARKS = re.compile(r"\]\([^()\s]*\)|[*`~\[\\]|\b_+|_+\b")
@@ -138,7 +135,7 @@ class ThinkingBlock(Block):
         if expanded:
             return _hanging(Text("∴", look.faint), Text(plain("".join(self.pieces)).strip(), style))
         preview = "".join(self.pieces[-40:])[-max(width - 14, 1) :] if self.live else "".join(self.pieces[:60])
-        return _clipped(Text(f"∴ Thinking  {one_line(preview, width)}", style), width)
+        return clipped(Text(f"∴ Thinking  {one_line(preview, width)}", style), width)
 
 
 @dataclass(eq=False)
@@ -146,14 +143,14 @@ class RemarkBlock(Block):
     """A message from Enkiball itself, such as a notice, a warning or an error."""
 
     text: str
-    tone: Literal["faint", "caution", "bad"] = "faint"
+    tone: Literal["plain", "faint", "caution", "bad"] = "faint"
 
     @property
     def source(self) -> str:
         return self.text
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        return Text(plain(self.text), getattr(look, self.tone))
+        return Text(plain(self.text), getattr(look, self.tone, ""))
 
 
 @dataclass(eq=False)
@@ -194,97 +191,7 @@ class HistoryBlock(Block):
         return Group(rule, Text(plain(self.summary), look.faint)) if expanded and self.summary else rule
 
 
-@dataclass(eq=False)
-class ToolBlock(Block):
-    """A tool call, with its live output and then its result."""
-
-    call: ToolCall
-    started: bool = False
-    output: str = ""  # The end of it, while the call runs.
-    result: ToolResult | None = None
-
-    @property
-    def source(self) -> str:
-        return f"{self.call.name} {self.call.main_argument}\n{self._whole_details()}"
-
-    @property
-    def folds(self) -> bool:
-        return True
-
-    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        argument = self.call.main_argument
-        name = one_line(self.call.name, 64)
-        if argument:
-            name += " "
-        line = Text.assemble(self._mark(look), " ", (name, Style(bold=True)))
-        outcome = Text(f"  {one_line(self._summary(), max(width // 2, 1))}", look.faint)
-        shown = _clipped(Text(one_line(argument, width)), width - line.cell_len - outcome.cell_len)
-        details = self._details(look, width - 2, expanded)
-        if expanded and shown.plain != argument:
-            details.insert(0, Text(plain(argument), look.accent))
-        return Group(_clipped(line + shown + outcome, width), Padding(Group(*details), (0, 0, 0, 2)))
-
-    def _whole_details(self) -> str:
-        display = self.result.display if self.result else {}
-        if isinstance(steps := display.get("steps"), list):
-            return "\n".join(str(step.get("text")) for step in steps if isinstance(step, dict))
-        return str(display.get("diff") or (self.result.text if self.result else self.output))
-
-    def _mark(self, look: Look) -> tuple[str, Style]:
-        if self.result is None:
-            return ("●", look.accent) if self.started else ("○", look.faint)
-        marks = {"ok": ("✓", look.good), "failed": ("✗", look.bad), "denied": ("⊘", look.bad)}
-        return marks.get(self.result.status, ("■", look.faint))
-
-    def _summary(self) -> str:
-        if self.result is None:
-            return ""
-        summary = str(self.result.display.get("summary", "" if self.result.ok else self.result.status))
-        return "" if summary == "exit code 0" else summary
-
-    def _details(self, look: Look, width: int, expanded: bool) -> list[Text]:
-        display = self.result.display if self.result else {}
-        if isinstance(steps := display.get("steps"), list):
-            return [_step(step, look) for step in steps if isinstance(step, dict)]
-        if isinstance(rows := display.get("preview"), list):
-            return [*picture(rows, width), Text(one_line(str(display.get("file")), 200), look.faint)]
-        if isinstance(series := display.get("chart"), dict) and self.result:
-            lines = chart(series, look, width)
-            if expanded:
-                lines.append(Text(plain(self.result.text), look.faint))
-            return lines
-        if diff := display.get("diff"):
-            lines = [Text(line, diff_style(line, look)) for line in plain(str(diff)).split("\n")]
-            if expanded:
-                return lines
-            rest = len(lines) - _FOLDED_DIFF_LINES
-            more = [Text(f"… {counted(rest, 'more line')}", look.faint)] if rest > 0 else []
-            return [_clipped(line, width) for line in lines[:_FOLDED_DIFF_LINES]] + more
-        text = plain(self.result.text if self.result else self.output).strip("\n")
-        if expanded:
-            text = text.removesuffix("[exit code 0]").rstrip("\n")
-            return [Text(text, look.faint)] if text else []
-        if self.result and self.result.ok:
-            if not display.get("shows_output"):
-                return []
-            text = text.partition("\n")[2]  # Its first line is about the task.
-        last_lines = [line for line in text.split("\n") if line.strip() and line != f"[{self._summary()}]"]
-        if self.result and self.result.status == "denied":
-            return [Text(text, look.faint)]
-        return [_clipped(Text(line[: width * 2], look.faint), width) for line in last_lines[-_FOLDED_OUTPUT_LINES:]]
-
-
-def _step(step: dict[str, Any], look: Look) -> Text:
-    boxes = {"done": ("✓", look.faint), "doing": ("▸", look.accent)}
-    box, style = boxes.get(str(step.get("status")), ("○", Style()))
-    return Text(f"{box} {one_line(str(step.get('text')), 500)}", style)
-
-
-def diff_style(line: str, look: Look) -> Style:
-    return {"+": look.good, "-": look.bad}.get(line[:1], look.faint)
-
-
-def _clipped(text: Text, width: int) -> Text:
+def clipped(text: Text, width: int) -> Text:
     text.expand_tabs(4)
     text.truncate(max(width, 1), overflow="ellipsis")
     return text

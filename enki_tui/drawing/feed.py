@@ -30,10 +30,10 @@ from enki_tui.drawing.blocks import (
     MarkdownBlock,
     RemarkBlock,
     ThinkingBlock,
-    ToolBlock,
     UserBlock,
 )
 from enki_tui.drawing.markdown_pieces import MarkdownPieces, Piece
+from enki_tui.drawing.tool_blocks import ToolBlock
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 _LIVE_OUTPUT_KEPT = 8_000
@@ -43,7 +43,10 @@ _LONG_WAIT_SECONDS = 60
 class Feed:
     """Appends blocks to a transcript as events arrive, and updates those that are still streaming."""
 
-    def __init__(self, blocks: list[Block], changed: Callable[[Block], None]) -> None:
+    def __init__(self, blocks: list[Block], changed: Callable[[Block], None], *, folds_reads: bool = False) -> None:
+        """`folds_reads` needs a screen on which a finished block can still change."""
+        self._folds_reads = folds_reads
+        self._last_read: ToolBlock | None = None
         self.blocks = blocks
         self._changed = changed
         self._streamed = False
@@ -175,12 +178,25 @@ class Feed:
             self._changed(self._thinking)
             self._thinking = None
 
+    def _fold_if_a_read(self, block: ToolBlock) -> None:
+        first = self._last_read
+        if not block.is_a_plain_read:
+            self._last_read = None
+        elif first and not block.spaced:  # Nothing but other calls lies between them.
+            first.followers.append(block)
+            block.void = True
+            self._changed(first)
+        else:
+            self._last_read = block
+
     def _update_call(self, event: ToolStarted | ToolOutput | ToolResult) -> None:
         if block := self._calls.get(event.call_id):
             block.started = True
             if isinstance(event, ToolResult):
                 block.result = event
                 block.output = ""
+                if self._folds_reads:
+                    self._fold_if_a_read(block)
             elif isinstance(event, ToolOutput):
                 block.output = (block.output + event.text)[-_LIVE_OUTPUT_KEPT:]
             self._changed(block)

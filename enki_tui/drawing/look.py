@@ -16,3 +16,5 @@ class Look:
     bad: Style
     raised: Style
     code_style: str  # The name of a Pygments style.
+    # By a diff line's sign: the background of the line, and of its changed words. Empty with only a terminal's colours.
+    tints: tuple[tuple[str, Style, Style], ...] = ()

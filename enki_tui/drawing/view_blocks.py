@@ -8,15 +8,16 @@ from rich.console import Group, RenderableType
 from rich.style import Style
 from rich.text import Text
 
+from enki_tui.core.diffs import parse_diff
 from enki_tui.core.text import plain
 from enki_tui.core.views import Checkup, Gauge, Listing, Patch, Printed, Said, Shown
-from enki_tui.drawing.blocks import Block, RemarkBlock, diff_style, grid
+from enki_tui.drawing.blocks import Block, RemarkBlock, grid
+from enki_tui.drawing.diff_blocks import blocks_of_diff
 from enki_tui.drawing.look import Look
 
 _WIDEST_BAR = 72
-_PATCH_LINES_PER_BLOCK = 100
 _COLOUR = re.compile(r"(\x1b\[[0-9;]*m)")
-_FILE_HEADER = re.compile(r"(index \w+\.\.\w+|(---|\+\+\+) (\"?[ab]/|/dev/null))")
+_SHADES = "█▓▒░■▲●◆"
 
 
 def blocks_for(view: Shown) -> list[Block]:
@@ -25,10 +26,7 @@ def blocks_for(view: Shown) -> list[Block]:
     if isinstance(view, Printed):
         return [PrintedBlock(view.text.rstrip())] if view.text.strip() else []
     if isinstance(view, Patch):
-        lines = _without_headers(plain(view.text.replace("\r\n", "\n")).rstrip("\n").split("\n"))
-        starts = range(0, len(lines), _PATCH_LINES_PER_BLOCK)
-        pieces = (PatchBlock(lines[at : at + _PATCH_LINES_PER_BLOCK], spaced=False) for at in starts)
-        return [ListingBlock(Listing(view.title, ())), *pieces]
+        return [ListingBlock(Listing(view.title, ())), *blocks_of_diff(parse_diff(view.text))]
     if isinstance(view, Gauge):
         return [GaugeBlock(view)]
     return [ListingBlock(view) if isinstance(view, Listing) else CheckupBlock(view)]
@@ -41,14 +39,10 @@ def rows_table(rows: Iterable[tuple[str, str]], look: Look) -> RenderableType:
     return table
 
 
-def _without_headers(lines: list[str]) -> list[str]:
-    kept = []
-    in_header = False
-    for line in lines:
-        in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
-        if not (in_header and _FILE_HEADER.match(line)):
-            kept.append(line)
-    return kept
+def with_its_colours(text: str) -> Text:
+    """No other escape sequence gets through."""
+    pieces = _COLOUR.split(text)
+    return Text.from_ansi("".join(piece if index % 2 else plain(piece) for index, piece in enumerate(pieces)))
 
 
 @dataclass(eq=False)
@@ -62,8 +56,7 @@ class PrintedBlock(Block):
         return plain(self.text)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        pieces = _COLOUR.split(self.text)
-        return Text.from_ansi("".join(piece if index % 2 else plain(piece) for index, piece in enumerate(pieces)))
+        return with_its_colours(self.text)
 
 
 @dataclass(eq=False)
@@ -77,7 +70,8 @@ class ListingBlock(Block):
         return "\n".join([self.view.title, *map(" ".join, self.view.rows)])
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        return Group(Text(plain(self.view.title), Style(bold=True)), rows_table(self.view.rows, look))
+        title = [Text(plain(self.view.title), Style(bold=True))] if self.view.title else []
+        return Group(*title, rows_table(self.view.rows, look))
 
 
 @dataclass(eq=False)
@@ -116,8 +110,8 @@ class GaugeBlock(Block):
         table = grid(gap=2)
         filled = 0
         for index, (name, size) in enumerate(view.parts):
-            shade = "■▪"[index % 2]
-            style = (look.faint, look.accent, Style(), look.caution)[index // 2 % 4]
+            shade = _SHADES[index % len(_SHADES)]
+            style = (look.faint, look.accent, look.caution, Style())[index % 4]
             filled += size
             bar.append(shade * (min(round(filled / view.whole * cells), cells) - len(bar)), style)
             table.add_row(Text.assemble((shade, style), f" {plain(name)}"), Text(f"{size:,}"))
@@ -126,26 +120,3 @@ class GaugeBlock(Block):
         for name, text in view.rows:
             table.add_row(Text(plain(name), look.accent), Text(plain(text)))
         return Group(Text(plain(view.title), Style(bold=True)), bar, table)
-
-
-@dataclass(eq=False)
-class PatchBlock(Block):
-    """Some lines of a coloured diff. A long diff is split over several blocks."""
-
-    lines: list[str]
-
-    @property
-    def source(self) -> str:
-        return "\n".join(self.lines)
-
-    def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        def drawn(line: str) -> Text:
-            if line.startswith("diff --git "):
-                paths = line.removeprefix("diff --git ")
-                return Text(paths[: len(paths) // 2].replace("a/", "", 1), look.accent + Style(bold=True))
-            return Text(line[:1_000], diff_style(line, look))
-
-        return Group(*map(drawn, self.lines))
-
-    def guess_height(self) -> int:
-        return len(self.lines)

@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
@@ -11,9 +10,8 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.feature import Feature
 from enki_tui.core.text import counted, head, one_line, plain
 from enki_tui.core.turn import Turn
-from enki_tui.sandbox.git.repositories import pointed_to
+from enki_tui.sandbox.git.repositories import branch_of
 from enki_tui.sandbox.sandbox import Sandbox
-from enki_tui.sandbox.small_files import read_small
 
 _GIT_STATUS = (
     "git -c core.fsmonitor=false --no-optional-locks status --porcelain --branch -- . 2>/dev/null | head -n 1002"
@@ -52,9 +50,8 @@ class EnvironmentContext(Feature):
             return "It is not a git repository."
         status = await self._status()
         if not status:
-            head_file = read_small((pointed_to(top / ".git") or top / ".git") / "HEAD")
-            branch = re.match(r"ref: refs/heads/(.{1,100})", head_file)
-            return f"It is a git repository{f', on branch {plain(branch[1])}' if branch else ''}."
+            branch = plain(branch_of(top))
+            return f"It is a git repository{f', on branch {branch}' if branch else ''}."
         branch_line, *changes = status
         state = f"Git at the start: {one_line(branch_line.removeprefix('## '), 100)}; "
         if changes:

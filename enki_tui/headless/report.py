@@ -10,6 +10,7 @@ from enki_tui.core.final_text import FinalText
 from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import what_happened
+from enki_tui.core.wording import for_people
 from enki_tui.headless import output
 
 
@@ -76,7 +77,7 @@ class Report:
         self._calls.append({"name": result.name, "arguments": arguments, "ok": result.ok})
         if result.status == "denied":
             self._calls[-1]["denied"] = reason = result.display.get("reason", result.text)
-            output.print_to_stderr(f"refused {one_line(result.name, 64)}: {reason}")
+            output.print_to_stderr(f"refused {one_line(result.name, 64)}: {for_people(reason)}")
 
     def finish_without_a_turn(self, text: str) -> int:
         self._final.text = text

@@ -1,11 +1,11 @@
-"""An MCP server's question: one key to take it up, and then a prompt for each field."""
+"""Questions from an MCP server, with a prompt for each field, and from the model."""
 
 from collections.abc import Callable
 from typing import Any
 
 from rich.text import Text
 
-from enki_tui.core.forms import Form, FormAnswer, FormField
+from enki_tui.core.forms import Form, FormAnswer, FormField, ModelQuestion
 from enki_tui.core.text import one_line, plain, spelled_out
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import LOOK, Printer
@@ -31,6 +31,23 @@ def filled_in(form: Form, printer: Printer, keyboard: Keyboard, gives_up: Callab
             except ValueError as error:
                 console.print(Text(plain(str(error)), LOOK.bad))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def answered(question: ModelQuestion, printer: Printer, keyboard: Keyboard) -> FormAnswer:
+    console = printer.console
+    console.print(Text(f"\n{plain(question.message)}", "bold"))
+    numbered = {str(place): option for place, option in enumerate(question.options, 1)}
+    for place, option in numbered.items():
+        console.print(Text.assemble((place, LOOK.accent), f" {option}"))
+    how = (
+        "Numbers, or your own answer" if question.multiple else "A number, or your own answer" if numbered else "Answer"
+    )
+    if not (text := typed_line(f"{how} (Enter skips): ", keyboard)):
+        return "cancel" if text is None else "decline"
+    words = text.replace(",", " ").split()
+    if all(word in numbered for word in words) and (question.multiple or len(words) == 1):
+        return {"chosen": [numbered[word] for word in dict.fromkeys(words)]}
+    return {"text": text}
 
 
 def _how(field: FormField) -> str:

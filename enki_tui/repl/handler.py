@@ -18,15 +18,16 @@ from enki_tui.commands.builtin import COPY_COMMAND, builtin_commands
 from enki_tui.commands.clipboard import copy, texts_to_copy
 from enki_tui.commands.debug import DEBUG_COMMAND, run_cell
 from enki_tui.commands.lines import as_meant, shell_command_in, taken_back
+from enki_tui.commands.planning import as_approval
 from enki_tui.commands.registry import opening
 from enki_tui.commands.sessions import SESSION_COMMANDS
 from enki_tui.core.approvals import Answer, Question
 from enki_tui.core.entries import ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Event, ToolStarted
-from enki_tui.core.forms import Form, FormAnswer
-from enki_tui.core.views import Offer, Open, Printed, Quit, Redraw, Said, Send, View
-from enki_tui.repl.forms import filled_in
+from enki_tui.core.forms import Form, FormAnswer, ModelQuestion
+from enki_tui.core.views import Draft, Offer, Open, Printed, Quit, Redraw, Said, Send, View
+from enki_tui.repl.forms import answered, filled_in
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.login import asked_provider
 from enki_tui.repl.printer import Printer
@@ -79,7 +80,7 @@ class CommandHandler:
     def handle(self, line: str, prompt_session: Any = None, *, is_typed: bool = True) -> bool:
         """Run a line that the user typed, and say whether to go on. It may be /debug, so give it no other's text."""
         self._session_id = self._session.id
-        line = as_meant(line, self._returned)
+        line = as_approval(as_meant(line, self._returned), self._session)
         self._returned = ""
         goes_on = self._guarded(partial(self._handle, line, prompt_session, is_typed))
         self._follow_session()
@@ -128,7 +129,12 @@ class CommandHandler:
             self.draft = line  # Until it is sent, so that a failing input_transform loses nothing.
             text, context = self.host.transformed(line, self._controller)
             self._converse(self._client.turn(text, None, {"system_context": context}))
+            self._offer_the_plan(prompt_session)
         return True
+
+    def _offer_the_plan(self, prompt_session: Any) -> None:
+        if self._session.proposed_plan:
+            self._handle("/plan", prompt_session, False)
 
     def _act_on(self, view: View, prompt_session: Any) -> bool:
         config = self._controller.config
@@ -154,6 +160,11 @@ class CommandHandler:
                 raise ConfigError(f"That needs the full-screen app. The settings are in {config.app_paths.config}.")
             case Send():
                 self._converse(self._client.turn(view.text, None, {}))
+                self._offer_the_plan(prompt_session)
+            case Draft():
+                self.draft = view.text
+            case Redraw() if view.then_send:
+                return self._act_on(Send(view.then_send), prompt_session)
             case Offer():
                 return self._handle(chosen_command(view, self._printer, self._keyboard) or "", prompt_session, False)
             case Redraw():
@@ -225,6 +236,10 @@ class CommandHandler:
             if threading.current_thread() is not thread:
                 return "decline"
             self._printer.make_way()
+            if isinstance(form, ModelQuestion):
+                if (given := answered(form, self._printer, self._keyboard)) == "cancel":
+                    self.agent.interrupt()
+                return given
             return filled_in(form, self._printer, self._keyboard, lambda: self.agent.interrupted)
 
         with contextlib.ExitStack() as handlers:
@@ -232,4 +247,5 @@ class CommandHandler:
                 requests = self._controller.requests
                 handlers.callback(requests.add_handler(Question, lambda question: call_back(partial(answer, question))))
                 handlers.callback(requests.add_handler(Form, lambda form: call_back(partial(fill_in, form))))
+                handlers.callback(requests.add_handler(ModelQuestion, lambda form: call_back(partial(fill_in, form))))
             yield

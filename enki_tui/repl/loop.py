@@ -90,7 +90,7 @@ class Repl:
     def _sign(self) -> str:
         images = self._session.attachments
         sign = f"{counted(len(images), 'image')} ❯ " if images else "❯ "
-        return f"plan {sign}" if self._session.mode == "plan" else sign
+        return sign if self._session.mode == "auto" else f"{self._session.mode} {sign}"
 
     def _typed_lines(self) -> Iterator[str]:
         assert self._prompt

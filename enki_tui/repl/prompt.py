@@ -42,7 +42,7 @@ def prompt_session(client: Client, commands: Registry, earlier: Sequence[str]) -
 
     @keys.add("s-tab", filter=Condition(lambda: not get_app().current_buffer.complete_state))
     def switch_mode(event: KeyPressEvent) -> None:
-        client.controller.session.toggle_plan_mode()
+        client.controller.session.next_mode()
 
     def may_complete() -> bool:
         text = get_app().current_buffer.text

@@ -8,9 +8,8 @@ from rich.text import Text
 
 from enki_tui.core.approvals import Answer, Denial, Question
 from enki_tui.core.text import spelled_out
-from enki_tui.core.views import Listing, Offer, Said
+from enki_tui.core.views import Listing, Offer, Patch, Said
 from enki_tui.drawing.approval import ANSWERS, keys_for
-from enki_tui.drawing.blocks import diff_style
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import LOOK, Printer
 
@@ -19,8 +18,12 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
     """None is for Esc."""
     console = printer.console
     console.print(Text(f"\n{spelled_out(question.heading)}", "bold yellow"))
-    for line in spelled_out(question.subject.replace("\t", "    ")).splitlines():
-        console.print(Text.assemble(("│ ", LOOK.faint), (line, diff_style(line, LOOK) if question.is_diff else "")))
+    subject = spelled_out(question.subject.replace("\t", "    "))
+    if question.is_diff:
+        printer.present(Patch(question.path, subject))
+    else:
+        for line in subject.splitlines():
+            console.print(Text.assemble(("│ ", LOOK.faint), line))
     # These come last, where no long subject can push them out of sight.
     remarks = [*question.reasons, question.about_always] if question.always else question.reasons
     for remark in remarks:
@@ -39,7 +42,9 @@ def chosen_command(offer: Offer, printer: Printer, keyboard: Keyboard) -> str | 
             Listing("Nothing is done yet. Send one of these:", tuple((o.command, o.label) for o in offer.options))
         )
         return None
-    key = chosen_key({option.key: option.label for option in offer.options}, "cancel", printer, keyboard, lambda: False)
+    key = chosen_key(
+        {option.key: option.label for option in offer.options}, offer.escape, printer, keyboard, lambda: False
+    )
     return next((option.command for option in offer.options if option.key == key), None)
 
 

@@ -25,6 +25,7 @@ from enki_tui.runtime.jobs import Job, JobQueue
 from enki_tui.runtime.presence import Presence
 from enki_tui.runtime.prompt import Prompt
 from enki_tui.runtime.requests import Requests
+from enki_tui.runtime.review import Review
 from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.runtime.side_work import run_side_question, run_user_command
 from enki_tui.runtime.status import SessionStatus, status_of
@@ -61,6 +62,7 @@ class Controller:
         )
         self.agent = build_agent(config.setup, self.requests)
         self.session = SessionActions(self.agent)
+        self.review = Review(self.agent)
         self.presence = Presence(self.agent, self.requests)
         self.queue = JobQueue(lambda: self.agent.busy)
         self._turn: Job[TurnEnd | None] | None = None  # The one that answers what `send` has queued.

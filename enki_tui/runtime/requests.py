@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 from enki_tui.core.approvals import Answer, Question
 from enki_tui.core.events import Emit, RequestClosed
-from enki_tui.core.forms import Form, FormAnswer
+from enki_tui.core.forms import Form, FormAnswer, ModelQuestion
 from enki_tui.core.tool import CURRENT_CALL_ID
 from enki_tui.runtime.jobs import CURRENT_JOB, Job
 
-AnyRequest = TypeVar("AnyRequest", Question, Form)
+AnyRequest = TypeVar("AnyRequest", Question, Form, ModelQuestion)
 Handler = Callable[[Any], Awaitable[Any]]
 
 
@@ -36,7 +36,7 @@ class Requests:
         self._session_id = session_id
         self._is_attached = is_attached
         self._allows_approval = allows_approval
-        self._handlers: dict[type, list[Handler]] = {Question: [], Form: []}
+        self._handlers: dict[type, list[Handler]] = {Question: [], Form: [], ModelQuestion: []}
 
     def add_handler(
         self, kind: type[AnyRequest], handler: Callable[[AnyRequest], Awaitable[Any]]
@@ -64,6 +64,10 @@ class Requests:
     @property
     def can_fill_in(self) -> bool:
         return self.is_attached or bool(self._handlers[Form])
+
+    @property
+    def can_be_asked(self) -> bool:
+        return self.is_attached or bool(self._handlers[ModelQuestion])
 
     async def approve(self, question: Question) -> Answer:
         return cast(Answer, await self._ask(question))

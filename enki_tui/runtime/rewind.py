@@ -19,7 +19,7 @@ from enki_tui.features.checkpoints import Checkpoints
 from enki_tui.features.checkpoints.feature import revert_span
 from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.restore import Restored
-from enki_tui.features.checkpoints.spans import Span, spans_in, written_in
+from enki_tui.features.checkpoints.spans import PARTIAL, Span, spans_in, written_in
 from enki_tui.features.checkpoints.undo import Undo, plan_undo
 
 NO_CHECKPOINT = (
@@ -49,7 +49,12 @@ class Rewind:
         return "\n".join([*sentences, *self.undo.advice])
 
 
-async def _idle_checkpoints(agent: Agent, turn: Turn) -> Checkpoints:
+def spans_of(turns: Sequence[PastTurn]) -> list[Span]:
+    spans = (span for past in turns for span in spans_in(past.entries))
+    return [span for span in spans if span.data.get(PARTIAL) or not span.data.get("undo")]
+
+
+async def idle_checkpoints(agent: Agent, turn: Turn) -> Checkpoints:
     if working := agent.features.tasks.live("agent"):
         raise ConfigError(f"The subagent {working[0].label} is still at work. Wait for it, or use /tasks stop all.")
     checkpoints = agent.features.checkpoints
@@ -60,12 +65,11 @@ async def _idle_checkpoints(agent: Agent, turn: Turn) -> Checkpoints:
 async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
     """What taking back so many turns would do. The workspace is not changed."""
     agent.check_workspace()
-    checkpoints = await _idle_checkpoints(agent, turn)
+    checkpoints = await idle_checkpoints(agent, turn)
     turns = (await agent.turns())[-count:]
     if not turns:
         raise ConfigError("There is no turn to take back.")
-    spans = [span for past in turns for span in spans_in(past.entries) if not span.data.get("undo")]
-    rewind = await _planned(checkpoints, spans)
+    rewind = await _planned(checkpoints, spans_of(turns))
     rewind.turns = turns
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
     written = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known
@@ -91,7 +95,7 @@ async def revert(agent: Agent, turn: Turn, rewind: Rewind, *, files: bool) -> No
 
 
 async def reset(agent: Agent, turn: Turn) -> None:
-    await _idle_checkpoints(agent, turn)
+    await idle_checkpoints(agent, turn)
     await branch_history(turn, 0, (), "reset", {})
 
 
@@ -102,7 +106,7 @@ async def redo(agent: Agent, turn: Turn, *, only_files: bool) -> Rewind:
     if taken_back is None:
         advice = "" if only_files else " After a new message, /redo files still undoes what a revert did to files."
         raise ConfigError(f"There is nothing to bring back.{advice}")
-    checkpoints = await _idle_checkpoints(agent, turn)
+    checkpoints = await idle_checkpoints(agent, turn)
     rewind = await _planned(checkpoints, [Span(span)] if (span := taken_back.data.get("files")) else [])
 
     async def carry_out() -> None:

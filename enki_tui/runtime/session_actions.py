@@ -6,13 +6,14 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import get_args
 
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.sessions import Sessions
 from enki_tui.config.settings import Mode
 from enki_tui.config.worktrees import SessionWorktree
-from enki_tui.core.entries import Entry, UserMessage
+from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.goals import Goal
 from enki_tui.core.history import named, title_in
@@ -88,9 +89,20 @@ class SessionActions:
     def mode(self) -> Mode:
         return self._agent.permissions.mode
 
-    def toggle_plan_mode(self) -> None:
-        permissions = self._agent.permissions
-        permissions.mode = "plan" if permissions.mode == "auto" else "auto"
+    def next_mode(self) -> None:
+        modes = get_args(Mode)
+        self._agent.permissions.mode = modes[(modes.index(self.mode) + 1) % len(modes)]
+
+    @property
+    def proposed_plan(self) -> str:
+        """In plan mode, the reply with which the model has ended its turn."""
+        messages = self.log.conversation.messages
+        last = messages[-1] if messages and self.mode == "plan" and not self._agent.busy else None
+        return last.text.strip() if isinstance(last, Reply) and last.finish == "stop" and not last.calls else ""
+
+    def send_commands_to_background(self) -> bool:
+        """Returns whether any was running."""
+        return self._agent.features.tasks.release_foreground()
 
     async def sandbox_warning(self) -> str:
         """Empty unless a sandbox is wanted and does not work."""
@@ -175,14 +187,20 @@ class SessionActions:
         write_export(record, path)
         return path
 
+    async def title_of(self, session_id: str) -> str:
+        """In quotes, or else the id."""
+        listed = await asyncio.to_thread(self.store.index.listing)
+        return next((f"“{one_line(item.title, 60)}”" for item in listed if item.id == session_id), session_id)
+
     async def delete(self, session_id: str) -> str:
         """Returns a message for the user."""
         if session_id == self.id:
             raise ConfigError("That is the session you are in. Leave it with /new first.")
+        name = await self.title_of(session_id)
         await asyncio.to_thread(lambda: self.store.delete(self.store.find(session_id)))
         results = self._agent.setup.app_paths.worktree_results_of(session_id)
         await asyncio.to_thread(shutil.rmtree, results, ignore_errors=True)
         old = self.store.root / f"{session_id}.json"
         if old.exists():
-            return f"Deleted {session_id}. Its file from 0.1.4 is still there: {old}"
-        return f"Deleted {session_id}."
+            return f"Deleted {name}. Its file from 0.1.4 is still there: {old}"
+        return f"Deleted {name}."

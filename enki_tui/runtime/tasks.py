@@ -47,7 +47,9 @@ class TaskActions:
     def listed(self, kind: str | None = None) -> list[TaskStatus]:
         """The oldest first."""
         return [
-            TaskStatus(task.id, task.label, task.title, task.kind, task.state, task.is_live, task.standing, task.output)
+            TaskStatus(
+                task.id, task.label, task.title, task.kind, task.state, task.is_live, task.description, task.output
+            )
             for task in self._tasks.all.values()
             if kind in (None, task.kind)
         ]
@@ -72,6 +74,10 @@ class TaskActions:
     def leave_commands_running(self) -> list[asyncio.Task[None]]:
         """Take the live commands out of the session, so that they outlast it. Cancelling one kills it."""
         return [task.running for task in self._tasks.leave_commands_running() if task.running]
+
+    def send(self, task_id: str, text: str) -> None:
+        """Raises ConfigError."""
+        self._tasks.all[task_id].steer(text)
 
     async def stop(self, task_id: str) -> None:
         await self._tasks.all[task_id].stop()

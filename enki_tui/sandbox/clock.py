@@ -3,6 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+
+# Set by a caller who may want to give a command more time once it runs.
+STARTED_CLOCKS: ContextVar[list["Clock"] | None] = ContextVar("started_clocks", default=None)
 
 
 class Clock:
@@ -12,6 +16,12 @@ class Clock:
         self._seconds_left = seconds
         self._pauses = 0
         self._timeout: asyncio.Timeout | None = None
+        if (started := STARTED_CLOCKS.get()) is not None:
+            started.append(self)
+
+    def restart(self, seconds: float) -> None:
+        with self.paused():
+            self._seconds_left = seconds
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
+from enki_tui.config.shell_syntax import split
 from enki_tui.core.errors import ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.text import byte_size, well_formed
@@ -26,6 +27,12 @@ _LONGEST_SECONDS = 86_400
 _CD = re.compile(r"\s*cd\s")
 _ONLY_CD = re.compile(r"\s*cd\s[^;&|\n]*(&&\s*pwd)?\s*")
 _WAITING = re.compile(r"(^|[;&|(\n]|\b(do|then|else|kubectl|docker)\s)\s*(sleep|wait)\b(?![.=-])|\s--wait\b(?!=false)")
+_LOOKING = re.compile(r"(ls|cat|head|tail|wc|grep|rg|pwd|stat|file|du|tree|git (status|log|diff|show|blame))(\s|$)")
+
+
+def _seems_to_only_look(command: str) -> bool:
+    parts = split(command)
+    return parts.is_plain and ">" not in command and all(map(_LOOKING.match, parts.written))
 
 
 class CommandArguments(Arguments):
@@ -75,8 +82,11 @@ class RunCommand(PathTool[CommandArguments]):
         # A folder outside the grants is mounted for the command as the workspace is.
         outside = () if on_host or self.policy.access(args.cwd) in ("read", "write") else (args.cwd,)
         read_only = self._sandbox.permissions.read_only
+        is_plain = not (on_host or outside or args.needs or args.background or args.tty)
+        # Ask mode need not show these. The guess is not trusted: they run with read-only mounts.
+        only_looks = self._sandbox.permissions.mode == "ask" and is_plain and _seems_to_only_look(args.command)
         return Effects(
-            "workspace",
+            "read" if only_looks else "workspace",
             reads=outside if read_only else (),
             writes=() if read_only else outside,
             command=args.command,
@@ -138,6 +148,7 @@ class RunCommand(PathTool[CommandArguments]):
                     cwd=cwd,
                     timeout=seconds,
                     needs=args.needs,
+                    read_only=context.effects.level == "read",
                     in_background=in_background,
                     report=report,
                     terminal=terminal,

@@ -5,15 +5,20 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from textual import events
 from textual.app import App
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.core.text import one_line
 from enki_tui.tui.desktop_notices import notice_sequence
+from enki_tui.tui.keys import key_named
 from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.themes import all_themes, chosen_theme
+from enki_tui.tui.widgets.key_hints import ClickableKeys
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from enki_tui.api.host import Host
     from enki_tui.runtime.controller import Controller
     from enki_tui.tui.viewers import Viewers
@@ -147,6 +152,28 @@ class EnkiballApp(App[str], inherit_bindings=False):
     def on_transcript_selected(self, message: "Transcript.Selected") -> None:
         """On whichever screen."""
         self.chat.open("selection", message.text)
+
+    def on_clickable_keys_pressed(self, message: ClickableKeys.Pressed) -> None:
+        if message.key.startswith("/"):
+            self.submit(message.key)
+        else:
+            key = key_named(message.key)
+            self.post_message(events.Key(key, " " if key == "space" else key if len(key) == 1 else None))
+
+    def exit(self, result: str | None = None, return_code: int = 0, message: "RenderableType | None" = None) -> None:
+        """Whoever quits on purpose has emptied the prompt first."""
+        self.keep_draft()
+        super().exit(result, return_code, message)
+
+    def attach_image(self, content: bytes, name: str) -> None:
+        if self.chat.actions:
+            self.chat.actions.attach_image(content, name)
+
+    def action_suspend_to_the_shell(self) -> None:
+        if self.viewers:
+            self.viewers.suspend()
+        else:
+            self.action_suspend_process()
 
     def on_unmount(self) -> None:
         self._write(f"\x1b]2;\x07{_RESTORE_TITLE}")

@@ -9,13 +9,13 @@ from textual import on
 from textual.message import Message
 from textual.widget import Widget
 
-from enki_tui import __version__
 from enki_tui.api.host import Host
 from enki_tui.commands.app import app_commands
 from enki_tui.commands.completion import Completer
 from enki_tui.commands.debug import ONLY_WHEN_TYPED, is_debug
 from enki_tui.commands.images import attach
 from enki_tui.commands.lines import as_meant, shell_command_in, taken_back
+from enki_tui.commands.planning import as_approval
 from enki_tui.config.input_history import add_to_history, load_history
 from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Reply, SideRequest
@@ -23,9 +23,11 @@ from enki_tui.core.errors import ConfigError, failure_of
 from enki_tui.core.events import Alert, Idle, RequestClosed, TextDelta, ThinkingDelta
 from enki_tui.core.forms import Form
 from enki_tui.core.text import one_line
-from enki_tui.core.views import Offer, Open, Quit, Redraw, Said, Send, View
+from enki_tui.core.views import Draft, Offer, Open, Quit, Redraw, Said, Send, View
 from enki_tui.runtime.controller import Controller, FrontEnd
 from enki_tui.runtime.presence import LONG_TURN_SECONDS
+from enki_tui.runtime.welcome import title_of, welcome
+from enki_tui.tui.drafts import save_draft, take_draft
 from enki_tui.tui.event_batches import EventBatch, EventBatcher
 from enki_tui.tui.hosted import Hosted
 from enki_tui.tui.indicators import Indicators
@@ -37,6 +39,7 @@ from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.offer import OfferScreen
 from enki_tui.tui.viewers import Viewers
 from enki_tui.tui.widgets import Transcript
+from enki_tui.tui.widgets.editor import FOLDED_LINES
 from enki_tui.tui.widgets.working import is_at_work, start
 
 _WARM_UP_SECONDS = 0.3  # Importing the provider's client or the prices at once would hold up the first keys.
@@ -99,6 +102,8 @@ class ChatController(Widget):
         self._reload(thoroughly=False)
         self._run(self._check_sandbox)
         self._run(self._load_history)
+        if self.session.is_saved and (draft := take_draft(self.session)):
+            self.prompt.restore([draft])
         if self.controller.config.options.browse:
             if self._first_prompt:
                 self.prompt.restore([self._first_prompt])
@@ -114,9 +119,9 @@ class ChatController(Widget):
             self._submit(text, is_typed=False)
 
     def keep_draft(self) -> None:
-        """For an app that ends with nobody watching. ↑ brings it back."""
         if self.session.is_saved and self.prompt.value.strip():
             add_to_history(self.host.history_file(self.controller), self.prompt.value)
+            save_draft(self.session, self.prompt.value)
 
     def on_unmount(self) -> None:
         self._leave_controller()
@@ -144,11 +149,16 @@ class ChatController(Widget):
         self.prompt.earlier = [*earlier, *(text for text in self.prompt.earlier if text not in earlier[-1:])]
 
     def _draw_transcript(self) -> None:
-        worktree = self.session.worktree
-        place = f"the worktree {worktree.name} of {worktree.origin}" if worktree else self.session.workspace
-        usual = f"Enkiball {__version__} in {place}"
-        heading = Said(usual if self.host.banner is None else self.host.banner)
+        heading = Said(title_of(self.controller) if self.host.banner is None else self.host.banner)
         self.transcript.start_over(self.session.transcript(), heading)
+        if self.host.banner is None and not self.session.log.started:
+            self._run(self._welcome, "welcome")
+
+    async def _welcome(self) -> None:
+        session_id = self.session.id
+        heading = await welcome(self.controller)
+        if self.session.id == session_id:
+            self.transcript.replace_heading(heading)
 
     def _draw_session(self) -> None:
         self._draw_transcript()
@@ -167,8 +177,14 @@ class ChatController(Widget):
         self.controller.interrupt_all()
 
     def switch_mode(self) -> None:
-        self.session.toggle_plan_mode()
+        self.session.next_mode()
         self._indicators.refresh()
+
+    def send_to_background(self) -> bool:
+        return self.session.send_commands_to_background()
+
+    def attach_image(self, content: bytes, name: str) -> None:
+        self._run(partial(asyncio.to_thread, self.session.attachments.add, content, one_line(name, 100)))
 
     def drop_images(self) -> bool:
         had_some = bool(self.session.attachments)
@@ -180,6 +196,8 @@ class ChatController(Widget):
         paths = [] if self.prompt.text.startswith(("/", "!")) else dropped_images(pasted)
         for path in paths:
             self._run(partial(attach, self.session, [path]))
+        if not paths and pasted.count("\n") > FOLDED_LINES:
+            self.chat.activity.flash("Tab or a click opens the paste")
         return bool(paths)
 
     def typed(self, text: str) -> None:
@@ -187,7 +205,7 @@ class ChatController(Widget):
         self._returned_text = ""
         if self.session.is_saved:
             add_to_history(self.host.history_file(self.controller), text)
-        self._submit(text, is_typed=True)
+        self._submit(as_approval(text, self.session), is_typed=True)
 
     def _submit(self, text: str, *, is_typed: bool) -> None:
         self.transcript.follow()
@@ -286,6 +304,11 @@ class ChatController(Widget):
                 self._send(view.text, typed="")
             case Offer():
                 self.app.push_screen(OfferScreen(view, self.chat), self.start_command)
+            case Draft():
+                self.prompt.restore([view.text])
+            case Redraw() if view.then_send:
+                self._draw_session()
+                self._send(view.then_send, typed="")
             case Redraw():
                 self._draw_session()
                 if view.text:
@@ -308,6 +331,7 @@ class ChatController(Widget):
                 self._became_idle(event)
             else:
                 self.transcript.show(event)
+        self._indicators.note_calls(batch.events)
         self._indicators.show_activity(batch.events[-1])
         if any(isinstance(event, Reply | SideRequest) for event in batch.events):
             self._count_cost()
@@ -318,5 +342,7 @@ class ChatController(Widget):
         if self.controller.has_turn:  # The user has started another since.
             return
         self._take_back_queued()
+        if self.session.proposed_plan and not idle.interrupted and self.app.screen is self.chat:
+            self.start_command("/plan")
         if idle.seconds > LONG_TURN_SECONDS and not idle.interrupted:
             self._indicators.ring()

@@ -9,13 +9,16 @@ from textual.keys import Keys
 ACTIONS = {
     "send": ("enter", "Send; during a turn, steer it"),
     "newline": ("ctrl+j,shift+enter,alt+enter", "Break the line"),
-    "complete": ("tab", "Complete a /command or an @file"),
-    "interrupt": ("escape", "Interrupt"),
+    "complete": ("tab", "Complete a /command or an @file; open a folded paste"),
+    "interrupt": ("escape", "Interrupt; twice, go back to an earlier message"),
     "cancel": ("ctrl+c", "Clear the prompt, then interrupt; twice quits"),
     "quit": ("ctrl+d", "Quit, if the prompt is empty"),
-    "switch_mode": ("shift+tab", "Switch between auto and plan mode"),
+    "switch_mode": ("shift+tab", "Go to the next mode: auto, plan, ask"),
     "expand": ("ctrl+o", "Expand or fold tool output and thinking"),
     "find": ("ctrl+f", "Find in the transcript"),
+    "history": ("ctrl+r", "Search what you have typed before"),
+    "background": ("ctrl+b", "Send the running command to the background"),
+    "suspend": ("ctrl+z", "Suspend to the shell; the work goes on"),
     "editor": ("ctrl+g", "Write the message in $EDITOR"),
     "paste": ("ctrl+v", "Paste text or an image"),
     "palette": ("ctrl+p", "Open the command palette"),
@@ -25,8 +28,10 @@ ACTIONS = {
     "help": ("f1", "Show the help"),
 }
 OF_THE_PROMPT = ("send", "newline", "complete")
+NOT_IN_A_BROWSER = ("editor", "suspend")
 _MODIFIERS = r"(?:(?:alt|ctrl|shift|super)\+)*"
 _NAMED = {key.value.rpartition("+")[2] for key in Keys}
+_ARROWS = {"↑": "up", "↓": "down", "←": "left", "→": "right"}
 _SHOWN_AS = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn"}
 
 
@@ -49,6 +54,12 @@ def keymap(chosen: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, 
 
 def label(keys: str) -> str:
     return ", ".join("+".join(_SHOWN_AS.get(p, p.capitalize()) for p in key.split("+")) for key in keys.split(","))
+
+
+def key_named(shown: str) -> str:
+    """Textual's name for a key that is shown as `label` writes it, or as an arrow."""
+    first = shown.split(", ")[0]
+    return first if len(first) == 1 and first not in _ARROWS else _ARROWS.get(first) or _spelt(first) or first.lower()
 
 
 def _spelt(key: str) -> str:

@@ -15,14 +15,14 @@ from enki_tui.config.files import save_setting
 from enki_tui.core.entries import Reply
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
-from enki_tui.core.views import Open, Said, View
+from enki_tui.core.views import Listing, Open, Said, View
 from enki_tui.runtime.controller import Controller
 from enki_tui.runtime.mcp_servers import McpServers
 from enki_tui.runtime.model_choice import ModelChoice
 from enki_tui.runtime.prompt import Prompt
 from enki_tui.runtime.tasks import TaskActions
 from enki_tui.tui.hosted import Hosted
-from enki_tui.tui.keys import ACTIONS, OF_THE_PROMPT, label
+from enki_tui.tui.keys import ACTIONS, NOT_IN_A_BROWSER, OF_THE_PROMPT, label
 from enki_tui.tui.other_sessions import OtherSessions
 from enki_tui.tui.own_editor import edited
 from enki_tui.tui.pasting import paste_from_clipboard
@@ -30,6 +30,8 @@ from enki_tui.tui.screens.chat import ChatScreen
 from enki_tui.tui.screens.picker import Picker
 from enki_tui.tui.screens.transcript_panel import TranscriptPanel
 from enki_tui.tui.widgets import Choice
+
+_SEARCHED_CHARACTERS = 2_000
 
 
 @dataclass
@@ -54,6 +56,9 @@ class Openers:
             "sessions": self._sessions,
             "running": self._running,
             "detach": self._detach,
+            "review": self._review,
+            "rewind": self._rewind,
+            "history": self._history,
             "images": self._images,
             "mcp": self._mcp,
             "help": self._help,
@@ -112,6 +117,28 @@ class Openers:
             words = "Nothing was running, so the session has ended."
         self.others.detachable().detach(words)
 
+    async def _review(self, argument: str) -> View:
+        from enki_tui.tui.screens.review import ReviewScreen
+
+        scope, *paths = shlex.split(argument)
+        review = self.controller.review
+        changes = await review.changes(scope, paths)
+        return await self.app.push_screen_wait(ReviewScreen(review, scope, paths, changes.patch, changes.remark))
+
+    async def _rewind(self, argument: str) -> View:
+        listing = await self.commands.run("/rewind list")
+        if not isinstance(listing, Listing):
+            return listing
+        choices = [Choice(count, text) for count, text in listing.rows]
+        count = await self.app.push_screen_wait(Picker("Edit and resend which message?", choices))
+        return await self.commands.run(f"/revert {count}") if count else None
+
+    async def _history(self, argument: str) -> None:
+        earlier = list(dict.fromkeys(reversed(self.chat.prompt.earlier)))
+        choices = [Choice(str(place), text[:_SEARCHED_CHARACTERS]) for place, text in enumerate(earlier)]
+        if place := await self.app.push_screen_wait(Picker("What you have typed before", choices)):
+            self.chat.prompt.restore([earlier[int(place)]])
+
     async def _images(self, argument: str) -> None:
         from enki_tui.tui.screens.images import ImageTray
 
@@ -162,7 +189,7 @@ class Openers:
     async def _help(self, argument: str) -> None:
         from enki_tui.tui.screens.help import HelpScreen
 
-        await self.app.push_screen_wait(HelpScreen(self.chat.keys, self.commands))
+        await self.app.push_screen_wait(HelpScreen(self.chat.keys, self.commands, in_browser=self.app.is_web))
 
     async def _btw(self, question: str) -> None:
         from enki_tui.tui.screens.btw import BtwScreen
@@ -172,7 +199,14 @@ class Openers:
 
     async def _palette(self, argument: str) -> None:
         commands = [Choice(f"/{command.name}", f"/{command.name}", command.summary) for command in self.commands]
-        actions = [action for action in ACTIONS if action not in (*OF_THE_PROMPT, "palette", "cancel", "quit")]
+        left_out = (
+            *OF_THE_PROMPT,
+            "palette",
+            "cancel",
+            "quit",
+            *((*NOT_IN_A_BROWSER, "paste") if self.app.is_web else ()),
+        )
+        actions = [action for action in ACTIONS if action not in left_out]
         keys = [Choice(action, label(self.chat.keys[action]), ACTIONS[action][1]) for action in actions]
         chosen = await self.app.push_screen_wait(Picker("Commands", [*commands, *keys]))
         if not chosen:
@@ -244,7 +278,7 @@ class Openers:
         self.chat.prompt.value = await edited(self.app, self.controller.session.policy, self.chat.prompt.value)
 
     async def _paste(self, argument: str) -> None:
-        self.chat.prompt.paste(await paste_from_clipboard(self.controller.session))
+        self.chat.prompt.paste(await paste_from_clipboard(self.controller.session, in_browser=self.app.is_web))
 
 
 def _choice(name: str, current: str) -> Choice:

@@ -8,6 +8,7 @@ from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
 from enki_tui.commands import clipboard
+from enki_tui.core.errors import ConfigError
 from enki_tui.runtime.session_actions import SessionActions
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -29,8 +30,10 @@ def dropped_images(text: str) -> list[str]:
     return []
 
 
-async def paste_from_clipboard(session: SessionActions) -> str:
+async def paste_from_clipboard(session: SessionActions, *, in_browser: bool) -> str:
     """Attaches an image, or returns the text."""
+    if in_browser:  # This machine's clipboard is not the visitor's.
+        raise ConfigError("Paste with your browser's own key, or drop an image on the page.")
     content = await clipboard.pasted(session.policy)
     if isinstance(content, str):
         return content

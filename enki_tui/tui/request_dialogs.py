@@ -8,7 +8,7 @@ from typing import Any
 from textual.screen import Screen
 
 from enki_tui.core.approvals import Question
-from enki_tui.core.forms import Form
+from enki_tui.core.forms import Form, ModelQuestion
 from enki_tui.runtime.controller import Controller
 from enki_tui.tui.indicators import Indicators
 from enki_tui.tui.screens.chat import ChatScreen
@@ -44,6 +44,13 @@ class RequestDialogs:
             self._controller.requests.answer(request_id, answer.result())
 
     def _dialog_for(self, request: Question | Form, answer: asyncio.Future[Any]) -> Screen[None]:
+        def interrupt() -> None:
+            start(self._chat, partial(self._controller.interrupt_asker, request.request_id), alone=False)
+
+        if isinstance(request, ModelQuestion):
+            from enki_tui.tui.screens.question import QuestionScreen
+
+            return QuestionScreen(request, answer, self._chat, interrupt)
         if isinstance(request, Form):
             from enki_tui.tui.screens.form import FormScreen
 
@@ -51,7 +58,6 @@ class RequestDialogs:
 
         from enki_tui.tui.screens.approval import ApprovalScreen
 
-        interrupt = partial(self._controller.interrupt_asker, request.request_id)
         if self._controller.is_from_side_question(request.request_id):
             request = replace(request, asker="/btw")
-        return ApprovalScreen(request, answer, self._chat, lambda: start(self._chat, interrupt, alone=False))
+        return ApprovalScreen(request, answer, self._chat, interrupt)

@@ -1,6 +1,7 @@
 """The session's side of detaching: which viewer has the screen, and whether the app still has a reason to run."""
 
 import asyncio
+import base64
 import contextlib
 import hmac
 import os
@@ -54,7 +55,7 @@ class ShownApp(Protocol):
 
     def submit(self, prompt: str) -> None: ...
 
-    def keep_draft(self) -> None: ...
+    def attach_image(self, content: bytes, name: str) -> None: ...
 
 
 @dataclass(eq=False)
@@ -127,6 +128,12 @@ class Viewers:
         """The viewer that has the screen, or else the one that is waiting for the session to start."""
         (self._showing or self._first).channel.send(kind, **fields)
 
+    def suspend(self) -> None:
+        """Only the viewer stops, since the shell knows no other process."""
+        if (viewer := self._showing) and not self.in_browser:
+            self._release(viewer, holds=True)
+            viewer.channel.send("suspend")
+
     def detach(self, words: str) -> None:
         self._is_worth_a_record = True
         if viewer := self._showing:
@@ -193,6 +200,8 @@ class Viewers:
                 if stops and viewer.holds and self._showing in (viewer, None):
                     self._app.exit(None, 128 + signal.SIGHUP)
                 self._release(viewer)
+            case "image":
+                self._app.attach_image(base64.b64decode(message["content"]), message["name"])
             case "failed":
                 self._app.say(message["words"], failed=True)
 
@@ -260,5 +269,4 @@ class Viewers:
         if self._showing and self.screen.is_stalled and self.screen.has_room():
             self._draw_anew(self._showing)
         if not (any(viewer.holds for viewer in self._all) or self._app.has_work):
-            self._app.keep_draft()
             self._app.exit()

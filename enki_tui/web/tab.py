@@ -1,6 +1,7 @@
 """One browser tab's hold on its session. It outlasts the tab's connection."""
 
 import asyncio
+import base64
 import contextlib
 import os
 import signal
@@ -99,6 +100,9 @@ class Tab:
                 self._woken.set()
             case ["resize", {"width": columns, "height": rows}]:
                 self.viewer.resize(size_of(rows, columns))
+            case ["image", {"name": str(name), "content": str(content)}]:
+                base64.b64decode(content, validate=True)
+                self.viewer.tell("image", name=name, content=content)
             case ["ping", data]:
                 await socket.send_json(["pong", data])
 

@@ -68,7 +68,16 @@ class Terminal:
 
     def submit(self, text):
         self.press("-l", text)
+        time.sleep(0.03)  # Or it might pass for a paste.
         self.press("Enter")
+
+    def click(self, text):
+        """On the last place where the screen shows it."""
+        self.wait_for(text)
+        time.sleep(0.5)
+        row, line = [(n, line) for n, line in enumerate(self.screen.splitlines(), 1) if text in line][-1]
+        place = f"{line.rindex(text) + 1};{row}"
+        self.press("-l", f"\x1b[<0;{place}M\x1b[<0;{place}m")
 
     def close(self):
         if os.path.exists(self._folder):

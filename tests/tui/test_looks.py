@@ -15,10 +15,11 @@ from enki_tui.config.project import Project
 from enki_tui.core.approvals import Question
 from enki_tui.core.citations import UNFOUNDED
 from enki_tui.core.entries import History, Note
-from enki_tui.core.forms import Form
+from enki_tui.core.forms import Form, ModelQuestion
 from enki_tui.core.views import Gauge, Offer, Option, Patch
 from enki_tui.features.tasks import Task
 from enki_tui.runtime.trust import trust_offer
+from enki_tui.runtime.welcome import welcome
 from enki_tui.tools.prometheus.series import Series
 from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
@@ -35,6 +36,28 @@ def picture():
     return file.getvalue()
 
 
+DIFF = "@@ -9,2 +9,2 @@\n def total(items):\n-    return sum(i.price for i in items)\n+    return sum(i.price * i.数 for i in items)"
+OLD_TOTAL = """    net = sum(float(item.price) * item.count for item in items)
+    return round(net * (1 + tax_rate), 2)"""
+NEW_TOTAL = """    net = sum(Decimal(item.price) * item.count for item in items)
+    return (net * (1 + tax_rate)).quantize(CENT, ROUND_HALF_UP)"""
+SHOP = {
+    "shop/cart.py": f'''from decimal import ROUND_HALF_UP, Decimal
+
+CENT = Decimal("0.01")
+
+
+def total(items, tax_rate):
+    """The amount to charge, with tax."""
+{OLD_TOTAL}
+''',
+    "shop/invoice.py": "from shop.cart import total\n",
+    "test_cart.py": "import unittest\n\n\nclass Cart(unittest.TestCase):\n    def test_it(self):\n        import shop.cart\n",
+}
+IN_EACH_LOOK = pytest.mark.parametrize(
+    ("theme", "size"),
+    [pytest.param(theme, (width, 24), id=f"{theme}-{width}") for theme in ("dark", "light") for width in (80, 170)],
+)
 CHOICES = [widgets.Choice("1", "修复 [b]", "now", "2 turns"), widgets.Choice("2", "a fork", below="1 turn", depth=1)]
 WIDGETS = {
     "Transcript": {"entries": TURN[:3], "highlight": "add"},
@@ -44,6 +67,7 @@ WIDGETS = {
     "ActivityLine": {"hint": "Copied [3] characters", "queued": ("use port 9090",), "images": ("图.png",)},
     "Thumbnail": {"content": picture()},
     "ChoiceList": {"choices": CHOICES},
+    "DiffView": {"diff": DIFF, "path": "cart.py"},
     "KeyHints": {"hints": [("o", "once"), ("Esc", "取消")]},
 }
 
@@ -110,21 +134,78 @@ class TestScreens:
         assert look(scene, theme, (80, 36), TURN)
 
     def test_a_whole_turn(self, desk, look):
-        desk.write("calc.py", "def add(a, b):\n    return a - b\n")
-        steps = [{"text": "Find the fault", "status": "done"}, {"text": "Mend it and check", "status": "doing"}]
+        for name, text in SHOP.items():
+            desk.write(name, text)
+        steps = ("Find where the cent is lost", "Keep prices exact", "Run the tests")
+        plan = [{"text": text, "status": "done"} for text in steps]
         desk.server.script(
-            Say("", [("read_file", {"path": "calc.py"})], "The sign may be wrong; look first."),
-            call("plan", steps=steps),
-            call("edit", path="calc.py", old_text="a - b", new_text="a + b"),
-            call("run_command", command="grep -c 'a + b' calc.py"),
-            "`add` subtracted. It now returns the **sum**:\n\n```python\nassert add(2, 3) == 5\n```",
+            Say("", [("read_file", {"path": name}) for name in SHOP], "Floats would explain a cent."),
+            call("edit", path="shop/cart.py", old_text=OLD_TOTAL, new_text=NEW_TOTAL),
+            call("run_command", command="python3 -m unittest -q 2>&1 | tail -n 1"),
+            call("plan", steps=plan),
+            "`total` added **floats** and rounded once, so 3 × 19.99 with tax came out a cent short. "
+            "It now works in `Decimal` and rounds half up, as the invoices do. The tests pass.",
         )
 
         async def scene(pilot, chat):
-            chat.typed("add(2, 3) gives -1. Fix it.")
+            chat.typed("Some invoices are a cent off. Find out why, and fix it.")
             await until(pilot, lambda: not chat.controller.has_turn)
 
-        assert look(scene, size=(90, 26), events=())
+        assert look(scene, size=(104, 31), events=())
+
+    @IN_EACH_LOOK
+    def test_review(self, desk, look, theme, size):
+        for name, text in SHOP.items():
+            desk.write(name, text)
+        desk.turn(
+            call("edit", path="shop/cart.py", old_text=OLD_TOTAL, new_text=NEW_TOTAL),
+            call("write_file", path="shop/发票/a_very_long_name_for_a_module.py", content="RATE = 0.2\n"),
+        )
+
+        async def scene(pilot, chat):
+            chat.typed("/resume 1")
+            await until(pilot, lambda: chat.session.log.started)
+            await opening("/diff", "files")(pilot, chat)
+            await pilot.press("down", "down", "c")
+            await until(pilot, lambda: len(pilot.app.screen_stack) > 3)
+            await pilot.press(*"why", "enter")
+
+        assert look(scene, theme, size)
+
+    @IN_EACH_LOOK
+    def test_question(self, look, theme, size):
+        question = ModelQuestion(
+            "", "Which stores should it support?", options=("Postgres", "SQLite [文件]"), multiple=True
+        )
+
+        async def scene(pilot, chat):
+            chat.run_worker(chat.controller.requests.fill_in(question))
+            await until(pilot, lambda: pilot.app.screen.has_class("armed"))
+            await pilot.press("down", "space")
+
+        assert look(scene, theme, size)
+
+    @IN_EACH_LOOK
+    def test_plan(self, desk, look, theme, size):
+        desk.server.script("## Plan\n\n1. Keep prices as `Decimal`.\n2. Round each line half up.\n3. Add a test.")
+
+        async def scene(pilot, chat):
+            chat.typed("/plan fix the rounding")
+            await until(pilot, lambda: pilot.app.screen.has_class("armed"))
+
+        assert look(scene, theme, size, events=())
+
+    @IN_EACH_LOOK
+    def test_first_screen(self, desk, look, theme, size):
+        desk.repository()
+        desk.git("checkout", "-qB", "main")
+        desk.write("AGENTS.md", "Be brief.")
+        desk.turn(prompt="Why is the build slow?")
+
+        async def scene(pilot, chat):
+            chat.transcript.start_over((), replace(await welcome(chat.controller), title="Enkiball in /home/me/shop"))
+
+        assert look(scene, theme, size)
 
     def test_context_diff_and_find(self, look):
         async def scene(pilot, chat):

@@ -25,7 +25,7 @@ from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
 from enki_tui.features.checkpoints.heartbeat import changed_after, run_heartbeat, time_of_kill
 from enki_tui.features.checkpoints.neighbours import Neighbours
 from enki_tui.features.checkpoints.recording import Baseline, Recording
-from enki_tui.features.checkpoints.spans import CHECKPOINT
+from enki_tui.features.checkpoints.spans import CHECKPOINT, PARTIAL
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.versions import is_folder, name_of
@@ -269,7 +269,9 @@ class Checkpoints(Feature):
         return None
 
     @contextlib.asynccontextmanager
-    async def undoing(self, turn: Turn, undo: Undo, *, ends_with_history: bool) -> AsyncIterator[restore.Restored]:
+    async def undoing(
+        self, turn: Turn, undo: Undo, *, ends_with_history: bool, is_part_of_the_turn: bool = False
+    ) -> AsyncIterator[restore.Restored]:
         """Restore the files. They are rolled back if the block fails before it records its history entry."""
         store = self.store
         assert store
@@ -280,7 +282,8 @@ class Checkpoints(Feature):
             journal = restore.Journal(store, undo, turn.log.path, ends_with_history=ends_with_history)
             try:
                 await asyncio.to_thread(restore.apply_undo, store, undo, restored)
-                turn.record(Note(CHECKPOINT, revert_span(restored)))
+                partly = {PARTIAL: True} if is_part_of_the_turn else {}
+                turn.record(Note(CHECKPOINT, revert_span(restored) | partly))
                 yield restored
             except BaseException:
                 journal.abandon()

@@ -17,6 +17,7 @@ from enki_tui.sandbox.disk_usage import modified_at
 _CLOCK_SLACK_SECONDS = 0.02
 CHECKPOINT = "checkpoint"
 COPIES = "file_copies"
+PARTIAL = "partial"  # Marks the undo of a file or a hunk, which a revert of the turn must trace back through.
 # When a file was copied: around a call, or after a change between calls, which a background command may have made.
 # "start" is its state when the span began, which for a moved file is known only at the end.
 Moment = Literal["start", "before", "after", "user", "background"]

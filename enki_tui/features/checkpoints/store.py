@@ -189,7 +189,7 @@ class ShadowStore:
             patch = await self.git.run(
                 "diff-tree", "-p", "-M", "--no-ext-diff", old, new, more_objects=self.copies.folder
             )
-        return patch.decode(errors="replace")
+        return patch.decode(errors="surrogateescape")
 
     async def _tree_of(self, files: Mapping[str, Version | None]) -> str:
         for stale in self.folder.glob("spare*"):

@@ -17,7 +17,7 @@ _NOTICE_TOKENS = 200
 _READS = "read_file"
 _WRITES = ("edit", "write_file", "apply_patch")
 _PAGING = ("offset", "limit", "start")
-_REPORTS = ("agent", "skill")
+_REPORTS = ("agent", "skill", "ask_user")
 # Frozen format markers: stubs and the notice of them are recognised in stored logs by these texts.
 _STUB = "[Old output hidden ("
 _NOTICE = "To make room, "
@@ -30,7 +30,7 @@ class Worth(IntEnum):
     ORDINARY = 1
     SMALL = 2
     SMALL_FAILURE = 3
-    REPORT = 4  # A subagent's, or a skill. Neither can be had again from the workspace.
+    REPORT = 4  # A subagent's, a skill, or the user's answer. None can be had again from the workspace.
 
 
 @dataclass(frozen=True)

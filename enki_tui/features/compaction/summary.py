@@ -159,6 +159,8 @@ def _items(message: Message, kept: Container[int]) -> Iterator[str]:
         if text := message.text.strip():
             yield f"[agent] {text}"
         yield from (f"[agent calls {call.name}] {call.arguments}" for call in message.calls)
+    elif isinstance(message, ToolResult) and "answer" in message.display:
+        yield f"[user, id {message.id}] {message.text}"
     elif isinstance(message, ToolResult):
         yield f"[result, {message.status}, id {message.id}] {message.text}"
     elif isinstance(message, UserMessage):

@@ -28,7 +28,7 @@ class Instructions(Feature):
 
     async def prepare(self, turn: Turn) -> None:
         texts: dict[Path, tuple[Path, str]] = {}
-        for path in self._paths():
+        for path in self.paths():
             if text := self.files.text_of(turn, path):
                 texts.setdefault(real(path), (path, text))
         room = min(_MOST_BYTES, turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW)
@@ -49,7 +49,7 @@ class Instructions(Feature):
             return {_TOPIC: "The instruction files are gone."}
         return {}
 
-    def _paths(self) -> Iterator[Path]:
+    def paths(self) -> Iterator[Path]:
         workspace = self.files.policy.workspace
         yield from main_file(self.files.own_folder)
         for folder in reversed([path for path in (workspace, *workspace.parents) if within(path, self.files.top)]):

@@ -21,7 +21,9 @@ def briefing(sandbox: Sandbox, *, can_ask: bool) -> str:
 
 def _mode(sandbox: Sandbox) -> str:
     if sandbox.permissions.mode == "plan":
-        return "Plan mode: nothing can be changed. Investigate, then propose a plan."
+        return "Plan mode: nothing can be changed. Investigate, then give the whole plan as your final reply."
+    if sandbox.permissions.mode == "ask" and not sandbox.permissions.read_only:
+        return "The user approves each edit, and each command that may write."
     return "Strict policy: nothing can be changed." if sandbox.permissions.read_only else ""
 
 

@@ -194,7 +194,7 @@ class Gate(Feature):
 
     async def _question(self, context: CallContext, approvals_needed: Sequence[NeedsApproval]) -> Question:
         effects = self._access(context).effects
-        reasons = [needed.reason for needed in approvals_needed]
+        reasons = list(dict.fromkeys(needed.reason for needed in approvals_needed))
         if effects.command is not None and self._sandbox.probed and self._sandbox.is_broken:
             reasons.append(f"There is no sandbox ({self._sandbox.probed.problem}), so each command is asked for.")
         permissions = self._sandbox.permissions
@@ -203,7 +203,7 @@ class Gate(Feature):
         if effects.cwd and effects.cwd != self._sandbox.permissions.paths.workspace:
             reasons.append(f"It runs in {effects.cwd}.")
         grants = [needed.always for needed in approvals_needed if needed.always]
-        always = " and ".join(grants) if len(grants) == len(approvals_needed) else None
+        always = " and ".join(dict.fromkeys(grants)) if len(grants) == len(approvals_needed) else None
         diff = None
         with contextlib.suppress(ToolError, OSError):  # The arguments then say what the call would try.
             diff = await context.tool.preview(context.args)
@@ -215,6 +215,7 @@ class Gate(Feature):
             is_diff=bool(diff),
             rules=_as_rules(approvals_needed, context),
             asker=context.turn.name,
+            path=permissions.paths.label(effects.writes[0]) if diff and effects.writes else "",
         )
 
 

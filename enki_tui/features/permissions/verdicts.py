@@ -54,6 +54,8 @@ class Judge:
     def objections(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:
         """`call` identifies the tool and its arguments. If nothing is yielded, the call may run."""
         yield from self._level(effects, call)
+        if self.permissions.mode == "ask" and not self.permissions.read_only:
+            yield from self._in_ask_mode(effects)
         if effects.caution:
             yield NeedsApproval(effects.caution, f"--allow {call.partition(' ')[0]}")
         if effects.command is not None:
@@ -77,9 +79,22 @@ class Judge:
                 by_name_only=is_behind_a_name,
             )
 
+    def _in_ask_mode(self, effects: Effects) -> Iterator[NeedsApproval]:
+        def switch_to_auto() -> None:
+            self.permissions.mode = "auto"
+
+        subjects: tuple[Path | None, ...] = (*effects.writes, *effects.managed_writes)
+        if effects.level == "external" or (effects.command is not None and effects.level != "read"):
+            subjects = (None,)
+        for subject in subjects:
+            always = "every further change, by a switch to auto mode"
+            yield NeedsApproval(
+                "Ask mode shows each change first.", "--mode auto", always, switch_to_auto, subject=subject
+            )
+
     def _read_only(self, what: str) -> Refusal:
         if self.permissions.mode == "plan":
-            return Refusal(f"Plan mode allows no {what} (--mode auto would).")
+            return Refusal(f"Plan mode allows no {what}, until the user approves a plan or leaves that mode.")
         return Refusal(f"The strict risk policy allows no {what} (--risk auto would).")
 
     def _level(self, effects: Effects, call: str) -> Iterator[Refusal | NeedsApproval]:

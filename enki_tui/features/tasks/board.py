@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from enki_tui.core.conversation import Conversation
@@ -11,11 +12,13 @@ from enki_tui.core.entries import Note, Notice, TurnEnd
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
 from enki_tui.core.feature import CallTool, Feature, RunTurn, feature_among
+from enki_tui.core.inbox import Inbox
 from enki_tui.core.ports import Log, User
 from enki_tui.core.text import inside_notice, one_line, tail
 from enki_tui.core.tool import CallContext, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks import outputs
+from enki_tui.features.tasks.foreground import ForegroundCommand
 from enki_tui.features.tasks.reports import Reports
 from enki_tui.features.tasks.task import PROMPT_SECONDS, Task, Work
 from enki_tui.sessions.family import children_of
@@ -47,6 +50,7 @@ class Tasks(Feature):
         self._user = user
         self.all: dict[str, Task] = {}
         self._prefix = prefix
+        self._foreground: set[ForegroundCommand] = set()
         self._log: Log | None = None
         self._turn: Turn | None = None
         self.reports = Reports()
@@ -144,7 +148,9 @@ class Tasks(Feature):
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if not context.effects.background:
-            return await proceed(context)
+            if context.effects.command is None or context.effects.is_typed or not self.keeps_agents:
+                return await proceed(context)
+            return await self._run_in_foreground(context, proceed)
 
         def on_event(event: Event) -> None:
             if isinstance(event, ToolOutput):
@@ -188,6 +194,29 @@ class Tasks(Feature):
             return Outcome(text, display={"summary": f"{task.id} in a terminal", "task": task.id, "shows_output": True})
         return self.started(task, (lifetime or _WILL_BE_REPORTED) + so_far)
 
+    async def _run_in_foreground(self, context: CallContext, proceed: CallTool) -> Outcome:
+        """Until the command ends, or the user sends it to the background."""
+        command = ForegroundCommand(context, proceed)
+        self._foreground.add(command)
+        try:
+            if outcome := await command.outcome():
+                return outcome
+        finally:
+            self._foreground.discard(command)
+        task = self.new("command", context.call.main_argument)
+        task.call = context
+        self.start(task, partial(command.go_on_as, publish=self._publish))
+        self.send_to_background(task)
+        so_far = f" Its output so far ends with:\n{context.trace.output}" if context.trace.output else ""
+        return self.started(task, f" The user sent it there.{_WILL_BE_REPORTED}{so_far}")
+
+    def release_foreground(self) -> bool:
+        """Send the running commands to the background, and return whether there were any."""
+        has_room = len(self.live()) + len(self._foreground) < _MOST_LIVE
+        for command in self._foreground if has_room else ():
+            command.release()
+        return has_room and bool(self._foreground)
+
     def started(self, task: Task, more: str = _WILL_BE_REPORTED) -> Outcome:
         text = f"Task {task.label} runs in the background.{more}"
         return Outcome(text, display={"summary": f"{task.id} in the background", "task": task.id})
@@ -219,16 +248,19 @@ class Tasks(Feature):
     def send_to_background(self, task: Task) -> None:
         task.background = task.is_live
 
-    async def finish(self, task: Task) -> Outcome:
-        """Wait for it in the foreground."""
+    async def finish(self, task: Task, steered_by: Inbox | None = None) -> Outcome:
+        """Wait for it in the foreground. A message from the user in `steered_by` sends it to the background."""
         try:
-            await task.wait()
+            await (task.wait() if steered_by is None else task.wait_unless_steered(steered_by))
         except asyncio.CancelledError:
             if task.terms.get("worktree"):  # Only its report says where its work is kept.
                 self.send_to_background(task)
-            raise
-        finally:
             await task.stop()
+            raise
+        if task.is_live and steered_by:
+            self.send_to_background(task)
+            return self.started(task, f" The user has sent a message, so the wait has ended.{_WILL_BE_REPORTED}")
+        await task.stop()
         return outputs.as_result(task, self.turn.log.blobs)
 
     async def _run(self, task: Task, work: Work) -> None:

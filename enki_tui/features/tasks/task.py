@@ -1,15 +1,17 @@
 """One background command or subagent."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from enki_tui.core.errors import Halt
+from enki_tui.core.entries import UserMessage
+from enki_tui.core.errors import ConfigError, Halt
 from enki_tui.core.events import Emit, Event
 from enki_tui.core.inbox import Inbox
-from enki_tui.core.text import one_line
+from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome
 
 State = Literal["queued", "running", "done", "failed", "stopped"]
@@ -17,6 +19,7 @@ _STORED = ("id", "kind", "title", "name", "terms", "state", "background", "summa
 _MOST_UNREAD = 1_000_000
 _PAUSE_SECONDS = 0.3
 _SILENCE_SECONDS = 3
+_INBOX_SECONDS = 0.2
 PROMPT_SECONDS = 10  # How long to wait for a prompt, unless the model says.
 
 
@@ -77,6 +80,17 @@ class Task:
         return ", ".join(filter(None, (self.state, duration, one_line(self.summary, 100))))
 
     @property
+    def description(self) -> str:
+        role = self.terms.get("role")
+        return f"{role} · {self.standing}" if role and role != self.name else self.standing
+
+    def steer(self, text: str) -> None:
+        """A message from the user."""
+        if not (self.kind == "agent" and self.is_live):
+            raise ConfigError(f"{self.label} is no subagent at work. Ask the model to resume one that has ended.")
+        self.inbox.put(UserMessage(well_formed(f"From the user, who is watching: {text}")))
+
+    @property
     def heading(self) -> str:
         return f"Background task {self.label}, {one_line(self.title, 100)!r}: {self.standing}."
 
@@ -98,10 +112,12 @@ class Task:
     def has_terminal(self) -> bool:
         return bool(self.call and self.call.effects.terminal)
 
-    async def wait_for_prompt(self, seconds: float, *, or_silence: bool) -> None:
+    async def wait_for_prompt(self, seconds: float, *, or_silence: bool, inbox: Inbox | None = None) -> None:
         """Wait until it ends or seems to want input: its new output has paused in the middle of a line."""
         began = time.monotonic()
         while self.is_live and (now := time.monotonic()) < began + seconds:
+            if inbox and inbox.from_user():
+                return
             quiet = now - max(self.last_output_at, began)
             if self.unread and not self.unread.endswith("\n") and quiet > _PAUSE_SECONDS:
                 return
@@ -112,6 +128,12 @@ class Task:
     async def wait(self, seconds: float | None = None) -> None:
         if self.running and seconds != 0:
             await asyncio.wait([self.running], timeout=seconds)
+
+    async def wait_unless_steered(self, inbox: Inbox, seconds: float = math.inf) -> None:
+        """A message from the user ends the wait. Any thread may put one, so the inbox is polled."""
+        end = time.monotonic() + seconds
+        while self.running and not self.running.done() and not inbox.from_user() and time.monotonic() < end:
+            await self.wait(min(end - time.monotonic(), _INBOX_SECONDS))
 
     def cancel(self) -> None:
         running = self.running

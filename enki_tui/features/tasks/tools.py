@@ -60,7 +60,7 @@ class AgentTool(TypedTool[AgentArguments]):
             return (await replicate(delegation, context.turn, assignment, args.replicas)).outcome
         task = delegation.start(context.turn, assignment)
         if not in_background:
-            return await tasks.finish(task)
+            return await tasks.finish(task, steered_by=context.turn.inbox)
         tasks.send_to_background(task)
         return tasks.started(task)
 
@@ -110,9 +110,9 @@ class TaskTool(TypedTool[TaskArguments]):
         elif args.action == "stop":
             await task.stop()
         if task.has_terminal:
-            await task.wait_for_prompt(args.wait_sec, or_silence=False)
+            await task.wait_for_prompt(args.wait_sec, or_silence=False, inbox=context.turn.inbox)
         else:
-            await task.wait(args.wait_sec)
+            await task.wait_unless_steered(context.turn.inbox, args.wait_sec)
         if args.action == "get" or (args.action != "output" and task.is_live):
             return Outcome(task.line, display=task.display)
         if tasks is own:

@@ -121,3 +121,9 @@ def _linked_git_folders(entry: Path) -> list[Path]:
         return [folder] if real(folder / worktree[1]) == entry.parent else []
     is_bare = re.search(r"^\s*bare\s*=\s*true", read_small(folder / "config"), re.MULTILINE)
     return [folder] if (folder / "objects").is_dir() and folder.name != ".git" and not is_bare else []
+
+
+def branch_of(top: Path) -> str:
+    """Empty if none is checked out. Git is not run."""
+    found = re.match(r"ref: refs/heads/(.{1,100})", read_small((pointed_to(top / ".git") or top / ".git") / "HEAD"))
+    return found[1] if found else ""

@@ -11,13 +11,13 @@ from textual.content import Content
 from textual.widgets import Input, Static
 
 from enki_tui.core.approvals import Answer, Denial, Question
+from enki_tui.core.diffs import parse_diff
 from enki_tui.core.text import spelled_out
 from enki_tui.drawing.approval import ANSWERS, keys_for
+from enki_tui.drawing.blocks import RemarkBlock
 from enki_tui.tui.screens.dialog import AwaitedDialog, Behind
-from enki_tui.tui.widgets import KeyHints
+from enki_tui.tui.widgets import DiffView, KeyHints
 from enki_tui.tui.widgets.field import Field
-
-_DIFF_STYLES = {"+": "$success", "-": "$error", "@": "$text-muted"}
 
 
 class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
@@ -37,12 +37,17 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
         question = self._question
         with Vertical(id="dialog") as dialog:
             dialog.border_title = Content(spelled_out(question.heading))
-            with VerticalScroll(id="details"):
-                yield Static(Content("\n".join(map(_on_one_line, question.reasons))))
-                yield Static(
-                    _as_diff(question.subject) if question.is_diff else Content(spelled_out(question.subject)),
-                    id="subject",
-                )
+            reasons = "\n".join(map(_on_one_line, question.reasons))
+            if question.is_diff:
+                files = parse_diff(spelled_out(question.subject.replace("\t", "    ")))
+                for file in files:
+                    file.name = file.name or spelled_out(question.path)
+                yield (diff := DiffView(id="details"))
+                diff.show(files, [RemarkBlock(reasons, "plain", spaced=False)])
+            else:
+                with VerticalScroll(id="details"):
+                    yield Static(Content(reasons))
+                    yield Static(Content(spelled_out(question.subject)), id="subject")
             if question.always:
                 yield Static(Content(_on_one_line(question.about_always)), id="remark")
             yield Field(placeholder="Tell the model why not, or what to do instead", compact=True, id="reason")
@@ -74,8 +79,3 @@ class ApprovalScreen(AwaitedDialog[Answer], inherit_bindings=False):
 
 def _on_one_line(text: str) -> str:
     return spelled_out(text).replace("\n", "\\n")
-
-
-def _as_diff(diff: str) -> Content:
-    lines = spelled_out(diff.replace("\t", "    ")).split("\n")
-    return Content("\n").join(Content.styled(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)

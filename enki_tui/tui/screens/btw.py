@@ -23,7 +23,7 @@ class BtwScreen(TranscriptPanel):
 
     def on_mount(self) -> None:
         self._panel.border_title = "By the way"
-        self.tell("Working · Esc closes")
+        self.tell("Working")
         start(self, self._answer)
 
     async def _answer(self) -> None:
@@ -33,7 +33,7 @@ class BtwScreen(TranscriptPanel):
                 await self._ask(batcher.add)
         except Exception as error:
             batcher.add(TurnEnd("error", failure_of(error)))
-        self.tell("Not part of the conversation · Esc closes")
+        self.tell("Not part of the conversation")
 
     @on(EventBatch)
     def _show_events(self, batch: EventBatch) -> None:

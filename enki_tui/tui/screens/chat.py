@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from enki_tui.tui.widgets import Transcript
 
 _SECOND_PRESS_SECONDS = 2
+_SECOND_ESCAPE_SECONDS = 0.8
 _OPENING_SECONDS = 1
 _RIGHT_BUTTON = 3
 
@@ -41,6 +42,10 @@ class ChatActions(Protocol):
 
     def drop_images(self) -> bool: ...
 
+    def attach_image(self, content: bytes, name: str) -> None: ...
+
+    def send_to_background(self) -> bool: ...
+
 
 class ChatScreen(Screen[None], inherit_bindings=False):
     """The transcript, the prompt and the status line. Until `connect`, it keeps what the user sends."""
@@ -61,6 +66,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._sent_early: list[str] = []
         self._find: FindBar | None = None
         self._quit_pressed = float("-inf")
+        self._escape_pressed = float("-inf")
+        self._has_just_cleared = False
+        self.own_status = Static(id="own-status")
 
     async def show(self, transcript: "Transcript") -> None:
         if self.shown is None:
@@ -71,6 +79,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.keys = keymap(chosen, warn)
         self.prompt.keys = {action: self.keys[action] for action in OF_THE_PROMPT}
         self.activity.interrupt_key = label(self.keys["interrupt"])
+        self.status.mode_key = label(self.keys["switch_mode"])
 
     def connect(self, actions: ChatActions) -> None:
         self.actions = actions
@@ -90,7 +99,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         with Horizontal(id="prompt-row"):
             yield Static("❯", id="prompt-sign")
             yield self.prompt
-        yield self.status
+        yield from (self.status, self.own_status)
 
     @property
     def transcript(self) -> "Transcript":
@@ -108,6 +117,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.prompt.paste(text)
         if erase:
             self.prompt.action_delete_left()
+
+    def send_draft(self) -> None:
+        self.prompt.send()
 
     def make_room(self, rows: int) -> None:
         """Lift the transcript clear of a dialog: its last lines are what the question is about."""
@@ -129,9 +141,17 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._handed_over = False
         if event.key == "escape" and self.prompt.close_menu():
             return True
-        if (action := self._action_for(event.key)) and (self.actions or action in ("cancel", "quit")):
+        action = self._action_for(event.key)
+        undoes_clearing = self._has_just_cleared and event.key == "ctrl+z"
+        self._has_just_cleared = False
+        # These keys edit the prompt where their action has nothing to do.
+        if undoes_clearing or (action == "suspend" and self.app.is_web):
+            return False
+        if action == "background":
+            return bool(self.actions and self.actions.send_to_background())
+        if action and (self.actions or action in ("cancel", "quit")):
             await self.run_action(action)
-        if action in ("palette", "find", "help") and self.actions:
+        if action in ("palette", "find", "help", "history") and self.actions:
             self._handed_over = True  # The keys that are waiting behind this one were meant for what it opens.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_OPENING_SECONDS):
@@ -161,11 +181,29 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.open("evidence", str(message.entry))
 
     def action_interrupt(self) -> None:
-        self._interrupt()
+        is_second = time.monotonic() - self._escape_pressed < _SECOND_ESCAPE_SECONDS
+        self._escape_pressed = float("-inf") if self.activity.busy or is_second else time.monotonic()
+        if is_second and not self.activity.busy:
+            self.open("rewind")
+        else:
+            self._interrupt()
+
+    def action_history(self) -> None:
+        self.open("history")
+
+    def action_background(self) -> None:
+        if self.actions:
+            self.actions.send_to_background()
+
+    async def action_suspend(self) -> None:
+        await self.app.run_action("suspend_to_the_shell")
 
     def action_cancel(self) -> None:
+        if self.app.is_web and self.shown and self.shown.copy_selection():
+            return
         if self.prompt.text:
-            self.prompt.value = ""  # Ctrl+Z brings it back.
+            self.prompt.value = ""
+            self._has_just_cleared = True  # Ctrl+Z brings it back.
         elif not (self.actions and self.actions.drop_images()):
             self._interrupt()
             self._quit_if_repeated("cancel")

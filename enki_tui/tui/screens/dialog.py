@@ -5,6 +5,7 @@ the keyboard is quiet for a moment before it and after it. Everything else goes 
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Collection
 from typing import Generic, Protocol, TypeVar
 
@@ -13,10 +14,15 @@ from textual.screen import ModalScreen
 from textual.timer import Timer
 
 from enki_tui.core.text import counted
+from enki_tui.tui.widgets import DiffView
+from enki_tui.tui.widgets.key_hints import ClickableKeys
+from enki_tui.tui.widgets.typed import typed_character
 
 Result = TypeVar("Result")
 Given = TypeVar("Given")
 QUIET_BEFORE_SECONDS = 0.7
+_CLICKS_AFTER_SECONDS = 0.4
+_SHARE_OF_THE_SCREEN = 0.55
 QUIET_AFTER_SECONDS = 0.35
 QUIET_AFTER_A_WORD_SECONDS = 2
 
@@ -29,6 +35,8 @@ class Behind(Protocol):
 
     def type_ahead(self, text: str, *, erase: bool) -> None: ...
 
+    def send_draft(self) -> None: ...
+
     def make_room(self, rows: int) -> None: ...
 
 
@@ -38,6 +46,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
     CSS_PATH = "dialog.tcss"
     DEFAULT_CLASSES = "dialog"
     AUTO_FOCUS = "#details"
+    VERTICAL_BREAKPOINTS = [(0, "cramped"), (18, "roomy")]
 
     def __init__(self, behind: Behind, keys: Collection[str]) -> None:
         super().__init__()
@@ -46,12 +55,31 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         self._keys = keys
         self._pressed = ""  # An answer's key, until it proves to stand alone.
         self._quiet: Timer | None = None
+        self._opened_at = time.monotonic()
 
     def answered(self, key: str) -> None:
         raise NotImplementedError
 
     def on_mount(self) -> None:
+        self._opened_at = time.monotonic()
         self._wait_for_quiet()
+        for diff in self.query(DiffView):
+            self.watch(diff, "virtual_size", self.on_resize)
+
+    @property
+    def has_pressed_key(self) -> bool:
+        return bool(self._pressed)
+
+    @property
+    def takes_clicks(self) -> bool:
+        """Not at once: it may have opened under a pointer that was about to click something else."""
+        return time.monotonic() - self._opened_at > _CLICKS_AFTER_SECONDS
+
+    def on_clickable_keys_pressed(self, message: ClickableKeys.Pressed) -> None:
+        if self.listening and len(message.key) == 1 and message.key in self._keys:
+            message.stop()
+            if self.takes_clicks and self.is_active:
+                self.answered(message.key)
 
     def on_unmount(self) -> None:
         self.behind.make_room(0)
@@ -63,15 +91,27 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         self.call_after_refresh(self._measured)
 
     def _measured(self) -> None:
+        """The details give way, so that the keys stay in view."""
         for details in self.query("#details"):
-            more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
             dialog = self.query_one("#dialog")
+            others = (child for child in dialog.children if child is not details and child.display)
+            taken = sum(child.outer_size.height + child.styles.margin.height for child in others)
+            room = self.size.height - taken - dialog.gutter.height - dialog.styles.margin.height
+            height = max(min(room, round(self.size.height * _SHARE_OF_THE_SCREEN)), 1)
+            wanted = min(max(details.virtual_size.height, 1), height)
+            if details.styles.max_height is None or details.styles.max_height.value != height:
+                details.styles.max_height = height
+                self.on_resize()
+            if isinstance(details, DiffView) and details.size.height != wanted:
+                details.styles.height = wanted
+                self.on_resize()
+            more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
             dialog.border_subtitle = more if details.max_scroll_y else ""
             if self.is_active:
                 self.behind.make_room(self.size.height - dialog.region.y)
 
     def on_key(self, event: events.Key) -> None:
-        key = event.character if event.is_printable and event.character else ""
+        key = typed_character(event)
         if not self.listening:
             return
         if self.has_class("armed") and not self._pressed and key.lower() in self._keys:
@@ -83,16 +123,20 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
             self._decide()
         elif key or self._pressed or event.key in ("enter", "backspace"):
             line_break = "\n" if event.key == "enter" and self.behind.has_draft else ""
-            self._pass_on(key + line_break, erase=event.key == "backspace")
+            self._take_as_text(key + line_break, erase=event.key == "backspace")
 
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
-        self._pass_on(event.text)
+        self._take_as_text(event.text)
 
-    def _pass_on(self, text: str, *, erase: bool = False) -> None:
-        self.behind.type_ahead(self._pressed + text, erase=erase)
+    def _take_as_text(self, text: str, *, erase: bool = False) -> None:
+        typed = self._pressed + text
         self._pressed = ""
         self._wait_for_quiet()
+        self.pass_on(typed, erase=erase)
+
+    def pass_on(self, text: str, *, erase: bool) -> None:
+        self.behind.type_ahead(text, erase=erase)
 
     def _wait_for_quiet(self) -> None:
         self.remove_class("armed")

@@ -7,11 +7,9 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widgets import Static
 
-from enki_tui.tui.widgets import Transcript
+from enki_tui.tui.widgets import KeyHints, Transcript
 from enki_tui.tui.widgets.field import Field
 from enki_tui.tui.widgets.working import start
-
-_KEYS = "↑ older  ↓ newer  Esc closes"
 
 
 class FindBar(Horizontal):
@@ -23,6 +21,7 @@ class FindBar(Horizontal):
         padding: 0 1;
         background: $surface;
 
+        & KeyHints { width: auto; margin-left: 2; }
         & Static { width: auto; color: $text-muted; }
         & #sign { padding-right: 1; color: $primary; text-style: bold; }
         & Input, & Input:focus { width: 1fr; background-tint: transparent; }
@@ -35,10 +34,11 @@ class FindBar(Horizontal):
         self._transcript = transcript
         self._has_match = False
         self._input = Field(compact=True)
-        self._outcome = Static(_KEYS)
+        self._outcome = Static(id="outcome")
 
     def compose(self) -> ComposeResult:
         yield from (Static("Find", id="sign"), self._input, self._outcome)
+        yield KeyHints(("↑", "older"), ("↓", "newer"), ("Esc", "close"))
 
     def on_mount(self) -> None:
         self._input.focus()
@@ -63,4 +63,4 @@ class FindBar(Horizontal):
         found = await self._transcript.find(older=older) or not self._input.value
         self._has_match |= found
         missing = f"No {'older' if older else 'newer'} match" if self._has_match else "No match"
-        self._outcome.update(_KEYS if found else missing)
+        self._outcome.update("" if found else missing)

@@ -120,7 +120,7 @@ class FormScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
             return self._resolve("decline" if key == "n" else {})
         self.listening = self.query_one("#details").can_focus = False
         self.add_class("filling")
-        self.query_one(KeyHints).hints = (("Tab", "next"), ("Space", "choose"), ("^S", "send"), ("Esc", "cancel"))
+        self.query_one(KeyHints).hints = (("Tab", "next"), ("Space", "choose"), ("Ctrl+S", "send"), ("Esc", "cancel"))
         self.set_focus(self._rows[0].control, scroll_visible=False)
         return self.watch(self.query_one("#details"), "virtual_size", self.on_resize)
 

@@ -45,7 +45,8 @@ class ImageTray(Panel[None]):
             with Horizontal(id="tray"):
                 yield from (self._list, self._thumbnail)
             yield self._remark
-            yield KeyHints(("a", "add by path"), ("v", "paste"), ("d", "remove"), ("c", "clear"), ("Esc", "close"))
+            paste = () if self.app.is_web else (("v", "paste"),)
+            yield KeyHints(("a", "add by path"), *paste, ("d", "remove"), ("c", "clear"), ("Esc", "close"))
 
     def on_mount(self) -> None:
         self._show()
@@ -93,7 +94,7 @@ class ImageTray(Panel[None]):
 
     def action_paste(self) -> None:
         async def paste() -> None:
-            if text := await paste_from_clipboard(self._session):
+            if text := await paste_from_clipboard(self._session, in_browser=self.app.is_web):
                 if not dropped_images(text):
                     raise ConfigError("The clipboard holds text, not an image.")
                 await self._add_named(text)

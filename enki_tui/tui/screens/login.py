@@ -19,6 +19,7 @@ from enki_tui.core.text import plain
 from enki_tui.providers.local.server import Download, download, missing_download
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.runtime.onboarding import provider_from, try_and_save, usual_address
+from enki_tui.tui.widgets import KeyHints
 from enki_tui.tui.widgets.field import Field
 
 _OTHER = "other"
@@ -66,6 +67,7 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
                         yield field
             yield ProgressBar()
             yield Static(id="outcome")
+            yield KeyHints()
 
     def on_mount(self) -> None:
         if self._pending:
@@ -75,7 +77,8 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
 
     def _page(self, lead: str, keys: str, shown: str | None) -> None:
         self.query_one("#lead", Static).update(Content(plain(lead)))
-        self.query_one("#panel").border_subtitle = keys
+        hints = (hint.partition(" ") for hint in keys.split(" · "))
+        self.query_one(KeyHints).hints = [(key, does) for key, _, does in hints]
         for selector in ("OptionList", "#form", "ProgressBar"):
             self.query_one(selector).display = selector == shown
         self.set_focus(None)
@@ -87,7 +90,7 @@ class LoginScreen(Screen[bool], inherit_bindings=False):
     def _show_choices(self) -> None:
         self._choice = self._pending = None
         lead = "\n".join(filter(None, (self._why, "Where should the model come from?")))
-        self._page(lead, "↑↓ choose · Enter go on · Esc leave", "OptionList")
+        self._page(lead, "↓ next · Enter go on · Esc leave", "OptionList")
         self.set_focus(self.query_one(OptionList))
 
     @on(OptionList.OptionSelected)

@@ -1,16 +1,18 @@
 """A dialog for a choice that a command offers. It ends with the chosen command, or with None."""
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from enki_tui.core.diffs import parse_diff
 from enki_tui.core.text import plain
-from enki_tui.core.views import Offer
-from enki_tui.drawing.view_blocks import rows_table
+from enki_tui.core.views import Listing, Offer
+from enki_tui.drawing.view_blocks import ListingBlock, rows_table
 from enki_tui.tui.screens.dialog import Behind, KeyDialog
-from enki_tui.tui.widgets import KeyHints
+from enki_tui.tui.widgets import DiffView, KeyHints
 from enki_tui.tui.widgets.look import look_of
 
 
@@ -27,12 +29,29 @@ class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = Content(plain(self._offer.title))
-            with VerticalScroll(id="details"):
-                yield Static(rows_table(self._offer.rows, look_of(self.app)))
-            yield Static(Content(plain(self._offer.remark)), id="remark")
-            yield KeyHints(
-                *((option.key, option.label) for option in self._offer.options), ("Esc", "cancel"), id="keys"
-            )
+            offer = self._offer
+            if offer.diff:
+                yield (diff := DiffView(id="details"))
+                diff.show(parse_diff(offer.diff), [ListingBlock(Listing("", offer.rows), spaced=False)])
+            else:
+                with VerticalScroll(id="details"):
+                    yield Static(
+                        rows_table(offer.rows, look_of(self.app)) if offer.rows else Content(plain(offer.remark))
+                    )
+            if offer.rows:
+                yield Static(Content(plain(offer.remark)), id="remark")
+            yield KeyHints(*((option.key, option.label) for option in offer.options), ("Esc", offer.escape), id="keys")
+
+    def on_key(self, event: events.Key) -> None:
+        if (
+            event.key == "enter"
+            and self._offer.escape != "cancel"
+            and self.behind.has_draft
+            and not self.has_pressed_key
+        ):
+            event.prevent_default()
+            self.dismiss()
+            self.behind.send_draft()
 
     def answered(self, key: str) -> None:
         self.dismiss(self._commands[key])

@@ -16,6 +16,7 @@ from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints
 from enki_tui.tui.widgets.field import Field
 
 Result = TypeVar("Result")
+_MOST_LISTED = 500
 # For a screen where typing goes to an input, and these keys to the list below it.
 LIST_BINDINGS: list[BindingType] = [
     Binding(key, f"move('{action}')", priority=True)
@@ -28,25 +29,27 @@ class Panel(ModalScreen[Result | None], inherit_bindings=False):
 
     CSS_PATH = "dialog.tcss"
     DEFAULT_CLASSES = "dialog armed"
+    VERTICAL_BREAKPOINTS = [(0, "cramped"), (18, "roomy")]
     BINDINGS = [Binding("escape,ctrl+c", "dismiss", priority=True)]
 
 
 class TextQuestion(Panel[str]):
     """Asks for one line of text."""
 
-    def __init__(self, title: str, value: str = "", placeholder: str = "") -> None:
+    def __init__(self, title: str, value: str = "", placeholder: str = "", *, takes_empty: bool = False) -> None:
         super().__init__()
+        self._if_empty = "" if takes_empty else None
         self._title = title
         self._input = Field(value, placeholder, compact=True)
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = Content(plain(self._title))
-            dialog.border_subtitle = "Enter accepts · Esc cancels"
             yield self._input
+            yield KeyHints(("Enter", "accept"), ("Esc", "cancel"), id="keys")
 
     def on_input_submitted(self, message: Input.Submitted) -> None:
-        self.dismiss(message.value.strip() or None)
+        self.dismiss(message.value.strip() or self._if_empty)
 
 
 class Confirmation(Panel[bool]):
@@ -94,8 +97,8 @@ class Picker(Panel[str]):
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = Content(plain(self._title))
-            dialog.border_subtitle = "Enter chooses · Esc cancels"
             yield from (self._input, self._list, self._remark)
+            yield KeyHints(("Enter", "choose"), ("Esc", "cancel"), id="keys")
 
     def on_mount(self) -> None:
         self._narrow()
@@ -113,7 +116,9 @@ class Picker(Panel[str]):
     def _narrow(self) -> None:
         words = self._input.value.lower().split()
         fitting = (c for c in self._choices if all(word in f"{c.label} {c.remark}".lower() for word in words))
-        self._list.choices = sorted(fitting, key=lambda c: not all(word in c.label.lower() for word in words))
+        self._list.choices = sorted(fitting, key=lambda c: not all(word in c.label.lower() for word in words))[
+            :_MOST_LISTED
+        ]
         self._list.styles.height = min(len(self._choices), max(self.app.size.height // 2, 1))
 
     def on_input_changed(self) -> None:

@@ -21,8 +21,8 @@ class PlaybackScreen(TranscriptPanel):
         self._place = 0
 
     def on_mount(self) -> None:
-        keys = "↑ ↓ scrolls · Esc closes"
-        self._panel.border_subtitle = f"← → steps · {keys}" if len(self._pages) > 1 else keys
+        steps = (("←", "earlier"), ("→", "later")) if len(self._pages) > 1 else ()
+        self._keys.hints = (*steps, ("PgDn", "scroll"), ("Esc", "close"))
         self._transcript.expanded = True
         self.action_step(0)
 

@@ -43,7 +43,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         *LIST_BINDINGS,
         Binding("escape,ctrl+c", "dismiss", priority=True),
         Binding("ctrl+r", "rename", priority=True),
-        Binding("ctrl+t", "fork", priority=True),
+        Binding("ctrl+t,ctrl+f", "fork", priority=True),
         Binding("ctrl+s", "export", priority=True),
         Binding("ctrl+x", "delete", priority=True),
         Binding("ctrl+o", "start", priority=True),
@@ -69,15 +69,9 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         with Container(id="panes"):
             yield from (self._list, self._preview)
         yield self._remark
-        keys = {
-            "⏎": "open",
-            "^O": "new",
-            "^K": "stop",
-            "^R": "rename",
-            "^T": "fork",
-            "^S": "export",
-            "^X": "delete",
-        }
+        fork = "Ctrl+F" if self.app.is_web else "Ctrl+T"  # A browser keeps Ctrl+T.
+        keys = {"Enter": "open", "Ctrl+O": "new", "Ctrl+K": "stop", "Ctrl+R": "rename", fork: "fork"}
+        keys |= {"Ctrl+S": "export", "Ctrl+X": "delete"}
         yield KeyHints(*keys.items(), ("Esc", "back"))
 
     def on_mount(self) -> None:

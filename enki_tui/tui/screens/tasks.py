@@ -10,17 +10,19 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import OptionList, Static
 
+from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Event
 from enki_tui.core.subscribers import Unsubscribe
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.views import Said
 from enki_tui.runtime.tasks import TaskActions, TaskStatus
+from enki_tui.tui.screens.picker import TextQuestion
 from enki_tui.tui.widgets import Choice, ChoiceList, KeyHints, Transcript
 from enki_tui.tui.widgets.working import start
 
 _REDRAW_SECONDS = 0.2
 _OUTPUT_BYTES = 20_000
-_LABEL_CELLS = 32
+_LABEL_CELLS = 40
 _MARKS = {"queued": "○", "running": "●", "done": "✓", "failed": "✗", "stopped": "■"}
 
 
@@ -35,6 +37,7 @@ class TasksScreen(Screen[None], inherit_bindings=False):
         Binding("pagedown", "page(1)", priority=True),
         Binding("ctrl+o", "expand"),
         Binding("s", "stop"),
+        Binding("m", "message"),
     ]
 
     def __init__(self, tasks: TaskActions, kind: str | None) -> None:
@@ -77,6 +80,8 @@ class TasksScreen(Screen[None], inherit_bindings=False):
         hints = [("PgUp", "scroll")]
         if task and task.is_live:
             hints.insert(0, ("s", "stop"))
+        if task and task.is_live and task.kind == "agent":
+            hints.insert(0, ("m", "message"))
         if task and task.kind == "agent":
             hints.append(("Ctrl+O", "expand"))
         self._keys.hints = (*hints, ("Esc", "back"))
@@ -102,6 +107,20 @@ class TasksScreen(Screen[None], inherit_bindings=False):
 
     def action_expand(self) -> None:
         self._transcript.expanded = not self._transcript.expanded
+
+    def action_message(self) -> None:
+        task = next((task for task in self._tasks.listed("agent") if task.id == self._shown_id and task.is_live), None)
+
+        def send(text: str | None) -> None:
+            try:
+                if task and text:
+                    self._tasks.send(task.id, text)
+                    self._transcript.present(Said(f"Queued for its next step: {text}"))
+            except ConfigError as error:
+                self._transcript.present(Said(f"{error} Not sent: {text}", failed=True))
+
+        if task:
+            self.app.push_screen(TextQuestion(f"Message to {task.label}"), send)
 
     def action_stop(self) -> None:
         if self._shown_id:

@@ -6,7 +6,7 @@ from textual.containers import Vertical
 from textual.geometry import Size
 
 from enki_tui.tui.screens.picker import Panel
-from enki_tui.tui.widgets import Transcript
+from enki_tui.tui.widgets import KeyHints, Transcript
 
 
 class TranscriptPanel(Panel[None]):
@@ -18,11 +18,12 @@ class TranscriptPanel(Panel[None]):
     def __init__(self) -> None:
         super().__init__()
         self._transcript = Transcript()
+        self._keys = KeyHints(("Esc", "close"))
         self._panel = Vertical(id="dialog")
 
     def compose(self) -> ComposeResult:
         with self._panel:
-            yield self._transcript
+            yield from (self._transcript, self._keys)
 
     def on_mount(self) -> None:
         self.watch(self._transcript, "virtual_size", self._grow)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from enki_tui.tui.widgets.activity import ActivityLine
     from enki_tui.tui.widgets.choice_list import Choice, ChoiceList
     from enki_tui.tui.widgets.completion_menu import CompletionMenu
+    from enki_tui.tui.widgets.diff_view import DiffView
     from enki_tui.tui.widgets.key_hints import KeyHints
     from enki_tui.tui.widgets.prompt import Prompt
     from enki_tui.tui.widgets.status import Status, StatusLine
@@ -25,6 +26,7 @@ _MODULES = {
     "tui.widgets.activity": "ActivityLine",
     "tui.widgets.choice_list": "Choice ChoiceList",
     "tui.widgets.completion_menu": "CompletionMenu",
+    "tui.widgets.diff_view": "DiffView",
     "tui.widgets.key_hints": "KeyHints",
     "tui.widgets.prompt": "Prompt",
     "tui.widgets.status": "Status StatusLine",
@@ -39,6 +41,7 @@ __all__ = [
     "ChoiceList",
     "CompletionMenu",
     "Completions",
+    "DiffView",
     "KeyHints",
     "Prompt",
     "Reply",

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from textual.content import Content
 from textual.reactive import reactive
 from textual.timer import Timer
-from textual.widget import Widget
 
 from enki_tui.core.text import counted, duration, one_line
+from enki_tui.tui.widgets.key_hints import ClickableKeys, clickable
 
 _QUEUED_SHOWN = 3
 
 
-class ActivityLine(Widget):
+class ActivityLine(ClickableKeys):
     """Shows what a running turn is doing and for how long, followed by queued messages and attached images."""
 
-    ALLOW_SELECT = False
     DEFAULT_CSS = """
     ActivityLine {
         height: 2;
@@ -41,6 +40,8 @@ class ActivityLine(Widget):
     hint = reactive("")
     """Text to show in place of the activity."""
     interrupt_key = reactive("Esc")
+    background_key = reactive("")
+    """Shown while a command runs that this key would send to the background."""
 
     def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
@@ -76,18 +77,21 @@ class ActivityLine(Widget):
         return Content("\n").join([self._activity(), *self._waiting()])
 
     def _activity(self) -> Content:
-        tasks = f"{counted(self.tasks, 'task')} running · /tasks" if self.tasks else ""
+        tasks = clickable(Content(f"{counted(self.tasks, 'task')} running · /tasks" if self.tasks else ""), "/tasks")
         if self.hint or not self.busy:
-            return Content(one_line(self.hint, 300) or tasks)
-        keys = f" · {self.interrupt_key} interrupts"
-        if self.queued:
-            keys += " · ↑ takes back"
-        if tasks:
-            keys += f" · {tasks}"
+            return Content(one_line(self.hint, 300)) or tasks
         if (wait := self.retry_at - time.monotonic()) > 0:
-            return Content.assemble((f"Retrying in {duration(math.ceil(wait))}", "$warning"), keys)
-        elapsed = duration(time.monotonic() - self._since)
-        return Content.assemble((one_line(self.doing, 100), "$primary"), f" {elapsed}{keys}")
+            parts = [Content.styled(f"Retrying in {duration(math.ceil(wait))}", "$warning")]
+        else:
+            elapsed = duration(time.monotonic() - self._since)
+            parts = [Content.assemble((one_line(self.doing, 100), "$primary"), f" {elapsed}")]
+        keys = (
+            (self.interrupt_key, "interrupts"),
+            (self.background_key, "backgrounds it"),
+            ("↑" * bool(self.queued), "takes back"),
+        )
+        parts += (clickable(Content(f"{key} {does}"), key) for key, does in keys if key)
+        return Content(" · ").join(filter(None, (*parts, tasks)))
 
     def _waiting(self) -> Iterator[Content]:
         if len(self.queued) > _QUEUED_SHOWN:

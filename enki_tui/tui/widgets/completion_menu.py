@@ -1,7 +1,11 @@
 """The choices for the word under the prompt's cursor."""
 
+from collections.abc import Callable
+
+from textual import events
 from textual.content import Content
 from textual.reactive import reactive
+from textual.style import Style
 from textual.widget import Widget
 
 from enki_tui.core.completions import Completions
@@ -29,6 +33,9 @@ class CompletionMenu(Widget):
     index = reactive(0)
     """The highlighted choice."""
 
+    when_clicked: Callable[[], None] = staticmethod(lambda: None)
+    """Called after a click has moved the highlight."""
+
     def watch_completions(self, completions: Completions) -> None:
         self.index = 0
         self.display = bool(completions.choices or completions.hint)
@@ -46,5 +53,10 @@ class CompletionMenu(Widget):
             name = Content("▸ " if index == self.index else "  ") + text.extend_right(width - text.cell_length + 2)
             if index == self.index:
                 name = name.stylize("bold $primary")
-            lines.append(name + Content.styled(hint, "$text-muted"))
+            lines.append((name + Content.styled(hint, "$text-muted")).stylize(Style.from_meta({"choice": index})))
         return Content("\n").join(lines)
+
+    def on_click(self, event: events.Click) -> None:
+        if (index := event.style.meta.get("choice")) is not None:
+            self.index = index
+            self.when_clicked()

@@ -10,7 +10,7 @@ from textual.widgets.text_area import Edit, EditResult
 
 from enki_tui.core.text import counted, plain, well_formed
 
-_FOLDED_LINES = 10
+FOLDED_LINES = 10
 _FOLDED_CHARACTERS = 1_000
 _TAG = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
 _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS)} | {
@@ -20,6 +20,7 @@ _ACTIONS = {binding.key: binding.action for binding in Binding.make_bindings(Tex
     "alt+f": "cursor_word_right",
     "alt+right": "cursor_word_right",
     "alt+d": "delete_word_right",
+    "alt+backspace": "delete_word_left",
     "ctrl+n": "cursor_down",
     "ctrl+y": "yank",
     "ctrl+underscore": "undo",
@@ -55,7 +56,7 @@ class Editor(TextArea):
     def _folded(self, text: str, limit_factor: int) -> str:
         text = well_formed(text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
-        if lines <= _FOLDED_LINES * limit_factor and len(text) <= _FOLDED_CHARACTERS * limit_factor:
+        if lines <= FOLDED_LINES * limit_factor and len(text) <= _FOLDED_CHARACTERS * limit_factor:
             return plain(text)
         size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
         tag = f"[Pasted #{len(self._pastes) + 1}: {size}]"
@@ -77,6 +78,21 @@ class Editor(TextArea):
                 if tag.start() < column < tag.end():
                     return row, tag.end() if after else tag.start()
         return location
+
+    def open_paste(self, *, only_inside: bool = False) -> bool:
+        """Replace the tag at the cursor with its text, and return whether there is one."""
+        row, column = self.cursor_location
+        for tag in _TAG.finditer(self.document[row]) if self._pastes else ():
+            if tag[0] in self._pastes and tag.start() <= column <= tag.end() - only_inside:
+                self.move_cursor(
+                    self.replace(plain(self._pastes[tag[0]]), (row, tag.start()), (row, tag.end())).end_location
+                )
+                return True
+        return False
+
+    def on_click(self, event: events.Click) -> None:
+        if event.button == 1:
+            self.open_paste(only_inside=True)
 
     def on_paste(self, event: events.Paste) -> None:
         event.prevent_default().stop()

@@ -7,14 +7,19 @@ from functools import partial
 from textual import events
 from textual.message import Message
 from textual.reactive import var
+from textual.timer import Timer
 
 from enki_tui.core.completions import Completions
 from enki_tui.core.text import plain
 from enki_tui.tui.widgets.completion_menu import CompletionMenu
 from enki_tui.tui.widgets.editor import Editor
+from enki_tui.tui.widgets.typed import typed_character
 from enki_tui.tui.widgets.working import start
 
 Completer = Callable[[str], Awaitable[Completions]]
+_BURST_SECONDS = 0.012
+_REST_OF_A_PASTE_SECONDS = 0.1
+_PASTED = {"enter": "\n", "tab": "\t"}
 
 
 class Prompt(Editor):
@@ -52,6 +57,10 @@ class Prompt(Editor):
         """Called before Up moves through the history. Returns True if it has handled the key."""
         self.takes_key: Callable[[events.Key], Awaitable[bool]] | None = None
         """Called with each key before the prompt handles it. Returns True if it has handled the key."""
+        self.menu.when_clicked = self._accept
+        self._last_key_at = float("-inf")
+        self._waiting_enter: Timer | None = None
+        self._is_pasting = False
         self._steps_back = 0
         self._edits: dict[int, str] = {}  # Edited history entries, by steps back. The unsent draft is at 0.
         self._offered_for: str | None = None  # The text that the menu's choices were made for.
@@ -76,21 +85,48 @@ class Prompt(Editor):
 
     async def on_key(self, event: events.Key) -> None:
         action = next((action for action, keys in self.keys.items() if event.key in keys.split(",")), event.key)
-        if self.takes_key and await self.takes_key(event):
+        follows_at_once = event.time - self._last_key_at < _BURST_SECONDS
+        self._last_key_at = event.time
+        self._is_pasting = follows_at_once and self._is_pasting
+        if self._waiting_enter:
+            self._decide_on_enter(
+                is_line_break=follows_at_once and bool(typed_character(event) or event.key in _PASTED)
+            )
+        if self._is_pasting and event.key in _PASTED:
+            self.insert(_PASTED[event.key])
+        elif self.takes_key and await self.takes_key(event):
             pass
+        elif action == "send" and event.key == "enter" and follows_at_once and not self.text.startswith(("/", "!")):
+            self._waiting_enter = self.set_timer(
+                _REST_OF_A_PASTE_SECONDS, partial(self._decide_on_enter, is_line_break=False)
+            )
         elif action == "send":
-            self._send()
+            self.send()
         elif action == "newline":
             self.insert("\n")
         elif action == "complete":
-            if self._offered_for != self._before_cursor or not self.menu.completions.choices:
-                await self._offer(self._before_cursor)
-            self._accept()
+            if not self.open_paste():
+                if self._offered_for != self._before_cursor or not self.menu.completions.choices:
+                    await self._offer(self._before_cursor)
+                self._accept()
+        elif not event.is_printable and (character := typed_character(event)):
+            self.insert(character)
         elif not (self._step(action) or await self._run_edit_key(event.key)):
             return
         event.prevent_default().stop()
 
-    def _send(self) -> None:
+    def _decide_on_enter(self, *, is_line_break: bool) -> None:
+        """A terminal without bracketed paste types what is pasted. Nobody types text on both sides of Enter so fast."""
+        if timer := self._waiting_enter:
+            timer.stop()
+            self._waiting_enter = None
+            self._is_pasting = is_line_break
+            if is_line_break:
+                self.insert("\n")
+            else:
+                self.send()
+
+    def send(self) -> None:
         completions = self.menu.completions
         before = self._before_cursor
         unfinished = completions.eager and before[completions.start :] not in dict(completions.choices)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from textual.content import Content
 from textual.reactive import reactive
-from textual.widget import Widget
 
 from enki_tui.core.text import dollars, one_line
+from enki_tui.tui.widgets.key_hints import ClickableKeys, clickable
 
 if TYPE_CHECKING:
     from enki_tui.core.entries import Usage
@@ -35,10 +35,9 @@ class Status:
     goal: str = ""  # What the session works towards.
 
 
-class StatusLine(Widget):
+class StatusLine(ClickableKeys):
     """One line with the model, the mode, the sandbox, a context gauge, the cache share and the cost."""
 
-    ALLOW_SELECT = False
     DEFAULT_CSS = """
     StatusLine {
         height: 1;
@@ -50,12 +49,15 @@ class StatusLine(Widget):
     """
 
     status = reactive(Status())
+    mode_key = "Shift+Tab"
 
     def render(self) -> Content:
         status = self.status
         if not status.model:
             return Content()
-        parts = [Content.styled("plan", "bold $primary") if status.mode == "plan" else Content(status.mode)]
+        parts = [
+            clickable(Content.styled(status.mode, "" if status.mode == "auto" else "bold $primary"), self.mode_key)
+        ]
         if status.risk != "auto":
             parts.append(Content.styled(f"risk {status.risk}", "$warning"))
         network = " + network" if status.network else ""
@@ -79,4 +81,5 @@ class StatusLine(Widget):
             parts.insert(1, Content.styled(one_line(status.goal, room), "$primary"))
         rest = Content("").join(Content(" · ") + part for part in parts)
         # The model's name is shortened first: the mode and the sandbox matter more.
-        return Content(one_line(status.model, max(self.size.width - rest.cell_length, _SHORTEST_MODEL))) + rest
+        model = one_line(status.model, max(self.size.width - rest.cell_length, _SHORTEST_MODEL))
+        return clickable(Content(model), "/model") + rest

@@ -69,7 +69,7 @@ class Transcript(PagedView):
     def start_over(self, newest_first: Iterable[Entry] = (), heading: Shown | None = None) -> None:
         """Show these entries in place of all else. They are read lazily, as the view scrolls near them."""
         self._column = Column(self._draw_block)
-        self._feed = Feed(self._column.blocks, self._column.forget)
+        self._feed = Feed(self._column.blocks, self._column.forget, folds_reads=True)
         self._earlier: Iterator[Entry] | None = iter(newest_first)
         self._heading = heading
         self._top = None
@@ -78,6 +78,21 @@ class Transcript(PagedView):
         self._found: Position | None = None
         self._load_earlier()
         self._lay_out_soon()
+
+    def replace_heading(self, heading: Shown) -> None:
+        """For one of a single block."""
+        if self._heading and not self._earlier:
+            self._column.blocks[0] = blocks_for(heading)[0]
+            self._lay_out_soon()
+        self._heading = heading
+
+    def copy_selection(self) -> bool:
+        """Post the selection again and drop it. Returns whether there was one."""
+        had_one = self._selection is not None
+        self._post_selection()
+        self._selection = None
+        self.refresh()
+        return had_one
 
     async def find(self, *, older: bool = True) -> bool:
         """Go to the next line that holds `highlight`, from the last one found or else from the end."""
@@ -200,7 +215,7 @@ class Transcript(PagedView):
         else:
             self._earlier = None
         # The newest page goes through the live feed, since its last calls may still be running.
-        feed = Feed([], lambda block: None) if self._column.blocks else self._feed
+        feed = Feed([], lambda block: None, folds_reads=True) if self._column.blocks else self._feed
         if self._heading and not self._earlier:
             feed.blocks += blocks_for(self._heading)
         for entry in reversed(page):

@@ -1,0 +1,66 @@
+"""/plan: plan mode, and what the user decides about the plan that it ends in."""
+
+from enki_tui.agent.agent import Agent
+from enki_tui.commands.registry import Command
+from enki_tui.core.errors import ConfigError
+from enki_tui.core.views import Draft, Offer, Option, Redraw, Said, Send, View
+from enki_tui.features.approved_plan import approve_plan, approved_plan
+from enki_tui.runtime.rewind import reset
+from enki_tui.runtime.session_actions import SessionActions
+
+_GOING_AHEAD = ("--go", "--ask", "--fresh")
+_APPROVING_WORDS = ("go ahead", "do it", "implement it", "implement the plan")
+_OPTIONS = (
+    Option("y", "go ahead", "/plan --go"),
+    Option("a", "and ask first", "/plan --ask"),
+    Option("f", "with a fresh context", "/plan --fresh"),
+    Option("e", "edit", "/plan --edit"),
+)
+
+
+def as_approval(line: str, session: SessionActions) -> str:
+    """The command, if the line is nothing but a go-ahead for a plan that waits."""
+    return "/plan --go" if line.strip(" .!").lower() in _APPROVING_WORDS and session.proposed_plan else line
+
+
+async def _plan(agent: Agent, given: list[str]) -> View:
+    flag, *rest = "".join(given).split(maxsplit=1) or [""]
+    proposed = SessionActions(agent).proposed_plan
+    match flag.lower():
+        case "" if proposed:
+            remark = "To keep planning, just type what should change."
+            return Offer("Go ahead with this plan?", (), remark, _OPTIONS, escape="keep planning")
+        case "":
+            agent.permissions.mode = "plan"
+            holds = " The approved plan still holds; /plan --drop ends that." * bool(
+                approved_plan(agent.session.conversation)
+            )
+            return Said(f"Plan mode: nothing is changed until you approve a plan.{holds}")
+        case "--drop":
+            async with agent.between_turns() as turn:
+                if approved_plan(turn.log.conversation):
+                    approve_plan(turn, "")
+            return Said("No approved plan holds.")
+        case "--edit" if proposed:
+            return Draft(f"/plan --go\n{proposed}")
+        case how if how in _GOING_AHEAD and (rest or proposed):
+            return await _go_ahead(agent, "".join(rest).strip() or proposed, how)
+        case how if how in (*_GOING_AHEAD, "--edit"):
+            raise ConfigError("No plan waits for approval. /plan TASK asks for one.")
+    agent.permissions.mode = "plan"
+    return Send(given[0])
+
+
+async def _go_ahead(agent: Agent, plan: str, how: str) -> View:
+    async with agent.between_turns() as turn:
+        if how == "--fresh":
+            await reset(agent, turn)
+        approve_plan(turn, plan)
+    agent.permissions.mode = "ask" if how == "--ask" else "auto"
+    message = "Carry out the approved plan."
+    return Redraw("", then_send=f"{message} recall finds how it came about.") if how == "--fresh" else Send(message)
+
+
+PLAN_COMMAND = Command(
+    "plan", "[TASK]", "Work out a plan without changing anything, and then approve it", _plan, free_text=True
+)

@@ -1,0 +1,106 @@
+"""/diff by scope, and taking back a file or a hunk."""
+
+import asyncio
+
+import pytest
+
+from enki_tui.core.diffs import parse_diff
+from enki_tui.core.errors import ConfigError
+from tests.support.server import call
+
+pytestmark = pytest.mark.needs("git", "bwrap")
+LINES = "".join(f"line {n}\n" for n in range(1, 31))
+
+
+def sh(command):
+    return call("run_command", command=command)
+
+
+def read(desk, name):
+    return (desk.project / name).read_bytes()
+
+
+def undo_hunk(desk, scope, place, before=lambda: None):
+    async def run():
+        agent = desk.agent(continue_newest=True)
+        try:
+            review = desk.controller.review
+            (file,) = parse_diff((await review.changes(scope)).patch)
+            before()
+            return await review.undo_hunks(file, [file.hunks[place]])
+        finally:
+            await agent.close()
+
+    return asyncio.run(run())
+
+
+def test_the_three_scopes(desk):
+    desk.repository()
+    desk.write('名 "字".txt', "by the user\n")
+    desk.turn(sh("echo 1 > first"))
+    desk.go_on(sh("echo 2 > second"))
+    names = {
+        scope: [file.name for file in parse_diff(desk.command(f"/diff {scope}").text)] for scope in ("turn", "", "HEAD")
+    }
+    assert names == {"turn": ["second"], "": ["first", "second"], "HEAD": ["first", "second", '名 "字".txt']}
+    assert "no such commit" in desk.command("/diff nonsense").text
+
+
+def test_restore_keeps_the_conversation_and_tells_the_model_also_after_a_restart(desk, server):
+    desk.write("dir/a", "old\n")
+    desk.turn(sh("rm -r dir; echo new > b; echo c > c"))
+    assert "Restored dir/a, b" in desk.command("/restore dir/a b").text.replace("b, dir/a", "dir/a, b")
+    assert read(desk, "dir/a") == b"old\n" and not (desk.project / "b").exists() and read(desk, "c")
+    assert [file.name for file in parse_diff(desk.command("/diff").text)] == ["c"]
+    desk.go_on()
+    assert "took back the changes to" in server.requests[-1].text and "rm -r dir" in server.requests[-1].raw.decode()
+    assert "no change to take back" in desk.command("/restore b").text
+
+
+def test_restore_leaves_a_file_that_the_user_has_changed_since(desk):
+    desk.turn(sh("echo new > a"))
+    desk.write("a", "mine\n")
+    assert "both changed" in desk.command("/restore a").text and read(desk, "a") == b"mine\n"
+
+
+def test_restore_from_a_commit(desk):
+    desk.repository()
+    for name in ("a", "gone"):
+        desk.write(name, LINES)
+    desk.git("add", ".")
+    desk.git("commit", "-qm", "files")
+    desk.turn(sh("echo more >> a; rm gone; echo new > new"))
+    assert not desk.command("/restore HEAD .").failed and not desk.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize(
+    "content", [LINES.encode(), LINES.replace("\n", "\r\n").encode(), LINES.encode()[:-1].replace(b"ne 29", b"\xe9")]
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_hunk_goes_back_byte_for_byte_and_the_turn_can_still_be_reverted(desk, content, place):
+    desk.write("a", content)
+    desk.turn(sh("sed -i 's/line 3\\b/third/; s/line 30/last/' a"))
+    undo_hunk(desk, "session", place)
+    assert read(desk, "a") == (
+        content.replace(b"line 30", b"last") if place == 0 else content.replace(b"line 3", b"third", 1)
+    )
+    desk.command("/revert files")
+    assert read(desk, "a") == content
+
+
+def test_a_hunk_is_found_where_it_has_moved_and_not_where_it_was_edited(desk):
+    desk.write("a", LINES)
+    desk.turn(sh("sed -i 's/line 9/ninth/' a"))
+    changed = read(desk, "a")
+    with pytest.raises(ConfigError, match="has changed"):
+        undo_hunk(desk, "turn", 0, lambda: desk.write("a", changed.replace(b"ninth", b"mine")))
+    undo_hunk(desk, "turn", 0, lambda: desk.write("a", b"above\n" + changed))
+    assert read(desk, "a") == b"above\n" + LINES.encode()
+
+
+def test_the_preview_of_a_revert_has_the_diff_and_claims_nothing(desk):
+    desk.write("a", "old\n")
+    desk.turn(sh("echo new > a"))
+    offer = desk.command("/undo")
+    assert offer.rows == (("would restore", "a"),) and "-new\n+old" in offer.diff
+    assert desk.command("/rewind").rows == (("1", "go"),) and "Exported" in desk.command("/export").text

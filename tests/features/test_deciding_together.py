@@ -1,0 +1,129 @@
+"""Questions, plans, ask mode and steering, without a screen."""
+
+import asyncio
+
+import pytest
+
+from enki_tui.core.entries import UserMessage
+from enki_tui.core.forms import ModelQuestion
+from enki_tui.core.views import Draft, Offer, Send
+from tests.support.family import Family, agents
+from tests.support.server import Say, call
+
+pytestmark = pytest.mark.needs("bwrap")
+PLAN = "1. Feed the walrus.\n2. Count the herons."
+ASK = {"mode": "ask"}
+
+
+def tool_names(request):
+    return [tool["function"]["name"] for tool in request.body["tools"]]
+
+
+def answering(desk, answer, asked):
+    async def handler(question):
+        asked.append(question)
+        return answer
+
+    return lambda agent: desk.controller.requests.add_handler(ModelQuestion, handler)
+
+
+def test_it_is_not_offered_where_nobody_can_answer(desk, server):
+    desk.run("-c", "go")
+    desk.run("--cli", piped="go\n")
+    desk.library().chat("go")
+    Family(server, agents("work"), work=[])
+    desk.turn(prepare=answering(desk, {}, []))
+    assert ["ask_user" in tool_names(request) for request in server.requests] == [False] * 3 + [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [({"chosen": ["A: fast"], "text": "but small"}, "answered: A: fast; but small"), ("decline", "skipped")],
+)
+def test_a_question_in_another_agents_words(desk, answer, said):
+    asked = []
+    question = {
+        "question": "Which?",
+        "header": "Store",
+        "options": [{"label": "A", "description": "fast"}],
+        "multiSelect": True,
+    }
+    desk.turn(call("AskUserQuestion", questions=[question]), prepare=answering(desk, answer, asked))
+    assert (asked[0].message, asked[0].options, asked[0].multiple) == ("Which?", ("A: fast",), True)
+    assert said in desk.results[0].text
+
+
+@pytest.mark.parametrize(("how", "mode"), [("--go", "auto"), ("--ask", "ask")])
+def test_an_approved_plan_ends_plan_mode_and_outlasts_a_compaction(desk, server, how, mode):
+    assert "No plan waits" in desk.command("/plan --go").text
+    assert desk.command("/plan feed them") == Send("feed them") and desk.controller.session.mode == "plan"
+    desk.turn(PLAN, mode="plan")
+    offer, draft, sent = desk.commands("/plan", "/plan --edit", f"/plan {how}", mode="plan")
+    assert isinstance(offer, Offer) and draft == Draft(f"/plan --go\n{PLAN}") and isinstance(sent, Send)
+    assert desk.controller.session.mode == mode
+    desk.go_on()
+    desk.command("/compact")
+    desk.go_on()
+    assert f"<plan>\n{PLAN}\n</plan>" in server.requests[-1].messages[0]["content"]
+    desk.command("/plan --drop")
+    desk.go_on()
+    assert "no longer holds" in server.requests[-1].text
+
+
+def test_an_edited_plan_in_a_fresh_context(desk, server):
+    desk.turn(PLAN, prompt="a long investigation", mode="plan")
+    assert desk.command("/plan --fresh\n1. Only the walrus.", mode="plan").then_send
+    desk.go_on()
+    text = server.requests[-1].text
+    assert "Only the walrus" in text and "herons" not in text and "long investigation" not in text
+
+
+def test_go_ahead_in_the_repl_is_the_approval(desk, server):
+    server.script(PLAN, call("write_file", path="a.txt", content="x"))
+    done = desk.run("--cli", piped="/plan feed them\nGo ahead.\n")
+    assert "/plan --go" in done.stdout and (desk.project / "a.txt").exists()
+
+
+def test_ask_mode_shows_edits_and_commands_that_may_write(desk):
+    desk.write("a.txt", "heron\n")
+    calls = [call("edit", path="a.txt", old_text="heron", new_text="otter"), call("run_command", command="touch b")]
+    desk.turn(*calls, call("run_command", command="cat a.txt | wc -l"), answers=["deny", "once"], **ASK)
+    assert [result.status for result in desk.results] == ["denied", "ok", "ok"]
+    assert [(q.is_diff, q.path) for q in desk.questions] == [(True, "a.txt"), (False, "")]
+    desk.turn(*calls, answers=["always"], **ASK)
+    assert all(result.ok for result in desk.results) and desk.controller.session.mode == "auto"
+    assert "--mode auto" in desk.use("write_file", ASK, path="c", content="x").text
+
+
+def test_a_command_that_only_seems_to_look_cannot_write(desk):
+    desk.repository()
+    assert not desk.sh("git diff --output=written", ASK).ok and not (desk.project / "written").exists()
+
+
+def test_a_message_holds_back_the_writes_that_have_not_started(desk, server):
+    def reply(request):
+        desk.controller.agent.inbox.put(UserMessage("don't touch the README"))
+        return Say("", [("list_dir", {}), ("write_file", {"path": "README", "content": "x"})])
+
+    desk.turn(reply)
+    assert [result.status for result in desk.results] == ["ok", "interrupted"] and not (
+        desk.project / "README"
+    ).exists()
+    assert server.requests[-1].messages[-1]["content"] == "don't touch the README"
+
+
+def test_a_message_ends_the_wait_for_a_task(desk, server):
+    def steer_soon(agent):
+        asyncio.get_running_loop().call_later(2, agent.inbox.put, UserMessage("enough"))
+
+    start = call("run_command", command="sleep 600", background=True)
+    desk.turn(start, call("task", action="output", id="t1", wait_sec=600), prepare=steer_soon)
+    assert "running" in desk.results[1].text and "enough" in server.requests[-1].text
+
+
+def test_a_project_cannot_name_the_status_command(desk):
+    desk.configure_project(status_line={"type": "command", "command": "touch ran"})
+    desk.trust()
+    assert "status_line is ignored" in desk.run("-c", "go").stderr
+    desk.turn()
+    assert not desk.controller.config.settings.status_line
