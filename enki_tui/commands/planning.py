@@ -12,8 +12,8 @@ _GOING_AHEAD = ("--go", "--ask", "--fresh")
 _APPROVING_WORDS = ("go ahead", "do it", "implement it", "implement the plan")
 _OPTIONS = (
     Option("y", "go ahead", "/plan --go"),
-    Option("a", "and ask first", "/plan --ask"),
-    Option("f", "with a fresh context", "/plan --fresh"),
+    Option("a", "go, but ask", "/plan --ask"),
+    Option("f", "go, in a fresh context", "/plan --fresh"),
     Option("e", "edit", "/plan --edit"),
 )
 

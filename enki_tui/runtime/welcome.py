@@ -31,11 +31,8 @@ async def welcome(controller: Controller) -> Listing:
     status = controller.status()
     top = agent.sandbox.repository.top
     rows = [("branch", branch_of(top) if top else ""), ("model", status.model)]
-    if not status.sandboxed:
-        rows.append(("commands", "run on this machine, unconfined"))
-    else:
-        network = "the network is open" if status.network else "a new host needs your approval"
-        rows.append(("commands", f"sandboxed: only this folder is writable, and {network}"))
+    network = "the network is open" if status.network else "a new host needs your approval"
+    rows.append(("sandbox", f"on, and {network}" if status.sandboxed else "off: commands run on this machine"))
     rows.append(("loaded", await asyncio.to_thread(_loaded, controller)))
     listed = await asyncio.to_thread(agent.sessions.index.listing) if agent.is_saved else []
     recent = [(place, item) for place, item in enumerate(listed[: _MOST_RECENT + 1], 1) if item.id != agent.session.id]

@@ -90,8 +90,9 @@ def test_ask_mode_shows_edits_and_commands_that_may_write(desk):
     desk.turn(*calls, call("run_command", command="cat a.txt | wc -l"), answers=["deny", "once"], **ASK)
     assert [result.status for result in desk.results] == ["denied", "ok", "ok"]
     assert [(q.is_diff, q.path) for q in desk.questions] == [(True, "a.txt"), (False, "")]
+    desk.questions.clear()
     desk.turn(*calls, answers=["always"], **ASK)
-    assert all(result.ok for result in desk.results) and desk.controller.session.mode == "auto"
+    assert [result.text for result in desk.results if not result.ok] == [] and desk.controller.session.mode == "auto"
     assert "--mode auto" in desk.use("write_file", ASK, path="c", content="x").text
 
 

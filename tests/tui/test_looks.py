@@ -36,7 +36,7 @@ def picture():
     return file.getvalue()
 
 
-DIFF = "@@ -9,2 +9,2 @@\n def total(items):\n-    return sum(i.price for i in items)\n+    return sum(i.price * i.数 for i in items)"
+DIFF = "@@ -9,2 +9,2 @@\n def f(items):\n-    return sum(items)\n+    return sum(items) * 数"
 OLD_TOTAL = """    net = sum(float(item.price) * item.count for item in items)
     return round(net * (1 + tax_rate), 2)"""
 NEW_TOTAL = """    net = sum(Decimal(item.price) * item.count for item in items)
@@ -52,7 +52,7 @@ def total(items, tax_rate):
 {OLD_TOTAL}
 ''',
     "shop/invoice.py": "from shop.cart import total\n",
-    "test_cart.py": "import unittest\n\n\nclass Cart(unittest.TestCase):\n    def test_it(self):\n        import shop.cart\n",
+    "test_cart.py": "import unittest\nclass Cart(unittest.TestCase):\n    def test_it(self): import shop.cart\n",
 }
 IN_EACH_LOOK = pytest.mark.parametrize(
     ("theme", "size"),
@@ -151,7 +151,7 @@ class TestScreens:
             chat.typed("Some invoices are a cent off. Find out why, and fix it.")
             await until(pilot, lambda: not chat.controller.has_turn)
 
-        assert look(scene, size=(104, 31), events=())
+        assert look(scene, size=(104, 26), events=())
 
     @IN_EACH_LOOK
     def test_review(self, desk, look, theme, size):
