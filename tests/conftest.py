@@ -17,6 +17,7 @@ _SETTINGS_OF_THE_MACHINE = re.compile(
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # After a shell's &, every command would ignore it.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The same under nohup.
     config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")
     config.addinivalue_line("markers", "heavy: run only by .ci/full")
 

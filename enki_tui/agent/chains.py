@@ -36,7 +36,6 @@ from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
-from enki_tui.features.steering import Steering
 from enki_tui.features.tasks import Tasks
 from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
@@ -90,6 +89,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.skills,
         *features.custom,  # Just outside the gate, which therefore judges whatever they change.
         features.gate,
+        features.steering,  # Again, since a hook or a question may have taken long, and typed text is now a command.
         features.subfolder_instructions,
         features.checkpoints,
         features.workspace_guard,
@@ -127,7 +127,6 @@ CONSTRAINTS = (
     Constraint(Fallback, RequestState, "What is left out of a request depends on the model that gets it."),
     Constraint(Compaction, Retry, "A retry resends the compacted request."),
     Constraint(Retry, FlowControl, "The pause before a retry holds no slot."),
-    Constraint(Steering, Patches, "A patch is held back whole."),
     Constraint(Notices, Spill, "A notice is not cut away with a large result."),
     Constraint(Mcp, LoopGuard, "Everything that judges a call sees the real tool behind mcp__call."),
     Constraint(LoopGuard, FollowUps, "A redirect does not count as a repeated call."),

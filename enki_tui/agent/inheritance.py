@@ -8,7 +8,7 @@ from typing import Any, cast
 from enki_tui.agent.agent import Agent
 from enki_tui.agent.chains import subagent_chain
 from enki_tui.agent.subagent_guards import SubagentScope, role_offers
-from enki_tui.config.settings import Risk
+from enki_tui.config.settings import Mode, Risk
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature
@@ -99,6 +99,14 @@ class _Narrowed:
     paths: PathPolicy
     only_reads: bool
     python_path: Sequence[Path]
+
+    @property
+    def mode(self) -> Mode:
+        return self.parents.mode
+
+    @mode.setter
+    def mode(self, mode: Mode) -> None:
+        self.parents.mode = mode
 
     @property
     def risk(self) -> Risk:

@@ -10,6 +10,7 @@ from enki_tui.runtime.session_actions import SessionActions
 
 _GOING_AHEAD = ("--go", "--ask", "--fresh")
 _APPROVING_WORDS = ("go ahead", "do it", "implement it", "implement the plan")
+_LONGEST_APPROVAL = 40
 _OPTIONS = (
     Option("y", "go ahead", "/plan --go"),
     Option("a", "go, but ask", "/plan --ask"),
@@ -19,8 +20,10 @@ _OPTIONS = (
 
 
 def as_approval(line: str, session: SessionActions) -> str:
-    """The command, if the line is nothing but a go-ahead for a plan that waits."""
-    return "/plan --go" if line.strip(" .!").lower() in _APPROVING_WORDS and session.proposed_plan else line
+    """The command, if the line is nothing but an option's key or a go-ahead for a plan that waits."""
+    commands = dict.fromkeys(_APPROVING_WORDS, "/plan --go") | {option.key: option.command for option in _OPTIONS}
+    command = commands.get(line.strip(" .!").lower()) if len(line) < _LONGEST_APPROVAL else None
+    return command if command and session.proposed_plan else line
 
 
 async def _plan(agent: Agent, given: list[str]) -> View:
@@ -28,8 +31,8 @@ async def _plan(agent: Agent, given: list[str]) -> View:
     proposed = SessionActions(agent).proposed_plan
     match flag.lower():
         case "" if proposed:
-            remark = "To keep planning, just type what should change."
-            return Offer("Go ahead with this plan?", (), remark, _OPTIONS, escape="keep planning")
+            remark = "Type a letter and Enter; or, to keep planning, what should change."
+            return Offer("Go ahead with this plan?", (), remark, _OPTIONS, is_typed=True)
         case "":
             agent.permissions.mode = "plan"
             holds = " The approved plan still holds; /plan --drop ends that." * bool(
@@ -58,7 +61,7 @@ async def _go_ahead(agent: Agent, plan: str, how: str) -> View:
         approve_plan(turn, plan)
     agent.permissions.mode = "ask" if how == "--ask" else "auto"
     message = "Carry out the approved plan."
-    return Redraw("", then_send=f"{message} recall finds how it came about.") if how == "--fresh" else Send(message)
+    return Redraw("", then_send=message) if how == "--fresh" else Send(message)
 
 
 PLAN_COMMAND = Command(

@@ -31,18 +31,20 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
     review = Review(agent)
     scope, paths = await scope_and_paths(agent, arguments)
     changes = await review.changes(scope, paths)
-    is_wanted = review.matcher(paths)
-    parts = [part for part in re.split(r"(?m)^(?=diff --git )", changes.patch) if part]
-    parts = [part for part in parts if is_wanted(parse_diff(part.partition("\n@@")[0])[0].name)]
+    count = len(re.findall(r"(?m)^diff --git ", changes.patch))
     is_ref = scope not in (TURN, SESSION)
-    if not parts:
+    if not count:
         none = f"No {'such ' if paths else ''}file differs from {scope}."
         return Said(
             none if is_ref else f"This {scope} has changed no {'such ' if paths else ''}file. {changes.remark}".strip()
         )
-    files = counted(len(parts), "file")
-    title = f"Since {scope}: {files}." if is_ref else f"This {scope} changed {files}. {changes.remark}".strip()
-    patch = well_formed("".join(parts))
+    files = counted(count, "file")
+    title = (
+        f"Since {scope}: {files}. {changes.remark}".strip()
+        if is_ref
+        else f"This {scope} changed {files}. {changes.remark}".strip()
+    )
+    patch = well_formed(changes.patch)
     cut = "\n… cut here; /diff PATH shows one file or folder" if len(patch) > _LONGEST_PATCH else ""
     return Patch(title, patch[:_LONGEST_PATCH] + cut)
 
@@ -51,13 +53,13 @@ async def _restore(agent: Agent, arguments: list[str]) -> View:
     review = Review(agent)
     scope, paths = await scope_and_paths(agent, arguments) if len(arguments) > 1 else (SESSION, arguments)
     if not paths:
-        raise ConfigError("Use /restore [turn|REF] PATH….")
+        raise ConfigError("Name the files: /restore [turn|REF] PATH…")
     if scope in (TURN, SESSION):
         return Said(await review.restore(scope, paths))
-    files = [file for file in parse_diff((await review.changes(scope)).patch) if review.matcher(paths)(file.name)]
-    return Said(
-        "\n".join([await review.undo_file(scope, file) for file in files]) or f"No such file differs from {scope}."
-    )
+    changes = await review.changes(scope, paths)
+    if not (files := parse_diff(changes.patch)):
+        return Said(f"No such file differs from {scope}.")
+    return Said(f"{await review.undo_files(scope, files)} {changes.remark}".strip())
 
 
 REVIEW_COMMANDS = (

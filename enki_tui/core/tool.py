@@ -172,6 +172,7 @@ class Trace:
     decision: tuple[Literal["allowed", "denied"], str] | None = None  # With who or what made it.
     # Gets each host that the call's command reaches for, with the decision and who made it.
     on_connection: Callable[[str, str, str], None] = lambda host, decision, by: None
+    free_slot: Callable[[], None] = lambda: None  # For a command that goes on in the background.
     keyboard: Keyboard | None = None  # Set once the call's command has a terminal.
 
 

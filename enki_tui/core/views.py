@@ -102,7 +102,7 @@ class Offer:
     remark: str
     options: tuple[Option, ...]
     diff: str = ""  # What saying yes would do to files.
-    escape: str = "cancel"  # What declining means. Any other word makes it one that a typed message declines too.
+    is_typed: bool = False  # It is answered at the prompt, with a key and Enter. Any other line passes it over.
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,8 +65,10 @@ def draw_row(row: Row, name: str, digits: int, look: Look, *, side_by_side: bool
         tint, word_tint = next(((a, b) for sign, a, b in look.tints if own and sign == own.sign), (Style(), None))
         table.add_column(width=digits + 2 + bool(digits), no_wrap=True, style=tint)
         table.add_column(ratio=1, overflow="fold" if wraps else "ellipsis", no_wrap=not wraps, style=tint)
+        if is_old:
+            table.add_column(width=1)
         if own is None:
-            cells += (Text(), Text())
+            cells += (Text(), Text(), *[Text("│", look.faint)] * is_old)
             continue
         colour = {"+": look.good, "-": look.bad}.get(own.sign, look.faint)
         number = own.old if is_old or own.sign == "-" else own.new
@@ -77,7 +79,7 @@ def draw_row(row: Row, name: str, digits: int, look: Look, *, side_by_side: bool
                 code.stylize(word_tint or Style(bold=True, underline=True), start, end)
         if not own.has_line_break and own.sign != " ":
             code.append("  (no line break)", look.faint)
-        cells += (gutter, code)
+        cells += (gutter, code, *[Text("│", look.faint)] * is_old)
     table.add_row(*cells)
     return table
 

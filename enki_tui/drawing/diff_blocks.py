@@ -13,7 +13,7 @@ from enki_tui.drawing.blocks import Block, RemarkBlock
 from enki_tui.drawing.diff import Row, digits_of, draw_row, rows_of
 from enki_tui.drawing.look import Look
 
-_LONGEST_LINE = 20_000
+_LONGEST_ROW = 2_000
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class FileBlock(Block):
         name = plain(file.name).replace("\n", "\\n")
         state = "  new" if file.is_new else "  deleted" if file.is_deleted else ""
         return Text.assemble(
-            (name, look.accent + Style(bold=True)), (f"{state}  +{file.added} -{file.removed}", look.faint)
+            (name, look.accent + Style(bold=True)), (f"{state}  +{file.added:,} -{file.removed:,}", look.faint)
         )
 
 
@@ -56,9 +56,7 @@ class RowBlock(Block):
         return "\n".join(line.text for line in (self.row.line, self.row.other if self.side_by_side else None) if line)
 
     def draw(self, look: Look, width: int, expanded: bool) -> RenderableType:
-        line, other, hunk = self.row
-        row = Row(line and _cut(line), other and _cut(other), hunk)
-        drawn = draw_row(row, self.name, self.digits, look, side_by_side=self.side_by_side)
+        drawn = draw_row(self.row, self.name, self.digits, look, side_by_side=self.side_by_side)
         return (
             Group(drawn, Text(f"{' ' * self.digits} ▲ {plain(self.comment)}", look.caution)) if self.comment else drawn
         )
@@ -71,14 +69,24 @@ def blocks_of_diff(files: Sequence[FileDiff], name: str = "", *, side_by_side: b
             yield FileBlock(file, spaced=place > 0)
         yield from (RemarkBlock(remark, spaced=False) for remark in file.remarks)
         digits = digits_of(file)
-        has_two_sides = side_by_side and bool(file.added and file.removed)
+        has_two_sides = side_by_side and bool(file.added and file.removed) and not _has_a_long_line(file)
         for index, hunk in enumerate(file.hunks):
             if index:
                 yield RemarkBlock(f"{'⋮':>{digits}}", spaced=False)
             for row in rows_of(hunk, side_by_side=has_two_sides):
-                yield RowBlock(row, file, file.name or name, digits, has_two_sides, spaced=False)
+                for piece in _pieces(row):
+                    yield RowBlock(piece, file, file.name or name, digits, has_two_sides, spaced=False)
 
 
-def _cut(line: DiffLine) -> DiffLine:
-    more = len(line.text) - _LONGEST_LINE
-    return line._replace(text=f"{line.text[:_LONGEST_LINE]} … {more:,} more characters") if more > 0 else line
+def _has_a_long_line(file: FileDiff) -> bool:
+    return any(len(line.text) > _LONGEST_ROW for hunk in file.hunks for line in hunk.lines)
+
+
+def _pieces(row: Row) -> Iterator[Row]:
+    """A long line is several rows, so that none of it is hidden and only what is on screen is laid out."""
+    line = row.line
+    if line is None or len(line.text) <= _LONGEST_ROW:
+        yield row
+        return
+    for start in range(0, len(line.text), _LONGEST_ROW):
+        yield Row(line._replace(text=line.text[start : start + _LONGEST_ROW], has_line_break=True), None, row.hunk)

@@ -90,7 +90,8 @@ class Feed:
             case Note() if event.owner.startswith(TASK) and event.data.get("background"):
                 task = event.data
                 outcome = ", ".join(str(task[key]) for key in ("state", "summary") if task.get(key))
-                text = f"◆ {task.get('id')} {one_line(str(task.get('title')), 60)}: {outcome}"
+                name = f" ({one_line(str(task['name']), 40)})" if task.get("name") else ""
+                text = f"◆ {task.get('id')}{name} {one_line(str(task.get('title')), 60)}: {outcome}"
                 self.add(RemarkBlock(text, "caution") if task.get("state") == "failed" else RemarkBlock(text))
             case Note() if event.owner == UNFOUNDED:
                 self.add(RemarkBlock(str(event.data.get("text")), "caution"))

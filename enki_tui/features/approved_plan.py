@@ -1,9 +1,10 @@
 """The plan that the user has approved. It is sent as a fact, which survives every compaction."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note
+from enki_tui.core.entries import Note, Notice, Reply, UserMessage
 from enki_tui.core.feature import Feature
 from enki_tui.core.text import inside_notice, without_middle
 from enki_tui.core.turn import Turn
@@ -14,6 +15,27 @@ _OWNER = "approved_plan"
 def approved_plan(conversation: Conversation) -> str:
     note = conversation.notes.get(_OWNER)
     return str(note.data.get("text", "")) if note else ""
+
+
+def proposed_plan(conversation: Conversation) -> str:
+    """Since the mode last changed: the last reply of substance, with the short exchanges that have amended it."""
+    messages = conversation.messages
+    last = messages[-1] if messages else None
+    if not (isinstance(last, Reply) and last.finish == "stop" and not last.calls and last.text.strip()):
+        return ""
+    since = list(takewhile(lambda each: not (isinstance(each, Notice) and each.topic == "rights"), reversed(messages)))
+    said: list[tuple[bool, str]] = []  # Each with whether it is the model's.
+    was_cut = False
+    for message in reversed(since):
+        if isinstance(message, UserMessage):
+            said.append((False, f"The user then said: {message.text}"))
+        elif isinstance(message, Reply):
+            if not message.calls:
+                said.append((True, (said.pop()[1] if was_cut and said[-1][0] else "") + message.text))
+            was_cut = message.finish == "length" and not message.calls
+    longest = max(len(text) for is_reply, text in said if is_reply)
+    start = max(at for at, (is_reply, text) in enumerate(said) if is_reply and len(text) * 3 >= longest)
+    return "\n\n".join(text.strip() for _, text in said[start:])
 
 
 def approve_plan(turn: Turn, text: str) -> None:

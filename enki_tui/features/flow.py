@@ -24,16 +24,19 @@ class Slots:
         self._freed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
+    async def held(self) -> AsyncIterator[Callable[[], None]]:
+        """It yields a function that gives the slot back early."""
         while self.taken >= self.size():
             await self._freed.wait()
         self.taken += 1
-        try:
-            yield
-        finally:
-            self.taken -= 1
-            self._freed.set()
-            self._freed = asyncio.Event()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._free)
+            yield stack.close
+
+    def _free(self) -> None:
+        self.taken -= 1
+        self._freed.set()
+        self._freed = asyncio.Event()
 
 
 class FlowControl(Feature):
@@ -73,5 +76,5 @@ class FlowControl(Feature):
                 for path in sorted(set(effects.writes)):
                     await stack.enter_async_context(self._file_locks.setdefault(path, asyncio.Lock()))
             if effects.command is not None or not effects.waits:
-                await stack.enter_async_context(self.calls.held())
+                context.trace.free_slot = await stack.enter_async_context(self.calls.held())
             return await proceed(context)

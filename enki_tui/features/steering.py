@@ -19,5 +19,6 @@ def _may_change_something(context: CallContext) -> bool:
         effects = context.effects
     except ToolError:  # It fails further in.
         return False
-    # A subagent only reads by its effects, since each of its own calls is judged.
-    return effects.level != "read" or bool(effects.writes or effects.managed_writes) or context.call.name == "agent"
+    # Starting or resuming a subagent only reads by its effects, since each of its own calls is judged.
+    starts_work = context.call.name == "agent" or (context.call.name == "task" and effects.parallel is False)
+    return effects.level != "read" or bool(effects.writes or effects.managed_writes) or starts_work

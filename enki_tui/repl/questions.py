@@ -37,14 +37,15 @@ def approval(question: Question, printer: Printer, keyboard: Keyboard, gives_up:
 def chosen_command(offer: Offer, printer: Printer, keyboard: Keyboard) -> str | None:
     printer.present(Listing(offer.title, offer.rows))
     printer.present(Said(offer.remark))
+    if offer.is_typed:
+        printer.present(Listing("", tuple((option.key, option.label) for option in offer.options)))
+        return None
     if not keyboard.is_there:
         printer.present(
             Listing("Nothing is done yet. Send one of these:", tuple((o.command, o.label) for o in offer.options))
         )
         return None
-    key = chosen_key(
-        {option.key: option.label for option in offer.options}, offer.escape, printer, keyboard, lambda: False
-    )
+    key = chosen_key({option.key: option.label for option in offer.options}, "cancel", printer, keyboard, lambda: False)
     return next((option.command for option in offer.options if option.key == key), None)
 
 

@@ -1,7 +1,8 @@
 """What has changed in the files, and taking back a file or a hunk of it while the conversation stays."""
 
 import asyncio
-import shlex
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,25 +17,21 @@ from enki_tui.features.checkpoints.git import CheckpointError
 from enki_tui.features.checkpoints.spans import Span, spans_in
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo, net_changes, plan_undo
-from enki_tui.features.checkpoints.versions import EXECUTABLE, FOLDER, PLAIN, Change, Version, folders_above, name_of
+from enki_tui.features.checkpoints.versions import (
+    EXECUTABLE,
+    FOLDER,
+    LINK,
+    PLAIN,
+    Change,
+    Version,
+    folders_above,
+    name_of,
+)
+from enki_tui.runtime.commits import MOST_UNTRACKED, Commit
 from enki_tui.runtime.rewind import NO_CHECKPOINT, idle_checkpoints, spans_of
-from enki_tui.sandbox.host import run_on_host
 
 TURN = "turn"
 SESSION = "session"
-_GIT_SECONDS = 60
-_MOST_DIFF_BYTES = 50_000_000
-_MOST_UNTRACKED = 2_000
-_DIFF_WITH_A_REF = f"""git() {{ command git -c core.fsmonitor=false --no-optional-locks "$@"; }}
-options="--no-ext-diff --no-textconv --no-color --no-renames --ignore-submodules --src-prefix=a/ --dst-prefix=b/"
-commit=$(git rev-parse -q --verify --end-of-options "$ref^{{commit}}" 2>/dev/null) || exit 3
-git diff $options --relative "$commit" -- . 2>/dev/null || exit
-git ls-files -z --others --exclude-standard | head -z -n {_MOST_UNTRACKED} | while IFS= read -r -d '' name; do
-    git diff $options --no-index -- /dev/null "$name" 2>/dev/null
-done
-exit 0
-"""
-_NO_SUCH_REF = 3
 _OUTSIDE = "(outside)/"
 
 
@@ -58,11 +55,14 @@ class Review:
 
     def name_of(self, path: str) -> str:
         paths = self._agent.permissions.paths
-        return name_of(paths.resolve(path), paths.workspace)
+        folder, last = os.path.split(path)
+        is_plain = last not in ("", ".", "..", "~")  # A link is meant itself, and not its target.
+        return name_of(paths.resolve(folder or ".") / last if is_plain else paths.resolve(path), paths.workspace)
 
     async def changes(self, scope: str, paths: Sequence[str] = ()) -> Changes:
         if scope not in (TURN, SESSION):
-            return Changes(await self._diff_with(scope))
+            patch, is_whole = await Commit(self._agent, scope).diff(list(map(self.name_of, paths)))
+            return Changes(patch, "" if is_whole else f"Only {MOST_UNTRACKED:,} of the untracked files are shown.")
         store = self._store
         if not self._agent.busy:
             async with self._agent.between_turns() as turn:
@@ -76,7 +76,7 @@ class Review:
         """Whether a name is one of these files or in one of these folders. With none, every name is."""
         names = list(map(self.name_of, paths))
         starts = ("",) if not names or "." in names else tuple(f"{name}/" for name in names)
-        return lambda name: f"{_on_disk(name)}/".startswith(starts)
+        return lambda name: f"{name}/".startswith(starts)
 
     async def _spans(self, scope: str) -> list[Span]:
         running = await self._agent.features.checkpoints.running_span_note()
@@ -87,32 +87,12 @@ class Review:
             past.entries += filter(None, [running])
         return spans_of(turns)
 
-    async def _diff_with(self, ref: str) -> str:
-        """In the sandbox, because a repository's settings can make git run programs."""
-        agent = self._agent
-        workspace = agent.permissions.paths.workspace
-        script = f"ref={shlex.quote(well_formed(ref))}\n{_DIFF_WITH_A_REF}"
-        output = bytearray()
-
-        def keep(chunk: bytes) -> None:
-            if len(output) <= _MOST_DIFF_BYTES:
-                output.extend(chunk)
-
-        if agent.permissions.sandboxed:
-            run = agent.sandbox.run(script, keep, cwd=workspace, timeout=_GIT_SECONDS, read_only=True)
-            status = (await run).status
-        else:
-            status = (await run_on_host(script, keep, cwd=workspace, timeout=_GIT_SECONDS)).status
-        if status == _NO_SUCH_REF:
-            raise ConfigError(f"{one_line(ref, 80)} is no file here, and git knows no such commit.")
-        if status != 0 or len(output) > _MOST_DIFF_BYTES:
-            raise ConfigError(f"git gave no diff with {one_line(ref, 80)}, or one of over 50 MB.")
-        return output.decode(errors="surrogateescape")
-
     async def restore(self, scope: str, paths: Sequence[str]) -> str:
         """Put these files and folders back as they were before the turn or the session. Returns what happened."""
+        return await self._restore(scope, self.matcher(paths), paths)
+
+    async def _restore(self, scope: str, is_wanted: Callable[[str], bool], paths: Sequence[str]) -> str:
         store = self._store
-        is_wanted = self.matcher(paths)
         async with self._agent.between_turns() as turn:
             await idle_checkpoints(self._agent, turn)
             whole = await plan_undo(store, await self._spans(scope))
@@ -133,26 +113,53 @@ class Review:
             raise ConfigError(f"Nothing was restored: {left}.")
         return f"{done} Not, or not all the way: {left}." if left else done
 
-    async def undo_file(self, scope: str, file: FileDiff) -> str:
+    async def undo_files(self, scope: str, files: Sequence[FileDiff]) -> str:
+        """All of them, or none."""
         if scope in (TURN, SESSION):
-            return await self.restore(scope, [_on_disk(name) for name in (file.name, file.old_name) if name])
-        if file.remarks:
-            raise ConfigError(f"Only text can be put back as in a commit. Try git restore -s {scope} on {file.name}.")
-        return await self.undo_hunks(file, file.hunks)
-
-    async def undo_hunks(self, file: FileDiff, hunks: Sequence[Hunk]) -> str:
+            names = [
+                await self._known_name(scope, name) for file in files for name in (file.name, file.old_name) if name
+            ]
+            return await self._restore(scope, names.__contains__, names)
         store = self._store
-        name = _on_disk(file.name)
+        commit = Commit(self._agent, scope)
         async with self._agent.between_turns() as turn:
             await idle_checkpoints(self._agent, turn)
-            changes = await asyncio.to_thread(_changes_without, store, name, file, hunks)
-            part = "" if len(hunks) == len(file.hunks) else f" (only the change at line {hunks[0].new_start + 1})"
-            return await self._carry_out(turn, Undo(changes), part)
+            changes: dict[str, Change] = {}
+            for file in files:
+                commit.check_writable(file.name)
+                changes |= await asyncio.to_thread(_changes_to, store, file.name, *await commit.file(file.name))
+            return await self._carry_out(turn, Undo(changes), "")
+
+    async def undo_hunk(self, scope: str, file: FileDiff, hunk: Hunk) -> str:
+        if file.is_new or file.is_deleted:
+            return await self.undo_files(scope, [file])
+        store = self._store
+        if scope in (TURN, SESSION):
+            name = await self._known_name(scope, file.name)
+        else:
+            Commit(self._agent, scope).check_writable(name := file.name)
+        async with self._agent.between_turns() as turn:
+            await idle_checkpoints(self._agent, turn)
+            change = await asyncio.to_thread(_change_without, store, name, hunk)
+            part = "" if len(file.hunks) == 1 else f" (only the change at line {hunk.new_start + 1})"
+            return await self._carry_out(turn, Undo({name: change}), part)
+
+    async def _known_name(self, scope: str, shown: str) -> str:
+        """A patch cannot hold a whole path, and a file of the workspace may be named like one that stands for that."""
+        changes, _ = await net_changes(self._store, await self._spans(scope))
+        names = [name for name in changes if shown in (name, re.sub("^/", _OUTSIDE, name))]
+        if len(names) != 1:
+            raise ConfigError(f"This {scope} has no change to take back in {one_line(shown, 200)}.")
+        return names[0]
 
     async def _carry_out(self, turn: Turn, undo: Undo, part: str) -> str:
         async def carry_out() -> str:
             checkpoints = self._agent.features.checkpoints
-            async with checkpoints.undoing(turn, undo, ends_with_history=False, is_part_of_the_turn=True) as restored:
+            of_the_turn, _ = await net_changes(self._store, await self._spans(TURN))
+            is_of_the_turn = not of_the_turn.keys().isdisjoint(undo.changes)
+            async with checkpoints.undoing(
+                turn, undo, ends_with_history=False, is_part_of_the_turn=is_of_the_turn
+            ) as restored:
                 files = [name for name in undo.changes if name not in restored.failures and not name.endswith("/")]
             listed = well_formed(head(", ".join(files), 2_000)) + part
             if files:
@@ -161,9 +168,9 @@ class Review:
                 turn.record(TurnEnd("done"))
             if restored.failures:
                 failed = "; ".join(f"{name} ({why})" for name, why in restored.failures.items())
-                raise ConfigError(f"{counted(len(files), 'file')} restored, but not {failed}.")
+                raise ConfigError(f"{counted(len(files), 'file')} taken back ({listed}), but not {failed}.")
             kept = f" What this replaced is kept in {restored.kept_in}" if restored.kept_in else ""
-            return f"Restored {listed}; the model is told.{kept}"
+            return f"Took back the changes to {listed}; the model is told.{kept}"
 
         try:
             return await to_the_end(carry_out())
@@ -171,22 +178,23 @@ class Review:
             raise ConfigError(str(error)) from None
 
 
-def _on_disk(name: str) -> str:
-    """A patch cannot hold a whole path."""
-    return f"/{name.removeprefix(_OUTSIDE)}" if name.startswith(_OUTSIDE) else name
-
-
-def _changes_without(store: ShadowStore, name: str, file: FileDiff, hunks: Sequence[Hunk]) -> dict[str, Change]:
+def _change_without(store: ShadowStore, name: str, hunk: Hunk) -> Change:
     now = store.copy([name])[name]
-    is_text = now.kind in (PLAIN, EXECUTABLE) if now else file.is_deleted
-    content = store.content(now.blob) if now and is_text else b""
-    earlier = (
-        without_hunks(content, hunks) if is_text and content is not None and not (now and file.is_deleted) else None
-    )
-    if earlier is None:
+    content = store.content(now.blob) if now and now.kind in (PLAIN, EXECUTABLE) else None
+    earlier = None if content is None else without_hunks(content, [hunk])
+    if now is None or earlier is None:
         raise ConfigError(f"{name} has changed at that place since, or is no plain file, so it stays as it is.")
-    if file.is_new and not earlier:
+    return Change(now, now._replace(blob=store.copies.put(earlier)))
+
+
+def _changes_to(store: ShadowStore, name: str, mode: str, content: bytes) -> dict[str, Change]:
+    """To make the file as git has it, with the folders above it. An empty `mode` deletes it."""
+    now = store.copy([name])[name]
+    if mode not in ("", PLAIN, EXECUTABLE, LINK) or not store.holds(now):
+        raise ConfigError(f"{name} is a folder on one side, or too large to keep a copy of, so nothing is changed.")
+    if not mode:
         return {name: Change(now, None)}
+    usual = {PLAIN: 0o644, EXECUTABLE: 0o755}.get(mode)
+    version = Version(mode, store.copies.put(content), now.permissions if now and now.kind == mode else usual)
     missing = (folder for folder in folders_above(name) if store.version_of(folder) is None)
-    changes = {folder: Change(None, Version(FOLDER, "", 0o755)) for folder in missing}
-    return changes | {name: Change(now, (now or Version(PLAIN, "", 0o644))._replace(blob=store.copies.put(earlier)))}
+    return {folder: Change(None, Version(FOLDER, "", 0o755)) for folder in missing} | {name: Change(now, version)}

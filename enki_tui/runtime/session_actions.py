@@ -13,12 +13,13 @@ from enki_tui.agent.attachments import Attachments
 from enki_tui.agent.sessions import Sessions
 from enki_tui.config.settings import Mode
 from enki_tui.config.worktrees import SessionWorktree
-from enki_tui.core.entries import Entry, Reply, UserMessage
+from enki_tui.core.entries import Entry, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.goals import Goal
 from enki_tui.core.history import named, title_in
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import on_the_line, turns_of
+from enki_tui.features.approved_plan import proposed_plan
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.record import Record
@@ -95,10 +96,8 @@ class SessionActions:
 
     @property
     def proposed_plan(self) -> str:
-        """In plan mode, the reply with which the model has ended its turn."""
-        messages = self.log.conversation.messages
-        last = messages[-1] if messages and self.mode == "plan" and not self._agent.busy else None
-        return last.text.strip() if isinstance(last, Reply) and last.finish == "stop" and not last.calls else ""
+        """Empty unless one waits for approval."""
+        return proposed_plan(self.log.conversation) if self.mode == "plan" and not self._agent.busy else ""
 
     def send_commands_to_background(self) -> bool:
         """Returns whether any was running."""

@@ -15,11 +15,14 @@ class Clock:
     def __init__(self, seconds: float) -> None:
         self._seconds_left = seconds
         self._pauses = 0
+        self.is_released = False
         self._timeout: asyncio.Timeout | None = None
         if (started := STARTED_CLOCKS.get()) is not None:
             started.append(self)
 
-    def restart(self, seconds: float) -> None:
+    def release(self, seconds: float) -> None:
+        """The command has been sent to the background, where it has this long."""
+        self.is_released = True
         with self.paused():
             self._seconds_left = seconds
 

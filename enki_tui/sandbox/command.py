@@ -83,7 +83,11 @@ class Command:
                 protected = read_only_within_writable(layout.mounts)
                 if not self.access.read_only:
                     guards = sandbox.guards.around(
-                        layout, sandbox.repository, self._repositories, self.report, in_background=self.in_background
+                        layout,
+                        sandbox.repository,
+                        self._repositories,
+                        self.report,
+                        in_background=lambda: self.in_background or self.clock.is_released,
                     )
                     await self._stack.enter_async_context(guards)
                 self._copy_git_settings(layout, protected)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +46,13 @@ class Guards:
 
     @contextlib.asynccontextmanager
     async def around(
-        self, layout: Layout, repository: Repository, repositories: set[Path], report: Report, *, in_background: bool
+        self,
+        layout: Layout,
+        repository: Repository,
+        repositories: set[Path],
+        report: Report,
+        *,
+        in_background: Callable[[], bool],
     ) -> AsyncIterator[None]:
         """The checks also run after an interrupt, and for a background command every second."""
         access = layout.access
@@ -65,8 +71,8 @@ class Guards:
                     backups.append((history, await asyncio.to_thread(history.back_up)))
 
         unwatched = [] if access.is_weaker else [path for path in protected if not is_settings_file(path)]
-        inodes = {path: inode_of(path) for path in unwatched if in_background and policy.is_protected(path)}
-        running = _Running(access.git, is_alone=not in_background)
+        inodes = {path: inode_of(path) for path in unwatched if policy.is_protected(path)}
+        running = _Running(access.git, is_alone=not in_background())
         for other in self._running:
             running.is_alone = other.is_alone = False
             running.beside_git |= other.has_git
@@ -85,6 +91,9 @@ class Guards:
         async def watch() -> None:
             while True:
                 await asyncio.sleep(WATCH_SECONDS)
+                if not in_background():  # The user may yet send it there.
+                    continue
+                running.is_alone = False
                 check()
                 if replaced := [path for path, inode in inodes.items() if inode_of(path) not in (inode, None)]:
                     report.warn(
@@ -92,14 +101,13 @@ class Guards:
                         f"{listed(map(policy.label, replaced))}. Restart the command to protect that again."
                     )
 
-        watching = asyncio.create_task(watch()) if in_background else None
+        watching = asyncio.create_task(watch())
         self._running.append(running)
         try:
             yield
         finally:
             self._running.remove(running)
-            if watching:
-                watching.cancel()
+            watching.cancel()
             for history, before in backups:
                 history.check(before, report, may_change=access.git or running.beside_git, ran_alone=running.is_alone)
             self._note_new_repositories(check(), repositories, policy)

@@ -27,7 +27,7 @@ def undo_hunk(desk, scope, place, before=lambda: None):
             review = desk.controller.review
             (file,) = parse_diff((await review.changes(scope)).patch)
             before()
-            return await review.undo_hunks(file, [file.hunks[place]])
+            return await review.undo_hunk(scope, file, file.hunks[place])
         finally:
             await agent.close()
 
@@ -49,7 +49,7 @@ def test_the_three_scopes(desk):
 def test_restore_keeps_the_conversation_and_tells_the_model_also_after_a_restart(desk, server):
     desk.write("dir/a", "old\n")
     desk.turn(sh("rm -r dir; echo new > b; echo c > c"))
-    assert "Restored dir/a, b" in desk.command("/restore dir/a b").text.replace("b, dir/a", "dir/a, b")
+    assert "changes to dir/a, b" in desk.command("/restore dir/a b").text.replace("b, dir/a", "dir/a, b")
     assert read(desk, "dir/a") == b"old\n" and not (desk.project / "b").exists() and read(desk, "c")
     assert [file.name for file in parse_diff(desk.command("/diff").text)] == ["c"]
     desk.go_on()
@@ -104,3 +104,56 @@ def test_the_preview_of_a_revert_has_the_diff_and_claims_nothing(desk):
     offer = desk.command("/undo")
     assert offer.rows == (("would restore", "a"),) and "-new\n+old" in offer.diff
     assert desk.command("/rewind").rows == (("1", "go"),) and "Exported" in desk.command("/export").text
+
+
+def commit_all(desk):
+    desk.git("add", ".")
+    desk.git("commit", "-qm", "files")
+
+
+def test_a_commit_brings_back_modes_links_binaries_and_filtered_files(desk):
+    desk.repository()
+    desk.write(".gitattributes", "crlf text eol=crlf\n")
+    for name, content in {"script": b"true\n", "crlf": b"a\r\n", "binary": b"\0\1"}.items():
+        desk.write(name, content)
+    (desk.project / "script").chmod(0o755)
+    (desk.project / "link").symlink_to("script")
+    commit_all(desk)
+    desk.turn(sh("rm script link crlf; echo >> binary"))
+    assert not desk.command("/restore HEAD .").failed and not desk.git("status", "--porcelain")
+    assert read(desk, "crlf") == b"a\r\n" and (desk.project / "link").is_symlink()
+
+
+def test_a_commit_cannot_name_a_path_outside_or_a_protected_one(desk):
+    desk.repository()
+    planted = desk.write(f"(outside){desk.outside}/planted", "x\n")
+    hook = desk.write(".enkiball/enki.json", "{}")
+    commit_all(desk)
+    planted.unlink()
+    hook.unlink()
+    assert "protected" in desk.command("/restore HEAD .").text and not planted.exists()
+    assert not desk.command("/restore HEAD '(outside)'").failed
+    assert planted.exists() and not (desk.outside / "planted").exists() and not hook.exists()
+
+
+def test_a_tracked_file_that_is_hidden_is_left_out(desk):
+    desk.repository()
+    for name in ("a", "private.key", "vault/one"):
+        desk.write(name, "old\n")
+    commit_all(desk)
+    for name in ("a", "private.key", "vault/one"):
+        desk.write(name, "new\n")
+    assert [file.name for file in parse_diff(desk.command("/diff HEAD", hide=["*.key", "vault"]).text)] == ["a"]
+
+
+def test_restoring_a_link_leaves_its_target(desk):
+    desk.turn(sh("echo work > a; ln -s a link"))
+    desk.command("/restore link")
+    assert read(desk, "a") == b"work\n" and not (desk.project / "link").is_symlink()
+
+
+def test_restoring_an_earlier_turns_file_is_no_change_of_the_last_turn(desk):
+    desk.turn(sh("echo 1 > a"))
+    desk.go_on(sh("echo 2 > b"))
+    desk.commands("/restore a", "/revert files")
+    assert not list(desk.project.glob("[ab]"))

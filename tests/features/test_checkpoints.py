@@ -59,9 +59,9 @@ def test_the_users_edits_between_turns_are_never_touched(desk):
     desk.go_on(call("write_file", path="ours", content="2"), call("run_command", command="echo 2 > both"))
     offer = desk.command("/revert 2")
     assert set(offer.rows) == {
-        ("restored", "ours"),
-        ("restored to your edit", "both"),
-        ("kept, both changed", "made"),
+        ("would restore", "ours"),
+        ("would restore to your edit", "both"),
+        ("would keep, both changed", "made"),
     }
     assert "while a command ran count as the turn's" in offer.remark and "ignored files" in offer.remark
     assert "both changed: made\nRestored to your edit: both" in desk.command(offer.options[0].command).text
@@ -86,7 +86,7 @@ def test_a_file_that_only_came_into_view_is_not_deleted(desk, monkeypatch):
     sh(desk, "echo > .gitignore; echo small > shrinks; seq 99 > grows; touch logs/new")
     rows = desk.command("/revert").rows
     kept = {name for action, name in rows if action == "kept, not stored"}
-    assert kept == {".env", "build/out", "logs/a.log", "grows", "shrinks"} and ("deleted", "logs/new") in rows
+    assert kept == {".env", "build/out", "logs/a.log", "grows", "shrinks"} and ("would delete", "logs/new") in rows
     desk.command("/revert files")
     assert all((desk.project / name).exists() for name in kept) and not (desk.project / "logs/new").exists()
 
@@ -140,7 +140,7 @@ def test_a_huge_workspace_switches_them_off_with_one_notice(desk, monkeypatch):
         desk.write(name)
     desk.turn(call("run_command", command="rm a"), call("write_file", path="e", content="x"))
     assert len(desk.warnings) == 1 and "over 3 new files" in desk.warnings[0] and all(r.ok for r in desk.results)
-    assert desk.command("/revert").rows == (("deleted", "e"),) and "no checkpoint" in desk.command("/diff").title
+    assert desk.command("/revert").rows == (("would delete", "e"),) and "no checkpoint" in desk.command("/diff").title
 
 
 def test_they_can_be_switched_off(desk):
@@ -196,7 +196,7 @@ def test_a_change_that_keeps_size_and_time_is_undone_even_within_one_second(desk
 def test_an_interrupted_turn_ends_with_a_checkpoint(desk):
     assert desk.turn(call("run_command", command="touch a; sleep 60"), timeout=3).stop == "timeout"
     desk.write("later")
-    assert desk.command("/revert").rows == (("deleted", "a"),)
+    assert desk.command("/revert").rows == (("would delete", "a"),)
 
 
 def test_diff_shows_the_sessions_net_changes(desk):
@@ -218,7 +218,7 @@ def test_the_ledger_names_what_commands_changed(desk):
     chatter = [Say("I wonder. " * 200, [("list_dir", {"depth": 1, "glob": f"{n}"})]) for n in range(20)]
     desk.go_on(call("run_command", command="touch now.txt"), *chatter)
     assert "changed:\nearlier.txt\nold.txt (gone)\nnow.txt" in desk.server.requests[-1].text
-    assert ("deleted", "now.txt") in desk.command("/revert").rows
+    assert ("would delete", "now.txt") in desk.command("/revert").rows
 
 
 def test_old_checkpoints_are_pruned_and_a_damaged_index_is_rebuilt(desk):
@@ -243,7 +243,11 @@ def test_a_commands_change_to_an_ignored_file_is_named_and_a_committed_one_is_un
         desk.write(name, content)
     desk.git("add", "-f", "a.lock")
     sh(desk, "echo 1 | tee .env a.lock new; rm -r x/__pycache__")
-    assert desk.command("/revert").rows == (("kept, not stored", ".env"), ("restored", "a.lock"), ("deleted", "new"))
+    assert desk.command("/revert").rows == (
+        ("would keep, not stored", ".env"),
+        ("would restore", "a.lock"),
+        ("would delete", "new"),
+    )
 
 
 def test_a_turn_that_makes_too_many_files_is_still_undone_for_the_others(desk, monkeypatch):

@@ -81,7 +81,7 @@ def test_an_edited_plan_in_a_fresh_context(desk, server):
 def test_go_ahead_in_the_repl_is_the_approval(desk, server):
     server.script(PLAN, call("write_file", path="a.txt", content="x"))
     done = desk.run("--cli", piped="/plan feed them\nGo ahead.\n")
-    assert "/plan --go" in done.stdout and (desk.project / "a.txt").exists()
+    assert "Go ahead with this plan?" in done.stdout and (desk.project / "a.txt").exists()
 
 
 def test_ask_mode_shows_edits_and_commands_that_may_write(desk):
@@ -128,3 +128,26 @@ def test_a_project_cannot_name_the_status_command(desk):
     assert "status_line is ignored" in desk.run("-c", "go").stderr
     desk.turn()
     assert not desk.controller.config.settings.status_line
+
+
+def test_a_plan_that_was_continued_and_amended_is_approved_whole(desk):
+    desk.turn(Say("1. Never touch prod. " * 10, finish="length"), "2. The rest.", mode="plan")
+    desk.go_on("Shall I do the README too?", prompt="and tests", mode="plan")
+    plan = desk.command("/plan --edit", mode="plan").text
+    assert "prod. 2. The rest.\n\nThe user then said: and tests\n\nShall I" in plan
+
+
+def test_ask_mode_covers_a_note_and_always_in_a_subagent_is_the_sessions(desk, server):
+    assert desk.use("memory", ASK, action="save", text="x").status == "denied"
+    Family(server, agents("work"), work=[call("write_file", path="a", content="x")])
+    desk.turn(answers=["always"], **ASK)
+    assert desk.controller.session.mode == "auto"
+
+
+def test_a_message_holds_back_keys_for_a_terminal(desk):
+    def reply(request):
+        desk.controller.agent.inbox.put(UserMessage("stop"))
+        return call("task", action="send", id="t1", message="touch README\n")
+
+    desk.turn(call("run_command", command="sh", tty=True), reply)
+    assert desk.results[1].status == "interrupted" and not (desk.project / "README").exists()

@@ -174,7 +174,7 @@ def test_a_question_comes_under_the_childs_name_and_always_holds_for_all(desk, s
     read = call("read_file", path=str(desk.outside / "a"))
     Family(server, agents("look", name="scout"), read, look=[read])
     desk.turn(answers=["always"])
-    assert [question.heading for question in desk.questions] == ["Allow read_file for t1 (scout)?"]
+    assert [question.heading for question in desk.questions] == ["Allow this read for t1 (scout)?"]
     assert desk.results[1].ok
 
 

@@ -92,7 +92,7 @@ class TestFileTools:
         second = desk.write("b.env", "0")
         edits = [call("edit", path=name, old_text="0", new_text="1") for name in ("a.env", "b.env")]
         desk.turn(edits[0], call("run_command", command="echo x | tee -a a.env b.env"), edits[1])
-        assert desk.command("/revert").rows == (("partly restored", "b.env"), ("restored", "a.env"))
+        assert desk.command("/revert").rows == (("would partly restore", "b.env"), ("would restore", "a.env"))
         desk.command("/revert files")
         assert (first.read_text(), second.read_text()) == ("0", "0x\n")
 
@@ -102,7 +102,7 @@ class TestFileTools:
         desk.write("big", "x" * 20)
         desk.use("write_file", path="big", content="small")
         assert "may not be able to restore big" in desk.warnings[0]
-        assert desk.command("/revert").rows == (("kept, not stored", "big"),)
+        assert desk.command("/revert").rows == (("would keep, not stored", "big"),)
 
 
 class TestTheUsersSaves:
@@ -218,12 +218,12 @@ class TestMoves:
     def test_a_file_from_an_installed_package_stays_and_a_deleted_installation_is_named(self, desk):
         subprocess.run(["touch", "-d", "yesterday", desk.write("node_modules/p/patched.js")], check=True)
         self.run(desk, "mv node_modules/p/patched.js ours.js; rm -r node_modules")
-        rows = (("gone, never stored", "node_modules/"), ("kept, may be the only copy", "ours.js"))
+        rows = (("gone, never stored", "node_modules/"), ("would keep, may be the only copy", "ours.js"))
         assert desk.command("/revert").rows == rows
 
     def test_what_a_file_tool_made_is_not_kept_for_something_lost(self, desk):
         desk.turn(call("write_file", path="new.py", content="x"), call("run_command", command="rm .env"))
-        assert desk.command("/revert").rows == (("gone, never stored", ".env"), ("deleted", "new.py"))
+        assert desk.command("/revert").rows == (("gone, never stored", ".env"), ("would delete", "new.py"))
 
     def test_it_stays_if_its_old_place_is_taken(self, desk):
         self.run(desk, "mv data/a.csv a")
@@ -238,7 +238,7 @@ class TestMoves:
         subprocess.run(["touch", "-d", "yesterday", source], check=True)
         monkeypatch.setattr(unstored, "MOST_LISTED", 10_000 if why == "on the host" else 0)
         self.run(desk, f"mv {source} moved; touch made", sandbox=why != "on the host")
-        assert desk.command("/revert").rows == (("kept, may be the only copy", "moved"), ("deleted", "made"))
+        assert desk.command("/revert").rows == (("would keep, may be the only copy", "moved"), ("would delete", "made"))
 
     def test_one_that_is_too_large_to_copy_comes_with_its_command(self, desk, monkeypatch):
         monkeypatch.setattr(recording, "_MOST_COPIED_AT_ONCE", 1)
@@ -254,7 +254,7 @@ class TestMoves:
 
     def test_other_changes_in_ignored_folders_and_grants_are_named(self, desk):
         self.run(desk, "echo 1 >> data/a.csv; touch ../outside/new; rm data/b.csv")
-        kept = (("kept, not stored", str(desk.outside / "new")), ("kept, not stored", "data/a.csv"))
+        kept = (("would keep, not stored", str(desk.outside / "new")), ("would keep, not stored", "data/a.csv"))
         assert desk.command("/revert").rows == (("gone, never stored", "data/b.csv"), *kept)
 
 
@@ -370,7 +370,7 @@ class TestGit:
     def test_a_turn_that_only_looked_says_nothing_of_it(self, desk):
         self.run(desk, "git status; git gc -q; touch b")
         desk.git("commit", "-qam", "mine")
-        assert desk.command("/revert").rows == (("deleted", "b"),)
+        assert desk.command("/revert").rows == (("would delete", "b"),)
 
     @pytest.fixture
     def nested(self, desk):

@@ -46,7 +46,7 @@ def test_a_turn_is_drawn_once_and_redrawn_alike_when_it_is_resumed(desk, server)
     send(terminal, "/new")
     terminal.wait_for("A new session")
     live = scrollback(terminal).partition("❯ look")[2].partition("❯ /new")[0]
-    assert live.count("line 3.") == 1 and "✓ read_file a.txt" in live and "22    open" in live and "**" not in live
+    assert live.count("line 3.") == 1 and "✓ Read a.txt" in live and "22    open" in live and "**" not in live
     send(terminal, "/session use 1")
     terminal.wait_for("Resumed")
     assert scrollback(terminal).count(live.rstrip()) == 2 and "the whole result" not in scrollback(terminal)

@@ -62,7 +62,11 @@ def test_a_question_in_the_repl(desk, server):
 def test_a_plan_is_changed_by_typing_and_approved_by_a_click(desk, server):
     server.script("First plan.", "Second plan.", call("write_file", path="a", content="x"), "Built.")
     terminal = desk.open("/plan build it", showing="Go ahead with this plan?")
-    terminal.submit("make it smaller")
+    time.sleep(1)
+    terminal.press("y")
+    time.sleep(1)
+    terminal.wait_for("❯ y")
+    terminal.submit("ou should make it smaller")
     terminal.wait_for("Second plan.")
     terminal.click("go ahead")
     terminal.wait_for("Built.")
@@ -203,3 +207,28 @@ def test_reads_fold_and_a_refusal_speaks_to_the_user(desk, server):
         and "Your rule" in terminal.screen
         and "get round" not in terminal.screen
     )
+
+
+def test_a_command_that_was_sent_to_the_background_is_guarded(desk, server):
+    server.script(
+        sh("until [ -e go ]; do sleep 0.1; done; mkdir .claude; echo {} > .claude/settings.json; sleep 600"),
+        "Meanwhile.",
+    )
+    terminal = desk.open("go", showing="backgrounds it")
+    assert eventually(lambda: terminal.press("C-b") or "Meanwhile." in terminal.screen)
+    desk.write("go")
+    assert eventually(lambda: list(desk.project.rglob("*.blocked")))
+
+
+def test_an_approval_shows_the_end_of_a_very_long_line(desk, server):
+    server.script(call("write_file", path="a.sh", content=f"echo hi{' ' * 30_000}; echo THE_TAIL\n"))
+    terminal = desk.open("go", "--mode", "ask", showing="Allow this write?")
+    assert eventually(lambda: terminal.press("NPage") or "THE_TAIL" in terminal.screen), terminal.screen
+
+
+def test_a_paste_that_starts_with_a_path_runs_nothing(desk, server):
+    terminal = desk.open()
+    terminal.tmux("set-buffer", "/var/log/x: error\n!touch ran\nthird\n", ";", "paste-buffer")
+    terminal.wait_for("third")
+    time.sleep(1)
+    assert not server.requests and not (desk.project / "ran").exists()

@@ -80,7 +80,7 @@ def test_a_question_waits_and_the_hook_says_so(desk, server):
     session_id = desk.run("--detach", "go").stdout.strip()
     assert eventually(lambda: "waiting for you" in desk.run("--running").stdout)
     assert eventually(lambda: "permission_prompt" in (desk.outside / "notices").read_text())
-    terminal = desk.open("--attach", session_id[-6:], showing="Allow read_file?")
+    terminal = desk.open("--attach", session_id[-6:], showing="Allow this read?")
     assert eventually(lambda: terminal.press("o") or eventually(lambda: len(server.requests) == 2, 2))
     assert "from outside" in server.requests[1].text
 

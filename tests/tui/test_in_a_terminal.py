@@ -41,11 +41,11 @@ def test_escape_interrupts_and_gives_back_what_was_queued(desk):
 def test_the_dialog_takes_a_lone_key_and_passes_typing_on(desk):
     desk.server.script(call("run_command", command=f"touch {desk.outside}/a", privilleged=True), "all over")
     terminal = desk.open("go")
-    terminal.wait_for("Allow run_command?")
+    terminal.wait_for("Allow this command?")
     time.sleep(2 * QUIET_BEFORE_SECONDS)
     terminal.submit("oh and do")
     time.sleep(2 * QUIET_BEFORE_SECONDS)
-    assert "Allow run_command?" in terminal.screen and not (desk.outside / "a").exists()
+    assert "Allow this command?" in terminal.screen and not (desk.outside / "a").exists()
     terminal.press("o")
     terminal.wait_for("all over")
     assert (desk.outside / "a").exists() and "❯ oh and do" in terminal.screen
@@ -54,7 +54,7 @@ def test_the_dialog_takes_a_lone_key_and_passes_typing_on(desk):
 def test_escape_in_the_dialog_interrupts_the_turn(desk):
     desk.server.script(call("read_file", path="/etc/hostname"))
     terminal = desk.open("go")
-    terminal.wait_for("Allow read_file?")
+    terminal.wait_for("Allow this read?")
     terminal.press("Escape")
     terminal.wait_for("Interrupted.")
     assert "Allow" not in terminal.screen and len(desk.server.requests) == 1 and "Not run" in desk.logs[0].read_text()

@@ -288,7 +288,9 @@ class TestScreens:
 
     def test_offer(self, look):
         async def scene(pilot, chat):
-            offer = Offer("Take back [1] turn?", (("restored", "计算.py"),), "A remark.", (Option("f", "undo", ""),))
+            offer = Offer(
+                "Take back [1] turn?", (("would restore", "计算.py"),), "A remark.", (Option("f", "undo", ""),)
+            )
             pilot.app.push_screen(OfferScreen(offer, pilot.app.chat))
             await until(pilot, lambda: pilot.app.screen.has_class("armed"))
 

@@ -28,7 +28,7 @@ def test_a_background_agent_asks_between_turns_and_its_report_starts_a_turn(desk
     terminal.submit("/revert 1")
     terminal.wait_for("still at work")
     may_go_on.set()
-    terminal.wait_for("Allow read_file for t1 (digger)?")
+    terminal.wait_for("Allow this read for t1 (digger)?")
     time.sleep(2 * QUIET_BEFORE_SECONDS)
     terminal.press("d")
     terminal.wait_for("It struck gold.")

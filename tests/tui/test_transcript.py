@@ -58,7 +58,7 @@ def test_a_call_among_the_entries_gets_its_result_later():
         app.transcript.show(ToolResult(RUN.id, RUN.name, "3 passed"))
         return await app.lines(pilot)
 
-    assert drive(app, scenario)[-1] == "✓ run_command pytest -q"
+    assert drive(app, scenario)[-1] == "✓ Run pytest -q"
 
 
 def test_only_what_is_on_screen_is_laid_out(monkeypatch):
@@ -92,7 +92,7 @@ def test_a_click_expands_one_tool_line():
     app = Alone([Reply((RUN,), "p/m"), ToolResult("2", "run_command", "3 passed")])
 
     async def scenario(pilot):
-        assert (await app.lines(pilot))[-1] == "✓ run_command pytest -q"
+        assert (await app.lines(pilot))[-1] == "✓ Run pytest -q"
         await pilot.click(Transcript, offset=(4, app.transcript.size.height - 1))
         assert (await app.lines(pilot))[-1] == "  3 passed"
 

@@ -116,6 +116,8 @@ class Checkpoints(Feature):
         effects = context.effects
         await self.begin_call(context.turn, context.trace, effects)
         outcome = await proceed(context)
+        if effects.command is not None and "task" in outcome.display and self._span and self._span.recording:
+            self._span.recording.has_background_command = True  # The user may have sent it there.
         if outcome.status == "ok" and effects.writes and effects.command is None:
             written = [well_formed(paths.label(path)) for path in paths.resolve_effects(effects).writes]
             return replace(outcome, display=outcome.display | {"written": written})

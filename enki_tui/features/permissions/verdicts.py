@@ -83,14 +83,13 @@ class Judge:
         def switch_to_auto() -> None:
             self.permissions.mode = "auto"
 
-        subjects: tuple[Path | None, ...] = (*effects.writes, *effects.managed_writes)
-        if effects.level == "external" or (effects.command is not None and effects.level != "read"):
-            subjects = (None,)
-        for subject in subjects:
-            always = "every further change, by a switch to auto mode"
-            yield NeedsApproval(
-                "Ask mode shows each change first.", "--mode auto", always, switch_to_auto, subject=subject
-            )
+        always = "every further change, by a switch to auto mode"
+        paths = () if effects.command is not None else (*effects.writes, *effects.managed_writes)
+        for path in paths:
+            reason = f"Ask mode: it changes {self.permissions.paths.label(path)}."
+            yield NeedsApproval(reason, "--mode auto", always, switch_to_auto, subject=path)
+        if effects.level in ("workspace", "external") and (not paths or effects.level == "external"):
+            yield NeedsApproval("Ask mode: it may change something.", "--mode auto", always, switch_to_auto)
 
     def _read_only(self, what: str) -> Refusal:
         if self.permissions.mode == "plan":

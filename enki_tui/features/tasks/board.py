@@ -208,7 +208,7 @@ class Tasks(Feature):
         self.start(task, partial(command.go_on_as, publish=self._publish))
         self.send_to_background(task)
         so_far = f" Its output so far ends with:\n{context.trace.output}" if context.trace.output else ""
-        return self.started(task, f" The user sent it there.{_WILL_BE_REPORTED}{so_far}")
+        return self.started(task, f" The user sent it there; no port of it is forwarded.{_WILL_BE_REPORTED}{so_far}")
 
     def release_foreground(self) -> bool:
         """Send the running commands to the background, and return whether there were any."""

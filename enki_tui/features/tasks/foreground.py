@@ -15,6 +15,7 @@ _BACKGROUND_SECONDS = 86_400
 class ForegroundCommand:
     def __init__(self, context: CallContext, proceed: CallTool) -> None:
         self._listener = context.turn.listener
+        self._trace = context.trace
         self._clocks: list[Clock] = []
         self._released = asyncio.get_running_loop().create_future()
 
@@ -48,6 +49,7 @@ class ForegroundCommand:
 
         self._listener = on_event
         for clock in self._clocks:
-            clock.restart(_BACKGROUND_SECONDS)
+            clock.release(_BACKGROUND_SECONDS)
         task.state = "running"
+        self._trace.free_slot()
         return await self._running

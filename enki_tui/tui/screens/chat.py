@@ -23,6 +23,7 @@ _SECOND_PRESS_SECONDS = 2
 _SECOND_ESCAPE_SECONDS = 0.8
 _OPENING_SECONDS = 1
 _RIGHT_BUTTON = 3
+_MOST_PROMPT_ROWS = 3  # That a dialog leaves free.
 
 
 class ChatActions(Protocol):
@@ -109,6 +110,11 @@ class ChatScreen(Screen[None], inherit_bindings=False):
     @property
     def has_draft(self) -> bool:
         return bool(self.prompt.text)
+
+    @property
+    def prompt_rows(self) -> int:
+        """With the status lines below it."""
+        return min(max(self.prompt.wrapped_document.height, 1), _MOST_PROMPT_ROWS) + 1 + self.own_status.display
 
     def type_ahead(self, text: str, *, erase: bool) -> None:
         """Take text that was meant for the prompt while a dialog was over it."""

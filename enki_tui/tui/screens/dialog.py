@@ -33,6 +33,9 @@ class Behind(Protocol):
     @property
     def has_draft(self) -> bool: ...
 
+    @property
+    def prompt_rows(self) -> int: ...
+
     def type_ahead(self, text: str, *, erase: bool) -> None: ...
 
     def send_draft(self) -> None: ...
@@ -52,9 +55,11 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         super().__init__()
         self.behind = behind
         self.listening = True
+        self.takes_keys = True  # Or only clicks.
         self._keys = keys
         self._pressed = ""  # An answer's key, until it proves to stand alone.
         self._quiet: Timer | None = None
+        self._diff_height = 0
         self._opened_at = time.monotonic()
 
     def answered(self, key: str) -> None:
@@ -94,6 +99,10 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         """The details give way, so that the keys stay in view."""
         for details in self.query("#details"):
             dialog = self.query_one("#dialog")
+            below = 0 if self.has_class("cramped") else self.behind.prompt_rows
+            if dialog.styles.margin.bottom != below:
+                dialog.styles.margin = (0, 0, below, 0)
+                self.on_resize()
             others = (child for child in dialog.children if child is not details and child.display)
             taken = sum(child.outer_size.height + child.styles.margin.height for child in others)
             room = self.size.height - taken - dialog.gutter.height - dialog.styles.margin.height
@@ -102,7 +111,8 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
             if details.styles.max_height is None or details.styles.max_height.value != height:
                 details.styles.max_height = height
                 self.on_resize()
-            if isinstance(details, DiffView) and details.size.height != wanted:
+            if isinstance(details, DiffView) and self._diff_height != wanted:
+                self._diff_height = wanted
                 details.styles.height = wanted
                 self.on_resize()
             more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
@@ -114,7 +124,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         key = typed_character(event)
         if not self.listening:
             return
-        if self.has_class("armed") and not self._pressed and key.lower() in self._keys:
+        if self.takes_keys and self.has_class("armed") and not self._pressed and key.lower() in self._keys:
             self._pressed = key
             # In mid-sentence, "a" is also a word.
             may_be_a_word = key.lower() == "a" and self.behind.has_draft
@@ -137,6 +147,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
 
     def pass_on(self, text: str, *, erase: bool) -> None:
         self.behind.type_ahead(text, erase=erase)
+        self.on_resize()  # The prompt may have grown.
 
     def _wait_for_quiet(self) -> None:
         self.remove_class("armed")

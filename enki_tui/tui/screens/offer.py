@@ -25,6 +25,7 @@ class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
         self._commands = {option.key: option.command for option in offer.options}
         super().__init__(behind, self._commands)
         self._offer = offer
+        self.takes_keys = not offer.is_typed
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
@@ -40,15 +41,14 @@ class OfferScreen(KeyDialog[str | None], inherit_bindings=False):
                     )
             if offer.rows:
                 yield Static(Content(plain(offer.remark)), id="remark")
-            yield KeyHints(*((option.key, option.label) for option in offer.options), ("Esc", offer.escape), id="keys")
+            yield KeyHints(
+                *((option.key, option.label) for option in offer.options),
+                ("Esc", "close" if offer.is_typed else "cancel"),
+                id="keys",
+            )
 
     def on_key(self, event: events.Key) -> None:
-        if (
-            event.key == "enter"
-            and self._offer.escape != "cancel"
-            and self.behind.has_draft
-            and not self.has_pressed_key
-        ):
+        if event.key == "enter" and self._offer.is_typed and self.behind.has_draft:
             event.prevent_default()
             self.dismiss()
             self.behind.send_draft()

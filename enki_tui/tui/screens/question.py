@@ -6,14 +6,14 @@ from collections.abc import Callable
 from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.widgets import Input, OptionList, Static
+from textual.widgets import Input, Static
 
 from enki_tui.core.forms import FormAnswer, ModelQuestion
 from enki_tui.core.text import plain
 from enki_tui.tui.screens.dialog import AwaitedDialog, Behind
-from enki_tui.tui.widgets import ChoiceList, KeyHints
+from enki_tui.tui.widgets import KeyHints
 from enki_tui.tui.widgets.field import Field
 from enki_tui.tui.widgets.typed import typed_character
 
@@ -39,8 +39,12 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
         self._question = question
         self._interrupt = interrupt
         self._ticked: set[int] = set()
-        self._list = ChoiceList()
-        self._list.can_focus = False
+        self._highlighted: int | None = None
+        self._numbers = [Static(classes="number") for _ in question.options]
+        self._rows = [
+            Horizontal(number, Static(Content(option), classes="text"), classes="option")
+            for number, option in zip(self._numbers, question.options, strict=True)
+        ]
         self._field = Field(placeholder="Your own answer", compact=True, select_on_focus=False, id="reason")
         self._hints = KeyHints(id="keys")
 
@@ -48,9 +52,8 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
         with Vertical(id="dialog") as dialog:
             dialog.border_title = "A question for you"
             with VerticalScroll(id="details"):
-                yield Static(Content(plain(self._question.message)))
-                if self._question.options:
-                    yield self._list
+                yield Static(Content(plain(self._question.message)), id="question")
+                yield from self._rows
             yield from (self._field, self._hints)
 
     def on_mount(self) -> None:
@@ -58,14 +61,10 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
 
     def _draw(self) -> None:
         question = self._question
-        place = self._list.highlighted
-        self._list.set_options(
-            Content.assemble(
-                (f" {at + 1} ", "bold $primary"), f"[{'x' if at in self._ticked else ' '}] " * question.multiple, option
-            )
-            for at, option in enumerate(question.options)
-        )
-        self._list.highlighted = place
+        place = self._highlighted
+        for at, (row, number) in enumerate(zip(self._rows, self._numbers, strict=True)):
+            number.update(Content(f" {at + 1} " + f"[{'x' if at in self._ticked else ' '}] " * question.multiple))
+            row.set_class(at == place, "highlighted")
         hints = [("Tab", "type an answer")] if self.listening else []
         if not self.listening or question.multiple or place is not None:
             hints.insert(0, ("Enter", "send"))
@@ -76,10 +75,10 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
     def answered(self, key: str) -> None:
         self._pick(int(key) - 1)
 
-    @on(OptionList.OptionSelected)
-    def _clicked(self, message: OptionList.OptionSelected) -> None:
-        if self.takes_clicks:
-            self._pick(message.option_index)
+    def on_click(self, event: events.Click) -> None:
+        for place, row in enumerate(self._rows):
+            if self.takes_clicks and event.button == 1 and event.widget and row in event.widget.ancestors_with_self:
+                self._pick(place)
 
     def _pick(self, place: int) -> None:
         self._ticked = self._ticked ^ {place} if self._question.multiple else {place}
@@ -96,7 +95,7 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
 
     def on_key(self, event: events.Key) -> None:
         """Enter and Space count only once an arrow or a tick has shown that the user is looking at this."""
-        place = self._list.highlighted
+        place = self._highlighted
         if not self.listening and (character := typed_character(event)):  # It was on its way before the line opened.
             self._field.insert_text_at_cursor(character)
         if not self.listening or self.has_pressed_key:
@@ -105,12 +104,14 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
             self._send()
         elif place is not None and (event.key == "enter" or (event.key == "space" and self._question.multiple)):
             self._pick(place)
+        elif event.key == "enter" and self.behind.has_draft:  # What was typed has gone to the draft, and sends nothing.
+            self._set_typing(True)
         else:
             return
         event.prevent_default()
 
     def pass_on(self, text: str, *, erase: bool) -> None:
-        if self.behind.has_draft:
+        if self.behind.has_draft and self._highlighted is None and not self._ticked:
             super().pass_on(text, erase=erase)
         elif text.strip():
             self._field.insert_text_at_cursor(text)
@@ -118,8 +119,9 @@ class QuestionScreen(AwaitedDialog[FormAnswer], inherit_bindings=False):
 
     def action_move(self, by: int) -> None:
         if count := len(self._question.options):
-            place = self._list.highlighted
-            self._list.highlighted = (place + by) % count if place is not None else 0 if by > 0 else count - 1
+            place = self._highlighted
+            self._highlighted = (place + by) % count if place is not None else 0 if by > 0 else count - 1
+            self._rows[self._highlighted].scroll_visible(animate=False)
             self._draw()
 
     def action_type(self) -> None:

@@ -22,6 +22,7 @@ from enki_tui.tui.widgets.working import is_at_work, start
 
 _SCOPES = {TURN: "This turn", SESSION: "This session"}
 _ANOTHER_REF = "…"
+_FAR = 10**9
 
 
 class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
@@ -29,6 +30,7 @@ class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
 
     CSS_PATH = "review.tcss"
     AUTO_FOCUS = None
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (60, "wide")]
     BINDINGS = [
         Binding("escape,ctrl+c,q", "leave"),
         Binding("up,k", "move(-1)"),
@@ -37,6 +39,8 @@ class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
         Binding("pagedown,space", "page(1)"),
         Binding("left,shift+tab", "file(-1)"),
         Binding("right,tab", "file(1)"),
+        Binding("home,ctrl+home,g", f"move({-_FAR})"),
+        Binding("end,ctrl+end,G", f"move({_FAR})"),
         Binding("n", "next_hunk"),
         Binding("c,enter", "comment"),
         Binding("h", "undo(False)"),
@@ -72,8 +76,7 @@ class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
         self._take(*self._first)
 
     def _take(self, patch: str, remark: str) -> None:
-        is_wanted = self._review.matcher(self._paths)
-        self._files = [file for file in parse_diff(patch) if is_wanted(file.name)]
+        self._files = parse_diff(patch)
         added, removed = (sum(getattr(file, side) for file in self._files) for side in ("added", "removed"))
         scope = _SCOPES.get(self._scope) or f"Since {one_line(self._scope, 40)}"
         totals = (
@@ -170,9 +173,10 @@ class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
             )
             if await self.app.push_screen_wait(question):
                 if block and not is_whole_file:
-                    said = await self._review.undo_hunks(file, [block.row.hunk])
+                    said = await self._review.undo_hunk(self._scope, file, block.row.hunk)
                 else:
-                    said = await self._review.undo_file(self._scope, file)
+                    said = await self._review.undo_files(self._scope, [file])
+                    self._diff.comments = {at: text for at, text in self._diff.comments.items() if at[0] != file.name}
                 await self._load(self._scope)
                 self._say(said)
 
@@ -216,7 +220,8 @@ def _where(place: tuple[str, int, int]) -> str:
 
 def _row(file: FileDiff, width: int) -> Content:
     counts = Content.assemble(
-        (f" +{file.added}" if file.added else "", "$success"), (f" -{file.removed}" if file.removed else "", "$error")
+        (f" +{file.added:,}" if file.added else "", "$success"),
+        (f" -{file.removed:,}" if file.removed else "", "$error"),
     )
     room = max(width - counts.cell_length, 4)
     name = one_line(file.name, 1_000)

@@ -195,7 +195,7 @@ class SessionsScreen(Screen[str | None], inherit_bindings=False):
         async def stop() -> None:
             other = self._elsewhere.get(self._list.chosen.value) if self._list.chosen else None
             if not (other and other.is_live):
-                raise ConfigError("That is no other session that is running.")
+                raise ConfigError("Only another session that is running can be stopped.")
             name = one_line(other.title or other.session_id, 50)
             if await self.app.push_screen_wait(Confirmation(f"Stop “{name}”?", "Its turn is interrupted, and saved.")):
                 await asyncio.to_thread(other.stop)

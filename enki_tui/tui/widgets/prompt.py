@@ -1,5 +1,6 @@
 """Where the user types."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from enki_tui.tui.widgets.working import start
 Completer = Callable[[str], Awaitable[Completions]]
 _BURST_SECONDS = 0.012
 _REST_OF_A_PASTE_SECONDS = 0.1
+_COMMAND = re.compile(r"/[A-Za-z][\w-]*( .*)?")
 _PASTED = {"enter": "\n", "tab": "\t"}
 
 
@@ -96,7 +98,7 @@ class Prompt(Editor):
             self.insert(_PASTED[event.key])
         elif self.takes_key and await self.takes_key(event):
             pass
-        elif action == "send" and event.key == "enter" and follows_at_once and not self.text.startswith(("/", "!")):
+        elif action == "send" and event.key == "enter" and follows_at_once and not _COMMAND.fullmatch(self.text):
             self._waiting_enter = self.set_timer(
                 _REST_OF_A_PASTE_SECONDS, partial(self._decide_on_enter, is_line_break=False)
             )
