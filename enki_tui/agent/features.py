@@ -129,7 +129,10 @@ class Features:
         self.saved_notes = None
         if memory:
             self.saved_notes = SavedNotes(
-                lambda: memory.store, setup.app_paths.memories, lambda: memory.switch() is not False
+                lambda: memory.store,
+                setup.app_paths.memories,
+                lambda: memory.switch() is not False,
+                lambda: options.interactive or bool(memory.switch()),
             )
 
         self.conditions = Conditions(lambda: setup.settings.limits.spill_bytes, step_budget)

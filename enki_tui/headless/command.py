@@ -17,7 +17,7 @@ async def message_of(controller: Controller, prompt: str) -> str | Said:
     if not command.sends:
         controller.config.warn(f"/{command.name} runs only in the app or with --cli, so it is sent as text.")
         return prompt
-    options = controller.config.setup.options
+    options = controller.config.options
     if command.name == "merge" and (options.until or options.goal):
         raise ConfigError(
             "/merge takes no goal. Run the session with its goal first, and merge once that exits with 0."

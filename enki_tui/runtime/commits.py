@@ -50,7 +50,7 @@ class Commit:
         self._paths = agent.permissions.paths
 
     async def diff(self, names: Sequence[str]) -> tuple[str, bool]:
-        """Of these files and folders, or of all, without the hidden ones. Also says whether it has every untracked file."""
+        """Of these paths, or of all, without the hidden ones. Also says whether it has every untracked file."""
         wanted = [f":(literal){name}" for name in names] or ["."]
         unwanted = [f":(exclude,literal){name}" for name in await self._hidden()]
         output, status = await self._run(_DIFF, *wanted, *unwanted)

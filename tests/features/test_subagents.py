@@ -46,7 +46,7 @@ def test_recall_finds_a_childs_work_in_a_fork_of_the_session_and_not_once_delete
     desk.command("/session fork 1")
     newest = {"continue_newest": True}
     found = desk.use("recall", newest, query="walrus").text
-    assert "[id t1/" in found and "1234" in desk.use("recall", newest, id=found.split()[1].rstrip(",")).text
+    assert "[id t1/" in found and "1234" in desk.use("recall", newest, id=found.split()[1].rstrip(",:")).text
     agent = desk.agent()
     with agent.resources:
         for log in desk.logs:

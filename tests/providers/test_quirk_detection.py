@@ -23,7 +23,7 @@ def refusing(desk, objects_to, message, status=400):
             "No max_tokens. Use 'max_completion_tokens' instead",
             "max_completion_tokens",
         ),
-        ("responses", {"thinking": True}, "summary", "You must be verified to get a reasoning.summary", "effort"),
+        ("responses", {"thinking": True}, '"summary":', "You must be verified to get a reasoning.summary", "effort"),
         (
             "anthropic",
             {"thinking": True},

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from enki_tui.core.errors import ToolError
+from enki_tui.core.forms import ModelQuestion
 from enki_tui.tools.patch import applying
 from enki_tui.tools.patch.hunks import patched
 from enki_tui.tools.patch.parsing import Hunk
@@ -255,9 +256,9 @@ def test_what_follows_a_here_document_runs_only_if_the_patch_was_applied(desk):
 def test_only_openais_models_are_told_of_it(desk, server, model, is_offered):
     desk.configure(provider={"models": {model: {"context_window": 400_000}}})
     desk.repository()
-    desk.turn()
+    desk.turn(prepare=lambda agent: desk.controller.requests.add_handler(ModelQuestion, None))
     assert (b'"apply_patch"' in server.requests[0].raw) == is_offered
-    assert len(server.requests[0].raw) < 7_650  # The limit is 8,000, and a tool for questions is to fit too.
+    assert len(server.requests[0].raw) < 8_000 and b'"ask_user"' in server.requests[0].raw
 
 
 def test_without_the_file_tools_there_is_no_patching(desk, before):

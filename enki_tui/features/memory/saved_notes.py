@@ -29,6 +29,7 @@ class SavedNotes(Feature):
     store: Callable[[], "MemoryStore"]
     path: Path  # Most runs have no such file, and so never need SQLite.
     is_on: Callable[[], bool]
+    announces: Callable[[], bool]  # A script's stderr is not the place for what happens in every run.
     _room: int = field(default=_ROOM_BYTES[1], init=False)
 
     async def admit(self, turn: Turn, message: UserMessage) -> None:
@@ -49,7 +50,8 @@ class SavedNotes(Feature):
         new = [memory for memory in fitting if not offers.is_among(memory, told)]
         if new or (left_out and offers.about_the_rest(left_out) not in told):
             turn.record(Notice(inside_notice("\n\n".join(offers.sections(new, left_out)))))
-            tell(offers.for_the_user(new, left_out))
+            if left_out or self.announces():
+                tell(offers.for_the_user(new, left_out))
         if held_back:
             ids = ", ".join(f"#{memory.id}" for memory in held_back[:10])
             tell(

@@ -60,8 +60,8 @@ class RecallTool(TypedTool[RecallArguments]):
 
     name = "recall"
     description = (
-        "Search all that this session ever held, also what was cut, hidden or summarised (query: words or an exact "
-        "string). kind and turn filter, or list. id reads one item from a byte offset, or with N messages around it."
+        "Search all that this session ever held, also what was cut or summarised (query: words or an exact string). "
+        "kind and turn filter or list. id reads an item from a byte offset, or N messages around it."
     )
     arguments = RecallArguments
 
