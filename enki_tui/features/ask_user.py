@@ -46,7 +46,7 @@ class AskArguments(Arguments):
 
 class AskUserTool(TypedTool[AskArguments]):
     name = ASK_USER
-    description = "Ask the user what only they can decide. They pick or type."
+    description = "Ask the user what only they can decide."
     arguments = AskArguments
 
     def __init__(self, user: User) -> None:

@@ -110,10 +110,13 @@ class Compaction(Feature):
         self._was_too_large = True
         room = self.meter.room(model, self.settings)
         half = self.meter.estimated // 2
-        if (stated or model.window == before) and self.meter.estimated <= room.limit:
-            # The estimate was too low by an unknown amount, so halve the limit.
-            room = replace(room, limit=max(half, min(room.limit // 8, _SMALLEST_GUESS)))
-        smaller = await self._make_room(turn, model, replace(room, budget=min(room.budget, half)), overflowed=True)
+        room = replace(room, budget=min(room.budget, half))
+        # For when the estimate was too low by an unknown amount.
+        halved = replace(room, limit=min(max(half, min(room.limit // 8, _SMALLEST_GUESS)), room.limit))
+        should_have_fitted = (stated or model.window == before) and self.meter.estimated <= room.limit
+        smaller = await self._make_room(turn, model, halved if should_have_fitted else room, overflowed=True)
+        if stated and not (smaller or should_have_fitted):
+            smaller = await self._make_room(turn, model, halved, overflowed=True)
         if not (smaller or stated):
             model.context.overflowed(None, stated=False)
         if model.window < before:
