@@ -72,7 +72,7 @@ def test_a_fork_stands_alone(desk):
     before = desk.logs[0].read_bytes()
     assert desk.command("/session fork 5").failed
     desk.command("/session fork 2")
-    assert dict(desk.command("/session current").rows)["forked from"] == parent and turns(desk)[1:] == ["one"]
+    assert dict(desk.command("/session current").rows)["forked from"] == "“go”" and turns(desk)[1:] == ["one"]
     assert next(log for log in desk.logs if log.stem == parent).read_bytes() == before
     desk.command(f"/session delete {parent} --yes")
     assert "99999" in desk.use("recall", {"continue_newest": True}, id=spilled.id, offset=588_000).text

@@ -333,7 +333,7 @@ def test_the_embedded_app_outlives_a_stuck_tool_and_a_failing_callback(desk, ser
         terminal.wait_until_gone("Working")
         terminal.submit(line)
     terminal.wait_for("at last")
-    assert "■ run_command" in terminal.screen
+    assert "■ Run" in terminal.screen
 
 
 def test_the_embedded_app_goes_on_with_a_session_that_was_let_go(desk, server):
@@ -385,11 +385,11 @@ def test_a_block_that_cannot_be_drawn_does_not_end_the_turn(desk, server, monkey
     server.script(Say("**still here**", [("list_dir", {})]), "the end")
     console = Console(file=io.StringIO())
     CommandHandler(console, desk.library()).handle("go")
-    assert all(text in console.file.getvalue() for text in ("**still here**", "✓ list_dir", "the end"))
+    assert all(text in console.file.getvalue() for text in ("**still here**", "✓ List", "the end"))
 
 
 def test_the_help_can_be_read_at_80_columns(desk):
-    assert "  Show or set the mode; plan is read-only: [auto|plan]" in desk.run("--cli", piped="/help\n").stdout
+    assert "  Show or set the risk policy: [strict|auto|danger]" in desk.run("--cli", piped="/help\n").stdout
 
 
 def test_login_saves_a_server_that_answers_and_copy_reaches_the_terminals_clipboard(desk, server):

@@ -57,7 +57,8 @@ def test_escape_in_the_dialog_interrupts_the_turn(desk):
     terminal.wait_for("Allow this read?")
     terminal.press("Escape")
     terminal.wait_for("Interrupted.")
-    assert "Allow" not in terminal.screen and len(desk.server.requests) == 1 and "Not run" in desk.logs[0].read_text()
+    terminal.wait_until_gone("Allow")
+    assert len(desk.server.requests) == 1 and "Not run" in desk.logs[0].read_text()
 
 
 def test_keys_that_arrive_together_keep_their_order(desk):
@@ -87,6 +88,8 @@ def test_errors_commands_and_modes(desk):
     terminal.submit("/mode plan")
     terminal.wait_for("· plan ·")
     terminal.press("BTab")
+    terminal.wait_for("· ask ·")
+    terminal.click("ask")
     terminal.wait_for("· auto ·")
     terminal.submit("/quit")
     terminal.wait_for("[exit 0]")

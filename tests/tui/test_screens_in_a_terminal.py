@@ -118,7 +118,7 @@ def test_the_tray_adds_by_path_and_from_the_clipboard(desk):
 def test_a_denial_with_a_reason_after_the_whole_diff(desk):
     file = desk.write(desk.outside / "conf", "x=1\n")
     desk.server.script(call("edit", path=str(file), old_text="1", new_text="2"), "understood")
-    terminal = desk.open("go", showing="+x=2")
+    terminal = desk.open("go", showing="+ x=2")
     assert terminal.value("window_bell_flag") == "1" and terminal.value("pane_title").startswith("?")
     answer(terminal, "“Always” grants", "r")
     terminal.wait_for("Tell the model")
@@ -200,7 +200,7 @@ def test_a_selection_in_a_panel_is_copied(desk, line):
     terminal.tmux("set", "-s", "set-clipboard", "on")
     terminal.wait_until_gone("Working")
     terminal.submit(line)
-    terminal.wait_for("Not part of" if "btw" in line else "steps ·")
+    terminal.wait_for("Not part of" if "btw" in line else "later")
     assert eventually(lambda: any("│" in row and " go" in row for row in terminal.screen.split("\n")))
     *above, start = terminal.screen.rpartition(" go")[0].split("\n")
     x, y = len(start) + 2, len(above) + 1

@@ -32,7 +32,7 @@ def test_a_background_agent_asks_between_turns_and_its_report_starts_a_turn(desk
     time.sleep(2 * QUIET_BEFORE_SECONDS)
     terminal.press("d")
     terminal.wait_for("It struck gold.")
-    assert "◆ t1 dig: done" in terminal.screen and (desk.project / "a").exists()
+    assert "◆ t1 (digger) dig: done" in terminal.screen and (desk.project / "a").exists()
     terminal.wait_until_gone("Working")
     terminal.submit("/revert 1 files")
     assert eventually(lambda: not (desk.project / "a").exists()), terminal.screen
