@@ -23,6 +23,7 @@ Given = TypeVar("Given")
 QUIET_BEFORE_SECONDS = 0.7
 _CLICKS_AFTER_SECONDS = 0.4
 _SHARE_OF_THE_SCREEN = 0.55
+_LAYOUT_PASSES = 5  # One size changes another. They settle in two or three, and must never spin if they do not.
 QUIET_AFTER_SECONDS = 0.35
 QUIET_AFTER_A_WORD_SECONDS = 2
 
@@ -95,14 +96,15 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
     def on_resize(self) -> None:
         self.call_after_refresh(self._measured)
 
-    def _measured(self) -> None:
+    def _measured(self, passes: int = _LAYOUT_PASSES) -> None:
         """The details give way, so that the keys stay in view."""
         for details in self.query("#details"):
+            changed = False
             dialog = self.query_one("#dialog")
             below = 0 if self.has_class("cramped") else self.behind.prompt_rows
             if dialog.styles.margin.bottom != below:
                 dialog.styles.margin = (0, 0, below, 0)
-                self.on_resize()
+                changed = True
             others = (child for child in dialog.children if child is not details and child.display)
             taken = sum(child.outer_size.height + child.styles.margin.height for child in others)
             room = self.size.height - taken - dialog.gutter.height - dialog.styles.margin.height
@@ -110,11 +112,13 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
             wanted = min(max(details.virtual_size.height, 1), height)
             if details.styles.max_height is None or details.styles.max_height.value != height:
                 details.styles.max_height = height
-                self.on_resize()
+                changed = True
             if isinstance(details, DiffView) and self._diff_height != wanted:
                 self._diff_height = wanted
                 details.styles.height = wanted
-                self.on_resize()
+                changed = True
+            if changed and passes > 1:
+                self.call_after_refresh(self._measured, passes - 1)
             more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
             dialog.border_subtitle = more if details.max_scroll_y else ""
             if self.is_active:
