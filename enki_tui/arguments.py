@@ -46,8 +46,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         flags.list_sessions = " ".join([flags.list_sessions, *flags.prompt])
     flags.headless = flags.headless or flags.command is not None
     flags.interactive = not flags.headless
-    if flags.cli + flags.web + flags.headless > 1:
-        parser.error("give only one of --cli, --web and --headless (which -c implies)")
+    if flags.cli + flags.web + flags.acp + flags.headless > 1:
+        parser.error("give only one of --acp, --cli, --web and --headless (which -c implies)")
     if not flags.web and (flags.host, flags.port) != (None, None):
         parser.error("--host and --port need --web")
     flags.host = _WEB_HOST if flags.host is None else flags.host
@@ -69,7 +69,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("with --headless, --resume needs an ID; --list-sessions shows them")
     if flags.local and flags.model:
         parser.error("give either --local or --model")
+    if flags.format and flags.export is None:
+        parser.error("--format needs --export; for a headless run there is --output-format")
     _check_detaching(flags, parser)
+    _check_acp(flags, parser)
     return flags
 
 
@@ -87,6 +90,13 @@ def _check_detaching(flags: argparse.Namespace, parser: _Parser) -> None:
             parser.error("--detach needs a PROMPT, and with --resume an ID")
         if not flags.save_session:
             parser.error("--detach cannot go with --no-session: its result would be lost")
+
+
+def _check_acp(flags: argparse.Namespace, parser: _Parser) -> None:
+    chooses_a_session = flags.resume or flags.browse or flags.continue_newest or flags.detached or flags.cwd
+    has_a_prompt = flags.prompt or flags.images
+    if flags.acp and (chooses_a_session or has_a_prompt or (flags.attach, flags.worktree) != (None, None)):
+        parser.error("with --acp the editor chooses the folder, the session and the prompt, so leave those out")
 
 
 def _count(text: str) -> int:
@@ -129,6 +139,7 @@ def full_parser() -> _Parser:
     add = parser.add_argument_group("other front ends").add_argument
     add("--cli", action="store_true", help="line by line, in the terminal's own scrollback")
     add("--web", action="store_true", help="serve the app to a browser")
+    add("--acp", action="store_true", help="serve an editor by the Agent Client Protocol, over stdin and stdout")
     add("--host", help=f"the address for --web (default: {_WEB_HOST})")
     add("--port", type=_port, help=f"the port for --web; 0 picks a free one (default: {WEB_PORT})")
     add("--as-session", action="store_true", help=argparse.SUPPRESS)  # See attach/process.py.
@@ -157,6 +168,7 @@ def full_parser() -> _Parser:
 
     add = parser.add_argument_group("model and limits").add_argument
     add("--config", type=Path, metavar="PATH", help="the settings file (default: ~/.config/enkiball/enki.json)")
+    add("--login", action="store_true", help="set up a provider, and exit")
     add("--model", metavar="[PROVIDER/]NAME", help="for this run only")
     add(
         "--effort", type=str.lower, choices=EFFORTS, metavar="LEVEL", help=f"how deeply to reason: {', '.join(EFFORTS)}"
@@ -204,7 +216,8 @@ def full_parser() -> _Parser:
     add(
         "--list-sessions", nargs="?", const="", metavar="QUERY", help="this folder's sessions, or those that hold QUERY"
     )
-    add("--export", metavar="ID", help="that session as Markdown")
+    add("--export", metavar="ID", help="that session, as Markdown unless --format says otherwise")
+    add("--format", type=str.lower, choices=("markdown", "atif"), help="for --export; atif is Harbor's trajectory")
     add("--replay", metavar="ID", help="that session with its tools' whole results; nothing is run")
     add("--recheck", metavar="ID", help="make that session's observations again, read-only; exit 1 if any differs")
     add("--doctor", action="store_true", help="check the sandbox, config, provider and tools")

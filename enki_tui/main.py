@@ -114,7 +114,9 @@ def _run(flags: argparse.Namespace) -> int:
     if flags.list_sessions is not None or flags.export is not None:
         from enki_tui.headless.stored_sessions import export, list_sessions
 
-        return list_sessions(options, flags.list_sessions) if flags.export is None else export(options, flags.export)
+        if flags.export is None:
+            return list_sessions(options, flags.list_sessions)
+        return export(options, flags.export, flags.format or "markdown")
     if flags.replay is not None:
         from enki_tui.headless.stored_sessions import replay
 
@@ -127,6 +129,14 @@ def _run(flags: argparse.Namespace) -> int:
         from enki_tui.headless.inquiries import doctor, list_models, list_tools
 
         return (doctor if flags.doctor else list_tools if flags.list_tools else list_models)(options)
+    if flags.login:
+        from enki_tui.repl.login import run_login
+
+        return run_login(options)
+    if flags.acp:
+        from enki_tui.acp.launch import run_acp
+
+        return run_acp(options)
     if flags.headless:
         from enki_tui.headless.keeping import fork_from_caller
 

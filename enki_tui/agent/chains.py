@@ -65,6 +65,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.sandbox_prewarm,
         features.scratch_cap,
         features.instructions,
+        features.late_commands,
         features.pins,
         features.plan,
         features.approved_plan,

@@ -18,6 +18,7 @@ from enki_tui.config.project import FOLDER
 from enki_tui.config.trust import is_inside
 from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError, ToolError
+from enki_tui.features.instructions.finding import files_of
 from enki_tui.sandbox.policy import real
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.sandbox.scratch import Scratch
@@ -26,7 +27,6 @@ from enki_tui.tools.worktrees.scripts import names_in, run_script
 from enki_tui.tools.worktrees.session_merge import agreed_ref
 
 _NAME = re.compile(r"\w[\w./+-]{0,79}")
-_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md")
 # The lock keeps the worktree from being pruned by a command that was already running. -f is for one that the user has
 # deleted without telling git; it would also allow a branch that is checked out elsewhere.
 _CREATE = """cd "$origin"
@@ -108,7 +108,8 @@ async def _create(options: Options, name: str) -> tuple[SessionWorktree, list[st
 def _copy_configuration(setup: Setup, worktree: SessionWorktree) -> list[str]:
     """Rules, hooks and instructions must hold in the worktree, also where they are not committed."""
     named = (name for part in setup.project_parts for name in (*part.files, *part.scripts))
-    names = [name for name in dict.fromkeys((*named, *_INSTRUCTIONS)) if os.path.isfile(worktree.origin / name)]
+    instructions = (str(path.relative_to(worktree.origin)) for path in files_of(worktree.origin))
+    names = [name for name in dict.fromkeys((*named, *instructions)) if os.path.isfile(worktree.origin / name)]
     needed = {*setup.trusted_scripts, *(name for part in setup.project_parts for name in part.files)}
     if is_inside(worktree.workspace / FOLDER, worktree.workspace) and (worktree.origin / FOLDER).is_dir():
         shutil.rmtree(worktree.workspace / FOLDER, ignore_errors=True)

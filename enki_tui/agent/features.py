@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from enki_tui.agent.inline import expand
 from enki_tui.agent.models import Models
 from enki_tui.agent.plugin_host import PluginHost
 from enki_tui.agent.sessions import Sessions
@@ -31,6 +32,7 @@ from enki_tui.features.follow_ups import FollowUps
 from enki_tui.features.goals import Goals
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import InstructionFiles, Instructions, SubfolderInstructions
+from enki_tui.features.late_commands import LateCommands
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.loose_ends import LooseEnds
@@ -186,6 +188,7 @@ class Features:
             running_commands=lambda: {task.id: task.title for task in self.tasks.live("command")},
             fate_of_commands=_fate_of_commands(options),
         )
+        self.late_commands = LateCommands(expand)
         self.skills = skills_of(setup, policy, models, self.delegation)
 
         self.plugins = PluginHost(setup, sandbox, models)
@@ -238,16 +241,20 @@ def _tracing(setup: Setup) -> Feature | None:
     return None
 
 
-def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> Instructions | None:
+def instruction_files(setup: Setup, sandbox: Sandbox) -> InstructionFiles:
     def is_denied(path: Path) -> bool:
         return setup.rules().withholds("read_file", path)
 
-    if not setup.options.instructions:
-        return None
     policy = sandbox.permissions.paths
     top = sandbox.repository.top
     top = top if top and within(policy.workspace, top) else policy.workspace
-    return Instructions(InstructionFiles(setup.app_paths.folder, top, policy, is_denied), seen_files.shown_in_prompt)
+    return InstructionFiles(setup.app_paths.folder, top, policy, is_denied)
+
+
+def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> Instructions | None:
+    if not setup.options.instructions:
+        return None
+    return Instructions(instruction_files(setup, sandbox), seen_files.shown_in_prompt)
 
 
 def _embedder(setup: Setup, models: Models) -> Embedder | None:

@@ -1,10 +1,10 @@
 """Decides how much of a project's configuration is in force."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from enki_tui.config.claude_settings import ClaudeSettings
+from enki_tui.config.claude_texts import ClaudeTexts
 from enki_tui.config.files import Warn
 from enki_tui.config.options import Options
 from enki_tui.config.project import Project, salvaged_deny_rules
@@ -16,26 +16,37 @@ _MOST_NAMED = 8
 Part = TypeVar("Part", bound=ProjectFiles)
 
 
-def project_at_the_start(options: Options, store: TrustStore, warn: Warn) -> tuple[Project, ClaudeSettings]:
-    workspace = options.workspace()
-    project = _read(Project(workspace), warn, strict=options.trust)
-    claude = ClaudeSettings.of_project(workspace, warn)
-    for part in (project, claude):
+class ProjectParts(NamedTuple):
+    """Each is trusted by itself."""
+
+    own: Project
+    claude: ClaudeSettings
+    claude_texts: ClaudeTexts
+
+    @classmethod
+    def read(cls, own: Project, warn: Warn) -> "ProjectParts":
+        return cls(own, ClaudeSettings.of_project(own.workspace, warn), ClaudeTexts.of_project(own.workspace, warn))
+
+
+def project_at_the_start(options: Options, store: TrustStore, warn: Warn) -> ProjectParts:
+    parts = ProjectParts.read(_read(Project(options.workspace()), warn, strict=options.trust), warn)
+    for part in parts:
         if options.trust and part.needing_trust:
             part.is_trusted = True
         else:
             part.check_trust(store)
-    return project, claude
+    return parts
 
 
-def project_after(
-    old: Project, old_claude: ClaudeSettings, options: Options, store: TrustStore, warn: Warn
-) -> tuple[Project, ClaudeSettings]:
-    project = _read(old, warn, strict=old.is_trusted)
-    claude = ClaudeSettings.of_project(old.workspace, warn)
-    if claude.is_broken and not old_claude.is_broken:  # Perhaps half saved, which must not switch its guards off.
-        claude = replace(old_claude, deny_rules=list(dict.fromkeys((*old_claude.deny_rules, *claude.deny_rules))))
-    return _in_force(old, project, options, store, warn), _in_force(old_claude, claude, options, store, warn)
+def project_after(old: ProjectParts, options: Options, store: TrustStore, warn: Warn) -> ProjectParts:
+    project, claude, texts = ProjectParts.read(_read(old.own, warn, strict=old.own.is_trusted), warn)
+    if claude.is_broken and not old.claude.is_broken:  # Perhaps half saved, which must not switch its guards off.
+        claude = replace(old.claude, deny_rules=list(dict.fromkeys((*old.claude.deny_rules, *claude.deny_rules))))
+    return ProjectParts(
+        _in_force(old.own, project, options, store, warn),
+        _in_force(old.claude, claude, options, store, warn),
+        _in_force(old.claude_texts, texts, options, store, warn),
+    )
 
 
 def _in_force(old: Part, new: Part, options: Options, store: TrustStore, warn: Warn) -> Part:
@@ -52,9 +63,8 @@ def _in_force(old: Part, new: Part, options: Options, store: TrustStore, warn: W
     return new
 
 
-def ignored(project: Project, claude: ClaudeSettings, *, in_library: bool) -> str:
-    parts: Sequence[ProjectFiles] = (project, claude)
-    names = [name for part in parts if not part.is_trusted for name in part.needing_trust] + project.unseen_scripts
+def ignored(parts: ProjectParts, *, in_library: bool) -> str:
+    names = [name for part in parts if not part.is_trusted for name in part.needing_trust] + parts.own.unseen_scripts
     some = ", ".join(names[:_MOST_NAMED])
     if len(names) > _MOST_NAMED:
         some += f" and {len(names) - _MOST_NAMED} more"

@@ -8,11 +8,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from enki_tui.agent.projects import ignored, project_after, project_at_the_start
+from enki_tui.agent.projects import ProjectParts, ignored, project_after, project_at_the_start
 from enki_tui.agent.reserved_ports import reserved_ports
 from enki_tui.agent.rule_warnings import without_effect, without_their_tool
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings
+from enki_tui.config.claude_texts import ClaudeTexts
 from enki_tui.config.endpoints import Endpoint, Endpoints, NoUsableModel, local_model_name
 from enki_tui.config.files import UnknownKeyWarning, load_settings, load_state, save_provider, save_setting, save_state
 from enki_tui.config.hook_settings import Hook
@@ -22,7 +23,7 @@ from enki_tui.config.project import Project
 from enki_tui.config.rule_syntax import hide_rules
 from enki_tui.config.secrets import FETCHED_KEYS, scrubbed
 from enki_tui.config.settings import ProviderSettings, Settings, State
-from enki_tui.config.trust import ProjectFiles, TrustStore
+from enki_tui.config.trust import TrustStore
 from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.subscribers import Subscribers
@@ -60,6 +61,7 @@ class Setup:
     events: Subscribers = field(default_factory=Subscribers)
     project: Project = field(default_factory=Project)
     claude: ClaudeSettings = field(default_factory=ClaudeSettings)  # The project's.
+    claude_texts: ClaudeTexts = field(default_factory=ClaudeTexts)  # The same.
     plugins: Plugins = field(default_factory=Plugins)
     _secrets: tuple[Layers | None, Sequence[str]] = (None, ())
     _this_run: Endpoint | None = None
@@ -70,15 +72,16 @@ class Setup:
     def load(cls, options: Options) -> "Setup":
         app_paths = AppPaths.find(options.config, options.state, options.session_dir)
         warnings: list[str] = []
-        project, claude = project_at_the_start(options, TrustStore(app_paths.trust), warnings.append)
+        parts = project_at_the_start(options, TrustStore(app_paths.trust), warnings.append)
         may_create = options.config is None or options.in_library
-        layers = load_layers(app_paths, project, claude, warnings.append, create=may_create)
+        layers = load_layers(app_paths, *parts, warnings.append, create=may_create)
         state = load_state(app_paths.state, warnings.append)
-        setup = cls(options, app_paths, layers, state, project=project, claude=claude, _of_the_files=warnings)
+        setup = cls(options, app_paths, layers, state, _of_the_files=warnings)
+        setup.project, setup.claude, setup.claude_texts = parts
         setup.warn(*warnings)
         setup._load_plugins()
         if setup.awaits_trust:
-            setup.warn(ignored(project, claude, in_library=options.in_library))
+            setup.warn(ignored(parts, in_library=options.in_library))
         if options.local:
             configured = setup.settings.providers.get("local")
             provider = configured if configured and configured.local else ProviderSettings()
@@ -96,7 +99,7 @@ class Setup:
             BUILT_IN_PLUGINS, self.settings.plugins, model_can_write, self.warn, with_installed=self.options.plugins
         )
         if self.plugins.add_presets(self.warn):  # The environment may hold a key for one of them.
-            self.layers = load_layers(self.app_paths, self.project, self.claude, self.warn, create=False)
+            self.layers = load_layers(self.app_paths, *self.project_parts, self.warn, create=False)
 
     def warn(self, *texts: str) -> None:
         for text in texts:
@@ -106,27 +109,26 @@ class Setup:
         """Gives the warnings that are new. After a ConfigError nothing has changed."""
         warnings: list[str] = []
         store = TrustStore(self.app_paths.trust)
-        project, claude = project_after(self.project, self.claude, self.options, store, warnings.append)
-        layers = load_layers(self.app_paths, project, claude, warnings.append, create=False)
+        parts = project_after(self.project_parts, self.options, store, warnings.append)
+        layers = load_layers(self.app_paths, *parts, warnings.append, create=False)
         if layers.users_claude.is_broken and not self.layers.users_claude.is_broken:
             errors: list[str] = []
             ClaudeSettings.of_user(errors.append, whole=layers.endpoints.settings.claude_settings)
             raise ConfigError(" ".join(errors))
         permissions = layers.endpoints.settings.permissions
         providers = layers.endpoints.settings.providers
-        Rules(permissions.allow, permissions.deny, project.workspace, permissions.ask)
+        Rules(permissions.allow, permissions.deny, parts.own.workspace, permissions.ask)
         if self._this_run and providers.get(self._this_run.provider) == self._in_place_of:
             providers[self._this_run.provider] = self._this_run.provider_settings
         self.layers = layers
-        self.project = project
-        self.claude = claude
+        self.project, self.claude, self.claude_texts = parts
         earlier = self._of_the_files
         self._of_the_files = warnings
         return [warning for warning in warnings if warning not in earlier]
 
     @property
-    def project_parts(self) -> tuple[ProjectFiles, ...]:
-        return self.project, self.claude
+    def project_parts(self) -> ProjectParts:
+        return ProjectParts(self.project, self.claude, self.claude_texts)
 
     @property
     def trusted_scripts(self) -> list[str]:
@@ -206,7 +208,7 @@ class Setup:
 
     def save_provider(self, name: str, keys: dict[str, Any], model: str) -> None:
         save_provider(self.app_paths.config, name, keys, model)
-        self.layers = load_layers(self.app_paths, self.project, self.claude, lambda _: None, create=False)
+        self.layers = load_layers(self.app_paths, *self.project_parts, lambda _: None, create=False)
         self.remember(active_provider=name, active_model=model)
         in_force = self.settings.providers[name]
         if any(getattr(in_force, key) != value for key, value in keys.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from enki_tui.agent.inline import expand
 from enki_tui.agent.models import Models
 from enki_tui.agent.setup import Setup
 from enki_tui.config.rule_syntax import rule_error
@@ -35,7 +36,8 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
     async def run_apart(context: CallContext, skill: Skill) -> Outcome:
         """In the role that it names, or else in a fork."""
         said = (m.text for m in reversed(context.turn.log.conversation.messages) if isinstance(m, UserMessage))
-        prompt = f"Follow ${skill.name} for this request of the user's: {(request := next(said, ''))}"
+        request = f"${skill.name} {context.args.args}" if context.args.args else next(said, "")
+        prompt = f"Follow ${skill.name} for this request of the user's: {request}"
         role = (skill.agent or "").lower()
         role = role if role in delegation.roles() else ROLES.get(role, role)
         is_known = role in delegation.roles()
@@ -54,4 +56,4 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
     )
     if faults := shelves.registry.faults:
         setup.warn(f"{faults[0]} /skills names {len(faults) - 1} more faults." if len(faults) > 1 else faults[0])
-    return Skills(shelves, model_for, fits_a_rule, run_apart)
+    return Skills(shelves, model_for, fits_a_rule, run_apart, expand)

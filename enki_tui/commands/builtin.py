@@ -7,6 +7,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.commands.context import CONTEXT_COMMANDS
 from enki_tui.commands.doctor import examine
 from enki_tui.commands.file_names import suggest_path
+from enki_tui.commands.files import file_commands
 from enki_tui.commands.goals import GOAL_COMMANDS
 from enki_tui.commands.images import IMAGE_COMMAND
 from enki_tui.commands.mcp import MCP_COMMAND, prompt_commands
@@ -16,7 +17,7 @@ from enki_tui.commands.metrics import METRIC_COMMANDS
 from enki_tui.commands.models import MODEL_COMMANDS
 from enki_tui.commands.planning import PLAN_COMMAND
 from enki_tui.commands.plugins import plugin_commands
-from enki_tui.commands.project import PROJECT_COMMANDS, file_commands
+from enki_tui.commands.project import PROJECT_COMMANDS
 from enki_tui.commands.registry import Choices, Command, Registry, chosen, opening, unquoted
 from enki_tui.commands.review import REVIEW_COMMANDS
 from enki_tui.commands.sessions import SESSION_COMMANDS
@@ -35,7 +36,7 @@ from enki_tui.runtime.controller import Controller
 COPY_COMMAND = opening("copy", "[code] [N]", "Copy the last reply, the Nth from the end, or a code block of it")
 _FINDERS: tuple[Callable[[Agent], Iterable[Command]], ...] = (prompt_commands, skill_commands, file_commands)
 _OF_FRONT_ENDS = ("copy", "debug", "theme")
-_MODES = {
+MODES = {
     "auto": "the model works freely within its grants",
     "plan": "nothing can be changed",
     "ask": "each edit, and each command that may write, is shown first",
@@ -47,49 +48,50 @@ _RISKS = {
 }
 
 
+def _fixed_commands() -> list[Command]:
+    return [
+        *MODEL_COMMANDS,
+        *CONTEXT_COMMANDS,
+        *SESSION_COMMANDS,
+        *UNDO_COMMANDS,
+        *PROJECT_COMMANDS,
+        *TASK_COMMANDS,
+        *GOAL_COMMANDS,
+        *METHOD_COMMANDS,
+        *METRIC_COMMANDS,
+        PLAN_COMMAND,
+        *REVIEW_COMMANDS,
+        MEMORY_COMMAND,
+        IMAGE_COMMAND,
+        SKILLS_COMMAND,
+        MCP_COMMAND,
+        Command("btw", "QUESTION", "Ask beside the conversation, which does not keep it", _btw, free_text=True),
+        Command("notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True),
+        Command("mode", "[auto|plan|ask]", "Show or set the mode: plan is read-only, and ask asks first", _mode),
+        Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
+        Command(
+            "grant",
+            "[PATH [ro]|network [HOST]|git]",
+            "List the grants, or add one until you quit",
+            _grant,
+            suggest_path,
+        ),
+        Command("tools", "[TOOLSET [on|off]]", "List the model's tools, or switch a toolset", _tools, _suggest_toolset),
+        Command("doctor", "", "Check the sandbox, config, provider and tools", _doctor),
+        Command("exit", "", "Leave", _quit),
+        Command("quit", "", "Leave", _quit),
+    ]
+
+
+def fixed_names() -> set[str]:
+    """Those that no file can replace."""
+    return {"help", *_OF_FRONT_ENDS, *(command.name for command in _fixed_commands())}
+
+
 def builtin_commands(controller: Controller) -> Registry:
     agent = controller.agent
-    registry = Registry(
-        agent,
-        [
-            *MODEL_COMMANDS,
-            *CONTEXT_COMMANDS,
-            *SESSION_COMMANDS,
-            *UNDO_COMMANDS,
-            *PROJECT_COMMANDS,
-            *TASK_COMMANDS,
-            *GOAL_COMMANDS,
-            *METHOD_COMMANDS,
-            *METRIC_COMMANDS,
-            PLAN_COMMAND,
-            *REVIEW_COMMANDS,
-            MEMORY_COMMAND,
-            IMAGE_COMMAND,
-            SKILLS_COMMAND,
-            MCP_COMMAND,
-            Command("btw", "QUESTION", "Ask beside the conversation, which does not keep it", _btw, free_text=True),
-            Command(
-                "notice", "[show|add TEXT|clear]", "Words that go with the next tool result", _notice, free_text=True
-            ),
-            Command("mode", "[auto|plan|ask]", "Show or set the mode: plan is read-only, and ask asks first", _mode),
-            Command("risk", "[strict|auto|danger]", "Show or set the risk policy", _risk),
-            Command(
-                "grant",
-                "[PATH [ro]|network [HOST]|git]",
-                "List the grants, or add one until you quit",
-                _grant,
-                suggest_path,
-            ),
-            Command(
-                "tools", "[TOOLSET [on|off]]", "List the model's tools, or switch a toolset", _tools, _suggest_toolset
-            ),
-            Command("doctor", "", "Check the sandbox, config, provider and tools", _doctor),
-            Command("exit", "", "Leave", _quit),
-            Command("quit", "", "Leave", _quit),
-        ],
-        lambda: (command for find in _FINDERS for command in find(agent)),
-    )
-    for command in plugin_commands(agent, {*registry.fixed_names, *_OF_FRONT_ENDS}):
+    registry = Registry(agent, _fixed_commands(), lambda: (command for find in _FINDERS for command in find(agent)))
+    for command in plugin_commands(agent, fixed_names()):
         registry.add(command)
     return registry
 
@@ -106,7 +108,7 @@ async def _btw(agent: Agent, given: list[str]) -> View:
 
 async def _mode(agent: Agent, arguments: list[str]) -> View:
     mode = agent.permissions.mode = chosen(arguments, get_args(Mode), agent.permissions.mode)
-    return Said(f"Mode {mode}: {_MODES[mode]}.")
+    return Said(f"Mode {mode}: {MODES[mode]}.")
 
 
 async def _risk(agent: Agent, arguments: list[str]) -> View:
@@ -176,7 +178,7 @@ async def _suggest_toolset(agent: Agent, earlier: list[str], word: str) -> Choic
 
 
 async def _doctor(agent: Agent, arguments: list[str]) -> View:
-    return await examine(agent.setup.options)
+    return await examine(agent.setup.options, fixed_names())
 
 
 async def _quit(agent: Agent, arguments: list[str]) -> View:

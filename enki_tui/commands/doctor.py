@@ -5,12 +5,13 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib import metadata
 from pathlib import Path
 
 from enki_tui.agent.build import parts_without_a_session
 from enki_tui.agent.setup import Setup
+from enki_tui.commands.agent_files import agent_files
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.endpoints import Endpoints
 from enki_tui.config.layers import Layers
@@ -42,12 +43,14 @@ _PROGRAMS = (
 )
 
 
-async def examine(options: Options) -> Checkup:
+async def examine(options: Options, taken_names: Collection[str] = ()) -> Checkup:
+    """`taken_names` are those of the built-in commands."""
     try:
         setup = Setup.load(options)
         permissions = setup.permissions()
         checks = [Check("config", True, str(setup.app_paths.config), "; ".join(setup.events.take_held_warnings()))]
         checks.append(await _provider(setup))
+        files = list(agent_files(setup, permissions, taken_names))
     except EnkiballError as error:
         # The other checks are still worth making.
         setup = Setup(
@@ -58,6 +61,7 @@ async def examine(options: Options) -> Checkup:
         )
         permissions = setup.permissions()
         checks = [Check("config", False, str(error), "Fix that and check again; the file is never overwritten.")]
+        files = []
     app_paths = setup.app_paths
     checks += (
         await _sandbox(permissions),
@@ -66,7 +70,7 @@ async def examine(options: Options) -> Checkup:
         _scratch(app_paths),
         _memories(app_paths),
     )
-    return Checkup((*checks, *_programs(permissions.paths), *_plugins(setup), *_older_program()))
+    return Checkup((*checks, *_programs(permissions.paths), *_plugins(setup), *_older_program(), *files))
 
 
 async def _provider(setup: Setup) -> Check:

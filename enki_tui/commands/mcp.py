@@ -7,7 +7,8 @@ from functools import partial
 from typing import cast
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Choices, Command, words_of
+from enki_tui.commands.registry import Choices, Command
+from enki_tui.config.templates import words_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.events import Alert
 from enki_tui.core.text import one_line

@@ -1,63 +1,21 @@
-"""Commands about the project's configuration, and those that are Markdown files."""
+"""Commands about the project's configuration."""
 
-import re
-from collections.abc import Iterator
-from functools import lru_cache, partial
 from importlib import resources
 
 from enki_tui.agent.agent import Agent
-from enki_tui.commands.registry import Command, prompt_command, words_of
-from enki_tui.config.claude_settings import ClaudeSettings
-from enki_tui.config.front_matter import FrontMatter
+from enki_tui.agent.projects import ProjectParts
+from enki_tui.commands.files import send_template
+from enki_tui.commands.registry import Command, prompt_command
 from enki_tui.config.project import Project
 from enki_tui.config.trust import TrustStore
-from enki_tui.core.errors import ConfigError
-from enki_tui.core.text import one_line
-from enki_tui.core.views import Listing, Said, Send, View
+from enki_tui.core.views import Listing, Said, View
 from enki_tui.runtime.reloading import reload
 from enki_tui.runtime.trust import offer_token, trust_offer
-
-# Amounts such as $10 and $1.50 are no placeholders.
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
 
 
 async def _init(agent: Agent, arguments: list[str]) -> View:
     built_in = resources.files(__package__).joinpath("init_prompt.md").read_text("utf-8")
-    return await _send(agent.setup.prompt("init") or built_in, agent, arguments)
-
-
-async def _send(template: str, agent: Agent, given: list[str]) -> View:
-    """Fill in $ARGUMENTS and $1 to $9. A template without them gets the arguments at its end."""
-    arguments = "".join(given)
-    words = words_of(arguments)
-
-    def value_of(placeholder: re.Match[str]) -> str:
-        if not placeholder[1]:
-            return arguments
-        position = int(placeholder[1])
-        return words[position - 1] if position <= len(words) else ""
-
-    text, replacements = _PLACEHOLDER.subn(value_of, template.strip())
-    if not replacements:
-        text = f"{text}\n\n{arguments}"
-    return Send(text.strip()) if text.strip() else Said("That leaves nothing to send.", failed=True)
-
-
-def file_commands(agent: Agent) -> Iterator[Command]:
-    for name, text in agent.setup.layers.texts.items():
-        if name.startswith("commands/"):
-            yield _command(re.sub(r"[^\w-]+", "-", name.removeprefix("commands/")), text)
-
-
-@lru_cache(maxsize=1024)  # The commands are listed at every key of a completion.
-def _command(name: str, text: str) -> Command:
-    try:
-        matter = FrontMatter.of(text)
-    except ConfigError:
-        matter = FrontMatter({}, text, False)
-    summary = one_line(matter.text("description") or matter.body.partition("\n")[0].lstrip("# "), 80)
-    hint = one_line(matter.text("argument-hint"), 40)
-    return prompt_command(name, hint, summary, partial(_send, matter.body))
+    return await send_template(agent.setup.prompt("init") or built_in, agent, arguments)
 
 
 async def _trust(agent: Agent, arguments: list[str]) -> View:
@@ -67,7 +25,7 @@ async def _trust(agent: Agent, arguments: list[str]) -> View:
         setup.distrust()
     else:
         workspace = setup.project.workspace
-        parts = (Project.read(workspace, lambda _: None), ClaudeSettings.of_project(workspace, lambda _: None))
+        parts = ProjectParts.read(Project.read(workspace, lambda _: None), lambda _: None)
         if not any(part.needing_trust for part in parts):
             return Said("This project has no configuration that needs your trust.")
         for part in parts:

@@ -33,14 +33,6 @@ def number(arguments: list[str], usage: str, default: int | None = None) -> int:
     return int(text)
 
 
-def words_of(text: str) -> list[str]:
-    """As a shell would split it, unless a quote is left open, as an apostrophe is."""
-    try:
-        return shlex.split(text)
-    except ValueError:
-        return text.split()
-
-
 def with_lowered_action(arguments: list[str]) -> list[str]:
     """Only the first word: a name or a path keeps its case."""
     return [word.lower() for word in arguments[:1]] + arguments[1:]
@@ -66,6 +58,7 @@ class Command:
     free_text: bool = False  # All that follows the name is one argument, quotes and all.
     interruptible: bool = False
     sends: bool = False  # It makes a message for the model, and so needs no screen.
+    short_name: str = ""  # It answers to this too, if no other command does.
 
     @property
     def needs_arguments(self) -> bool:
@@ -107,10 +100,6 @@ class Registry:
         first = self._fixed | {command.name: command for command in self.overriding()}
         return first | {command.name: command for command in self._find() if command.name not in first}
 
-    @property
-    def fixed_names(self) -> list[str]:
-        return list(self._fixed)
-
     def __iter__(self) -> Iterator[Command]:
         return iter(self._commands.values())
 
@@ -121,17 +110,25 @@ class Registry:
         """It replaces one of the same name."""
         self._fixed[command.name] = command
 
+    def remove(self, *names: str) -> None:
+        for name in names:
+            del self._fixed[name]
+
     @staticmethod
     def is_command(line: str) -> bool:
         """A message may well start with a path, such as /etc/hosts."""
-        return bool(re.match(r"/[A-Za-z][\w-]*(\s|$)", line))
+        return bool(re.match(r"/[A-Za-z][\w-]*(:[\w-]+)*(\s|$)", line))
 
     def named_in(self, line: str) -> Command | None:
-        return self._commands.get(line.split()[0][1:].lower())
+        """Claude Code writes a colon where we write a dash, between a command's folder and its name."""
+        name = line.split()[0][1:].lower().replace(":", "-")
+        commands = self._commands
+        by_short_name = [command for command in commands.values() if command.short_name == name]
+        return commands.get(name) or (by_short_name[0] if len(by_short_name) == 1 else None)
 
     async def run(self, line: str) -> View:
         name, *rest = line[1:].split(maxsplit=1)
-        command = self._commands.get(name.lower())
+        command = self.named_in(line)
         if command is None:
             close = difflib.get_close_matches(name.lower(), self._commands, n=1)
             advice = (

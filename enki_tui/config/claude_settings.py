@@ -154,8 +154,12 @@ def _warn_of_keys(path: Path, keys: Sequence[str], warn: Warn) -> None:
         warn(f"{path}: unknown here, and without effect: {', '.join(keys)}.")
 
 
+def users_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
+
+
 def users_file() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute() / "settings.json"
+    return users_folder() / "settings.json"
 
 
 def claude_hooks(in_force: Iterable[ClaudeSettings]) -> list[Hook]:

@@ -11,9 +11,11 @@ from pydantic import ValidationError
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.claude_settings import ClaudeSettings, claude_hooks
+from enki_tui.config.claude_texts import ClaudeTexts
 from enki_tui.config.endpoints import Endpoints, Origins
 from enki_tui.config.environment import load_variables, variables_in, with_environment
 from enki_tui.config.files import Warn, load_settings
+from enki_tui.config.front_matter import FrontMatter
 from enki_tui.config.hook_settings import Hook, hooks_in
 from enki_tui.config.project import DOTENV, FOLDER, Project, files_in, salvaged_deny_rules
 from enki_tui.config.project_keys import keep_users_keys
@@ -24,6 +26,7 @@ from enki_tui.config.worktrees import SessionWorktree
 from enki_tui.core.errors import ConfigError
 
 TEXT_FOLDERS = ("commands", "prompts", "agents")
+UNTRUSTED = "this project is not trusted; /trust or --trust would use it"
 PROMPTS = ("system", "summary", "title", "init", "method")
 _CONCATENATED = {
     ("permissions", "allow"),
@@ -46,6 +49,32 @@ class Layers:
     hooks: list[Hook] = field(default_factory=list)
     texts: dict[str, str] = field(default_factory=dict)  # By names such as commands/review, in lower case.
     users_claude: ClaudeSettings = field(default_factory=ClaudeSettings)
+    of_claude: dict[str, Path] = field(default_factory=dict)  # The files of those texts that are in a .claude.
+    left_out: dict[Path, str] = field(default_factory=dict)  # The other files there, each with the reason.
+
+    def add_text(self, base: Path, path: Path, text: str, warn: Warn, *, of_claude: bool = False) -> None:
+        """It replaces an earlier one of its name."""
+        name = str(path.relative_to(base).with_suffix("")).lower()
+        if fault := _fault_of(path, name):
+            warn(f"{path} {fault}.")
+            self.left_out[path] = fault.removeprefix("is left out: ")
+            return
+        if replaced := self.of_claude.pop(name, None):
+            self.left_out[replaced] = f"{path} has the same name"
+        self.texts[name] = text
+        if of_claude:
+            self.of_claude[name] = path
+
+    def add_claude_texts(self, found: ClaudeTexts, warn: Warn) -> None:
+        self.left_out |= found.left_out
+        for name, text in found.files.items():
+            path = found.workspace / name
+            if not found.is_trusted:
+                self.left_out[path] = UNTRUSTED
+            elif path.is_relative_to(found.folder / "agents") and not _has_front_matter(text):
+                self.left_out[path] = "it has no front matter, so it is no subagent"
+            else:
+                self.add_text(found.folder, path, text, warn, of_claude=True)
 
     def add_restrictions(self, part: ProjectFiles) -> None:
         permissions = self.endpoints.settings.permissions
@@ -53,25 +82,35 @@ class Layers:
         permissions.ask = list(dict.fromkeys((*permissions.ask, *part.ask_rules_in_force)))
 
 
-def load_layers(app_paths: AppPaths, project: Project, claude: ClaudeSettings, warn: Warn, *, create: bool) -> Layers:
+def load_layers(
+    app_paths: AppPaths,
+    project: Project,
+    claude: ClaudeSettings,
+    claude_texts: ClaudeTexts,
+    warn: Warn,
+    *,
+    create: bool,
+) -> Layers:
     settings = load_settings(app_paths.config, warn, create=create)
     variables = load_variables(app_paths.dotenv, warn)
     endpoints = Endpoints(
         with_environment(settings, variables), variables, Origins(app_paths.folder, project.workspace)
     )
     layers = Layers(endpoints, list(hooks_in(settings.hooks, warn)))
+    layers.add_claude_texts(ClaudeTexts.of_user(warn), warn)
     for path in files_in(app_paths.folder, TEXT_FOLDERS):
         try:
-            layers.texts |= _named_text(app_paths.folder, path, read_text(path), warn)
+            layers.add_text(app_paths.folder, path, read_text(path), warn)
         except ConfigError as error:
             warn(f"{error}. It is left out.")
+    layers.add_claude_texts(claude_texts, warn)
     if project.is_trusted:
         layers.endpoints = _with_project(endpoints, app_paths, project, warn)
         for warning in project.warnings_once_trusted:
             warn(warning)
         for name, text in project.files.items():
             if name.startswith(tuple(f"{FOLDER}/{folder}/" for folder in TEXT_FOLDERS)):
-                layers.texts |= _named_text(project.workspace / FOLDER, project.workspace / name, text, warn)
+                layers.add_text(project.workspace / FOLDER, project.workspace / name, text, warn)
     layers.hooks += project.hooks_in_force
     layers.add_restrictions(project)
     if worktree := SessionWorktree.around(project.workspace):  # The project may have gained some since it was copied.
@@ -93,17 +132,22 @@ def _add_claude_settings(layers: Layers, found: Sequence[ClaudeSettings], warn: 
     layers.hooks += claude_hooks(found)
 
 
-def _named_text(base: Path, path: Path, text: str, warn: Warn) -> dict[str, str]:
-    folder, _, name = str(path.relative_to(base).with_suffix("")).lower().partition("/")
+def _fault_of(path: Path, text_name: str) -> str:
+    folder, _, name = text_name.partition("/")
     if path.suffix.lower() != ".md":
-        warn(f"{path} is left out: only Markdown files are read there.")
-    elif folder == "prompts" and name not in PROMPTS:
-        warn(f"{path} replaces no prompt. The prompts that can be replaced are: {', '.join(PROMPTS)}.")
-    elif folder == "commands" and not re.match("[a-z]", name):
-        warn(f"{path} is left out: a command's name must start with a letter from a to z.")
-    else:
-        return {f"{folder}/{name}": text}
-    return {}
+        return "is left out: only Markdown files are read there"
+    if folder == "prompts" and name not in PROMPTS:
+        return f"replaces no prompt. The prompts that can be replaced are: {', '.join(PROMPTS)}"
+    if folder == "commands" and not re.match("[a-z]", name):
+        return "is left out: a command's name must start with a letter from a to z"
+    return ""
+
+
+def _has_front_matter(text: str) -> bool:
+    try:
+        return FrontMatter.of(text).is_there
+    except ConfigError:  # It has one, whose fault is reported when the role is read.
+        return True
 
 
 def _with_project(users: Endpoints, app_paths: AppPaths, project: Project, warn: Warn) -> Endpoints:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 WEB_PORT = 8642
 _ONLY_CHOOSE = ("cwd", "config", "resume", "browse", "continue_newest", "interactive", "detached", "worktree")
+_MAY_HOLD_KEYS = ("mcp_servers",)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Options:
         return {
             name: repr(value)
             for name, value, default in values
-            if value != default and value != [] and name not in _ONLY_CHOOSE
+            if value != default and value != [] and name not in (*_ONLY_CHOOSE, *_MAY_HOLD_KEYS)
         }
 
     def workspace(self) -> Path:

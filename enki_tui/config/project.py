@@ -120,7 +120,7 @@ def salvaged_deny_rules(workspace: Path) -> list[str]:
     return []
 
 
-def files_in(base: Path, folders: tuple[str, ...]) -> list[Path]:
+def files_in(base: Path, folders: tuple[str, ...], most: int = _MAX_FILES) -> list[Path]:
     """The Markdown and TOML files in these folders. Links are followed, and hidden files are skipped."""
     found: list[Path] = []
     for folder in folders:
@@ -129,8 +129,8 @@ def files_in(base: Path, folders: tuple[str, ...]) -> list[Path]:
             seen.add(os.path.realpath(parent))
             below[:] = (n for n in below if n[0] != "." and os.path.realpath(Path(parent, n)) not in seen)
             found += (Path(parent, n) for n in names if n[0] != "." and n.lower().endswith((".md", ".toml")))
-            if len(found) + len(seen) > _MAX_FILES:
-                raise ConfigError(f"{base} has over {_MAX_FILES} files and folders in {', '.join(folders)}.")
+            if len(found) + len(seen) > most:
+                raise ConfigError(f"{base} has over {most:,} files and folders in {', '.join(folders)}.")
     return sorted(filter(os.path.isfile, found))
 
 
@@ -142,4 +142,13 @@ def _servers_in(path: Path, text: str) -> dict[str, Any]:
     servers = content.get("mcpServers", content.get("servers", content)) if isinstance(content, dict) else None
     if not isinstance(servers, dict):
         raise ConfigError(f'{path} must look like {{"mcpServers": {{NAME: …}}}}.')
-    return servers
+    return {name: _with_timeout_in_seconds(entry) for name, entry in servers.items()}
+
+
+def _with_timeout_in_seconds(entry: Any) -> Any:
+    """Claude Code counts it in milliseconds. A small number can only have been meant as seconds."""
+    timeout = entry.get("timeout") if isinstance(entry, dict) else None
+    if isinstance(timeout, str) and timeout.strip().isdecimal() and len(timeout) < 16:
+        timeout = int(timeout)
+    is_in_milliseconds = isinstance(timeout, int | float) and 1_000 <= timeout < 1e16
+    return entry | {"timeout": timeout / 1_000} if timeout and is_in_milliseconds else entry

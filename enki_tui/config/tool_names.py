@@ -155,7 +155,6 @@ _UNUSED_ARGUMENTS = {
     "grep": ("-n",),
     "agent": ("model", "max_turns"),
     "edit": ("instruction",),
-    "skill": ("args",),
     "web_request": ("prompt", "format", "timeout"),
 }
 

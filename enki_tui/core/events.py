@@ -139,7 +139,7 @@ Event = Entry | _OfTheModel | _OfATool | _OfARequest | Alert | Idle
 Emit = Callable[[Event], None]
 
 USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
-CHECK = "check"  # The same for a command that Enkiball runs for the user: a goal's check, or a worktree's set-up.
+CHECK = "check"  # The same for a command that Enkiball runs for the user: a goal's check, a set-up, or an inline one.
 TASK = "task."  # With a task's id, it owns the notes of its start and its end.
 
 STOP_EXPLANATIONS = {

@@ -71,6 +71,9 @@ class Feature:
     async def admit(self, turn: Turn, message: UserMessage) -> None:
         """Check a user's message. Called before it is recorded; an exception ends the turn, and it stays unsent."""
 
+    async def received(self, turn: Turn, message: UserMessage) -> None:
+        """Called once a user's message is recorded, before the model gets it. What is recorded now goes with it."""
+
     async def before_compaction(self, turn: Turn, *, by_user: bool) -> None:
         """Called before the history is compacted, automatically or by the user. An exception prevents that."""
 

@@ -61,6 +61,9 @@ async def _drain_inbox(turn: Turn) -> None:
         stored = turn.log.append(message)
         turn.inbox.drop_first()
         turn.emit(stored)
+        if isinstance(stored, UserMessage):
+            for feature in turn.features_with("received"):
+                await feature.received(turn, stored)
 
 
 async def _ask_model(turn: Turn) -> Reply:

@@ -39,6 +39,15 @@ async def run_calls(turn: Turn, calls: Sequence[ToolCall]) -> None:
                 turn.record(run.result())
 
 
+async def run_unrecorded(turn: Turn, call: ToolCall) -> Outcome:
+    """One call that no reply has made. It passes through the same wrappers, and the log gets no result."""
+    token = CURRENT_CALL_ID.set(call.id)
+    try:
+        return await _wrapped(turn)(CallContext(turn, call, step=Step([call])))
+    finally:
+        CURRENT_CALL_ID.reset(token)
+
+
 class _Run:
     def __init__(self, context: CallContext) -> None:
         self.context = context

@@ -120,7 +120,7 @@ class Feed:
         if "command" in data:
             is_check = "label" in data
             call = ToolCall(call_id, str(data.get("label", "!")), json.dumps({"command": data["command"]}))
-            self._calls = {call_id: self.add(ToolBlock(call, started=is_check, toggled=not is_check))}
+            self._calls[call_id] = self.add(ToolBlock(call, started=is_check, toggled=not is_check))
         else:
             self._update_call(ToolResult(call_id, "!", str(data.get("text")), str(data.get("status")), data))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from enki_tui.commands.builtin import tool_listing
+from enki_tui.commands.builtin import fixed_names, tool_listing
 from enki_tui.commands.doctor import examine
 from enki_tui.config.options import Options
 from enki_tui.headless import output
@@ -11,7 +11,7 @@ from enki_tui.runtime.inquiries import available_models, available_tools
 
 
 def doctor(options: Options) -> int:
-    checkup = asyncio.run(examine(options))
+    checkup = asyncio.run(examine(options, fixed_names()))
     output.print_checkup(checkup)
     return output.exit_status(failed=not all(check.ok for check in checkup.checks))
 

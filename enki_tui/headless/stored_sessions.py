@@ -8,6 +8,7 @@ from enki_tui.headless import output
 from enki_tui.runtime.stored_sessions import Sessions, moved_folder_hints
 from enki_tui.sessions.export import as_markdown
 from enki_tui.sessions.replay import replayed
+from enki_tui.sessions.trajectory import as_trajectory
 
 
 def list_sessions(options: Options, query: str) -> int:
@@ -25,8 +26,12 @@ def list_sessions(options: Options, query: str) -> int:
     return output.exit_status()
 
 
-def export(options: Options, session_id: str) -> int:
-    output.print_text(as_markdown(_sessions(options).find(session_id)))
+def export(options: Options, session_id: str, form: str) -> int:
+    record = _sessions(options).find(session_id)
+    if form == "atif":
+        output.print_json(as_trajectory(record))
+    else:
+        output.print_text(as_markdown(record))
     return output.exit_status()
 
 

@@ -1,13 +1,39 @@
-"""/login, as a few prompts."""
+"""/login and --login, as a few prompts."""
 
+import asyncio
+
+from rich.console import Console
+
+from enki_tui.config.options import Options
 from enki_tui.config.presets import presets_for_login
-from enki_tui.core.errors import ConfigError
+from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.views import Said
 from enki_tui.repl.keys import Keyboard
 from enki_tui.repl.printer import Printer
 from enki_tui.repl.questions import typed_line
 from enki_tui.runtime.configuration import Configuration
-from enki_tui.runtime.onboarding import provider_from, usual_address
+from enki_tui.runtime.onboarding import provider_from, try_and_save, usual_address
+
+
+def run_login(options: Options) -> int:
+    """It asks again after a failure, since an editor closes the terminal as soon as this ends."""
+    config = Configuration(options)
+    console = Console(highlight=False)
+    printer = Printer(console, lambda: False)
+    keyboard = Keyboard(console)
+    while True:
+        try:
+            if (given := asked_provider(config, printer, keyboard)) is None:
+                return 1
+            asyncio.run(try_and_save(config, *given))
+        except EnkiballError as error:
+            if not keyboard.is_there:
+                raise
+            printer.present(Said(f"{error}\nTry again, or leave with Ctrl+C.", failed=True))
+        else:
+            saved = f"Now using {config.endpoint().name}; saved in {config.app_paths.config}."
+            printer.present(Said("\n".join([*config.take_warnings(), saved])))
+            return 0
 
 
 def asked_provider(

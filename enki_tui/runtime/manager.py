@@ -19,14 +19,23 @@ class SessionManager(Generic[Held]):
     """
 
     def __init__(
-        self, controller_of: Callable[[Held], Controller], on_release: Callable[[Held], object] = lambda held: None
+        self,
+        controller_of: Callable[[Held], Controller],
+        on_release: Callable[[Held], object] = lambda held: None,
+        *,
+        closes: bool = False,
     ) -> None:
-        """`on_release` is called before a session's work is stopped."""
+        """`on_release` is called before a session's work is stopped. With `closes`, nobody can use it afterwards."""
+        self._closes = closes
         self.is_closed = False
         self._controller_of = controller_of
         self._on_release = on_release
         self._sessions: dict[str, Held] = {}
         self._changing: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def find(self, session_id: str) -> Held | None:
+        """If it is open."""
+        return self._sessions.get(session_id)
 
     async def add(self, build: Callable[[], Held]) -> str:
         """Open a new session, and return its id."""
@@ -58,7 +67,8 @@ class SessionManager(Generic[Held]):
             if session_id in self._sessions:
                 held = self._sessions.pop(session_id)
                 self._on_release(held)
-                await asyncio.wrap_future(self._controller_of(held).suspend())
+                controller = self._controller_of(held)
+                await (controller.close() if self._closes else asyncio.wrap_future(controller.suspend()))
 
         await self._change(session_id, unload)
 

@@ -16,6 +16,11 @@ class ModelChoice:
     def endpoint(self) -> Endpoint:
         return self._agent.model.endpoint
 
+    @property
+    def effort(self) -> str | None:
+        """None unless this run has set one."""
+        return self._agent.models.tuning.settings.get("reasoning_effort")
+
     def configured(self) -> list[str]:
         """As PROVIDER/MODEL."""
         return self._agent.models.configured()

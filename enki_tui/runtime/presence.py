@@ -16,7 +16,7 @@ from enki_tui.core.forms import Form
 from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import one_line
 from enki_tui.runtime.requests import Requests
-from enki_tui.sessions.running import COMMANDS_LEFT, DONE, WAITING, WORKING, Registration, Running, sessions_in
+from enki_tui.sessions.running import COMMANDS_LEFT, DONE, EDITOR, WAITING, WORKING, Registration, Running, sessions_in
 
 LONG_TURN_SECONDS = 10
 _UPDATE_SECONDS = 1
@@ -74,7 +74,11 @@ class Presence:
             return
         self._agent.features.checkpoints.neighbours.join(self._registration.folder)
         sharing = (each for each in self.others() if each.is_live and each.shares_files_with(workspace))
-        if other := next((each for each in sharing if each.state != COMMANDS_LEFT), None):
+        # An editor keeps every thread open that it has shown.
+        at_work = (
+            each for each in sharing if each.state != COMMANDS_LEFT and (each.front_end, each.state) != (EDITOR, DONE)
+        )
+        if other := next(at_work, None):
             setup.warn(
                 f"Another session is open in {other.workspace} ({other.title or other.session_id}, {other.state}), "
                 "so the two may edit the same files. --worktree gives a session a copy of its own."

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from enki_tui.agent.agent import Agent
-from enki_tui.config.claude_settings import PROJECT_FILES, users_file
+from enki_tui.config.claude_settings import PROJECT_FILES, users_file, users_folder
+from enki_tui.config.claude_texts import text_paths
 from enki_tui.config.layers import TEXT_FOLDERS
 from enki_tui.config.project import files_in, project_paths
 from enki_tui.config.settings import Settings
@@ -41,6 +42,9 @@ class Reloader:
         project = setup.project
         try:
             found = [*files_in(app_paths.folder, TEXT_FOLDERS), *project_paths(project.workspace)]
+            for folder in (users_folder(), setup.claude_texts.folder):
+                with contextlib.suppress(ConfigError):  # Then they are left out, which the start has reported.
+                    found += text_paths(folder)
         except ConfigError as error:
             return [str(error)]
         found += (project.workspace / name for name in (*PROJECT_FILES, *project.scripts, *setup.claude.scripts))

@@ -20,7 +20,7 @@ from enki_tui.core.history import named, title_in
 from enki_tui.core.text import counted, one_line
 from enki_tui.core.timeline import on_the_line, turns_of
 from enki_tui.features.approved_plan import proposed_plan
-from enki_tui.sandbox.policy import PathPolicy
+from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
@@ -99,6 +99,12 @@ class SessionActions:
         """Empty unless one waits for approval."""
         return proposed_plan(self.log.conversation) if self.mode == "plan" and not self._agent.busy else ""
 
+    def is_withheld(self, path: Path) -> bool:
+        """Whether a rule or --hide keeps the file from the model, or it holds Enkiball's own keys."""
+        rules = self._agent.setup.rules()
+        is_private = self.policy.access(real(path)) == "private"
+        return is_private or any(rules.withholds("read_file", each) for each in (path, real(path)))
+
     def send_commands_to_background(self) -> bool:
         """Returns whether any was running."""
         return self._agent.features.tasks.release_foreground()
@@ -142,11 +148,12 @@ class SessionActions:
         self.log.close()
 
     async def reopen(self) -> None:
-        """After `release`, another process may have added to the session."""
+        """After `release`, or the log's own `unlock`, another process may have added to the session."""
         async with self._reopening:
-            if self.is_released and self.log.started:
+            if (self.is_released and self.log.started) or self.log.has_changed_elsewhere:
                 self.log.close()  # A command of an embedded app may have written to it since.
                 await self._agent.switch_session(self.store.resume(self.id))
+            self.log.lock_again()
             self.is_released = False
 
     async def rename(self, session_id: str, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from pathlib import Path
 
 from enki_tui import __version__
 from enki_tui.core.text import counted, one_line
@@ -47,11 +46,14 @@ async def welcome(controller: Controller) -> Listing:
 def _loaded(controller: Controller) -> str:
     features = controller.agent.features
     workspace = controller.session.workspace
-    files: list[Path] = list(features.instructions.paths()) if features.instructions else []
+    found = features.instructions.files.standing() if features.instructions else []
+    used = [file.path for file in found if file.text and not file.importer]
+    files = [path for path in used if not any(folder.match(".claude/rules") for folder in path.parents)]
     names = [
         os.path.relpath(path, workspace) if path.is_relative_to(workspace) else f"your {path.name}" for path in files
     ]
     counts = {
+        "rule file": len(used) - len(files),
         "skill": len(features.skills.shelves.registry.skills),
         "MCP server": len(list(features.mcp.servers)),
         "hook": len(features.hook_runner.all),

@@ -9,6 +9,7 @@ from pathlib import Path
 from enki_tui.core.entries import Entry, History, Image, Notice, Reply, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import title_in
+from enki_tui.core.markdown import escaped, fenced
 from enki_tui.core.text import one_line
 from enki_tui.core.timeline import local_time, on_the_line, what_happened
 from enki_tui.sessions.record import Record
@@ -52,7 +53,7 @@ def is_export_of(text: str, session_id: str) -> bool:
 def _blocks(entry: Entry) -> Iterator[str]:
     match entry:
         case UserMessage():
-            yield _fenced(entry.text) if _MARKUP.search(entry.text) else entry.text
+            yield fenced(entry.text) if _MARKUP.search(entry.text) else entry.text
             yield from _image_captions(entry.images)
         case Reply():
             if entry.thinking.strip():
@@ -61,7 +62,7 @@ def _blocks(entry: Entry) -> Iterator[str]:
             for call in entry.calls:
                 parsed = call.parsed_or_none()
                 arguments = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, indent=2)
-                yield f"**{_escaped(call.name)}**\n\n{_fenced(arguments, 'json')}"
+                yield f"**{_escaped(call.name)}**\n\n{fenced(arguments, 'json')}"
         case ToolResult():
             title = f"Result E{entry.id} of {html.escape(one_line(entry.name, 64))}"  # As a reply would cite it.
             yield _folded(title if entry.ok else f"{title}: {_escaped(entry.status)}", entry.text)
@@ -81,16 +82,11 @@ def _image_captions(images: Sequence[Image]) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[<>&`*\[\]\\|~#]|\b_|_\b", r"\\\g<0>", one_line(text, 1_000))
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+    return escaped(one_line(text, 1_000))
 
 
 def _folded(title: str, text: str) -> str:
-    return f"<details><summary>{title}</summary>\n\n{_fenced(text)}\n\n</details>"
+    return f"<details><summary>{title}</summary>\n\n{fenced(text)}\n\n</details>"
 
 
 def _with_fences_closed(markdown: str) -> str:

@@ -22,6 +22,7 @@ _KEPT_SECONDS = 7 * 24 * 3600
 _STOPPING_SECONDS = 30
 # The log has the goal, and trust was for the files as they were then.
 _NOT_RESTORED = ("until", "goal", "trust", "images", "headless", "keep_running")
+EDITOR = "editor"
 WORKING = "working"
 WAITING = "waiting for you"
 DONE = "done"
@@ -38,7 +39,7 @@ class Running:
     state: str = WORKING
     cost_usd: float | None = None
     last_line: str = ""
-    front_end: str = ""  # "app", "REPL" or "headless".
+    front_end: str = ""  # "app", "REPL", "headless" or "editor".
     is_watched: bool = True
     token: str = ""  # Lets a terminal attach. Empty if none can.
     flags: dict[str, str] = field(default_factory=dict)  # Those that differ from the defaults.

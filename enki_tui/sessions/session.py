@@ -44,6 +44,7 @@ class Session:
         self._header = header or {}
         self._torn = False  # The file ends in the middle of a line.
         self._folder_synced = False
+        self._size_when_unlocked: int | None = None
 
     @classmethod
     def resume(cls, path: Path, cwd: Path) -> "Session":
@@ -109,15 +110,36 @@ class Session:
             self._file.close()
             self._file = None
 
+    def unlock(self) -> None:
+        """Let another process go on with it. Once that has added to the log, this object can add nothing more."""
+        if self._file:
+            self._size_when_unlocked = self._file.seek(0, os.SEEK_END)
+            self.close()
+
+    @property
+    def has_changed_elsewhere(self) -> bool:
+        if self._file or self._size_when_unlocked is None:
+            return False
+        return not os.path.exists(self.path) or os.path.getsize(self.path) != self._size_when_unlocked
+
+    def lock_again(self) -> None:
+        """Raises if another process has it."""
+        if self._file is None and self._size_when_unlocked is not None:
+            with storage_errors(self.path):
+                self._open()
+
     def _open(self) -> io.FileIO:
         make_private_folder(self.path.parent)
         file = io.FileIO(self.path, "a+", opener=open_private)
         try:
             lock(file, self.id)
+            if self.has_changed_elsewhere:
+                raise EnkiballError("storage", f"Session {self.id} has gone on in another Enkiball meanwhile.")
         except EnkiballError:
             file.close()
             raise
         self._file = file
+        self._size_when_unlocked = None
         self._locked_by = os.getpid()
         return file
 

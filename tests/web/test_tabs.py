@@ -38,7 +38,7 @@ def test_flags_reach_the_app_as_text_and_the_prompt_is_sent_once(desk, server):
 def test_ending_the_server_ends_the_turn_and_saves_it(desk, server, how):
     async def visit():
         async with served.tab() as tab:
-            await tab.wait_for("run_command")
+            await tab.wait_for("touch began")
             assert await asyncio.to_thread(eventually, (desk.project / "began").exists)
             assert processes_with(mark) and served.apps
             served.process.send_signal(how)
@@ -117,7 +117,7 @@ def test_a_tab_comes_back_to_its_own_session_with_its_draft(desk, server, is_not
 def test_a_session_outlives_the_servers_terminal_and_is_shown_in_another(desk, server):
     async def visit():
         async with served.tab() as tab:
-            await tab.wait_for("run_command")
+            await tab.wait_for("touch began")
             served.process.send_signal(signal.SIGHUP)
             assert "--attach" in await tab.last_words()
 

@@ -10,14 +10,14 @@ from typing import Any, Generic, Literal
 
 from pydantic import Field
 
-from enki_tui.config.text_files import read_text
+from enki_tui.config.text_files import MAX_FILE_BYTES, read_text
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import byte_size, counted, one_line, well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
-from enki_tui.features.skills.feature import read_resource
 from enki_tui.features.skills.registry import key_of
 from enki_tui.features.skills.shelves import Shelves
-from enki_tui.features.skills.skill import FILE_NAME, MOST_BYTES, NAME, Skill
+from enki_tui.features.skills.skill import FILE_NAME, NAME, Skill
+from enki_tui.features.skills.tool import read_resource
 from enki_tui.sandbox.policy import real, within
 from enki_tui.tools.disk import explained, remove_entry, replace_content
 from enki_tui.tools.typed import Arguments, Parsed, TypedTool
@@ -89,7 +89,7 @@ class ReadSkill(_AdminTool[NamedFile]):
 
     async def run(self, args: NamedFile, context: CallContext) -> Outcome:
         skill = self.found(args.name)
-        return Outcome(read_resource(self.shelves, skill, args.resource or skill.file_name, context))
+        return Outcome(read_resource(self.shelves, skill, args.resource or skill.file_name, context, self.name))
 
 
 class ValidateSkill(_AdminTool[Draft]):
@@ -174,8 +174,8 @@ class UpdateSkill(_Writer[NewContent]):
             raise ToolError("A skill's .git is read-only.")
         if path == skill.path:
             _checked(args.content, path, skill.name)
-        elif byte_size(args.content) > MOST_BYTES:
-            raise ToolError("A skill's file can be 64 KiB at most.")
+        elif byte_size(args.content) > MAX_FILE_BYTES:
+            raise ToolError(f"A skill's file can be {MAX_FILE_BYTES:,} bytes at most.")
         return path, args.content
 
 

@@ -4,11 +4,11 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
+from enki_tui.config.templates import Filled
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice, Reply, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError, ToolError
@@ -17,17 +17,19 @@ from enki_tui.core.feature import CallModel, CallTool, Feature, feature_among
 from enki_tui.core.ports import Log, Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share, total_tokens
 from enki_tui.core.text import byte_size, head, inside_notice, one_line
-from enki_tui.core.tool import CallContext, Effects, Outcome, Tool
+from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Outcome, Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.skills.registry import BUILT_IN
 from enki_tui.features.skills.shelves import Shelves
 from enki_tui.features.skills.skill import NAME, Skill
-from enki_tui.tools.typed import Arguments, TypedTool
+from enki_tui.features.skills.tool import SkillTool, page_of, read_resource, shown, split_offset
 
 _TOPIC = "skills"
 _HEADING = "Skills. When one fits the task, load it with the skill tool first:"
 _MENTION = re.compile(rf"(?<![\w$\\])\$({NAME.pattern})", re.ASCII)
 _SHARE_OF_WINDOW = 20
+_SHARE_FOR_A_PAGE = 4
+_ROOM_FOR_TAGS = 200
 _LONGEST_DESCRIPTION = 1_024
 _FILES_NAMED = 30
 _MOST_TRIGGERED = 3
@@ -43,11 +45,14 @@ class Skills(Feature):
     model_for: Callable[[str], Model | None]
     fits_a_rule: Callable[[Sequence[str], CallContext], bool]
     run_in_subagent: Callable[[CallContext, Skill], Awaitable[Outcome]] | None
+    expand: Callable[[Turn, Filled, Path | None], Awaitable[str]]
     inherited: Sequence[Skill] = ()  # In a subagent: the parent's active skills that restrict the tools.
     asked_for: set[str] = field(default_factory=set)  # The skills that the user asked for. Shared with subagents.
 
     def __post_init__(self) -> None:
-        self._tool = SkillTool(self.shelves)
+        self._tool = SkillTool(self.shelves, _use)
+        self._due: list[Callable[[], Awaitable[None]]] = []
+        self._texts: dict[str, str] = {}  # As they were loaded, so that a later page runs no command again.
         self._restricting = list(self.inherited)
         self._effort: str | None = None
 
@@ -89,37 +94,79 @@ class Skills(Feature):
         mentioned = set(_MENTION.findall(message.text))
         named = [s for s in skills if s.name in mentioned or (not s.name.isascii() and f"${s.name}" in message.text)]
         triggered = [s for s in skills if s not in named and any(_occurs(word, message.text) for word in s.triggers)]
+        self._due = []
         for skill in (*named, *triggered[:_MOST_TRIGGERED]):
-            is_in_context = _loaded(turn.log.conversation).get(skill.name) == _digest(skill)
-            why = "The user asks for this skill." if skill in named else "This skill may fit the user's next message."
+            why = "The user asks for this skill." if skill in named else "This skill may fit the user's message."
             self.asked_for.add(skill.name)
             if self.runs_in_subagent(turn, skill):
                 turn.record(Note(_TOPIC, {"loaded": {skill.name: ""} | _loaded(turn.log.conversation)}))
                 turn.record(Notice(f'{why} It runs in a subagent: call skill(name="{skill.name}").'))
                 continue
-            text = self.activate(turn, skill)
-            if not is_in_context:
-                turn.record(Notice(inside_notice(f"{why}\n{text}")))
-            if skill not in named and (not is_in_context or skill.enforce_tools):
-                turn.emit(Alert(f"A word in your message triggered the skill {skill.name}."))
+            filled = self._filled(turn, skill, _arguments_for(skill, message.text))
+            offer = partial(self._offer, turn, skill, filled, why, is_triggered=skill not in named)
+            if filled.needs_tools:  # Undo counts a command's changes to the turn only after its message.
+                self._due.append(offer)
+            else:
+                await offer()
+
+    async def received(self, turn: Turn, message: UserMessage) -> None:
+        while self._due:
+            await self._due.pop(0)()
+
+    async def _offer(self, turn: Turn, skill: Skill, filled: Filled, why: str, *, is_triggered: bool) -> None:
+        before = _loaded(turn.log.conversation).get(skill.name)
+        room = min(turn.model.window * BYTES_A_TOKEN // _SHARE_FOR_A_PAGE, MAX_RESULT_BYTES)
+        text = await self._activate(turn, skill, filled, room)
+        is_in_context = before == _loaded(turn.log.conversation).get(skill.name)
+        if not is_in_context:
+            turn.record(Notice(inside_notice(f"{why}\n{text}")))
+        if is_triggered and (not is_in_context or skill.enforce_tools):
+            turn.emit(Alert(f"A word in your message triggered the skill {skill.name}."))
+
+    async def use(self, context: CallContext, skill: Skill) -> Outcome:
+        """What the tool does."""
+        turn = context.turn
+        if skill.user_only and skill.name not in _loaded(turn.log.conversation):
+            raise ToolError(f"Only the user can load this skill, by writing ${skill.name}.")
+        wanted: str = context.args.resource
+        resource, start = split_offset(wanted)
+        if resource:
+            return shown(read_resource(self.shelves, skill, wanted, context, self._tool.name), wanted)
+        if start:
+            text = self._texts.get(skill.name) or self._filled(turn, skill, "").text
+            return shown(page_of(text, start, context.budget, skill), "read on")
+        if self.run_in_subagent and self.runs_in_subagent(turn, skill):
+            return await self.run_in_subagent(context, skill)
+        filled = self._filled(turn, skill, context.args.args)
+        return shown(await self._activate(turn, skill, filled, context.budget), "loaded")
+
+    def _filled(self, turn: Turn, skill: Skill, arguments: str) -> Filled:
+        template = skill.template(is_ours=self.shelves.is_ours(skill))
+        workspace = str(self.shelves.policy.workspace)
+        return template.fill(arguments, CLAUDE_PROJECT_DIR=workspace, CLAUDE_SESSION_ID=turn.log.path.stem)
 
     def runs_in_subagent(self, turn: Turn, skill: Skill) -> bool:
         return skill.forks and self.run_in_subagent is not None and "agent" in turn.tools
 
-    def activate(self, turn: Turn, skill: Skill) -> str:
-        """Activate the skill for the rest of the turn, and return its text for the model."""
-        loaded = _loaded(turn.log.conversation)
-        if loaded.get(skill.name) != _digest(skill):
-            turn.record(Note(_TOPIC, {"loaded": loaded | {skill.name: _digest(skill)}}))
-        self._prefer_model(turn, skill)
-        self._effort = skill.effort or self._effort
-        lines = [f'<skill name="{skill.name}">\n{skill.body}\n</skill>']
+    async def _activate(self, turn: Turn, skill: Skill, filled: Filled, room: int) -> str:
+        """Activate the skill for the rest of the turn, and return its text for the model, in `room` bytes."""
+        lines = []
         if skill.source != BUILT_IN and (files := skill.resources(_FILES_NAMED)):
             lines.append(f"Its folder, read-only, is {skill.root}. Files to load as its resource: {', '.join(files)}")
         if skill.enforce_tools:
             self._restricting.append(skill)
             lines.append(_restriction_text(skill))
-        return "\n".join(lines)
+        text = filled.text
+        if filled.needs_tools:
+            text = await self.expand(turn, filled, skill.root if skill.has_folder else None)
+        self._texts[skill.name] = text
+        loaded = _loaded(turn.log.conversation)
+        if loaded.get(skill.name) != _digest(text):
+            turn.record(Note(_TOPIC, {"loaded": loaded | {skill.name: _digest(text)}}))
+        self._prefer_model(turn, skill)
+        self._effort = skill.effort or self._effort
+        page = page_of(text, 0, room - sum(map(byte_size, lines)) - _ROOM_FOR_TAGS, skill)
+        return "\n".join([f'<skill name="{skill.name}">\n{page}\n</skill>', *lines])
 
     def _prefer_model(self, turn: Turn, skill: Skill) -> None:
         try:
@@ -156,54 +203,9 @@ class Skills(Feature):
         return [f"Skills that you had loaded; load one again if you still follow it: {names}"] if names else []
 
 
-class SkillArguments(Arguments):
-    name: str
-    resource: str = Field(default="", max_length=4096, description="A file of its folder")
-
-
-class SkillTool(TypedTool[SkillArguments]):
-    """Lets the model activate a skill, or read one of its files."""
-
-    name = "skill"
-    description = "Load a listed skill's instructions."
-    arguments = SkillArguments
-
-    def __init__(self, shelves: Shelves) -> None:
-        self._shelves = shelves
-
-    def _skill(self, args: SkillArguments) -> Skill:
-        registry = self._shelves.registry
-        try:
-            return registry[args.name]
-        except KeyError as error:
-            names = ", ".join(skill.name for skill in registry.skills if not skill.user_only)
-            raise ToolError(f"{error.args[0]} The skills are: {head(names, 2_000)}.") from None
-
-    def effects(self, args: SkillArguments) -> Effects:
-        return Effects(waits=self._skill(args).forks and not args.resource)
-
-    async def run(self, args: SkillArguments, context: CallContext) -> Outcome:
-        skill = self._skill(args)
-        if skill.user_only and skill.name not in _loaded(context.turn.log.conversation):
-            raise ToolError(f"Only the user can load this skill, by writing ${skill.name}.")
-        if not args.resource:
-            feature = feature_among(context.turn.features, Skills)
-            if feature.run_in_subagent and feature.runs_in_subagent(context.turn, skill):
-                return await feature.run_in_subagent(context, skill)
-            return Outcome(feature.activate(context.turn, skill), display={"summary": "loaded"})
-        text = read_resource(self._shelves, skill, args.resource, context)
-        return Outcome(text, display={"summary": one_line(args.resource, 60)})
-
-
-def read_resource(shelves: Shelves, skill: Skill, resource: str, context: CallContext) -> str:
-    try:
-        path = skill.resource_path(resource)
-        is_hidden = skill.has_folder and skill.source != BUILT_IN and shelves.policy.access(path) == "private"
-        if is_hidden or any(withholds(path) for withholds in context.withheld):
-            raise ToolError(f"{resource} may not be read.")
-        return skill.read(resource)
-    except ValueError as error:
-        raise ToolError(str(error)) from None
+async def _use(context: CallContext, skill: Skill) -> Outcome:
+    """A subagent has its parent's tool, and a feature of its own."""
+    return await feature_among(context.turn.features, Skills).use(context, skill)
 
 
 def _loaded(conversation: Conversation) -> dict[str, str]:
@@ -212,8 +214,14 @@ def _loaded(conversation: Conversation) -> dict[str, str]:
     return dict(note.data.get("loaded", {})) if note else {}
 
 
-def _digest(skill: Skill) -> str:
-    return hashlib.sha256(skill.body.encode()).hexdigest()[:12]
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def _arguments_for(skill: Skill, message: str) -> str:
+    """What follows its name, where that opens the message or the request that a subagent is handed."""
+    found = re.search(rf"(?:\A\s*|: )\${re.escape(skill.name)}\s+(.*)", message, re.DOTALL)
+    return found[1].strip() if found else ""
 
 
 def _restriction_text(skill: Skill) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from enki_tui.config.claude_settings import users_folder
 from enki_tui.features.skills.registry import BUILT_IN, SkillRegistry, Source
+from enki_tui.features.skills.skill import Skill
 from enki_tui.sandbox.policy import PathPolicy, real, within
 
 _AGENT_FOLDERS = (".enkiball", ".agents", ".claude")
@@ -34,6 +36,11 @@ class Shelves:
     def fetched(self) -> Path:
         return real(self.config_folder) / "fetched-skills"
 
+    def is_ours(self, skill: Skill) -> bool:
+        """Whether it lies in one of Enkiball's own folders, and so was not written for another agent."""
+        folders = (*self.own.values(), self.policy.home / ".enkiball")
+        return skill.source == BUILT_IN or any(within(skill.root, folder) for folder in folders)
+
     def rescan(self, *, keep_last_good: bool = False) -> None:
         self.registry.sources = list(self._sources())
         self.registry.enabled = self.enabled()
@@ -50,6 +57,8 @@ class Shelves:
             yield from (Source(workspace / name / "skills", "project", self._is_in_project) for name in _AGENT_FOLDERS)
         yield Source(self.config_folder / "skills", "user")
         yield from (Source(home / name / "skills", "user") for name in _AGENT_FOLDERS)
+        if users_folder() != Path.home() / ".claude":
+            yield Source(users_folder() / "skills", "user")
         for clone in sorted(self.fetched.glob("[!.]*/")):
             for folder in (clone, *(clone / name / "skills" for name in _AGENT_FOLDERS)):
                 yield Source(folder, "fetched", partial(within, folder=clone))

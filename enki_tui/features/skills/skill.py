@@ -9,13 +9,13 @@ from typing import Any
 
 from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.front_matter import FrontMatter
-from enki_tui.config.text_files import read_text
+from enki_tui.config.templates import Template
+from enki_tui.config.text_files import MAX_FILE_BYTES, read_text
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import byte_size, well_formed
 from enki_tui.sandbox.policy import real, within
 
 FILE_NAME = "SKILL.md"
-MOST_BYTES = 64 * 1024
 NAME = re.compile(r"\w(?:[\w.-]{0,62}\w)?")
 _KNOWN_KEYS = {"name", "description", "license", "compatibility", "metadata", "version", "tags", "triggers"}
 _KNOWN_KEYS |= {"allowed-tools", "enforce-tools", "model-preference", "model", "execution", "context", "agent"}
@@ -58,8 +58,8 @@ class Skill:
         description = head.text("description")
         if not description:
             raise ConfigError("the front matter has no description, which tells the model when to use the skill")
-        if byte_size(head.body) > MOST_BYTES:
-            raise ConfigError("its body is larger than 64 KiB; move some of it to other files of its folder")
+        if byte_size(text) > MAX_FILE_BYTES:
+            raise ConfigError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
         metadata = {key: head.value(key) for key in head.written if key not in _KNOWN_KEYS}
         if given := head.value("metadata"):
             metadata |= given if isinstance(given, dict) else {"metadata": given}
@@ -93,6 +93,17 @@ class Skill:
         effort = str(self.metadata.get("effort")).lower()
         return effort if effort in EFFORTS and effort != "none" else None
 
+    def template(self, *, is_ours: bool) -> Template:
+        """Ours count their arguments from $1, and other agents' from $0."""
+        names = self.metadata.get("arguments", ())
+        return Template(
+            self.body,
+            first=int(is_ours),
+            names=names.replace(",", " ").split() if isinstance(names, str) else list(map(str, names)),
+            variables={"CLAUDE_SKILL_DIR": str(self.root)},
+            numbers_in_code=bool(names or self.metadata.get("argument-hint")),
+        )
+
     @property
     def has_folder(self) -> bool:
         """False for a skill that is a single Markdown file in a shared folder."""
@@ -110,7 +121,7 @@ class Skill:
         if not os.path.isfile(path):
             raise ValueError(f"The skill {self.name} has no file {resource}.")
         try:
-            return read_text(path, MOST_BYTES)
+            return read_text(path)
         except ConfigError as error:
             raise ValueError(f"{error}.") from None
 

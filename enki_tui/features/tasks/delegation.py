@@ -9,7 +9,8 @@ from enki_tui.config.tool_names import ROLES
 from enki_tui.core.entries import Carried, UserMessage
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import Feature
-from enki_tui.core.text import inside_notice, one_line, well_formed
+from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share
+from enki_tui.core.text import byte_size, head, inside_notice, one_line, well_formed
 from enki_tui.core.tool import Outcome, Tool
 from enki_tui.core.turn import Turn
 from enki_tui.features.tasks.board import Tasks, tasks_of
@@ -20,6 +21,8 @@ from enki_tui.features.tasks.worktree_merge import WorktreeMerge
 from enki_tui.sessions.family import child_log
 from enki_tui.sessions.record import Record
 
+_SHARE_OF_WINDOW = 40  # For the roles' descriptions, of which a collection has hundreds.
+_LEAST_ROOM = 2_000
 _TOPIC = "roles"
 _NO_SPAWNING = "Only the main conversation can start or resume a subagent. Do this part yourself."
 
@@ -65,7 +68,10 @@ class Delegation(Feature):
     async def facts(self, turn: Turn) -> Mapping[str, str]:
         if turn.tools.get(self._agent_tool.name) is not self._agent_tool:
             return {}
-        listed = "; ".join(f"{role.name}: {role.description}" for role in self.roles().values())
+        roles = self.roles().values()
+        room = max(turn.model.window * BYTES_A_TOKEN // _SHARE_OF_WINDOW, _LEAST_ROOM)
+        cap = fair_share((byte_size(role.description) for role in roles), room)
+        listed = "; ".join(f"{role.name}: {head(role.description, cap)}" for role in roles)
         return {_TOPIC: inside_notice(f"Roles for agent: {listed}")}
 
     def role(self, name: str) -> Role:
