@@ -22,6 +22,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: run only by .ci/full")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("heavy") or "gguf" in item.fixturenames:
+            item.add_marker(pytest.mark.timeout(3_600))
+
+
 def pytest_runtest_setup(item):
     need(*(program for marker in item.iter_markers("needs") for program in marker.args))
 

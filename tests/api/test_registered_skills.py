@@ -33,7 +33,7 @@ def test_it_hides_one_of_its_name_until_it_is_unregistered(desk):
         ("../a", "d", "b", "cannot be a skill's name"),
         ("FIRST", "d", "b", "registered already"),
         ("a", "", "b", "no description"),
-        ("a", "d", "b" * 70_000, "64 KiB"),
+        ("a", "d", "b" * 4_000_001, "4,000,000 bytes"),
     ],
     ids=["name", "repeated", "description", "size"],
 )

@@ -36,7 +36,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, variant):
         ('{\n"a": 1,\n"b": oops\n}', 'line 3, column 6, near key "b"'),
         ('{\n"mode": "plan",\n}', "no comma after the last item"),
         ('{\n// mine\n"mode": "plan"}', "line 2, column 1: JSON allows no comments"),
-        ('{"theme": "}\\"",\n"mode": "fast"}', "line 2, key mode: Input should be 'auto' or 'plan'"),
+        ('{"theme": "}\\"",\n"mode": "fast"}', "line 2, key mode: Input should be 'auto', 'plan' or 'ask'"),
         (
             '{"providers": {"a": {"max_tokens": 1},\n"b": {"models": {"m": {\n"max_tokens": "x"}}}}}',
             "line 3, key providers.b.models.m.max_tokens",

@@ -85,7 +85,7 @@ def test_a_file_that_only_came_into_view_is_not_deleted(desk, monkeypatch):
     desk.write("shrinks", "x" * 200)
     sh(desk, "echo > .gitignore; echo small > shrinks; seq 99 > grows; touch logs/new")
     rows = desk.command("/revert").rows
-    kept = {name for action, name in rows if action == "kept, not stored"}
+    kept = {name for action, name in rows if action == "would keep, not stored"}
     assert kept == {".env", "build/out", "logs/a.log", "grows", "shrinks"} and ("would delete", "logs/new") in rows
     desk.command("/revert files")
     assert all((desk.project / name).exists() for name in kept) and not (desk.project / "logs/new").exists()

@@ -80,7 +80,7 @@ class TestFinding:
             (b"---\nname: ../a\ndescription: d\n---\n", "the name '../a'"),
             (b"---\ndescription: caf\xe9\0\1\n---\n", "line 2: this is not UTF-8"),
             (b"---\ndescription: d\nenforce-tools: maybe\n---\n", "true or false"),
-            (b"---\ndescription: d\n---\n" + b"x" * 65_537, "larger than 64 KiB"),
+            (b"---\ndescription: d\n---\n" + b"x" * 4_000_000, "larger than 4,000,000 bytes"),
         ],
         ids=range(6),
     )
@@ -143,7 +143,7 @@ class TestUsing:
     def test_a_resource_stays_in_its_folder_and_its_limit(self, desk, shelf, resource):
         root = put(shelf, "fix")
         (root / "link").symlink_to(desk.config)
-        (root / "big").write_text("x" * 65_537)
+        (root / "big").write_text("x" * 4_000_001)
         (root / "binary").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
         os.mkfifo(root / "pipe")
         result = desk.use("skill", name="fix", resource=resource.format(config=desk.config))

@@ -42,7 +42,7 @@ def test_it_solves_tasks_leaves_a_server_running_and_reports_each_trial(tmp_path
     write_task(
         tasks / "fix", '/app/sums.py subtracts; it\'s "$(wrong)".', adds, {"sums.py": "add = lambda a, b: a - b\n"}
     )
-    write_task(tasks / "serve", "Serve the folder.", f"sleep 2 && curl -sf 127.0.0.1:{port}/README")
+    write_task(tasks / "serve", "Serve the folder.", f"sleep 2 && curl -sfo /dev/null 127.0.0.1:{port}/README")
     write_task(tasks / "slow", "Take too long.", "test -e /app/never", seconds=30)
     scripts = {
         '/app/sums.py subtracts; it\'s "$(wrong)".': [

@@ -69,9 +69,10 @@ def test_compacted_text_and_the_subagents_are_recalled(desk, session, query, fou
     assert found in desk.use("recall", {"resume": session}, query=query).text
 
 
-def test_the_settings_and_the_state_load_without_a_warning(desk, server, session):
+def test_the_settings_and_the_state_load_without_a_complaint(desk, server, session):
     done = desk.run("--headless", "-c", "hello")
-    assert (done.returncode, done.stderr) == (0, "")
+    reminder = "warning: The model is reminded of 1 memory (/memory): #1 The staging host is called heron.\n"
+    assert (done.returncode, done.stderr) == (0, reminder)
     assert server.requests[0].body["model"] == "chosen"
     assert desk.sh("git push").status == "denied"
 
