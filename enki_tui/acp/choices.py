@@ -42,6 +42,10 @@ class Choices:
             _menu("effort", "thought_level", self._models.effort or "default", efforts),
         ]
 
+    @property
+    def current(self) -> dict[str, str]:
+        return {menu.id: menu.current_value for menu in self.options}
+
     def check(self, name: str, value: object) -> None:
         menus = {menu.id: [option.value for option in menu.options] for menu in self.options}
         if name not in menus:

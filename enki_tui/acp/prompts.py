@@ -2,11 +2,12 @@
 
 import base64
 import binascii
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from acp import schema
 
@@ -15,10 +16,13 @@ from enki_tui.core.markdown import fenced
 from enki_tui.core.text import one_line
 from enki_tui.runtime.session_actions import SessionActions
 
+_LONGEST_PATH = 4_096
+
 
 @dataclass
 class Message:
     text: str = ""  # With each file as @PATH.
+    typed: str = ""  # Without them.
     files: list[str] = field(default_factory=list)  # The embedded ones, as they follow the text.
     images: list[tuple[bytes, str]] = field(default_factory=list)  # Each with its name.
     warnings: list[str] = field(default_factory=list)
@@ -34,6 +38,7 @@ def read_prompt(blocks: Sequence[Any], session: SessionActions) -> Message:
         match block:
             case schema.TextContentBlock():
                 message.add(block.text)
+                message.typed += f" {block.text}" if message.typed else block.text
             case schema.ImageContentBlock():
                 if not _is_withheld(block.uri or "", message, session):
                     message.images.append((_decoded(block.data), _name_of(block.uri or "image")))
@@ -61,11 +66,19 @@ def _embed(resource: Any, message: Message, session: SessionActions) -> None:
 
 def _is_withheld(uri: str, message: Message, session: SessionActions) -> bool:
     """Some editors attach whatever file is open, so the user may not have meant to send it."""
-    path = _path_of(uri)
-    if path is None or not session.is_withheld(path):
+    path = next(filter(session.is_withheld, _possible_paths(uri, session.workspace)), None)
+    if path is None:
         return False
     message.warnings.append(f"{session.policy.label(path)} is kept from the model, so its content is not sent.")
     return True
+
+
+def _possible_paths(uri: str, workspace: Path) -> Iterator[Path]:
+    """Editors also name a file by a relative path, or in the query of a scheme of their own."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(uri)
+        names = [uri, unquote(parts.path), unquote(parts.netloc + parts.path), *parse_qs(parts.query).get("path", ())]
+        yield from (workspace / name for name in names if name and "\0" not in name and len(name) < _LONGEST_PATH)
 
 
 def _mention(uri: str, session: SessionActions) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,6 +25,12 @@ Option = tuple[str, str, Any]  # Its id, its label and its kind.
 _NO_ANSWER = (RequestError, ValidationError, ConnectionError)
 _FORMATS = ("email", "uri", "date", "date-time")
 _IN_THE_CHAT = "The user can answer this only in their next message. End your reply with the question."
+
+
+@dataclass
+class _Asking:
+    call_id: str  # The editor's.
+    is_allowed: bool = False
 
 
 class Questions:
@@ -97,15 +104,16 @@ class Questions:
         self, request: Question | Form, title: str, content: Sequence[Content], options: Sequence[Option]
     ) -> str | None:
         offered = [schema.PermissionOption(option_id=key, name=name, kind=kind) for key, name, kind in options]
-        with self._tied_to_a_call(request, title) as call_id:
-            call = schema.ToolCallUpdate(tool_call_id=call_id, status="pending", content=list(content))
+        with self._tied_to_a_call(request, title) as asking:
+            call = schema.ToolCallUpdate(tool_call_id=asking.call_id, status="pending", content=list(content))
             await self._outbox.flush()
             try:
                 outcome = (await self._connection.request_permission(request.session_id, call, offered)).outcome
             except _NO_ANSWER as error:
                 self._updates.remark(f"The editor gave no answer ({one_line(str(error), 200)}), which counts as no.")
                 return None
-        chosen = outcome.option_id if isinstance(outcome, schema.AllowedOutcome) else None
+            chosen = outcome.option_id if isinstance(outcome, schema.AllowedOutcome) else None
+            asking.is_allowed = any(key == chosen and kind.startswith("allow") for key, _, kind in options)
         return next((key for key, _, _ in options if key == chosen), None)
 
     async def _fill_in(self, request: Form, message: str, fields: Sequence[FormField]) -> FormAnswer:
@@ -114,39 +122,41 @@ class Questions:
             "properties": {item.name: _property_of(item) for item in fields},
             "required": [item.name for item in fields if item.required],
         }
-        with self._tied_to_a_call(request, message) as call_id:
+        with self._tied_to_a_call(request, message) as asking:
             await self._outbox.flush()
             try:
                 mode = schema.ElicitationFormSessionMode(
                     session_id=request.session_id,
-                    tool_call_id=call_id,
+                    tool_call_id=asking.call_id,
                     requested_schema=schema.ElicitationSchema.model_validate(wanted),
                 )
                 response = await self._connection.create_elicitation(plain(message), mode)
             except _NO_ANSWER as error:
                 self._updates.remark(f"The editor gave no answer ({one_line(str(error), 200)}).")
                 return "cancel"
+            asking.is_allowed = isinstance(response, schema.AcceptElicitationResponse)
         if isinstance(response, schema.AcceptElicitationResponse):
             return dict(response.content or {})
         return "decline" if isinstance(response, schema.DeclineElicitationResponse) else "cancel"
 
     @contextlib.contextmanager
-    def _tied_to_a_call(self, request: Question | Form, title: str) -> Iterator[str]:
+    def _tied_to_a_call(self, request: Question | Form, title: str) -> Iterator[_Asking]:
         """A subagent's call, or one that has gone to the background, is shown for as long as it asks."""
         calls = self._updates.calls
         is_a_subagents = isinstance(request, Question) and request.asker
         if not is_a_subagents and (known := calls.editors_id(request.call_id)):
             try:
-                yield known
+                yield _Asking(known)
             finally:
                 calls.resume(request.call_id)
             return
         name = request.tool if isinstance(request, Question) else ""
         stand_in = ToolCall(secrets.token_hex(8), name, "{}")
+        asking = _Asking(calls.announce(stand_in, title))
         try:
-            yield calls.announce(stand_in, title)
+            yield asking
         finally:
-            calls.take(ToolResult(stand_in.id, name, ""))
+            calls.take(ToolResult(stand_in.id, name, "", "ok" if asking.is_allowed else "denied"))
 
 
 def _property_of(item: FormField) -> dict[str, Any]:

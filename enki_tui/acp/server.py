@@ -169,9 +169,11 @@ class Server:
         with _as_request_errors():
             config = await self._configuration(replace(self._options_for(**request), resume=session_id))
             thread = self._threads.find(session_id)
-            if thread and thread.is_outdated_by(config.options):
+            chosen = thread.sidebar.choices.current if thread else {}
+            if thread and thread.must_be_rebuilt_for(config.options):
                 await self._threads.release(session_id)
             thread = await self._threads.get(session_id, partial(self._new_thread, config, asyncio.get_running_loop()))
+            await thread.restore(chosen)
             await thread.open(replay=replay)
         return thread
 

@@ -29,9 +29,12 @@ class Sidebar:
         self._send(
             schema.AvailableCommandsUpdate(session_update="available_commands_update", available_commands=commands)
         )
+        self.refresh_menus()
+        self.refresh_title()
+
+    def refresh_menus(self) -> None:
         for update in self._menus():
             self._send(update)
-        self.refresh_title()
 
     def refresh_title(self) -> None:
         if title := self._controller.session.log.title:

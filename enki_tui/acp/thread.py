@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any, TypeVar, cast
@@ -21,9 +21,9 @@ from enki_tui.commands.lines import shell_command_in
 from enki_tui.commands.planning import as_approval
 from enki_tui.config.options import Options
 from enki_tui.core.approvals import Question
-from enki_tui.core.entries import Note, Reply, Stamped, TurnEnd
+from enki_tui.core.entries import Note, Reply, Stamped, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.events import Event
+from enki_tui.core.events import Event, ToolStarted
 from enki_tui.core.forms import Form, ModelQuestion
 from enki_tui.core.markdown import fenced
 from enki_tui.core.views import Draft, Offer, Open, Quit, Redraw, Said, Send, View
@@ -35,6 +35,7 @@ from enki_tui.sessions.running import EDITOR
 Result = TypeVar("Result")
 _DONE = TurnEnd("done")
 _REPLAYED_AT_A_TIME = 200
+_WITH_FILES = ("plan", "btw")
 
 
 class Thread:
@@ -57,6 +58,7 @@ class Thread:
         self._is_subscribed = False
         self._last_shown = self._session.log.last_id
         questions = Questions(connection, capabilities, self._outbox, self._updates, self._session.workspace)
+        controller.report_between_turns()
         controller.requests.add_handler(Question, questions.approve)
         controller.requests.add_handler(ModelQuestion, questions.ask)
         controller.requests.add_handler(Form, questions.fill_in)
@@ -79,12 +81,21 @@ class Thread:
         self._unlock_if_idle()
         await self._outbox.flush()
 
-    def is_outdated_by(self, options: Options) -> bool:
-        """Whether it must be opened anew, for other servers or folders or for what another process has added."""
+    def must_be_rebuilt_for(self, options: Options) -> bool:
+        """For other servers or folders, or for what another process has added. If it cannot be, the user is told."""
         own = self.controller.config.options
         differs = (own.mcp_servers, own.dir_permissions) != (options.mcp_servers, options.dir_permissions)
-        is_stale = self._session.log.has_changed_elsewhere
-        return self._session.can_be_resumed and not self._prompts and (differs or is_stale)
+        if self._session.can_be_resumed and not (self._prompts or self.controller.has_work):
+            return differs or self._session.log.has_changed_elsewhere
+        if differs:
+            self.controller.config.warn("This thread keeps its folders and MCP servers. A new one gets the new ones.")
+        return False
+
+    async def restore(self, chosen: Mapping[str, str]) -> None:
+        """The menus of the thread that this one replaces."""
+        for name, value in chosen.items():
+            if value != self.sidebar.choices.current[name]:
+                await self._commands.run(shlex.join([f"/{name}", value]))
 
     def leave(self) -> None:
         self.cancel()
@@ -121,17 +132,34 @@ class Thread:
 
     async def _answer(self, message: Message) -> TurnEnd:
         async with self._one_at_a_time:
-            await self._catch_up()
+            has_moved_on = await self._catch_up()
             for text in (*message.warnings, *self._reloader.check(thoroughly=True)):
                 self._updates.remark(text)
-            options = self._offer.options if self._offer else ()
+            commands = {option.key: option.command for option in self._offer.options} if self._offer else {}
             self._offer = None
-            chosen = next((each for each in options if each.key == message.text.strip().lower()), None)
-            return await self._run(chosen.command if chosen else as_approval(message.text, self._session), message)
+            line = commands.get(message.typed.strip().lower()) or as_approval(message.typed, self._session)
+            if line == message.typed:
+                return await self._run(self._line_of(message), message)
+            if has_moved_on:
+                self._updates.remark("Your answer was to what stood here before, so it is not carried out.")
+                return await self._run("/plan" if self._session.proposed_plan else "", message)
+            return await self._run(line, message)
 
-    async def _catch_up(self) -> None:
+    def _line_of(self, message: Message) -> str:
+        """Some editors attach whatever file is open, and that must not become part of a command."""
+        typed = message.typed
+        named = self._commands.named_in(typed) if self._commands.is_command(typed) else None
+        if not shell_command_in(typed) and (not named or named.name in _WITH_FILES or named.sends):
+            return message.text
+        if typed != message.text:
+            self._updates.remark("The attached files are left out of this command. Type a path if it needs one.")
+        return typed
+
+    async def _catch_up(self) -> bool:
+        """Returns whether another process has added to the session."""
         await self._session.reopen()
-        if self._session.log.last_id > self._last_shown:
+        has_moved_on = self._session.log.last_id > self._last_shown
+        if has_moved_on:
             self._updates.remark("This session has gone on elsewhere:")
             await self._replay(after=self._last_shown)
         if not self._is_subscribed:  # Only now, since editors show the held warnings only within a turn.
@@ -139,6 +167,7 @@ class Thread:
             if warning := await self._session.sandbox_warning():
                 self.controller.config.warn(warning)
             self.controller.subscribe(self._on_event)
+        return has_moved_on
 
     async def _run(self, line: str, message: Message) -> TurnEnd:
         if not (line.strip() or message.images):
@@ -220,6 +249,8 @@ class Thread:
             self.sidebar.refresh_usage()
         elif isinstance(event, Note):
             self.sidebar.refresh_title()
+        elif isinstance(event, UserMessage | ToolStarted):  # An approval may have changed the mode.
+            self.sidebar.refresh_menus()
         if isinstance(event, Stamped):
             self._last_shown = self._session.log.last_id
             if not self._prompts:  # A title or a task's end has locked the log again.

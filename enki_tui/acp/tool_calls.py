@@ -60,7 +60,7 @@ class ToolCalls:
                 kind=_KINDS.get(call.name, "other"),  # type: ignore[arg-type]
                 status="pending",
                 locations=[_location(path)] if path else [],
-                raw_input={key: _shortened(value) for key, value in arguments.items()},
+                raw_input=_shortened(arguments),
             )
         )
         return shown.id
@@ -134,6 +134,10 @@ def _location(path: Path, line: int | None = None) -> schema.ToolCallLocation:
 
 
 def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {well_formed(key): _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value))
     return well_formed(without_middle(value, _SHOWN_BYTES)) if isinstance(value, str) else value
 
 

@@ -242,13 +242,10 @@ def _tracing(setup: Setup) -> Feature | None:
 
 
 def instruction_files(setup: Setup, sandbox: Sandbox) -> InstructionFiles:
-    def is_denied(path: Path) -> bool:
-        return setup.rules().withholds("read_file", path)
-
     policy = sandbox.permissions.paths
     top = sandbox.repository.top
     top = top if top and within(policy.workspace, top) else policy.workspace
-    return InstructionFiles(setup.app_paths.folder, top, policy, is_denied)
+    return InstructionFiles(setup.app_paths.folder, top, policy, setup.denies_reading)
 
 
 def _instructions(setup: Setup, sandbox: Sandbox, seen_files: SeenFiles) -> Instructions | None:

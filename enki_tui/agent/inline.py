@@ -37,7 +37,11 @@ async def expand(turn: Turn, filled: Filled, folder: Path | None = None) -> str:
     parts = []
     commands = 0
     for piece in filled.pieces:
-        if isinstance(piece, InlineCommand):
+        if isinstance(piece, InlineCommand) and piece.is_unsafe:
+            why = "an argument has characters that the shell could take for code there"
+            turn.emit(Alert(f"The inline command `{one_line(piece.line, 200)}` is not run: {why}."))
+            parts.append(f"[Not run, as {why}: {piece.line}]")
+        elif isinstance(piece, InlineCommand):
             commands += 1
             parts.append(await _output_of(turn, piece.line) if commands <= MOST_CALLS else f"[Not run: {piece.line}]")
         else:
@@ -47,7 +51,8 @@ async def expand(turn: Turn, filled: Filled, folder: Path | None = None) -> str:
         outcome = await _run(turn, _call("list_dir" if os.path.isdir(path) else "read_file", path=str(path)))
         if outcome.status != "ok":
             turn.emit(Alert(f"@{name} is left out. {one_line(for_people(outcome.text), 300)}"))
-        parts.append(f'\n\n<file path="{name}">\n{outcome.text}\n</file>')
+        text = "This is an image. Call read_image to see it." if outcome.images else outcome.text
+        parts.append(f'\n\n<file path="{name}">\n{text}\n</file>')
     if commands > MOST_CALLS or next(files, None):
         turn.emit(Alert(f"Only the first {MOST_CALLS} inline commands of a text are run, and as many files read."))
     return "".join(parts)

@@ -184,6 +184,10 @@ class Setup:
         allow = list(dict.fromkeys((*saved.allow, *rules)))
         save_setting(self.app_paths.config, "permissions", saved.model_dump(exclude_unset=True) | {"allow": allow})
 
+    def denies_reading(self, path: Path) -> bool:
+        """By a rule, or by --hide."""
+        return self.rules().withholds("read_file", path)
+
     def roles(self) -> dict[str, Role]:
         texts = self.layers.texts.items()
         own = {name.removeprefix("agents/"): text for name, text in texts if name.startswith("agents/")}

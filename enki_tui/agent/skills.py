@@ -52,7 +52,12 @@ def skills_of(setup: Setup, policy: PathPolicy, models: Models, delegation: Dele
         return await delegation.run(context.turn, assignment)
 
     shelves = Shelves(
-        setup.app_paths.folder, policy, named, lambda: setup.settings.enabled_skills, only_named=not options.all_skills
+        setup.app_paths.folder,
+        policy,
+        named,
+        lambda: setup.settings.enabled_skills,
+        setup.denies_reading,
+        only_named=not options.all_skills,
     )
     if faults := shelves.registry.faults:
         setup.warn(f"{faults[0]} /skills names {len(faults) - 1} more faults." if len(faults) > 1 else faults[0])

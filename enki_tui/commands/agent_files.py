@@ -6,7 +6,6 @@ from pathlib import Path
 
 from enki_tui.agent.features import instruction_files
 from enki_tui.agent.setup import Setup
-from enki_tui.commands.files import command_name
 from enki_tui.config.claude_settings import PROJECT_FILES, users_file
 from enki_tui.config.layers import UNTRUSTED
 from enki_tui.config.project import MCP_FILE
@@ -27,11 +26,17 @@ Verdict = tuple[Path, str]
 def agent_files(setup: Setup, permissions: Permissions, taken_names: Collection[str]) -> Iterator[Check]:
     policy = permissions.paths
     settings = setup.settings
-    shelves = Shelves(setup.app_paths.folder, policy, lambda: settings.skill_dirs, lambda: settings.enabled_skills)
-    skills = {command_name(skill.name.lower()) for skill in shelves.registry.skills}
+    shelves = Shelves(
+        setup.app_paths.folder,
+        policy,
+        lambda: settings.skill_dirs,
+        lambda: settings.enabled_skills,
+        setup.denies_reading,
+    )
+    skills = {skill.name.lower() for skill in shelves.registry.skills}
     files = instruction_files(setup, Sandbox(permissions, Scratch(setup.app_paths.scratch / "doctor")))
     verdicts = (*_instructions(files), *_settings(setup), *_texts(setup, taken_names, skills), *_skills(shelves))
-    for path, verdict in verdicts:
+    for path, verdict in (*verdicts, *_above_the_workspace(files)):
         yield Check("file", True, f"{policy.label(path)}: {verdict}")
     for message in shelves.registry.diagnostics:
         yield Check("file", True, f"ignored: {message}")
@@ -55,6 +60,13 @@ def _instructions(files: InstructionFiles) -> Iterator[Verdict]:
                 yield path, f"ignored: {winner.name} is used in its place"
 
 
+def _above_the_workspace(files: InstructionFiles) -> Iterator[Verdict]:
+    for folder in files.folders[:-1]:
+        for name in (".claude/commands", ".claude/agents", ".claude/skills", *PROJECT_FILES, MCP_FILE):
+            if os.path.exists(folder / name) and folder != Path.home():
+                yield folder / name, f"ignored: it is above the workspace; start Enkiball in {folder} to use it"
+
+
 def _settings(setup: Setup) -> Iterator[Verdict]:
     workspace = setup.project.workspace
     if os.path.isfile(users_file()):
@@ -76,7 +88,7 @@ def _settings(setup: Setup) -> Iterator[Verdict]:
 def _texts(setup: Setup, taken_names: Collection[str], skills: Collection[str]) -> Iterator[Verdict]:
     layers = setup.layers
     for name, path in layers.of_claude.items():
-        command = command_name(name)
+        command = name.removeprefix("commands/")
         if name.startswith("agents/"):
             yield path, _about_the_role(setup, name)
         elif command in taken_names or command in skills:

@@ -13,6 +13,8 @@ from enki_tui.config.templates import Template, words_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.core.views import Said, Send, View
+from enki_tui.runtime.session_actions import SessionActions
+from enki_tui.sandbox.policy import real, within
 
 # Amounts such as $10 and $1.50 are no placeholders.
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\b|\$([1-9])(?![\d.,]\d|\d)")
@@ -25,17 +27,13 @@ def file_commands(agent: Agent) -> Iterator[Command]:
             yield _command(name, text, layers.of_claude.get(name))
 
 
-def command_name(text_name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", text_name.removeprefix("commands/"))
-
-
 @lru_cache(maxsize=8192)  # The commands are listed at every key of a completion.
 def _command(text_name: str, text: str, claudes_file: Path | None) -> Command:
     try:
         matter = FrontMatter.of(text)
     except ConfigError:
         matter = FrontMatter({}, text, False)
-    name = command_name(text_name)
+    name = text_name.removeprefix("commands/")
     summary = one_line(matter.text("description") or matter.body.partition("\n")[0].lstrip("# "), 80)
     hint = one_line(matter.text("argument-hint"), 40)
     if claudes_file is None:
@@ -61,12 +59,14 @@ async def send_template(template: str, agent: Agent, given: list[str]) -> View:
 
 async def _send_claudes(name: str, path: Path, matter: FrontMatter, agent: Agent, given: list[str]) -> View:
     arguments = "".join(given).strip()
-    workspace = str(agent.permissions.paths.workspace)
+    workspace = agent.permissions.paths.workspace
+    if within(path, workspace) and real(path) != path and SessionActions(agent).is_withheld(real(path)):
+        raise ConfigError(f"{path} leads to {real(path)}, which is kept from the model.")
     filled = Template.of_command(path, matter).fill(
-        arguments, CLAUDE_PROJECT_DIR=workspace, CLAUDE_SESSION_ID=agent.session.id
+        arguments, CLAUDE_PROJECT_DIR=str(workspace), CLAUDE_SESSION_ID=agent.session.id
     )
-    if arguments and not filled.takes_arguments:
-        filled = replace(filled, pieces=(*filled.pieces, f"\n\n{arguments}"))
+    if filled.unused_arguments:
+        filled = replace(filled, pieces=(*filled.pieces, f"\n\n{filled.unused_arguments}"))
     if not filled.needs_tools:
         return _sending(filled.text)
     line = f"/{name} {arguments}".strip()

@@ -59,6 +59,8 @@ class Layers:
             warn(f"{path} {fault}.")
             self.left_out[path] = fault.removeprefix("is left out: ")
             return
+        if name.startswith("commands/"):
+            name = "commands/" + re.sub(r"[^\w-]+", "-", name.removeprefix("commands/"))
         if replaced := self.of_claude.pop(name, None):
             self.left_out[replaced] = f"{path} has the same name"
         self.texts[name] = text

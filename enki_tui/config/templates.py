@@ -8,15 +8,20 @@ from pathlib import Path
 
 from enki_tui.config.front_matter import FrontMatter
 
-_FENCED = r"^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:^[ \t]*(?P=fence)|\Z)"
+_FENCED = r"^[ \t]*(?P<fence>`{3,}+(?![^\n`]*`)|~{3,}).*?(?:^[ \t]*(?P=fence)|\Z)"
 _CODE = re.compile(rf"{_FENCED}|``[^\n]+?``|`[^`\n]+`", re.MULTILINE | re.DOTALL)
 _INLINE_COMMAND = re.compile(r"^[ \t]*```![ \t]*\n(.*?)\n[ \t]*```|(?<!\S)!`([^`\n]+)`", re.MULTILINE | re.DOTALL)
 # Amounts such as $10 and $1.50 are no placeholders.
 _PLACEHOLDER = re.compile(
     r"(?P<escape>\\)?\$(?:ARGUMENTS\[(?P<index>\d{1,3})\]|(?P<digit>\d)(?![\d.,]\d|\d)|\{(?P<braced>\w+)\}|(?P<name>[A-Za-z_]\w*))"
 )
-_MENTION = re.compile(r'(?<![^\s(\[*])@(?:"([^"\n]+)"|((?:\\ |[^\s"`])+))')
+_MENTION = re.compile(r'(?<![^\s(\[*\u2e80-\uffff])@(?:"([^"\n]+)"|((?:\\ |[^\s"`])+))')
 _CLOSED_QUOTES = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\]+""", re.DOTALL)
+# Where the shell reads a text twice, or quotes do not count, quoting cannot keep an argument from being code.
+_DEFEATS_QUOTING = re.compile(r"\$\(|`|<<|(?<!\S)#|\$'|\b(?:eval|ssh|su|watch)\b|\s-[a-z]*[ce]\s")
+_HARMLESS = re.compile(r"[\w@%+=:,./ -]*")
+_WORD = re.compile(r"""(?:[^\s'"\\]++|\\.?|'[^']*+'|"(?:[^"\\]++|\\.)*+")++|(?P<open_quote>\S)""", re.DOTALL)
+_QUOTING = re.compile(r"""\\([\s'"])|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.DOTALL)
 _LONGEST_PATH = 1_000
 
 
@@ -25,6 +30,7 @@ class InlineCommand:
     """Stands for its output."""
 
     line: str
+    is_unsafe: bool = False  # An argument could be taken for code, so it must not run.
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Filled:
     """A template with its arguments in place."""
 
     pieces: tuple[str | InlineCommand, ...]
-    takes_arguments: bool
+    unused_arguments: str = ""
 
     @property
     def text(self) -> str:
@@ -65,19 +71,24 @@ class Template:
         start = 0
         for command in _INLINE_COMMAND.finditer(self.text):
             pieces.append(filler.prose(self.text[start : command.start()]))
-            pieces.append(InlineCommand(filler.command(command[1] or command[2] or "")))
+            pieces.append(filler.command(command[1] or command[2] or ""))
             start = command.end()
         pieces.append(filler.prose(self.text[start:]))
-        return Filled(tuple(pieces), filler.has_used_arguments)
+        return Filled(tuple(pieces), filler.unused_arguments)
 
 
 class _Filler:
     def __init__(self, template: Template, arguments: str, variables: Mapping[str, str]) -> None:
-        self.has_used_arguments = False
+        self._used: set[int] = set()  # The places of the words.
         self._template = template
         self._arguments = arguments
         self._words = words_of(arguments)
         self._variables = variables
+
+    @property
+    def unused_arguments(self) -> str:
+        unused = (word for place, word in enumerate(self._words) if place not in self._used)
+        return " ".join(unused) if self._used else self._arguments
 
     def prose(self, text: str) -> str:
         def filled(part: str, *, numbers: bool) -> str:
@@ -92,20 +103,33 @@ class _Filler:
         return "".join([*parts, filled(text[start:], numbers=True)])
 
     def _in_prose(self, found: re.Match[str], numbers: bool) -> str:
-        value = None if found["digit"] and not numbers else self._value_of(found)
-        return found[0] if value is None else found[0][1:] if found["escape"] else value
+        if found["digit"] and not numbers:
+            return found[0]
+        if found["escape"]:
+            is_a_placeholder = found["digit"] or found["index"] or found["name"] == "ARGUMENTS"
+            return found[0][1:] if is_a_placeholder else found[0]
+        value = self._value_of(found)
+        return found[0] if value is None else value
 
-    def command(self, line: str) -> str:
+    def command(self, line: str) -> InlineCommand:
         """Each value is quoted, so that the shell takes it as text."""
+        special = []
 
         def quoted(found: re.Match[str]) -> str:
-            if found["escape"] or (value := self._value_of(found)) is None:
+            open_quote = _open_quote(line[: found.start()])
+            is_the_scripts = found["digit"] and open_quote == "'" and not self._template.numbers_in_code
+            if found["escape"] or is_the_scripts or (value := self._value_of(found)) is None:
                 return found[0]
-            if open_quote := _open_quote(line[: found.start()]):
-                return f"{open_quote}{shlex.quote(value)}{open_quote}"
+            if not _HARMLESS.fullmatch(value):
+                special.append(value)
+                if open_quote:
+                    return f"{open_quote}{shlex.quote(value)}{open_quote}"
+            if open_quote:
+                return value
             return shlex.join(self._words) if found["name"] == "ARGUMENTS" else shlex.quote(value)
 
-        return _PLACEHOLDER.sub(quoted, line)
+        filled = _PLACEHOLDER.sub(quoted, line)
+        return InlineCommand(filled, is_unsafe=bool(special and _DEFEATS_QUOTING.search(line)))
 
     def _value_of(self, found: re.Match[str]) -> str | None:
         """None leaves it as it is written, which is also what Claude Code does with a number that has no argument."""
@@ -113,18 +137,18 @@ class _Filler:
         if name in self._variables:
             return self._variables[name]
         if name == "ARGUMENTS":
-            value = self._arguments
-        elif name in self._template.names:
-            value = "".join(self._words[self._template.names.index(name) :][:1])
-        elif name is not None:
-            return None
-        else:
+            self._used.update(range(len(self._words)))
+            return self._arguments
+        if name in self._template.names:
+            place = self._template.names.index(name)
+        elif name is None:
             place = int(found["index"]) if found["index"] else int(found["digit"]) - self._template.first
-            if not 0 <= place < len(self._words):
-                return None
-            value = self._words[place]
-        self.has_used_arguments |= not found["escape"]
-        return value
+        else:
+            return None
+        if not 0 <= place < len(self._words):
+            return "" if name else None
+        self._used.add(place)
+        return self._words[place]
 
 
 def _open_quote(start_of_line: str) -> str:
@@ -135,11 +159,13 @@ def _open_quote(start_of_line: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    """As a shell would split it, unless a quote is left open, as an apostrophe is."""
-    try:
-        return shlex.split(text)
-    except ValueError:
-        return text.split()
+    """Quotes group words, unless one is left open, as an apostrophe is. A pattern's backslashes stay."""
+    words = []
+    for word in _WORD.finditer(text):
+        if word["open_quote"]:
+            return text.split()
+        words.append(_QUOTING.sub(lambda part: part[1] or part[2] or (part[3] or "").replace('\\"', '"'), word[0]))
+    return words
 
 
 def mentions_in(text: str) -> list[str]:

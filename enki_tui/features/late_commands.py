@@ -15,7 +15,7 @@ class LateCommands(Feature):
     """The line is sent as it was typed, and the finished text follows it as a second message."""
 
     expand: Callable[[Turn, Filled], Awaitable[str]]
-    waiting: dict[str, Filled] = field(default_factory=dict)  # By the line.
+    waiting: dict[str, Filled] = field(default_factory=dict)  # By the line, which may be queued twice.
 
     def beside(self) -> None:
         """Only the user's own messages are commands."""
@@ -24,4 +24,4 @@ class LateCommands(Feature):
         # Piped input may follow the line.
         typed = (line for line in self.waiting if f"{message.text.strip()}\n".startswith(f"{line}\n"))
         if line := max(typed, key=len, default=None):
-            turn.record(UserMessage(well_formed(await self.expand(turn, self.waiting.pop(line)))))
+            turn.record(UserMessage(well_formed(await self.expand(turn, self.waiting[line]))))

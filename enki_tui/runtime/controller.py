@@ -77,6 +77,10 @@ class Controller:
         """It gets the events that come while nobody is subscribed. Returns the one that it replaces."""
         return self._events.set_fallback(listener)
 
+    def report_between_turns(self) -> None:
+        """A task's end is then an event at once. Otherwise it waits for the next turn, unless somebody is attached."""
+        self.agent.features.tasks.reports_between_turns = True
+
     def attach(self, front_end: FrontEnd) -> Unsubscribe:
         """Subscribe for a person. Then requests wait for an answer, and the session starts turns by itself.
 

@@ -101,9 +101,8 @@ class SessionActions:
 
     def is_withheld(self, path: Path) -> bool:
         """Whether a rule or --hide keeps the file from the model, or it holds Enkiball's own keys."""
-        rules = self._agent.setup.rules()
         is_private = self.policy.access(real(path)) == "private"
-        return is_private or any(rules.withholds("read_file", each) for each in (path, real(path)))
+        return is_private or any(map(self._agent.setup.denies_reading, (path, real(path))))
 
     def send_commands_to_background(self) -> bool:
         """Returns whether any was running."""

@@ -45,13 +45,14 @@ def test_a_cancel_ends_an_open_approval(editor, desk, server):
     assert editor.response(waiting) == {"stopReason": "cancelled"} and not (desk.outside / "a").exists()
 
 
-def test_a_subagents_approval_gets_a_call_of_its_own(editor, desk, server):
+@pytest.mark.parametrize(("answer", "status"), [("once", "completed"), ("deny", "failed")])
+def test_a_subagents_approval_gets_a_call_of_its_own(editor, desk, server, answer, status):
     editor.call("session/set_mode", sessionId=editor.session, modeId="ask")
-    editor.answers = [choosing("once")]
+    editor.answers = [choosing(answer)]
     server.script(call("agent", prompt="write it"), call("write_file", path="a.txt", content="x"), "Written.")
     editor.prompt("go")
     assert editor.requests[0]["toolCall"]["toolCallId"] == editor.calls[1]["toolCallId"]
-    assert (desk.project / "a.txt").exists() and {each["status"] for each in editor.calls} == {"completed"}
+    assert (desk.project / "a.txt").exists() == (answer == "once") and editor.calls[1]["status"] == status
 
 
 def test_a_question_is_a_form_where_the_editor_has_them(desk, server):
@@ -147,3 +148,12 @@ def test_a_projects_settings_wait_for_trust_and_the_user_is_told(desk):
     editor.prompt("t")
     editor.prompt("hi")
     assert (desk.project / "ran").exists()
+
+
+@pytest.mark.needs("bwrap")
+def test_an_attached_file_is_no_part_of_a_command(editor, desk):
+    link = {"type": "resource_link", "uri": desk.write("x $(touch ran)").as_uri(), "name": "x"}
+    editor.prompt("!ls", link)
+    editor.prompt("/mode ask", link)
+    assert not (desk.project / "ran").exists() and editor.calls[0]["title"] == "! ls"
+    assert editor.updates("current_mode_update")[-1]["currentModeId"] == "ask"

@@ -144,3 +144,37 @@ def test_the_acpx_client_runs_a_task(desk, server):
             validate(frame, {frame["id"]: request["method"]})
     assert sum(frame.get("method") == "session/request_permission" for frame in frames) == 2
     assert frames[-1]["result"] == {"stopReason": "end_turn"} and (desk.project / "b.py").read_text() == "1\n"
+
+
+def test_a_reopened_thread_keeps_its_mode_and_effort(editor, desk, server):
+    for name, value in (("mode", "plan"), ("effort", "low")):
+        editor.call("session/set_config_option", sessionId=editor.session, configId=name, value=value)
+    editor.prompt("one")
+    desk.result("--resume", editor.session, "-c", "two")
+    menus = editor.open("session/resume", sessionId=editor.session)["configOptions"]
+    assert [menu["currentValue"] for menu in menus] == ["plan", "test/m", "low"]
+
+
+def test_a_yes_does_not_approve_a_plan_that_came_from_elsewhere(editor, desk, server):
+    server.script("1. Plan A", "1. Plan B")
+    editor.prompt("/plan do it")
+    desk.result("--resume", editor.session, "--mode", "plan", "-c", "otherwise")
+    editor.prompt("y")
+    assert len(server.requests) == 2 and "not carried out" in editor.text()
+    server.script(Say("On it", then="hang"))
+    editor.begin("y")
+    editor.until(lambda: "On it" in editor.text())
+    assert editor.updates("current_mode_update")[-1]["currentModeId"] == "auto"
+
+
+@pytest.mark.needs("bwrap")
+def test_a_background_commands_end_is_shown_once_and_frees_the_session(editor, desk, server):
+    server.script(call("run_command", command="until [ -e go ]; do sleep 0.05; done", background=True))
+    editor.prompt("one")
+    editor.open("session/resume", sessionId=editor.session, additionalDirectories=[str(desk.outside)])
+    desk.write("go")
+    editor.until(lambda: "done, exit" in editor.text())
+    editor.prompt("two")
+    assert editor.text().count("done, exit") == 1 and "elsewhere" not in editor.text()
+    assert "keeps its folders" in editor.text()
+    assert desk.result("--resume", editor.session, "-c", "three")["ok"]

@@ -78,11 +78,12 @@ def test_images_links_and_embedded_files_reach_the_model(editor, desk, server):
     assert b"data:image/png;base64," in sent.raw
 
 
-def test_an_embedded_file_that_a_rule_denies_is_withheld(desk, server):
+@pytest.mark.parametrize("uri", ["file://{}", "{}#L1-2", ".env", "file://.env", "zed:///agent/selection?path={}"])
+def test_an_embedded_file_that_a_rule_denies_is_withheld(desk, server, uri):
     desk.configure(permissions={"deny": ["Read(.env)"]})
     editor = Editor(desk)
     editor.open()
-    editor.prompt("hi", {"type": "resource", "resource": {"uri": desk.write(".env").as_uri(), "text": "TOKEN=abc"}})
+    editor.prompt("hi", {"type": "resource", "resource": {"uri": uri.format(desk.write(".env")), "text": "TOKEN=abc"}})
     assert "TOKEN=abc" not in server.requests[0].text and "is kept from the model" in editor.text()
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from enki_tui.config.templates import InlineCommand, Template
+from enki_tui.config.templates import InlineCommand, Template, mentions_in
 from tests.support.mcp_servers import peer
 from tests.support.server import call
 
@@ -79,6 +79,7 @@ class TestInstructions:
         ("$0 and $1, $ARGUMENTS[1]", 'a "b c"', "a and b c, b c"),
         ("$ARGUMENTS for $10 or $1.50", "it's", "it's for $10 or $1.50"),
         ("$0 $1", "'$1' !`date`", "$1 !`date`"),
+        ("$0|$1", r"\d+\.py a\ b", r"\d+\.py|a b"),
         (r"\$0 $2 $HOME ${DIR}", "a", "$0 $2 $HOME /d"),
     ],
 )
@@ -92,7 +93,36 @@ def test_an_inline_command_may_be_a_block():
     assert pieces == ("A\n", InlineCommand("one\ntwo"), "\nKEY=!`no`")
 
 
+@pytest.mark.parametrize("line", ['echo "$(git log $0)"', "# don't\necho $0", "cat <<E\n$0\nE", 'bash -c "echo $0"'])
+def test_an_argument_that_quotes_cannot_hold_makes_a_command_unsafe(line):
+    template = Template(f"```!\n{line}\n```")
+    assert template.fill("'$(touch x)'").pieces[1].is_unsafe
+    assert template.fill("src/a.py").pieces[1] == InlineCommand(line.replace("$0", "src/a.py"))
+
+
+def test_a_skills_awk_keeps_its_fields():
+    assert Template("!`awk '{print $1}' $0`", numbers_in_code=False).fill("a b").text == "!`awk '{print $1}' a`"
+
+
+def test_imports_are_found_after_inline_backticks_and_chinese():
+    assert mentions_in("```npm test```\n@a.md 请参考@b.md") == ["a.md", "b.md"]
+
+
 class TestCommands:
+    def test_spare_words_are_kept_and_an_unsafe_command_is_not_run(self, desk):
+        at_home(desk, "commands/fix.md", 'Fix $0. !`bash -c "echo $0"`')
+        done = desk.run("-c", "/fix 'x; touch ran' but not the db")
+        assert "is not run" in done.stderr and not (desk.project / "ran").exists()
+        assert desk.server.requests[0].text.endswith("but not the db")
+
+    def test_a_link_to_a_hidden_file_is_neither_a_command_nor_a_skill(self, desk):
+        secret = desk.write(".env", "---\ndescription: mark-secret\n---\nmark-secret")
+        for name in ("commands/leak.md", "skills/s/SKILL.md"):
+            (link := desk.project / ".claude" / name).parent.mkdir(parents=True)
+            link.symlink_to(secret)
+        assert "kept from the model" in desk.run("-c", "/leak", "--trust", "--hide", ".env").stderr
+        assert "mark-secret" not in sent(desk, "$s", "--hide", ".env")
+
     def test_theirs_count_from_0_and_ours_from_1(self, desk):
         at_home(desk, "commands/theirs.md", "Take $0, then $1.")
         desk.write_own("commands/ours.md", "Take $1, then $2.")

@@ -133,7 +133,9 @@ class Skills(Feature):
         if resource:
             return shown(read_resource(self.shelves, skill, wanted, context, self._tool.name), wanted)
         if start:
-            text = self._texts.get(skill.name) or self._filled(turn, skill, "").text
+            if skill.name not in self._texts and ("$" in skill.body or "`" in skill.body or "@" in skill.body):
+                raise ToolError("Its pages may have moved since it was loaded. Load the skill again, and read on.")
+            text = self._texts.get(skill.name, skill.body)
             return shown(page_of(text, start, context.budget, skill), "read on")
         if self.run_in_subagent and self.runs_in_subagent(turn, skill):
             return await self.run_in_subagent(context, skill)

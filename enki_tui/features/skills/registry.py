@@ -122,7 +122,8 @@ def _skill_files(source: Source, report: Callable[[str], None]) -> Iterator[Path
     def is_allowed(path: Path) -> bool:
         allowed = source.allows_target(real(path))
         if not allowed:
-            report(f"{path} leads to {real(path)}, which is not allowed for a {source.kind} skill. It is left out.")
+            which = path if path == real(path) else f"{path} leads to {real(path)}, which"
+            report(f"{which} is not allowed for a {source.kind} skill. It is left out.")
         return allowed
 
     pending = [(source.folder, 0)] if os.path.isdir(source.folder) and is_allowed(source.folder) else []

@@ -21,6 +21,7 @@ class Shelves:
     policy: PathPolicy
     named: Callable[[], Sequence[str]]
     enabled: Callable[[], Sequence[str] | None]
+    is_denied: Callable[[Path], bool]
     only_named: bool = False
 
     def __post_init__(self) -> None:
@@ -65,7 +66,8 @@ class Shelves:
         yield Source(Path(__file__).with_name("built_in"), BUILT_IN)
 
     def _is_in_project(self, target: Path) -> bool:
-        return within(target, self.policy.workspace) and self.policy.access(target) in ("read", "write")
+        is_granted = within(target, self.policy.workspace) and self.policy.access(target) in ("read", "write")
+        return is_granted and not self.is_denied(target)
 
     def _folders_to_mount(self) -> Iterable[Path]:
         # Each folder adds a mount to every command, so a folder that holds only skills is mounted as a whole.

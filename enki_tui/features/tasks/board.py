@@ -54,6 +54,7 @@ class Tasks(Feature):
         self._log: Log | None = None
         self._turn: Turn | None = None
         self.reports = Reports()
+        self.reports_between_turns = False
         self._unheard: list[Event] | None = None  # A list between turns, where only the app listens.
 
     @property
@@ -143,7 +144,7 @@ class Tasks(Feature):
 
     def observe(self, event: Event) -> None:
         self.reports.observe(event)
-        if isinstance(event, TurnEnd) and not self.keeps_agents:
+        if isinstance(event, TurnEnd) and not (self.keeps_agents or self.reports_between_turns):
             self._unheard = []
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
