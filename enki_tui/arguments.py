@@ -217,7 +217,12 @@ def full_parser() -> _Parser:
         "--list-sessions", nargs="?", const="", metavar="QUERY", help="this folder's sessions, or those that hold QUERY"
     )
     add("--export", metavar="ID", help="that session, as Markdown unless --format says otherwise")
-    add("--format", type=str.lower, choices=("markdown", "atif"), help="for --export; atif is Harbor's trajectory")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("markdown", "html", "atif"),
+        help="for --export; atif is Harbor's trajectory",
+    )
     add("--replay", metavar="ID", help="that session with its tools' whole results; nothing is run")
     add("--recheck", metavar="ID", help="make that session's observations again, read-only; exit 1 if any differs")
     add("--doctor", action="store_true", help="check the sandbox, config, provider and tools")

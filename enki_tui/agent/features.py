@@ -117,7 +117,7 @@ class Features:
         self.approved_plan = ApprovedPlan()
         self.ask_user = AskUser(user)
         self.steering = Steering()
-        self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"))
+        self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"), setup.scrub)
         embedder = partial(_embedder, setup, models)
         self.recall = Recall(
             sessions,

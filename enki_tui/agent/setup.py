@@ -230,7 +230,8 @@ class Setup:
             variables = self.endpoints.variables.items()
             self._secrets = self.layers, [value for name, value in variables if _HOLDS_A_SECRET.search(name)]
         keys = (provider.api_key or "" for provider in self.settings.providers.values())
-        return [*self._secrets[1], *keys, *FETCHED_KEYS, self.settings.prometheus.token]
+        prometheus = self.settings.prometheus
+        return [*self._secrets[1], *keys, *FETCHED_KEYS, prometheus.token, prometheus.alertmanager_token]
 
     def scrub(self, text: str) -> str:
         return (_scrubbed_before if len(text) < _SHORT_TEXT else scrubbed)(text, tuple(self.secrets()))

@@ -17,7 +17,7 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import is_of_the_session, named, title_in
 from enki_tui.runtime.stored_sessions import Sessions
 from enki_tui.sessions.chat_form import Messages
-from enki_tui.sessions.export import write_export
+from enki_tui.sessions.export import as_markdown, write_export
 from enki_tui.sessions.loading import Loading, messages_in
 from enki_tui.sessions.old_format import UNTITLED
 from enki_tui.sessions.record import Record
@@ -168,7 +168,7 @@ class SessionStore:
 
     def export_session(self, session_id: str, out_path: PathLike | None = None) -> Path:
         path = Path(os.path.expanduser(out_path)) if out_path else self.export_dir / f"{session_id}.md"
-        write_export(self._find(session_id), path)
+        write_export(as_markdown(self._find(session_id)), path)
         return path
 
     @staticmethod

@@ -1,7 +1,10 @@
 """Commands for an investigation: the method's steps, its evidence, and its turns as experiments."""
 
 import asyncio
+import os
+import re
 from functools import partial
+from pathlib import Path
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.metrics import duration
@@ -11,11 +14,21 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, one_line, plain, without_middle
 from enki_tui.core.timeline import local_time
 from enki_tui.core.views import Listing, Said, Send, View
-from enki_tui.features.method import evidence, switch
+from enki_tui.features.method import check_report_path, switch
+from enki_tui.sandbox.policy import real, within
 from enki_tui.sessions.record import Record
-from enki_tui.sessions.replay import Step, experiments_of, seconds_between, text_of
+from enki_tui.sessions.replay import Step, call_of, evidence, experiments_of, seconds_between, text_of
 
 _SHOWN_BYTES = 100_000
+_REPORT = (
+    "Write the report for someone who was not here, as your reply, in Markdown. Start with a title (# …) that states "
+    "the conclusion. Then: what happened and why, a timeline of the events with their times, what was ruled out, "
+    "confidence with its reason, limitations, and what to do next. Put the evidence's id after each claim, and quote "
+    "the values that matter. Each cited result is attached for you."
+)
+_PATH_FIRST = re.compile(
+    r"""(?i)(["']?)(?P<path>(?<=["']).+?|\S+?)(?:(?<=\.md)|(?<=\.markdown)|(?<=\.html)|(?<=\.htm)|(?<=/))\1(?:\s+|$)"""
+)
 _STEPS = {
     "hypothesis": (
         "List the hypotheses",
@@ -35,11 +48,6 @@ _STEPS = {
         "Try to refute the conclusion",
         "Try to refute your conclusion with a new observation that does not depend on the earlier ones, and change "
         "nothing. Say whether it held.",
-    ),
-    "report": (
-        "Write the report, citing its evidence",
-        "Write the report for someone who was not here: conclusion, evidence with its ids, what was ruled out, "
-        "confidence with its reason, limitations, and what to do next.",
     ),
     "limitations": (
         "Say what the evidence cannot show",
@@ -68,6 +76,29 @@ async def _step(prompt: str, agent: Agent, given: list[str]) -> View:
     return Send("\n\n".join([prompt, *given]))
 
 
+async def _report(agent: Agent, given: list[str]) -> View:
+    text = "".join(given).strip()
+    found = _PATH_FIRST.match(text)
+    if not found and re.fullmatch(r"\S*[./]\w\S*", text):
+        raise ConfigError("A report's file must end in .md or .html.")
+    path = _report_path(agent, found["path"] if found else f"{agent.setup.app_paths.exports}/")
+    check_report_path(path, agent.session.id)
+    prompt = "\n\n".join(filter(None, [_REPORT, text[found.end() :] if found else text]))
+    agent.features.method.wanted_reports[prompt] = path
+    _switch(agent, on=True)
+    return Send(prompt)
+
+
+def _report_path(agent: Agent, name: str) -> Path:
+    workspace = agent.permissions.paths.workspace
+    path = Path(os.path.normpath(workspace / os.path.expanduser(name)))
+    if name.endswith("/"):
+        path /= f"{agent.session.id}-report.html"
+    if within(path, workspace) and real(path) != path:  # A command may have made the link.
+        raise ConfigError(f"{path} leads to {real(path)}. Name that, if you mean it.")
+    return real(path)
+
+
 async def cited(record: Record, given: str) -> tuple[ToolCall, ToolResult, str]:
     wanted = number([given.strip("[] ").upper().removeprefix("E")], "/evidence ID")
     return await asyncio.to_thread(_looked_up, record, wanted)
@@ -76,10 +107,7 @@ async def cited(record: Record, given: str) -> tuple[ToolCall, ToolResult, str]:
 def _looked_up(record: Record, wanted: int) -> tuple[ToolCall, ToolResult, str]:
     if not (result := evidence(record, wanted)):
         raise ConfigError(f"No stored result has the id [E{wanted}].")
-    replies = (entry for entry in record.backwards(record.end_of(wanted)) if isinstance(entry, Reply))
-    calls = [call for call in next(replies, Reply((), "")).calls if call.id == result.call_id]
-    text = without_middle(text_of(record, result), _SHOWN_BYTES)
-    return calls[0] if calls else ToolCall(result.call_id, result.name, "{}"), result, text
+    return call_of(record, result), result, without_middle(text_of(record, result), _SHOWN_BYTES)
 
 
 async def _evidence(agent: Agent, given: list[str]) -> View:
@@ -135,6 +163,7 @@ def _timeline(step: Step, *, with_results: bool) -> list[tuple[str, str]]:
 METHOD_COMMANDS = (
     prompt_command("method", "[off|QUESTION]", "Investigate by hypothesis and cited evidence", _method),
     *(prompt_command(name, "[TEXT]", about, partial(_step, prompt)) for name, (about, prompt) in _STEPS.items()),
+    prompt_command("report", "[PATH] [TEXT]", "Write a report with its evidence, as Markdown or HTML", _report),
     Command("evidence", "ID", "Show the result that a citation names", _evidence, free_text=True),
     Command("experiments", "[play] [N]", "List the turns, or show or play one's timeline", _experiments),
 )

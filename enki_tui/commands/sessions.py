@@ -152,7 +152,7 @@ def _short_for(name: str, arguments: str, summary: str, subcommand: str) -> Comm
 
 
 SESSION_COMMANDS = (
-    _short_for("export", "[PATH]", "Write this session as Markdown", "export"),
+    _short_for("export", "[PATH]", "Write this session as Markdown or HTML", "export"),
     Command("session", f"[{'|'.join(_USAGES)}]", "Show or change the session", _session, _suggest, free_text=True),
     _short_for("sessions", "[QUERY]", "List or search the sessions", "list"),
     _short_for("new", "[NAME]", "Start a new session", "new"),

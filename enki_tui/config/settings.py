@@ -123,6 +123,8 @@ class WebSettings(Section):
 class PrometheusSettings(Section):
     url: str = ""
     token: str = Field(default="", validation_alias=AliasChoices("token", "bearer_token"))
+    alertmanager_url: str = ""
+    alertmanager_token: str = ""
     timeout: Seconds = 60
 
 

@@ -23,6 +23,9 @@ Args = TypeVar("Args")
 Level = Literal["read", "workspace", "external", "L1", "L2"]
 Need = Literal["network", "git", "credentials"]
 GRANTABLE_NEEDS: tuple[Need, ...] = ("network", "git")  # The user is asked each time for credentials.
+# What a result shows, by name. Where its display has "findings", a recheck compares those and not its text.
+# An int must stay the same, and a float, which is a measurement, within a tenth.
+Findings = Mapping[str, int | float]
 
 MAX_RESULT_BYTES = 100_000
 MAX_STORED_BYTES = 32_000_000

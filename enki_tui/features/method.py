@@ -1,43 +1,53 @@
 """Has the model investigate by the scientific method, gives its evidence ids, and checks what it cites."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
-from itertools import takewhile
+from itertools import count, takewhile
+from pathlib import Path
 
+from enki_tui.config.secrets import Scrub
 from enki_tui.core.citations import UNFOUNDED, cited_in
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Notice, Reply, ToolResult, UserMessage
-from enki_tui.core.events import Alert
+from enki_tui.core.entries import Note, Notice, Reply, ToolResult, TurnEnd, UserMessage
+from enki_tui.core.errors import EnkiballError
+from enki_tui.core.events import Alert, Event
 from enki_tui.core.feature import Feature, RunTurn
 from enki_tui.core.history import OF_THE_SESSION
 from enki_tui.core.text import inside_notice, one_line
 from enki_tui.core.turn import Turn
+from enki_tui.sandbox.small_files import read_small
+from enki_tui.sessions.export import HTML_SUFFIXES
 from enki_tui.sessions.record import Record
+from enki_tui.sessions.replay import evidence
+from enki_tui.tools.disk import replace_content
 
 _OWNER = f"{OF_THE_SESSION}method"
 _TOPIC = "method"
 _LABELS = "Ids of evidence:"  # A frozen format marker: it identifies the label notices in stored logs.
 _MOST_LABELLED = 100
+_MOST_CORRECTIONS = 2
+_CORRECT_IT = (
+    "Your answer cites an id that no result has. Give the whole answer again. For each such claim, cite the right id, "
+    "or make the observation now, or say that it is only inferred."
+)
 
 
 def switch(turn: Turn, *, on: bool) -> None:
     turn.record(Note(_OWNER, {"on": on}))
 
 
-def evidence(record: Record, number: int) -> ToolResult | None:
-    """The tool result with this id, unless its call was denied or never ran. Reads the log, so it blocks."""
-    entry = record.entry(number)
-    return entry if isinstance(entry, ToolResult) and entry.id == number and entry.status in ("ok", "failed") else None
-
-
 @dataclass
 class Method(Feature):
-    """The investigation mode of /method: adds its prompt, labels tool results and checks citations."""
+    """The investigation mode of /method: adds its prompt, labels results, checks citations and writes reports."""
 
     by_default: Callable[[], bool]
     own_prompt: Callable[[], str]
+    scrub: Scrub
+    wanted_reports: dict[str, Path] = field(default_factory=dict)  # By the message that asks for each.
+    _report_path: Path | None = None  # Of this turn.
 
     def beside(self) -> None:
         """Disabled in subagents and side turns: only the main log has ids that the user can look up."""
@@ -58,25 +68,60 @@ class Method(Feature):
             facts[UNFOUNDED] = str(note.data.get("text"))
         return facts
 
-    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
-        await proceed()
-        if self.is_on(turn.log.conversation):
-            await self._check_citations(turn)
+    async def received(self, turn: Turn, message: UserMessage) -> None:
+        if prompt := next(filter(message.text.startswith, self.wanted_reports), None):  # Piped input may follow it.
+            self._report_path = self.wanted_reports.pop(prompt)
 
-    async def _check_citations(self, turn: Turn) -> None:
-        latest = takewhile(
-            lambda message: not isinstance(message, UserMessage), reversed(turn.log.conversation.messages)
-        )
-        cited = sorted({number for reply in latest if isinstance(reply, Reply) for number in cited_in(reply.text)})
-        if not cited:
+    def observe(self, event: Event) -> None:
+        if isinstance(event, TurnEnd):
+            self._report_path = None
+
+    async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
+        checked = max((message.id for message in turn.log.conversation.messages[-1:]), default=0)
+        await proceed()
+        if not self.is_on(turn.log.conversation):
             return
-        record = Record(turn.log.path)
-        unfounded = await asyncio.to_thread(lambda: [number for number in cited if not evidence(record, number)])
-        if unfounded:
+        for corrections in count():
+            unfounded = await _unfounded_citations(turn, after=checked)
+            if not unfounded:
+                break
             names = ", ".join(f"[E{number}]" for number in unfounded)
             text = f"No stored result has the id {names}. Claims that cite it have no evidence."
-            turn.log.append(Note(UNFOUNDED, {"ids": unfounded, "text": text}))  # For when the session is shown again.
+            # For when the session is shown again.
+            checked = turn.log.append(Note(UNFOUNDED, {"ids": unfounded, "text": text})).id
             turn.emit(Alert(text))
+            if corrections == _MOST_CORRECTIONS:
+                break
+            turn.inbox.put(Notice(_CORRECT_IT))
+            await proceed()
+        if path := self._report_path:
+            await asyncio.to_thread(self._write_report, Record(turn.log.path), path)
+            turn.emit(Alert(f"The report is in {path}."))
+
+    def _write_report(self, record: Record, path: Path) -> None:
+        from enki_tui.sessions.report import Report
+
+        report = Report.of(record, self.scrub)
+        text = report.as_html() if path.suffix.lower() in HTML_SUFFIXES else report.as_markdown()
+        check_report_path(path, record.id)  # The turn may have made a file there.
+        try:
+            replace_content(path, f"{text}\n".encode(errors="replace"))
+        except OSError as error:
+            raise EnkiballError("storage", f"The report cannot be written to {path}: {error.strerror}.") from None
+
+
+def check_report_path(path: Path, session_id: str) -> None:
+    from enki_tui.sessions.report import mark_of
+
+    if os.path.lexists(path) and f"<!-- {mark_of(session_id)} -->" not in read_small(path)[:200]:
+        raise EnkiballError("storage", f"{path} exists and is not a report of this session. Name another file.")
+
+
+async def _unfounded_citations(turn: Turn, *, after: int) -> list[int]:
+    latest = takewhile(lambda message: message.id > after, reversed(turn.log.conversation.messages))
+    cited = sorted({number for reply in latest if isinstance(reply, Reply) for number in cited_in(reply.text)})
+    record = Record(turn.log.path)
+    return await asyncio.to_thread(lambda: [number for number in cited if not evidence(record, number)])
 
 
 def _new_labels(conversation: Conversation) -> list[str]:

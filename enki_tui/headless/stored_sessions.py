@@ -2,6 +2,8 @@
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.config.options import Options
+from enki_tui.config.secrets import Scrub, scrubbed
+from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted
 from enki_tui.core.timeline import local_time
 from enki_tui.headless import output
@@ -30,9 +32,23 @@ def export(options: Options, session_id: str, form: str) -> int:
     record = _sessions(options).find(session_id)
     if form == "atif":
         output.print_json(as_trajectory(record))
+    elif form == "html":
+        from enki_tui.sessions.html_export import as_html
+
+        output.print_text(as_html(record, _scrub(options)))
     else:
         output.print_text(as_markdown(record))
     return output.exit_status()
+
+
+def _scrub(options: Options) -> Scrub:
+    from enki_tui.runtime.configuration import Configuration
+
+    try:
+        return Configuration(options).setup.scrub
+    except ConfigError as error:
+        output.print_warnings([f"Your own keys are removed only if they look like keys, since: {error}"])
+        return lambda text: scrubbed(text, ())
 
 
 def replay(options: Options, session_id: str) -> int:

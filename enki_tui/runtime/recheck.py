@@ -15,10 +15,11 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.ports import Model
 from enki_tui.core.scheduler import run_calls
 from enki_tui.core.text import well_formed
-from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Effects, Outcome
+from enki_tui.core.tool import MAX_RESULT_BYTES, CallContext, Effects, Findings, Outcome
 from enki_tui.core.turn import Turn
 from enki_tui.features.conditions import CONDITIONS
 from enki_tui.features.loop_guard import without_nudge
+from enki_tui.runtime.comparing import compare_findings, compare_texts
 from enki_tui.runtime.configuration import Configuration
 from enki_tui.sandbox.policy import real
 from enki_tui.sessions.family import children_of, parent_of
@@ -54,8 +55,7 @@ class Finding:
     observation: Observation
     verdict: Literal["same", "differs", "skipped"]
     reason: str = ""
-    then: str = ""
-    now: str = ""
+    differences: Sequence[str] = ()
 
 
 async def recheck(config: Configuration, record: Record) -> AsyncIterator[Finding]:
@@ -129,7 +129,11 @@ async def _make_again(parts: Parts, one: Observation) -> Finding:
     now = _observed(rerun.text, rerun.images)
     if then != now and (rerun.was_blocked_by_mode or _fails_to_write(rerun, then)):
         return Finding(one, "skipped", "it needs to write, or the network")
-    return Finding(one, "same" if then == now else "differs", "", then, now)
+    if (findings := one.result.display.get("findings")) and rerun.findings:
+        comparison = compare_findings(findings, rerun.findings, is_the_same_text=then == now)
+    else:
+        comparison = compare_texts(then, now, exactly=rerun.reads_content)
+    return Finding(one, "differs" if comparison.differences else "same", comparison.but_for, comparison.differences)
 
 
 def _fails_to_write(rerun: "_Rerun", then: str) -> bool:
@@ -148,7 +152,9 @@ class _Rerun(Feature):
     obstacle: str = ""
     text: str = ""
     images: Sequence[Image] = ()
+    findings: Findings | None = None
     is_a_command: bool = False
+    reads_content: bool = False
     was_blocked_by_mode: bool = False
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
@@ -164,6 +170,8 @@ class _Rerun(Feature):
         self.text = well_formed(outcome.text)
         self.images = outcome.images
         self.was_blocked_by_mode = bool(outcome.display.get("blocked_by_mode"))
+        self.findings = outcome.display.get("findings")
+        self.reads_content = context.call.name == "read_file"  # A time in a file is no clock.
         self.is_a_command = context.effects.command is not None
         if outcome.whole:
             with outcome.whole as whole:

@@ -178,8 +178,9 @@ class SessionActions:
         return turn
 
     def export(self, record: Record, name: str = "") -> Path:
-        """Write it as Markdown, and return the file. It blocks."""
-        from enki_tui.sessions.export import is_export_of, write_export
+        """Write it as Markdown, or as HTML if the name says so, and return the file. It blocks."""
+        from enki_tui.sessions.export import HTML_SUFFIXES, as_markdown, is_export_of, write_export
+        from enki_tui.sessions.html_export import as_html, mark_of
 
         usual = f"{record.id}.md"
         path = self.workspace / os.path.expanduser(name) if name else self._agent.setup.app_paths.exports / usual
@@ -187,9 +188,11 @@ class SessionActions:
             path /= usual
         if path.is_relative_to(self.workspace):
             self._agent.check_workspace()
-        if os.path.exists(path) and not is_export_of(read_small(path), record.id):
+        old = read_small(path)
+        if os.path.exists(path) and not (is_export_of(old, record.id) or f"<!-- {mark_of(record.id)} -->" in old[:200]):
             raise ConfigError(f"{path} exists and is not an export of this session. Name another file.")
-        write_export(record, path)
+        is_html = path.suffix.lower() in HTML_SUFFIXES
+        write_export(as_html(record, self._agent.setup.scrub) if is_html else as_markdown(record), path)
         return path
 
     async def title_of(self, session_id: str) -> str:

@@ -15,6 +15,7 @@ from enki_tui.core.timeline import local_time, on_the_line, what_happened
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.storage import open_private
 
+HTML_SUFFIXES = (".html", ".htm")
 _MARKUP = re.compile(r"[<>&`*_\[\]\\|~#]|^[ \t]*[-+=\d]|^[ \t]", re.MULTILINE)
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 
@@ -36,12 +37,11 @@ def as_markdown(record: Record) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def write_export(record: Record, path: Path) -> None:
-    markdown = as_markdown(record)
+def write_export(text: str, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8", errors="replace", opener=open_private) as file:
-            file.write(markdown + "\n")
+            file.write(text + "\n")
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
 
@@ -58,7 +58,7 @@ def _blocks(entry: Entry) -> Iterator[str]:
         case Reply():
             if entry.thinking.strip():
                 yield _folded("Thinking", entry.thinking)
-            yield _with_fences_closed(entry.text.strip("\n"))
+            yield with_fences_closed(entry.text.strip("\n"))
             for call in entry.calls:
                 parsed = call.parsed_or_none()
                 arguments = call.arguments if parsed is None else json.dumps(parsed, ensure_ascii=False, indent=2)
@@ -89,7 +89,7 @@ def _folded(title: str, text: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{fenced(text)}\n\n</details>"
 
 
-def _with_fences_closed(markdown: str) -> str:
+def with_fences_closed(markdown: str) -> str:
     """Close a code block that a truncated reply left open, or it would swallow the rest of the page."""
     opened = ""
     for fence, rest in _FENCE.findall(markdown):

@@ -61,6 +61,18 @@ def text_of(record: Record, entry: Entry) -> str:
         return content.read().decode(errors="replace")
 
 
+def evidence(record: Record, number: int) -> ToolResult | None:
+    """The tool result with this id, unless its call was denied or never ran. Reads the log, so it blocks."""
+    entry = record.entry(number)
+    return entry if isinstance(entry, ToolResult) and entry.id == number and entry.status in ("ok", "failed") else None
+
+
+def call_of(record: Record, result: ToolResult) -> ToolCall:
+    replies = (entry for entry in record.backwards(record.end_of(result.id)) if isinstance(entry, Reply))
+    calls = (call for call in next(replies, Reply((), "")).calls if call.id == result.call_id)
+    return next(calls, ToolCall(result.call_id, result.name, "{}"))
+
+
 def replayed(record: Record) -> Iterator[str]:
     for log in (record, *map(Record, children_of(record.path))):
         yield f"=== {'Session' if log is record else 'Subagent'} {log.id} ==="

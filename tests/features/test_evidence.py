@@ -21,21 +21,28 @@ class TestMethod:
     def test_a_result_gets_its_stored_id_and_a_citation_of_nothing_is_flagged(self, desk, server):
         desk.write("status", "replicas: 0")
         assert desk.command("/method why?") == Send("why?")
-        desk.go_on(call("read_file", path="status"), citing(" And [E999], [E1]."))
+        desk.go_on(call("read_file", path="status"), *[citing(" And [E999], [E1].")] * 3)
         number = desk.results[0].id
         assert "Hypothesis" in server.requests[0].text and f"[E{number}] read_file status" in server.requests[1].text
-        assert desk.warnings == ["No stored result has the id [E1], [E999]. Claims that cite it have no evidence."]
+        assert desk.warnings == ["No stored result has the id [E1], [E999]. Claims that cite it have no evidence."] * 3
         assert desk.command(f"/evidence e{number}").text.endswith("replicas: 0") and desk.command("/evidence 1").failed
         assert "[E999]. Claims that cite" in desk.run("--replay", desk.logs[0].stem).stdout
         desk.go_on("Sorry.")
         assert "have no evidence" in server.requests[-1].text and not desk.warnings
         assert server.requests[-1].extends(server.requests[-2]) and server.requests[-1].text.count("Ids of") == 1
 
+    def test_an_invented_citation_goes_back_to_the_model_within_the_turn(self, desk, server):
+        desk.configure(method=True)
+        desk.write("status", "replicas: 0")
+        server.script(call("read_file", path="status"), "It is down [E999].", citing())
+        assert re.fullmatch(r"It is down \[E\d\d?\]\.", desk.result("-c", "why?")["text"])
+        assert len(server.requests) == 3 and "[E999]. Claims" in server.requests[2].text
+
     def test_a_step_switches_it_on_and_labels_the_earlier_results(self, desk, server):
         desk.write("status")
         desk.turn(call("read_file", path="status"), call("read_file", path=str(desk.outside)), "Lint says [E501].")
         assert "Ids of" not in server.requests[-1].text and not desk.warnings
-        assert desk.command("/report briefly").text.endswith("what to do next.\n\nbriefly")
+        assert desk.command("/report briefly").text.endswith("attached for you.\n\nbriefly")
         desk.go_on(citing())
         assert len(re.findall(r"\[E\d+\] read_file", server.requests[-1].text)) == 1 and not desk.warnings
         desk.command("/method off")
@@ -87,7 +94,7 @@ class TestRecheck:
     def verdicts(self, desk, *flags, status=0):
         done = desk.run("--recheck", desk.logs[0].stem, *flags)
         assert done.returncode == status, done
-        return [re.sub(r" +\[[\w/]+\]", "", line) for line in done.stdout.splitlines()]
+        return [re.sub(r" +\[[\w/]+\]", "", line) for line in done.stdout.splitlines()[1:]]
 
     def test_only_observations_run_again(self, desk, server):
         desk.write("status", "replicas: 3\n")
@@ -144,6 +151,29 @@ class TestRecheck:
         big.write_text(big.read_text().replace("line 100000\n", "was changed\n"))
         assert "    +was changed" in self.verdicts(desk, status=1)
         assert "denies this" in self.verdicts(desk, "--deny", "run_command(cat *)")[1]
+
+    def test_a_rotation_is_no_change_and_a_new_error_is(self, desk):
+        desk.configure(toolsets=["ops"])
+        lines = [f"2026-01-02T03:04:{n:02}Z {'INFO fine' if n % 5 else 'ERROR pool is empty'}\n" for n in range(40)]
+        desk.write("app.log", "".join(lines))
+        desk.turn(
+            call("search_logs", path="app.log", context=1, count_by="level"),
+            call("search_logs", pattern="error", since="9000d", histogram=True),
+            call("grep", pattern="ERROR"),
+            call("run_command", command="grep -Hn ERROR app.log*; date +'%F %T.%N'"),
+        )
+        desk.write("app.log.1", "".join(lines[:22])), desk.write("app.log", "".join(lines[22:]))
+        assert desk.run("--recheck", desk.logs[0].stem).stdout.startswith("Nothing has changed in 4 observations.\n")
+        desk.write("app.log", "".join(lines[22:]) + "2026-01-02T03:05:00Z ERROR disk is full\n")
+        done = desk.run("--recheck", desk.logs[0].stem)
+        assert done.returncode == 1 and done.stdout.startswith("4 of 4 observations changed: [E")
+        assert "    +ERROR disk is full: 1\n" in done.stdout and len(done.stdout) < 2_000
+
+    def test_a_time_in_a_file_is_content(self, desk):
+        desk.write("lease", "until 2026-01-02 03:04:05")
+        desk.turn(call("read_file", path="lease"))
+        desk.write("lease", "until 2027-01-02 03:04:05")
+        assert self.verdicts(desk, status=1)[0].startswith("differs")
 
     def test_a_write_that_now_fails_for_having_been_made_is_no_change(self, desk):
         desk.write("a"), desk.write("b")

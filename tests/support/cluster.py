@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.terminal import eventually
 
+_OF_APPS = ("Deployment", "ReplicaSet", "StatefulSet", "ControllerRevision")
 PASSWORD = "walrus-tusk-4711"
 LAST_WORDS = f"connecting with {PASSWORD}\nloading 1.9 GB of prices into the cache\n"
 
@@ -77,7 +78,7 @@ class Cluster:
         return done.stdout
 
     def add(self, kind, name, status=None, metadata=(), **fields):
-        version = "apps/v1" if kind == "Deployment" else "v1"
+        version = "apps/v1" if kind in _OF_APPS else "v1"
         item = {"apiVersion": version, "kind": kind, "metadata": {"name": name, **dict(metadata)}, **fields}
         self.kubectl("apply", "-f", "-", given=item)
         if status:

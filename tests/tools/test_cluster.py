@@ -1,3 +1,4 @@
+import base64
 import contextlib
 
 import pytest
@@ -61,3 +62,84 @@ def test_restarts(desk, cluster):
     assert desk.use("k8s_rollout_restart", allowed, name="checkout").ok
     assert "restartedAt" in cluster.kubectl("get", "deployment/checkout", "-o", "json")
     assert "NotFound" in desk.use("k8s_describe_pod", name="nothing").text
+
+
+@pytest.mark.parametrize("kind", ["secret", "Secrets", "secrets.v1."])
+def test_a_secret_shows_its_keys_and_never_its_values(desk, cluster, kind):
+    cluster.kubectl("annotate", "--overwrite", "secret/db", f"copy={PASSWORD}")
+    desk.turn(call("k8s_get", kind=kind), call("k8s_describe", kind=kind, name="db"), mode="plan")
+    assert "Opaque" in desk.results[0].text and "url: 16 bytes" in desk.results[1].text
+    log = desk.logs[0].read_text()
+    assert PASSWORD not in log and base64.b64encode(PASSWORD.encode()).decode() not in log
+
+
+def test_any_kind_is_listed_and_described(desk, cluster):
+    cluster.add("ConfigMap", "app", data={"pool_size": "2", "db_password": "hunter2-hunter2"})
+    version = {"name": "v1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "a.test", "scope": "Cluster", "names": {"plural": "pools", "kind": "Pool"}, "versions": [version]}
+    cluster.add("CustomResourceDefinition", "pools.a.test", spec=spec, apiVersion="apiextensions.k8s.io/v1")
+    cluster.kubectl("wait", "--for=condition=established", "crd/pools.a.test")
+    cluster.add("Pool", "main", apiVersion="a.test/v1", spec={"env": [{"name": "DB_PASSWORD", "value": "hunter2"}]})
+    rules = [{"nonResourceURLs": ["/healthz"], "verbs": ["get"]}]
+    cluster.add("ClusterRole", "system:discovery", apiVersion="rbac.authorization.k8s.io/v1", rules=rules)
+    desk.turn(
+        call("k8s_describe", kind="cm", name="app"),
+        call("k8s_get", kind="pools"),
+        call("k8s_describe", kind="pool", name="main"),
+        call("k8s_get", kind="api-resources"),
+        call("k8s_describe", kind="clusterrole", name="system:discovery"),
+        call("k8s_get", kind="nothing"),
+    )
+    settings, pools, pool, kinds, role, nothing = (result.text for result in desk.results)
+    assert "pool_size: '2'" in settings and "last-applied" not in settings and "hunter2" not in settings + pool
+    assert "main" in pools and "DB_PASSWORD=[key]" in pool and "a.test/v1" in kinds and "/healthz" in role
+    assert "doesn't have a resource type" in nothing
+    assert desk.run("--recheck", desk.logs[0].stem).returncode == 0
+
+
+def test_the_events_of_a_namespace_and_of_the_cluster(desk, cluster):
+    def add(name, about, namespace="shop", **fields):
+        fields = {"involvedObject": about | {"namespace": namespace}, "type": "Warning", **fields}
+        cluster.add("Event", name, None, {"namespace": namespace}, **fields)
+
+    add("probe", {"kind": "Pod", "name": "api-0"}, reason="Unhealthy", message=f"probe said {PASSWORD}")
+    add("far", {"kind": "Job", "name": "nightly"}, "default", reason="Started", type="Normal")
+    here = desk.use("k8s_events").text
+    assert "Pod/api-0" in here and "probe said [key]" in here and "nightly" not in here
+    assert "default/Job/nightly" in desk.use("k8s_events", all_namespaces=True).text
+    recent = desk.use("k8s_events", all_namespaces=True, warnings_only=True, since="1h").text
+    assert "Unhealthy" in recent and "nightly" not in recent and "BackOff" not in recent
+    assert "Use k8s_events" in desk.use("k8s_get", kind="events").text
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_rollouts_history_says_what_each_revision_changed(desk, cluster, kind):
+    def template(image, size, password):
+        variables = [{"name": "POOL_SIZE", "value": size}, {"name": "DB_PASSWORD", "value": password}]
+        return {
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "app", "image": image, "env": variables}]},
+        }
+
+    labels = {"app": "pay"}
+    templates = [template("pay:1", "20", "hunter2"), template("pay:2", "2", "hunter3")]
+    spec = {"selector": {"matchLabels": labels}, "template": templates[1]}
+    there = {"namespace": "default"}
+    cluster.add(kind, "pay", None, there, spec=spec)
+    uid = cluster.kubectl("get", kind, "pay", "-n", "default", "-o", "jsonpath={.metadata.uid}")
+    owner = there | {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": "pay", "uid": uid}]}
+    for number, each in zip((9, 10), templates, strict=True):  # No controller runs here to make them.
+        if kind == "Deployment":
+            metadata = owner | {"annotations": {"deployment.kubernetes.io/revision": str(number)}}
+            cluster.add("ReplicaSet", f"pay-{number}", None, metadata, spec=spec | {"template": each})
+        else:
+            data = {"spec": {"template": each}}
+            cluster.add("ControllerRevision", f"pay-{number}", None, owner, revision=number, data=data)
+    lines = desk.use("k8s_rollout_history", name="pay", kind=kind, namespace="default").text.splitlines()
+    assert lines[1].startswith("Revision 10: pay-10, made 20") and lines[5].startswith("Revision 9")
+    assert sorted(lines[2:5]) == [
+        "  containers.app.env.DB_PASSWORD was [key] → [key]",
+        "  containers.app.env.POOL_SIZE was 20 → 2",
+        "  containers.app.image was pay:1 → pay:2",
+    ]

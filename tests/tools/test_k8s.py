@@ -51,6 +51,13 @@ def test_a_name_never_becomes_a_flag_or_another_kind(desk, kubectl, key, value):
     assert "Bad arguments" in desk.use("k8s_get_logs", **{"name": "web"} | {key: value}).text and not kubectl.calls
 
 
+@pytest.mark.parametrize("key", ["kind", "name"])
+@pytest.mark.parametrize("value", ["--raw=/", "secret/db", "cm,secret", "a b"])
+def test_any_kind_is_still_one_word(desk, kubectl, key, value):
+    arguments = {"kind": "cm", "name": "a"} | {key: value}
+    assert "Bad arguments" in desk.use("k8s_describe", **arguments).text and not kubectl.calls
+
+
 @pytest.mark.parametrize(
     ("command", "words"), [("ls -l '/a b'", ["ls", "-l", "/a b"]), ("env | sort", ["sh", "-c", "env | sort"])]
 )

@@ -1,6 +1,7 @@
 import json
 import re
 
+import httpx2
 import pytest
 
 from enki_tui.drawing.pictures import chart
@@ -116,3 +117,48 @@ def test_an_answer_in_another_form_is_named(desk, server, data):
 def test_the_largest_numbers_have_a_mean_and_a_long_step_is_told(desk, server):
     assert "mean 1.6e+308" in serve(desk, server, [(0, 1.5e308), (1, 1.7e308)]).text
     assert "every 519 s" in desk.use("prometheus_query_range", query="q", start="30d").text
+
+
+def test_series_share_an_axis(desk, server):
+    result = serve(desk, server, [(at, 500 + at) for at in range(10)], [(at, 50 + at) for at in range(10)])
+    lines = [line.plain for line in chart(result.display["chart"], LOOK, 30)]
+    assert lines[1][:5] == lines[5][:5] == "509 │" and "█" in lines[1]
+    assert not lines[5][5:].strip() and "█" not in lines[7]
+
+
+def test_a_recheck_lets_a_measurement_drift_but_not_jump(desk, server):
+    serve(desk, server, [(0, 5_000.5), (1, 6_000.5)])
+    values = server.pages["/p/api/v1/query_range"]["data"]["result"][0]["values"]
+    values[1][1] = "6100.5"
+    assert "within a tenth" in desk.run("--recheck", desk.logs[0].stem).stdout
+    values[1][1] = "9000.5"
+    assert "max: 6,000.5 → 9,000.5" in desk.run("--recheck", desk.logs[0].stem).stdout
+
+
+@pytest.mark.needs("prometheus", "prometheus-alertmanager")
+def test_the_alerts_of_real_servers(desk):
+    address, manager = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+    firing = {"alert": "PoolEmpty", "expr": "vector(1)", "labels": {"severity": "critical"}}
+    rules = [firing | {"annotations": {"summary": "No connection is left"}}, firing | {"alert": "Pending", "for": "1h"}]
+    desk.write(desk.outside / "rules.yml", json.dumps({"groups": [{"name": "g", "interval": "1s", "rules": rules}]}))
+    config = desk.write(desk.outside / "p.yml", json.dumps({"rule_files": ["rules.yml"]}))
+    configure(desk, f"http://{address}")
+    flags = (f"--config.file={config}", f"--storage.tsdb.path={desk.outside}", f"--web.listen-address={address}")
+    with running("prometheus", *flags):
+        assert eventually(lambda: "1 alert firing" in desk.use("prometheus_alerts").text, 90)
+    assert "PoolEmpty critical: No connection is left" in desk.results[0].text and "no silences" in desk.results[0].text
+
+    config = desk.write(desk.outside / "a.yml", json.dumps({"route": {"receiver": "r"}, "receivers": [{"name": "r"}]}))
+    configure(desk, "", alertmanager_url=f"http://{manager}")
+    flags = (f"--config.file={config}", f"--storage.path={desk.outside}", f"--web.listen-address={manager}")
+    with running("prometheus-alertmanager", *flags, "--cluster.listen-address="):
+        assert eventually(lambda: desk.use("prometheus_alerts").text == "0 alerts firing", 90)
+        silence = {"matchers": [{"name": "alertname", "value": "Known", "isRegex": False}], "comment": "c"}
+        silence |= {"createdBy": "test", "startsAt": "2020-01-01T00:00:00Z", "endsAt": "2100-01-01T00:00:00Z"}
+        alerts = [{"alertname": "Slow", "severity": "warning", "pod": f"web-{n}"} for n in range(30)]
+        alerts += [{"alertname": name, "severity": "critical"} for name in ("Known", "PoolEmpty")]
+        for path, body in (("silences", silence), ("alerts", [{"labels": labels} for labels in alerts])):
+            httpx2.post(f"http://{manager}/api/v2/{path}", json=body, trust_env=False).raise_for_status()
+        lines = desk.use("prometheus_alerts").text.splitlines()
+    assert [line for line in lines if line[0] != " "][1:] == ["PoolEmpty critical", "Slow warning", "Known critical"]
+    assert "  [25 more]" in lines and lines[-1].endswith("silenced")

@@ -1,7 +1,7 @@
 """Condenses Kubernetes objects to what helps diagnose a problem. Times are absolute, so they can be compared."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from enki_tui.core.text import one_line
 from enki_tui.providers.loose import count, objects, record, string
@@ -112,7 +112,7 @@ def _pairs(mapping: Any) -> str:
     return ", ".join(f"{key}={value}" for key, value in record(mapping).items())
 
 
-def _variable(variable: Json) -> str:
+def variable_as_text(variable: Json) -> str:
     sources = (
         f"<{kind.removesuffix('KeyRef')} {_pairs(where)}>" for kind, where in record(variable.get("valueFrom")).items()
     )
@@ -166,7 +166,7 @@ def _container_fields(container: Json, status: Json) -> dict[str, object]:
         "Requests": _pairs(at(container, "resources.requests")),
         "Limits": _pairs(at(container, "resources.limits")),
         **{probe: _probe(record(container[probe])) for probe in _PROBES if probe in container},
-        "Environment": ", ".join((*map(_variable, objects(container.get("env"))), *imported)),
+        "Environment": ", ".join((*map(variable_as_text, objects(container.get("env"))), *imported)),
     }
 
 
@@ -180,19 +180,26 @@ def _probe(probe: Json) -> str:
     )
 
 
-def events_table(events: Sequence[Json]) -> str:
-    def when(event: Json) -> str:
-        times = ("series.lastObservedTime", "lastTimestamp", "eventTime", "metadata.creationTimestamp")
-        return next(filter(None, (string(at(event, key)) for key in times)), "")
+def time_of_event(event: Json) -> str:
+    times = ("series.lastObservedTime", "lastTimestamp", "eventTime", "metadata.creationTimestamp")
+    return next(filter(None, (string(at(event, key)) for key in times)), "")
+
+
+def events_table(events: Sequence[Json], most: int = _MOST_EVENTS, about: Literal["", "name", "namespace"] = "") -> str:
+    """`about` adds a column for the object, with its name or with its namespace too."""
 
     def row(event: Json) -> tuple[object, ...]:
         number = at(event, "series.count") or event.get("count") or 1
-        return when(event), event.get("type"), event.get("reason"), number, event.get("message")
+        keys = {"": (), "name": ("kind", "name"), "namespace": ("namespace", "kind", "name")}[about]
+        subject = "/".join(filter(None, (string(at(event, f"involvedObject.{key}")) for key in keys)))
+        cells = (time_of_event(event), event.get("type"), event.get("reason"), number)
+        return *cells, *([subject] if about else []), event.get("message")
 
-    recent = sorted(events, key=when, reverse=True)[:_MOST_EVENTS]
+    recent = sorted(events, key=time_of_event, reverse=True)[:most]
     if not recent:
         return "No events."
-    return "Events, newest first:\n" + table(("LAST", "TYPE", "REASON", "COUNT", "MESSAGE"), map(row, recent))
+    heading = ("LAST", "TYPE", "REASON", "COUNT", *(["OBJECT"] if about else []), "MESSAGE")
+    return "Events, newest first:\n" + table(heading, map(row, recent))
 
 
 def is_rolled_out(deployment: Json) -> bool:

@@ -30,7 +30,7 @@ class PodSecrets:
     scrub: Scrub
 
     async def redact(self, text: str) -> str:
-        redacted = await asyncio.to_thread(self._redacted, text)
+        redacted = await asyncio.to_thread(self.redacted, text)
         return redacted if self.are_known else redacted + _UNKNOWN
 
     def redact_fields(self, part: Any, key: str = "") -> Any:
@@ -39,9 +39,9 @@ class PodSecrets:
             return {name: self.redact_fields(value, name) for name, value in part.items()}
         if isinstance(part, list):
             return [self.redact_fields(value, key) for value in part]
-        return self._redacted(part) if isinstance(part, str) and key in _FREE_TEXT else part
+        return self.redacted(part) if isinstance(part, str) and key in _FREE_TEXT else part
 
-    def _redacted(self, text: str) -> str:
+    def redacted(self, text: str) -> str:
         for value in sorted(set(self.values), key=len, reverse=True):
             text = text.replace(value, REMOVED)
         return self.scrub(text)

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import AliasChoices, Field
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.tool import CallContext, Effects, Findings, Outcome
 from enki_tui.tools.k8s import condensing
 from enki_tui.tools.k8s.condensing import is_healthy, name_of, pods_table, worst_first
 from enki_tui.tools.k8s.kubectl import InCluster, Json, Kubectl, Name, Target
@@ -18,7 +18,7 @@ from enki_tui.tools.times import OptionalMoment, as_utc
 from enki_tui.tools.typed import TypedTool
 
 Args = TypeVar("Args", bound=InCluster)
-_MOST_ROWS = 200
+MOST_ROWS = 200
 _MOST_HEALTHY = 30
 _LOG_BYTES = 10_000_000
 
@@ -30,6 +30,7 @@ class Report:
     summary: str
     text: str
     succeeded: bool = True
+    findings: Findings | None = None
 
 
 class ClusterTool(TypedTool[Args], Generic[Args]):
@@ -47,11 +48,10 @@ class ClusterTool(TypedTool[Args], Generic[Args]):
     async def run(self, args: Args, context: CallContext) -> Outcome:
         target = await self.kubectl.target(args)
         report = await self.act(args, target)
-        return Outcome(
-            f"[{target}]\n{report.text}",
-            "ok" if report.succeeded else "failed",
-            {"summary": one_line(report.summary, 60)},
-        )
+        display: dict[str, Any] = {"summary": one_line(report.summary, 60)}
+        if report.findings:
+            display["findings"] = {str(target): 1, **report.findings}
+        return Outcome(f"[{target}]\n{report.text}", "ok" if report.succeeded else "failed", display)
 
     async def events_of(self, target: Target, kind: str, name: str, secrets: PodSecrets, *more: str) -> str:
         about = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
@@ -81,7 +81,7 @@ class OfPod(InCluster):
 def _worst_pods(pods: list[Json], *, with_namespace: bool) -> Report:
     unhealthy = len([pod for pod in pods if not is_healthy(pod)])
     summary = f"{counted(len(pods), 'pod')}, {unhealthy} unhealthy"
-    shown = min(unhealthy + _MOST_HEALTHY, _MOST_ROWS)
+    shown = min(unhealthy + _MOST_HEALTHY, MOST_ROWS)
     lines = [summary]
     if pods:
         lines.append(pods_table(worst_first(pods)[:shown], with_namespace=with_namespace))
@@ -157,8 +157,8 @@ class GetDeployments(ClusterTool[Listing]):
         summary = f"{counted(len(found), 'deployment')}, {len(not_up)} not up"
         lines = [summary]
         if found:
-            lines.append(condensing.deployments_table(found[:_MOST_ROWS], with_namespace=args.all_namespaces))
-        if len(found) > _MOST_ROWS:
+            lines.append(condensing.deployments_table(found[:MOST_ROWS], with_namespace=args.all_namespaces))
+        if len(found) > MOST_ROWS:
             lines.append("[More are left out.]")
         return Report(summary, "\n".join(lines))
 
@@ -180,7 +180,7 @@ class DescribeNode(ClusterTool[OfNode]):
             rows = [(name_of(node), condensing.node_problems(node)) for node in nodes]
             rows.sort(key=lambda row: not row[1])  # Nodes with problems come first.
             summary = counted(len(rows), "node")
-            return Report(summary, f"{summary}\n{table(('NAME', 'TROUBLE'), rows[:_MOST_ROWS])}")
+            return Report(summary, f"{summary}\n{table(('NAME', 'TROUBLE'), rows[:MOST_ROWS])}")
         node = await self.kubectl.get(target, f"node/{args.name}")
         pods = await self.kubectl.items(
             target, "pods", "--all-namespaces", f"--field-selector=spec.nodeName={args.name}"

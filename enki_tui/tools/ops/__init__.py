@@ -5,8 +5,8 @@ from typing import Any
 from enki_tui.config.secrets import Scrub
 from enki_tui.core.tool import Tool
 from enki_tui.sandbox.sandbox import Sandbox
+from enki_tui.tools.logs.tool import SearchLogs
 from enki_tui.tools.ops.diagnoses import diagnoses
-from enki_tui.tools.ops.logs import SearchLogs
 from enki_tui.tools.ops.network import Connectivity, ResolveName
 from enki_tui.tools.ops.waiting import WaitFor
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from enki_tui.core.tool import Tool
+from enki_tui.tools.prometheus.alerts import Alerts
 from enki_tui.tools.prometheus.queries import Discover, InstantQuery, RangeQuery
 from enki_tui.tools.prometheus.server import Prometheus
 
@@ -10,4 +11,4 @@ __all__ = ["Prometheus", "prometheus_tools"]
 
 
 def prometheus_tools(server: Prometheus) -> list[Tool[Any]]:
-    return [kind(server) for kind in (InstantQuery, RangeQuery, Discover)]
+    return [kind(server) for kind in (InstantQuery, RangeQuery, Discover, Alerts)]

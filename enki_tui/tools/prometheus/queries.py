@@ -24,13 +24,14 @@ _MOST_CHARTS = 4
 _MOST_SAMPLES = 100
 _MOST_NAMES = 300
 _ROOM = 7_000
+_SMALL_COUNT = 1_000
 _BYTES_A_SERIES = 330
 _BYTES_A_POINT = 18
 _USUAL_SCRAPE_SECONDS = 60
 _NOTHING = "No series matches. prometheus_discover lists the names."
 
 
-class _Query(TypedTool[Parsed], Generic[Parsed]):
+class Query(TypedTool[Parsed], Generic[Parsed]):
     def __init__(self, server: Prometheus) -> None:
         self.server = server
 
@@ -43,7 +44,7 @@ class InstantArguments(Arguments):
     time: OptionalMoment = None
 
 
-class InstantQuery(_Query[InstantArguments]):
+class InstantQuery(Query[InstantArguments]):
     """Runs an instant query, and lists the largest samples first."""
 
     name = "prometheus_query"
@@ -63,7 +64,17 @@ class InstantQuery(_Query[InstantArguments]):
         if len(lines) > _MOST_SAMPLES:  # Keep both ends: for a metric such as `up`, the smallest values matter.
             lines[_MOST_SAMPLES // 2 : -_MOST_SAMPLES // 2] = [f"[{len(lines) - _MOST_SAMPLES:,} more in between]"]
         summary = one_line(samples[0][1], 30) if len(samples) == 1 else counted(len(samples), "series", "series")
-        return Outcome(("\n".join(lines) or _NOTHING) + warnings, display={"summary": summary})
+        findings = dict(_finding(*sample) for sample in samples[:_MOST_SAMPLES] + samples[-_MOST_SAMPLES:])
+        display = {"summary": summary, "findings": {"series": len(samples), **findings}}
+        return Outcome(("\n".join(lines) or _NOTHING) + warnings, display=display)
+
+
+def _finding(label: str, value: str | float) -> tuple[str, int | float]:
+    """A small whole number counts things, such as replicas, and must stay the same."""
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(value)):
+            return label or "value", int(number) if number.is_integer() and abs(number) < _SMALL_COUNT else number
+    return f"{label} {value}", 1
 
 
 @contextlib.contextmanager
@@ -93,7 +104,7 @@ class RangeArguments(Arguments):
     step: Span | None = None
 
 
-class RangeQuery(_Query[RangeArguments]):
+class RangeQuery(Query[RangeArguments]):
     """Runs a range query, and condenses the series."""
 
     name = "prometheus_query_range"
@@ -133,6 +144,12 @@ def _series_outcome(items: list[dict[str, Any]], warnings: str, budget: int) -> 
     if len(all_series) > len(kept):
         lines.append(f"[The largest, spikiest and smallest {len(kept)} of {len(all_series):,} series.]")
     display: dict[str, Any] = {"summary": counted(len(all_series), "series", "series")}
+    display["findings"] = {"series": len(all_series)} | dict(
+        _finding(f"{series.label} {extreme.__name__}", extreme(value for _, value in series.points))
+        for series in largest[:_MOST_SAMPLES]
+        for extreme in (min, max)
+        if series.points
+    )
     if drawn := [series for series in kept if series.points][:_MOST_CHARTS]:
         start, end = min(series.points[0][0] for series in drawn), max(series.points[-1][0] for series in drawn)
         display["chart"] = {
@@ -149,7 +166,7 @@ class DiscoverArguments(Arguments):
     label: str = Field("", pattern=r"^\w*$", description="List this label's values")
 
 
-class Discover(_Query[DiscoverArguments]):
+class Discover(Query[DiscoverArguments]):
     """Lists metric names, label names or label values."""
 
     name = "prometheus_discover"

@@ -1,7 +1,9 @@
-"""Asks a Prometheus server."""
+"""Asks a Prometheus server, or its Alertmanager."""
 
 import asyncio
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from enki_tui.config.settings import PrometheusSettings
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import one_line
 from enki_tui.plugins.context import PluginContext
-from enki_tui.providers.loose import record, string
+from enki_tui.providers.loose import objects, record, string
 
 _MOST_BYTES = 100_000_000
 _LONGEST_GET = 4_000
@@ -26,30 +28,56 @@ class Prometheus:
 
     context: PluginContext
 
+    @property
+    def settings(self) -> PrometheusSettings:
+        return PrometheusSettings.model_validate(self.context.settings)
+
     async def ask(self, path: str, parameters: dict[str, Any]) -> tuple[Any, str]:
         """The data, and the server's warnings."""
-        settings = PrometheusSettings.model_validate(self.context.settings)
+        answer = await self._get("Prometheus", "", f"/api/v1/{path}", parameters, _is_a_success)
+        return answer.get("data"), "".join(f"\n[{one_line(str(text), 300)}]" for text in answer.get("warnings") or ())
+
+    async def ask_alertmanager(self) -> list[dict[str, Any]]:
+        """Its alerts, the silenced and the inhibited too."""
+        answer = await self._get(
+            "Alertmanager", "alertmanager_", "/api/v2/alerts", {}, lambda got: isinstance(got, list)
+        )
+        return objects(answer)
+
+    async def _get(
+        self, server: str, prefix: str, path: str, parameters: dict[str, Any], is_good: Callable[[Any], bool]
+    ) -> Any:
+        """`prefix` is that of the server's two settings."""
+        settings = self.settings
+
+        def setting(name: str) -> str:
+            return self.context.expand(getattr(settings, prefix + name), f"prometheus.{prefix}{name}")
+
         try:
-            url = self.context.expand(settings.url, "prometheus.url").rstrip("/").removesuffix("/api/v1")
-            token = checked_header_value(self.context.expand(settings.token, "prometheus.token"), "prometheus.token")
+            url = re.sub(r"/api/v\d$", "", setting("url").rstrip("/"))
+            token = checked_header_value(setting("token"), f"prometheus.{prefix}token")
             if not url:
                 raise ConfigError('No server is configured. The user must set "prometheus": {"url": …} in enki.json')
             async with asyncio.timeout(settings.timeout):
-                status, content = await _fetched(f"{url}/api/v1/{path}", parameters, token)
+                status, content = await _fetched(url + path, parameters, token)
         except ConfigError as error:
             raise ToolError(f"{error}.") from None
         except TimeoutError:
-            raise ToolError(f"Prometheus did not answer within {settings.timeout:g} s.") from None
+            raise ToolError(f"{server} did not answer within {settings.timeout:g} s.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
-            raise ToolError(f"Prometheus cannot be reached: {one_line(str(error) or repr(error), 300)}") from None
+            raise ToolError(f"{server} cannot be reached: {one_line(str(error) or repr(error), 300)}") from None
         try:
-            answer = record(await asyncio.to_thread(json.loads, content))
+            answer = await asyncio.to_thread(json.loads, content)
         except (ValueError, RecursionError):
-            answer = {}
-        if answer.get("status") != "success":
-            why = string(answer.get("error")) or content[:300].decode(errors="replace")
-            raise ToolError(without_secrets(f"Prometheus answered HTTP {status}: {one_line(why, 600)}", [token]))
-        return answer.get("data"), "".join(f"\n[{one_line(str(text), 300)}]" for text in answer.get("warnings") or ())
+            answer = None
+        if status >= 300 or not is_good(answer):
+            why = string(record(answer).get("error")) or content[:300].decode(errors="replace")
+            raise ToolError(without_secrets(f"{server} answered HTTP {status}: {one_line(why, 600)}", [token]))
+        return answer
+
+
+def _is_a_success(answer: Any) -> bool:
+    return record(answer).get("status") == "success"
 
 
 async def _fetched(url: str, parameters: dict[str, Any], token: str) -> tuple[int, bytearray]:

@@ -1,0 +1,1 @@
+"""The search_logs tool of the toolset ops."""
