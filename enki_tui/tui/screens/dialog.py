@@ -12,6 +12,7 @@ from typing import Generic, Protocol, TypeVar
 from textual import events
 from textual.screen import ModalScreen
 from textual.timer import Timer
+from textual.widget import Widget
 
 from enki_tui.core.text import counted
 from enki_tui.tui.widgets import DiffView
@@ -61,6 +62,8 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         self._pressed = ""  # An answer's key, until it proves to stand alone.
         self._quiet: Timer | None = None
         self._diff_height = 0
+        self._passes_left = _LAYOUT_PASSES
+        self._more = ""
         self._opened_at = time.monotonic()
 
     def answered(self, key: str) -> None:
@@ -69,6 +72,7 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
     def on_mount(self) -> None:
         self._opened_at = time.monotonic()
         self._wait_for_quiet()
+        self.screen_layout_refresh_signal.subscribe(self, lambda _: self._measured())
         for diff in self.query(DiffView):
             self.watch(diff, "virtual_size", self.on_resize)
 
@@ -91,38 +95,46 @@ class KeyDialog(ModalScreen[Result], inherit_bindings=False):
         self.behind.make_room(0)
 
     def on_screen_resume(self) -> None:
-        self.call_after_refresh(self._measured)
+        self.on_resize()
 
     def on_resize(self) -> None:
+        self._passes_left = _LAYOUT_PASSES
         self.call_after_refresh(self._measured)
 
-    def _measured(self, passes: int = _LAYOUT_PASSES) -> None:
-        """The details give way, so that the keys stay in view."""
+    def _measured(self) -> None:
+        """After each layout, since only then do the sizes hold."""
         for details in self.query("#details"):
-            changed = False
             dialog = self.query_one("#dialog")
-            below = 0 if self.has_class("cramped") else self.behind.prompt_rows
-            if dialog.styles.margin.bottom != below:
-                dialog.styles.margin = (0, 0, below, 0)
-                changed = True
-            others = (child for child in dialog.children if child is not details and child.display)
-            taken = sum(child.outer_size.height + child.styles.margin.height for child in others)
-            room = self.size.height - taken - dialog.gutter.height - dialog.styles.margin.height
-            height = max(min(room, round(self.size.height * _SHARE_OF_THE_SCREEN)), 1)
-            wanted = min(max(details.virtual_size.height, 1), height)
-            if details.styles.max_height is None or details.styles.max_height.value != height:
-                details.styles.max_height = height
-                changed = True
-            if isinstance(details, DiffView) and self._diff_height != wanted:
-                self._diff_height = wanted
-                details.styles.height = wanted
-                changed = True
-            if changed and passes > 1:
-                self.call_after_refresh(self._measured, passes - 1)
-            more = f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn"
-            dialog.border_subtitle = more if details.max_scroll_y else ""
+            if self._passes_left:
+                self._passes_left = self._passes_left - 1 if self._fit(dialog, details) else _LAYOUT_PASSES
+            more = (
+                f"{counted(details.max_scroll_y, 'more line')}: scroll with ↓ or PgDn" if details.max_scroll_y else ""
+            )
+            if more != self._more:
+                dialog.border_subtitle = self._more = more
             if self.is_active:
                 self.behind.make_room(self.size.height - dialog.region.y)
+
+    def _fit(self, dialog: Widget, details: Widget) -> bool:
+        """The details give way, so that the keys stay in view. Returns whether a size has changed."""
+        changed = False
+        below = 0 if self.has_class("cramped") else self.behind.prompt_rows
+        if dialog.styles.margin.bottom != below:
+            dialog.styles.margin = (0, 0, below, 0)
+            changed = True
+        others = (child for child in dialog.children if child is not details and child.display)
+        taken = sum(child.outer_size.height + child.styles.margin.height for child in others)
+        room = self.size.height - taken - dialog.gutter.height - dialog.styles.margin.height
+        height = max(min(room, round(self.size.height * _SHARE_OF_THE_SCREEN)), 1)
+        wanted = min(max(details.virtual_size.height, 1), height)
+        if details.styles.max_height is None or details.styles.max_height.value != height:
+            details.styles.max_height = height
+            changed = True
+        if isinstance(details, DiffView) and self._diff_height != wanted:
+            self._diff_height = wanted
+            details.styles.height = wanted
+            changed = True
+        return changed
 
     def on_key(self, event: events.Key) -> None:
         key = typed_character(event)
