@@ -12,6 +12,7 @@ from enki_tui.core.events import (
     Discarded,
     Event,
     Retrying,
+    SlowWork,
     Summarising,
     TextDelta,
     ThinkingDelta,
@@ -77,7 +78,7 @@ class Projection:
         if message := self._message(event):
             return {"type": "message", "message": message}
         shown = (
-            isinstance(event, TextDelta | Discarded | Retrying | Summarising | Alert | TurnEnd)
+            isinstance(event, TextDelta | Discarded | Retrying | Summarising | SlowWork | Alert | TurnEnd)
             or (self._thinking and isinstance(event, ThinkingDelta))
             or (self._tools and isinstance(event, ToolStarted | ToolOutput))
         )

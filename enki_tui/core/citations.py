@@ -2,7 +2,7 @@
 
 import re
 
-CITATION = re.compile(r"\[E\d{1,9}(?:\s*[,;，]\s*E?\d{1,9})*\]")
+CITATION = re.compile(r"\[E\d{1,9}(?:\s*[-–,;，]\s*E?\d{1,9})*\]")
 UNFOUNDED = "unfounded_citations"  # Owns the note of those that name nothing.
 
 

@@ -106,6 +106,14 @@ class Summarising:
 
 
 @dataclass(frozen=True, slots=True)
+class SlowWork:
+    """Work of Enkiball's own has taken a second, and goes on. With no text, it has ended."""
+
+    text: str
+    type: Literal["slow_work"] = "slow_work"
+
+
+@dataclass(frozen=True, slots=True)
 class SubagentThought:
     """The thinking of one step of a subagent. Its other events stay in its own log."""
 
@@ -135,12 +143,20 @@ class Idle:
 _OfTheModel = TextDelta | ThinkingDelta | Discarded | Retrying | Summarising | SubagentThought
 _OfATool = ToolStarted | ToolOutput | FileEdited
 _OfARequest = Question | Form | RequestClosed
-Event = Entry | _OfTheModel | _OfATool | _OfARequest | Alert | Idle
+Event = Entry | _OfTheModel | _OfATool | _OfARequest | Alert | SlowWork | Idle
 Emit = Callable[[Event], None]
 
 USER_COMMAND = "user_command"  # Owns two notes: the command that the user ran, and then its outcome.
 CHECK = "check"  # The same for a command that Enkiball runs for the user: a goal's check, a set-up, or an inline one.
 TASK = "task."  # With a task's id, it owns the notes of its start and its end.
+
+
+def activity_after(latest: Event) -> str:
+    """What a front end should say is going on."""
+    if isinstance(latest, SlowWork) and latest.text:
+        return latest.text
+    return "Summarising" if isinstance(latest, Summarising) else "Working"
+
 
 STOP_EXPLANATIONS = {
     "interrupted": "Interrupted.",

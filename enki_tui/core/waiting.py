@@ -1,10 +1,13 @@
-"""Waiting with a time limit."""
+"""Waiting with a time limit, or with a word to the user."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
+from enki_tui.core.events import Emit, SlowWork
+
+SLOW_SECONDS = 1
 Value = TypeVar("Value")
 
 
@@ -21,3 +24,16 @@ async def to_the_end(work: Awaitable[Value]) -> Value:
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.wait([task])
     return task.result()
+
+
+@contextlib.contextmanager
+def said_if_slow(emit: Emit, doing: str) -> Iterator[None]:
+    """Tell the user what the block is doing, if it takes over a second."""
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(SLOW_SECONDS, emit, SlowWork(doing))
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if loop.time() >= timer.when():
+            emit(SlowWork(""))

@@ -5,7 +5,16 @@ from typing import Any
 
 from enki_tui.core.entries import History, Note, Prefix, Reply, SideRequest, ToolCall, ToolResult, TurnEnd, Usage
 from enki_tui.core.errors import Failure
-from enki_tui.core.events import CHECK, STOP_EXPLANATIONS, Alert, Event, Retrying, SubagentThought, ToolStarted
+from enki_tui.core.events import (
+    CHECK,
+    STOP_EXPLANATIONS,
+    Alert,
+    Event,
+    Retrying,
+    SlowWork,
+    SubagentThought,
+    ToolStarted,
+)
 from enki_tui.core.final_text import FinalText
 from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import one_line
@@ -49,6 +58,8 @@ class Report:
                 output.print_to_stderr(f"· {what_happened(event)}")
             case ToolStarted() if self.format == "text":
                 output.print_to_stderr(f"· {one_line(event.name, 64)} {one_line(event.argument, 120)}".rstrip())
+            case SlowWork() if event.text and self.format == "text":
+                output.print_to_stderr(f"· {event.text}…")
             case ToolResult():
                 self._take_result(event)
             case Retrying():

@@ -12,7 +12,7 @@ from rich.segment import SegmentLines
 from rich.style import Style
 
 from enki_tui.core.entries import Entry, Prefix
-from enki_tui.core.events import Discarded, Event, Retrying, Summarising
+from enki_tui.core.events import Discarded, Event, Retrying, activity_after
 from enki_tui.core.text import duration
 from enki_tui.core.views import Said, Shown
 from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock
@@ -88,7 +88,7 @@ class Printer:
         """None only lets time pass."""
         if event:
             self._feed.take(event)
-            self._doing = "Summarising" if isinstance(event, Summarising) else "Working"
+            self._doing = activity_after(event)
             self._retry_at = time.monotonic() + event.seconds if isinstance(event, Retrying) else 0
             self._stale = True
         if isinstance(event, Discarded) and self._printed and self._feed.blocks[self._printed - 1].void:

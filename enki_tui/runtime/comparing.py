@@ -3,8 +3,9 @@
 import difflib
 import math
 import re
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from enki_tui.core.tool import Findings
@@ -15,13 +16,14 @@ _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _CLOCK = re.compile(
     rf"""(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ )?
          (?:\b\d{{4}}[-/]\d\d[-/]\d\d[T\ ] | \b{_MONTH}\ +\d\d?\ | \b\d\d?[\ /]{_MONTH}[\ /]\d{{4}}[\ :] | (?<![\w:.]))
-         [0-2]?\d:[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?(?![\d:])
-       | \b(?:in|took)\ \d+(?:\.\d+)?\ ?m?s\b""",
-    re.VERBOSE,
+         (?P<minute>[0-2]\d:[0-5]\d)(?::[0-6]\d(?:[.,]\d+)?)?(?![\d:])
+       | \bin\ \d+\.\d+s(?=[\ =]*$)  # As a test run ends.
+    """,
+    re.VERBOSE | re.MULTILINE,
 )
 _LOG_FILE = re.compile(
     r"""(?:[._-]\d{4}[\d._T-]{0,20}(?=\.log\b))?(?P<name>\.log|\bsyslog|\bmessages)\b
-        (?:[._-]\d[\d._T-]*)?(?:\.(?:gz|bz2|xz|zst))?(?::\d+(?=[: \n]|$))?""",
+        (?:[._-]\d[\d._T-]*)?(?:\.(?:gz|bz2|xz|zst))?(?::\d+(?=:))?""",
     re.VERBOSE,
 )
 _FILES_SEARCHED = re.compile(r"(?<=, from )\d+ files?")
@@ -49,15 +51,15 @@ def _changed_findings(then: Findings, now: Findings) -> Iterator[str]:
             yield f"~{name}: {old:,.10g} → {new:,.10g}"
 
 
-def compare_texts(then: str, now: str, *, exactly: bool) -> Comparison:
-    """Unless `exactly`, clocks do not count, nor in which of a log's rotated files a line stands."""
+def compare_texts(then: str, now: str, moments: Sequence[float], *, exactly: bool) -> Comparison:
+    """Unless `exactly`, a rotated log's name does not count, nor a clock that shows one of `moments`."""
     if then == now:
         return Comparison()
     old, new = then.split("\n"), now.split("\n")
-    old_keys, new_keys = (old, new) if exactly else (_without_accidents(then), _without_accidents(now))
+    old_keys, new_keys = (old, new) if exactly else (_without_accidents(text, moments) for text in (then, now))
     names_logs = not exactly and _LOG_FILE.search(then)  # A rotation changes the order in which they are listed.
     if old_keys == new_keys or (names_logs and Counter(old_keys) == Counter(new_keys)):
-        return Comparison(but_for="only times or the names of log files differ")
+        return Comparison(but_for="only clocks or the names of log files differ")
     pairs = enumerate(zip(old_keys, new_keys, strict=False))
     same = next((place for place, (one, other) in pairs if one != other), min(len(old), len(new)))
     # Comparing takes time that grows with the square of the lines.
@@ -65,8 +67,11 @@ def compare_texts(then: str, now: str, *, exactly: bool) -> Comparison:
     return Comparison(tuple(_difference(old[window], new[window], old_keys[window], new_keys[window])))
 
 
-def _without_accidents(text: str) -> list[str]:
-    return _FILES_SEARCHED.sub("", _LOG_FILE.sub(r"\g<name>", _CLOCK.sub("", text))).split("\n")
+def _without_accidents(text: str, moments: Sequence[float]) -> list[str]:
+    near = (moment + seconds for moment in moments for seconds in (-60, 0, 60))
+    minutes = {None, *(time.strftime("%H:%M", zone(at)) for at in near for zone in (time.gmtime, time.localtime))}
+    text = _CLOCK.sub(lambda clock: "" if clock["minute"] in minutes else clock[0], text)
+    return _FILES_SEARCHED.sub("", _LOG_FILE.sub(r"\g<name>", text)).split("\n")
 
 
 def _difference(old: list[str], new: list[str], old_keys: list[str], new_keys: list[str]) -> Iterator[str]:

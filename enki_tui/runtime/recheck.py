@@ -1,8 +1,10 @@
 """Makes a stored session's observations again, under plan mode's policy, and compares what they show."""
 
 import re
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -132,7 +134,9 @@ async def _make_again(parts: Parts, one: Observation) -> Finding:
     if (findings := one.result.display.get("findings")) and rerun.findings:
         comparison = compare_findings(findings, rerun.findings, is_the_same_text=then == now)
     else:
-        comparison = compare_texts(then, now, exactly=rerun.reads_content)
+        comparison = compare_texts(
+            then, now, (datetime.fromisoformat(one.result.time).timestamp(), time.time()), exactly=rerun.reads_content
+        )
     return Finding(one, "differs" if comparison.differences else "same", comparison.but_for, comparison.differences)
 
 

@@ -137,7 +137,7 @@ def timeline(entries: Sequence[Entry], shown: Collection[int], scrub: Scrub, mos
 def _inert(markdown: str) -> str:
     """A model's text, so that no viewer runs its HTML or fetches its images."""
     markdown = with_fences_closed(markdown)
-    tokens = MarkdownIt().parse(markdown)
+    tokens = [*MarkdownIt().parse(markdown), *MarkdownIt().enable("table").parse(markdown)]  # Viewers differ.
     lines = markdown.split("\n")
     for token in tokens:
         if token.map and any(part.type in _ACTIVE for part in (token, *(token.children or ()))):

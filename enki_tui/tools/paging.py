@@ -8,6 +8,7 @@ from enki_tui.core.text import byte_size, counted, head, well_formed
 from enki_tui.core.tool import Outcome
 
 _CHUNK = 1 << 18
+_FEW_LINES = 1_000
 _MOST_CHARACTERS_COUNTED = 200_000_000
 
 
@@ -34,11 +35,15 @@ def page_of_lines(
     number = 1
     position = 0
     at_line_start = True
-    while number < first and not abandoned.is_set() and (chunk := file.readline(_CHUNK)):
+    while number < first and not abandoned.is_set():
+        # No more lines can end in a chunk than it has characters, so this never reads past the one that is wanted.
+        to_skip = first - number
+        chunk = file.read(min(to_skip, _CHUNK)) if to_skip > _FEW_LINES else file.readline(_CHUNK)
+        if not chunk:
+            break
         position += len(chunk)
+        number += chunk.count("\n")
         at_line_start = chunk.endswith("\n")
-        if at_line_start:
-            number += 1
     lines: list[str] = []
     footer = ""
     while line := file.readline(room + 1):

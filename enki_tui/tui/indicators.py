@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from enki_tui.core.entries import ToolResult
-from enki_tui.core.events import Event, Retrying, Summarising, ToolStarted
+from enki_tui.core.events import Event, Retrying, ToolStarted, activity_after
 from enki_tui.runtime.controller import Controller
 from enki_tui.tui.keys import label
 from enki_tui.tui.screens.chat import ChatScreen
@@ -84,7 +84,7 @@ class Indicators:
     def show_activity(self, latest: Event) -> None:
         activity = self._chat.activity
         activity.retry_at = time.monotonic() + latest.seconds if isinstance(latest, Retrying) else 0
-        activity.doing = "Summarising" if isinstance(latest, Summarising) else "Working"
+        activity.doing = activity_after(latest)
 
     async def count_cost(self) -> None:
         self._cost_usd = await self._controller.session.cost_usd()

@@ -9,6 +9,7 @@ from PIL import Image
 
 from enki_tui.core.citations import cited_at, cited_in
 from enki_tui.core.views import Send
+from enki_tui.runtime.comparing import compare_texts
 from tests.support.family import Family, agents
 from tests.support.server import Raw, Say, call, error
 
@@ -167,7 +168,18 @@ class TestRecheck:
         desk.write("app.log", "".join(lines[22:]) + "2026-01-02T03:05:00Z ERROR disk is full\n")
         done = desk.run("--recheck", desk.logs[0].stem)
         assert done.returncode == 1 and done.stdout.startswith("4 of 4 observations changed: [E")
-        assert "    +ERROR disk is full: 1\n" in done.stdout and len(done.stdout) < 2_000
+        assert "Z ERROR disk is full: 1\n" in done.stdout and len(done.stdout) < 2_000
+
+    @pytest.mark.parametrize(
+        ("then", "now"),
+        [
+            ("app.log:2", "app.log:57"),
+            ("ends Jan  2 03:04:05 2026", "ends Nov 20 03:04:05 2026"),
+            ("took 3ms", "took 3s"),
+        ],
+    )
+    def test_a_count_a_date_or_a_duration_is_no_clock(self, then, now):
+        assert compare_texts(then, now, [1_767_000_000], exactly=False).differences == (f"-{then}", f"+{now}")
 
     def test_a_time_in_a_file_is_content(self, desk):
         desk.write("lease", "until 2026-01-02 03:04:05")

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from tests.support.server import Say, call, error
 
 HOSTILE = "<script>alert(1)</script> ![x](http://a.example/x.png) <img src=x> [y](javascript:alert(1)) ``` |"
+TABLE = "\n\n| a | b |\n|---|---|\n| `x | <img src=x> ` |"
 KEY = "sk-abcdefghijklmnopqrstuvwxyz"
 
 
@@ -22,7 +23,9 @@ def investigated(desk):
     looks = [call("search_logs", histogram=True), call("read_file", path="settings"), call("grep", pattern=KEY)]
     desk.turn(*looks, f"Seen. {HOSTILE}", prompt=f"why? {HOSTILE}")
     logs, settings, _ = (result.id for result in desk.results)
-    return f"# The pool is too small\n\nIt is empty [E{logs}].\n\nIts pool_size is 2 [E{settings}]. {HOSTILE} {KEY}"
+    return (
+        f"# The pool is too small\n\nIt is empty [E{logs}].\n\nIts pool_size is 2 [E{settings}]. {HOSTILE} {KEY}{TABLE}"
+    )
 
 
 def harmless(html):
@@ -42,7 +45,7 @@ def test_a_report_stands_alone_with_the_lines_that_matter(desk, server, investig
     page = harmless(text if is_html else MarkdownIt().enable("table").render(text))
     assert page.h1.text == "The pool is too small" and len(page.select("h3")) == 2
     assert "pool_size = 2" in page.text and "option_30" not in page.text and 'read_file path="settings"' in page.text
-    assert len(page.select("table tr")) == 6 and re.search(r"\d\d:\d\d:\d\d UTC", page.text)
+    assert len(page.select("table")[-1].select("tr")) == 6 and re.search(r"\d\d:\d\d:\d\d UTC", page.text)
     assert page.svg if is_html else "█" in text
     assert all(page.find(id=link["href"][1:]) for link in page.select("a[href^='#']"))
 

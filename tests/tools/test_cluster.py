@@ -67,10 +67,13 @@ def test_restarts(desk, cluster):
 @pytest.mark.parametrize("kind", ["secret", "Secrets", "secrets.v1."])
 def test_a_secret_shows_its_keys_and_never_its_values(desk, cluster, kind):
     cluster.kubectl("annotate", "--overwrite", "secret/db", f"copy={PASSWORD}")
+    about = {"kind": "Secret", "name": "db", "namespace": "shop"}
+    cluster.add("Event", "secret", involvedObject=about, message=f"bad value {PASSWORD}")
     desk.turn(call("k8s_get", kind=kind), call("k8s_describe", kind=kind, name="db"), mode="plan")
     assert "Opaque" in desk.results[0].text and "url: 16 bytes" in desk.results[1].text
     log = desk.logs[0].read_text()
-    assert PASSWORD not in log and base64.b64encode(PASSWORD.encode()).decode() not in log
+    cluster.kubectl("delete", "event/secret")
+    assert "bad value [key]" in log and PASSWORD not in log and base64.b64encode(PASSWORD.encode()).decode() not in log
 
 
 def test_any_kind_is_listed_and_described(desk, cluster):
@@ -80,7 +83,12 @@ def test_any_kind_is_listed_and_described(desk, cluster):
     spec = {"group": "a.test", "scope": "Cluster", "names": {"plural": "pools", "kind": "Pool"}, "versions": [version]}
     cluster.add("CustomResourceDefinition", "pools.a.test", spec=spec, apiVersion="apiextensions.k8s.io/v1")
     cluster.kubectl("wait", "--for=condition=established", "crd/pools.a.test")
-    cluster.add("Pool", "main", apiVersion="a.test/v1", spec={"env": [{"name": "DB_PASSWORD", "value": "hunter2"}]})
+    pool = {
+        "env": [{"name": "DB_PASSWORD", "value": "hunter2"}, "MODE=fast"],
+        "args": ["--password", "hunter2"],
+        "all": {},
+    }
+    cluster.add("Pool", "main", apiVersion="a.test/v1", spec=pool)
     rules = [{"nonResourceURLs": ["/healthz"], "verbs": ["get"]}]
     cluster.add("ClusterRole", "system:discovery", apiVersion="rbac.authorization.k8s.io/v1", rules=rules)
     desk.turn(
@@ -94,6 +102,7 @@ def test_any_kind_is_listed_and_described(desk, cluster):
     settings, pools, pool, kinds, role, nothing = (result.text for result in desk.results)
     assert "pool_size: '2'" in settings and "last-applied" not in settings and "hunter2" not in settings + pool
     assert "main" in pools and "DB_PASSWORD=[key]" in pool and "a.test/v1" in kinds and "/healthz" in role
+    assert "MODE=fast" in pool and "all: {}" in pool
     assert "doesn't have a resource type" in nothing
     assert desk.run("--recheck", desk.logs[0].stem).returncode == 0
 
@@ -103,10 +112,10 @@ def test_the_events_of_a_namespace_and_of_the_cluster(desk, cluster):
         fields = {"involvedObject": about | {"namespace": namespace}, "type": "Warning", **fields}
         cluster.add("Event", name, None, {"namespace": namespace}, **fields)
 
-    add("probe", {"kind": "Pod", "name": "api-0"}, reason="Unhealthy", message=f"probe said {PASSWORD}")
+    add("probe", {"kind": "Pod", "name": "gone"}, reason="Unhealthy", message=f"probe said {PASSWORD}")
     add("far", {"kind": "Job", "name": "nightly"}, "default", reason="Started", type="Normal")
     here = desk.use("k8s_events").text
-    assert "Pod/api-0" in here and "probe said [key]" in here and "nightly" not in here
+    assert "Pod/gone" in here and "probe said [key]" in here and "nightly" not in here
     assert "default/Job/nightly" in desk.use("k8s_events", all_namespaces=True).text
     recent = desk.use("k8s_events", all_namespaces=True, warnings_only=True, since="1h").text
     assert "Unhealthy" in recent and "nightly" not in recent and "BackOff" not in recent

@@ -335,6 +335,8 @@ class TestTemplates:
             ('{"msg":"request","status":200}', '{"msg":"request","status":503}'),
             ('{"level":30,"msg":"request"}', '{"level":50,"msg":"request"}'),
             ('{"msg":"done","err":{"type":"Slow"}}', '{"msg":"done","err":{"type":"Deadlock"}}'),
+            ('{"msg":"a","error":{"name":"Slow"}}', '{"msg":"a","error":{"name":"DiskFull"}}'),
+            ("[GIN] | 200 | 1ms | GET /a", "[GIN] | 500 | 1ms | GET /a"),
             ('{"what":"started"}', '{"what":"crashed"}'),
             ("t=1 msg=check healthy=true", "t=1 msg=check healthy=false"),
             ("第3次连接成功", "第3次连接失败"),
@@ -354,6 +356,14 @@ class TestTemplates:
         noise = [f"{level} bad search for {' '.join(chance.choices(vocabulary, k=6))}" for _ in range(count)]
         assert "pool size heron" in search(desk, [*noise[:99], "INFO deployed with pool size heron", *noise[99:]])
 
+    def test_a_grave_word_in_a_variables_place_is_a_kind_of_its_own(self, desk):
+        lines = [f"backup {word} now" for word in (*words(2_000), "failed", "OutOfMemoryError")]
+        chance = random.Random(1)
+        texts = (" ".join(chance.choices(words(60), k=6)) for _ in range(5_000))
+        lines += (json.dumps({"msg": text, "level": "error" if n == 4_900 else "info"}) for n, text in enumerate(texts))
+        text = search(desk, lines)
+        assert "backup failed now" in text and "OutOfMemoryError" in text and '"level": "error"' in text
+
     def test_a_variable_that_was_learnt_early_holds_for_the_rest(self, desk):
         lines = (f"INFO session of {word} is {state}" for word in words(3_000) for state in ("open", "shut"))
         assert search(desk, lines).count("3,000× first") == 2
@@ -369,12 +379,13 @@ STACKS = [
     JAVA.format("\tat org.apache.Filter.run(Filter.java:1)\n" * 200),
     PYTHON.format('  File "/site-packages/web.py", line 1, in run\n    go()\n' * 100),
     PYTHON.format("").replace("PoolTimeout", "Early") + "\nDuring handling of it:\n\n" + PYTHON.format(""),
+    PYTHON.format("").replace("pool.PoolTimeout: empty", "socket.timeout: PoolTimeout"),
     "\ngoroutine 7 [running]:\nmain.PoolTimeout(0x1)\n\t/src/pool.go:71 +0x1d\n",
 ]
 
 
 class TestRecords:
-    @pytest.mark.parametrize("stack", STACKS, ids=range(4))
+    @pytest.mark.parametrize("stack", STACKS, ids=range(5))
     @pytest.mark.parametrize("in_json", [False, True])
     def test_an_error_comes_with_the_frames_that_tell(self, desk, stack, in_json):
         record = json.dumps({"msg": "ab12 failed", "stack": stack}) if in_json else f"ERROR ab12 failed\n{stack[:-1]}"
@@ -423,11 +434,13 @@ class TestCounts:
     )
     def test_counts_by_a_field(self, desk, form, arguments):
         text = search(desk, map(form.format, ["east", "west", "west"]), **arguments)
-        assert [line.split() for line in text.splitlines()[1:3]] == [["2", "west"], ["1", "east"]]
+        assert [line.split() for line in text.splitlines()[1:3]] == [
+            [count, f"{arguments['count_by']}={zone}"] for count, zone in (("2", "west"), ("1", "east"))
+        ]
 
     def test_a_field_that_is_not_there_names_those_that_are(self, desk):
         assert "fields: a, b.c." in search(desk, ['{"a":1,"b":{"c":2}}'], count_by="zone")
-        assert "1      503" in search(desk, ['"GET /" 200 1', '"GET /" 503 1'], count_by="status")
+        assert "1      status=503" in search(desk, ['"GET /" 200 1', '"GET /" 503 1'], count_by="status")
 
     def test_a_comparison_goes_by_rate_and_leaves_out_what_is_as_before(self, desk):
         lines = [(second, "INFO steady") for second in range(0, 4_200, 10)]
@@ -444,4 +457,5 @@ class TestCounts:
     def test_nothing_is_new_against_a_time_that_the_logs_do_not_cover(self, desk):
         text = search(desk, [f"{at(60)} INFO a"], since=at(0), compare=True)
         assert "NEW" not in text and "Nothing is compared" in text
+        assert "GONE" in search(desk, (f"{at(second)} INFO a" for second in range(60)), since=at(61), compare=True)
         assert "give since" in desk.use("search_logs", compare=True).text

@@ -19,6 +19,7 @@ from enki_tui.core.ports import Log
 from enki_tui.core.text import well_formed
 from enki_tui.core.tool import CallContext, Effects, Outcome, Trace
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import said_if_slow
 from enki_tui.features.checkpoints import restore, upkeep
 from enki_tui.features.checkpoints.changed_files import ChangedFiles, latest
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError
@@ -29,8 +30,10 @@ from enki_tui.features.checkpoints.spans import CHECKPOINT, PARTIAL
 from enki_tui.features.checkpoints.store import ShadowStore
 from enki_tui.features.checkpoints.undo import Undo
 from enki_tui.features.checkpoints.versions import is_folder, name_of
-from enki_tui.features.checkpoints.watch import Watch
+from enki_tui.features.checkpoints.watch import MOST_WATCHED, Watch
 from enki_tui.sandbox.permissions import Permissions
+
+_CHECKPOINTING = "Taking a checkpoint for undo"
 
 
 @dataclass
@@ -40,6 +43,7 @@ class _OpenSpan:
     before: str | None = None  # The opening checkpoint, if one could be taken.
     heartbeat_file: Path | None = None
     heartbeat: asyncio.Task[None] | None = None
+    copying: asyncio.Task[None] | None = None  # Of what the opening checkpoint has borrowed.
     has_unrecorded_call: bool = False
 
 
@@ -137,7 +141,8 @@ class Checkpoints(Feature):
         declared = None if any((paths.workspace / name).is_dir() for name in names or ()) else names
         async with self._lock:
             if self._span is None:
-                self._span = await self._open(turn)
+                with said_if_slow(turn.emit, _CHECKPOINTING):
+                    self._span = await self._open(turn)
             span = self._span
             if span.recording is None or declared is None:
                 names = None  # A tool that names a folder may write anything in it.
@@ -149,7 +154,8 @@ class Checkpoints(Feature):
                 if effects.background:
                     recording.has_background_command = True
             if names is None:
-                await self._before_command(turn, span, effects)
+                with said_if_slow(turn.emit, _CHECKPOINTING):
+                    await self._before_command(turn, span, effects)
             call = self._calls[id(trace)] = _RunningCall(turn, effects, names, declared)
             self.neighbours.announce(call.started_ns, declared)
 
@@ -200,12 +206,16 @@ class Checkpoints(Feature):
                 before = await store.snapshot(opening=True)
         except CheckpointError as error:
             await self._report_failure(turn, store, error)
-        watch = await asyncio.to_thread(Watch, store.policy.workspace, store.listing(before) if before else None)
+        is_watchable = store.git.indexed_files() <= MOST_WATCHED
+        watch = await asyncio.to_thread(
+            Watch, store.policy.workspace, store.listing(before) if before and is_watchable else None
+        )
         span = _OpenSpan(turn, Recording(store, watch, self.neighbours, began_ns=began_ns), before)
         if before:
             self._last_failure = ""
             span.heartbeat_file = store.heartbeat_file(secrets.token_hex(8))
             turn.record(Note(CHECKPOINT, {"before": before, "alive": span.heartbeat_file.name}))
+            span.copying = asyncio.create_task(store.try_to_keep_borrowed())
             span.heartbeat = asyncio.create_task(run_heartbeat(span.heartbeat_file))
         return span
 
@@ -221,12 +231,13 @@ class Checkpoints(Feature):
                 if span.recording and not self._calls:
                     await span.recording.record_external_changes(turn)
                 if span.recording and span.before and span.heartbeat_file:
-                    await self._close(turn, span.recording, span.before, None)
+                    with said_if_slow(turn.emit, _CHECKPOINTING):
+                        await self._close(turn, span.recording, span.before, None)
                     span.heartbeat_file.unlink(missing_ok=True)
             finally:
                 self._span = None
-                if span.heartbeat:
-                    span.heartbeat.cancel()
+                for task in filter(None, (span.heartbeat, span.copying)):
+                    task.cancel()
             if self._calls:  # A subagent's calls can outlast the turn, so they need a new span.
                 span = self._span = await self._open(turn)
                 for call in self._calls.values():

@@ -60,6 +60,12 @@ class ShadowGit:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self.lock_file.touch()  # Its mtime records when the store was last used.
 
+    def indexed_files(self) -> int:
+        """As the index's header gives it."""
+        with contextlib.suppress(OSError), (self.folder / "index").open("rb") as index:
+            return int.from_bytes(index.read(12)[8:])
+        return 0
+
     @contextlib.asynccontextmanager
     async def locked(self, *, create: bool = True) -> AsyncIterator[None]:
         """Hold the store's lock. All sessions of a workspace share one store."""

@@ -13,6 +13,12 @@ from enki_tui.sandbox.small_files import read_small
 from enki_tui.tools.walk import HEAVY_FOLDERS, TOP_LEVEL_VENV
 
 LISTING_SECONDS = 10
+_FILES_A_SECOND = 5_000
+
+
+def listing_seconds(git: ShadowGit) -> float:
+    """The limit is for a folder that is no project, such as a home. One that is known to be large gets longer."""
+    return LISTING_SECONDS + git.indexed_files() // _FILES_A_SECOND
 
 
 async def ignore_flags(git: ShadowGit, policy: PathPolicy) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads and writes a folder of loose objects in git's format, so that undoing a file tool's work needs no git."""
+"""Reads and writes a folder of objects in git's format, so that undoing a file tool's work needs no git."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,10 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from enki_tui.features.checkpoints.packs import PackReader
 
 _OBJECT_NAME = re.compile(r"[0-9a-f]{38}")
 
@@ -17,6 +21,27 @@ class ObjectFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._packs: dict[Path, PackReader] = {}
+
+    def pack_indexes(self) -> list[Path]:
+        return list(self.folder.glob("pack/pack-*.idx"))
+
+    def _readers(self) -> list["PackReader"]:
+        if not (indexes := self.pack_indexes()):
+            return []
+        from enki_tui.features.checkpoints.packs import PackReader  # dulwich is slow to import.
+
+        self._packs = {index: self._packs.get(index) or PackReader(index) for index in indexes}
+        return list(self._packs.values())
+
+    def holds(self, object_id: str) -> bool:
+        return self.path_of(object_id).is_file() or any(pack.holds(object_id) for pack in self._readers())
+
+    def ids(self) -> set[str]:
+        return {object_id for object_id, _ in self.scan()} | self.packed_ids()
+
+    def packed_ids(self) -> set[str]:
+        return {object_id for pack in self._readers() for object_id in pack.ids()}
 
     def path_of(self, object_id: str) -> Path:
         return self.folder / object_id[:2] / object_id[2:]
@@ -40,8 +65,10 @@ class ObjectFolder:
 
     def get(self, object_id: str) -> bytes | None:
         """The object's content, or None if it is missing or damaged."""
-        raw = self._raw(object_id)
-        return None if raw is None else raw.partition(b"\0")[2]
+        if (raw := self._raw(object_id)) is not None:
+            return raw.partition(b"\0")[2]
+        packed = (pack.get(object_id) for pack in self._readers())
+        return next((content for content in packed if content is not None and blob_id(content) == object_id), None)
 
     def _raw(self, object_id: str) -> bytes | None:
         try:
@@ -51,7 +78,7 @@ class ObjectFolder:
         return raw if _hash_of(raw) == object_id else None
 
     def scan(self) -> Iterator[tuple[str, os.stat_result]]:
-        """Each object's id, with its file's status."""
+        """Each loose object's id, with its file's status."""
         for folder in self.folder.glob("??"):
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:

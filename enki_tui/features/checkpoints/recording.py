@@ -122,6 +122,7 @@ class Recording:
         if reaches_further or _MOVES_FILES.search(effects.command or ""):
             self.baseline.is_blind = True
         if _may_write_to_git(effects, self.store.policy):
+            await store.try_to_keep_borrowed()
             await self.baseline.repositories.before_git_write(store.git, workspace)
         if saved_flags != (self.baseline.is_blind, self.baseline.repositories.could_write):
             await asyncio.to_thread(self.baseline.save, file)

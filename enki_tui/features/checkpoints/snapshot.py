@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from enki_tui.features.checkpoints.git import CannotCheckpoint, ShadowGit
-from enki_tui.features.checkpoints.ignores import LISTING_SECONDS, ignore_flags, tracked_but_ignored
+from enki_tui.features.checkpoints.ignores import ignore_flags, listing_seconds, tracked_but_ignored
 from enki_tui.features.checkpoints.objects import blob_id
 from enki_tui.features.checkpoints.versions import folders_above, is_folder
 from enki_tui.sandbox.disk_usage import modified_at
@@ -61,17 +61,27 @@ class _ClassifiedFiles:
     size: int = 0
 
 
-async def update_index(git: ShadowGit, policy: PathPolicy, *, opening: bool) -> tuple[str, Listing]:
+@dataclass
+class _SeenFiles:
+    sizes: list[int] = field(default_factory=list)
+    unusual_modes: dict[str, int] = field(default_factory=dict)
+    recent: set[str] = field(default_factory=set)
+
+
+async def update_index(
+    git: ShadowGit, policy: PathPolicy, *, opening: bool, blob_sizes: Awaitable[Mapping[str, int]] | None = None
+) -> tuple[str, Listing]:
     """Returns the id of the workspace's tree, and its listing.
 
     Only the `opening` snapshot of a turn drops newly ignored files, or refuses too many new files. A later snapshot
-    must still show what happened to the files that were stored.
+    must still show what happened to the files that were stored. With `blob_sizes`, the index is a borrowed one.
     """
     flags = await ignore_flags(git, policy)
     last_update = modified_at(git.folder / "index")
+    seconds = listing_seconds(git)
 
     async def listed(*kinds: str) -> list[str]:
-        return await git.names("ls-files", "-z", *kinds, *flags, seconds=LISTING_SECONDS)
+        return await git.names("ls-files", "-z", *kinds, *flags, seconds=seconds)
 
     status = await git.names("diff-files", "-z", "--name-status", "--ignore-submodules")
     touched = dict(zip(status[1::2], status[::2], strict=True))
@@ -102,21 +112,34 @@ async def update_index(git: ShadowGit, policy: PathPolicy, *, opening: bool) -> 
         raise CannotCheckpoint(f"the workspace has over {excess} new files that are not ignored")
     if excess:
         files.skipped += set(new) - known
+    if blob_sizes is not None:  # Git would keep a borrowed entry whose file it takes for unchanged.
+        await _remove(git, files.stored)
     await git.feed("update-index", "-z", "--add", "--remove", "--replace", "--stdin", items=files.stored)
     await _remove(git, (name for name in files.skipped if name in touched))
     ignored = await listed("--others", "--ignored", "--directory")
     folders = [name for name in await listed("--others", "--directory") if is_folder(name)]
     await _remove(git, placeholders)
     # The lock file was created with the default mode, so it reveals the umask.
-    listing = Listing(ignored, sorted(files.skipped), folders, usual_mode=stat.S_IMODE(git.lock_file.stat().st_mode))
+    usual_mode = stat.S_IMODE(git.lock_file.stat().st_mode)
     stored = await git.names("ls-files", "-z")
-    statuses = await asyncio.to_thread(_regular_files, policy.workspace, stored)
+    seen = await asyncio.to_thread(_look_at, policy.workspace, stored, usual_mode, last_update)
     # Git compares times in whole seconds, so it misses a quick `cp -p` of a file with the same size.
-    missed = {name for name, status in statuses.items() if status.st_ctime >= last_update} - set(files.stored)
+    missed = seen.recent
+    if blob_sizes is not None:
+        sizes = await blob_sizes
+        missed |= {
+            name
+            for name, size in zip(stored, seen.sizes, strict=True)
+            if size > MAX_FILE_BYTES or sizes.get(name, size) != size
+        }
+    missed.difference_update(files.stored)
     await _remove(git, missed)
-    await git.feed("update-index", "-z", "--add", "--remove", "--stdin", items=missed)
-    listing = await asyncio.to_thread(_with_modes, listing, policy.workspace, statuses, [*stored, *placeholders])
-    return (await git.run("write-tree")).decode().strip(), listing
+    again = await asyncio.to_thread(_classify, policy.workspace, missed)
+    await git.feed("update-index", "-z", "--add", "--remove", "--stdin", items=again.stored)
+    listing = Listing(ignored, sorted([*files.skipped, *again.skipped]), folders, {}, usual_mode, seen.unusual_modes)
+    listing = await asyncio.to_thread(_with_folder_modes, listing, policy.workspace, [*stored, *placeholders])
+    tree = await git.run("write-tree", *(["--missing-ok"] if blob_sizes else []))
+    return tree.decode().strip(), listing
 
 
 async def _remove(git: ShadowGit, names: Iterable[str]) -> None:
@@ -145,22 +168,30 @@ def _classify(workspace: Path, names: Iterable[str]) -> _ClassifiedFiles:
     return files
 
 
-def _regular_files(workspace: Path, names: Iterable[str]) -> dict[str, os.stat_result]:
-    statuses = {}
-    for name in names:
-        with contextlib.suppress(OSError):
-            if stat.S_ISREG((status := os.lstat(f"{workspace}/{name}")).st_mode):
-                statuses[name] = status
-    return statuses
+def _look_at(workspace: Path, names: Iterable[str], usual_mode: int, since: float) -> _SeenFiles:
+    seen = _SeenFiles()
+    folder = os.open(workspace, os.O_RDONLY)
+    try:
+        for name in names:
+            try:
+                status = os.lstat(name, dir_fd=folder)
+            except OSError:
+                seen.sizes.append(0)
+                continue
+            seen.sizes.append(status.st_size)
+            if stat.S_ISREG(status.st_mode):
+                if (mode := stat.S_IMODE(status.st_mode)) != usual_mode:  # Git records only the executable bit.
+                    seen.unusual_modes[name] = mode
+                if status.st_ctime >= since:
+                    seen.recent.add(name)
+    finally:
+        os.close(folder)
+    return seen
 
 
-def _with_modes(listing: Listing, workspace: Path, files: Mapping[str, os.stat_result], indexed: list[str]) -> Listing:
-    """Add the permissions of `files` and of every folder. Git records only the executable bit."""
-    assert listing.usual_mode is not None
-    modes = ((name, stat.S_IMODE(status.st_mode)) for name, status in files.items())
-    unusual = {name: mode for name, mode in modes if mode != listing.usual_mode}  # Executable ones too.
+def _with_folder_modes(listing: Listing, workspace: Path, indexed: list[str]) -> Listing:
     folder_modes = {}
-    one_of_each_folder = {os.path.dirname(name): name for name in (*indexed, *listing.skipped)}.values()
+    one_of_each_folder = {name.rpartition("/")[0]: name for name in (*indexed, *listing.skipped)}.values()
     folders = {folder for name in (*one_of_each_folder, *listing.ignored) for folder in folders_above(name)}
     folders.update(_folders_without_files(workspace, listing))
     for name in sorted(folders):
@@ -168,7 +199,7 @@ def _with_modes(listing: Listing, workspace: Path, files: Mapping[str, os.stat_r
             if stat.S_ISDIR(mode := os.lstat(workspace / name).st_mode):
                 folder_modes[name] = stat.S_IMODE(mode)
     unreadable = [name for name in folder_modes if not os.access(f"{workspace}/{name}", os.R_OK | os.X_OK)]
-    return replace(listing, skipped=[*listing.skipped, *unreadable], unusual_modes=unusual, folder_modes=folder_modes)
+    return replace(listing, skipped=[*listing.skipped, *unreadable], folder_modes=folder_modes)
 
 
 def _folders_without_files(workspace: Path, listing: Listing) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
+from enki_tui.features.checkpoints.borrowing import Loan, borrow, copy_borrowed, give_up_borrowed, has_borrowed
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError, GitFailed, ShadowGit, TooSlow
 from enki_tui.features.checkpoints.objects import ObjectFolder, blob_id
 from enki_tui.features.checkpoints.snapshot import Listing, update_index
@@ -49,6 +50,7 @@ class ShadowStore:
     async def snapshot(self, *, opening: bool = False) -> str:
         too_slow = self.folder / "too-slow"
         async with self.git.locked():
+            await self.keep_borrowed()
             if opening and age_of(too_slow) < DAY:
                 raise CannotCheckpoint(f"{too_slow.read_text()}; it will be tried again after a day")
             try:
@@ -66,12 +68,43 @@ class ShadowStore:
 
     async def _update_index(self, opening: bool) -> tuple[str, Listing]:
         try:
+            if loan := await borrow(self.git, self.policy):
+                return await self._update_borrowed_index(loan, opening)
             return await update_index(self.git, self.policy, opening=opening)
         except GitFailed as error:
             if error.is_disk_full:
                 raise
             (self.folder / "index").unlink(missing_ok=True)  # It is only a cache, and a crash may have damaged it.
         return await update_index(self.git, self.policy, opening=opening)
+
+    async def _update_borrowed_index(self, loan: Loan, opening: bool) -> tuple[str, Listing]:
+        try:
+            tree, listing = await update_index(self.git, self.policy, opening=opening, blob_sizes=loan.blob_sizes)
+            loan.note(self.git, tree)
+        except BaseException:
+            (self.folder / "index").unlink(missing_ok=True)  # Nothing has checked it.
+            loan.blob_sizes.cancel()
+            raise
+        return tree, listing
+
+    async def keep_borrowed(self) -> None:
+        """Copy what the last checkpoint has only borrowed from the project. The caller holds the lock."""
+        try:
+            await copy_borrowed(self.git, self.objects)
+        except GitFailed as error:
+            give_up_borrowed(self.git)
+            (self.folder / "index").unlink(missing_ok=True)
+            reason = f"the project's .git has changed before its files were copied ({error})"
+            raise CheckpointError(
+                str(error) if error.is_disk_full else reason, is_disk_full=error.is_disk_full
+            ) from None
+
+    async def try_to_keep_borrowed(self) -> None:
+        """A failure is left for the next checkpoint to report."""
+        if has_borrowed(self.git):
+            with contextlib.suppress(CheckpointError):
+                async with self.git.locked():
+                    await copy_borrowed(self.git, self.objects)
 
     def has(self, checkpoint: object) -> bool:
         match = re.fullmatch(r"([0-9a-f]{40})-([0-9a-f]{16})", str(checkpoint))
@@ -175,7 +208,7 @@ class ShadowStore:
             return True
         if version.kind == NOT_STORED:
             return False
-        return any(folder.path_of(version.blob).is_file() for folder in (self.copies, self.objects))
+        return any(folder.holds(version.blob) for folder in (self.copies, self.objects))
 
     def content(self, blob: str) -> bytes | None:
         """The blob's content, or None if it is missing or damaged. Does blocking I/O."""

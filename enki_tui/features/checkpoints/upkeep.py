@@ -36,11 +36,15 @@ async def repair(store: ShadowStore, *, thoroughly: bool = False) -> str:
     async with store.git.locked(create=False):
         problems = _repair_layout(store)
         await store.git.create()
+        await store.keep_borrowed()
+        if packs := await asyncio.to_thread(_delete_broken_packs, store, thoroughly):
+            problems.append(f"{counted(packs, 'pack')} broken")
         present = await asyncio.to_thread(lambda: dict(store.objects.scan()))
         broken = await asyncio.to_thread(lambda: list(_broken_objects(store, present, thoroughly)))
         for object_id in broken:
             store.objects.path_of(object_id).unlink(missing_ok=True)
-        if lost := {*broken, *await _needed_objects(store) - present.keys()}:
+        missing = await _needed_objects(store) - present.keys()
+        if lost := {*broken, *missing - await asyncio.to_thread(store.objects.packed_ids)}:
             problems.append(f"{counted(len(lost), 'stored object')} lost")
         if thoroughly and (copies := await asyncio.to_thread(_delete_broken_copies, store)):
             problems.append(f"{counted(copies, 'copy', 'copies')} of single files lost")
@@ -71,11 +75,29 @@ def _repair_layout(store: ShadowStore) -> list[str]:
     return [f"{', '.join(problems)} broken"] if problems else []
 
 
-def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], thoroughly: bool) -> Iterator[str]:
+def _changed_ns(path: Path) -> int:
     try:
-        verified_ns = (store.folder / "verified").stat().st_ctime_ns
+        return path.stat().st_ctime_ns
     except OSError:
-        verified_ns = 0
+        return 0
+
+
+def _delete_broken_packs(store: ShadowStore, thoroughly: bool) -> int:
+    verified_ns = 0 if thoroughly else _changed_ns(store.folder / "verified")
+    broken = 0
+    for index in store.objects.pack_indexes():
+        from enki_tui.features.checkpoints.packs import is_intact
+
+        files = (index, index.with_suffix(".pack"))
+        if not all(0 < _changed_ns(file) < verified_ns or is_intact(file) for file in files):
+            broken += 1
+            for file in files:
+                _delete(file)
+    return broken
+
+
+def _broken_objects(store: ShadowStore, present: Mapping[str, os.stat_result], thoroughly: bool) -> Iterator[str]:
+    verified_ns = _changed_ns(store.folder / "verified")
     newest_first = sorted(present.items(), key=lambda found: -found[1].st_ctime_ns)
     size = 0
     for position, (object_id, status) in enumerate(newest_first):
@@ -95,7 +117,7 @@ def _delete_broken_copies(store: ShadowStore) -> int:
 async def _needed_objects(store: ShadowStore) -> set[str]:
     """The ids of the objects that the index and the checkpoints' trees refer to."""
     try:
-        wanted = [item.split()[1] for item in await store.git.names("ls-files", "-z", "--stage")]
+        wanted = [item[7:47] for item in await store.git.names("ls-files", "-z", "--stage")]
     except GitFailed:  # The next snapshot rebuilds the index.
         wanted = []
     # Git knows the empty tree without storing it, and a kill may leave a nested repository's placeholder behind.
@@ -133,7 +155,7 @@ async def _delete_unused_objects(store: ShadowStore) -> None:
 async def enforce_size_limit(store: ShadowStore) -> bool:
     """Drop the older half of the store until it fits. Returns whether anything was dropped."""
     has_dropped = False
-    while await asyncio.to_thread(disk_usage, store.folder) > MAX_STORE_BYTES:
+    while await asyncio.to_thread(_growth_of, store) > MAX_STORE_BYTES:
         async with store.git.locked(create=False):
             oldest_first = sorted(_dated_files(store), key=modified_at)
             if len(oldest_first) < 2:
@@ -141,6 +163,11 @@ async def enforce_size_limit(store: ShadowStore) -> bool:
             await _drop(store, oldest_first[: len(oldest_first) // 2])
         has_dropped = True
     return has_dropped
+
+
+def _growth_of(store: ShadowStore) -> int:
+    """Its size without the packs, which hold the project as it first was: no checkpoint's going would shrink them."""
+    return disk_usage(store.folder) - disk_usage(store.objects.folder / "pack")
 
 
 async def prune(store: ShadowStore) -> None:

@@ -1,6 +1,7 @@
 """The tools that read objects of any kind."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import yaml
@@ -8,10 +9,10 @@ from pydantic import Field
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import counted, without_middle
-from enki_tui.providers.loose import objects, record, string
+from enki_tui.providers.loose import record, string
 from enki_tui.tools.k8s.condensing import at, name_of, variable_as_text
 from enki_tui.tools.k8s.kubectl import InCluster, Json, Target
-from enki_tui.tools.k8s.pod_secrets import PodSecrets
+from enki_tui.tools.k8s.pod_secrets import PodSecrets, values_of
 from enki_tui.tools.k8s.reading import MOST_ROWS, ClusterTool, Listing, Report
 
 # Neither can start with a dash, or hold a slash, a comma or a space.
@@ -79,6 +80,8 @@ class Describe(ClusterTool[OfObject]):
         if not name_of(item):
             raise ToolError(f"{args.kind}/{args.name} is not one object.")
         secrets = await self.kubectl.secrets_of(target, item)
+        if kind == "Secret":  # Its events may quote it.
+            secrets = replace(secrets, values=list(values_of(item)))
         shown = _cleaned(_without_values(item) if kind == "Secret" else item, secrets)
         text = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=_LONGEST_VALUE)
         everywhere = [] if at(item, "metadata.namespace") else ["--all-namespaces"]
@@ -97,12 +100,15 @@ def _without_values(secret: Json) -> Json:
 
 
 def _cleaned(part: Any, secrets: PodSecrets, key: str = "") -> Any:
-    if isinstance(part, list) and key == "env":
-        return [secrets.redacted(variable_as_text(secrets.redact_fields(variable))) for variable in objects(part)]
+    if isinstance(part, dict) and "name" in part and (key == "env" or part.keys() == {"name", "value"}):
+        return secrets.redacted(variable_as_text(secrets.redact_fields(part)))  # As one text, a password is known.
     if isinstance(part, list):
-        return [_cleaned(item, secrets) for item in part]
+        is_a_command_line = all(isinstance(item, str) for item in part) and key in ("command", "args")
+        if is_a_command_line and (line := secrets.redacted(" ".join(part))) != " ".join(part):
+            return line
+        return [_cleaned(item, secrets, key) for item in part]
     if isinstance(part, dict):
-        kept = {name: value for name, value in part.items() if value not in (None, {}, [])}
+        kept = {name: value for name, value in part.items() if value is not None}
         if key == "metadata":
             kept = {name: value for name, value in kept.items() if name not in _BOOKKEEPING}
         if key == "annotations":

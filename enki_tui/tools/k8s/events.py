@@ -55,8 +55,11 @@ class Events(ClusterTool[EventArguments]):
         for namespace, names in pods.items():
             there = replace(target, namespace=namespace or target.namespace)
             try:
-                specs = [pod.get("spec") for pod in await self.kubectl.items(there, "pods") if name_of(pod) in names]
-                found.append(await self.kubectl.secrets_of(there, {"spec": specs}))
+                present = await self.kubectl.items(there, "pods")
+                are_all_there = names <= set(map(name_of, present))  # If not, their successors have the same Secrets.
+                specs = [pod.get("spec") for pod in present if name_of(pod) in names or not are_all_there]
+                secrets = await self.kubectl.secrets_of(there, {"spec": specs})
+                found.append(replace(secrets, are_known=secrets.are_known and are_all_there))
             except ToolError:
                 found.append(PodSecrets([], False, self.kubectl.scrub))
         values = [value for secrets in found for value in secrets.values]

@@ -1,7 +1,7 @@
 """The tool that reads a rollout's history."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -15,6 +15,7 @@ from enki_tui.tools.k8s.reading import ClusterTool, Report
 
 _MOST_REVISIONS = 10
 _MOST_CHANGES = 20
+_LONGEST_VALUE = 200
 
 
 def _workload(given: Any) -> str:
@@ -87,7 +88,7 @@ def _changes(earlier: Json, later: Json, secrets: PodSecrets) -> Iterator[str]:
 
     def shown(path: str, value: str | None) -> str:
         name = path.removesuffix(".value").rpartition(".")[2]  # By which a password is known.
-        return "(none)" if value is None else one_line(secrets.redacted(f"{name}={value}").partition("=")[2], 200)
+        return "(none)" if value is None else secrets.redacted(f"{name}={value}").partition("=")[2]
 
     old, new = dict(_leaves(earlier, "")), dict(_leaves(later, ""))
     for path in old | new:
@@ -95,7 +96,11 @@ def _changes(earlier: Json, later: Json, secrets: PodSecrets) -> Iterator[str]:
         if not earlier and path.endswith(".image"):
             yield f"{label}: {new[path]}"
         elif earlier and old.get(path) != new.get(path) and not path.endswith("pod-template-hash"):
-            yield f"{label} was {shown(path, old.get(path))} → {shown(path, new.get(path))}"
+            values = shown(path, old.get(path)), shown(path, new.get(path))
+            differs_at = next((at for at, pair in enumerate(zip_longest(*values)) if pair[0] != pair[1]), 0)
+            start = max(differs_at - _LONGEST_VALUE // 2, 0)
+            was, now = (one_line(f"…{value[start:]}" if start else value, _LONGEST_VALUE) for value in values)
+            yield f"{label} was {was} → {now}"
 
 
 def _leaves(part: Any, path: str) -> Iterator[tuple[str, str]]:

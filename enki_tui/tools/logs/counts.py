@@ -117,12 +117,12 @@ class ValueCounts:
 
     def _lines(self) -> Iterator[str]:
         ranked = self.counts.most_common()
-        rows: list[tuple[object, str]] = [(f"{count:,}", value) for value, count in ranked]
+        rows: list[tuple[object, str]] = [(f"{count:,}", f"{self.name}={value}") for value, count in ranked]
         if between := ranked[_COMMONEST_SHOWN:-_RAREST_SHOWN]:
             others = (f"{sum(count for _, count in between):,}", f"({counted(len(between), 'other value')})")
             rows[_COMMONEST_SHOWN:-_RAREST_SHOWN] = [others]
         if self.missing:
             rows.append((f"{self.missing:,}", "(without it)"))
-        yield table(("LINES", f"BY {self.name}"), rows)
+        yield table(("LINES", "WITH"), rows)
         if self.dropped:
             yield f"There are too many values: {counted(self.dropped, 'line')} with rare ones are not counted."

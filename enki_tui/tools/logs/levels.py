@@ -28,7 +28,7 @@ _LEVEL_PATTERNS = [
     )
 ]
 _LEVELS = {"error": Level.ERROR, "pino": Level.ERROR, "warning": Level.WARNING}
-_FAILED_REQUEST = re.compile(rb'(?:" |status\W{1,3})5\d\d(?![\w.])')
+_FAILED_REQUEST = re.compile(rb'(?:" |status\W{1,3}|Completed )5\d\d(?![\w.])|\| 5\d\d \|')
 
 
 def level_of(line: bytes) -> Level:

@@ -1,15 +1,16 @@
 """Formats the result of a log search for the model, within its budget."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from enki_tui.core.text import byte_size, counted, head, one_line
+from enki_tui.core.text import byte_size, counted, head, one_line, without_middle
 from enki_tui.core.tool import Findings
 from enki_tui.tools.logs.kinds import Kind
 from enki_tui.tools.logs.levels import Level
-from enki_tui.tools.logs.periods import change
+from enki_tui.tools.logs.periods import Period, change
 from enki_tui.tools.logs.quoting import WIDEST, context_of, quoted
 from enki_tui.tools.logs.scan import Scan
 from enki_tui.tools.logs.words import Words
@@ -20,6 +21,7 @@ _FEW_STACK_LINES = 4
 _STACK_LINES = 24
 _FAMILY_WORDS = 4
 _MOST_FINDINGS = 100
+_FEW = 3
 _WEIGHTS = {Level.ERROR: 1, Level.WARNING: 2, Level.OTHER: 3}  # Three errors are shown for one ordinary kind.
 _DETAILS = _SHORTEST, _FIRST_IN_FULL, _WITH_CONTEXT, _WHOLE = range(4)
 
@@ -38,7 +40,7 @@ def summary_of(scan: Scan) -> str:
 
 def report(scan: Scan, remarks: Sequence[str], budget: int) -> str:
     """Every kind gets a short line, if that fits, before any gets more."""
-    tables = [counts.described() for counts in (scan.histogram, scan.values) if counts]
+    tables = [without_middle(one.described(), budget // 3) for one in (scan.histogram, scan.values) if one]
     rows, about_the_comparison = _rows(scan)
     rows.sort(key=lambda row: row.kind.first)
     shown: dict[Row, str] = {}
@@ -68,7 +70,9 @@ def findings_of(scan: Scan) -> Findings:
     findings = Counter({"matching lines": scan.matches})
     for row in _by_priority(_rows(scan)[0])[:_MOST_FINDINGS]:
         words = b" ".join(row.words).decode(errors="replace")
-        findings[one_line(f"{row.change.partition(' ')[0]} {words}", _NARROW)] += row.kind.count
+        if row.kind.count <= _FEW:  # Its values are the finding.
+            words = row.kind.first.text.decode(errors="replace")
+        findings[one_line(f"{row.change.partition(' ')[0]} {words}", WIDEST // 2)] += row.kind.count
     if scan.values and scan.values.name.lower() != "file":
         ranked = sorted(scan.values.counts.items(), key=lambda item: (-item[1], item[0]))[:_MOST_FINDINGS]
         findings.update({f"{scan.values.name}={value}": count for value, count in ranked})
@@ -78,7 +82,9 @@ def findings_of(scan: Scan) -> Findings:
 def _rows(scan: Scan) -> tuple[list[Row], str]:
     """With a comparison, only the kinds that have changed, and a remark."""
     earlier_seconds = scan.earlier.seconds_within(scan.covered) if scan.earlier else 0
-    scale = max(scan.period.seconds_within(scan.covered), 1) / (earlier_seconds or 1)
+    # If the logs have fallen silent, the period lasts until now.
+    seconds = scan.period.seconds_within(scan.covered) or scan.period.seconds_within(Period(end=time.time()))
+    scale = max(seconds, 1) / (earlier_seconds or 1)
     rows = []
     unchanged = 0
     for words, template in scan.miner.templates.items():

@@ -21,6 +21,7 @@ from enki_tui.tools.logs.records import blocks_in, records_in
 from enki_tui.tools.logs.templates import Miner
 from enki_tui.tools.logs.times import STRETCH_SECONDS, Clock, stretches_in
 
+_MOST_CODES = 40  # In one template. With more, those numbers are no codes.
 _RECORDS_BACK = 200  # How far back to look for a timestamp.
 _MISSES_BEFORE_A_LOOK_AHEAD = 200
 _UNSURE_RECORDS = 3  # At a block's end. Only the next lines show whether these are one stack trace.
@@ -129,6 +130,9 @@ class Scan:
             moment = dated or self._last_files_end
             example = Example(moment, self._ordinal, source.name, number, kept, dated is not None)
             kind = template.kinds.get(key)
+            if kind is None and len(template.kinds) >= _MOST_CODES:
+                key = ((), is_earlier)
+                kind = template.kinds.get(key)
             if kind is None:
                 kind = template.kinds[key] = Kind(0, self._with_context(example, records, index), example)
             elif moment >= kind.last.time:

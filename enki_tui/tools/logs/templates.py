@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from operator import itemgetter
 
 from enki_tui.tools.logs.kinds import Kind
@@ -25,8 +25,10 @@ _RARE_WORD = 3
 _VALUES_OF_FREE_TEXT = 100
 _LONGEST_OPENING = 16
 _NEVER_VARIABLE = re.compile(
-    rb"(?i)warn(ing)?|fatal|crit(ical)?|severe|panic|fail(ed|ure)?|refused|denied|killed|timeout|not|\w*(error|exception)"
+    rb"(?i)(?:error|exception)\b|\b(?:warn|warning|fatal|crit|critical|severe|panic|fail(?:ed|ure)?|refused|denied|killed"
+    rb"|timeout|not)\b"
 )
+_LONGEST_PAUSE = 64
 
 
 @dataclass(eq=False)
@@ -56,12 +58,14 @@ class Miner:
         self.forgotten = 0  # Records whose templates had to go.
         self._positions: dict[int, list[Positions]] = {}  # Of the shapes that have variables, by their length.
         self._due_at = _NEW_TEMPLATES_A_ROUND
+        self._pause = 0
+        self._rounds_to_skip = 0
 
     def template_of(self, record: bytes) -> Template:
         words = words_of(record)
         template = self.templates.get(words) or self._with_variables(words)[0]
         if template is None and len(self.templates) >= self._due_at:
-            self.mine()
+            self._make_room()
             return self.template_of(record)
         if template is None:
             template = self.templates[words] = Template(code_finder(record), {(len(words), tuple(range(len(words))))})
@@ -75,6 +79,17 @@ class Miner:
         for length in range(_LONGEST_OPENING, 0, -1):
             if len(self.templates) > _MOST_TEMPLATES // 2:
                 self._merge(_only_the_first(length), _VALUES_OF_FREE_TEXT)
+
+    def _make_room(self) -> None:
+        """Mining is slow, so it pauses for longer each time that it finds little, as it does in free text."""
+        if self._rounds_to_skip:
+            self._rounds_to_skip -= 1
+        else:
+            before = len(self.templates)
+            self.mine()
+            has_helped = before - len(self.templates) > _NEW_TEMPLATES_A_ROUND // 10
+            self._pause = 0 if has_helped else min(2 * self._pause + 1, _LONGEST_PAUSE)
+            self._rounds_to_skip = self._pause if len(self.templates) > _MOST_TEMPLATES else 0
         if len(self.templates) > _MOST_TEMPLATES:
             self._forget()
         self._due_at = len(self.templates) + _NEW_TEMPLATES_A_ROUND
@@ -83,7 +98,9 @@ class Miner:
         for positions in self._positions.get(len(words), ()):
             template = self.templates.get(_picker(positions)(words))
             if template and (len(words), positions) in template.shapes:
-                return template, positions
+                variables = _picker(_others(positions, len(words)))(words)
+                if not _NEVER_VARIABLE.search(b" ".join(variables)):
+                    return template, positions
         return None, ()
 
     def _merge(self, ways: Ways, least: int) -> bool:
@@ -144,24 +161,27 @@ class Miner:
 def _without_one_word(words: Words) -> Iterator[tuple[Hashable, Positions]]:
     for at, word in enumerate(words if len(words) > 1 else ()):
         if not _is_fixed(word):
-            yield (at, hash(words[:at] + words[at + 1 :])), _all_but(at, len(words))
+            yield (at, hash(words[:at] + words[at + 1 :])), _others((at,), len(words))
 
 
 def _only_the_first(length: int) -> Ways:
     def ways(words: Words) -> Iterator[tuple[Hashable, Positions]]:
         if len(words) > length:
-            yield words[:length], tuple(range(length))
+            kept = (*range(length), *(at for at in range(length, len(words)) if _is_fixed(words[at])))
+            if len(kept) < len(words):
+                yield _picker(kept)(words), kept
 
     return ways
 
 
+@lru_cache(maxsize=1 << 16)
 def _is_fixed(word: bytes) -> bool:
-    return bool(_NEVER_VARIABLE.fullmatch(word))
+    return bool(_NEVER_VARIABLE.search(word))
 
 
-@cache
-def _all_but(index: int, length: int) -> Positions:
-    return (*range(index), *range(index + 1, length))
+@lru_cache(maxsize=4_096)
+def _others(positions: Positions, length: int) -> Positions:
+    return tuple(at for at in range(length) if at not in positions)
 
 
 @lru_cache(maxsize=4_096)

@@ -20,7 +20,8 @@ _INDENTED = re.compile(rb"\n[ \t][^\n]*")
 _ALL_BUT_LETTERS_PAST_F = bytes(range(ord("G"))) + b"abcdef"
 _END_OF_A_CODE = rb"(?!\w|\.\d)"
 _LABELLED_CODE = re.compile(
-    rb'(" (?=\d{3}\b)|(?:[Ss]tatus|[Cc]ode|HTTP|exit|rrno|signal|level)\W{1,3})(\d{1,3})' + _END_OF_A_CODE
+    rb'((?:" |Completed )(?=\d{3}\b)|\| (?=[1-5]\d\d \|)'
+    rb"|(?:[Ss]tatus|[Cc]ode|HTTP|exit|rrno|signal|level)\W{1,3})(\d{1,3})" + _END_OF_A_CODE
 )
 _DATES = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun AM PM"
 _UNITS = b"B kB KB MB GB TB KiB MiB GiB TiB byte bytes ns us ms s sec secs second seconds min mins minute minutes"
