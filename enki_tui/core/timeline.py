@@ -1,11 +1,26 @@
 """A log read as the user sees it: one line of turns, without those that were taken back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from enki_tui.core.entries import Entry, History, Notice, TurnEnd, UserMessage
 from enki_tui.core.text import counted
+
+
+class Stretch(ABC):
+    """Entries that follow one another and are not read yet. No call is parted from its result."""
+
+    size: int  # In bytes.
+
+    @abstractmethod
+    def may_contain(self, words: Sequence[str]) -> bool:
+        """False only if some of the words, in any letter case, is in none of its entries. Far quicker than `read`."""
+
+    @abstractmethod
+    def read(self) -> list[Entry]:
+        """The oldest first."""
 
 
 @dataclass

@@ -33,6 +33,12 @@ def tool_title(name: str) -> str:
     return _TOOLS.get(name, name)
 
 
+def without_tool_titles(query: str) -> list[str]:
+    """The words of a search, but for those that the screen may show and the log not hold."""
+    titles = " ".join(_TOOLS.values()).lower()
+    return [word for word in query.split() if word.lower() not in titles]
+
+
 def for_people(refusal: str) -> str:
     text = refusal.removeprefix("Refused: ")
     for pattern, replacement in _REWORDINGS:

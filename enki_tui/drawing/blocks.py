@@ -14,11 +14,13 @@ from rich.text import Text
 from enki_tui.core.entries import Image
 from enki_tui.core.goals import OWN_FILES_CHANGED, GoalSummary
 from enki_tui.core.text import counted, one_line, plain
+from enki_tui.core.timeline import Stretch
 from enki_tui.drawing.look import Look
 from enki_tui.drawing.markdown_pieces import Piece
 
 _FOLDED_MESSAGE_CHARACTERS = 3_000
 _MESSAGE_CHARACTERS = 100_000  # More would take seconds to lay out.
+_BYTES_A_LINE = 400
 _INLINE_MARKS = re.compile(r"\]\([^()\s]*\)|[*`~\[\\]|\b_+|_+\b")
 
 
@@ -189,6 +191,23 @@ class HistoryBlock(Block):
         rule = Text(f"── {self.text} {'─' * width}", look.faint)
         rule.truncate(width, overflow="crop")
         return Group(rule, Text(plain(self.summary), look.faint)) if expanded and self.summary else rule
+
+
+@dataclass(eq=False)
+class UnreadBlock(Block):
+    """Holds the place of entries that a search has passed over. Their blocks replace it before it comes into view."""
+
+    stretch: Stretch
+
+    @property
+    def source(self) -> str:
+        return ""
+
+    def draw(self, look: Look, width: int, expanded: bool) -> None:
+        return None
+
+    def guess_height(self) -> int:
+        return self.stretch.size // _BYTES_A_LINE + 1
 
 
 def clipped(text: Text, width: int) -> Text:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 _FENCE = re.compile(r"(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#.-]*)")
 _NUMBERED = re.compile(r"1[.)] ")
 _CODE_LINES_PER_PIECE = 40
+_PROSE_LINES_PER_PIECE = 100
+_LONGEST_LINE = 8_000
 
 
 @dataclass
@@ -28,7 +30,22 @@ class MarkdownPieces:
     def feed(self, text: str) -> list[Piece]:
         """The pieces that this text completes."""
         *lines, self._unfinished_line = (self._unfinished_line + text).split("\n")
-        return [piece for line in lines if (piece := self._take(line))]
+        pieces: list[Piece | None] = []
+        for line in lines:
+            pieces.append(self._take(self._cut_down(line, pieces)))
+        self._unfinished_line = self._cut_down(self._unfinished_line, pieces)
+        return [piece for piece in pieces if piece]
+
+    def _cut_down(self, line: str, pieces: list[Piece | None]) -> str:
+        """Make pieces of all but the end of a very long line, or it would be wrapped anew for each chunk."""
+        start = 0
+        while len(line) - start > _LONGEST_LINE:
+            end = line.rfind(" ", start + _LONGEST_LINE // 2, start + _LONGEST_LINE) + 1 or start + _LONGEST_LINE
+            pieces.append(self._take(line[start:end]))
+            pieces.append(self._piece)
+            self._piece = Piece(language=self._piece.language, continues=True)
+            start = end
+        return line[start:]
 
     @property
     def open(self) -> Piece:
@@ -59,6 +76,10 @@ class MarkdownPieces:
         ):
             # An indented line after a blank one may still belong to the list item before it.
             self._piece = Piece([line])
+            return piece
+        elif len(piece.lines) >= _PROSE_LINES_PER_PIECE and line[:1].strip():
+            is_a_table = all(row.startswith("|") for row in (line, *piece.lines[:2]))
+            self._piece = Piece([*piece.lines[:2], line] if is_a_table else [line], continues=True)
             return piece
         piece.lines.append(line)
         return None

@@ -1,5 +1,6 @@
 """Makes a stored session's observations again, under plan mode's policy, and compares what they show."""
 
+import json
 import re
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -124,7 +125,10 @@ async def _make_again(parts: Parts, one: Observation) -> Finding:
     rerun = _Rerun(one.budget)
     features = [rerun, *recheck_chain(parts.features, one.log.path)]
     no_model = cast(Model, None)  # Nothing on a call's way asks for it.
-    await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [one.call])
+    call = one.call
+    if resolved := one.result.display.get("resolved"):  # Such as the moment that "1h ago" was then.
+        call = replace(call, arguments=json.dumps(call.parsed() | resolved))
+    await run_calls(Turn(parts.log, no_model, tools, features, Inbox(), lambda event: None), [call])
     if rerun.obstacle:
         return Finding(one, "skipped", rerun.obstacle)
     then = _observed(text_of(one.log, one.result), one.result.images)

@@ -18,12 +18,13 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.goals import Goal
 from enki_tui.core.history import named, title_in
 from enki_tui.core.text import counted, one_line
-from enki_tui.core.timeline import on_the_line, turns_of
+from enki_tui.core.timeline import Stretch, on_the_line, turns_of
 from enki_tui.features.approved_plan import proposed_plan
 from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.sandbox.small_files import read_small
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.session import Session
+from enki_tui.sessions.stretches import stretches_of
 
 
 class SessionActions:
@@ -74,6 +75,10 @@ class SessionActions:
     def transcript(self) -> Iterator[Entry]:
         """The entries to show, the newest first. They are read as they are needed."""
         return on_the_line(self.record.backwards())
+
+    def stretches(self) -> Iterator[Stretch]:
+        """The same in stretches, which a search can pass over unread."""
+        return stretches_of(self.record)
 
     def reattach_images(self, messages: Iterable[UserMessage]) -> None:
         self.attachments.give_back((image for message in messages for image in message.images), self.log.blobs)

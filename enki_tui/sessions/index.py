@@ -1,9 +1,11 @@
 """The SQLite index of the sessions. It holds nothing that the logs do not, and rebuilds itself if it is damaged."""
 
 import contextlib
+import math
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,14 +16,15 @@ from enki_tui.core.errors import EnkiballError
 from enki_tui.core.history import title_in
 from enki_tui.core.text import one_line, well_formed
 from enki_tui.core.timeline import turns_of
-from enki_tui.sessions import passages, search
-from enki_tui.sessions.query import TOKENIZER
+from enki_tui.sessions import passages, search, unindexed
+from enki_tui.sessions.query import TOKENIZER, Query
 from enki_tui.sessions.repository import EARLIER_INDEX, INDEX, SessionRepository, record_of
 from enki_tui.sessions.storage import open_private
 
 Result = TypeVar("Result")
 Search = Callable[[sqlite3.Connection, Mapping[int, str]], Result]  # It gets each session's number and id.
 _BUSY_SECONDS = 60
+_INDEXING_SECONDS = 1  # In one search of the sessions. Those that are left are read through, which is far quicker.
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS sessions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, shelf BLOB, name BLOB,
@@ -83,9 +86,12 @@ class Index:
             listed = {known.number: known.listed for known in scope if known.listed}
             if not query.strip():
                 return list(listed.values())
-            self._catch_up(db, scope, stop)
+            behind = self._catch_up(db, scope, stop, seconds=_INDEXING_SECONDS)
             names = {number: f"{item.id} {item.name}" for number, item in listed.items()}
-            found = search.sessions_with(db, query, names)
+            found = self._read_through(behind, query, names, stop)
+            for known in behind:
+                names.pop(known.number, None)
+            found |= search.sessions_with(db, query, names)
             return [replace(item, match=found[number]) for number, item in listed.items() if number in found]
 
         return self._with_database(work)
@@ -200,14 +206,43 @@ class Index:
         db.execute(update, [known.stamp, *description, known.number])
         return description
 
-    def _catch_up(self, db: sqlite3.Connection, scope: Sequence[_IndexedFile], stop: threading.Event | None) -> None:
-        for known in scope:
-            if known.indexed != known.stamp:
-                try:
-                    record = record_of(known.folder / known.name)
-                    passages.catch_up(db, known.number, record, known.stamp, stop or threading.Event())
-                except EnkiballError as error:
-                    self.unreadable[known.folder / known.name] = str(error)
+    def _catch_up(
+        self,
+        db: sqlite3.Connection,
+        scope: Sequence[_IndexedFile],
+        stop: threading.Event | None,
+        seconds: float = math.inf,
+    ) -> list[_IndexedFile]:
+        """Returns those for which there was no time."""
+        deadline = time.monotonic() + seconds
+        behind = []
+        for known in (known for known in scope if known.indexed != known.stamp):
+            if time.monotonic() > deadline:
+                behind.append(known)
+                continue
+            try:
+                record = record_of(known.folder / known.name)
+                passages.catch_up(db, known.number, record, known.stamp, stop or threading.Event())
+            except EnkiballError as error:
+                self.unreadable[known.folder / known.name] = str(error)
+        return behind
+
+    def _read_through(
+        self, files: Sequence[_IndexedFile], text: str, names: Mapping[int, str], stop: threading.Event | None
+    ) -> dict[int, str]:
+        query = Query(text)
+        found = {}
+        for known in files:
+            if stop and stop.is_set():
+                raise passages.Stopped
+            try:
+                excerpt = unindexed.excerpt(record_of(known.folder / known.name), query, names.get(known.number, ""))
+            except EnkiballError as error:
+                self.unreadable[known.folder / known.name] = str(error)
+            else:
+                if excerpt is not None:
+                    found[known.number] = excerpt
+        return found
 
 
 def _run(path: str, work: Callable[[sqlite3.Connection], Result]) -> Result:

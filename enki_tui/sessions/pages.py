@@ -48,7 +48,9 @@ def prose(markdown: str, shown: Collection[int]) -> str:
 
 
 def block(text: str, kind: str = "") -> str:
-    return f'<pre class="{kind}">{escape(text)}</pre>'
+    """Each line is an element, so that what wraps can be indented."""
+    lines = "".join(f"<span>{escape(line)}\n</span>" for line in text.split("\n"))
+    return f'<pre class="{kind}">{lines}</pre>'
 
 
 def details_of(observation: Observation, lines: str) -> str:

@@ -154,6 +154,13 @@ def _sources(entry: Entry, record: Record, calls: Mapping[str, ToolCall]) -> Ite
         yield _Source("summary", "summary", record.content(entry))
 
 
+def texts_of(entry: Entry, record: Record) -> Iterator[str]:
+    """The passages that the index would have of the entry."""
+    for source in _sources(entry, record, {}):
+        with source.content:
+            yield from (text for _, text in _passages(source.content))
+
+
 def _parts_of(reply: Reply) -> Iterator[_Source]:
     start = 0
     for part in reply.parts:

@@ -32,7 +32,7 @@ class Record:
         self.blobs: Blobs = BlobFolder(blob_folder(path))
 
     def header(self) -> dict[str, Any]:
-        with self._open() as file:
+        with self.open() as file:
             return read_header(file, self.path)
 
     def folder(self) -> str:
@@ -44,16 +44,16 @@ class Record:
 
     def forwards(self, start: int = 0) -> Iterator[tuple[Entry, int]]:
         """Each entry from the byte `start` on, with the offset after it. History entries omit what they carry."""
-        with self._open() as file:
+        with self.open() as file:
             file.seek(start)
             for line in file:
                 start += len(line)
-                if entry := _decode_without_carried(line):
+                if entry := decode_without_carried(line):
                     yield entry, start
 
     def backwards(self, end: int | None = None) -> Iterator[Entry]:
-        with self._open() as file:
-            yield from filter(None, (_decode_without_carried(line) for _, line in lines_backwards(file, end)))
+        with self.open() as file:
+            yield from filter(None, (decode_without_carried(line) for _, line in lines_backwards(file, end)))
 
     def line(self, end: int | None = None) -> list[Entry]:
         """The entries of the current branch, oldest first."""
@@ -66,11 +66,11 @@ class Record:
     def outline_from(self, start: int) -> tuple[list[Entry], int]:
         """From that byte on. Also returns the offset after the last whole line."""
         entries = []
-        with self._open() as file:
+        with self.open() as file:
             file.seek(start)
             for line in file:
                 start += len(line) if line.endswith(b"\n") else 0
-                if not line.startswith(_BULKY) and (entry := _decode_without_carried(line)):
+                if not line.startswith(_BULKY) and (entry := decode_without_carried(line)):
                     entries.append(entry)
         return entries, start
 
@@ -80,7 +80,7 @@ class Record:
 
     def end_of(self, number: int) -> int:
         """The offset after the last whole entry up to that id, found by bisection since the ids rise."""
-        with self._open() as file:
+        with self.open() as file:
             low, high = 0, file.seek(0, io.SEEK_END)
             if not high:
                 return 0
@@ -95,7 +95,7 @@ class Record:
             return low
 
     def conversation_at(self, number: int) -> Conversation:
-        with self._open() as file:
+        with self.open() as file:
             return Conversation(read_tail(file, self.end_of(number)).entries)
 
     def content(self, entry: Entry) -> IO[bytes]:
@@ -104,7 +104,7 @@ class Record:
         return whole or io.BytesIO(well_formed(_text_of(entry)).encode())
 
     @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
         try:
             with self._bytes() as file:
                 yield file
@@ -116,7 +116,7 @@ class Record:
         return self.path.open("rb") if self.path.exists() else io.BytesIO()
 
 
-def _decode_without_carried(line: bytes) -> Entry | None:
+def decode_without_carried(line: bytes) -> Entry | None:
     """Decode a line, but skip the entries that a history entry carries, which can be large."""
     if line.startswith(b'{"type":"history"'):
         at = line.find(_CARRIED)
@@ -129,7 +129,7 @@ def _decode_without_carried(line: bytes) -> Entry | None:
 def _first_entry(content: mmap.mmap, start: int, stop: int) -> tuple[Entry | None, int]:
     while start < stop:
         end = content.find(b"\n", start, stop) + 1 or stop
-        if entry := _decode_without_carried(content[start:end]):
+        if entry := decode_without_carried(content[start:end]):
             return entry, end
         start = end
     return None, stop

@@ -150,7 +150,7 @@ class ChatController(Widget):
 
     def _draw_transcript(self) -> None:
         heading = Said(title_of(self.controller) if self.host.banner is None else self.host.banner)
-        self.transcript.start_over(self.session.transcript(), heading)
+        self.transcript.start_over(self.session.stretches(), heading)
         if self.host.banner is None and not self.session.log.started:
             self._run(self._welcome, "welcome")
 

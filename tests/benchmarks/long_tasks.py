@@ -203,8 +203,8 @@ def checkpoints(desk):
     yield "a later turn", f"{(min(turn() for _ in range(RUNS)) - without) * 1000:+.0f} ms"
 
 
-def main(names):
-    for part in (facts, flat, search, listing, checkpoints):
+def run_parts(parts, names):
+    for part in parts:
         if names and part.__name__ not in names:
             continue
         print(f"{part.__name__}: {part.__doc__}")
@@ -223,4 +223,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    run_parts((facts, flat, search, listing, checkpoints), sys.argv[1:])

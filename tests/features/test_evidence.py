@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import time
 
 import pytest
 from PIL import Image
@@ -12,6 +13,7 @@ from enki_tui.core.views import Send
 from enki_tui.runtime.comparing import compare_texts
 from tests.support.family import Family, agents
 from tests.support.server import Raw, Say, call, error
+from tests.support.terminal import eventually
 
 
 def citing(more=""):
@@ -180,6 +182,14 @@ class TestRecheck:
     )
     def test_a_count_a_date_or_a_duration_is_no_clock(self, then, now):
         assert compare_texts(then, now, [1_767_000_000], exactly=False).differences == (f"-{then}", f"+{now}")
+
+    def test_a_search_of_the_last_seconds_does_not_slide(self, desk):
+        desk.configure(toolsets=["ops"])
+        written = time.time()
+        desk.write("app.log", f"{written:.3f} ERROR down\n")
+        assert "1 line of" in desk.use("search_logs", since="3s").text
+        assert eventually(lambda: time.time() > written + 4)
+        assert self.verdicts(desk)[0].startswith("same")
 
     def test_a_time_in_a_file_is_content(self, desk):
         desk.write("lease", "until 2026-01-02 03:04:05")

@@ -85,7 +85,7 @@ def test_it_solves_tasks_leaves_a_server_running_and_reports_each_trial(tmp_path
     assert errors == {"fix": None, "serve": None, "slow": "AgentTimeoutError"}, results
     rewards = {name: result["verifier_result"]["rewards"]["reward"] for name, result in results.items()}
     assert rewards == {"fix": 1, "serve": 1, "slow": 0}
-    assert server.requests[0].headers["Authorization"] == "Bearer secret-test-key"
+    assert server.requests[0].headers["authorization"] == "Bearer secret-test-key"
     for name, path in trials.items():
         validate(path.parent / "agent/trajectory.json")
         assert results[name]["agent_result"]["n_input_tokens"] > 0

@@ -39,6 +39,10 @@ class Histogram:
             counts[bucket * self.seconds // seconds, is_an_error] += count
         self.seconds, self.counts = seconds, counts
 
+    @property
+    def _width(self) -> str:
+        return duration(self.seconds).removesuffix(" 00s").removesuffix(" 00m")
+
     def rows(self) -> list[tuple[int, int, int]]:
         """Each bucket's start, records and errors. Empty buckets are there too, since silence is a finding."""
         while self.counts and max(self.counts)[0] - min(self.counts)[0] >= _MOST_ROWS:
@@ -53,7 +57,7 @@ class Histogram:
     def described(self) -> str:
         if not (rows := self.rows()):
             return "No histogram: no matching line has a time."
-        heading = (f"{duration(self.seconds)} FROM", "LINES", "ERRORS")
+        heading = (f"FROM, FOR {self._width}", "LINES", "ERRORS")
         return table(heading, ((as_local(start), lines, errors) for start, lines, errors in rows))
 
     def chart(self) -> dict[str, Any] | None:
@@ -61,9 +65,7 @@ class Histogram:
         if len(rows) < 2:
             return None
         columns = {"lines": [[row[1]] * 2 for row in rows], "errors": [[row[2]] * 2 for row in rows]}
-        series = [
-            {"label": f"{name} in {duration(self.seconds)}", "columns": values} for name, values in columns.items()
-        ]
+        series = [{"label": f"{name} in {self._width}", "columns": values} for name, values in columns.items()]
         return {"from": as_utc(rows[0][0]), "to": as_utc(rows[-1][0] + self.seconds), "series": series}
 
 

@@ -35,6 +35,7 @@ from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import shown_name
 
 _SECONDS = 300
+_MOMENTS = ("since", "until", "baseline_since", "baseline_until")
 _SECONDS_BETWEEN_PROGRESS = 1
 
 
@@ -94,6 +95,8 @@ class SearchLogs(PathTool[LogArguments]):
             display: dict[str, Any] = {"summary": summary_of(scan)}
             scrub = self._scrub if args.journal else str  # Nobody granted the journal, which has sudo's command lines.
             display["findings"] = {scrub(name): count for name, count in findings_of(scan).items()}
+            if moments := {name: value for name in _MOMENTS if (value := getattr(args, name))}:
+                display["resolved"] = moments
             if scan.histogram and (chart := scan.histogram.chart()):
                 display["chart"] = chart
             return Outcome(scrub(text), display=display)

@@ -5,7 +5,7 @@ that only the scrollbar uses, so correcting one never moves the text.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from textual.cache import LRUCache
@@ -28,10 +28,21 @@ class Column:
         self._heights: list[int] = []
         self._tops = [0]  # Running sums of the heights. The list is cut short when a height changes.
 
-    def prepend(self, blocks: Sequence[Block]) -> None:
-        self.blocks[:0] = blocks
-        self._heights[:0] = (block.guess_height() for block in blocks)
+    def replace(self, places: slice, blocks: Sequence[Block]) -> None:
+        self._guess_the_rest()
+        self.blocks[places] = blocks
+        self._heights[places] = (block.guess_height() for block in blocks)
         self._tops = [0]
+
+    def blocks_near(self, index: int, lines: int) -> Iterator[int]:
+        """The indexes of those within that many lines above and below. Each is drawn only after it is yielded."""
+        for places in (range(index, len(self.blocks)), range(min(index, len(self.blocks)) - 1, -1, -1)):
+            left = lines
+            for place in places:
+                yield place
+                left -= len(self.strips(place)) if place != index else 0
+                if left <= 0:
+                    break
 
     def forget(self, block: Block) -> None:
         self._drawn.discard(block)

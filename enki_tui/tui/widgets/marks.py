@@ -1,7 +1,7 @@
 """Selections and search matches on the lines of a column."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -72,8 +72,8 @@ class Span:
                     lines.append(text)
         return lines
 
-    def shifted(self, blocks: int) -> "Span":
-        return Span(*(((index + blocks, line), cell) for (index, line), cell in (self.anchor, self.reach)))
+    def shifted(self, move: Callable[[Position], Position]) -> "Span":
+        return Span(*((move(position), cell) for position, cell in (self.anchor, self.reach)))
 
 
 def cells_of(pattern: re.Pattern[str], strip: Strip) -> Iterator[tuple[int, int]]:

@@ -91,9 +91,8 @@ class PagedView(ScrollView, can_focus=False):
     def _marked(self, position: Position, strip: Strip) -> Strip:
         return strip
 
-    def _load_earlier(self) -> bool:
-        """Put more blocks before the first, if there are any."""
-        return False
+    def _load_near(self, height: int) -> None:
+        """Make the blocks that are about to come into view, if they are not made yet."""
 
     @property
     def _blank_rows(self) -> int:
@@ -131,9 +130,7 @@ class PagedView(ScrollView, can_focus=False):
         if width != self._width:
             self._width = width
             column.forget_all()
-        while self._is_near_first_block(height):
-            if not self._load_earlier():
-                break
+        self._load_near(height)
         rows = column.rows_from(self._top, height + 1) if self._top else []
         if len(rows) <= height:
             self._top = None
@@ -143,10 +140,6 @@ class PagedView(ScrollView, can_focus=False):
         self.refresh()
         self._laid_out_at = time.monotonic()
         self._rest_until = self._laid_out_at + min(_IDLE_SHARE * (self._laid_out_at - started), _LONGEST_REST_SECONDS)
-
-    def _is_near_first_block(self, height: int) -> bool:
-        top_index = self._top[0] if self._top else len(self._column.blocks) - height
-        return top_index < height
 
     def _set_scrollbar(self) -> None:
         self._scrolling_self = True

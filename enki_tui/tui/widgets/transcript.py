@@ -14,8 +14,10 @@ from textual.strip import Strip
 from enki_tui.core.citations import cited_at
 from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
+from enki_tui.core.timeline import Stretch
 from enki_tui.core.views import Shown
-from enki_tui.drawing.blocks import Block, ThinkingBlock
+from enki_tui.core.wording import without_tool_titles
+from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock, UnreadBlock
 from enki_tui.drawing.feed import Feed
 from enki_tui.drawing.view_blocks import blocks_for
 from enki_tui.tui.widgets.column import Column, Position
@@ -23,6 +25,8 @@ from enki_tui.tui.widgets.marks import Point, Span, cells_of, painted
 from enki_tui.tui.widgets.paged_view import PagedView
 
 _ENTRIES_PER_PAGE = 200
+_STRETCHES_AT_A_TIME = 100
+_SCREENS_READ_AHEAD = 3
 _SELECTED = Style(reverse=True)
 _MATCH = Style(bold=True, underline=True)
 _LAST_LINE = 1 << 30
@@ -66,11 +70,12 @@ class Transcript(PagedView):
         self._column.blocks += blocks_for(view)
         self._lay_out_soon()
 
-    def start_over(self, newest_first: Iterable[Entry] = (), heading: Shown | None = None) -> None:
+    def start_over(self, newest_first: Iterable[Entry] | Iterable[Stretch] = (), heading: Shown | None = None) -> None:
         """Show these entries in place of all else. They are read lazily, as the view scrolls near them."""
         self._column = Column(self._draw_block)
         self._feed = Feed(self._column.blocks, self._column.forget, folds_reads=True)
-        self._earlier: Iterator[Entry] | None = iter(newest_first)
+        self._earlier: Iterator[Entry | Stretch] | None = iter(newest_first)
+        self._has_unread = False
         self._heading = heading
         self._top = None
         self._rows = []
@@ -101,10 +106,17 @@ class Transcript(PagedView):
         if pattern is None or not column.blocks:
             return False
         index, line = self._found or (len(column.blocks) - 1, _LAST_LINE)
+        words = without_tool_titles(self.highlight)
         while 0 <= index < len(column.blocks):
+            if isinstance(block := column.blocks[index], UnreadBlock) and block.stretch.may_contain(words):
+                count = self._read(index)
+                index += count - 1 if older else 0
+                continue
             lines = [n for n in self._lines_with(pattern, index) if (n < line if older else n > line)]
             if lines:
                 self._found = index, lines[-1 if older else 0]
+                self._top = self._found
+                self._load_near(self.size.height)
                 self._top = column.moved(self._found, -self.size.height // 2)
                 self._lay_out()
                 return True
@@ -112,7 +124,7 @@ class Transcript(PagedView):
             line = _LAST_LINE if older else -1
             while index < 0 and self._earlier and column is self._column:
                 count = len(column.blocks)
-                self._load_earlier()
+                self._load_earlier(only_with=words)
                 index += len(column.blocks) - count
                 await asyncio.sleep(0)  # The log may be long, and the next key may change the query.
         return False
@@ -203,31 +215,64 @@ class Transcript(PagedView):
             strip = painted(strip, selected, _SELECTED)
         return strip
 
-    def _load_earlier(self) -> bool:
-        if self._earlier is None:
-            return False
-        page: list[Entry] = []
-        for entry in self._earlier:
-            page.append(entry)
-            # A page must not end between a call and its result.
-            if len(page) >= _ENTRIES_PER_PAGE and isinstance(entry, UserMessage | Reply):
+    def _load_near(self, height: int) -> None:
+        column = self._column
+
+        def top() -> int:
+            return self._top[0] if self._top else len(column.blocks)
+
+        while top() < (height if self._top else 2 * height) and self._earlier:
+            self._load_earlier()
+        while self._has_unread:
+            near = column.blocks_near(top(), _SCREENS_READ_AHEAD * height)
+            unread = next((index for index in near if isinstance(column.blocks[index], UnreadBlock)), None)
+            if unread is None:
                 break
+            self._read(unread)
+
+    def _load_earlier(self, only_with: Sequence[str] = ()) -> None:
+        """Put the next page before the first block. With `only_with`, stretches without those words stay unread."""
+        unread: list[Block] = []
+        page: list[Entry] = []
+        for item in self._earlier or ():
+            if not isinstance(item, Stretch):
+                page.append(item)
+                # A page must not end between a call and its result.
+                if len(page) >= _ENTRIES_PER_PAGE and isinstance(item, UserMessage | Reply):
+                    break
+            elif only_with and not item.may_contain(only_with):
+                unread.append(UnreadBlock(item))
+                if len(unread) >= _STRETCHES_AT_A_TIME:
+                    break
+            else:
+                page += reversed(item.read())
+                if unread or len(page) >= _ENTRIES_PER_PAGE // 2 or only_with:
+                    break
         else:
             self._earlier = None
-        # The newest page goes through the live feed, since its last calls may still be running.
-        feed = Feed([], lambda block: None, folds_reads=True) if self._column.blocks else self._feed
-        if self._heading and not self._earlier:
-            feed.blocks += blocks_for(self._heading)
-        for entry in reversed(page):
-            feed.take(entry)
-        if feed is not self._feed:
-            self._column.prepend(feed.blocks)
-            self._shift(len(feed.blocks))
-        return True
+        heading = blocks_for(self._heading) if self._heading and not self._earlier else []
+        if self._column.blocks:
+            self._has_unread |= bool(unread)
+            self._replace(slice(0, 0), [*heading, *_blocks_of(reversed(page)), *reversed(unread)])
+            return
+        self._feed.blocks += heading
+        for entry in reversed(page):  # The newest page goes through the live feed, since its calls may still run.
+            self._feed.take(entry)
 
-    def _shift(self, blocks: int) -> None:
+    def _read(self, index: int) -> int:
+        """Replace an unread block by its own, and return how many those are."""
+        block = self._column.blocks[index]
+        assert isinstance(block, UnreadBlock)
+        blocks = _blocks_of(block.stretch.read()) or [RemarkBlock("", void=True)]
+        self._replace(slice(index, index + 1), blocks)
+        return len(blocks)
+
+    def _replace(self, places: slice, blocks: Sequence[Block]) -> None:
+        self._column.replace(places, blocks)
+        added = len(blocks) - (places.stop - places.start)
+
         def shifted(position: Position) -> Position:
-            return position[0] + blocks, position[1]
+            return position if position[0] < places.stop else (position[0] + added, position[1])
 
         self._top = shifted(self._top) if self._top else None
         self._found = shifted(self._found) if self._found else None
@@ -236,7 +281,14 @@ class Transcript(PagedView):
             position, cell = self._pressed_at
             self._pressed_at = shifted(position), cell
         if self._selection:
-            self._selection = self._selection.shifted(blocks)
+            self._selection = self._selection.shifted(shifted)
+
+
+def _blocks_of(entries: Iterable[Entry]) -> list[Block]:
+    feed = Feed([], lambda block: None, folds_reads=True)
+    for entry in entries:
+        feed.take(entry)
+    return feed.blocks
 
 
 def _first_line(block: Block) -> int:
