@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import TypeVar
 
 from enki_tui.core.events import Emit, SlowWork
@@ -24,6 +24,18 @@ async def to_the_end(work: Awaitable[Value]) -> Value:
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.wait([task])
     return task.result()
+
+
+async def together(work: Iterable[Awaitable[Value]]) -> list[Value]:
+    """Like `asyncio.gather`, but the first failure ends the others."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
 
 
 @contextlib.contextmanager

@@ -38,7 +38,7 @@ async def ignore_flags(git: ShadowGit, policy: PathPolicy) -> list[str]:
     return ["--exclude-standard", *(f"--exclude={pattern}" for pattern in (".enkiball", *hidden))]
 
 
-async def tracked_but_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
+async def tracked_but_ignored(git: ShadowGit, policy: PathPolicy) -> list[str]:
     top = Repository(policy).top
     names: list[str] = []
     with contextlib.suppress(CheckpointError):  # The index may be of a kind that needs the project's settings.
@@ -48,7 +48,7 @@ async def tracked_but_ignored(git: ShadowGit, policy: PathPolicy) -> set[str]:
                 listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
                 names = await git.names(*listing, index=str(project_index), work_tree=top)
     paths = {name: real(policy.workspace / name) for name in names}
-    return {name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)}
+    return [name for name, path in paths.items() if policy.access(path) == "write" and not policy.is_protected(path)]
 
 
 async def _ignored_from_above(git: ShadowGit, policy: PathPolicy, heavy: list[str]) -> list[str]:

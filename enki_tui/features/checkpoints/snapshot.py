@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import os
 import stat
-from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from enki_tui.core.waiting import together
+from enki_tui.features.checkpoints.borrowing import Loan
 from enki_tui.features.checkpoints.git import CannotCheckpoint, ShadowGit
 from enki_tui.features.checkpoints.ignores import ignore_flags, listing_seconds, tracked_but_ignored
 from enki_tui.features.checkpoints.objects import blob_id
@@ -63,18 +65,37 @@ class _ClassifiedFiles:
 
 @dataclass
 class _SeenFiles:
-    sizes: list[int] = field(default_factory=list)
-    unusual_modes: dict[str, int] = field(default_factory=dict)
+    usual_mode: int
+    since: float
+    sizes: dict[str, int] = field(default_factory=dict)
+    unusual_modes: dict[str, int] = field(default_factory=dict)  # Git records only the executable bit.
     recent: set[str] = field(default_factory=set)
+
+    def look_at(self, workspace: Path, names: Iterable[str]) -> None:
+        folder = os.open(workspace, os.O_RDONLY)
+        try:
+            for name in names:
+                try:
+                    status = os.lstat(name, dir_fd=folder)
+                except OSError:
+                    continue
+                self.sizes[name] = status.st_size
+                if stat.S_ISREG(status.st_mode):
+                    if (mode := stat.S_IMODE(status.st_mode)) != self.usual_mode:
+                        self.unusual_modes[name] = mode
+                    if status.st_ctime >= self.since:
+                        self.recent.add(name)
+        finally:
+            os.close(folder)
 
 
 async def update_index(
-    git: ShadowGit, policy: PathPolicy, *, opening: bool, blob_sizes: Awaitable[Mapping[str, int]] | None = None
+    git: ShadowGit, policy: PathPolicy, *, opening: bool, loan: Loan | None = None
 ) -> tuple[str, Listing]:
     """Returns the id of the workspace's tree, and its listing.
 
     Only the `opening` snapshot of a turn drops newly ignored files, or refuses too many new files. A later snapshot
-    must still show what happened to the files that were stored. With `blob_sizes`, the index is a borrowed one.
+    must still show what happened to the files that were stored. With a `loan`, the index is a borrowed one.
     """
     flags = await ignore_flags(git, policy)
     last_update = modified_at(git.folder / "index")
@@ -83,13 +104,12 @@ async def update_index(
     async def listed(*kinds: str) -> list[str]:
         return await git.names("ls-files", "-z", *kinds, *flags, seconds=seconds)
 
-    status = await git.names("diff-files", "-z", "--name-status", "--ignore-submodules")
-    touched = dict(zip(status[1::2], status[::2], strict=True))
-    gone = {name for name, letter in touched.items() if letter == "D"}
-    committed: set[str] = set()
+    listings = [git.names("diff-files", "-z", "--name-status", "--ignore-submodules")]
     if opening:
-        committed = await tracked_but_ignored(git, policy)
-        gone |= set(await listed("--cached", "--ignored")) - committed
+        listings += (tracked_but_ignored(git, policy), listed("--cached", "--ignored"))
+    status, committed, now_ignored = [*await together(listings), [], []][:3]
+    touched = dict(zip(status[1::2], status[::2], strict=True))
+    gone = {name for name, letter in touched.items() if letter == "D"} | (set(now_ignored) - set(committed))
     await _remove(git, gone)
     placeholders: list[str] = []
     # Git does not enter a nested repository unless the index has an entry inside it, so add a placeholder entry.
@@ -112,33 +132,39 @@ async def update_index(
         raise CannotCheckpoint(f"the workspace has over {excess} new files that are not ignored")
     if excess:
         files.skipped += set(new) - known
-    if blob_sizes is not None:  # Git would keep a borrowed entry whose file it takes for unchanged.
+    if loan:  # Git would keep a borrowed entry whose file it takes for unchanged.
         await _remove(git, files.stored)
     await git.feed("update-index", "-z", "--add", "--remove", "--replace", "--stdin", items=files.stored)
     await _remove(git, (name for name in files.skipped if name in touched))
-    ignored = await listed("--others", "--ignored", "--directory")
-    folders = [name for name in await listed("--others", "--directory") if is_folder(name)]
-    await _remove(git, placeholders)
     # The lock file was created with the default mode, so it reveals the umask.
     usual_mode = stat.S_IMODE(git.lock_file.stat().st_mode)
-    stored = await git.names("ls-files", "-z")
-    seen = await asyncio.to_thread(_look_at, policy.workspace, stored, usual_mode, last_update)
+    seen = _SeenFiles(usual_mode, last_update)
+
+    async def look_at_stored() -> list[str]:
+        names = await git.names("ls-files", "-z")
+        await asyncio.to_thread(seen.look_at, policy.workspace, names)
+        return names
+
+    stored, ignored, unstored = await together(
+        [look_at_stored(), listed("--others", "--ignored", "--directory"), listed("--others", "--directory")]
+    )
+    folders = list(filter(is_folder, unstored))
+    await _remove(git, placeholders)
     # Git compares times in whole seconds, so it misses a quick `cp -p` of a file with the same size.
     missed = seen.recent
-    if blob_sizes is not None:
-        sizes = await blob_sizes
-        missed |= {
-            name
-            for name, size in zip(stored, seen.sizes, strict=True)
-            if size > MAX_FILE_BYTES or sizes.get(name, size) != size
-        }
+    if loan:
+        sizes = await loan.blob_sizes if loan.blob_sizes else {}
+        unfit = (name for name, size in seen.sizes.items() if size > MAX_FILE_BYTES or sizes.get(name, size) != size)
+        missed.update(unfit)
     missed.difference_update(files.stored)
     await _remove(git, missed)
     again = await asyncio.to_thread(_classify, policy.workspace, missed)
     await git.feed("update-index", "-z", "--add", "--remove", "--stdin", items=again.stored)
     listing = Listing(ignored, sorted([*files.skipped, *again.skipped]), folders, {}, usual_mode, seen.unusual_modes)
-    listing = await asyncio.to_thread(_with_folder_modes, listing, policy.workspace, [*stored, *placeholders])
-    tree = await git.run("write-tree", *(["--missing-ok"] if blob_sizes else []))
+    listing = await asyncio.to_thread(_with_folder_modes, listing, policy.workspace, stored)
+    if loan:
+        loan.total_size = sum(seen.sizes.values()) - sum(seen.sizes[name] for name in again.skipped)
+    tree = await git.run("write-tree", *(["--missing-ok"] if loan else []), more_objects=loan.objects if loan else None)
     return tree.decode().strip(), listing
 
 
@@ -166,27 +192,6 @@ def _classify(workspace: Path, names: Iterable[str]) -> _ClassifiedFiles:
         else:
             files.skipped.append(name)
     return files
-
-
-def _look_at(workspace: Path, names: Iterable[str], usual_mode: int, since: float) -> _SeenFiles:
-    seen = _SeenFiles()
-    folder = os.open(workspace, os.O_RDONLY)
-    try:
-        for name in names:
-            try:
-                status = os.lstat(name, dir_fd=folder)
-            except OSError:
-                seen.sizes.append(0)
-                continue
-            seen.sizes.append(status.st_size)
-            if stat.S_ISREG(status.st_mode):
-                if (mode := stat.S_IMODE(status.st_mode)) != usual_mode:  # Git records only the executable bit.
-                    seen.unusual_modes[name] = mode
-                if status.st_ctime >= since:
-                    seen.recent.add(name)
-    finally:
-        os.close(folder)
-    return seen
 
 
 def _with_folder_modes(listing: Listing, workspace: Path, indexed: list[str]) -> Listing:

@@ -10,7 +10,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from enki_tui.features.checkpoints.borrowing import Loan, borrow, copy_borrowed, give_up_borrowed, has_borrowed
+from enki_tui.features.checkpoints.borrowing import (
+    Loan,
+    NotAsBorrowed,
+    borrow,
+    copy_borrowed,
+    give_up_borrowed,
+    has_borrowed,
+)
 from enki_tui.features.checkpoints.git import CannotCheckpoint, CheckpointError, GitFailed, ShadowGit, TooSlow
 from enki_tui.features.checkpoints.objects import ObjectFolder, blob_id
 from enki_tui.features.checkpoints.snapshot import Listing, update_index
@@ -67,23 +74,27 @@ class ShadowStore:
         return f"{tree}-{digest}"
 
     async def _update_index(self, opening: bool) -> tuple[str, Listing]:
+        may_borrow = True
         try:
             if loan := await borrow(self.git, self.policy):
-                return await self._update_borrowed_index(loan, opening)
-            return await update_index(self.git, self.policy, opening=opening)
+                may_borrow = False
+            return await self._update_with(loan, opening)
         except GitFailed as error:
             if error.is_disk_full:
                 raise
             (self.folder / "index").unlink(missing_ok=True)  # It is only a cache, and a crash may have damaged it.
-        return await update_index(self.git, self.policy, opening=opening)
+        return await self._update_with(await borrow(self.git, self.policy) if may_borrow else None, opening)
 
-    async def _update_borrowed_index(self, loan: Loan, opening: bool) -> tuple[str, Listing]:
+    async def _update_with(self, loan: Loan | None, opening: bool) -> tuple[str, Listing]:
+        if loan is None:
+            return await update_index(self.git, self.policy, opening=opening)
         try:
-            tree, listing = await update_index(self.git, self.policy, opening=opening, blob_sizes=loan.blob_sizes)
+            tree, listing = await update_index(self.git, self.policy, opening=opening, loan=loan)
             loan.note(self.git, tree)
         except BaseException:
             (self.folder / "index").unlink(missing_ok=True)  # Nothing has checked it.
-            loan.blob_sizes.cancel()
+            if loan.blob_sizes:
+                loan.blob_sizes.cancel()
             raise
         return tree, listing
 
@@ -91,9 +102,11 @@ class ShadowStore:
         """Copy what the last checkpoint has only borrowed from the project. The caller holds the lock."""
         try:
             await copy_borrowed(self.git, self.objects)
+        except NotAsBorrowed:
+            give_up_borrowed(self.git)
+            raise
         except GitFailed as error:
             give_up_borrowed(self.git)
-            (self.folder / "index").unlink(missing_ok=True)
             reason = f"the project's .git has changed before its files were copied ({error})"
             raise CheckpointError(
                 str(error) if error.is_disk_full else reason, is_disk_full=error.is_disk_full
