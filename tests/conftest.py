@@ -16,6 +16,7 @@ _SETTINGS_OF_THE_MACHINE = re.compile(
 
 
 def pytest_configure(config):
+    os.environ["ENKIBALL_TOKENIZER"] = "0"  # It would download its table.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # After a shell's &, every command would ignore it.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The same under nohup.
     config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")

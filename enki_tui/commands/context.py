@@ -8,15 +8,16 @@ from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Command, chosen, number
 from enki_tui.core.entries import Entry, History, Message, Prefix, Reply, ToolResult, UserMessage
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.sizes import message_tokens
-from enki_tui.core.text import counted, one_line
+from enki_tui.core.text import counted, one_line, to_json
 from enki_tui.core.timeline import describe_change, local_time, on_the_line, what_happened
 from enki_tui.core.views import Gauge, Listing, Redraw, Said, View
 from enki_tui.features.compaction.cuts import is_summary
 from enki_tui.features.compaction.meter import threshold_of
 from enki_tui.features.compaction.purge import purge
 from enki_tui.features.pins import pinned, set_pins
+from enki_tui.providers import token_counts
 
+_TOKENIZER_SECONDS = 0.5  # Enough to read its table from the disk.
 _COMPACTIONS_LISTED = 5
 _COMPACTIONS = ("hide", "shorten", "summary", "pure")
 
@@ -87,17 +88,24 @@ async def _context(agent: Agent, arguments: list[str]) -> View:
         return Said("Nothing has been sent in this session yet.")
     line = list(on_the_line(reversed(await asyncio.to_thread(agent.record.outline))))
     used = compaction.used(agent.as_turn(), model)
-    meter = compaction.meter
-    sizes = Counter({"system prompt": meter.fixed - meter.tool_tokens, "tools": meter.tool_tokens})
-    for message in conversation.messages:
-        sizes[_kind(message)] += message_tokens(message)
+    has_tokenizer = await asyncio.to_thread(token_counts.is_ready, _TOKENIZER_SECONDS)
+    sizes = await asyncio.to_thread(_sizes, conversation.prefix, list(conversation.messages))
     parts = tuple((name, round(size * used / sizes.total())) for name, size in sizes.items() if size)
     threshold = threshold_of(model, compaction.settings)
     rows = [("compacts at", f"{threshold:,} tokens{'' if compaction.settings.enabled else ' (only if it must)'}")]
     rows += [("window", model.context.source), *_compactions(line)]
     rows += [("from the cache", await _cache_share(agent)), ("prefix", _last_break(conversation.entries, line))]
+    rows.append(("the parts", f"counted with {token_counts.ENCODING}" if has_tokenizer else "estimated from bytes"))
     title = f"{used:,} of {model.window:,} tokens ({used / model.window:.0%}), {model.name}"
     return Gauge(title, model.window, threshold, parts, tuple(rows))
+
+
+def _sizes(prefix: Prefix, messages: Sequence[Message]) -> Counter[str]:
+    texts = {"system prompt": prefix.system, "tools": to_json(prefix.tools).decode()}
+    sizes = Counter({name: token_counts.count(text) for name, text in texts.items()})
+    for message in messages:
+        sizes[_kind(message)] += token_counts.count_messages([message])
+    return sizes
 
 
 def _kind(message: Message) -> str:

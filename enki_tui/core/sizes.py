@@ -1,6 +1,6 @@
 """Estimates tokens from bytes, which undercounts neither Chinese nor code by much and needs no tokeniser."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from enki_tui.core.entries import Image, Message, Notice, Reply, ToolCall
 from enki_tui.core.text import byte_size
@@ -21,14 +21,14 @@ def image_tokens(image: Image) -> int:
     return min(max(image.width * image.height // _PIXELS_A_TOKEN, least), most)
 
 
-def message_tokens(message: Message) -> int:
+def message_tokens(message: Message, count: Callable[[str], int] = text_tokens) -> int:
     if isinstance(message, Reply):
         return _FRAMING + sum(
-            _FRAMING + text_tokens(part.name + part.arguments) if isinstance(part, ToolCall) else text_tokens(part.text)
+            _FRAMING + count(part.name + part.arguments) if isinstance(part, ToolCall) else count(part.text)
             for part in message.parts
         )
     images = () if isinstance(message, Notice) else message.images
-    return _FRAMING + text_tokens(message.text) + sum(map(image_tokens, images))
+    return _FRAMING + count(message.text) + sum(map(image_tokens, images))
 
 
 def total_tokens(messages: Iterable[Message]) -> int:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import ssl
 import weakref
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -14,7 +14,7 @@ from yarl import URL
 from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ConfigError
 from enki_tui.providers.errors import connection_failed, provider_error
-from enki_tui.providers.response_body import failing_with_its_connection, next_chunk
+from enki_tui.providers.response_body import failing_with_its_connection, reading_ahead
 from enki_tui.providers.route import Route
 from enki_tui.providers.sse import END_OF_STREAM, EventReader, json_object
 from enki_tui.providers.wire_log import Exchange
@@ -83,7 +83,7 @@ class Connection:
             exchange.write(f"HTTP {response.status}")
             content_type = response.headers.get("content-type", "").lower()
             if response.status < 300 and ("text/event-stream" in content_type or _AWS_STREAM in content_type):
-                chunk = await next_chunk(response)
+                chunk = await response.content.readany()
             else:
                 text = await _read_body(response, exchange)
                 # Some gateways send a stream with the wrong content type.
@@ -93,20 +93,23 @@ class Connection:
                     return
                 chunk = text.encode()
             events_in = _reader_for(content_type)
+            next_chunk = await stack.enter_async_context(reading_ahead(response))
             while chunk:
                 for event in _parsed(events_in(chunk), exchange):
                     yield event
                     if event is END_OF_STREAM or event.get("type") in _LAST_EVENTS:
-                        await self._read_to_the_end(response)
+                        await self._read_to_the_end(response, next_chunk)
                         return
-                chunk = await next_chunk(response)
+                chunk = await next_chunk()
 
-    async def _read_to_the_end(self, response: aiohttp.ClientResponse) -> None:
+    async def _read_to_the_end(
+        self, response: aiohttp.ClientResponse, next_chunk: Callable[[], Awaitable[bytes]]
+    ) -> None:
         """Drain the response so that its connection can be reused, but give up if the server keeps it open."""
         if not response.content.is_eof():
             with contextlib.suppress(*self._failures):
                 async with asyncio.timeout(_CLOSING_SECONDS):
-                    while await response.content.readany():
+                    while await next_chunk():
                         pass
 
     @contextlib.contextmanager

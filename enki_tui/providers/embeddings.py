@@ -11,8 +11,6 @@ from typing import Any, Protocol
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
-from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.loose import count, objects
 from enki_tui.providers.model import ProviderModel
 
 _LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"  # The ONNX form of sentence-transformers/all-MiniLM-L6-v2.
@@ -40,16 +38,7 @@ class ProviderEmbedder:
         return self.model.name
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        answer = await self.model.transport.ask("/embeddings", {"model": self.model.endpoint.model, "input": texts})
-        items = sorted(objects(answer.get("data")), key=lambda item: count(item.get("index")))
-        vectors = [item.get("embedding") for item in items]
-        if len(vectors) != len(texts) or not all(map(_is_a_vector, vectors)):
-            raise ProviderError("bad_request", f"{self.name} gave no embeddings")
-        return vectors  # type: ignore[return-value]
-
-
-def _is_a_vector(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(number, int | float) for number in value)
+        return await self.model.transport.with_sdk(lambda sdk: sdk.embed(self.model.endpoint.model, texts))
 
 
 class LocalEmbedder:

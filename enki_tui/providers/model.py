@@ -17,6 +17,7 @@ from enki_tui.core.events import Alert, Emit
 from enki_tui.core.ports import Blobs, LeftOut, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN
 from enki_tui.core.text import byte_size
+from enki_tui.providers import token_counts
 from enki_tui.providers.anthropic.reply import AnthropicAssembler
 from enki_tui.providers.anthropic.request import AnthropicEncoder
 from enki_tui.providers.chat.reply import ChatAssembler
@@ -112,7 +113,7 @@ class ProviderModel:
         if reply.finish == "length":  # Credit may have been added since.
             self._quirks = replace(self._quirks, affordable_output=None)
         if not (reply.usage and (reply.usage.input_tokens or reply.usage.output_tokens)):
-            reply = replace(reply, usage=Usage(estimate, 0, _tokens_in(reply), estimated=True))
+            reply = replace(reply, usage=await _own_count(request, reply, estimate))
         if request.aside:
             return reply
         warnings = [workaround.warning for workaround in applied]
@@ -256,6 +257,14 @@ def _with_left_out(quirks: Quirks, left_out: LeftOut) -> Quirks:
     if (quirks.stale_thinking_through, quirks.old_images_through) == (thinking, images):
         return quirks
     return replace(quirks, stale_thinking_through=thinking, old_images_through=images)
+
+
+async def _own_count(request: Request, reply: Reply, estimate: int) -> Usage:
+    """For a server that reports no usage."""
+    if not token_counts.is_ready():
+        return Usage(estimate, 0, _tokens_in(reply), estimated=True)
+    sent = await asyncio.to_thread(token_counts.count_request, request)
+    return Usage(sent, 0, token_counts.count_messages([reply]), estimated=True)
 
 
 def _tokens_in(reply: Reply) -> int:

@@ -2,17 +2,39 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import aiohttp
 
+_CHUNKS_READ_AHEAD = 64
 
-async def next_chunk(response: aiohttp.ClientResponse) -> bytes:
-    """The next bytes, or none at the end. Data that arrived before an error comes first: it may be the whole reply."""
-    content = response.content
-    if content.exception() and (buffered := content._read_nowait(-1)):
-        return buffered
-    return await content.readany()
+
+@contextlib.asynccontextmanager
+async def reading_ahead(response: aiohttp.ClientResponse) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
+    """Gives a function for the next bytes, which are none at the end.
+
+    When a connection breaks, aiohttp drops what it has not been asked for yet, and that may be the end of the reply.
+    """
+    arrived = asyncio.Queue[bytes | Exception](_CHUNKS_READ_AHEAD)
+
+    async def read() -> None:
+        try:
+            async for chunk in response.content.iter_any():
+                await arrived.put(chunk)
+            await arrived.put(b"")
+        except Exception as error:
+            await arrived.put(error)
+
+    async def next_chunk() -> bytes:
+        if isinstance(item := await arrived.get(), Exception):
+            raise item
+        return item
+
+    reader = asyncio.create_task(read())
+    try:
+        yield next_chunk
+    finally:
+        reader.cancel()
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.secrets import FETCHED_KEYS
-from enki_tui.core.text import to_json
 from enki_tui.core.waiting import in_time
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.local.server import LocalServer
@@ -99,15 +98,15 @@ class Transport:
         with self._redacting_errors():
             return await self._authorised("GET", url, b"", partial(connection.get, url))
 
-    async def ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Post one request through the OpenAI SDK, for embeddings, images and hosted search."""
+    async def with_sdk(self, call: Callable[[Sdk], Awaitable[Answer]]) -> Answer:
+        """Make one request through the OpenAI SDK, for embeddings, images or hosted search."""
         route = (await self.ready()).route
         if self._sdk is None or self._sdk[0] is not route:
             self._sdk = route, await asyncio.to_thread(self._new_sdk, route)
             self._opened.append(self._sdk[1])
-        content = to_json(body)
-        with self._redacting_errors():
-            return await self._authorised("POST", route.url(path), content, partial(self._sdk[1].post, path, content))
+        sdk = self._sdk[1]
+        with self._redacting_errors():  # It asks for the credentials itself. This renews those that are refused.
+            return await self._authorised("POST", route.base_url, b"", lambda _: call(sdk))
 
     async def _authorised(
         self, method: str, url: str, body: bytes, send: Callable[[Headers], Awaitable[Answer]]
@@ -133,7 +132,7 @@ class Transport:
     def _new_sdk(self, route: Route) -> Sdk:
         from enki_tui.providers.sdk import Sdk
 
-        return Sdk(route, min(self._endpoint.provider_settings.max_retries, 2))
+        return Sdk(route, min(self._endpoint.provider_settings.max_retries, 2), self._credentials)
 
     @contextmanager
     def _redacting_errors(self) -> Iterator[None]:

@@ -1,9 +1,7 @@
 """Runs a command under the supervisor: on the host, or confined by a back end that has no namespaces."""
 
-import contextlib
 import marshal
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -30,12 +28,6 @@ def python_script(name: str) -> list[str]:
 def supervised(command: str, lifeline: int) -> list[str]:
     """A command line that runs `command`, and kills all its processes once the pipe that `lifeline` reads is closed."""
     return [*python_script("supervisor.py"), str(lifeline), command]
-
-
-def kill_group(pid: int) -> None:
-    """Kill a process that was started in a session of its own, and its children, if any are still running."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(pid, signal.SIGKILL)
 
 
 async def run_on_host(

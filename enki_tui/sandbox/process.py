@@ -1,15 +1,20 @@
-"""Runs one process away from the user's terminal, and streams its output."""
+"""Runs one process away from the user's terminal, and streams or gathers its output."""
 
 import asyncio
 import contextlib
+import math
 import os
+import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from enki_tui.core.waiting import in_time, together
 from enki_tui.sandbox.terminal import Terminal
 
 Sink = Callable[[bytes], None]
 _CHUNK = 1 << 16
+_SECONDS_TO_DIE = 5
 _CHUNKS_LEFT_IN_A_PIPE = 32  # A terminal gives 4 KB at a time.
 
 
@@ -114,4 +119,67 @@ async def started(
                 with contextlib.suppress(ProcessLookupError):
                     kill(process.pid)
                 await process.wait()
+        raise
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+class TooMuchOutput(Exception):
+    """A process has printed more than its caller takes."""
+
+
+def kill_group(pid: int) -> None:
+    """Kill a process that was started in a session of its own, and its children, if any are still running."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+async def output_of(
+    argv: Sequence[str | Path],
+    *,
+    cwd: Path | str,
+    seconds: float,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    most_bytes: float = math.inf,
+) -> Finished:
+    """Run a program on the host to its end. Raises TimeoutError, TooMuchOutput or OSError, and leaves no process.
+
+    It has a session of its own, so the terminal's Ctrl+C does not reach it.
+    """
+    pipe = asyncio.subprocess.PIPE
+    given = pipe if stdin else asyncio.subprocess.DEVNULL
+    starting = asyncio.create_subprocess_exec(
+        *argv, stdin=given, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
+    )
+    process = await started(starting, kill_group)
+
+    async def feed() -> bytes:
+        if process.stdin:
+            with contextlib.suppress(ConnectionError), contextlib.closing(process.stdin):
+                process.stdin.write(stdin)
+                await process.stdin.drain()
+        return b""
+
+    async def drain(stream: asyncio.StreamReader | None) -> bytes:
+        content = bytearray()
+        while stream and (chunk := await stream.read(_CHUNK)):
+            content += chunk
+            if len(content) > most_bytes:
+                raise TooMuchOutput
+        return bytes(content)
+
+    try:
+        async with asyncio.timeout(seconds):
+            _, stdout, stderr = await together([feed(), drain(process.stdout), drain(process.stderr)])
+            return Finished(await process.wait(), stdout, stderr)
+    except BaseException:
+        kill_group(process.pid)
+        with contextlib.suppress(TimeoutError):  # A child that has left its group may hold the pipes open.
+            await in_time(process.communicate(), _SECONDS_TO_DIE)
         raise

@@ -1,10 +1,6 @@
 """The line that the user's `status_line` command prints. As Claude Code's does, it gets the session as JSON."""
 
-import asyncio
-import contextlib
 import json
-import os
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +10,7 @@ from enki_tui import __version__
 from enki_tui.core.text import one_line
 from enki_tui.drawing.view_blocks import with_its_colours
 from enki_tui.runtime.status import SessionStatus
+from enki_tui.sandbox.process import output_of
 
 _SECONDS = 5
 _MOST_BYTES = 10_000
@@ -38,23 +35,15 @@ def as_json(status: SessionStatus, transcript: Path, cost_usd: float | None) -> 
 
 
 async def line_from(command: str, given: str, workspace: str) -> Text:
-    pipe = asyncio.subprocess.PIPE
     try:
-        process = await asyncio.create_subprocess_shell(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=workspace, start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        return Text(f"status_line cannot run: {error}")
-    try:
-        async with asyncio.timeout(_SECONDS):
-            output, errors = await process.communicate(given.encode())
+        argv = ["/bin/sh", "-c", command]
+        done = await output_of(argv, cwd=workspace, seconds=_SECONDS, stdin=given.encode())
     except TimeoutError:
         return Text(f"status_line took over {_SECONDS} s")
-    finally:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    if process.returncode and not output:
+    except (OSError, ValueError) as error:
+        return Text(f"status_line cannot run: {error}")
+    if done.status and not done.stdout:
         return Text(
-            f"status_line failed with status {process.returncode}: {one_line(errors.decode(errors='replace'), 200)}"
+            f"status_line failed with status {done.status}: {one_line(done.stderr.decode(errors='replace'), 200)}"
         )
-    return with_its_colours(output[:_MOST_BYTES].decode(errors="replace").partition("\n")[0])
+    return with_its_colours(done.stdout[:_MOST_BYTES].decode(errors="replace").partition("\n")[0])

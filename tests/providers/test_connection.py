@@ -18,6 +18,7 @@ import certifi
 import pytest
 
 from enki_tui.providers.connection import Connection
+from enki_tui.providers.embeddings import ProviderEmbedder
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.route import Route, route_to
 from enki_tui.providers.wire_log import Exchange
@@ -93,12 +94,12 @@ def proxy(desk, no_proxies, monkeypatch):
 )
 def test_a_chat_and_an_image_go_through_the_proxy_which_sees_no_key(desk, proxy, monkeypatch, variable, scheme):
     monkeypatch.setenv(variable, scheme + proxy.address)
-    desk.server.services["/v1/images/generations"] = lambda request: {"data": []}
+    desk.server.services["/v1/images/generations"] = lambda request: {"data": [{"b64_json": "aGk="}]}
     assert desk.result("-c", "go")["text"] == "ok"
     assert desk.server.requests[0].headers["authorization"] == "Bearer secret-test-key"
     program = "from enkiball import Enkiball as E; d = E()._client; t = d.controller.agent.model.transport"
-    program += "; print(d.engine.run(lambda: t.ask('/images/generations', {})))"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"{'data': []}\n"
+    program += "; print(d.engine.run(lambda: t.with_sdk(lambda sdk: sdk.draw('m', 'a'))).content)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"b'hi'\n"
     assert all(NAME.encode() in asked and b"secret-test-key" not in asked for asked in proxy.asked)
 
 
@@ -127,16 +128,16 @@ def test_a_company_bundle_adds_to_what_is_trusted(desk, proxy, monkeypatch, vari
     monkeypatch.setenv("HTTPS_PROXY", proxy.address)
     monkeypatch.setenv("SSL_CERT_FILE", others)
     monkeypatch.setenv(variable, str(desk.outside / "certificate.pem"))
-    desk.server.services["/v1/embeddings"] = lambda request: {"data": []}
+    desk.server.services["/v1/embeddings"] = lambda request: {"data": [{"embedding": [1]}]}
 
     async def chat_and_embed():
         agent = desk.agent()
         try:
-            return (await desk.send()).stop, await agent.model.transport.ask("/embeddings", {})
+            return (await desk.send()).stop, await ProviderEmbedder(agent.model).embed(["a"])
         finally:
             await agent.close()
 
-    assert asyncio.run(chat_and_embed()) == ("done", {"data": []})
+    assert asyncio.run(chat_and_embed()) == ("done", [[1]])
     monkeypatch.setenv(variable, "/nowhere.pem")
     assert ("VERIFY_FAILED" if variable == "CURL_CA_BUNDLE" else "cannot be used") in desk.turn().error.message
 

@@ -9,6 +9,7 @@ import pytest
 
 from enki_tui.config.presets import PRESETS
 from enki_tui.providers import key_command
+from enki_tui.providers.embeddings import ProviderEmbedder
 from enki_tui.runtime.reloading import reload
 from tests.support.server import Say, Server, call, error
 from tests.support.terminal import eventually
@@ -37,17 +38,19 @@ def test_a_commands_key_is_kept_until_refused_and_written_nowhere(desk, monkeypa
 def test_requests_that_are_refused_together_renew_the_key_once(desk):
     desk.configure(provider={"api_key_command": counting(desk)})
     desk.server.services["/v1/embeddings"] = lambda request: (
-        error(401, "expired") if request.headers["authorization"].endswith("1") else {"input": request.body["input"]}
+        error(401, "expired")
+        if request.headers["authorization"].endswith("1")
+        else {"data": [{"embedding": request.body["input"]}]}
     )
 
     async def embed():
         agent = desk.agent()
         try:
-            return await asyncio.gather(*(agent.model.transport.ask("/embeddings", {"input": n}) for n in range(5)))
+            return await asyncio.gather(*(ProviderEmbedder(agent.model).embed([str(n)]) for n in range(5)))
         finally:
             await agent.close()
 
-    assert asyncio.run(embed()) == [{"input": n} for n in range(5)]
+    assert asyncio.run(embed()) == [[[n]] for n in range(5)]
     assert (desk.outside / "runs").read_text() == "\n\n"
 
 

@@ -193,7 +193,7 @@ class Desk:
 
     def open(self, *arguments, showing="sandbox", env=(), command=(ENKIBALL,), **size):
         need("tmux", *["bwrap"] * (showing == "sandbox"))
-        env = {name: os.environ[name] for name in ("HOME", "PATH")} | {
+        env = {name: os.environ[name] for name in ("HOME", "PATH", "ENKIBALL_TOKENIZER") if name in os.environ} | {
             "TERM": "xterm-256color",
             "LANG": "C.UTF-8",
             **dict(env),

@@ -5,16 +5,14 @@ import contextlib
 import fcntl
 import os
 import re
-import signal
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Literal
 
 from enki_tui.core.errors import EnkiballError, is_disk_full
 from enki_tui.core.text import one_line
-from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.process import started
+from enki_tui.sandbox.process import output_of
 from enki_tui.sandbox.small_files import read_small
 
 LAYOUT = ("info", "trees", "left-out", "alive")  # Our own folders in the repository.
@@ -123,34 +121,20 @@ class ShadowGit:
             env["GIT_WORK_TREE"] = str(work_tree or self._policy.workspace)
         if more_objects and more_objects.is_dir():
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = '"' + re.sub(r'["\\]', r"\\\g<0>", str(more_objects)) + '"'
-        pipe = asyncio.subprocess.PIPE
-        settings = (part for setting in _SETTINGS for part in ("-c", setting))
-        starting = asyncio.create_subprocess_exec(
+        argv: list[str | Path] = [
             self._program,
-            *settings,
+            *(part for setting in _SETTINGS for part in ("-c", setting)),
             *arguments,
-            stdin=pipe if stdin else asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=self._policy.workspace,
-            env=env,
-            start_new_session=True,  # Ctrl+C must not reach git: an interrupted turn still takes its last snapshot.
-        )
-        process = await started(starting, lambda pid: os.kill(pid, signal.SIGKILL))
+        ]
         try:
-            output, stderr = await in_time(process.communicate(stdin or None), seconds)
+            done = await output_of(argv, cwd=self._policy.workspace, seconds=seconds, env=env, stdin=stdin)
         except TimeoutError:
             raise TooSlow(f"reading the workspace took over {seconds:g} s") from None
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, signal.SIGKILL)  # process.kill() may reap it behind asyncio's back.
-                await process.communicate()
-        if process.returncode:
-            reason = f"git {arguments[0]} failed: {one_line(stderr.decode(errors='replace'), 300)}"
-            is_full = re.search(rb"No space left|Out of diskspace|quota exceeded", stderr)
+        if done.status:
+            reason = f"git {arguments[0]} failed: {one_line(done.stderr.decode(errors='replace'), 300)}"
+            is_full = re.search(rb"No space left|Out of diskspace|quota exceeded", done.stderr)
             raise GitFailed(reason, is_disk_full=bool(is_full))
-        return output
+        return done.stdout
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -8,6 +8,7 @@ from enki_tui.core.entries import Message, Reply, ToolSpec
 from enki_tui.core.ports import Model, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN, message_tokens, text_tokens
 from enki_tui.core.text import to_json
+from enki_tui.providers import token_counts
 
 # Bounds on the ratio of the provider's count to our estimate. Ollama, for one, does not count what it truncated.
 _LEAST_SCALE = 0.75
@@ -64,7 +65,7 @@ class Meter:
             self._start_over(request.messages)
         for message in request.messages[self._seen :]:
             usage = message.usage if isinstance(message, Reply) else None
-            if usage and usage.input_tokens and not usage.estimated:
+            if usage and usage.input_tokens and (not usage.estimated or token_counts.is_ready()):
                 self._counted = usage.input_tokens, self.estimated
                 self.scale = min(max(usage.input_tokens / (self.fixed + self.estimated), _LEAST_SCALE), _MOST_SCALE)
             self.estimated += message_tokens(message)

@@ -20,9 +20,8 @@ from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import in_time
 from enki_tui.features.hooks.verdict import NO_REASON, Verdict, bounded, verdict_of
-from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy
-from enki_tui.sandbox.process import owned
+from enki_tui.sandbox.process import kill_group, owned
 
 _BLOCKING_EXIT_STATUS = 2
 _EVENTS_WITH_PLAIN_OUTPUT = ("SessionStart", "UserPromptSubmit")

@@ -14,9 +14,8 @@ from enki_tui.core.text import one_line, strict_json
 from enki_tui.features.skills.shelves import Shelves
 from enki_tui.features.skills.skill import Skill, is_skill_file
 from enki_tui.sandbox.environment import UNATTENDED
-from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import within
-from enki_tui.sandbox.process import run_process
+from enki_tui.sandbox.process import kill_group, run_process
 
 _SECONDS = 300
 # The ext:: protocol is left out, because it runs a command.

@@ -12,13 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from enki_tui.config.secrets import REMOVED
-from enki_tui.core.waiting import in_time
 from enki_tui.sandbox.backends.interface import Mount
 from enki_tui.sandbox.git.config_files import Settings
 from enki_tui.sandbox.git.user_settings import UserGit
-from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import OWN_FILES, PathPolicy, real
-from enki_tui.sandbox.process import owned
+from enki_tui.sandbox.process import kill_group, output_of, owned
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
@@ -173,19 +171,9 @@ class Credentials:
         program = self.policy.find_program(name)
         if program is None:
             return b""
-        starting = asyncio.create_subprocess_exec(
-            program,
-            *arguments,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
-            cwd=cwd,
-            env=self._host_environment() | (variables or {}),
-            start_new_session=True,
-        )
+        env = self._host_environment() | (variables or {})
         with contextlib.suppress(OSError):
-            async with owned(starting, kill_group) as process:
-                return (await in_time(process.communicate(stdin), _SECONDS))[0]
+            return (await output_of([program, *arguments], cwd=cwd, seconds=_SECONDS, env=env, stdin=stdin)).stdout
         return b""
 
 

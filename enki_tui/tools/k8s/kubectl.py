@@ -14,9 +14,8 @@ from enki_tui.config.secrets import Scrub
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line, plain
 from enki_tui.providers.loose import objects, record, string
-from enki_tui.sandbox.host import kill_group
 from enki_tui.sandbox.policy import PathPolicy, real
-from enki_tui.sandbox.process import started
+from enki_tui.sandbox.process import TooMuchOutput, output_of
 from enki_tui.tools.k8s.pod_secrets import PodSecrets, names_in, values_of
 from enki_tui.tools.typed import Arguments
 
@@ -110,35 +109,19 @@ class Kubectl:
 
     async def _run(self, words: Sequence[str], seconds: float) -> KubectlResult:
         program = self.policy.find_program("kubectl")
-        pipe = asyncio.subprocess.PIPE
         if program is None:
             raise ToolError("kubectl is not installed, or is only in a folder that commands can write to.")
-        starting = asyncio.create_subprocess_exec(
-            program,
-            *words,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            cwd="/",
-            env=self._environment(),
-            start_new_session=True,
-        )
-        process = await started(starting, kill_group)
-        readers = [asyncio.create_task(_read_all(stream)) for stream in (process.stdout, process.stderr)]
         try:
-            async with asyncio.timeout(seconds):
-                output, stderr = await asyncio.gather(*readers)
-                return KubectlResult(await process.wait(), output, stderr)
+            done = await output_of(
+                [program, *words], cwd="/", seconds=seconds, env=self._environment(), most_bytes=_MOST_BYTES
+            )
         except TimeoutError:
             raise ToolError(f"kubectl did not finish within {seconds:g} s.") from None
-        finally:
-            if process.returncode is None:
-                kill_group(process.pid)
-                # If one reader fails the other keeps running, and a stream allows only one reader at a time.
-                for reader in readers:
-                    reader.cancel()
-                await asyncio.gather(*readers, return_exceptions=True)
-                await process.communicate()
+        except TooMuchOutput:
+            raise ToolError(f"kubectl gave over {_MOST_BYTES:,} bytes. Ask for less.") from None
+        return KubectlResult(
+            done.status, *(plain(text.decode(errors="replace")) for text in (done.stdout, done.stderr))
+        )
 
     def _environment(self) -> dict[str, str]:
         """A kubeconfig can name programs to run, so the sandbox must be able to write neither it nor them."""
@@ -156,15 +139,6 @@ class Kubectl:
         folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder) and not is_writable(folder)]
         files = {"KUBECONFIG": os.pathsep.join(map(os.path.abspath, named))} if named else {}
         return {**os.environ, "PATH": os.pathsep.join(folders), **files}
-
-
-async def _read_all(stream: asyncio.StreamReader | None) -> str:
-    content = bytearray()
-    while stream and (chunk := await stream.read(1 << 16)):
-        content += chunk
-        if len(content) > _MOST_BYTES:
-            raise ToolError(f"kubectl gave over {_MOST_BYTES:,} bytes. Ask for less.")
-    return plain(content.decode(errors="replace"))
 
 
 def _parsed(text: str) -> Json:

@@ -1,7 +1,6 @@
 """The generate_image tool."""
 
 import asyncio
-import base64
 import re
 import secrets
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr
 
+from enki_tui.core.entries import SideRequest
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.waiting import in_time
 from enki_tui.images import BadImage, scaled_pixels, stored_image
-from enki_tui.providers.loose import objects, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.disk import explained, replace_content
 from enki_tui.tools.typed import Arguments, PathTool
-from enki_tui.tools.web.hosted import ask_hosted
 
 _SECONDS = 300
 _PREVIEW = (40, 24)
@@ -51,14 +50,15 @@ class GenerateImage(PathTool[ImageArguments]):
     async def run(self, args: ImageArguments, context: CallContext) -> Outcome:
         label = self.policy.label(args._path)
         model = self._model
-        body = {"prompt": args.prompt, "output_format": "png"}
         try:
-            answer = await ask_hosted(context.turn, model, "image", "/images/generations", body, _SECONDS)
-            content = base64.b64decode("".join(string(one.get("b64_json")) for one in objects(answer.get("data"))[:1]))
+            drawing = model.transport.with_sdk(lambda sdk: sdk.draw(model.endpoint.model, args.prompt))
+            picture = await in_time(drawing, _SECONDS)
+            context.turn.record(SideRequest("image", model.name, picture.usage))
+            content = picture.content
             image = await asyncio.to_thread(stored_image, content, label, context.turn.log.blobs)
         except (EnkiballError, TimeoutError) as error:
             raise ToolError(f"No image was made: {str(error) or 'it took too long.'}") from None
-        except (BadImage, ValueError):
+        except BadImage:
             raise ToolError(f"{model.name} answered with no image.") from None
         with explained(label):
             replace_content(args._path, content)

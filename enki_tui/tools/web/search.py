@@ -2,21 +2,21 @@
 
 import contextlib
 import json
-from typing import Any
 
 import httpx2
 from pydantic import Field
 
 from enki_tui.config.settings import SearchEngine, WebSettings
+from enki_tui.core.entries import SideRequest
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.text import one_line, plain
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.waiting import in_time
 from enki_tui.mcp.one_call import call_once
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.providers.model import ProviderModel
 from enki_tui.tools.typed import Arguments, TypedTool
 from enki_tui.tools.web.download import download
-from enki_tui.tools.web.hosted import ask_hosted
 from enki_tui.tools.web.hosts import host_of
 
 _EXA = "https://mcp.exa.ai/mcp"
@@ -77,21 +77,22 @@ class WebSearch(TypedTool[SearchArguments]):
         with contextlib.suppress(ValueError, RecursionError):
             if page.status == 200:
                 found = objects(record(json.loads(page.content)).get("results"))[:_MOST_RESULTS]
-                return "\n\n".join(f"{_link(one)}\n{one_line(string(one.get('content')), 500)}" for one in found)
+                return "\n\n".join(
+                    f"{_link(one.get('title'), one.get('url'))}\n{one_line(string(one.get('content')), 500)}"
+                    for one in found
+                )
         raise ToolError(f"SearXNG answered HTTP {page.status}, with no JSON. Its search.formats must include json.")
 
     async def _hosted(self, query: str, context: CallContext) -> str:
         model = self._openai
         if model is None:
             raise ToolError("No OpenAI provider is configured.")
-        body = {"input": f"Search the web, and answer with sources: {query}"}
-        options = {"tools": [{"type": "web_search"}], "tool_choice": "required", "store": False}
-        answer = await ask_hosted(context.turn, model, "search", "/responses", body | options, _HOSTED_SECONDS)
-        parts = [part for item in objects(answer.get("output")) for part in objects(item.get("content"))]
-        texts = (string(part.get("text")) for part in parts if part.get("type") == "output_text")
-        cited = (note for part in parts for note in objects(part.get("annotations")) if note.get("url"))
-        return "\n".join([*texts, "", *dict.fromkeys(map(_link, cited))])
+        question = f"Search the web, and answer with sources: {query}"
+        searching = model.transport.with_sdk(lambda sdk: sdk.search(model.endpoint.model, question))
+        answer = await in_time(searching, _HOSTED_SECONDS)
+        context.turn.record(SideRequest("search", model.name, answer.usage))
+        return "\n".join([*answer.texts, "", *dict.fromkeys(_link(*source) for source in answer.sources)])
 
 
-def _link(found: dict[str, Any]) -> str:
-    return f"{one_line(string(found.get('title')), 200)} <{one_line(string(found.get('url')), 2_000)}>"
+def _link(title: object, url: object) -> str:
+    return f"{one_line(string(title), 200)} <{one_line(string(url), 2_000)}>"

@@ -61,6 +61,15 @@ class Column:
                 del self._tops[index + 1 :]
         return strips
 
+    def undrawn_near_the_end(self, lines: int) -> int | None:
+        """The index of the last block within that many lines of the end that would have to be drawn."""
+        for index in reversed(range(len(self.blocks))):
+            if (strips := self._drawn.get(self.blocks[index])) is None:
+                return index
+            if (lines := lines - len(strips)) <= 0:
+                break
+        return None
+
     def rows_from(self, position: Position, count: int) -> list[Row]:
         rows: list[Row] = []
         first, skipped = position

@@ -13,6 +13,8 @@ from enki_tui.tui.widgets.column import Column, Position, Row
 from enki_tui.tui.widgets.look import look_of
 
 _IDLE_SHARE = 3  # After a layout, wait this many times as long as it took, to keep the keyboard responsive.
+_STEP_SECONDS = 0.002
+_PAUSE_SECONDS = 0.003
 _KEY_SECONDS = 0.05
 _LONGEST_REST_SECONDS = 0.5
 
@@ -40,7 +42,7 @@ class PagedView(ScrollView, can_focus=False):
         self._width = 0
         self._look: Look | None = None
         self._layout_due = False
-        self._laid_out_at = self._rest_until = 0.0
+        self._laid_out_at = self._rest_until = self._due_at = 0.0
         self._scrolling_self = False
 
     @property
@@ -111,13 +113,27 @@ class PagedView(ScrollView, can_focus=False):
     def _lay_out_soon(self) -> None:
         if not self._layout_due and self.is_attached:
             self._layout_due = True
+            self._due_at = time.monotonic()
             self.call_later(self._lay_out_when_rested)
 
     def _lay_out_when_rested(self) -> None:
         if (rest := self._rest_until - time.monotonic()) > 0:
             self.set_timer(rest, self._lay_out_when_rested)
-        else:
+        elif self._draw_for_a_moment():
             self._lay_out()
+        else:
+            self.set_timer(_PAUSE_SECONDS, self._lay_out_when_rested)
+
+    def _draw_for_a_moment(self) -> bool:
+        """Draw the newest blocks in small steps, so that a key need not wait for all. Returns whether that is done."""
+        started = time.monotonic()
+        if not (self.following and self._rows) or started > self._due_at + _LONGEST_REST_SECONDS:
+            return True
+        while (index := self._column.undrawn_near_the_end(self.size.height)) is not None:
+            self._column.strips(index)
+            if time.monotonic() > started + _STEP_SECONDS:
+                return False
+        return True
 
     def _lay_out(self) -> None:
         self._layout_due = False
