@@ -3,9 +3,13 @@
 import asyncio
 import time
 
+from textual.app import App
+
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.tui.app import EnkiballApp
 from enki_tui.tui.widgets import Reply, Text, Thinking, ToolCall, ToolOutput, ToolResult, ToolStarted, UserMessage
+from enki_tui.tui.widgets.status import StatusLine
+from enki_tui.tui.widgets.transcript import Transcript
 
 ANSWER = """## Fixed
 
@@ -34,6 +38,29 @@ TURN = [
     ToolStarted("2", "run_command", "pytest -q"),
     ToolOutput("2", "collected 3 items\n"),
 ]
+
+
+class Alone(App):
+    def __init__(self, events=()):
+        super().__init__()
+        self.transcript = Transcript()
+        self.events = events
+        self.selected = []
+
+    def compose(self):
+        yield from (self.transcript, StatusLine())
+
+    def on_transcript_selected(self, message):
+        self.selected.append(message.text)
+
+    def on_mount(self):
+        for event in self.events:
+            self.transcript.show(event)
+
+    async def lines(self, pilot):
+        await pilot.pause()
+        self.transcript.on_resize()
+        return [self.transcript.render_line(y).text.rstrip() for y in range(self.transcript.size.height)]
 
 
 def drive(app, scenario, size=(60, 30)):

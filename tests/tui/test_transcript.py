@@ -3,38 +3,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from textual.app import App
 
 from enki_tui.core.entries import Reply, Text, ToolResult, TurnEnd, UserMessage
 from enki_tui.core.events import TextDelta
 from enki_tui.drawing.blocks import MarkdownBlock
 from enki_tui.tui import widgets
-from enki_tui.tui.widgets.status import StatusLine
 from enki_tui.tui.widgets.transcript import Transcript
-from tests.support.pilot import ANSWER, RUN, drive, until
-
-
-class Alone(App):
-    def __init__(self, events=()):
-        super().__init__()
-        self.transcript = Transcript()
-        self.events = events
-        self.selected = []
-
-    def compose(self):
-        yield from (self.transcript, StatusLine())
-
-    def on_transcript_selected(self, message):
-        self.selected.append(message.text)
-
-    def on_mount(self):
-        for event in self.events:
-            self.transcript.show(event)
-
-    async def lines(self, pilot):
-        await pilot.pause()
-        self.transcript.on_resize()
-        return [self.transcript.render_line(y).text.rstrip() for y in range(self.transcript.size.height)]
+from tests.support.pilot import ANSWER, RUN, Alone, drive, until
 
 
 @pytest.mark.parametrize("size", [1, 5, 64])

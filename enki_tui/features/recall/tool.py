@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field, field_validator
 from enki_tui.core.entries import Entry, Image, ToolResult, UserMessage
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
+from enki_tui.core.waiting import said_if_slow
 from enki_tui.sessions.family import children_of, parent_of
 from enki_tui.sessions.record import Record
 from enki_tui.sessions.repository import SessionRepository
@@ -91,7 +92,8 @@ class RecallTool(TypedTool[RecallArguments]):
         # One word or one identifier is asked for as it is.
         has_meaning = len(args.query.split()) > 1 and not args.id.strip()
         meaning = await self._meaning_of(args.query, args.all_sessions) if has_meaning else None
-        return await in_thread(lambda stop: self._from_index(record, args, meaning, room, stop))
+        with said_if_slow(context.turn.emit, "Indexing the conversation"):
+            return await in_thread(lambda stop: self._from_index(record, args, meaning, room, stop))
 
     def _from_index(
         self, record: Record, args: RecallArguments, meaning: "Meaning | None", room: int, stop: threading.Event

@@ -7,6 +7,8 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widgets import Static
 
+from enki_tui.core.events import activity_after
+from enki_tui.core.waiting import said_if_slow
 from enki_tui.tui.widgets import KeyHints, Transcript
 from enki_tui.tui.widgets.field import Field
 from enki_tui.tui.widgets.working import start
@@ -60,7 +62,8 @@ class FindBar(Horizontal):
             self._transcript.highlight = ""  # From the end again.
             self._has_match = False
             self._transcript.highlight = self._input.value
-        found = await self._transcript.find(older=older) or not self._input.value
+        with said_if_slow(lambda event: self._outcome.update(activity_after(event)), "Searching…"):
+            found = await self._transcript.find(older=older) or not self._input.value
         self._has_match |= found
         missing = f"No {'older' if older else 'newer'} match" if self._has_match else "No match"
         self._outcome.update("" if found else missing)
