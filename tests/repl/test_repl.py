@@ -1,7 +1,6 @@
 import io
 import os
 import signal
-import time
 
 import pytest
 from rich.console import Console
@@ -11,7 +10,7 @@ from enki_tui.drawing.blocks import MarkdownBlock
 from tests.providers.test_images import picture
 from tests.support.desk import ENKIBALL
 from tests.support.server import Say, call, error
-from tests.support.terminal import eventually
+from tests.support.terminal import eventually, pause_typing
 
 pytestmark = pytest.mark.needs("tmux", "bwrap")
 TABLE = "**Found** it:\n\n| port | state |\n|---|---|\n| 22 | open |\n\n[red]text[/red] \x1b]2;title\x07end"
@@ -60,7 +59,7 @@ def test_an_interrupt_keeps_the_text_and_what_was_typed_meanwhile(desk, server, 
     server.script(Say("so far", then="hang"))
     terminal = desk.open("--cli", "go", showing="so far")
     terminal.press("-l", "next")
-    time.sleep(0.3)  # The terminal drops unread keys at a Ctrl+C.
+    terminal.wait_until_read()  # The terminal drops unread keys at a Ctrl+C.
     terminal.press(key)
     at_prompt(terminal, "next")
     terminal.press("C-j", "x", "Enter")
@@ -100,9 +99,11 @@ def test_a_paste_answers_no_question_and_runs_none_of_its_lines(desk, server):
     server.script(call("run_command", command="touch made", privilleged=True))
     terminal = desk.open("--cli", "go", showing="o once")
     terminal.press("-l", "ok ")
-    time.sleep(1)
+    terminal.wait_until_read()
+    pause_typing()
     terminal.paste("o\n/debug open('made', 'w')\n!touch made\nend")
-    time.sleep(1)
+    terminal.wait_until_read()
+    pause_typing()  # Or the Esc alone would keep the paste from counting as an answer.
     terminal.press("Escape")
     terminal.wait_for("❯ ok o\n  /debug")
     assert len(server.requests) == 1 and list(desk.project.iterdir()) == []
@@ -235,7 +236,7 @@ def test_an_embedded_front_end_uses_every_argument(desk, server, method):
     server.script("first", call("ping"), "second")
     terminal = desk.open_program(PROGRAM.replace("METHOD", method), "Mine [v1]")
     terminal.wait_for("from the program")
-    time.sleep(0.5)
+    await_prompt(terminal, method)
     terminal.press("-l", "/target d")
     terminal.wait_for("db-one")
     terminal.press("C-u")
@@ -248,17 +249,24 @@ def test_an_embedded_front_end_uses_every_argument(desk, server, method):
     step("/image add a.png", "1 image")
     terminal.submit("hello")
     terminal.wait_for("deny with a reason")
-    time.sleep(1)
+    if method == "run":
+        pause_typing()
+    else:
+        terminal.wait_until_armed()
     terminal.press("o")
     terminal.wait_for("second")
     assert all(text in server.requests[-1].text for text in ("Target db two", "hello ['a.png']", "Tuesday", "pong"))
-    time.sleep(0.5)
+    await_prompt(terminal, method)
+    terminal.wait_until_gone("Working")
     step("/new", "A new session")
     terminal.submit("/btw psst")
     assert eventually(lambda: "Whisper." in server.requests[-1].text)
-    time.sleep(0.5)
-    terminal.press("Escape")
-    time.sleep(0.5)
+    if method == "run":
+        at_prompt(terminal)
+    else:
+        terminal.wait_for("Esc close")
+        terminal.press("Escape")
+        terminal.wait_until_gone("Esc close")
     terminal.submit("/bye")
     terminal.wait_for("after: ok 1")
     terminal.wait_for("[exit 0]")

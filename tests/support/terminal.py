@@ -1,12 +1,15 @@
 """A program in a real terminal, through a tmux server of its own."""
 
 import os
+import re
 import select
 import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from enki_tui.repl.keys import _QUIET_BEFORE_SECONDS
 
 
 def eventually(condition, seconds=30):
@@ -25,6 +28,15 @@ def read_until(terminal, text):
         assert select.select([terminal], [], [], 30)[0], shown[-2_000:]
         shown += os.read(terminal, 65536)
     return shown
+
+
+def pause_typing():
+    """The REPL takes a key as an answer only after a time with no other, and gives no sign when that is over."""
+    time.sleep(2 * _QUIET_BEFORE_SECONDS)
+
+
+def _colour_at(styled, place):
+    return re.findall(r"\x1b\[(38;[\d;]+)m", styled[:place])[-1:]
 
 
 class Terminal:
@@ -66,18 +78,49 @@ class Terminal:
     def wait_until_gone(self, text):
         assert eventually(lambda: text not in self.screen), f"{text!r} never went:\n{self.screen}"
 
+    @property
+    def _is_armed(self):
+        """None without a dialog. Its keys are dim at first, and take its border's colour once it is armed."""
+        styled = self.tmux("capture-pane", "-p", "-e")
+        if dialog := re.search(r"(?s).*(╭)[^╰]*(Esc)", styled):
+            return _colour_at(styled, dialog.start(1)) == _colour_at(styled, dialog.start(2))
+        return None
+
+    def wait_until_armed(self):
+        """Until the app's dialog takes a key as an answer."""
+        assert eventually(lambda: self._is_armed), f"no dialog was armed:\n{self.screen}"
+
+    def wait_until_read(self):
+        """Until the program has read the keys that were pressed. The terminal must be in raw mode."""
+        its_side = os.open(self.value("pane_tty"), os.O_RDONLY | os.O_NOCTTY)
+        try:
+            assert eventually(lambda: not select.select([its_side], [], [], 0)[0]), f"keys are unread:\n{self.screen}"
+        finally:
+            os.close(its_side)
+
     def submit(self, text):
         self.press("-l", text)
-        time.sleep(0.03)  # Or it might pass for a paste.
+        time.sleep(0.03)  # The app tells typing from a paste by the time before Enter.
         self.press("Enter")
 
     def click(self, text):
         """On the last place where the screen shows it."""
         self.wait_for(text)
-        time.sleep(0.5)
-        row, line = [(n, line) for n, line in enumerate(self.screen.splitlines(), 1) if text in line][-1]
-        place = f"{line.rindex(text) + 1};{row}"
+        assert eventually(lambda: self._is_armed is not False), f"the dialog takes no clicks:\n{self.screen}"
+        places = [None]
+
+        def stays_put():
+            places.append(self._place_of(text))
+            return places[-1] == places[-2] and places[-1]
+
+        place = eventually(stays_put)
+        assert place, f"{text!r} never came to rest:\n{self.screen}"
         self.press("-l", f"\x1b[<0;{place}M\x1b[<0;{place}m")
+
+    def _place_of(self, text):
+        lines = enumerate(self.screen.splitlines(), 1)
+        places = [f"{line.rindex(text) + 1};{row}" for row, line in lines if text in line]
+        return places[-1] if places else None
 
     def close(self):
         if os.path.exists(self._folder):

@@ -26,7 +26,7 @@ def asked(desk, **more):
     desk.server.script(call("ask_user", **QUESTION | more), "thanks")
     terminal = desk.open("go")
     terminal.wait_for("Which store?")
-    time.sleep(1.5)
+    terminal.wait_until_armed()
     return terminal
 
 
@@ -38,7 +38,7 @@ def test_a_question_by_key(desk, server, keys, answer):
     terminal = asked(desk)
     for key in keys:
         terminal.press(key)
-        time.sleep(0.05)
+        time.sleep(0.05)  # A typist's pace: slower than a paste, and too fast for a key to stand alone.
     terminal.wait_for("thanks")
     assert server.requests[-1].results == [f"The user answered: {answer}"]
 
@@ -62,10 +62,10 @@ def test_a_question_in_the_repl(desk, server):
 def test_a_plan_is_changed_by_typing_and_approved_by_a_click(desk, server):
     server.script("First plan.", "Second plan.", call("write_file", path="a", content="x"), "Built.")
     terminal = desk.open("/plan build it", showing="Go ahead with this plan?")
-    time.sleep(1)
+    terminal.wait_until_armed()
     terminal.press("y")
-    time.sleep(1)
     terminal.wait_for("❯ y")
+    terminal.wait_until_armed()
     terminal.submit("ou should make it smaller")
     terminal.wait_for("Second plan.")
     terminal.click("go ahead")
@@ -81,6 +81,8 @@ def test_a_review_with_an_undone_hunk_and_comments(desk, server):
     terminal.wait_for("2 files")
     terminal.click("undo hunk")
     terminal.click("yes")
+    terminal.wait_until_gone("The conversation stays")
+    terminal.wait_until_gone("v2 = 22")
     terminal.wait_for("the model is told")
     terminal.click("v25 = 0")
     terminal.click("comment")
@@ -100,9 +102,10 @@ def test_escape_twice_and_the_history(desk, server):
         terminal.wait_for(reply)
     terminal.wait_until_gone("Working")
     terminal.press("Escape")
-    time.sleep(0.25)
+    time.sleep(0.25)  # The gap is under test: two keys and not one sequence, yet a double press.
     terminal.press("Escape")
     terminal.wait_for("Edit and resend")
+    assert eventually(lambda: "the heron" in terminal.screen.partition("Edit and resend")[2]), terminal.screen
     terminal.click("the heron")
     terminal.wait_for("back in the prompt")
     terminal.press("C-u", "C-r")
@@ -118,7 +121,7 @@ def test_a_command_goes_to_the_background_and_outlives_its_time_limit(desk, serv
     terminal = desk.open("go", showing="  began")
     terminal.click("backgrounds it")
     terminal.wait_for("Meanwhile.")
-    time.sleep(5)
+    time.sleep(5)  # Its time limit must pass.
     desk.write("go")
     assert eventually(lambda: "ended-42" in server.requests[-1].text) and "began" in server.requests[1].results[0]
 
@@ -144,7 +147,7 @@ def test_odd_spaces_a_paste_without_brackets_and_opening_a_folded_one(desk, serv
     terminal = desk.open()
     terminal.tmux("set-buffer", "山\u3000田\u00a0a\u200db\n\tsecond\n", ";", "paste-buffer")
     terminal.wait_for("second")
-    time.sleep(0.5)
+    time.sleep(0.5)  # The time in which the last line break, if taken for Enter, would send it.
     terminal.paste("".join(f"row {n}\n" for n in range(11)) + "last row")
     terminal.wait_for("[Pasted #1")
     terminal.press("Tab")
@@ -230,5 +233,5 @@ def test_a_paste_that_starts_with_a_path_runs_nothing(desk, server):
     terminal = desk.open()
     terminal.tmux("set-buffer", "/var/log/x: error\n!touch ran\nthird\n", ";", "paste-buffer")
     terminal.wait_for("third")
-    time.sleep(1)
+    time.sleep(1)  # The time in which a line break, if taken for Enter, would send it.
     assert not server.requests and not (desk.project / "ran").exists()

@@ -1,10 +1,8 @@
 import os
 import signal
-import time
 
 import pytest
 
-from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually
 
@@ -42,9 +40,11 @@ def test_the_dialog_takes_a_lone_key_and_passes_typing_on(desk):
     desk.server.script(call("run_command", command=f"touch {desk.outside}/a", privilleged=True), "all over")
     terminal = desk.open("go")
     terminal.wait_for("Allow this command?")
-    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.wait_until_armed()
     terminal.submit("oh and do")
-    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.wait_until_read()
+    terminal.wait_for("❯ oh and do")
+    terminal.wait_until_armed()
     assert "Allow this command?" in terminal.screen and not (desk.outside / "a").exists()
     terminal.press("o")
     terminal.wait_for("all over")

@@ -5,21 +5,19 @@ import json
 import pytest
 
 from tests.support.server import call
-from tests.support.terminal import eventually
+from tests.support.terminal import eventually, pause_typing
 
 pytestmark = pytest.mark.needs("tmux", "bwrap")
 both = pytest.mark.parametrize("flags", [(), ("--cli",)], ids=["app", "repl"])
 
 
-def answer(terminal, key, until):
-    """A key counts only after a quiet moment, so one that came too early is erased and pressed again."""
-    for _ in range(10):
-        eventually(lambda: False, 1)
-        terminal.press(key)
-        if eventually(until, 5):
-            return
-        terminal.press("BSpace")
-    pytest.fail(terminal.screen)
+def answer(terminal, flags, key, until):
+    if "--cli" in flags:
+        pause_typing()
+    else:
+        terminal.wait_until_armed()
+    terminal.press(key)
+    assert eventually(until), terminal.screen
 
 
 @both
@@ -27,7 +25,7 @@ def test_the_project_is_asked_about_once(desk, server, flags):
     desk.configure_project(hooks={"SessionStart": [{"command": "echo from-the-hook"}]})
     terminal = desk.open(*flags, "go", showing="t trust it")
     assert "echo from-the-hook" in terminal.screen and not server.requests
-    answer(terminal, "t", (desk.config.parent / "trust.json").exists)
+    answer(terminal, flags, "t", (desk.config.parent / "trust.json").exists)
     assert "from-the-hook" in eventually(lambda: server.requests)[0].text and "Ignored" not in terminal.screen
     desk.open(*flags, "go", showing="❯ go")
     assert eventually(lambda: server.requests[1:]) and "from-the-hook" in server.requests[1].text
@@ -37,7 +35,7 @@ def test_the_project_is_asked_about_once(desk, server, flags):
 def test_a_project_that_is_not_trusted_runs_nothing(desk, server, flags):
     desk.configure_project(hooks={"SessionStart": [{"command": "touch mark"}]})
     terminal = desk.open(*flags, "go", showing="t trust it")
-    answer(terminal, "n", lambda: "t trust it" not in terminal.screen or "→ not now" in terminal.screen)
+    answer(terminal, flags, "n", lambda: "t trust it" not in terminal.screen or "→ not now" in terminal.screen)
     terminal.wait_for("Ignored, as this project is not trusted")
     assert eventually(lambda: server.requests) and not (desk.project / "mark").exists()
 
@@ -46,7 +44,7 @@ def test_a_project_that_is_not_trusted_runs_nothing(desk, server, flags):
 def test_an_answer_is_saved_as_a_rule(desk, server, flags):
     server.script(*[call("run_command", command=f"echo {n}", needs=["git"]) for n in (1, 2)], "both ran")
     terminal = desk.open(*flags, "go", showing="s save")
-    answer(terminal, "s", lambda: "permissions" in desk.config.read_text())
+    answer(terminal, flags, "s", lambda: "permissions" in desk.config.read_text())
     terminal.wait_for("both ran")
     assert json.loads(desk.config.read_text())["permissions"] == {"allow": ["sandbox(git)"]}
 

@@ -1,11 +1,9 @@
 import json
 import re
-import time
 
 import pytest
 from PIL import Image
 
-from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from enki_tui.tui.themes import all_themes
 from tests.support.server import Say, call
 from tests.support.terminal import eventually
@@ -15,7 +13,7 @@ pytestmark = pytest.mark.needs("tmux", "bwrap", "git")
 
 def answer(terminal, title, key):
     terminal.wait_for(title)
-    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.wait_until_armed()
     terminal.press(key)
 
 
@@ -35,7 +33,8 @@ def test_what_is_typed_before_the_agent_is_there_is_sent(desk):
 def test_a_mistake_in_the_settings_is_told_after_the_screen_is_gone(desk):
     desk.config.write_text("{,")
     terminal = desk.open(showing="[exit 2]")
-    assert "line 1" in terminal.screen and terminal.value("alternate_on") == "0"
+    unwrapped = terminal.tmux("capture-pane", "-p", "-J")
+    assert "line 1" in unwrapped and terminal.value("alternate_on") == "0"
 
 
 def test_the_browser_searches_renames_exports_forks_and_deletes(desk):

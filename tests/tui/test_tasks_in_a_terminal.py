@@ -1,9 +1,7 @@
 import threading
-import time
 
 import pytest
 
-from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from tests.support.family import Family, agents
 from tests.support.server import Say, call
 from tests.support.terminal import eventually
@@ -29,7 +27,7 @@ def test_a_background_agent_asks_between_turns_and_its_report_starts_a_turn(desk
     terminal.wait_for("still at work")
     may_go_on.set()
     terminal.wait_for("Allow this read for t1 (digger)?")
-    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.wait_until_armed()
     terminal.press("d")
     terminal.wait_for("It struck gold.")
     assert "◆ t1 (digger) dig: done" in terminal.screen and (desk.project / "a").exists()

@@ -4,12 +4,10 @@ import asyncio
 import json
 import socket
 import threading
-import time
 
 import pytest
 
 from enki_tui.core.approvals import Denial
-from enki_tui.tui.screens.dialog import QUIET_BEFORE_SECONDS
 from tests.support.namespaces import OTHER_PUBLIC, PRIVATE, PUBLIC
 from tests.support.server import call
 
@@ -65,7 +63,7 @@ def test_connections_at_the_same_time_share_one_question(desk, web):
 
 def test_waiting_for_the_user_does_not_count_towards_the_time_out(desk):
     async def slowly(question):
-        await asyncio.sleep(6)
+        await asyncio.sleep(6)  # Longer than the command's time limit.
         return "once"
 
     result = desk.sh(f"{get('packages.test')}; sleep 600", {"approver": slowly}, timeout_sec=4)
@@ -198,7 +196,7 @@ def test_the_app_asks_while_the_command_waits(desk, web):
     terminal.wait_for("wants to reach packages.test:443")
     terminal.wait_for("any public host")
     assert not web.requests
-    time.sleep(2 * QUIET_BEFORE_SECONDS)
+    terminal.wait_until_armed()
     terminal.press("p")
     terminal.wait_for("All fetched.")
     assert web.hosts == ["packages.test", "other.test"]
