@@ -5,7 +5,9 @@ import time
 
 from enki_tui.config.app_paths import AppPaths
 from enki_tui.tui.app import EnkiballApp
+from enki_tui.tui.screens.dialog import KeyDialog
 from enki_tui.tui.widgets import Reply, Text, Thinking, ToolCall, ToolOutput, ToolResult, ToolStarted, UserMessage
+from enki_tui.tui.widgets.paged_view import PagedView
 
 ANSWER = """## Fixed
 
@@ -50,6 +52,22 @@ async def until(pilot, condition):
         assert time.monotonic() < deadline, "it never happened"
         await pilot.pause(0.02)
     await pilot.pause()
+
+
+async def settled(pilot):
+    """Until a dialog is armed, no view waits to be laid out, and the picture has stopped changing."""
+    pictures = [None]
+
+    def is_still():
+        screens = pilot.app.screen_stack
+        if isinstance(screens[-1], KeyDialog) and not screens[-1].has_class("armed"):
+            return False
+        if any(view._layout_due for screen in screens for view in screen.query(PagedView)):
+            return False
+        pictures.append(pilot.app.export_screenshot())
+        return pictures[-1] == pictures[-2]
+
+    await until(pilot, is_still)
 
 
 def app_for(controller):

@@ -25,7 +25,7 @@ from enki_tui.tui import widgets
 from enki_tui.tui.screens.offer import OfferScreen
 from tests.support.family import Family, agents
 from tests.support.mcp_servers import FORM, PEER
-from tests.support.pilot import TURN, app_for, ready, until
+from tests.support.pilot import TURN, app_for, ready, settled, until
 from tests.support.server import Say, call
 
 
@@ -82,7 +82,7 @@ def test_a_widget(snap_compare, name):
             yield widget
 
     size = (60, 30 if name == "Transcript" else 8)
-    assert snap_compare(Foreign(), terminal_size=size, run_before=lambda pilot: pilot.pause(0.7))
+    assert snap_compare(Foreign(), terminal_size=size, run_before=settled)
 
 
 @pytest.fixture
@@ -103,10 +103,9 @@ def look(desk, snap_compare, monkeypatch):
             for event in events:
                 chat.transcript.show(event)
             await scene(pilot, chat)
-            await pilot.pause(1)
             for field in pilot.app.screen.query("Input"):
                 field.cursor_blink = False
-            await pilot.pause()
+            await settled(pilot)
 
         with agent.resources:
             return snap_compare(app_for(desk.controller), terminal_size=size, run_before=run)
