@@ -3,26 +3,35 @@
 import os
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pytest
 
+from enki_tui.sandbox.backends.box import Box
 from tests.support.processes import processes_of
 from tests.support.server import call
+from tests.support.terminal import eventually
 
 pytestmark = pytest.mark.needs("bwrap")
 
 
+@pytest.fixture(autouse=True)
+def ready_shells(desk, monkeypatch):
+    """Notes each sandbox's shell once Enkiball has seen it come through its set-up."""
+    desk.ready_shells = set()
+    on_ready = Box._on_shell_ready
+
+    def noting(box):
+        on_ready(box)
+        desk.ready_shells.add(box._init_pid())
+
+    monkeypatch.setattr(Box, "_on_shell_ready", noting)
+
+
 def waiting_shell(desk):
-    """Once it is through its set-up, and Enkiball has had time to see that."""
-    for _ in range(1000):
-        shells = [pid for pid, line in processes_of(desk).items() if line == b"bash\0"]
-        if shells:
-            time.sleep(0.1)
-            return shells[0]
-        time.sleep(0.01)
-    raise AssertionError("no sandbox waits")
+    shells = eventually(lambda: [pid for pid in processes_of(desk, "bash") if pid in desk.ready_shells])
+    assert shells, "no sandbox waits"
+    return shells[0]
 
 
 def second_command(desk, meanwhile, command, first="true", **options):
@@ -107,7 +116,7 @@ def test_rights_taken_away_meanwhile_are_gone(desk):
 def test_one_that_was_killed_is_replaced(desk):
     def kill(pid, agent):
         os.kill(pid, signal.SIGKILL)
-        time.sleep(0.1)
+        assert eventually(lambda: not Path(f"/proc/{pid}").exists())
 
     assert second_command(desk, kill, "echo fine").ok
 
