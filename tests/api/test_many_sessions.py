@@ -38,7 +38,7 @@ def test_a_hundred_sessions_stream_at_once_in_under_300_mb(desk):
         await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
         for number in range(CHUNKS):
             await response.write(f"data: {json.dumps(delta(content='word '))}\n\n".encode())
-            await (asyncio.sleep(0.02) if number else all_streaming.wait())
+            await (asyncio.sleep(0.02) if number else all_streaming.wait())  # A model's pace.
         await response.write(f"data: {json.dumps(delta('stop'))}\n\ndata: [DONE]\n\n".encode())
         return response
 

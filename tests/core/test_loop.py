@@ -32,7 +32,7 @@ class Probe(Tool):
             context.progress("so far")
             self.turn.cancel()
         async with asyncio.timeout(10):
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.01)  # The time in which another call starts, if it may.
             while "after" in args and f"-{args['after']}" not in self.log:
                 await asyncio.sleep(0.01)
         self.log.append(f"-{args['label']}")

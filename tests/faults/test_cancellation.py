@@ -49,7 +49,7 @@ async def interrupted_turn(desk, name, moments):
     loop, events, (replies, sign) = asyncio.get_running_loop(), [], TURNS[name]
 
     async def approve(question):
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(0.001)  # An answer that takes time, so that an interrupt can fall in it.
         return "once"
 
     agent = desk.agent(approver=approve)

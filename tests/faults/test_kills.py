@@ -38,7 +38,7 @@ def killed_run(desk, rng, prompt):
     # Counting events spreads the kills over the work on a machine of any speed. With none, it falls in the start.
     events = rng.choice([0, rng.randrange(1, 8), *(rng.randrange(8, 90) for _ in range(6))])
     output = "".join(itertools.islice(process.stdout, events))
-    time.sleep(rng.uniform(0, 0.02 if events else 0.7))
+    time.sleep(rng.uniform(0, 0.02 if events else 0.7))  # The moment of the kill is what varies.
     process.kill()
     with process:
         printed, errors = list(whole_lines(output + process.stdout.read())), process.stderr.read()

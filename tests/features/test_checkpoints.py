@@ -159,7 +159,7 @@ def test_a_killed_turn_is_undone_but_for_what_the_user_did_after(desk):
     assert eventually((desk.project / "started").exists)
     process.kill()
     process.wait()
-    time.sleep(1.2)
+    time.sleep(1.2)  # What changes within a second of the turn's last sign of life counts as the turn's.
     mine.write_text("my edit")
     photos.rename(desk.project / "photos")
     dropped.unlink()

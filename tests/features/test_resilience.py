@@ -98,6 +98,7 @@ def test_a_cut_stream_is_retried_without_doubled_text(desk, api, then):
 
 def test_the_first_token_has_a_time_out_of_its_own(desk):
     desk.configure(provider={"idle_timeout": 0.2})
+    # The slowness of the reply is what is tested.
     assert desk.turn(lambda request: time.sleep(0.6) or "worth the wait").stop == "done"
     desk.configure(provider={"timeout": 0.2})
     assert "(timeout)" in desk.turn(Say(then="hang")).error.message

@@ -92,7 +92,7 @@ def test_a_custom_tool_that_is_not_parallel_runs_alone_among_children(desk, serv
     @agent.register_tool
     async def book():
         order.append("in")
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.05)  # The time in which another call would start, if it could.
         order.append("out")
 
     names = ["one", "two", "three"]

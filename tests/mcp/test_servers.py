@@ -189,7 +189,7 @@ def test_a_question_is_declined_where_nobody_can_answer(desk):
 
 def test_the_time_that_the_user_takes_is_not_the_servers(desk):
     async def slowly(form):
-        await asyncio.sleep(4)
+        await asyncio.sleep(4)  # Longer than the server's time limit.
         return {}
 
     serve(desk, p=peer(timeout=3))

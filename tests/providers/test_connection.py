@@ -225,7 +225,7 @@ def heard_from(first, rest):
                 async for event in connection.post(url, b"{}", Exchange()):
                     heard.append(event)
                     busy.set()
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(0.1)  # A slow reader is what is tested.
             except ProviderError as error:
                 heard.append(error.what_happened.partition("failed: ")[2])
             await connection.close()

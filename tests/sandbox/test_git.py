@@ -132,7 +132,7 @@ def test_the_users_filters_apply(desk):
 def test_a_repository_of_the_users_that_moves_into_view_keeps_its_hooks(desk):
     desk.git("init", "-q", "a/b/lib")
     desk.write("a/b/lib/.git/hooks/pre-commit", "mine")
-    time.sleep(0.05)
+    time.sleep(0.05)  # Its age is under test: it must be older than the session by a tick of the clock.
     desk.turn(call("run_command", command="mv a/b/lib lib"), call("run_command", command="rm -rf lib/.git"))
     assert (desk.project / "lib/.git/hooks/pre-commit").read_text() == "mine"
 
@@ -140,7 +140,7 @@ def test_a_repository_of_the_users_that_moves_into_view_keeps_its_hooks(desk):
 def test_an_old_folder_that_becomes_the_workspaces_git_folder_is_checked(desk):
     desk.git("init", "-q", "--bare", "fixture")
     hook = desk.write("fixture/hooks/pre-commit")
-    time.sleep(0.05)
+    time.sleep(0.05)  # Its age is under test: it must be older than the session by a tick of the clock.
     assert "Renamed" in desk.sh("mv fixture .git").text and not (desk.project / ".git/hooks" / hook.name).exists()
 
 
