@@ -23,6 +23,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: run only by .ci/full")
 
 
+def pytest_xdist_auto_num_workers():
+    """A test spends half of its time waiting for a terminal or a process."""
+    return min(2 * (os.cpu_count() or 1), 16)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("heavy") or "gguf" in item.fixturenames:

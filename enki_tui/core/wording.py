@@ -2,6 +2,8 @@
 
 import re
 
+from enki_tui.core.events import STOP_EXPLANATIONS
+
 _TOOLS = {
     "read_file": "Read",
     "read_image": "View",
@@ -33,10 +35,10 @@ def tool_title(name: str) -> str:
     return _TOOLS.get(name, name)
 
 
-def without_tool_titles(query: str) -> list[str]:
+def without_own_words(query: str) -> list[str]:
     """The words of a search, but for those that the screen may show and the log not hold."""
-    titles = " ".join(_TOOLS.values()).lower()
-    return [word for word in query.split() if word.lower() not in titles]
+    own = " ".join([*_TOOLS.values(), *STOP_EXPLANATIONS.values(), "Goal met: not passes fails"]).lower()
+    return [word for word in query.split() if word.lower() not in own]
 
 
 def for_people(refusal: str) -> str:

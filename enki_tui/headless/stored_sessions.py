@@ -45,7 +45,7 @@ def _scrub(options: Options) -> Scrub:
     from enki_tui.runtime.configuration import Configuration
 
     try:
-        return Configuration(options).setup.scrub
+        return Configuration(options).scrub
     except ConfigError as error:
         output.print_warnings([f"Your own keys are removed only if they look like keys, since: {error}"])
         return lambda text: scrubbed(text, ())

@@ -62,6 +62,10 @@ class Configuration:
     def held_warnings(self) -> list[str]:
         return self.setup.events.held_warnings
 
+    def scrub(self, text: str) -> str:
+        """Without the user's keys, and what looks like one."""
+        return self.setup.scrub(text)
+
     def take_warnings(self) -> list[str]:
         """Those that no subscriber has had."""
         return self.setup.events.take_held_warnings()

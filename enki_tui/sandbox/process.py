@@ -118,8 +118,14 @@ async def started(
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     kill(process.pid)
-                await process.wait()
+                await _drained(process)
         raise
+
+
+async def _drained(process: asyncio.subprocess.Process) -> None:
+    """asyncio reports a killed process's end only once its pipes are read to theirs."""
+    with contextlib.suppress(TimeoutError):  # A child that has left its group may hold them open.
+        await in_time(process.communicate(), _SECONDS_TO_DIE)
 
 
 @dataclass(frozen=True)
@@ -180,6 +186,5 @@ async def output_of(
             return Finished(await process.wait(), stdout, stderr)
     except BaseException:
         kill_group(process.pid)
-        with contextlib.suppress(TimeoutError):  # A child that has left its group may hold the pipes open.
-            await in_time(process.communicate(), _SECONDS_TO_DIE)
+        await _drained(process)
         raise

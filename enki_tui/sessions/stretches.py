@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from enki_tui.core.entries import Entry, History
-from enki_tui.core.timeline import Stretch
+from enki_tui.core.timeline import Stretch, what_happened
 from enki_tui.sessions.record import Record, decode_without_carried
 
 _STRETCH_BYTES = 64_000
+_MARKS = b"*`~"  # Markdown's, which are not drawn.
 _HISTORY = b'\n{"type":"history"'
 _OPENINGS = (b'\n{"type":"assistant"', b'\n{"type":"user"')
 # JSON writes these as they are, and lowering their bytes is all that letter case needs.
@@ -26,9 +27,10 @@ class _Stretch(Stretch):
     record: Record
     start: int
     size: int
+    heading: str = ""  # What the screen says of the history entry that it starts with.
 
     def may_contain(self, words: Sequence[str]) -> bool:
-        lowered = self._bytes().lower()
+        lowered = self._bytes().lower().translate(None, _MARKS) + self.heading.lower().encode()
         return all(part in lowered for part in stored_parts(words))
 
     def read(self) -> list[Entry]:
@@ -48,11 +50,13 @@ def stretches_of(record: Record) -> Iterator[Stretch]:
         with mmap.mmap(file.fileno(), end, access=mmap.ACCESS_READ) as content:
             while end:
                 start = following = _start_before(content, max(end - _STRETCH_BYTES, 0))
+                heading = ""
                 if at := content.rfind(_HISTORY, max(start - 1, 0), end) + 1:
                     entry = decode_without_carried(content[at : content.find(b"\n", at, end) + 1 or end])
                     start = at
                     following = record.end_of(entry.parent or 0) if isinstance(entry, History) else at
-                yield _Stretch(record, start, end - start)
+                    heading = what_happened(entry) if isinstance(entry, History) else ""
+                yield _Stretch(record, start, end - start, heading)
                 end = min(following, start)
 
 

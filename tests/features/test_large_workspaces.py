@@ -122,3 +122,43 @@ def test_a_slow_checkpoint_says_so(desk, monkeypatch):
     desk.turn(call("run_command", command="true"))
     said = [event.text for event in desk.events if isinstance(event, SlowWork)]
     assert said[:2] == ["Taking a checkpoint for undo", ""] and said[-1] == ""
+
+
+@pytest.mark.parametrize(
+    ("attribute", "content"),
+    [("filter=lfs", b"x" * 128), ("working-tree-encoding=UTF-16LE", "你好a\n".encode("utf-16-le"))],
+)
+def test_a_conversion_that_keeps_the_size_is_not_borrowed(desk, monkeypatch, attribute, content):
+    monkeypatch.setattr(snapshot, "MAX_NEW_FILES", 9)
+    monkeypatch.setitem(FILES, "same", content)
+    desk.repository()
+    desk.write(".gitattributes", f"same {attribute}\n")
+    for key, value in (("process", ""), ("clean", "tr x p"), ("required", "false")):
+        desk.git("config", f"filter.lfs.{key}", value)
+    commit(desk)
+    destroy(desk)
+    assert not desk.warnings and restored(desk) == FILES
+
+
+def test_a_file_that_grows_meanwhile_spoils_nothing(desk, monkeypatch):
+    def look_at(self, *arguments, real=snapshot._SeenFiles.look_at):
+        with open(desk.project / ".log", "a") as log:
+            log.write("more")
+        real(self, *arguments)
+
+    desk.repository()
+    commit(desk)
+    desk.write(".log")
+    monkeypatch.setattr(snapshot._SeenFiles, "look_at", look_at)
+    destroy(desk)
+    assert not desk.warnings and restored(desk) == FILES
+
+
+def test_a_sparse_index_is_not_borrowed(desk, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_NEW_FILES", 9)
+    desk.repository()
+    desk.write("left-out/c.txt")
+    commit(desk)
+    desk.git("sparse-checkout", "set", "--sparse-index", "sub")
+    destroy(desk)
+    assert not desk.warnings and restored(desk) == FILES

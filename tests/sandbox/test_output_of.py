@@ -3,7 +3,7 @@ import asyncio
 import psutil
 import pytest
 
-from enki_tui.sandbox.process import Finished, TooMuchOutput, output_of
+from enki_tui.sandbox.process import Finished, TooMuchOutput, kill_group, output_of, started
 from tests.support.terminal import eventually
 
 
@@ -25,3 +25,20 @@ def test_a_limit_ends_the_children_too(tmp_path, last, options, error):
         run(f"sleep 600 & echo $! > pid; {last}", tmp_path, **options)
     pid = int((tmp_path / "pid").read_text())
     assert eventually(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+
+
+def test_an_interrupt_at_the_start_of_a_process_that_floods_its_pipe_ends():
+    async def slowly():
+        process = await asyncio.create_subprocess_exec("yes", stdout=asyncio.subprocess.PIPE, start_new_session=True)
+        caller.cancel()
+        await asyncio.sleep(0.2)  # For its output to fill the buffer.
+        return process
+
+    async def start():
+        nonlocal caller
+        caller = asyncio.current_task()
+        await started(slowly(), kill_group)
+
+    caller = None
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(start())

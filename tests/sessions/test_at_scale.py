@@ -25,6 +25,8 @@ def test_the_stretches_are_the_current_branch(desk, monkeypatch, size):
         record = Record(desk.logs[0])
         pages = [stretch.read() for stretch in stretches_of(record)]
         assert [entry for page in pages for entry in reversed(page)] == list(on_the_line(record.backwards()))
+        if command == "/revert chat":
+            assert next(stretches_of(record)).may_contain(["Took", "back"])
         assert not any(isinstance(page[0], ToolResult) for page in pages if page)
 
 

@@ -163,7 +163,9 @@ async def update_index(
     listing = Listing(ignored, sorted([*files.skipped, *again.skipped]), folders, {}, usual_mode, seen.unusual_modes)
     listing = await asyncio.to_thread(_with_folder_modes, listing, policy.workspace, stored)
     if loan:
-        loan.total_size = sum(seen.sizes.values()) - sum(seen.sizes[name] for name in again.skipped)
+        loan.own_files = [*files.stored, *again.stored]
+        not_borrowed = {*files.stored, *missed}
+        loan.total_size = sum(size for name, size in seen.sizes.items() if name not in not_borrowed)
     tree = await git.run("write-tree", *(["--missing-ok"] if loan else []), more_objects=loan.objects if loan else None)
     return tree.decode().strip(), listing
 

@@ -92,7 +92,7 @@ class ShadowStore:
             tree, listing = await update_index(self.git, self.policy, opening=opening, loan=loan)
             loan.note(self.git, tree)
         except BaseException:
-            (self.folder / "index").unlink(missing_ok=True)  # Nothing has checked it.
+            give_up_borrowed(self.git)
             if loan.blob_sizes:
                 loan.blob_sizes.cancel()
             raise

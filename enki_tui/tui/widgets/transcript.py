@@ -16,7 +16,7 @@ from enki_tui.core.entries import Entry, Reply, UserMessage
 from enki_tui.core.events import Event
 from enki_tui.core.timeline import Stretch
 from enki_tui.core.views import Shown
-from enki_tui.core.wording import without_tool_titles
+from enki_tui.core.wording import without_own_words
 from enki_tui.drawing.blocks import Block, RemarkBlock, ThinkingBlock, UnreadBlock
 from enki_tui.drawing.feed import Feed
 from enki_tui.drawing.view_blocks import blocks_for
@@ -106,7 +106,7 @@ class Transcript(PagedView):
         if pattern is None or not column.blocks:
             return False
         index, line = self._found or (len(column.blocks) - 1, _LAST_LINE)
-        words = without_tool_titles(self.highlight)
+        words = without_own_words(self.highlight)
         while 0 <= index < len(column.blocks):
             if isinstance(block := column.blocks[index], UnreadBlock) and block.stretch.may_contain(words):
                 count = self._read(index)
