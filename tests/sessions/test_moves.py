@@ -416,7 +416,7 @@ class TestContinue:
         first = session(desk)
         move()
         terminal = desk.open(*front_end, "--continue", showing="Has this project moved?")
-        answer(terminal, key, until=lambda: "Enkiball 0." in terminal.screen)
+        answer(terminal, front_end, key, until=lambda: "Enkiball 0." in terminal.screen)
         server.script("Here I am.")
         terminal.submit("go on")
         terminal.wait_for("Here I am.")
