@@ -9,7 +9,6 @@ import statistics
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 from enki_tui.agent.sessions import Sessions
@@ -171,38 +170,6 @@ def search(desk):
         yield kind, f"{statistics.median(result['seconds'] for result in recalled(desk, queries)) * 1000:.0f} ms"
 
 
-def listing(desk):
-    """--list-sessions with 1,000 sessions of 100 KB, beyond the time that it takes in a folder with none."""
-
-    def beyond_start_up(*query):
-        runs = [[timed(partial(desk.run, "--list-sessions", *f)) for f in (query, empty)] for _ in range(RUNS)]
-        return min(full for full, _ in runs) - min(bare for _, bare in runs)
-
-    empty = ("--cwd", desk.outside)
-    for _ in range(1_000):
-        stored_session(desk, 50, 2_000)
-    yield "first listing, with no index", f"{timed(lambda: desk.run('--list-sessions')):.1f} s"
-    yield "first query", f"{timed(lambda: desk.run('--list-sessions', 'x')):.1f} s"
-    for name, query in (("no query", ()), ("a rare word", WORDS[-1:]), ("a word in every session", WORDS[30:31])):
-        yield name, f"{beyond_start_up(*query) * 1000:+.0f} ms"
-
-
-def checkpoints(desk):
-    """What they add to a turn with one command, in a workspace of 10,000 files."""
-
-    def turn():
-        desk.server.script(call("run_command", command="date +%N > changed"))
-        return timed(lambda: headless(desk, "go"))
-
-    for number in range(10_000):
-        desk.write(f"{number % 200}/{number}.txt", prose(4_000))
-    desk.configure(checkpoints=False)
-    without = min(turn() for _ in range(RUNS))
-    desk.configure()
-    yield "the first turn", f"{turn() - without:+.1f} s"
-    yield "a later turn", f"{(min(turn() for _ in range(RUNS)) - without) * 1000:+.0f} ms"
-
-
 def run_parts(parts, names):
     for part in parts:
         if names and part.__name__ not in names:
@@ -223,4 +190,4 @@ def run_parts(parts, names):
 
 
 if __name__ == "__main__":
-    run_parts((facts, flat, search, listing, checkpoints), sys.argv[1:])
+    run_parts((facts, flat, search), sys.argv[1:])
