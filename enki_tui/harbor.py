@@ -27,6 +27,7 @@ from enki_tui.sessions.trajectory import as_trajectory
 _INSTALLED = "/installed-agent/enkiball"
 _COMMAND = f"{_INSTALLED}/venv/bin/python -I -m enki_tui"
 _CONFIG_FOLDER = "enkiball"  # Among the trial's logs, so that a run that times out leaves its session too.
+_USUAL_FOLDER = '"${XDG_CONFIG_HOME:-$HOME/.config}/enkiball"'
 _EVENTS = "events.jsonl"
 _KEY_VARIABLE = "ENKIBALL_MODEL_API_KEY"
 _OUR_NAMES = {"amazon-bedrock": "bedrock", "vertex_ai": "vertex", "moonshot": "kimi", "openai-responses": "openai"}
@@ -121,7 +122,11 @@ class Enkiball(BaseInstalledAgent):
         connection = self.model_connection
         logs = self.environment_logs_dir
         folder = logs / _CONFIG_FOLDER
-        await self.exec_as_agent(environment, f"mkdir -p {shlex.quote(str(folder))}")
+        # A link, since XDG_CONFIG_HOME would also move the settings of the task's own programs.
+        sessions = shlex.quote(str(folder / "sessions"))
+        await self.exec_as_agent(
+            environment, f"mkdir -p {sessions} {_USUAL_FOLDER} && ln -sfn {sessions} {_USUAL_FOLDER}/sessions"
+        )
         with tempfile.TemporaryDirectory() as temporary:
             for name, text in (("enki.json", json.dumps(self._settings())), ("prompt.md", instruction)):
                 Path(temporary, name).write_text(text, "utf-8")

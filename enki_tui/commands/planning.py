@@ -35,10 +35,10 @@ async def _plan(agent: Agent, given: list[str]) -> View:
             return Offer("Go ahead with this plan?", (), remark, _OPTIONS, is_typed=True)
         case "":
             agent.permissions.mode = "plan"
-            holds = " The approved plan still holds; /plan --drop ends that." * bool(
-                approved_plan(agent.session.conversation)
-            )
-            return Said(f"Plan mode: nothing is changed until you approve a plan.{holds}")
+            text = "Plan mode: nothing is changed until you approve a plan."
+            if approved_plan(agent.session.conversation):
+                text += " The approved plan still holds; /plan --drop ends that."
+            return Said(text)
         case "--drop":
             async with agent.between_turns() as turn:
                 if approved_plan(turn.log.conversation):

@@ -109,9 +109,9 @@ class ReviewScreen(Screen[Send | Draft | None], inherit_bindings=False):
         self._draw_keys()
 
     def _draw_keys(self) -> None:
-        hints = [("→", "file"), ("n", "hunk"), ("c", "comment"), ("h", "undo hunk"), ("u", "undo file")] * bool(
-            self._files
-        )
+        hints = []
+        if self._files:
+            hints += [("→", "file"), ("n", "hunk"), ("c", "comment"), ("h", "undo hunk"), ("u", "undo file")]
         if comments := self._diff.comments:
             hints.append(("s", f"send {counted(len(comments), 'comment')}"))
         self._keys.hints = (*hints, ("t", "scope"), ("Esc", "back"))

@@ -88,7 +88,7 @@ class ActivityLine(ClickableKeys):
         keys = (
             (self.interrupt_key, "interrupts"),
             (self.background_key, "backgrounds it"),
-            ("↑" * bool(self.queued), "takes back"),
+            ("↑" if self.queued else "", "takes back"),
         )
         parts += (clickable(Content(f"{key} {does}"), key) for key, does in keys if key)
         return Content(" · ").join(filter(None, (*parts, tasks)))
