@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from enki_tui.agent.path_policy import path_policy
 from enki_tui.agent.projects import ProjectParts, ignored, project_after, project_at_the_start
 from enki_tui.agent.reserved_ports import reserved_ports
 from enki_tui.agent.rule_warnings import without_effect, without_their_tool
@@ -31,10 +32,9 @@ from enki_tui.features.permissions import Rules, needs_allowed_by
 from enki_tui.features.tasks.roles import Role, roles_in
 from enki_tui.plugins.loading import Plugins, load_plugins
 from enki_tui.sandbox.permissions import Permissions
-from enki_tui.sandbox.policy import PathPolicy, real, within
-from enki_tui.sessions.repository import SessionRepository
+from enki_tui.sandbox.policy import PathPolicy, real
 from enki_tui.tools.toolsets import BUILT_IN_PLUGINS
-from enki_tui.tools.worktrees.python import editable_folders, virtualenvs_of
+from enki_tui.tools.worktrees.python import editable_folders
 
 _HEADLESS_MAX_STEPS = 500
 _SHORT_TEXT = 100
@@ -287,38 +287,4 @@ class Setup:
         return reserved_ports([settings, *servers], self.endpoints.variables)
 
     def _path_policy(self) -> PathPolicy:
-        options = self.options
-        sandbox = self.settings.sandbox
-        workspace = options.workspace()
-        private = tuple(dict.fromkeys(map(real, self.app_paths.private)))
-        if options.session_dir and within(workspace, root := real(self.app_paths.sessions)):
-            # A program may keep its sessions in the very folder that it works in.
-            own = SessionRepository(root, workspace).own_files
-            private = (*(path for path in private if path != root), *own)
-        if not options.privileged and any(within(workspace, path) for path in private):
-            raise ConfigError(f"{workspace} holds Enkiball's keys or sessions, so it cannot be the workspace.")
-        policy = PathPolicy(workspace, real(Path.home()), private, unrestricted=options.privileged)
-        policy.know_as(Path.home().absolute())
-        entered = Path(os.environ.get("PWD", ""), os.path.expanduser(options.cwd or ""))
-        for spelling in (os.path.abspath(entered), os.path.abspath(os.path.expanduser(options.cwd or ""))):
-            if real(spelling) == workspace:
-                policy.know_as(Path(spelling))
-
-        def from_origin(name: str) -> str:
-            """A name such as ../library is not beside a worktree."""
-            return str(self.worktree.origin / name) if self.worktree and name.startswith("..") else name
-
-        for environment in virtualenvs_of(self.worktree.origin) if self.worktree else ():
-            policy.grant(environment, writable=False)
-        for writable, flagged, kept in (
-            (False, options.ro_permissions, sandbox.ro_permissions),
-            (True, options.dir_permissions, sandbox.dir_permissions),
-        ):
-            for name in flagged:
-                policy.grant_named(from_origin(name), writable=writable)
-            for name in kept:
-                try:
-                    policy.grant_named(from_origin(name), writable=writable)
-                except ConfigError as error:
-                    self.warn(f"{self.app_paths.config}: {error}")
-        return policy
+        return path_policy(self.options, self.settings.sandbox, self.app_paths, self.worktree, self.warn)

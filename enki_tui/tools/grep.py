@@ -15,7 +15,8 @@ from enki_tui.core.text import byte_size, counted, plain
 from enki_tui.core.tool import ROOM_FOR_FOOTER, CallContext, Effects, Outcome
 from enki_tui.tools.compressed import damage_explained, decompressed, is_compressed
 from enki_tui.tools.disk import explained, in_thread, open_regular
-from enki_tui.tools.search import Line, Query, with_ripgrep, without_ripgrep
+from enki_tui.tools.ripgrep import with_ripgrep
+from enki_tui.tools.search import Line, Query, without_ripgrep
 from enki_tui.tools.text_stream import NotText, TextStream
 from enki_tui.tools.typed import Arguments, PathTool, RealPath
 from enki_tui.tools.walk import Globs, shown_name
