@@ -1,11 +1,13 @@
+import ctypes.util
 import os
 import re
 import signal
+import sys
 
 import pytest
 
 from tests.support.desk import Desk
-from tests.support.programs import need
+from tests.support.programs import do_without, need
 from tests.support.server import Server
 from tests.support.small_model import small_model
 
@@ -60,7 +62,9 @@ def desk(tmp_path, server, monkeypatch):
 @pytest.fixture(scope="session")
 def gguf(request):
     """A real model, kept in pytest's cache. The first run downloads 270 MB from Hugging Face."""
+    if sys.platform == "linux" and not ctypes.util.find_library("gomp"):
+        do_without("llama.cpp needs libgomp, which is not installed")
     try:
         return small_model(request.config.cache.mkdir("model"))
     except OSError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the model cannot be downloaded: {error}")
+        do_without(f"the model cannot be downloaded: {error}")

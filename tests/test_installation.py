@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,14 +12,14 @@ from tests.support.desk import ENKIBALL
 from tests.support.server import call
 
 SOURCE = Path(__file__).parents[1]
-OLDEST, NEWEST = "3.11", "3.14"
+OLDEST, NEWEST = "3.11.2", "3.14"  # The oldest is Debian 12's.
 # Read now, before a test gives itself an empty home: the installers' settings and caches are in the real one.
 MACHINE = dict(os.environ)
 
 
 def run(*argv):
     done = subprocess.run(list(map(str, argv)), env=MACHINE, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
@@ -64,6 +65,23 @@ def test_it_installs_from_a_wheel_and_from_a_git_url(desk, wheel, version):
         works(desk, str(python.with_name("enkiball")))
         program = "from enkiball import Enkiball; print(Enkiball().chat('go').content)"
         assert subprocess.run([python, "-c", program], capture_output=True, text=True).stdout == "ok\n"
+
+
+@pytest.mark.heavy
+@pytest.mark.needs("micromamba")
+def test_what_depends_on_later_fixes_of_python_works_on_the_oldest(tmp_path):
+    python = tmp_path / "python/bin/python"
+    run("micromamba", "create", "-q", "-y", "-p", python.parents[1], "-c", "conda-forge", f"python={OLDEST}", "pip")
+    run(python, "-m", "pip", "install", "-q", "-e", SOURCE, "pytest<9", "pytest-timeout", "pytest-xdist")
+    tests = ("core", "tools/test_logs.py", "mcp/test_servers.py", "mcp/test_managing.py")
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(SOURCE / "tests" / name for name in tests))
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5, `(?:x)*+` matches wrongly, and Debian 12 has 3.11.2. `(?>(?:x)*)` means the same."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+")
+    sources = list(SOURCE.glob("enki_tui/**/*.py"))
+    assert sources and [path for path in sources if possessive.search(path.read_text())] == []
 
 
 @pytest.mark.heavy

@@ -26,6 +26,7 @@ from enki_tui.core.text import well_formed
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool, specs_for
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import time_limit
 from enki_tui.plugins.loading import describe_error
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.permissions import Permissions
@@ -169,7 +170,7 @@ class Agent:
     async def between_turns(self) -> AsyncIterator[Turn]:
         """For changing the history or the session. A turn that is started meanwhile waits."""
         try:
-            async with asyncio.timeout(_CLOSING_SECONDS):
+            async with time_limit(_CLOSING_SECONDS):
                 await self._turn_lock.acquire()
         except TimeoutError:
             raise ConfigError("That has to wait until the running work is done, or is interrupted.") from None

@@ -13,6 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from enki_tui.api.engine import Engine
 from enki_tui.core.events import Event, TextDelta, ThinkingDelta
+from enki_tui.core.waiting import time_limit
 from enki_tui.runtime.controller import Controller
 
 Result = TypeVar("Result")
@@ -121,7 +122,7 @@ class Operation(Generic[Result]):
         self._arrived.clear()
         if self._items.empty():
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
+                async with time_limit(_TICK_SECONDS):
                     await self._arrived.wait()
             if self._items.empty():
                 return None

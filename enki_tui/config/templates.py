@@ -20,7 +20,7 @@ _CLOSED_QUOTES = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^'"\\]+""", re.DO
 # Where the shell reads a text twice, or quotes do not count, quoting cannot keep an argument from being code.
 _DEFEATS_QUOTING = re.compile(r"\$\(|`|<<|(?<!\S)#|\$'|\b(?:eval|ssh|su|watch)\b|\s-[a-z]*[ce]\s")
 _HARMLESS = re.compile(r"[\w@%+=:,./ -]*")
-_WORD = re.compile(r"""(?:[^\s'"\\]++|\\.?|'[^']*+'|"(?:[^"\\]++|\\.)*+")++|(?P<open_quote>\S)""", re.DOTALL)
+_WORD = re.compile(r"""(?>(?:[^\s'"\\]++|\\.?|'[^']*+'|"(?>(?:[^"\\]++|\\.)*)")+)|(?P<open_quote>\S)""", re.DOTALL)
 _QUOTING = re.compile(r"""\\([\s'"])|'([^']*)'|"((?:[^"\\]|\\.)*)\"""", re.DOTALL)
 _LONGEST_PATH = 1_000
 

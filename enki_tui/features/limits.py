@@ -1,6 +1,5 @@
 """Ends a turn at its step or time limit."""
 
-import asyncio
 from dataclasses import dataclass
 
 from enki_tui.core.entries import Reply
@@ -8,6 +7,7 @@ from enki_tui.core.errors import Halt
 from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.ports import Request
 from enki_tui.core.turn import Turn
+from enki_tui.core.waiting import time_limit
 
 _MAX_SIDE_TURN_STEPS = 30
 
@@ -24,7 +24,7 @@ class Limits(Feature):
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         try:
-            async with asyncio.timeout(self.seconds) as deadline:
+            async with time_limit(self.seconds) as deadline:
                 await proceed()
         except TimeoutError:
             if deadline.expired():

@@ -13,6 +13,7 @@ from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.forms import Form, FormAnswer
 from enki_tui.core.ports import User
 from enki_tui.core.text import counted
+from enki_tui.core.waiting import time_limit
 from enki_tui.mcp.server import Server, Shared
 
 START_SECONDS = 10  # How long a request waits for the servers.
@@ -135,7 +136,7 @@ class Servers:
             await self._all_started()
         starting = [server for server in self if server.state == "starting" and not server.was_awaited]
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(START_SECONDS):
+            async with time_limit(START_SECONDS):
                 for server in starting:
                     await server.started()
         for server in (server for server in starting if server.state == "starting"):
@@ -143,7 +144,7 @@ class Servers:
             text = f"The MCP server {server.name} is still starting. Its tools come with a later turn."
             self._shared.warn(text, state_of=server.name)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_RELISTING_SECONDS):
+            async with time_limit(_RELISTING_SECONDS):
                 for server in list(self):
                     await server.listed()
 

@@ -13,6 +13,7 @@ from yarl import URL
 
 from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.waiting import time_limit
 from enki_tui.providers.errors import connection_failed, provider_error
 from enki_tui.providers.response_body import failing_with_its_connection, reading_ahead
 from enki_tui.providers.route import Route
@@ -108,7 +109,7 @@ class Connection:
         """Drain the response so that its connection can be reused, but give up if the server keeps it open."""
         if not response.content.is_eof():
             with contextlib.suppress(*self._failures):
-                async with asyncio.timeout(_CLOSING_SECONDS):
+                async with time_limit(_CLOSING_SECONDS):
                     while await next_chunk():
                         pass
 

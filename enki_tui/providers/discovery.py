@@ -1,6 +1,5 @@
 """Asks a server for its models and for a model's context window."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from urllib.parse import quote
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.core.errors import EnkiballError
+from enki_tui.core.waiting import time_limit
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.loose import count, objects, record, string
 from enki_tui.providers.transport import Transport
@@ -44,7 +44,7 @@ class ServedWindow:
 async def served_models(endpoint: Endpoint, transport: Transport) -> list[str]:
     await transport.ready()
     try:
-        async with asyncio.timeout(_LISTING_SECONDS):
+        async with time_limit(_LISTING_SECONDS):
             entries = await _model_entries(endpoint, transport)
     except TimeoutError:
         raise ProviderError("network", f"{endpoint.host} did not list its models in {_LISTING_SECONDS} s") from None
@@ -99,7 +99,7 @@ async def served_window(endpoint: Endpoint, transport: Transport) -> ServedWindo
     if endpoint.self_hosted:
         sources += (_from_ollama, _from_llama_cpp, _from_lm_studio)
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_WINDOW_SECONDS):
+        async with time_limit(_WINDOW_SECONDS):
             for ask in sources:
                 with contextlib.suppress(EnkiballError):
                     if (tokens := await ask(endpoint, transport)) > 0:

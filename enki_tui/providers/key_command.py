@@ -12,6 +12,7 @@ from enki_tui.config.secrets import scrubbed
 from enki_tui.config.trust import hashes_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
+from enki_tui.core.waiting import time_limit
 
 _SECONDS = 120  # It may wait for a sign-in in the browser.
 _LAST_OUTPUT_SECONDS = 1
@@ -54,7 +55,7 @@ async def _run(command: KeyCommand) -> tuple[int | None, str, str]:
     )
     with contextlib.closing(transport):
         try:
-            async with asyncio.timeout(_SECONDS):
+            async with time_limit(_SECONDS):
                 await process.exited.wait()
         finally:
             if not process.exited.is_set():
@@ -63,7 +64,7 @@ async def _run(command: KeyCommand) -> tuple[int | None, str, str]:
                 await process.exited.wait()
         # A browser or an agent that it has started may keep the pipes open.
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
+            async with time_limit(_LAST_OUTPUT_SECONDS):
                 await process.closed.wait()
     return transport.get_returncode(), process.text(_STDOUT), process.text(_STDERR)
 

@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 
+from enki_tui.core.waiting import time_limit
+
 # Set by a caller who may want to give a command more time once it runs.
 STARTED_CLOCKS: ContextVar[list["Clock"] | None] = ContextVar("started_clocks", default=None)
 
@@ -29,7 +31,7 @@ class Clock:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Raises TimeoutError when the time is up."""
-        async with asyncio.timeout(None if self._pauses else self._seconds_left) as self._timeout:
+        async with time_limit(None if self._pauses else self._seconds_left) as self._timeout:
             try:
                 yield
             finally:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 from pathlib import Path
 
-from enki_tui.core.waiting import in_time, together
+from enki_tui.core.waiting import in_time, time_limit, together
 from enki_tui.sandbox.terminal import Terminal
 
 Sink = Callable[[bytes], None]
@@ -31,7 +31,7 @@ async def run_process(
     """Run the process and return its exit status, or None after a time-out."""
     async with running(argv, sink, kill=kill, cwd=cwd, env=env, pass_fds=pass_fds) as process:
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 return await process.wait()
         except TimeoutError:
             return None
@@ -181,7 +181,7 @@ async def output_of(
         return bytes(content)
 
     try:
-        async with asyncio.timeout(seconds):
+        async with time_limit(seconds):
             _, stdout, stderr = await together([feed(), drain(process.stdout), drain(process.stderr)])
             return Finished(await process.wait(), stdout, stderr)
     except BaseException:

@@ -8,6 +8,7 @@ from enki_tui.core.entries import Reply, ToolSpec, TurnEnd, UserMessage
 from enki_tui.core.events import Alert, TextDelta, ThinkingDelta
 from enki_tui.core.feature import Feature
 from enki_tui.core.tool import Effects, Outcome, Tool
+from enki_tui.core.waiting import time_limit
 from tests.support.server import Say, call
 
 
@@ -31,7 +32,7 @@ class Probe(Tool):
         if args.get("interrupts"):
             context.progress("so far")
             self.turn.cancel()
-        async with asyncio.timeout(10):
+        async with time_limit(10):
             await asyncio.sleep(0.01)  # The time in which another call starts, if it may.
             while "after" in args and f"-{args['after']}" not in self.log:
                 await asyncio.sleep(0.01)

@@ -17,6 +17,7 @@ import threading
 import certifi
 import pytest
 
+from enki_tui.core.waiting import time_limit
 from enki_tui.providers.connection import Connection
 from enki_tui.providers.embeddings import ProviderEmbedder
 from enki_tui.providers.errors import ProviderError
@@ -218,7 +219,7 @@ def heard_from(first, rest):
                 writer.write(rest)
             writer.close()
 
-        async with await asyncio.start_server(serve, "127.0.0.1") as server, asyncio.timeout(30):
+        async with await asyncio.start_server(serve, "127.0.0.1") as server, time_limit(30):
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1?key=hunter2"
             connection = Connection(Route(url, "", {}, None, 5), True)
             try:

@@ -79,6 +79,13 @@ def test_a_model_that_cannot_be_served(desk, source, content, said):
     assert said in desk.result("--local", source, "-c", "hi", status=2)["error"]["message"]
 
 
+def test_a_system_without_openmp_is_told_what_to_install(desk, monkeypatch):
+    desk.write(desk.outside / "xllamacpp.py", "raise ImportError('libgomp.so.1: cannot open shared object file')")
+    monkeypatch.setenv("PYTHONPATH", str(desk.outside))
+    desk.write("a.gguf", "GGUF")
+    assert "apt install libgomp1" in desk.result("--local", "a.gguf", "-c", "hi", status=2)["error"]["message"]
+
+
 @pytest.mark.heavy
 def test_a_conversation_far_past_the_real_window_is_compacted_and_answered(desk, gguf):
     # Digits take this tokeniser four times the tokens that the estimate gives them.

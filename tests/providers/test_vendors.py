@@ -1,7 +1,6 @@
 """Each preset against what its vendor publishes: the types of its SDK, and the price catalogues."""
 
 import json
-import os
 import subprocess
 from dataclasses import replace
 from datetime import date
@@ -14,6 +13,7 @@ from PIL import Image
 from enki_tui.config.efforts import EFFORTS
 from enki_tui.config.presets import PRESETS, quirks_of
 from tests.support.clouds import BEDROCK_PATH, VERTEX_PATH, from_bedrock, from_vertex, serve
+from tests.support.programs import do_without
 from tests.support.server import Say, delta, stream_of
 
 pytestmark = pytest.mark.heavy
@@ -62,7 +62,7 @@ CATALOGUED = {
 def sdks():
     folder = ROOT / ".venv/vendors"
     if not (folder / "bin/python").exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the vendors' SDKs are not installed: run .ci/vendors")
+        do_without("the vendors' SDKs are not installed: run .ci/vendors")
     return folder
 
 

@@ -6,6 +6,7 @@ import pytest
 from enki_tui import FileEdited, Question, RequestClosed, SessionRuntime, ToolResult, ToolStarted, TurnEnd, UserMessage
 from enki_tui.core.events import Idle
 from enki_tui.core.text import to_json
+from enki_tui.core.waiting import time_limit
 from enki_tui.runtime.controller import FrontEnd
 from tests.support.server import Say, call
 
@@ -25,7 +26,7 @@ def attached(desk, scenario, **options):
         desk.controller.subscribe(desk.events.append)
         desk.controller.attach(FrontEnd(events.put_nowait))
         try:
-            async with asyncio.timeout(60):
+            async with time_limit(60):
                 await scenario(desk.controller, next_event)
         finally:
             await desk.controller.close()

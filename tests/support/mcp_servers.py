@@ -11,8 +11,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-import pytest
-
+from tests.support.programs import do_without
 from tests.support.terminal import eventually
 
 PEER = Path(__file__).with_name("mcp_peer.py")
@@ -95,7 +94,7 @@ class Hosted:
 def npm_program(package):
     path = Path(__file__).parents[2] / ".ci/peers/node_modules/@modelcontextprotocol" / package / "dist/index.js"
     if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run: npm install --prefix .ci/peers --no-package-lock")
+        do_without("run: npm install --prefix .ci/peers --no-package-lock")
     return str(path)
 
 

@@ -18,7 +18,7 @@ from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import counted, inside_notice
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
-from enki_tui.core.waiting import in_time
+from enki_tui.core.waiting import in_time, time_limit
 from enki_tui.features.memory import offers
 from enki_tui.features.memory.tool import MOST_FOUND, MemoryTool
 from enki_tui.providers.embeddings import Embedder
@@ -66,7 +66,7 @@ class Remembering(Feature):
         similar: list[Memory] = []
         try:
             if embedder := self.embedder():
-                async with asyncio.timeout(seconds):
+                async with time_limit(seconds):
                     similar = await by_meaning(self.store, embedder, query, MOST_FOUND)
         except (EnkiballError, TimeoutError) as error:
             emit(

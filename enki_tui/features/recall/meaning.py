@@ -1,6 +1,5 @@
 """Embeds what was said and what failed, so that recall finds it in other words too."""
 
-import asyncio
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from enki_tui.config.secrets import scrubbed
 from enki_tui.core.relevance import unit_vector
+from enki_tui.core.waiting import time_limit
 from enki_tui.providers.embeddings import Embedder
 from enki_tui.sessions.index import Index
 from enki_tui.sessions.passages import ids_of, transaction
@@ -30,7 +30,7 @@ class Embeddings:
     secrets: Callable[[], Sequence[str]]
 
     async def of_query(self, query: str) -> Meaning:
-        async with asyncio.timeout(_QUERY_SECONDS):
+        async with time_limit(_QUERY_SECONDS):
             vectors = await self.embedder.embed([scrubbed(query, self.secrets())])
         return Meaning(self.embedder.name, unit_vector(vectors[0]))
 

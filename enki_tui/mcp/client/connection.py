@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from enki_tui import __version__
 from enki_tui.core.forms import Asker, Form, FormAnswer
 from enki_tui.core.text import well_formed
+from enki_tui.core.waiting import time_limit
 from enki_tui.mcp.client.failures import CURRENT_LOG, explained
 from enki_tui.mcp.client.leniency import lenient
 from enki_tui.mcp.client.remote import Remote
@@ -86,7 +87,7 @@ class Connection:
             validate_tool_results=False,  # The call has had its effect by then, and the model can read any shape.
         )
         try:
-            async with asyncio.timeout(seconds) as deadline, self._client, asyncio.TaskGroup() as group:
+            async with time_limit(seconds) as deadline, self._client, asyncio.TaskGroup() as group:
                 if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS:
                     group.create_task(self._subscribe())
                 offer = await self._fetch_offer()
@@ -176,7 +177,7 @@ class Connection:
     ) -> list[Json]:
         """Like `_list_all`, but a failure gives an empty list, so that one broken list does not lose the others."""
         try:
-            async with asyncio.timeout(self._settings.startup_timeout / 6):
+            async with time_limit(self._settings.startup_timeout / 6):
                 return await self._list_all(fetch, key, pages)
         except ConnectionClosedError:
             raise
@@ -212,15 +213,17 @@ class Connection:
 
     async def _request(self, send: Callable[[_Request], Awaitable[Any]]) -> Any:
         """Send a request with a timeout. Cancelling this also cancels the request on the server."""
-        request = _Request(asyncio.timeout(self._settings.timeout))
         outer_log = CURRENT_LOG.set(self._log)
         try:
-            async with request.deadline:
+            async with time_limit(self._settings.timeout) as deadline:
+                request = _Request(deadline)
                 self._requests.append(request)
                 try:
                     return await send(request)
                 finally:
                     self._requests.remove(request)
+                    for question in request.questions:
+                        question.cancel()
         except TimeoutError:
             raise ServerError(
                 f"It was silent for {self._settings.timeout:g} s (timeout), so the request was cancelled."
@@ -229,8 +232,6 @@ class Connection:
             raise self._explained(error) from None
         finally:
             CURRENT_LOG.reset(outer_log)
-            for question in request.questions:
-                question.cancel()
 
     def _extend_deadline(self, request: _Request) -> None:
         """Restart the request's timeout, or suspend it while the user is being asked a question."""

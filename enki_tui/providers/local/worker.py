@@ -111,7 +111,13 @@ def _serve(path: Path | None, job: dict[str, Any]) -> Any:
         raise Refused(
             f"{job['source']} is not downloaded yet. Run `enkiball --local {job['source']}` once to confirm that."
         )
-    import xllamacpp
+    try:
+        import xllamacpp
+    except ImportError as error:
+        if "libgomp" not in str(error):
+            raise
+        cure = "sudo apt install libgomp1 (with dnf, libgomp)"
+        raise Refused(f"Cannot serve {job['source']} without the OpenMP library: {cure}.") from None
 
     parameters = xllamacpp.CommonParams()
     parameters.model.path = str(path)

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 _TELLING = """level levelname lvl severity msg message text log event action op operation err error exception exc_info
     stack stacktrace stack_trace traceback errors reason cause detail status state result outcome code type kind
     logger service app component method path route"""
-_QUOTED = rb'"(?:[^"\\\n]++|\\.)*+"'
+_QUOTED = rb'"(?>(?:[^"\\\n]++|\\.)*)"'
 _ERROR_OBJECT = re.compile(rb'"(?:err|error|exception)": ?(\{[^{}]{0,1000})')
 _PAIR = re.compile(rb"(?<![^\s\[(,;])([A-Za-z_@][\w.@-]{0,60})=(%b|[^\s,;\])]*)" % _QUOTED)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import IO
 
 _BLOCK = 1 << 20
-_EXCEPTION = rb"(?:[a-zA-Z_][\w$]*+(?:\.[A-Za-z_][\w$]*+)++|[A-Z][A-Z\d_]*+[a-z][\w$]*+)(?::[^\n]*|(?=\n|\Z))"
+_EXCEPTION = rb"(?:[a-zA-Z_][\w$]*+(?>(?:\.[A-Za-z_][\w$]*+)+)|[A-Z][A-Z\d_]*+[a-z][\w$]*+)(?::[^\n]*|(?=\n|\Z))"
 _RECORD = re.compile(
     rb"""[^\n]*+
-         (?:\n{1,2}+(?:
+         (?>(?:\n{1,2}+(?:
              # Some logs pad every line, before its time or its level.
              [ \t]++(?!\[?(?:\d{2,4}[-/:.]\d|[A-Z][a-z]{2}\ [\ \d]\d\ \d|INFO|WARN|ERROR|DEBUG|TRACE))
              [^\n]*+(?:\n%(exception)b)?
@@ -17,7 +17,7 @@ _RECORD = re.compile(
                 |[Ss]tack\ (?:back)?trace:|\#\d+\ [/{\[])[^\n]*+
            | %(exception)b(?=\n[ \t]+at\ )
            | [^\n]++(?=\n\t\S+\.go:\d)
-         )){0,1000}+
+         )){0,1000})
          \n?"""
     % {b"exception": _EXCEPTION},
     re.VERBOSE,

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.waiting import time_limit
 from enki_tui.sandbox.network.addresses import addresses_of, is_ip_address, is_private
 from enki_tui.tools.typed import Arguments, TypedTool
 from enki_tui.tools.web.hosts import Reaching, effects_of, vetted
@@ -39,7 +40,7 @@ Port = Annotated[int, Field(ge=1, le=65_535)]
 async def connection_error(address: str, port: int) -> str:
     """Try a TCP connection. Returns why it failed, or an empty string if it worked."""
     try:
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        async with time_limit(_CONNECT_SECONDS):
             _, writer = await asyncio.open_connection(address, port)
             writer.close()
     except TimeoutError:

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import plain, tail
 from enki_tui.core.tool import CallContext, Effects, Outcome
+from enki_tui.core.waiting import time_limit
 from enki_tui.sandbox.network.addresses import Unresolved
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.ops.network import Host, Port, connection_error
@@ -68,7 +69,7 @@ class WaitFor(PathTool[WaitArguments]):
         pause = _FIRST_PAUSE_SECONDS
         seen = "no answer"
         try:
-            async with asyncio.timeout(args.timeout_sec):
+            async with time_limit(args.timeout_sec):
                 while not isinstance(found := await self._look(args, context), Outcome) and not found[0]:
                     seen = found[1]
                     await asyncio.sleep(pause)

@@ -15,6 +15,7 @@ from enki_tui.config.secrets import without_secrets
 from enki_tui.config.settings import PrometheusSettings
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import one_line
+from enki_tui.core.waiting import time_limit
 from enki_tui.plugins.context import PluginContext
 from enki_tui.providers.loose import objects, record, string
 
@@ -58,7 +59,7 @@ class Prometheus:
             token = checked_header_value(setting("token"), f"prometheus.{prefix}token")
             if not url:
                 raise ConfigError('No server is configured. The user must set "prometheus": {"url": …} in enki.json')
-            async with asyncio.timeout(settings.timeout):
+            async with time_limit(settings.timeout):
                 status, content = await _fetched(url + path, parameters, token)
         except ConfigError as error:
             raise ToolError(f"{error}.") from None

@@ -11,6 +11,7 @@ from enki_tui.config.addresses import proxy_for
 from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
+from enki_tui.core.waiting import time_limit
 from enki_tui.sandbox.network.addresses import is_private
 
 MOST_BYTES = 3_000_000
@@ -37,7 +38,7 @@ async def download(url: httpx2.URL, address: str | None, seconds: float) -> Down
     target = url.copy_with(host=address) if address else url
     try:
         async with (
-            asyncio.timeout(seconds),
+            time_limit(seconds),
             await asyncio.to_thread(_client, by_proxy=address is None) as client,
             client.stream("GET", target, headers=headers, extensions={"sni_hostname": url.raw_host.decode()}) as answer,
         ):

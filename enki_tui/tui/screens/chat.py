@@ -12,6 +12,7 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Static
 
+from enki_tui.core.waiting import time_limit
 from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label
 from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine
 
@@ -160,7 +161,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if action in ("palette", "find", "help", "history") and self.actions:
             self._handed_over = True  # The keys that are waiting behind this one were meant for what it opens.
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_OPENING_SECONDS):
+                async with time_limit(_OPENING_SECONDS):
                     while self.app.focused in (self.prompt, None):
                         await asyncio.sleep(0.01)
         return action is not None
