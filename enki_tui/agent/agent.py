@@ -23,10 +23,10 @@ from enki_tui.core.inbox import Inbox
 from enki_tui.core.loop import run_turn
 from enki_tui.core.ports import Request
 from enki_tui.core.text import well_formed
+from enki_tui.core.time_limits import time_limit
 from enki_tui.core.timeline import PastTurn, turns_of
 from enki_tui.core.tool import Tool, specs_for
 from enki_tui.core.turn import Turn
-from enki_tui.core.waiting import time_limit
 from enki_tui.plugins.loading import describe_error
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.permissions import Permissions

@@ -9,7 +9,7 @@ from enki_tui.config.environment import model_from_environment
 from enki_tui.config.settings import Roles, State
 from enki_tui.core.entries import Usage
 from enki_tui.core.errors import ConfigError, EnkiballError
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.providers import catalogue
 from enki_tui.providers.discovery import replacement_for_default, served_models
 from enki_tui.providers.model import ProviderModel, Tuning

@@ -13,7 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from enki_tui.api.engine import Engine
 from enki_tui.core.events import Event, TextDelta, ThinkingDelta
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.runtime.controller import Controller
 
 Result = TypeVar("Result")

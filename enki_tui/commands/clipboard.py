@@ -13,7 +13,7 @@ from enki_tui.commands.registry import number
 from enki_tui.core.entries import Reply
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, well_formed
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.runtime.session_actions import SessionActions
 from enki_tui.sandbox.policy import PathPolicy
 

@@ -6,8 +6,8 @@ from enki_tui.core.entries import Reply
 from enki_tui.core.errors import Halt
 from enki_tui.core.feature import CallModel, Feature, RunTurn
 from enki_tui.core.ports import Request
+from enki_tui.core.time_limits import time_limit
 from enki_tui.core.turn import Turn
-from enki_tui.core.waiting import time_limit
 
 _MAX_SIDE_TURN_STEPS = 30
 

@@ -13,7 +13,7 @@ from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.forms import Form, FormAnswer
 from enki_tui.core.ports import User
 from enki_tui.core.text import counted
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.mcp.server import Server, Shared
 
 START_SECONDS = 10  # How long a request waits for the servers.

@@ -13,7 +13,7 @@ from yarl import URL
 
 from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ConfigError
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.providers.errors import connection_failed, provider_error
 from enki_tui.providers.response_body import failing_with_its_connection, reading_ahead
 from enki_tui.providers.route import Route

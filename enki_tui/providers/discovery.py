@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.core.errors import EnkiballError
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.loose import count, objects, record, string
 from enki_tui.providers.transport import Transport

@@ -12,7 +12,7 @@ from enki_tui.config.secrets import scrubbed
 from enki_tui.config.trust import hashes_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 
 _SECONDS = 120  # It may wait for a sign-in in the browser.
 _LAST_OUTPUT_SECONDS = 1

@@ -17,7 +17,7 @@ from enki_tui.core.events import Alert, Emit
 from enki_tui.core.ports import Blobs, LeftOut, Request
 from enki_tui.core.sizes import BYTES_A_TOKEN
 from enki_tui.core.text import byte_size
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.providers import token_counts
 from enki_tui.providers.anthropic.reply import AnthropicAssembler
 from enki_tui.providers.anthropic.request import AnthropicEncoder

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from enki_tui.config.endpoints import Endpoint
 from enki_tui.config.secrets import FETCHED_KEYS
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.providers.errors import ProviderError
 from enki_tui.providers.local.server import LocalServer
 from enki_tui.providers.route import Route, route_to

@@ -13,7 +13,7 @@ from enki_tui.config.settings import ProviderSettings
 from enki_tui.core.entries import ToolSpec, UserMessage
 from enki_tui.core.errors import ConfigError, EnkiballError
 from enki_tui.core.ports import Request
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.providers.discovery import chat_models, replacement_for_default
 from enki_tui.providers.model import ProviderModel, Tuning
 from enki_tui.runtime.configuration import Configuration

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 
 # Set by a caller who may want to give a command more time once it runs.
 STARTED_CLOCKS: ContextVar[list["Clock"] | None] = ContextVar("started_clocks", default=None)

@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 from pathlib import Path
 
-from enki_tui.core.waiting import in_time, time_limit, together
+from enki_tui.core.time_limits import in_time, time_limit
+from enki_tui.core.waiting import together
 from enki_tui.sandbox.terminal import Terminal
 
 Sink = Callable[[bytes], None]

@@ -7,8 +7,8 @@ import pytest
 from enki_tui.core.entries import Reply, ToolSpec, TurnEnd, UserMessage
 from enki_tui.core.events import Alert, TextDelta, ThinkingDelta
 from enki_tui.core.feature import Feature
+from enki_tui.core.time_limits import time_limit
 from enki_tui.core.tool import Effects, Outcome, Tool
-from enki_tui.core.waiting import time_limit
 from tests.support.server import Say, call
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.feature import Feature
+from enki_tui.core.time_limits import in_time
 from enki_tui.core.tool import Effects
-from enki_tui.core.waiting import in_time
 from enki_tui.features.permissions import needs_allowed_by
 from enki_tui.features.permissions.verdicts import Judge, Refusal
 from enki_tui.sandbox.permissions import Permissions

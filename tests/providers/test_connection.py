@@ -17,7 +17,7 @@ import threading
 import certifi
 import pytest
 
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.providers.connection import Connection
 from enki_tui.providers.embeddings import ProviderEmbedder
 from enki_tui.providers.errors import ProviderError

@@ -6,7 +6,7 @@ import pytest
 from enki_tui import FileEdited, Question, RequestClosed, SessionRuntime, ToolResult, ToolStarted, TurnEnd, UserMessage
 from enki_tui.core.events import Idle
 from enki_tui.core.text import to_json
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.runtime.controller import FrontEnd
 from tests.support.server import Say, call
 

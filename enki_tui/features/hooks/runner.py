@@ -16,9 +16,9 @@ from enki_tui.config.hook_settings import Hook
 from enki_tui.core.events import Alert
 from enki_tui.core.ports import Log
 from enki_tui.core.text import one_line, to_json
+from enki_tui.core.time_limits import in_time
 from enki_tui.core.tool import MAX_STORED_BYTES
 from enki_tui.core.turn import Turn
-from enki_tui.core.waiting import in_time
 from enki_tui.features.hooks.verdict import NO_REASON, Verdict, bounded, verdict_of
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.sandbox.process import kill_group, owned

@@ -16,9 +16,9 @@ from enki_tui.core.ports import Log
 from enki_tui.core.relevance import fused
 from enki_tui.core.side_requests import Rambling
 from enki_tui.core.text import counted, inside_notice
+from enki_tui.core.time_limits import in_time, time_limit
 from enki_tui.core.tool import Tool
 from enki_tui.core.turn import Turn
-from enki_tui.core.waiting import in_time, time_limit
 from enki_tui.features.memory import offers
 from enki_tui.features.memory.tool import MOST_FOUND, MemoryTool
 from enki_tui.providers.embeddings import Embedder

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enki_tui.config.secrets import scrubbed
 from enki_tui.core.relevance import unit_vector
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.providers.embeddings import Embedder
 from enki_tui.sessions.index import Index
 from enki_tui.sessions.passages import ids_of, transaction

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from enki_tui import __version__
 from enki_tui.core.forms import Asker, Form, FormAnswer
 from enki_tui.core.text import well_formed
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.mcp.client.failures import CURRENT_LOG, explained
 from enki_tui.mcp.client.leniency import lenient
 from enki_tui.mcp.client.remote import Remote

@@ -8,7 +8,7 @@ from mcp.shared.exceptions import RequestTimeoutError
 from pydantic import TypeAdapter, ValidationError
 
 from enki_tui.core.text import to_json
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.mcp.offer import Json, as_object
 
 _PROBE_SECONDS = 2  # Old servers may ignore the version probe, and the SDK would wait 10 s.

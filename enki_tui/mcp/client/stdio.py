@@ -18,7 +18,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from enki_tui.core.text import one_line, to_json
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.mcp.client.streams import LARGEST_MESSAGE, Streams
 from enki_tui.mcp.log import ServerLog
 from enki_tui.mcp.offer import Unreachable

@@ -14,7 +14,7 @@ import h11
 from enki_tui.config.addresses import proxy_for
 from enki_tui.config.host_names import LOCALHOST, canonical_host, split_host
 from enki_tui.core.text import one_line
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 from enki_tui.sandbox.network.addresses import Unresolved, addresses_of, is_ip_address
 from enki_tui.sandbox.network.destinations import Destination
 from enki_tui.sandbox.network.loopback import ADDRESSES, Loopback

@@ -5,7 +5,7 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
-from enki_tui.core.waiting import in_time
+from enki_tui.core.time_limits import in_time
 
 CHUNK = 1 << 16
 CONNECT_SECONDS = 20

@@ -11,8 +11,8 @@ import httpx2
 from pydantic import AfterValidator, Field
 
 from enki_tui.core.errors import ToolError
+from enki_tui.core.time_limits import time_limit
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.waiting import time_limit
 from enki_tui.sandbox.network.addresses import addresses_of, is_ip_address, is_private
 from enki_tui.tools.typed import Arguments, TypedTool
 from enki_tui.tools.web.hosts import Reaching, effects_of, vetted

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import plain, tail
+from enki_tui.core.time_limits import time_limit
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.waiting import time_limit
 from enki_tui.sandbox.network.addresses import Unresolved
 from enki_tui.sandbox.sandbox import Sandbox
 from enki_tui.tools.ops.network import Host, Port, connection_error

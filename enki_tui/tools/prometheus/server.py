@@ -15,7 +15,7 @@ from enki_tui.config.secrets import without_secrets
 from enki_tui.config.settings import PrometheusSettings
 from enki_tui.core.errors import ConfigError, ToolError
 from enki_tui.core.text import one_line
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.plugins.context import PluginContext
 from enki_tui.providers.loose import objects, record, string
 

@@ -11,7 +11,7 @@ from enki_tui.config.addresses import proxy_for
 from enki_tui.config.certificates import trusted_certificates
 from enki_tui.core.errors import ToolError
 from enki_tui.core.text import one_line
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.sandbox.network.addresses import is_private
 
 MOST_BYTES = 3_000_000

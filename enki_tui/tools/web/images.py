@@ -10,8 +10,8 @@ from pydantic import Field, PrivateAttr
 
 from enki_tui.core.entries import SideRequest
 from enki_tui.core.errors import EnkiballError, ToolError
+from enki_tui.core.time_limits import in_time
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.waiting import in_time
 from enki_tui.images import BadImage, scaled_pixels, stored_image
 from enki_tui.providers.model import ProviderModel
 from enki_tui.sandbox.policy import PathPolicy

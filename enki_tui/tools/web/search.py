@@ -10,8 +10,8 @@ from enki_tui.config.settings import SearchEngine, WebSettings
 from enki_tui.core.entries import SideRequest
 from enki_tui.core.errors import EnkiballError, ToolError
 from enki_tui.core.text import one_line, plain
+from enki_tui.core.time_limits import in_time
 from enki_tui.core.tool import CallContext, Effects, Outcome
-from enki_tui.core.waiting import in_time
 from enki_tui.mcp.one_call import call_once
 from enki_tui.providers.loose import objects, record, string
 from enki_tui.providers.model import ProviderModel

@@ -12,7 +12,7 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Static
 
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 from enki_tui.tui.keys import OF_THE_PROMPT, keymap, label
 from enki_tui.tui.widgets import ActivityLine, Prompt, StatusLine
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from enki_tui.core.waiting import time_limit
+from enki_tui.core.time_limits import time_limit
 
 
 async def interrupted(clean_up):
