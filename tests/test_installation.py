@@ -42,6 +42,9 @@ def works(desk, *command):
     assert "theme" not in terminal.screen
     terminal.submit("/tasks")
     terminal.wait_for("Esc back")
+    desk.server.script(call("run_command", command="echo $((7000+42))"), "done")
+    subprocess.run([*command, "--no-sandbox", "-c", "go"], stdin=subprocess.DEVNULL, check=True)
+    assert "7042" in desk.server.requests[-1].text
 
 
 @pytest.mark.needs("tmux", "bwrap")
@@ -75,6 +78,14 @@ def test_what_depends_on_later_fixes_of_python_works_on_the_oldest(tmp_path):
     run(python, "-m", "pip", "install", "-q", "-e", SOURCE, "pytest<9", "pytest-timeout", "pytest-xdist")
     tests = ("core", "tools/test_logs.py", "mcp/test_servers.py", "mcp/test_managing.py")
     run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(SOURCE / "tests" / name for name in tests))
+
+
+@pytest.mark.parametrize("flags", [pytest.param([], marks=pytest.mark.needs("bwrap")), ["--no-sandbox"]])
+def test_commands_run_on_a_python_that_was_built_for_an_old_c_library(desk, flags):
+    start = "import os; vars(os).pop('O_PATH', 0); vars(os).pop('memfd_create', 0); import enki_tui.__main__"
+    desk.server.script(call("run_command", command="echo $((7000+42))"), "done")
+    subprocess.run([sys.executable, "-c", start, *flags, "-c", "go"], stdin=subprocess.DEVNULL, check=True)
+    assert "7042" in desk.server.requests[-1].text
 
 
 def test_no_pattern_repeats_a_group_possessively():

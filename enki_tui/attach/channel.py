@@ -94,7 +94,7 @@ def short_address(path: Path) -> Iterator[str]:
     if sys.platform != "linux":
         yield str(path)
         return
-    folder = os.open(path.parent, os.O_PATH)
+    folder = os.open(path.parent, os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:

@@ -94,6 +94,6 @@ def loader_variables() -> dict[str, str]:
 
 def _memory_file() -> IO[bytes]:
     """The plan holds the environment, which should reach no disk, and a full disk should stop no command."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # Conda's Pythons lack it, even on Linux.
         return open(os.memfd_create("plan"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
+    return tempfile.TemporaryFile(buffering=0, dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)

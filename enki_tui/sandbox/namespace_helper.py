@@ -61,7 +61,7 @@ def overlays(user: str, *folders: str) -> list[int]:
     checked(libc.unshare(_CLONE_NEWNS))
     for lower, folder in zip(folders[::2], folders[1::2], strict=True):
         os.chdir(folder)  # Relative names and a descriptor keep commas and colons out of the options.
-        options = f"lowerdir=/proc/self/fd/{os.open(lower, os.O_PATH)},upperdir=upper,workdir=work,userxattr"
+        options = f"lowerdir=/proc/self/fd/{os.open(lower, os.O_DIRECTORY)},upperdir=upper,workdir=work,userxattr"
         checked(libc.mount(b"overlay", b"merged", b"overlay", 0, options.encode()))
     return [os.open("/proc/self/ns/mnt", os.O_RDONLY)]
 

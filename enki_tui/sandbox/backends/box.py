@@ -19,6 +19,7 @@ from enki_tui.sandbox.supervisor import GRACE_SECONDS, children_of, command_line
 from enki_tui.sandbox.terminal import Terminal
 
 _ERROR_BYTES = 500
+_O_PATH = getattr(os, "O_PATH", 0o10000000)  # Older Pythons from conda lack the name.
 Identity = tuple[int, int, int] | None
 
 
@@ -65,7 +66,7 @@ class Box:
             # Hold each path open, or a folder that is deleted and recreated could reuse its inode and look unchanged.
             for path in self.blueprint.identities:
                 with contextlib.suppress(OSError):
-                    stack.callback(os.close, os.open(path, os.O_PATH | os.O_NOFOLLOW))
+                    stack.callback(os.close, os.open(path, _O_PATH | os.O_NOFOLLOW))
             self._shell, its_stdin = socket.socketpair()
             self._report, its_report = socket.socketpair()
             for ours in (self._shell, self._report):

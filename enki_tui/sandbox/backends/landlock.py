@@ -38,6 +38,8 @@ class Landlock:
             raise EnkiballError("sandbox", "this kernel has no Landlock, or is neither for x86-64 nor for ARM64")
         if (abi := abi_version()) < _OLDEST_ABI:
             raise EnkiballError("sandbox", "Landlock needs Linux 6.2 or newer")
+        if not hasattr(os, "O_PATH"):
+            raise EnkiballError("sandbox", "Landlock needs a newer build of Python than this one, which lacks O_PATH")
         return cls(abi)
 
     @property

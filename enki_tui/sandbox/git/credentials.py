@@ -123,7 +123,7 @@ class Credentials:
 
     async def _lend_helper(self, folder: Path, stack: contextlib.AsyncExitStack) -> None:
         """Git's `cache` helper is a client for a Unix socket, at which the user's real helper answers."""
-        descriptor = os.open(folder, os.O_PATH)  # A socket's path may have only about a hundred bytes.
+        descriptor = os.open(folder, os.O_DIRECTORY)  # A socket's path may have only about a hundred bytes.
         stack.callback(os.close, descriptor)
         server = await asyncio.start_unix_server(self._answer_git, f"/proc/self/fd/{descriptor}/helper")
         stack.callback(server.close)
