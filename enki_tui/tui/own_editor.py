@@ -13,6 +13,9 @@ from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import well_formed
 from enki_tui.sandbox.policy import PathPolicy, real
 
+# A Ctrl+C that ends the editor reaches us too, at times just after its exit, and would quit an app that has resumed.
+_LATE_SIGNAL_SECONDS = 0.05
+
 
 async def edited(app: App[Any], policy: PathPolicy, text: str) -> str:
     """The text after the user's editor. A running turn goes on meanwhile."""
@@ -24,6 +27,7 @@ async def edited(app: App[Any], policy: PathPolicy, text: str) -> str:
         try:
             with app.batch_update(), app.suspend():
                 status = await _status_of([*argv, str(draft)])
+                await asyncio.sleep(_LATE_SIGNAL_SECONDS)
         except SuspendNotSupported:
             raise ConfigError("An editor cannot be opened here.") from None
         app.refresh(layout=True)
