@@ -30,6 +30,12 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def runs_a_command(desk, *command):
+    desk.server.script(call("run_command", command="echo $((7000+42))"), "done")
+    subprocess.run([*command, "-c", "go"], stdin=subprocess.DEVNULL, check=True)
+    assert "7042" in desk.server.requests[-1].text
+
+
 def works(desk, *command):
     """It takes a turn with a prompt, a role and a skill of its own, and draws a styled screen in a shipped theme."""
     desk.configure(theme="light", titles=False, method=True)
@@ -42,9 +48,7 @@ def works(desk, *command):
     assert "theme" not in terminal.screen
     terminal.submit("/tasks")
     terminal.wait_for("Esc back")
-    desk.server.script(call("run_command", command="echo $((7000+42))"), "done")
-    subprocess.run([*command, "--no-sandbox", "-c", "go"], stdin=subprocess.DEVNULL, check=True)
-    assert "7042" in desk.server.requests[-1].text
+    runs_a_command(desk, *command, "--no-sandbox")
 
 
 @pytest.mark.needs("tmux", "bwrap")
@@ -83,9 +87,7 @@ def test_what_depends_on_later_fixes_of_python_works_on_the_oldest(tmp_path):
 @pytest.mark.parametrize("flags", [pytest.param([], marks=pytest.mark.needs("bwrap")), ["--no-sandbox"]])
 def test_commands_run_on_a_python_that_was_built_for_an_old_c_library(desk, flags):
     start = "import os; vars(os).pop('O_PATH', 0); vars(os).pop('memfd_create', 0); import enki_tui.__main__"
-    desk.server.script(call("run_command", command="echo $((7000+42))"), "done")
-    subprocess.run([sys.executable, "-c", start, *flags, "-c", "go"], stdin=subprocess.DEVNULL, check=True)
-    assert "7042" in desk.server.requests[-1].text
+    runs_a_command(desk, sys.executable, "-c", start, *flags)
 
 
 def test_no_pattern_repeats_a_group_possessively():

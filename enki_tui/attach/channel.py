@@ -9,10 +9,10 @@ import contextlib
 import json
 import os
 import socket
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from enki_tui.sandbox.socket_address import short_address
 
 Message = dict[str, Any]
 _CHUNK = 1 << 16
@@ -86,16 +86,3 @@ class Channel:
     def keep_open_until_exit(self) -> None:
         """So that its end tells the peer that this process has gone."""
         self._socket.detach()
-
-
-@contextlib.contextmanager
-def short_address(path: Path) -> Iterator[str]:
-    """A socket's address may have only about a hundred bytes, and a home folder alone can take those."""
-    if sys.platform != "linux":
-        yield str(path)
-        return
-    folder = os.open(path.parent, os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)

@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from textual import events
 from textual.geometry import Size
 
-from enki_tui.attach.channel import Channel, Message, short_address
+from enki_tui.attach.channel import Channel, Message
 from enki_tui.attach.process import OwnTerminal
 from enki_tui.attach.viewer import Ending
+from enki_tui.sandbox.socket_address import short_address
 from enki_tui.tui.screen_file import ScreenFile
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import termios
 
 import pytest
 
-from enki_tui.attach.channel import short_address
+from enki_tui.sandbox.socket_address import short_address
 from enki_tui.sessions.running import sessions_in
 from tests.support.processes import processes_of
 from tests.support.server import Say, call, error

@@ -20,6 +20,7 @@ from enki_tui.sandbox.process import kill_group, output_of, owned
 from enki_tui.sandbox.report import Report
 from enki_tui.sandbox.scratch import Scratch
 from enki_tui.sandbox.small_files import read_small
+from enki_tui.sandbox.socket_address import short_address
 
 _SECONDS = 60  # A helper may wait for the user to unlock a key ring.
 _ASKED_FOR = ("protocol", "host", "path", "username")
@@ -123,9 +124,8 @@ class Credentials:
 
     async def _lend_helper(self, folder: Path, stack: contextlib.AsyncExitStack) -> None:
         """Git's `cache` helper is a client for a Unix socket, at which the user's real helper answers."""
-        descriptor = os.open(folder, os.O_DIRECTORY)  # A socket's path may have only about a hundred bytes.
-        stack.callback(os.close, descriptor)
-        server = await asyncio.start_unix_server(self._answer_git, f"/proc/self/fd/{descriptor}/helper")
+        address = stack.enter_context(short_address(folder / "helper"))
+        server = await asyncio.start_unix_server(self._answer_git, address)
         stack.callback(server.close)
         self.mounts.append(Mount("read", OWN_FILES / "helper", folder / "helper"))
         self.git_settings += (("credential.helper", ""), ("credential.helper", f"cache --socket {OWN_FILES}/helper"))
