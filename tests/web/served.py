@@ -27,8 +27,16 @@ def processes_with(mark):
     found = []
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):
-            found += [int(file.parent.name)] * (str(mark).encode() in file.read_bytes())
+            if str(mark).encode() in file.read_bytes():
+                found.append(int(file.parent.name))
     return found
+
+
+def parent_of(pid):
+    """None once it has ended."""
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[1])
+    return None
 
 
 class Served:
@@ -42,7 +50,9 @@ class Served:
 
     @property
     def apps(self):
-        return sorted(set(processes_with(self._mark)) & set(processes_with("--as-session")))
+        """A helper that an app is just starting has the app's command line until it executes its program."""
+        found = set(processes_with(self._mark)) & set(processes_with("--as-session"))
+        return sorted(pid for pid in found if parent_of(pid) not in found | {None})
 
     def ask(self, path, version="1.1", **headers):
         """The status and the headers, for a request sent as it is written. A header that is None is left out."""
