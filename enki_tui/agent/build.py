@@ -57,6 +57,8 @@ def build_agent(setup: Setup, user: User) -> Agent:
         if not setup.options.in_library:  # There the tools are registered later.
             setup.warn(*setup.unmatched_rules([*toolbox(), *BUILT_IN]))
             setup.warn(*_left_behind(session.conversation.prefix, toolbox, model.name, setup))
+            if setup.options.mode is None:
+                setup.warn(*features.last_mode.restore(session))
         agent = Agent(
             setup, sessions, session, models, model, sandbox, toolbox, features, temporary, resources.pop_all()
         )

@@ -69,6 +69,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.pins,
         features.plan,
         features.approved_plan,
+        features.last_mode,
         features.ask_user,
         features.method,
         features.recall,

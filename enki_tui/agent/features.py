@@ -32,6 +32,7 @@ from enki_tui.features.follow_ups import FollowUps
 from enki_tui.features.goals import Goals
 from enki_tui.features.hooks import HookRunner, ToolHooks, TurnHooks
 from enki_tui.features.instructions import InstructionFiles, Instructions, SubfolderInstructions
+from enki_tui.features.last_mode import LastMode
 from enki_tui.features.late_commands import LateCommands
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
@@ -115,6 +116,7 @@ class Features:
         self.pins = Pins()
         self.plan = Plan()
         self.approved_plan = ApprovedPlan()
+        self.last_mode = LastMode(sandbox.permissions, is_interactive=options.interactive)
         self.ask_user = AskUser(user)
         self.steering = Steering()
         self.method = Method(lambda: setup.settings.method, lambda: setup.prompt("method"), setup.scrub)

@@ -1,5 +1,7 @@
 """/plan: plan mode, and what the user decides about the plan that it ends in."""
 
+import re
+
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Command
 from enki_tui.core.errors import ConfigError
@@ -9,8 +11,12 @@ from enki_tui.runtime.rewind import reset
 from enki_tui.runtime.session_actions import SessionActions
 
 _GOING_AHEAD = ("--go", "--ask", "--fresh")
-_APPROVING_WORDS = ("go ahead", "do it", "implement it", "implement the plan")
-_LONGEST_APPROVAL = 40
+# A bare "yes" is left out, as it may answer a question in the plan.
+_GO_AHEAD = re.compile(
+    r"((yes|ok|okay|sure|great|perfect|lgtm|(looks|sounds) good|please)\W+)*"
+    r"(go ahead|proceed|do it|implement (it|the plan))(\W+(please|thanks))?"
+)
+_LONGEST_APPROVAL = 60
 _OPTIONS = (
     Option("y", "go ahead", "/plan --go"),
     Option("a", "go, but ask", "/plan --ask"),
@@ -21,8 +27,11 @@ _OPTIONS = (
 
 def as_approval(line: str, session: SessionActions) -> str:
     """The command, if the line is nothing but an option's key or a go-ahead for a plan that waits."""
-    commands = dict.fromkeys(_APPROVING_WORDS, "/plan --go") | {option.key: option.command for option in _OPTIONS}
-    command = commands.get(line.strip(" .!").lower()) if len(line) < _LONGEST_APPROVAL else None
+    if len(line) > _LONGEST_APPROVAL:
+        return line
+    words = line.strip(" .!").lower()
+    by_key = {option.key: option.command for option in _OPTIONS}
+    command = "/plan --go" if _GO_AHEAD.fullmatch(words) else by_key.get(words)
     return command if command and session.proposed_plan else line
 
 

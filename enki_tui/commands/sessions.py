@@ -63,7 +63,8 @@ async def _use(agent: Agent, name: str) -> View:
         if record.id == agent.session.id:
             return Said("That is the session you are in.")
         await agent.switch_session(await asyncio.to_thread(agent.sessions.resume, record.id))
-    return Redraw(" ".join([f"Resumed {agent.session.title or record.id}.", *agent.session.warnings]))
+    warnings = [*agent.session.warnings, *agent.features.last_mode.restore(agent.session)]
+    return Redraw(" ".join([f"Resumed {agent.session.title or record.id}.", *warnings]))
 
 
 async def _rename(agent: Agent, name: str) -> View:

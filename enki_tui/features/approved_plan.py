@@ -1,5 +1,6 @@
 """The plan that the user has approved. It is sent as a fact, which survives every compaction."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
@@ -10,6 +11,7 @@ from enki_tui.core.text import inside_notice, without_middle
 from enki_tui.core.turn import Turn
 
 _OWNER = "approved_plan"
+_SHARE_OF_WORDS_IN_A_REVISION = 2 / 3
 
 
 def approved_plan(conversation: Conversation) -> str:
@@ -18,7 +20,7 @@ def approved_plan(conversation: Conversation) -> str:
 
 
 def proposed_plan(conversation: Conversation) -> str:
-    """Since the mode last changed: the last reply of substance, with the short exchanges that have amended it."""
+    """The exchange since the mode last changed, from the first reply on, without the drafts that were revised."""
     messages = conversation.messages
     last = messages[-1] if messages else None
     if not (isinstance(last, Reply) and last.finish == "stop" and not last.calls and last.text.strip()):
@@ -33,9 +35,22 @@ def proposed_plan(conversation: Conversation) -> str:
             if not message.calls:
                 said.append((True, (said.pop()[1] if was_cut and said[-1][0] else "") + message.text))
             was_cut = message.finish == "length" and not message.calls
-    longest = max(len(text) for is_reply, text in said if is_reply)
-    start = max(at for at, (is_reply, text) in enumerate(said) if is_reply and len(text) * 3 >= longest)
-    return "\n\n".join(text.strip() for _, text in said[start:])
+    kept: list[str] = []
+    longest = 0  # The place of the longest reply among them.
+    for is_reply, text in said:
+        if is_reply and kept and _revises(text, kept[longest]):
+            del kept[longest:]
+        elif is_reply and kept and len(text) > len(kept[longest]):
+            longest = len(kept)
+        if is_reply or kept:
+            kept.append(text)
+    return "\n\n".join(text.strip() for text in kept)
+
+
+def _revises(reply: str, draft: str) -> bool:
+    """Length cannot tell: the answer to a question about the plan may be as long as the plan."""
+    new_words, old_words = (set(re.findall(r"\w+", text.lower())) for text in (reply, draft))
+    return len(new_words & old_words) >= len(old_words) * _SHARE_OF_WORDS_IN_A_REVISION
 
 
 def approve_plan(turn: Turn, text: str) -> None:

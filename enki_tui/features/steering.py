@@ -1,17 +1,31 @@
-"""A message from the user holds back the calls of the running step that would change something."""
+"""A message or an answer from the user holds back the calls of the running step that would change something."""
 
+from itertools import takewhile
+
+from enki_tui.core.entries import Reply, ToolResult
 from enki_tui.core.errors import ToolError
 from enki_tui.core.feature import CallTool, Feature
 from enki_tui.core.tool import CallContext, Outcome
 
 _HELD = "[Not run: the user has just sent a message. Read it, and make this call again if it still fits.]"
+_HELD_BY_ANSWER = "[Not run: you made this call before you had the user's answer. Make it again if it still fits.]"
 
 
 class Steering(Feature):
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if context.turn.inbox.from_user() and _may_change_something(context):
             return Outcome(_HELD, "interrupted", {"summary": "held back by your message"})
+        if _follows_an_answer(context) and _may_change_something(context):
+            return Outcome(_HELD_BY_ANSWER, "interrupted", {"summary": "held back by your answer"})
         return await proceed(context)
+
+
+def _follows_an_answer(context: CallContext) -> bool:
+    if context.calls_in_step == 1:
+        return False
+    newest_first = reversed(context.turn.log.conversation.messages)
+    of_the_step = takewhile(lambda message: not isinstance(message, Reply), newest_first)
+    return any(isinstance(each, ToolResult) and each.name == "ask_user" and each.ok for each in of_the_step)
 
 
 def _may_change_something(context: CallContext) -> bool:

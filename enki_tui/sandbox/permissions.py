@@ -12,7 +12,7 @@ from enki_tui.sandbox.policy import PathPolicy
 
 @dataclass
 class Permissions:
-    """What the user has allowed. It lives in this process alone, and never comes from a session's log."""
+    """What the user has allowed. It lives in this process alone, and a session's log never adds to it."""
 
     paths: PathPolicy
     mode: Mode = "auto"

@@ -108,6 +108,8 @@ class ChatController(Widget):
             if self._first_prompt:
                 self.prompt.restore([self._first_prompt])
             self.open("sessions")
+        elif self.session.proposed_plan and not self._first_prompt:
+            self.start_command("/plan")
         else:
             self.submit(self._first_prompt)
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from enki_tui.commands.planning import as_approval
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.forms import ModelQuestion
 from enki_tui.core.views import Draft, Offer, Send
@@ -151,3 +152,78 @@ def test_a_message_holds_back_keys_for_a_terminal(desk):
 
     desk.turn(call("run_command", command="sh", tty=True), reply)
     assert desk.results[1].status == "interrupted" and not (desk.project / "README").exists()
+
+
+LONG_PLAN = "1. Add the column owner_id to orders.\n2. Backfill it in batches.\n3. Make it required, and index it."
+
+
+@pytest.mark.parametrize("times", [1, 9])
+def test_the_answer_to_a_question_does_not_replace_the_plan(desk, times):
+    desk.turn(LONG_PLAN, mode="plan")
+    desk.go_on("Old rows have no owner, so the constraint would fail. " * times, prompt="why a backfill?", mode="plan")
+    plan = desk.command("/plan --edit", mode="plan").text
+    assert f"{LONG_PLAN}\n\nThe user then said: why a backfill?\n\nOld rows" in plan
+
+
+def test_a_revised_plan_replaces_its_draft_and_the_questions_about_it(desk):
+    revised = LONG_PLAN.replace(", and index it", "")
+    desk.turn(LONG_PLAN, mode="plan")
+    desk.go_on("For speed.", prompt="why an index?", mode="plan")
+    desk.go_on(revised, prompt="no index", mode="plan")
+    assert desk.command("/plan --edit", mode="plan") == Draft(f"/plan --go\n{revised}")
+
+
+def test_the_words_that_approve_a_plan(desk):
+    desk.turn(PLAN, mode="plan")
+    approving = ["Yes, go ahead", "go ahead please", "Looks good - do it!", "OK. Proceed."]
+    others = ["yes", "don't go ahead", "go ahead, but not with step 2", "go ahead?"]
+    lines = [as_approval(line, desk.controller.session) for line in approving + others]
+    assert lines == ["/plan --go"] * len(approving) + others
+
+
+@pytest.mark.parametrize("mode", ["plan", "ask"])
+def test_a_resumed_session_is_still_in_its_mode(desk, mode):
+    desk.turn(mode=mode)
+    desk.command("/compact")
+    desk.go_on(call("write_file", path="a", content="x"), interactive=True)
+    assert desk.controller.session.mode == mode and not (desk.project / "a").exists()
+    desk.go_on(interactive=True, mode="auto")
+    desk.go_on(call("write_file", path="a", content="x"), interactive=True)
+    assert (desk.project / "a").exists()
+
+
+def test_a_mode_that_was_chosen_after_the_last_turn_holds_in_a_switch_of_sessions(desk):
+    async def run():
+        agent = desk.agent(interactive=True)
+        first = agent.session.id
+        await desk.send()
+        for line in ("/mode ask", "/new", "/mode auto"):
+            await desk.type(line)
+        view = await desk.type(f"/resume {first}")
+        await agent.close()
+        return view
+
+    assert "still in ask mode" in asyncio.run(run()).text and desk.controller.session.mode == "ask"
+
+
+def test_a_log_never_loosens_the_mode(desk):
+    desk.turn(mode="ask")
+    desk.configure(mode="plan")
+    desk.go_on(interactive=True)
+    assert desk.controller.session.mode == "plan"
+
+
+def test_a_script_plans_in_one_run_and_works_in_the_next(desk, server):
+    server.script(PLAN, call("write_file", path="a", content="x"))
+    desk.run("-c", "plan it", "--mode", "plan")
+    assert "last in plan mode" in desk.run("-c", "do the work", "--continue").stderr
+    assert (desk.project / "a").exists()
+
+
+def test_a_write_that_was_asked_for_with_the_question_waits_for_the_next_step(desk):
+    write = ("write_file", {"path": "a", "content": "x"})
+    first = Say("", [("ask_user", {"question": "Write it?"}), write, ("list_dir", {})])
+    second = Say("", [("list_dir", {}), ("write_file", {"path": "b", "content": "x"})])
+    desk.turn(first, second, prepare=answering(desk, {"text": "no, write b"}, []))
+    assert [result.status for result in desk.results] == ["ok", "interrupted", "ok", "ok", "ok"]
+    assert [path.name for path in desk.project.iterdir()] == ["b"]

@@ -60,17 +60,25 @@ def test_a_question_in_the_repl(desk, server):
 
 
 def test_a_plan_is_changed_by_typing_and_approved_by_a_click(desk, server):
-    server.script("First plan.", "Second plan.", call("write_file", path="a", content="x"), "Built.")
+    server.script("A plan.", "A second plan.", call("write_file", path="a", content="x"), "Built.")
     terminal = desk.open("/plan build it", showing="Go ahead with this plan?")
     terminal.wait_until_armed()
     terminal.press("y")
     terminal.wait_for("❯ y")
     terminal.wait_until_armed()
     terminal.submit("ou should make it smaller")
-    terminal.wait_for("Second plan.")
+    terminal.wait_for("A second plan.")
     terminal.click("go ahead")
     terminal.wait_for("Built.")
-    assert "<plan>\nSecond plan." in server.requests[-1].text and (desk.project / "a").exists()
+    assert "<plan>\nA second plan." in server.requests[-1].text and (desk.project / "a").exists()
+
+
+def test_a_plan_still_waits_after_a_resume(desk, server):
+    desk.turn("Feed the walrus.", mode="plan")
+    terminal = desk.open("--continue", showing="Go ahead with this plan?")
+    terminal.wait_until_armed()
+    terminal.click("go ahead")
+    assert eventually(lambda: "<plan>\nFeed the walrus." in server.requests[-1].text)
 
 
 def test_a_review_with_an_undone_hunk_and_comments(desk, server):
