@@ -7,6 +7,7 @@ from pathlib import Path
 from enki_tui.agent.features import instruction_files
 from enki_tui.agent.setup import Setup
 from enki_tui.config.claude_settings import PROJECT_FILES, users_file
+from enki_tui.config.front_matter import UNRUN_HOOKS
 from enki_tui.config.layers import UNTRUSTED
 from enki_tui.config.project import MCP_FILE
 from enki_tui.core.errors import ConfigError
@@ -91,8 +92,10 @@ def _texts(setup: Setup, taken_names: Collection[str], skills: Collection[str]) 
         command = name.removeprefix("commands/")
         if name.startswith("agents/"):
             yield path, _about_the_role(setup, name)
-        elif command in taken_names or command in skills:
-            yield path, f"ignored: /{command} is {'built in' if command in taken_names else 'a skill'}; rename the file"
+        elif command in taken_names:
+            yield path, f"ignored: /{command} is built in; rename the file"
+        elif command in skills:
+            yield path, f"used as /{command}; the skill of that name is ${command}"
         else:
             yield path, f"used as /{command}"
     for path, why in layers.left_out.items():
@@ -107,11 +110,14 @@ def _about_the_role(setup: Setup, name: str) -> str:
     in_force = setup.roles().get(role.name)
     if in_force is None:
         return "ignored: enabled_agents does not list it"
-    return f"used as the role {role.name}" if in_force == role else f"ignored: another file defines {role.name}"
+    if in_force != role:
+        return f"ignored: another file defines {role.name}"
+    return f"used as the role {role.name}, but {UNRUN_HOOKS}" if role.has_hooks else f"used as the role {role.name}"
 
 
 def _skills(shelves: Shelves) -> Iterator[Verdict]:
     enabled = shelves.registry.skills
     for skill in shelves.registry.found:
         if skill.source != BUILT_IN:
-            yield skill.path, f"used as ${skill.name}" if skill in enabled else "ignored: enabled_skills omits it"
+            used = f"used as ${skill.name}, but {UNRUN_HOOKS}" if skill.has_hooks else f"used as ${skill.name}"
+            yield skill.path, used if skill in enabled else "ignored: enabled_skills omits it"

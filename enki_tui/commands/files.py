@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enki_tui.agent.agent import Agent
 from enki_tui.commands.registry import Command, Run, prompt_command
-from enki_tui.config.front_matter import FrontMatter
+from enki_tui.config.front_matter import UNRUN_HOOKS, FrontMatter
 from enki_tui.config.templates import Template, words_of
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
@@ -62,6 +62,8 @@ async def _send_claudes(name: str, path: Path, matter: FrontMatter, agent: Agent
     workspace = agent.permissions.paths.workspace
     if within(path, workspace) and real(path) != path and SessionActions(agent).is_withheld(real(path)):
         raise ConfigError(f"{path} leads to {real(path)}, which is kept from the model.")
+    if "hooks" in matter.written:
+        agent.setup.warn(f"/{name}: {UNRUN_HOOKS}.")
     filled = Template.of_command(path, matter).fill(
         arguments, CLAUDE_PROJECT_DIR=str(workspace), CLAUDE_SESSION_ID=agent.session.id
     )

@@ -13,6 +13,7 @@ _BLOCK = re.compile(r"\s*-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", re.DOTALL |
 _KEY = re.compile(r"""^["']?(\w(?:[\w -]*[\w-])?)["']?[ \t]*[:：]""", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$", re.MULTILINE)
 _ITEM = re.compile(r"(?:\([^()]*\)|[^\s,;，、])+")
+UNRUN_HOOKS = "the hooks in its front matter are not run, so they guard nothing; move them to the settings"
 _LONGEST = 32_000
 _DEEPEST = 20
 _YES = ("true", "yes", "on", "1")

@@ -236,3 +236,30 @@ def test_the_doctor_lists_each_file_as_used_or_ignored(desk):
         "SKILL.md: used as $good",
     ):
         assert verdict in listed
+
+
+class TestHooksInFrontMatter:
+    TEXT = "---\nname: careful\ndescription: Guards.\nhooks:\n  PreToolUse:\n    - matcher: Bash\n---\nBe careful."
+
+    @pytest.mark.parametrize(
+        ("file", "line"), [("skills/careful/SKILL.md", "$careful"), ("commands/careful.md", "/careful")]
+    )
+    def test_a_use_warns_that_they_guard_nothing(self, desk, file, line):
+        at_home(desk, file, self.TEXT)
+        assert "guard nothing" not in desk.run("-c", "go").stderr
+        assert "guard nothing" in desk.run("-c", line).stderr
+
+    def test_so_does_a_subagent(self, desk):
+        at_home(desk, "agents/careful.md", self.TEXT)
+        desk.turn(call("agent", prompt="work", role="careful"))
+        assert any("The role careful" in text and "guard nothing" in text for text in desk.warnings)
+
+    def test_and_the_doctor(self, desk):
+        at_home(desk, "agents/careful.md", self.TEXT)
+        at_home(desk, "skills/careful/SKILL.md", self.TEXT)
+        assert " ".join(desk.run("--doctor").stdout.split()).count("guard nothing") == 2
+
+
+def test_the_doctor_knows_that_a_command_wins_over_a_skill(desk):
+    at_home(desk, "commands/review.md", "mark-mine")
+    assert "mark-mine" in sent(desk, "/review") and "used as /review" in desk.run("--doctor").stdout

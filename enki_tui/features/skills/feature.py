@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from enki_tui.config.front_matter import UNRUN_HOOKS
 from enki_tui.config.templates import Filled
 from enki_tui.core.conversation import Conversation
 from enki_tui.core.entries import Note, Notice, Reply, TurnEnd, UserMessage
@@ -138,6 +139,8 @@ class Skills(Feature):
             text = self._texts.get(skill.name, skill.body)
             return shown(page_of(text, start, context.budget, skill), "read on")
         if self.run_in_subagent and self.runs_in_subagent(turn, skill):
+            if skill.has_hooks:
+                turn.emit(Alert(f"The skill {skill.name}: {UNRUN_HOOKS}."))
             return await self.run_in_subagent(context, skill)
         filled = self._filled(turn, skill, context.args.args)
         return shown(await self._activate(turn, skill, filled, context.budget), "loaded")
@@ -158,6 +161,9 @@ class Skills(Feature):
         if skill.enforce_tools:
             self._restricting.append(skill)
             lines.append(_restriction_text(skill))
+        if skill.has_hooks:
+            turn.emit(Alert(f"The skill {skill.name}: {UNRUN_HOOKS}."))
+            lines.append("Its hooks are not run here, so do not say that they guard anything.")
         text = filled.text
         if filled.needs_tools:
             text = await self.expand(turn, filled, skill.root if skill.has_folder else None)

@@ -93,6 +93,10 @@ class Skill:
         effort = str(self.metadata.get("effort")).lower()
         return effort if effort in EFFORTS and effort != "none" else None
 
+    @property
+    def has_hooks(self) -> bool:
+        return "hooks" in self.metadata
+
     def template(self, *, is_ours: bool) -> Template:
         """Ours count their arguments from $1, and other agents' from $0."""
         names = self.metadata.get("arguments", ())

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from enki_tui.config.front_matter import UNRUN_HOOKS
 from enki_tui.config.tool_names import ROLES
 from enki_tui.core.entries import Carried, UserMessage
 from enki_tui.core.errors import ToolError
+from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature
 from enki_tui.core.sizes import BYTES_A_TOKEN, fair_share
 from enki_tui.core.text import byte_size, head, inside_notice, one_line, well_formed
@@ -85,6 +87,8 @@ class Delegation(Feature):
     def start(self, turn: Turn, assignment: Assignment) -> Task:
         self._check_may_spawn(turn)
         role = assignment.role
+        if role.has_hooks:
+            turn.emit(Alert(f"The role {role.name}: {UNRUN_HOOKS}."))
         assignment = replace(
             assignment,
             prompt=well_formed(assignment.prompt),

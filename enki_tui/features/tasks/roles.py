@@ -28,6 +28,7 @@ class Role:
     seconds: int | None = None
     read_only: bool = False
     worktree: bool = False
+    has_hooks: bool = False
 
     def has(self, tool: str) -> bool:
         if self.denies(tool):
@@ -74,6 +75,7 @@ def parsed(file_name: str, text: str) -> Role:
         number("timeout"),
         head.flag("read-only") or head.word("permissionmode").lower() == "plan",
         head.flag("worktree") or head.word("isolation").lower() == "worktree",
+        "hooks" in head.written,
     )
 
 
