@@ -35,9 +35,9 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
     is_ref = scope not in (TURN, SESSION)
     if not count:
         none = f"No {'such ' if paths else ''}file differs from {scope}."
-        return Said(
-            none if is_ref else f"This {scope} has changed no {'such ' if paths else ''}file. {changes.remark}".strip()
-        )
+        if not is_ref:
+            none = f"This {scope} has changed no {'such ' if paths else ''}file."
+        return Said(f"There is no difference to show. {changes.remark}" if changes.remark else none)
     files = counted(count, "file")
     title = (
         f"Since {scope}: {files}. {changes.remark}".strip()
@@ -59,7 +59,8 @@ async def _restore(agent: Agent, arguments: list[str]) -> View:
     changes = await review.changes(scope, paths)
     if not (files := parse_diff(changes.patch)):
         return Said(f"No such file differs from {scope}.")
-    return Said(f"{await review.undo_files(scope, files)} {changes.remark}".strip())
+    missed = review.unchanged_among(paths, [file.name for file in files])
+    return Said(f"{await review.undo_files(scope, files)}{missed} {changes.remark}".strip())
 
 
 REVIEW_COMMANDS = (

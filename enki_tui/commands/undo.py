@@ -83,7 +83,7 @@ def _offer(rewind: Rewind, diff: str) -> Offer:
     chat = Option("c", "conversation only", f"/revert {count} chat @{opening.id}")
     title = f"Take back {counted(count, 'turn')}, from “{one_line(opening.text, 40)}”?"
     options = (files, chat) if rewind.undo.has_work else (chat,)
-    return Offer(title, tuple(shown), f"{rewind.problem} {_REMARK}".strip(), options, diff)
+    return Offer(title, tuple(shown), " ".join(filter(None, (rewind.problem, rewind.caveat, _REMARK))), options, diff)
 
 
 def _to_come(fate: str) -> str:
@@ -106,7 +106,7 @@ def _outcome(rewind: Rewind) -> str:
         earlier = list(dict.fromkeys(name for name, _ in rewind.undo.earlier))
         also = f", with the versions of {_some(earlier)} that the turn overwrote," if earlier else ""
         lines.append(f"What this replaced{also} is kept in {kept_in}")
-    return "\n".join([*lines, rewind.problem]).strip()
+    return "\n".join(filter(None, [*lines, rewind.problem, rewind.caveat]))
 
 
 def _some(names: Sequence[str]) -> str:

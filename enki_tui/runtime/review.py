@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from enki_tui.agent.agent import Agent
-from enki_tui.core.diffs import FileDiff, Hunk, without_hunks
+from enki_tui.core.diffs import FileDiff, Hunk, parse_diff, without_hunks
 from enki_tui.core.entries import Notice, TurnEnd
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import counted, head, inside_notice, one_line, well_formed
@@ -28,7 +28,7 @@ from enki_tui.features.checkpoints.versions import (
     name_of,
 )
 from enki_tui.runtime.commits import MOST_UNTRACKED, Commit
-from enki_tui.runtime.rewind import NO_CHECKPOINT, idle_checkpoints, spans_of
+from enki_tui.runtime.rewind import NO_CHECKPOINT, background_caveat, idle_checkpoints, spans_of
 
 TURN = "turn"
 SESSION = "session"
@@ -67,10 +67,23 @@ class Review:
         if not self._agent.busy:
             async with self._agent.between_turns() as turn:
                 await self._agent.features.checkpoints.close_open_span(turn)
-        changes, is_whole = await net_changes(store, await self._spans(scope))
+        net = await net_changes(store, await self._spans(scope))
         is_wanted = self.matcher(paths)
-        wanted = {name: change for name, change in changes.items() if is_wanted(name)}
-        return Changes(await store.patch(wanted) if wanted else "", "" if is_whole else NO_CHECKPOINT)
+        wanted = {name: change for name, change in net.by_name.items() if is_wanted(name)}
+        not_shown = one_line(well_formed(", ".join(filter(is_wanted, net.not_shown))), 300)
+        last_turn = (await self._agent.turns())[-1:] if scope == TURN else []
+        remarks = (
+            f"Changed, but not stored, and so not shown: {not_shown}." if not_shown else "",
+            "" if net.is_whole else NO_CHECKPOINT,
+            background_caveat(self._agent, last_turn[0].opening.id if last_turn else 0),
+        )
+        return Changes(await store.patch(wanted) if wanted else "", " ".join(filter(None, remarks)))
+
+    async def _old_names(self, scope: str, paths: Sequence[str]) -> list[str]:
+        """Of the files here that were renamed. Taking back the new name alone would leave neither."""
+        is_wanted = self.matcher(paths)
+        files = parse_diff((await self.changes(scope)).patch)
+        return [file.old_name for file in files if file.old_name and is_wanted(file.name)]
 
     def matcher(self, paths: Sequence[str]) -> Callable[[str], bool]:
         """Whether a name is one of these files or in one of these folders. With none, every name is."""
@@ -89,7 +102,7 @@ class Review:
 
     async def restore(self, scope: str, paths: Sequence[str]) -> str:
         """Put these files and folders back as they were before the turn or the session. Returns what happened."""
-        return await self._restore(scope, self.matcher(paths), paths)
+        return await self._restore(scope, self.matcher([*paths, *await self._old_names(scope, paths)]), paths)
 
     async def _restore(self, scope: str, is_wanted: Callable[[str], bool], paths: Sequence[str]) -> str:
         store = self._store
@@ -100,6 +113,7 @@ class Review:
             needed = {folder for name, change in changes.items() if change.new for folder in folders_above(name)}
             changes |= {name: change for name, change in whole.changes.items() if name in needed and not change.old}
             stops = {name: stop for name, stop in whole.stops.items() if is_wanted(name)}
+            stops |= dict.fromkeys(filter(is_wanted, whole.lost), "not stored")
             moved = {new: old for new, old in whole.moved.items() if new in changes}
             if not (changes or stops):
                 raise ConfigError(f"This {scope} has no change to take back in {', '.join(paths)}.")
@@ -111,7 +125,14 @@ class Review:
         left = "; ".join(f"{name} ({stop})" for name, stop in stops.items())
         if not done:
             raise ConfigError(f"Nothing was restored: {left}.")
-        return f"{done} Not, or not all the way: {left}." if left else done
+        if left:
+            done += f" Not, or not all the way: {left}."
+        return done + self.unchanged_among(paths, [*changes, *stops])
+
+    def unchanged_among(self, paths: Sequence[str], changed: Sequence[str]) -> str:
+        """A sentence about the paths that hold none of the changed files, since they may be mistyped."""
+        missed = ", ".join(path for path in paths if not any(map(self.matcher([path]), changed)))
+        return f" There was no change to take back in {missed}." if missed else ""
 
     async def undo_files(self, scope: str, files: Sequence[FileDiff]) -> str:
         """All of them, or none."""
@@ -146,7 +167,7 @@ class Review:
 
     async def _known_name(self, scope: str, shown: str) -> str:
         """A patch cannot hold a whole path, and a file of the workspace may be named like one that stands for that."""
-        changes, _ = await net_changes(self._store, await self._spans(scope))
+        changes = (await net_changes(self._store, await self._spans(scope))).by_name
         names = [name for name in changes if shown in (name, re.sub("^/", _OUTSIDE, name))]
         if len(names) != 1:
             raise ConfigError(f"This {scope} has no change to take back in {one_line(shown, 200)}.")
@@ -155,7 +176,7 @@ class Review:
     async def _carry_out(self, turn: Turn, undo: Undo, part: str) -> str:
         async def carry_out() -> str:
             checkpoints = self._agent.features.checkpoints
-            of_the_turn, _ = await net_changes(self._store, await self._spans(TURN))
+            of_the_turn = (await net_changes(self._store, await self._spans(TURN))).by_name
             is_of_the_turn = not of_the_turn.keys().isdisjoint(undo.changes)
             async with checkpoints.undoing(
                 turn, undo, ends_with_history=False, is_part_of_the_turn=is_of_the_turn

@@ -11,7 +11,7 @@ from enki_tui.agent.agent import Agent
 from enki_tui.core.entries import History, Message, Note, Notice, UserMessage
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.history import branch_history
-from enki_tui.core.text import head, inside_notice
+from enki_tui.core.text import head, inside_notice, one_line
 from enki_tui.core.timeline import PastTurn, on_the_line
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import to_the_end
@@ -35,6 +35,7 @@ class Rewind:
     undo: Undo = field(default_factory=Undo)
     problem: str = ""  # Why the changes to files are not known, or not all of them.
     restored: Restored = field(default_factory=Restored)
+    caveat: str = ""  # What may have changed besides, with no record of it.
 
     def not_undone(self, *, files: bool) -> list[str]:
         undo = self.undo
@@ -54,6 +55,13 @@ def spans_of(turns: Sequence[PastTurn]) -> list[Span]:
     return [span for span in spans if span.data.get(PARTIAL) or not span.data.get("undo")]
 
 
+def background_caveat(agent: Agent, since: int) -> str:
+    """Checkpoints cannot tell what a command changes between turns from the user's own edits."""
+    tasks = [task for task in agent.features.tasks.all.values() if task.outlasted_turn > since]
+    named = head(", ".join(f"{task.id} ({one_line(task.title, 40)})" for task in tasks), 200)
+    return f"This leaves out whatever {named} changed between turns; /diff HEAD has it." if tasks else ""
+
+
 async def idle_checkpoints(agent: Agent, turn: Turn) -> Checkpoints:
     if working := agent.features.tasks.live("agent"):
         raise ConfigError(f"The subagent {working[0].label} is still at work. Wait for it, or use /tasks stop all.")
@@ -71,6 +79,7 @@ async def plan_revert(agent: Agent, turn: Turn, count: int) -> Rewind:
         raise ConfigError("There is no turn to take back.")
     rewind = await _planned(checkpoints, spans_of(turns))
     rewind.turns = turns
+    rewind.caveat = background_caveat(agent, turns[0].opening.id)
     since = takewhile(lambda entry: entry.id > turns[0].opening.id, on_the_line(agent.record.backwards()))
     written = set(await asyncio.to_thread(written_in, since)) - rewind.undo.known
     paths = agent.permissions.paths

@@ -157,3 +157,44 @@ def test_restoring_an_earlier_turns_file_is_no_change_of_the_last_turn(desk):
     desk.go_on(sh("echo 2 > b"))
     desk.commands("/restore a", "/revert files")
     assert not list(desk.project.glob("[ab]"))
+
+
+@pytest.mark.parametrize("scope", ["", "turn"])
+def test_a_renamed_file_gets_its_old_name_back(desk, scope):
+    desk.write("a.txt", LINES)
+    desk.turn(sh("mv a.txt b.txt"))
+    said = desk.command(f"/restore {scope} b.txt").text
+    assert read(desk, "a.txt") == LINES.encode() and not (desk.project / "b.txt").exists()
+    assert "no change" not in said
+
+
+@pytest.mark.parametrize("scope", ["", "HEAD"])
+def test_a_mistyped_path_among_others_is_named(desk, scope):
+    desk.repository()
+    desk.turn(sh("echo 1 > a.txt; echo 2 > b.txt"))
+    assert "no change to take back in b.tx." in desk.command(f"/restore {scope} a.txt b.tx").text
+    assert not (desk.project / "a.txt").exists() and (desk.project / "b.txt").exists()
+
+
+@pytest.mark.parametrize("command", ["echo changed > .env", "rm .env"])
+def test_a_diff_names_the_ignored_files_that_a_command_has_changed(desk, command):
+    desk.write(".gitignore", ".env\n")
+    desk.write(".env", "KEY=1\n")
+    desk.turn(sh(command))
+    said = desk.command("/diff turn").text
+    assert "not shown: .env." in said and "changed no file" not in said
+
+
+def test_a_diff_and_a_revert_say_that_a_command_has_run_between_turns(desk, server):
+    async def run():
+        agent = desk.agent()
+        try:
+            server.script(call("run_command", command="sleep 600", background=True))
+            await desk.send()
+            await desk.type("/tasks stop all")
+            await desk.send()
+            return [(await desk.type(line)).text for line in ("/diff", "/diff turn", "/revert 2 files")]
+        finally:
+            await agent.close()
+
+    assert ["whatever t1 (sleep 600) changed" in text for text in asyncio.run(run())] == [True, False, True]

@@ -187,20 +187,32 @@ def _keep_occupied_folders(store: ShadowStore, undo: Undo) -> None:
                 removed.discard(name.rstrip("/"))
 
 
-async def net_changes(store: ShadowStore, spans: Iterable[Span]) -> tuple[dict[str, Change], bool]:
-    """The net change to each file over all the spans, and whether that list is complete."""
+@dataclass(frozen=True)
+class NetChanges:
+    """What some spans have done together."""
+
+    by_name: dict[str, Change]
+    not_shown: list[str]  # Changed or removed, but with a version that is not stored.
+    is_whole: bool  # Whether every span has its checkpoints.
+
+
+async def net_changes(store: ShadowStore, spans: Iterable[Span]) -> NetChanges:
     net: dict[str, Change] = {}
+    unstored: set[str] = set()
     is_whole = True
     for span in spans:
         found = await changes_in(store, span)
         if not found.is_whole:
             is_whole = False
+        unstored.update(found.lost, *found.moved.items())
+        for stops in (found.stops_before, found.stops_after):
+            unstored.update(name for name, stop in stops.items() if stop == "not stored")
         for name, change in found.changes.items():
             if not is_folder(name) and found.stops_before.get(name) in (None, "may be the only copy"):
                 net[name] = Change(net.get(name, change).old, change.new)
     differing = {name: change for name, change in sorted(net.items()) if _shows_in_a_diff(change)}
     shown = {name: change for name, change in differing.items() if all(map(store.holds, change))}
-    return shown, is_whole and len(shown) == len(differing)
+    return NetChanges(shown, sorted(unstored - shown.keys()), is_whole and len(shown) == len(differing))
 
 
 def _shows_in_a_diff(change: Change) -> bool:

@@ -144,8 +144,11 @@ class Tasks(Feature):
 
     def observe(self, event: Event) -> None:
         self.reports.observe(event)
-        if isinstance(event, TurnEnd) and not (self.keeps_agents or self.reports_between_turns):
-            self._unheard = []
+        if isinstance(event, TurnEnd):
+            for task in self.live("command"):
+                task.outlasted_turn = event.id
+            if not (self.keeps_agents or self.reports_between_turns):
+                self._unheard = []
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
         if not context.effects.background:

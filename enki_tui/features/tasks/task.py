@@ -41,6 +41,7 @@ class Task:
     output: str = field(default="", repr=False)  # The latest output, while it runs.
     unread: str = field(default="", repr=False)  # The end of the output that the model has not been shown.
     unread_dropped: int = field(default=0, repr=False)  # The characters before that.
+    outlasted_turn: int = 0  # The id of the last turn_end at which it was still running.
     is_given_up: bool = field(default=False, repr=False)  # It runs on, but is no longer the session's.
     was_read: bool = field(default=False, repr=False)
     last_output_at: float = field(default=0, repr=False)
