@@ -28,6 +28,8 @@ class Split:
     words: tuple[tuple[str, ...], ...]  # Without quotes, and also of the scripts given to a shell.
     is_plain: bool  # No substitution, expansion, redirection, assignment or control structure.
     inputs: tuple[str, ...]  # What is assigned to a variable, or redirected into a command.
+    outputs: tuple[str, ...]  # What a command's output is redirected to.
+    is_broken: bool  # It does not parse, so `words` may lack some of its commands.
 
 
 @lru_cache(maxsize=32)
@@ -41,15 +43,17 @@ def split(command: str, depth: int = 0) -> Split:
     ]
     words = [tuple(map(_unquoted, parts)) for parts in commands if parts]
     inputs = [_unquoted(_text(node.children[-1])) for node in nodes if _takes_a_name(node)]
+    outputs = [_unquoted(_text(node.children[-1])) for node in nodes if _redirects(node, ">", ">>", "&>", "&>>", ">|")]
     for script in _scripts_in(words) if depth < _DEEPEST else ():
         inner = split(script, depth + 1)
         words += inner.words
         inputs += inner.inputs
+        outputs += inner.outputs
     unquoted = re.sub(r"'[^']*'", "", command) if '"' not in command else command
     has_plain_syntax = not root.has_error and all(node.type in _PLAIN_NODES for node in nodes)
     is_printable = command.replace("\n", "").replace("\t", "").isprintable()
     is_plain = bool(commands) and has_plain_syntax and is_printable and not _UNCERTAIN.search(unquoted)
-    return Split(tuple(map(" ".join, commands)), tuple(words), is_plain, tuple(inputs))
+    return Split(tuple(map(" ".join, commands)), tuple(words), is_plain, tuple(inputs), tuple(outputs), root.has_error)
 
 
 def program_name(word: str) -> str:
@@ -62,8 +66,11 @@ def _scripts_in(commands: list[tuple[str, ...]]) -> list[str]:
 
 
 def _takes_a_name(node: "Node") -> bool:
-    is_input = node.type == "file_redirect" and any(child.type == "<" for child in node.children)
-    return is_input or node.type == "variable_assignment"
+    return _redirects(node, "<") or node.type == "variable_assignment"
+
+
+def _redirects(node: "Node", *operators: str) -> bool:
+    return node.type == "file_redirect" and any(child.type in operators for child in node.children)
 
 
 @cache

@@ -100,3 +100,9 @@ def test_a_subfolders_file_that_is_too_long_is_named(desk, server):
     desk.turn(call("list_dir", path="a"))
     assert "a/AGENTS.md has the user's instructions" in server.requests[1].text
     assert "Mind this" not in server.requests[1].text
+
+
+def test_a_subfolders_file_comes_when_a_command_writes_there(desk, server):
+    desk.write("a/AGENTS.md", "Mind this.")
+    desk.turn(call("run_command", command="cat > a/new.py <<'END'\npass\nEND"), sandbox=False)
+    assert "Mind this." in server.requests[1].text

@@ -57,7 +57,17 @@ def test_the_sandbox_holds_in_a_terminal(desk):
     assert "No such file" in outputs(desk)[1]
 
 
-@pytest.mark.parametrize("keys", [["rm a\n"], ["r", "m a\n"], ["r\\\n", "m a\r"], ["true\nrm a\n"], ["y", "rm a\n"]])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["rm a\n"],
+        ["r", "m a\n"],
+        ["r\\\n", "m a\r"],
+        ["true\nrm a\n"],
+        ["y", "rm a\n"],
+        ['echo "one\n', 'two" && rm a\n'],
+    ],
+)
 def test_typed_text_meets_the_rules(desk, keys):
     file = desk.write("a")
     desk.turn(in_a_terminal("bash --norc"), *map(typing, keys), deny=["Bash(rm *)"])

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from enki_tui.config.shell_syntax import split
@@ -76,7 +76,8 @@ class SubfolderInstructions(Feature):
             return
         yield (cwd := policy.workspace / (effects.cwd or ""))
         # Some models read and search only with commands.
-        for word in islice((word for words in split(effects.command).words for word in words), _MOST_WORDS_TRIED):
+        parts = split(effects.command)
+        for word in islice(chain(parts.outputs, parts.inputs, *parts.words), _MOST_WORDS_TRIED):
             if os.path.lexists(cwd / word.partition("/")[0]) or word.startswith(f"{policy.workspace}/"):
                 yield Path(os.path.normpath(cwd / word))
 

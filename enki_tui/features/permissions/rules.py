@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -212,7 +213,9 @@ def _command_variants(command: str) -> Iterator[str]:
     yield command.strip()
     parts = split(command)
     yield from parts.written
-    for words in parts.words:
+    # Typed text may close a quotation that an earlier line has opened, so there the quotes cannot be relied on.
+    pieces = re.split(r"[;&|\n]", command) if parts.is_broken else []
+    for words in (*parts.words, *filter(None, map(str.split, pieces))):
         is_wrapped = program_name(words[0]) in _WRAPPERS
         for start in range(min(len(words), _MOST_WRAPPED_WORDS) if is_wrapped else 1):
             yield " ".join(words[start:])
