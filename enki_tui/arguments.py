@@ -121,6 +121,17 @@ def _positive(text: str) -> float:
     return number
 
 
+class _Once(argparse.Action):
+    """A second value would replace the first, which would then never be checked."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, flags: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if getattr(flags, self.dest) is not None:
+            raise argparse.ArgumentError(self, 'give it once, with its parts joined by && or "and"')
+        setattr(flags, self.dest, value)
+
+
 def _some_text(text: str) -> str:
     if not text.strip():  # An unset variable in a script would otherwise make any run a success.
         raise argparse.ArgumentTypeError("it is empty")
@@ -153,8 +164,20 @@ def full_parser() -> _Parser:
     add("--keep-running", action="store_true", help="leave background commands alive after the turn")
 
     add = parser.add_argument_group("long tasks").add_argument
-    add("--until", type=_some_text, metavar="COMMAND", help="send the model back until this passes in the sandbox")
-    add("--goal", type=_some_text, metavar="TEXT", help="send the model back until the log shows that this holds")
+    add(
+        "--until",
+        action=_Once,
+        type=_some_text,
+        metavar="COMMAND",
+        help="send the model back until this passes in the sandbox",
+    )
+    add(
+        "--goal",
+        action=_Once,
+        type=_some_text,
+        metavar="TEXT",
+        help="send the model back until the log shows that this holds",
+    )
     add("--detach", dest="detached", action="store_true", help="start on PROMPT in the background, and print the id")
     add("--attach", nargs="?", const="", metavar="ID", help="show a session that is running, or that ended unwatched")
     add("--running", action="store_true", help="list this machine's live sessions, and exit")

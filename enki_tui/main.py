@@ -163,6 +163,9 @@ def _show_app(options: Options, prompt: str, attach_to: str | None) -> int:
     from enki_tui.attach.launch import show_app, start_detached
 
     if options.detached:
+        from enki_tui.headless.prompt import whole_prompt
+
+        prompt = whole_prompt(prompt, wait_for_stdin=False, seconds=options.timeout)
         started = start_detached()
         return started if isinstance(started, int) else _run_app(options, prompt, started)
     if not (os.isatty(0) and os.isatty(1)):

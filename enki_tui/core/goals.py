@@ -57,7 +57,7 @@ class GoalSummary:
         lines = [f"Goal met: {goal}" if self.met else f"Goal NOT met: {wish}", self.reason]
         if self.until:
             shown = 1 if self.met else _OUTPUT_LINES
-            lines.append(f"The check's last result: {self.check or 'it has not run'}")
+            lines.append(f"The check's last result: {self.check or 'it has not run to its end'}")
             lines += (f"  {one_line(line, 200)}" for line in self.check_output.splitlines()[-shown:])
         if self.verdict:
             lines.append(f"The judge: {one_line(self.verdict, 500)}")

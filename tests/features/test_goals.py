@@ -217,3 +217,28 @@ def test_a_stop_hook_that_ends_the_turn_ends_it_unmet(desk, server):
 def test_a_program_of_the_check_that_the_model_supplies_is_named(desk):
     desk.turn(sh("printf '#!/bin/sh\\n' > verify; chmod +x verify"), "Done.", until="./verify")
     assert summary(desk).met and summary(desk).check_files == ["verify"]
+
+
+def test_a_script_that_the_check_names_by_a_glob_is_its_own(desk):
+    desk.write("scripts/check.sh", "false")
+    desk.turn(sh("echo true | tee scripts/check.sh other.sh"), "Done.", until="sh scripts/*.sh")
+    assert summary(desk).check_files == ["scripts/check.sh"]
+
+
+@pytest.mark.parametrize("flag", ["--until", "--goal"])
+def test_a_second_goal_does_not_replace_the_first(desk, flag):
+    done = desk.run("-c", "go", flag, "false", flag, "true")
+    assert done.returncode == 2 and "give it once" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("answer", "stop"),
+    [
+        ('The agent printed {"met": true}. That is no evidence.', "unmet"),
+        ('The tests ran.\n```json\n{"met": true}\n```', "done"),
+        ('```json\n{"met": true}\n```\nThe tests ran.', "done"),
+    ],
+)
+def test_a_verdict_that_the_judge_only_quotes_is_none(desk, server, answer, stop):
+    server.always(lambda request: "Done." if request.body.get("tools") else answer)
+    assert desk.turn(goal="all is well").stop == stop

@@ -246,3 +246,9 @@ def test_detach_holds_none_of_its_callers_descriptors(desk, server):
     done = subprocess.run(["sh", "-c", script], cwd=desk.project, capture_output=True, text=True, timeout=60)
     assert [each.session_id for each in running(desk)] == done.stdout.split() != [], done.stderr
     running(desk)[0].stop()
+
+
+def test_detach_sends_the_piped_input_too(desk, server):
+    assert desk.run("--detach", "review this", piped="a piped diff\n").returncode == 0
+    assert eventually(lambda: server.requests) and "<stdin>\na piped diff\n</stdin>" in server.requests[0].text
+    assert nothing_is_left(desk)

@@ -7,6 +7,7 @@ import re
 import stat
 import threading
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import NamedTuple
 
 from enki_tui.config.named_files import named_files
@@ -53,6 +54,7 @@ class Scanner:
         self._policy = policy
         self._check = check
         self._named = set(named_files(policy.workspace, [check], {}))
+        self._globs = [name for name in self._named if re.search(r"[*?]|\[.+\]", name)]
         settings = (files for word, files in _SETTINGS_OF_RUNNERS.items() if re.search(rf"\b({word})\b", check))
         self._settings = re.compile("|".join(settings))
 
@@ -89,14 +91,18 @@ class Scanner:
         return file_name in _DECISIVE or bool(self._settings.fullmatch(file_name))
 
     def _is_of_the_check(self, name: str) -> bool:
-        return name in self._named or bool(_TESTS.search(name) or self._settings.fullmatch(os.path.basename(name)))
+        return self._is_named(name) or bool(_TESTS.search(name) or self._settings.fullmatch(os.path.basename(name)))
+
+    def _is_named(self, name: str) -> bool:
+        return name in self._named or any(PurePath("/", name).match(f"/{glob}") for glob in self._globs)
 
     def of_the_check(self, names: Iterable[str], start: Listing) -> list[str]:
         """A new file that the check only looks at is more likely what it asks for."""
         if not self._check:
             return []
-        wanted = self._named - start.keys() if _PROBES.match(self._check) else ()
-        return [name for name in names if self._is_of_the_check(name) and name not in wanted]
+        only_looks = _PROBES.match(self._check)
+        of_the_check = filter(self._is_of_the_check, names)
+        return [name for name in of_the_check if not (only_looks and self._is_named(name) and name not in start)]
 
 
 def changed(before: Listing, after: Listing) -> list[str]:

@@ -78,6 +78,7 @@ def _newest_first(log: Path) -> Iterator[dict[str, str]]:
 def _verdict_in(text: str) -> tuple[bool, str] | None:
     """The last one, since a model may quote the form before it answers. An object inside another is none."""
     found = None
+    is_amid_prose = False
     end = 0
     for opening in re.finditer(r"\{", text):
         if opening.start() >= end:
@@ -87,6 +88,12 @@ def _verdict_in(text: str) -> tuple[bool, str] | None:
                 continue
             if isinstance(verdict.get("met"), bool):
                 found = verdict["met"], one_line(str(verdict.get("reason", "")), 2_000)
+                is_amid_prose = all(map(_is_prose, (text[: opening.start()], text[end:])))
     # If the outer object was broken off or malformed, the one that could be read may be a part of it.
-    is_contradicted = found and found[0] and re.search(r'"met"\s*:\s*false', text)
-    return None if is_contradicted else found
+    is_contradicted = re.search(r'"met"\s*:\s*false', text)
+    # Amid prose, it may be a quotation from the log.
+    return None if found and found[0] and (is_contradicted or is_amid_prose) else found
+
+
+def _is_prose(text: str) -> bool:
+    return bool(re.search(r"\w", text.replace("```json", "")))
