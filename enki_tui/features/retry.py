@@ -82,7 +82,7 @@ class Outages(Feature):
             try:
                 return await proceed(this_try)
             except ProviderError as error:
-                if not _may_pass(error) or (error.kind == "network" and not is_proven):
+                if not _may_pass(error) or (_is_unreached(error) and not is_proven):
                     raise
                 if attempt > 1:
                     waited += min(time.monotonic() - began, _LONGEST_COUNTED_TRY_SECONDS)
@@ -112,9 +112,18 @@ def _back_off(attempt: int) -> float:
 
 
 def _may_pass(error: ProviderError) -> bool:
-    """A certificate that was good an hour ago and is bad now is likely a hotel's log-in page."""
+    """A redirect or a bad certificate, where all was well an hour ago, is likely a hotel's log-in page."""
     is_limit_with_an_end = error.kind == "quota" and error.status == 429 and bool(error.retry_after)
-    return error.retryable or is_limit_with_an_end or (error.kind == "network" and error.status is None)
+    is_intercepted = _is_redirect(error) or (error.kind == "network" and error.status is None)
+    return error.retryable or is_limit_with_an_end or is_intercepted
+
+
+def _is_unreached(error: ProviderError) -> bool:
+    return error.kind == "network" or _is_redirect(error)
+
+
+def _is_redirect(error: ProviderError) -> bool:
+    return error.status in range(300, 400)
 
 
 async def _sleep_by_the_wall_clock(seconds: float) -> None:

@@ -21,7 +21,7 @@ from enki_tui.config.secrets import FETCHED_KEYS, scrubbed
 from enki_tui.core.errors import ConfigError
 from enki_tui.core.text import one_line
 from enki_tui.providers.errors import ProviderError
-from enki_tui.providers.key_command import is_in_workspace, key_from
+from enki_tui.providers.key_command import KeyCommandFailed, is_in_workspace, key_from
 from enki_tui.providers.route import key_headers
 
 _RENEWED_EARLY_SECONDS = 120
@@ -44,6 +44,14 @@ class Credentials(ABC):
     @abstractmethod
     def forget(self, refused: dict[str, str]) -> None:
         """Have the next request fetch new ones, unless that has happened since these headers were made."""
+
+    async def current_headers(self, method: str, url: str, body: bytes) -> dict[str, str]:
+        """For after a first fetch has worked. A renewal that fails may pass, as when the network is still down."""
+        try:
+            return await self.headers(method, url, body)
+        except (KeyCommandFailed, ProviderError) as error:
+            what = error.what_happened if isinstance(error, ProviderError) else str(error)
+            raise ProviderError("network", what, advice=self.advice) from None
 
 
 async def credentials_for(endpoint: Endpoint) -> Credentials | None:

@@ -21,6 +21,10 @@ _STDOUT = 1
 _STDERR = 2
 
 
+class KeyCommandFailed(ConfigError):
+    """It ran, and ended with an error."""
+
+
 async def key_from(command: KeyCommand) -> str:
     if not command.is_trusted:
         raise ConfigError(f"{command.setting} did not run: it is the project's, and no longer in force. See /trust.")
@@ -37,7 +41,7 @@ async def key_from(command: KeyCommand) -> str:
         raise ConfigError(f"{command.setting} could not start: {error}.") from None
     if status:
         said = one_line(scrubbed(complaint, [output]), 300)
-        raise ConfigError(f"{command.setting} failed with status {status}. {said}".strip())
+        raise KeyCommandFailed(f"{command.setting} failed with status {status}. {said}".strip())
     key = output.removeprefix("Bearer ")
     if not (key and key.isascii() and key.isprintable() and " " not in key and len(key) < _MOST_BYTES):
         raise ConfigError(f"{command.setting} must print the key alone, but printed {'more' if key else 'nothing'}.")

@@ -115,7 +115,7 @@ class Transport:
         credentials = self._credentials
         if credentials is None:
             return await send({})
-        headers = await credentials.headers(method, url, body)
+        headers = await credentials.current_headers(method, url, body)
         try:
             return await send(headers)
         except ProviderError as error:
@@ -123,7 +123,7 @@ class Transport:
             if not (error.status == 401 or (error.status == 403 and "expired" in error.provider_text.lower())):
                 raise _with_advice(error, credentials) from None
         credentials.forget(headers)
-        headers = await credentials.headers(method, url, body)
+        headers = await credentials.current_headers(method, url, body)
         try:
             return await send(headers)
         except ProviderError as error:

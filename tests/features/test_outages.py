@@ -114,3 +114,15 @@ def test_a_wait_counts_the_time_that_the_machine_has_slept(monkeypatch):
     monkeypatch.setattr(retry.asyncio, "sleep", sleep)
     asyncio.run(retry._sleep_by_the_wall_clock(3_600))
     assert clock[0] < 7_300
+
+
+def test_a_redirect_is_waited_out_only_once_the_provider_has_answered(desk):
+    portal = error(302, "Log in to the hotel's network")
+    assert desk.turn(STEP, portal, portal, "back").stop == "done"
+    assert desk.go_on(portal).stop == desk.turn(portal).stop == "error"
+
+
+def test_a_renewal_of_the_key_that_fails_is_tried_again(desk, waits):
+    counter = desk.outside / "runs"
+    configure(desk, api_key_command=f"echo >> {counter}; n=$(wc -l < {counter}); [ $n != 2 ] && echo a-long-key-$n")
+    assert desk.turn(STEP, error(401, "Expired"), "back").stop == "done" and len(waits) == 1
