@@ -21,6 +21,7 @@ TAGGED = f"<tool_call>\n<function=write_file>\n{TAGS}</function></tool_call>"
         f"[TOOL_CALLS][{CALL}]",
         '[TOOL_CALLS]write_file[ARGS]{"path": "1", "content": "2", "append": true}',
         "<|python_tag|>" + CALL.replace("arguments", "parameters"),
+        CALL.replace("arguments", "args"),
         f'{{"type": "function", "function": {CALL}}}',
         CALL.replace("write_file", "Write").replace("path", "file_path"),
         '<function_calls><invoke name="write_file"><parameter name="path">1</parameter><parameter name="content">2'
@@ -66,6 +67,7 @@ def test_a_written_call_meets_the_gate_and_goes_back_as_a_real_one(desk):
         "The <tool_call> tag starts a call.",
         CALL.replace("write_file", "other"),
         '{"name": "write_file"}',
+        "[sorted(key=len)] is a list, and\n<order_item><id> is a tag.",
         "42",
         "[]",
     ],
@@ -76,6 +78,11 @@ def test_an_answer_that_only_shows_a_call_is_the_answer(desk, text):
 
 
 SLIPS = [
+    '[write_file(path="1", content="2")]',
+    '```tool_code\nprint(default_api.write_file(path="1", content="2"))\n```',
+    'Doing it.\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="write_file">',
+    '<|tool_call>call:write_file{path:"1"}',
+    "Doing it.\n<write_file>\n<path>1</path></write_file>",
     Say(""),
     Say(" \n", thinking="Hmm."),
     Say(thinking=f"A file is needed.\n{TAGGED}"),

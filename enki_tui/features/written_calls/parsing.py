@@ -23,12 +23,18 @@ _FUNCTION_END = re.compile(r"\s*(?:</function>|</invoke>)?")
 _TAGGED = re.compile(
     r"""<(?:tool_calls?|function_calls?)>\s{0,20}(?:[\[{<]|[\w.-]{1,64}\s{0,20}[<{(])|<function=[\w.-]+>"""
     r"""|<invoke name="|\[TOOL_CALLS\] ?[\[\w]|<\|(?:python_tag|tool_calls?(?:_section)?_begin)\|>"""
-    r"|<｜tool▁calls▁begin｜>|\bto=functions\.\w"
+    r"|<｜tool▁calls▁begin｜>|\bto=functions\.\w|<｜DSML｜(?:\w+_calls>\s{0,20}<|invoke name=)|<\|tool_call>call:"
+)
+# Calls in Python's form, and with the tool's name as a tag. They are not parsed, so the model is asked again.
+_OTHER_FORMS = re.compile(
+    r"^[ \t]*+(?:\[(\w++)\(\w+=|(?:print\()?default_api\.(\w++)\(|<([a-z]++_\w++)>\s{0,20}<\w+>)", re.MULTILINE
 )
 _JSON_CALL = re.compile(r"""(?:\[\s{0,20})?\{\s{0,20}"(?:name|function|type|id|arguments)"\s{0,20}:""")
 _FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d+\.) +)?(`{3,}+|~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _INLINE_CODE = re.compile(r"(`{1,3})[^`\n]+\1|^[ \t]*>.*", re.MULTILINE)  # With quoted lines.
-_START_OF_A_CALL = re.compile(r"""\{[^{}]{0,100}?"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters|input)"\s*:""")
+_START_OF_A_CALL = re.compile(
+    r"""\{[^{}]{0,100}?"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters|input|args)"\s*:"""
+)
 _PATCH = re.compile(r"^(apply_patch\b.*\n)?\*\*\* Begin Patch\s*$", re.MULTILINE)
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>")
 _MOST_TRIED = 100
@@ -61,6 +67,8 @@ def _first_call_in(text: str, tools: Tools) -> int | None:
     """Where the first thing starts that looks like a call, even if it is broken."""
     found = [_TAGGED.search(text), _PATCH.search(text) if meant_tool(PATCH, tools) else None]
     found.append(next((match for match in _START_OF_A_CALL.finditer(text) if meant_tool(match[1], tools)), None))
+    others = _OTHER_FORMS.finditer(text)
+    found.append(next((match for match in others if meant_tool(match[1] or match[2] or match[3], tools)), None))
     tried = islice(_JSON_CALL.finditer(text), _MOST_TRIED)
     found.append(next((match for match in tried if _calls_at(text, match.start(), tools)[0]), None))
     return min((match.start() for match in found if match), default=None)
@@ -123,7 +131,7 @@ def _from_json(value: Any) -> tuple[str, Any]:
     call = value["function"] if isinstance(value.get("function"), dict) else value
     if "description" in call:
         raise ValueError("a tool's definition, not a call")
-    arguments = call[next((key for key in ("arguments", "input") if key in call), "parameters")]
+    arguments = call[next((key for key in ("arguments", "input", "args") if key in call), "parameters")]
     return call["name"], LENIENT_DECODER.decode(arguments) if isinstance(arguments, str) else arguments
 
 
