@@ -1,6 +1,7 @@
 """Finds what people's commands need from outside the workspace, and nothing that holds tokens."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from functools import cache
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from enki_tui.sandbox.backends.interface import Mount
 from enki_tui.sandbox.policy import SYSTEM_FOLDERS, PathPolicy, deepest, real, within
+from enki_tui.sandbox.small_files import read_small
 
 _IN_HOME = """
 .pyenv .local/share/uv/python .local/share/uv/tools .local/pipx/venvs .local/share/pipx/venvs .conda/envs
@@ -87,6 +89,11 @@ def on_search_paths(policy: PathPolicy) -> list[Path]:
 def of_project(policy: PathPolicy, top: Path | None) -> list[Path]:
     """The virtualenv and, in a monorepo whose top is `top`, the packages that are installed above the workspace."""
     folders = [path for name in (".venv", "venv") for path in virtualenv(real(policy.workspace / name))]
+    # A worktree's commands run the project's virtualenv, which is granted to them by itself or with the project.
+    for grant in policy.grants.keys() - {policy.workspace}:
+        for environment in (grant, grant / ".venv", grant / "venv"):
+            if os.path.isfile(environment / "pyvenv.cfg") and policy.access(real(environment)) in ("read", "write"):
+                folders += _python_behind(environment)
     for parent in policy.workspace.parents:
         if within(policy.home, parent):
             break
@@ -124,6 +131,9 @@ def _python_behind(environment: Path) -> Iterator[Path]:
     while os.path.islink(link) and len(hops) < 10:
         link = Path(os.path.normpath(link.parent / os.readlink(link)))
         hops.append(link)
+    if len(hops) == 1:  # It is a copy, as `venv --copies` makes, and finds its library through this setting.
+        homes = re.findall(r"^home *= *(/[^\0\n]*?)\s*$", read_small(environment / "pyvenv.cfg"), re.MULTILINE)
+        hops += (Path(os.path.normpath(home), "python") for home in homes[:1])
     for prefix in (hop.parent.parent for hop in hops):
         if any(prefix.glob("lib/py*/os.py")):
             yield from (prefix / name for name in ("bin", *_BESIDE_BIN))

@@ -171,6 +171,24 @@ def test_the_model_is_told_what_is_missing_and_the_projects_python_imports_its_c
     assert output.startswith("worktree ") and "git ignores: .venv/, node_modules/" in request
 
 
+@pytest.mark.parametrize("is_a_copy", [False, True])
+@pytest.mark.parametrize("whose", ["session", "subagent"])
+def test_the_projects_python_runs_wherever_it_is_installed(desk, whose, is_a_copy):
+    installation = desk.outside / "python"
+    library = desk.write(installation / "lib/python3.11/os.py", "its library")
+    python = desk.write(installation / "bin/python", f"#!/bin/sh\ncat {library} {installation}/token\n")
+    python.chmod(0o755)
+    desk.write(installation / "token", "hunter2")
+    desk.write(".venv/pyvenv.cfg", f"home = {python.parent}\n")
+    (desk.project / ".venv/bin").mkdir()
+    if is_a_copy:
+        shutil.copy(python, desk.project / ".venv/bin")
+    else:
+        (desk.project / ".venv/bin/python").symlink_to(python)
+    output, request = in_a_worktree(desk, whose, f"{desk.project}/.venv/bin/python")
+    assert "You can run" in request and output.startswith("its library") and "hunter2" not in output
+
+
 @pytest.mark.parametrize("sandbox", [True, False])
 @pytest.mark.parametrize("whose", ["session", "subagent"])
 def test_a_trusted_project_lists_files_and_a_set_up_command(desk, whose, sandbox):
