@@ -42,6 +42,7 @@ else
 fi
 git worktree unlock "$tree"
 git update-ref -d "$agreed"
+if start=$(git merge-base HEAD "refs/heads/$branch"); then echo "$start $(git branch --show-current)" > "$own/start"; fi
 git --no-optional-locks status --porcelain --no-renames -z -- . | cut -z -c 4- > "$own/uncommitted"
 """
 

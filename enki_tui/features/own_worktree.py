@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from enki_tui.core.entries import ToolResult
 from enki_tui.core.errors import ConfigError, Halt, ToolError
 from enki_tui.core.events import Alert
 from enki_tui.core.feature import Feature, RunTurn
-from enki_tui.core.text import inside_notice
+from enki_tui.core.text import counted, inside_notice
 from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import to_the_end
 from enki_tui.sandbox.policy import SETTINGS_PATHS
@@ -29,8 +30,8 @@ _MARKER = re.compile(rb"^(<<<<<<< project|>>>>>>> worktree)\r?$", re.MULTILINE)
 _ENVIRONMENTS = (".venv", "venv", "node_modules")
 _COMMITS = {
     "none": "The changes are not committed.",
-    "taken": "Its commits are now on the project's branch too; any other changes are not committed.",
-    "left": "The project's branch has moved on, so the changes are there uncommitted, and the commits stay on {name}.",
+    "taken": "Its commits are now on {target} too, by a fast-forward; any other changes are not committed.",
+    "left": "As {target} has moved on, the changes are there uncommitted, and the commits stay on {name}.",
 }
 
 
@@ -38,6 +39,10 @@ _COMMITS = {
 class MergeOutcome:
     text: str
     is_done: bool  # If not, the text is a message for the model.
+
+
+def _named(branch: str) -> str:
+    return f"the branch {branch}" if branch else "the detached HEAD"
 
 
 class OwnWorktree(Feature):
@@ -132,15 +137,48 @@ class OwnWorktree(Feature):
             )
         except ToolError as error:
             raise ConfigError(f"The merge did not finish. {error}") from None
+        outcome, *details = names_in(worktree.own_files / "outcome")
+        if outcome == "unfinished":
+            place, operation = details
+            raise ConfigError(
+                f"Nothing is merged, as git has an unfinished {operation} in {place}. "
+                "`git status` there says how to finish or abort it. Then /merge again."
+            )
+        if outcome == "elsewhere":
+            raise ConfigError(self._started_elsewhere(*details))
         merged = Merged.left_in(worktree.own_files)
-        (outcome,) = names_in(worktree.own_files / "outcome")
         if merged.has_conflicts:
             return self._for_the_model(merged)
         if outcome == "empty":
             raise ConfigError(" ".join([f"The worktree {worktree.name} has no changes to merge.", *merged.sentences()]))
+        return self._for_the_user(merged, outcome, *details)
+
+    def _started_elsewhere(self, target: str, home: str, newest_foreign: str) -> str:
+        """`target` is the project's branch now, and `home` the one at the start. Either is empty if there is none."""
+        worktree = self.worktree
+        lines = [
+            f"Nothing is merged. The worktree {worktree.name} started from {home or 'another commit'}, and has commits "
+            f"from there, up to {newest_foreign}, that are not its own work and that {_named(target)} now lacks."
+        ]
+        if home and home != target:
+            lines.append(f"To merge into {home}, run `git switch {shlex.quote(home)}` in the project, and /merge again.")
+        onto = shlex.quote(target) if target else f"$(git -C {shlex.quote(str(worktree.top))} rev-parse HEAD)"
+        lines.append(
+            f"To bring only the worktree's work to {_named(target)}, run "
+            f"`git rebase --autostash --onto {onto} {newest_foreign}` in {worktree.tree}, and /merge again."
+        )
+        return " ".join(lines)
+
+    def _for_the_user(self, merged: Merged, outcome: str, target: str) -> MergeOutcome:
+        worktree = self.worktree
         if not (merged.changed or merged.skipped or outcome == "taken"):
             return MergeOutcome(f"{worktree.origin} has all of this worktree's changes already.", True)
-        lines = [f"Into {worktree.origin}:", *merged.sentences(), _COMMITS[outcome].format(name=worktree.name)]
+        lines = [f"Into {worktree.origin}, on {_named(target)}:", *merged.sentences()]
+        lines.append(_COMMITS[outcome].format(name=worktree.name, target=_named(target)))
+        if foreign := names_in(worktree.own_files / "foreign"):
+            lines.append(
+                f"That includes {counted(len(foreign), 'commit')} not made in this worktree: {listed(foreign)}."
+            )
         if again := [name for name in names_in(worktree.own_files / "put-back") if name in merged.changed]:
             lines.append(f"The project had put {listed(again)} back as before the last merge, so that is merged again.")
         if merged.changed:

@@ -1,6 +1,7 @@
 """--worktree, /merge, and what makes a worktree usable, also a subagent's."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -371,3 +372,86 @@ def test_an_edit_counts_after_the_worktree_has_caught_up(desk, undone_in):
     if undone_in == "worktree":
         desk.write(tree / "a.txt", LINES)
     assert not merge(desk).failed and read(desk) == LINES + "mine\n"
+
+
+def commit(desk, name, text="x\n", cwd=None):
+    desk.write((cwd or desk.project) / name, text)
+    desk.git("add", name, cwd=cwd)
+    desk.git("commit", "-qm", f"Write {name}", cwd=cwd)
+
+
+@pytest.mark.parametrize("case", ["older", "diverged", "no record", "caught up"])
+def test_another_branch_does_not_get_the_commits_of_the_one_it_started_from(desk, case):
+    desk.git("branch", "release")
+    if case != "caught up":
+        commit(desk, "unreleased.txt")
+    tree = work(desk, "echo b > b.txt; git add .; git commit -qm b; echo more >> a.txt")
+    if case == "caught up":
+        commit(desk, "unreleased.txt")
+        desk.git("rebase", "-q", "--autostash", "main", cwd=tree)
+    if case == "no record":
+        (tree.parent / ".enkiball-files/start").unlink()
+    desk.git("switch", "-q", "release")
+    if case == "diverged":
+        commit(desk, "fix.txt")
+    head = desk.git("rev-parse", "HEAD")
+    said = merge(desk)
+    assert said.failed and "`git switch main`" in said.text and "the branch release" in said.text
+    assert desk.git("rev-parse", "HEAD") == head and not desk.git("status", "--porcelain")
+    desk.git(*re.search(r"`git (rebase .*?)`", said.text)[1].split(), cwd=tree)
+    assert "now on the branch release" in merge(desk).text and read(desk).endswith("more\n") and read(desk, "b.txt")
+    assert not (desk.project / "unreleased.txt").exists()
+
+
+def test_a_commit_that_the_project_has_dropped_does_not_come_back(desk):
+    commit(desk, "mistake.txt")
+    work(desk, "echo b > b.txt")
+    desk.git("reset", "-q", "--hard", "HEAD~")
+    said = merge(desk)
+    assert said.failed and "git rebase" in said.text and not (desk.project / "mistake.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("switch -qc new", "now on the branch new"),
+        ("switch -q --detach", "now on the detached HEAD"),
+        ("branch -m renamed", "now on the branch renamed"),
+        ("commit -q --amend -m reworded", "stay on side"),
+    ],
+)
+def test_a_branch_that_has_the_starting_commit_gets_the_work(desk, change, said):
+    commit(desk, "c.txt")
+    work(desk, "echo b > b.txt; git add .; git commit -qm 'b: Fast-forward'")
+    desk.git(*change.split())
+    text = merge(desk).text
+    assert said in text and "not made" not in text and read(desk, "b.txt") == "b\n"
+
+
+def test_commits_that_the_worktree_took_from_another_branch_are_named(desk):
+    desk.git("switch", "-qc", "other")
+    commit(desk, "other.txt")
+    desk.git("switch", "-q", "main")
+    work(desk, "git merge -q other; echo b > b.txt; git add .; git commit -qm b")
+    assert re.search(r"1 commit not made in this worktree: \w+ Write other.txt\.", merge(desk).text)
+
+
+@pytest.mark.parametrize("where", ["project", "worktree"])
+@pytest.mark.parametrize(
+    "command", ["merge --no-ff --no-commit other", "revert -n HEAD", "cherry-pick other", "rebase other"]
+)
+def test_nothing_is_merged_while_git_has_unfinished_work(desk, where, command):
+    desk.git("switch", "-qc", "other")
+    commit(desk, "c.txt" if command.startswith("merge") else "a.txt", "other\n")
+    desk.git("switch", "-q", "main")
+    commit(desk, "a.txt", "main\n")
+    tree = work(desk, "echo b > b.txt; git add .; git commit -qm b")
+    place = tree if where == "worktree" else desk.project
+    subprocess.run(["git", *command.split()], cwd=place, capture_output=True, check=False)
+    head = desk.git("rev-parse", "HEAD")
+    said = merge(desk)
+    operation = command.split()[0]
+    assert said.failed and f"unfinished {operation} in {place}" in said.text
+    assert desk.git("rev-parse", "HEAD") == head and not (desk.project / "b.txt").exists()
+    desk.git(operation, "--abort", cwd=place)
+    assert "Merged 1 file: b.txt." in merge(desk).text

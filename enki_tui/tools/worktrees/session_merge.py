@@ -1,5 +1,6 @@
 """The script that merges a session's worktree into its project."""
 
+from enki_tui.tools.worktrees.merge_checks import MERGE_CHECKS
 from enki_tui.tools.worktrees.merging import MERGE_FUNCTIONS
 
 # What the worktree has to give: not the files that were only copied there, the deletion of one that it only untracks,
@@ -71,11 +72,16 @@ accept_resolutions() {
 """
 # The project's files are written only if there is no conflict: those go to the worktree.
 _MERGE = r"""cd "$copy"
+stop_if_unfinished "$tree"
+read_history
 theirs=$(tree_of_the_files 2> "$own/errors") || { cat "$own/errors"; exit 1; }
 GIT_INDEX_FILE=$own/index git ls-files -z --full-name --others --exclude-standard > "$own/not-added"
 tip=$(git rev-parse HEAD)
 cd "$top"
+stop_if_unfinished "$top"
 head=$(git rev-parse HEAD)
+target=$(git branch --show-current)
+stop_if_from_elsewhere
 fork=$(git rev-parse "$(git merge-base "$head" "$tip")^{tree}")
 find_base
 narrow_theirs
@@ -93,16 +99,14 @@ if [ -s "$own/marked" ] || [ -s "$own/unmergeable" ]; then
     cp "$own/marked" "$own/unresolved"
     cp "$own/unmergeable" "$own/undecided"
     echo "$ours $theirs" > "$own/conflict"
-    printf 'conflict\0' > "$own/outcome"
-    exit
+    stop_with conflict
 fi
 write_result
 : > "$own/conflict"
 : > "$own/unresolved"
 if [ "$theirs" = "$fork" ] && ! git rev-parse -q --verify "$agreed" > /dev/null &&
     git merge-base --is-ancestor "$tip" "$head"; then
-    printf 'empty\0' > "$own/outcome"
-    exit
+    stop_with empty
 fi
 git update-ref "$agreed" "$theirs"
 echo "$fork" > "$own/fork"
@@ -115,9 +119,9 @@ elif git merge-base --is-ancestor "$head" "$tip" && git read-tree -m -i "$head" 
 else
     commits=left
 fi
-printf '%s\0' "$commits" > "$own/outcome"
+stop_with "$commits" "$target"
 """
-SESSION_MERGE = MERGE_FUNCTIONS + _THEIRS + _BASE + _RESOLUTIONS + _MERGE
+SESSION_MERGE = MERGE_FUNCTIONS + MERGE_CHECKS + _THEIRS + _BASE + _RESOLUTIONS + _MERGE
 
 
 def agreed_ref(name: str) -> str:

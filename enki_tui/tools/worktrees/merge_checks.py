@@ -1,0 +1,52 @@
+"""Parts of the script that merges a session's worktree: what stops a merge, and what the user has to be told."""
+
+# Until git has finished, HEAD must not move, and the files may hold git's own conflict markers.
+_UNFINISHED = r"""
+stop_with() { printf '%s\0' "$@" > "$own/outcome"; exit; }
+stop_if_unfinished() {
+    local state
+    for state in rebase-apply/applying:am rebase-apply:rebase rebase-merge:rebase MERGE_HEAD:merge \
+        CHERRY_PICK_HEAD:cherry-pick REVERT_HEAD:revert 'sequencer:cherry-pick or revert' BISECT_LOG:bisect; do
+        if [ -e "$(git rev-parse --git-path "${state%:*}")" ] ||
+            [ "$(git rev-parse -q --verify --symbolic-full-name "${state%:*}")" = "${state%:*}" ]; then
+            stop_with unfinished "$1" "${state#*:}"
+        fi
+    done
+    if [ -n "$(git ls-files -u)" ]; then stop_with unfinished "$1" "conflict resolution"; fi
+}
+"""
+# `start` is the project's commit from which the worktree began, and `home` the branch that it was on. Older worktrees
+# have no record of those, but their branch's reflog has the commit.
+# Of the commits that the project lacks, `foreign` are those that the worktree did not make. It may have merged them on
+# purpose, so the user is only told, unless it has them just because of where it started.
+_FOREIGN = r"""
+read_history() {
+    start= home=
+    if [ -s "$own/start" ]; then
+        read -r start home < "$own/start"
+    else
+        start=$(git log -g --no-show-signature --format='%H %gs' "refs/heads/$branch" -- 2>/dev/null |
+            sed -n '$s/ branch: Created from HEAD$//p') || true
+    fi
+    git cat-file -e "$start" 2>/dev/null || start=
+    git log -g --no-show-signature --format='%H %gs' HEAD -- 2>/dev/null | sed -nE '
+        /^\w+ commit/!{/^\w+ (checkout|reset|Branch)|\((start|finish|abort)\)|: [Ff]ast-forward/d}
+        s/ .+//p' > "$own/made" || true
+}
+among() { grep -xFf "$@" || [ $? = 1 ]; }
+stop_if_from_elsewhere() {
+    local sources=$start stray
+    git rev-list --topo-order --right-only --cherry-pick "$head...$tip" | among "$own/made" -v > "$own/not-made"
+    xargs -r git show -s --no-show-signature --format='%h %s' < "$own/not-made" | tr '\n' '\0' > "$own/foreign"
+    if [ -z "$start" ] || [ ! -s "$own/foreign" ]; then return; fi
+    if [ -z "$home" ] || ! git show-ref -q --verify "refs/heads/$home"; then
+        home=$(git for-each-ref --contains "$start" --format='%(refname:lstrip=2)' refs/heads |
+            among <(echo "$branch") -v | sed -n 1p)
+    elif [ "$home" != "$target" ]; then
+        sources+=" refs/heads/$home"
+    fi
+    stray=$(among <(git rev-list $sources "^$head") < "$own/not-made" | sed -n 1p)
+    if [ -n "$stray" ]; then stop_with elsewhere "$target" "$home" "$(git rev-parse --short "$stray")"; fi
+}
+"""
+MERGE_CHECKS = _UNFINISHED + _FOREIGN
