@@ -42,6 +42,52 @@ _AFTER_A_FLAG = re.compile(
         [^\s-]\S*""",
     re.VERBOSE,
 )
+# The patterns from here to _COOKIE are text, which `re` compiles at their first use: this module loads at every start.
+_KEY_NAME = r"(?:secret|private|account|signing|encryption|master|license|subscription)-?key"
+_NAME = rf"(?:passw(?:or)?d|passphrase|secret|token|(?:api|access)[.-]?key|[_-]pass|_pwd|_key|{_KEY_NAME})"
+_QUOTE = r"""\\?["']"""
+_SIGN = rf"(?:{_QUOTE})?\ ?(?:=>|[:=])\ ?"
+_IN_QUOTES = r"""(?<=["'])(?![\s,:;+)}\]])(?:[^\n"'\\]|\\[^\n"']){1,4000}(?=\\?["'])"""
+_NO_EXPRESSION = r"(?![\w.]{1,100}[(\[]|[a-z_]{1,40}\.[a-z_.]{1,100}(?![\w.]))"
+_IN_A_SYNTAX = (
+    # A header, however it is printed. Without a scheme, only a digit tells a key from a word.
+    rf"""authorization(?:{_SIGN}|{_QUOTE},\ ?)\[?(?:{_QUOTE})?
+         (?:(?:basic|token|negotiate|ntlm|api-?key|bot|splunk|ssws)\ (?!(?-i:[A-Z]?[a-z]{{1,14}})\b)
+           | (?=[a-z+/_-]{{0,40}}\d)(?=[\w+/=-]{{12}})(?!AWS4-){_NO_EXPRESSION})
+         (?P<value>[\w+/=.~:-]{{4,}})""",
+    # A field with a string or a list of them. The second form is PHP's print_r.
+    rf"{_NAME}(?:{_QUOTE})?\ ?(?:=>\ ?\[?|:\ ?\[){_QUOTE}(?P<value>{_IN_QUOTES})",
+    rf"{_NAME}\]\ =>\ (?!Array\b)(?P<value>\S+)",
+    # These names are common in code, where a type or a variable follows them.
+    rf"""{_KEY_NAME}(?:{_SIGN}(?:{_QUOTE})?)
+         (?P<value>{_IN_QUOTES}
+           | (?:(?<=key=)(?![a-z_]{{1,40}}[,)])|(?=[a-z+/_-]{{0,40}}\d)(?![\w.]{{0,60}}(?:array|key)\b))
+             {_NO_EXPRESSION}[\w+/-][\w+/=.-]{{3,}})""",
+    # An XML element. With no closing tag, <password> is a placeholder in a usage line.
+    rf"""{_NAME}(?:\ [^<>\n]{{0,200}})?>(?:<!\[CDATA\[)?
+         (?P<value>[^<>\n]{{1,4000}}?)(?=(?:\]\]>)?</[\w:.-]{{0,60}}{_NAME}>)""",
+    # A name and its value as two fields, as in a pod's environment. grep puts a file's name before the second line.
+    rf"""\b(?:name|key)(?:{_SIGN}|>)(?:{_QUOTE})?[\w.-]{{0,80}}{_NAME}
+         (?:</name>|\\n|\r?\n\S{{1,200}}+)?[\W\d]{{1,100}}+value(?:{_SIGN}|>)(?:{_QUOTE})?
+         (?P<value>{_IN_QUOTES}
+           | (?![\s"'|>]|\\"|[a-z_.]{{1,80}}(?:\(|\ ?[}})]|,\s)) (?:(?<!=\ )|{_NO_EXPRESSION})
+             (?:(?!,\ ?\w+:|\\n|</)[^\r\n}}])+)""",
+    # SQL.
+    rf"""(?:(?-i:PASSWORD[\ (]|IDENTIFIED\ (?:WITH\ \w{{1,40}}\ )?BY\ ) | \b(?:with|encrypted|login)\ password[ ]
+           | \b(?:create|alter)\ (?:user|role)\ \S{{1,100}}\ (?:password|identified\ by)\ )
+         (?:[EN]?{_QUOTE})?(?P<value>{_IN_QUOTES} | (?<=(?-i:BY)\ )(?!PASSWORD\b|RANDOM\b|VALUES\b)\w[^\s;]*)""",
+    # A URL's parameter, and a signed request.
+    r"""(?:(?:[?&]|&amp;|\\u0026)(?:key|sig|signature|auth|jwt|pass|sid|session_?id)= | ;jsessionid=
+          | x-(?:amz|goog)-signature= | \bsignature=(?=[0-9a-f]{32}))
+        (?P<value>(?!%[sdv]\b)[\w%+/~-][\w%+/=.~:-]*)""",
+)
+_COOKIE_VALUE = r"""(?:\\?"[\w%+/=.:|-]+\\?"|[^\s;,"'\\\[\]]+|\[key\])"""
+_COOKIE_HEADER = rf"""(?:cookies?(?:{_QUOTE})?(?:\ ?=>\ ?|:\ ?|=)|--cookie\ )
+    (?:\[(?:\[key\]|[^\]\n])*
+      | (?:{_QUOTE})?[\w.%-]{{1,100}}={_COOKIE_VALUE}?(?:;\ ?[\w.%-]{{1,100}}={_COOKIE_VALUE}?)*)"""
+_COOKIE = rf"""(?<![\w.%-])(?!(?:path|domain|expires|max-age|samesite|(?:[\w-]{{0,40}}[_-])?cookies?)=)
+    [\w.%-]{{1,100}}=(?P<value>{_COOKIE_VALUE})"""
+_FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 _SECRET_NAME = re.compile(
     "passw|secret|token$|(api|private|access).?key|authorization|credential|cookie", re.IGNORECASE
 )
@@ -72,8 +118,22 @@ def scrubbed_data(value: Any, scrub: Scrub, depth: int = _DEEPEST) -> Any:
 def scrubbed(text: str, known: Sequence[str]) -> str:
     """Remove the `known` keys, and anything else that looks like a secret or is labelled as one."""
     text = _IN_A_URL.sub(rf"\1{REMOVED}", _SHAPES.sub(REMOVED, without_secrets(text, known)))
+    for pattern in _IN_A_SYNTAX:
+        text = re.sub(pattern, _unless_a_placeholder, text, flags=_FLAGS)
+    text = re.sub(_COOKIE_HEADER, _without_cookies, text, flags=_FLAGS)
     text = _LABELLED.sub(_unless_prose, _AFTER_A_FLAG.sub(rf"\1{REMOVED}", text))
     return _LONG_WORD.sub(_unless_readable, text)
+
+
+def _without_cookies(header: re.Match[str]) -> str:
+    return re.sub(_COOKIE, _unless_a_placeholder, header[0], flags=_FLAGS)
+
+
+def _unless_a_placeholder(match: re.Match[str]) -> str:
+    """The match ends with its value."""
+    if re.match(r"\$[({]|\$\w+$|[{<]|%[sdv(]$|\[key\]$|~?\.?/[a-z/._-]*$|[A-Z]+(_[A-Z]+)+$|\s*$", match["value"]):
+        return match[0]
+    return match[0].removesuffix(match["value"]) + REMOVED
 
 
 def _unless_prose(match: re.Match[str]) -> str:
