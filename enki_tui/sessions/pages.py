@@ -1,6 +1,5 @@
 """The parts of an HTML page that stands alone: it runs nothing and loads nothing."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from html import escape
 from importlib import resources
@@ -9,7 +8,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from enki_tui.core.citations import CITATION
+from enki_tui.core.citations import ids_in
 from enki_tui.sessions.observations import Observation
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -33,14 +32,19 @@ def page(title: str, about: str, mark: str, sections: Iterable[str]) -> str:
 def prose(markdown: str, shown: Collection[int]) -> str:
     """A model's Markdown. Its HTML and its images stay text, and a citation links to its result if that is `shown`."""
 
-    def link(found: re.Match[str]) -> str:
-        number = int(found[1])
+    def link(number: int, written: str) -> str:
         if number in shown:
-            return f'<a href="#E{number}">{found[0]}</a>'
-        return f'<span class="unfounded" title="No such result">{found[0]}</span>'
+            return f'<a href="#E{number}">{written}</a>'
+        return f'<span class="unfounded" title="No such result">{written}</span>'
 
     def text(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-        return CITATION.sub(lambda found: re.sub(r"E?(\d+)", link, found[0]), escape(tokens[index].content))
+        content = tokens[index].content
+        parts: list[str] = []
+        done = 0
+        for number, start, end in ids_in(content):
+            parts += (escape(content[done:start]), link(number, content[start:end]))
+            done = end
+        return "".join([*parts, escape(content[done:])])
 
     parser = MarkdownIt("js-default").disable(["image", "reference"])
     parser.add_render_rule("text", text)
