@@ -94,9 +94,13 @@ class Method(Feature):
                 break
             turn.inbox.put(Notice(_CORRECT_IT))
             await proceed()
-        if path := self._report_path:
+        if not (path := self._report_path):
+            return
+        if _ends_with_an_answer(turn.log.conversation):
             await asyncio.to_thread(self._write_report, Record(turn.log.path), path)
             turn.emit(Alert(f"The report is in {path}."))
+        else:  # The feature that asks again after an empty reply is further out, and fails the turn.
+            turn.emit(Alert(f"The model gave no conclusion, so nothing is written to {path}."))
 
     def _write_report(self, record: Record, path: Path) -> None:
         from enki_tui.sessions.report import Report
@@ -115,6 +119,11 @@ def check_report_path(path: Path, session_id: str) -> None:
 
     if os.path.lexists(path) and f"<!-- {mark_of(session_id)} -->" not in read_small(path)[:200]:
         raise EnkiballError("storage", f"{path} exists and is not a report of this session. Name another file.")
+
+
+def _ends_with_an_answer(conversation: Conversation) -> bool:
+    last = next((message for message in reversed(conversation.messages) if isinstance(message, Reply)), None)
+    return last is not None and bool(last.text.strip()) and not last.calls
 
 
 async def _unfounded_citations(turn: Turn, *, after: int) -> list[int]:

@@ -3,14 +3,15 @@
 import html
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from markdown_it import MarkdownIt
 
 from enki_tui.config.secrets import Scrub
 from enki_tui.core.citations import cited_in
-from enki_tui.core.entries import Entry, Reply, UserMessage
+from enki_tui.core.entries import Entry, Reply, Text, TurnEnd, UserMessage
 from enki_tui.core.errors import ConfigError
+from enki_tui.core.final_text import FinalText
 from enki_tui.core.history import title_in
 from enki_tui.core.markdown import escaped, fenced
 from enki_tui.core.text import counted, one_line, plain
@@ -46,7 +47,7 @@ class Report:
     @classmethod
     def of(cls, record: Record, scrub: Scrub) -> "Report":
         entries = whole_line(record)
-        answers = [entry for entry in entries if isinstance(entry, Reply) and entry.text.strip() and not entry.calls]
+        answers = list(_answers(entries))
         if not answers:
             raise ConfigError("There is no conclusion to report.")
         conclusion = answers[-1].text
@@ -104,6 +105,18 @@ class Report:
             for time, number, what, outcome in self.timeline
         )
         yield "\n".join(["| Time | | Step | Result |", "|---|---|---|---|", *rows])
+
+
+def _answers(entries: Sequence[Entry]) -> Iterator[Reply]:
+    """The finished replies without a call. One that the output limit cut into parts is whole again."""
+    final = FinalText()
+    for entry in entries:
+        if isinstance(entry, TurnEnd):
+            final = FinalText()
+        elif isinstance(entry, Reply):
+            final.add(entry)
+            if entry.finish not in ("length", "cut") and final.text.strip() and not entry.calls:
+                yield replace(entry, parts=(Text(final.text),))
 
 
 def _warning(unfounded: Sequence[int], founded: int) -> str:

@@ -77,6 +77,36 @@ def test_a_report_that_is_not_written_is_a_failure(desk, server, investigated):
     assert not (desk.project / "a.md").exists()
 
 
+@pytest.mark.parametrize("first", [[], ["It is so [E9999]."]])
+def test_a_turn_without_a_conclusion_leaves_the_report_as_it_is(desk, server, investigated, first):
+    server.script(investigated)
+    desk.result("--continue", "-c", "/report r.md")
+    good = (desk.project / "r.md").read_text()
+    desk.go_on("You are welcome!")
+    server.script(*first, "", " ", "")
+    done = desk.run("--continue", "-c", "/report r.md")
+    assert done.returncode == 1 and "The report is in" not in done.stderr
+    assert (desk.project / "r.md").read_text() == good
+
+
+def test_a_conclusion_that_the_output_limit_cut_is_reported_whole(desk, server, investigated):
+    server.script(Say(investigated[:40], finish="length"), investigated[40:])
+    desk.result("--continue", "-c", "/report r.md")
+    text = (desk.project / "r.md").read_text()
+    assert "\n# The pool is too small\n" in text and text.count("### [E") == 2
+
+
+def test_a_citation_with_a_remark_is_checked_and_linked(desk, server, investigated):
+    real = desk.results[0].id
+    asked = len(server.requests)
+    server.always(f"It's empty [E{real}, line 4: 'a' <b>]. A deploy did it [E9998 and E9999: the log].")
+    desk.result("--continue", "-c", "/report r.html")
+    page = BeautifulSoup((desk.project / "r.html").read_text(), "html.parser")
+    assert len(server.requests) == asked + 3 and "id E9998, E9999: those claims" in page.text
+    assert [one.text for one in page.select(".prose a, .prose .unfounded")] == [f"E{real}", "E9998", "E9999"]
+    assert "line 4: 'a' <b>]" in page.text
+
+
 def test_a_whole_session_is_one_page(desk, investigated):
     desk.go_on(Say(investigated, thinking="Think it over."))
     page = harmless(desk.run("--export", desk.logs[0].stem, "--format", "html").stdout)
