@@ -17,8 +17,16 @@ _CLOCK = re.compile(
     rf"""(?:\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ )?
          (?:\b\d{{4}}[-/]\d\d[-/]\d\d[T\ ] | \b{_MONTH}\ +\d\d?\ | \b\d\d?[\ /]{_MONTH}[\ /]\d{{4}}[\ :] | (?<![\w:.]))
          (?P<minute>[0-2]\d:[0-5]\d)(?::[0-6]\d(?:[.,]\d+)?)?(?![\d:])
-       | \bin\ \d+\.\d+s(?=[\ =]*$)  # As a test run ends.
     """,
+    re.VERBOSE,
+)
+# The closing line of pytest, unittest and cargo. Anywhere else, a duration may be the very thing that was measured.
+_END_OF_A_TEST_RUN = re.compile(
+    r"""^(?:=+\ )?
+        (?P<outcome>(?:\d+\ (?:(?:sub)?tests?\ )?(?:x?passed|x?failed|skipped|deselected|collected
+                       |warnings?|errors?|rerun)(?:,\ )?)+
+          | no\ tests\ ran | Ran\ \d+\ tests? | test\ result:\ .*;\ finished | \ *Finished\ .*\ target\(s\))
+        \ in\ \d+\.\d+s(?:\ \([\d:]+\))?(?:\ =+)?$""",
     re.VERBOSE | re.MULTILINE,
 )
 _LOG_FILE = re.compile(
@@ -69,7 +77,8 @@ def compare_texts(then: str, now: str, moments: Sequence[float], *, exactly: boo
 
 def _without_accidents(text: str, moments: Sequence[float]) -> list[str]:
     near = (moment + seconds for moment in moments for seconds in (-60, 0, 60))
-    minutes = {None, *(time.strftime("%H:%M", zone(at)) for at in near for zone in (time.gmtime, time.localtime))}
+    minutes = {time.strftime("%H:%M", zone(at)) for at in near for zone in (time.gmtime, time.localtime)}
+    text = _END_OF_A_TEST_RUN.sub(r"\g<outcome>", text)
     text = _CLOCK.sub(lambda clock: "" if clock["minute"] in minutes else clock[0], text)
     return _FILES_SEARCHED.sub("", _LOG_FILE.sub(r"\g<name>", text)).split("\n")
 

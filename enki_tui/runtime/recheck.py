@@ -3,8 +3,8 @@
 import json
 import re
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -36,6 +36,7 @@ _LINES_FOOTER = re.compile(r"\n\[Lines? \d+ [^\n]*\]$", re.MULTILINE)
 
 # Run again, these fail on their own earlier result (the file is gone, or exists) before they meet a read-only mount.
 _FAILED_WRITE = re.compile(r"^(rm|rmdir|mv|cp|ln|mkdir): (cannot|failed to) ", re.MULTILINE)
+_FINDINGS = ("findings", "findings_over_time")  # Keys of a display. Earlier releases stored only the first.
 _NO_OBSERVATIONS = ("web_search",)  # It may be a paid request to a model.
 
 
@@ -135,13 +136,21 @@ async def _make_again(parts: Parts, one: Observation) -> Finding:
     now = _observed(rerun.text, rerun.images)
     if then != now and (rerun.was_blocked_by_mode or _fails_to_write(rerun, then)):
         return Finding(one, "skipped", "it needs to write, or the network")
-    if (findings := one.result.display.get("findings")) and rerun.findings:
-        comparison = compare_findings(findings, rerun.findings, is_the_same_text=then == now)
+    stored = one.result.display
+    if stored.get("findings") and rerun.display.get("findings"):
+        keys = [key for key in _FINDINGS if key in stored]
+        comparison = compare_findings(
+            _findings(stored, keys), _findings(rerun.display, keys), is_the_same_text=then == now
+        )
     else:
         comparison = compare_texts(
             then, now, (datetime.fromisoformat(one.result.time).timestamp(), time.time()), exactly=rerun.reads_content
         )
     return Finding(one, "differs" if comparison.differences else "same", comparison.but_for, comparison.differences)
+
+
+def _findings(display: Mapping[str, Any], keys: Sequence[str]) -> Findings:
+    return {name: value for key in keys for name, value in display.get(key, {}).items()}
 
 
 def _fails_to_write(rerun: "_Rerun", then: str) -> bool:
@@ -160,7 +169,7 @@ class _Rerun(Feature):
     obstacle: str = ""
     text: str = ""
     images: Sequence[Image] = ()
-    findings: Findings | None = None
+    display: Mapping[str, Any] = field(default_factory=dict)
     is_a_command: bool = False
     reads_content: bool = False
     was_blocked_by_mode: bool = False
@@ -178,7 +187,7 @@ class _Rerun(Feature):
         self.text = well_formed(outcome.text)
         self.images = outcome.images
         self.was_blocked_by_mode = bool(outcome.display.get("blocked_by_mode"))
-        self.findings = outcome.display.get("findings")
+        self.display = outcome.display
         self.reads_content = context.call.name == "read_file"  # A time in a file is no clock.
         self.is_a_command = context.effects.command is not None
         if outcome.whole:

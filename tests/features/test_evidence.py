@@ -178,10 +178,44 @@ class TestRecheck:
             ("app.log:2", "app.log:57"),
             ("ends Jan  2 03:04:05 2026", "ends Nov 20 03:04:05 2026"),
             ("took 3ms", "took 3s"),
+            ("probe answered in 0.2s", "probe answered in 94.0s"),
+            ("probe 2 failed in 0.2s", "probe 2 failed in 94.0s"),
+            ("3 passed in 0.2s", "2 passed in 0.2s"),
         ],
     )
     def test_a_count_a_date_or_a_duration_is_no_clock(self, then, now):
         assert compare_texts(then, now, [1_767_000_000], exactly=False).differences == (f"-{then}", f"+{now}")
+
+    @pytest.mark.parametrize(
+        "form",
+        [
+            "==== 1 failed, 3 passed, 2 warnings in {}s ====",
+            "3 passed in {}s",
+            "Ran 3 tests in {}s\n\nOK",
+            "test result: ok. 3 passed; 0 failed; finished in {}s",
+        ],
+    )
+    def test_how_long_a_test_run_took_is_no_change(self, form):
+        assert not compare_texts(form.format(0.21), form.format(14.02), [], exactly=False).differences
+
+    @pytest.mark.parametrize(
+        "moved", [["09-09T03:00", "09-09T03:01", "09-09T03:09"], ["01-02T03:00", "01-02T03:08", "01-02T03:09"]]
+    )
+    def test_a_histogram_is_compared_if_it_was_stored(self, desk, moved):
+        def write(times):
+            desk.write("app.log", "".join(f"2026-{time}:00Z ERROR boom\n" * 5 for time in times))
+
+        desk.configure(toolsets=["ops"])
+        write(["01-02T03:00", "01-02T03:01", "01-02T03:09"])
+        desk.use("search_logs", histogram=True)
+        write(moved)
+        verdicts = self.verdicts(desk, status=1)
+        assert (
+            verdicts[1].startswith("    -lines in each 30 s from 2026-01-02T03:00:00Z (5 0 5 0") and len(verdicts) == 6
+        )
+        # As a release that stored no such findings would have left it.
+        desk.logs[0].write_text(desk.logs[0].read_text().replace("findings_over_time", "x" * len("findings_over_time")))
+        assert self.verdicts(desk)[0].startswith("same")
 
     def test_a_search_of_the_last_seconds_does_not_slide(self, desk):
         desk.configure(toolsets=["ops"])

@@ -8,6 +8,7 @@ from typing import Any
 import regex
 
 from enki_tui.core.text import counted, duration, one_line
+from enki_tui.core.tool import Findings
 from enki_tui.tools.logs.fields import fields_of, value_of
 from enki_tui.tools.logs.kinds import Kind
 from enki_tui.tools.logs.words import codes_of
@@ -59,6 +60,14 @@ class Histogram:
             return "No histogram: no matching line has a time."
         heading = (f"FROM, FOR {self._width}", "LINES", "ERRORS")
         return table(heading, ((as_local(start), lines, errors) for start, lines, errors in rows))
+
+    def findings(self) -> Findings:
+        """One for each column, so that a recheck shows the old and the new in a few lines."""
+        if not (rows := self.rows()):
+            return {}
+        columns = {"lines": [row[1] for row in rows], "errors": [row[2] for row in rows]}
+        buckets = f"in each {self.seconds} s from {as_utc(rows[0][0])}"
+        return {f"{name} {buckets} ({' '.join(map(str, counts))})": sum(counts) for name, counts in columns.items()}
 
     def chart(self) -> dict[str, Any] | None:
         rows = self.rows()

@@ -97,8 +97,10 @@ class SearchLogs(PathTool[LogArguments]):
             display["findings"] = {scrub(name): count for name, count in findings_of(scan).items()}
             if moments := {name: value for name in _MOMENTS if (value := getattr(args, name))}:
                 display["resolved"] = moments
-            if scan.histogram and (chart := scan.histogram.chart()):
-                display["chart"] = chart
+            if scan.histogram:
+                display["findings_over_time"] = scan.histogram.findings()
+                if chart := scan.histogram.chart():
+                    display["chart"] = chart
             return Outcome(scrub(text), display=display)
 
         with explained(self.policy.label(args.path)):
