@@ -10,9 +10,13 @@ from pydantic_core import from_json
 # A field whose name ends so says what happened. The others say to whom, and where.
 _TELLING = """level levelname lvl severity msg message text log event action op operation err error exception exc_info
     stack stacktrace stack_trace traceback errors reason cause detail status state result outcome code type kind
-    logger service app component method path route"""
+    logger service app component method path route messagetemplate @mt @m @l @x"""
 _QUOTED = rb'"(?>(?:[^"\\\n]++|\\.)*)"'
 _ERROR_OBJECT = re.compile(rb'"(?:err|error|exception)": ?(\{[^{}]{0,1000})')
+_BRACE = ord("{")  # A number is found several times faster than bytes are.
+_OF_SERILOG = re.compile(rb'"(?:@mt?|MessageTemplate)":')
+_RENDERED_MESSAGE = re.compile(rb'"(?:@m|RenderedMessage)": ?%b' % _QUOTED)
+_RENDERED_STRING = re.compile(rb'\\"[^"]*\\"')
 _PAIR = re.compile(rb"(?<![^\s\[(,;])([A-Za-z_@][\w.@-]{0,60})=(%b|[^\s,;\])]*)" % _QUOTED)
 
 
@@ -28,7 +32,10 @@ _OTHER_LOGFMT_VALUES = re.compile(rb"%b(?!true|false)(?:%b|\S*)" % (_after_other
 
 def without_particulars(record: bytes) -> bytes:
     """Without the values that do not say what happened. With no message, there is no telling which those are."""
-    if b'msg":' in record or b'essage":' in record or b'"event":' in record:
+    is_serilog = _BRACE in record and _OF_SERILOG.search(record)
+    if is_serilog:  # It quotes the strings that it puts into a message, and each is a field too.
+        record = _RENDERED_MESSAGE.sub(lambda message: _RENDERED_STRING.sub(b"", message[0]), record)
+    if is_serilog or b'msg":' in record or b'essage":' in record or b'"event":' in record:
         errors = _ERROR_OBJECT.findall(record) if b"{" in record[1:] else ()
         return b" ".join([_OTHER_JSON_VALUES.sub(b" ", record), *errors])
     if b" msg=" in record or b" message=" in record or b" event=" in record:

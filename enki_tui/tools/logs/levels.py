@@ -13,11 +13,13 @@ class Level(IntEnum):
 
 
 _NAMES = rb"""(?: (?P<error>(?:EMERG|ALERT|CRIT|CRITICAL|FATAL|PANIC|SEVERE|ERROR|ERR|FTL)\b)
-                | (?P<warning>(?:WARNING|WARN|WRN)\b) | (?:NOTICE|INFO|INF|DEBUG|DBG|TRACE)\b )"""
+                | (?P<warning>(?:WARNING|WARN|WRN)\b) | (?:NOTICE|INFORMATION|INFO|INF|DEBUG|DBG|TRACE)\b )"""
 # The first pattern that matches decides, so an explicit level wins over words in the message.
 _LEVEL_PATTERNS = [
     re.compile(pattern, re.VERBOSE)
     for pattern in (
+        rb"""(?i)"@l":\ ?"%b?""" % _NAMES,
+        rb'"@mt?":',  # Serilog leaves out the level Information.
         rb"""(?i)(?:level|lvl|severity)(?:name)?"?[=:]\ ?"?(?:(?P<pino>[56]0\b)|%b)""" % _NAMES,
         rb"^(?:(?P<error>[EF])|(?P<warning>W))\d{4}\ \d\d:",
         rb"(?<![\w/=])%b" % _NAMES,

@@ -32,7 +32,7 @@ _AROUND_A_CLOCK = re.compile(
 )
 _EPOCHS = [re.compile(start + rb"([12]\d{7})\d\d") for start in (rb"\n\[?", rb"t(?:\(|%(key)b)" % _PARTS)]
 STRETCH_SECONDS = 100
-_TIME_FIELD = re.compile(rb'"@?(?:ts|time|timestamp)":')
+_TIME_FIELD = re.compile(rb'"(?:@?(?:ts|time|timestamp)|@t)":')
 _FORMATS = {"day_first": "%d %b %Y %H %M %S", "java": "%b %d %Y %I %M %S %p", "ctime": "%b %d %H %M %S %Y"}
 _WITHOUT_A_YEAR = {"syslog": "%Y %b %d %H:%M:%S", "klog": "%Y %m%d %H:%M:%S"}
 _ZONE = re.compile(r"(?<=:\d\d) ?(?:Z|UTC|GMT|([+-]\d\d):?(\d\d)?)$")
