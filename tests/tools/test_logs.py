@@ -318,6 +318,7 @@ class TestTemplates:
             "ERROR checkout failed for {0}",
             "ERROR checkout failed for user {0} in the shop of {1}",
             '{{"level":"error","msg":"checkout failed","user":"{0} van {1}","tags":["{1}"],"req":{{"city":"{0}"}}}}',
+            '{{"@mt":"{{U}} failed in {{City}}","@l":"Error","U":"{0} van {1}","City":"{1} {0} {1}"}}',
             'level=error msg="checkout failed" user={0} agent="{1} for {0}"',
             "\x1b[31mERROR\x1b[0m checkout failed for {0}@example.com after 1.5 s",
         ],
@@ -336,6 +337,9 @@ class TestTemplates:
             ('{"level":30,"msg":"request"}', '{"level":50,"msg":"request"}'),
             ('{"msg":"done","err":{"type":"Slow"}}', '{"msg":"done","err":{"type":"Deadlock"}}'),
             ('{"msg":"a","error":{"name":"Slow"}}', '{"msg":"a","error":{"name":"DiskFull"}}'),
+            ("ERROR query failed: ORA-00060", "ERROR query failed: ORA-01653"),
+            ("write failed, status=500 code=E11000", "write failed, status=500 code=E28"),
+            ('{"msg":"db","sqlstate":"40P01"}', '{"msg":"db","sqlstate":"53100"}'),
             ("[GIN] | 200 | 1ms | GET /a", "[GIN] | 500 | 1ms | GET /a"),
             ('{"what":"started"}', '{"what":"crashed"}'),
             ("t=1 msg=check healthy=true", "t=1 msg=check healthy=false"),
@@ -363,6 +367,27 @@ class TestTemplates:
         lines += (json.dumps({"msg": text, "level": "error" if n == 4_900 else "info"}) for n, text in enumerate(texts))
         text = search(desk, lines)
         assert "backup failed now" in text and "OutOfMemoryError" in text and '"level": "error"' in text
+
+    @pytest.mark.parametrize("key", ["@mt", "@m", "MessageTemplate"])
+    def test_serilog_is_grouped_by_its_template_level_and_exception(self, desk, key):
+        def line(second, template="{U} failed to log in from {City}", **more):
+            values = {"U": ("ann", "bob", "eve")[second % 3], "City": ("Oslo", "Rome")[second % 2]}
+            message = template.format_map({name: f'"{value}"' for name, value in values.items()})
+            fields = {"Born": "2000-01-01T00:00:00Z", "@t": at(second), key: message if key == "@m" else template}
+            return json.dumps(fields | more | values)
+
+        lines = [*map(line, range(60)), line(60, "{U} left {City}")]
+        assert "61 lines of 2 kinds" in search(desk, lines)
+        if key != "MessageTemplate":
+            lines += (line(61, **{"@l": "Error"}), line(62, **{"@l": "Error", "@x": "System.IO.IOException: full"}))
+            text = search(desk, lines, since=at(0), count_by="level")
+            assert "63 lines of 4 kinds" in text and re.search(r"^2 +level=error", text, re.MULTILINE)
+
+    @pytest.mark.parametrize(("rare", "kinds"), [(["corrupted"], 2), (words(6), 1)])
+    def test_a_few_rare_values_of_a_variable_stay_apart(self, desk, rare, kinds):
+        states = ["starting", "syncing", "ready", "idle", "leader", "follower", "draining"] * 30
+        text = search(desk, (f"INFO state changed to {state}" for state in (*states, *rare, *states)))
+        assert f"lines of {kinds} kind" in text and (rare[0] in text) == (kinds == 2)
 
     def test_a_variable_that_was_learnt_early_holds_for_the_rest(self, desk):
         lines = (f"INFO session of {word} is {state}" for word in words(3_000) for state in ("open", "shut"))

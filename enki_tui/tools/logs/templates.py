@@ -22,6 +22,7 @@ _NEW_TEMPLATES_A_ROUND = 1_000
 _VALUES_OF_A_VARIABLE = 6
 _VALUES_OF_SEVERAL_VARIABLES = 40
 _RARE_WORD = 3
+_TIMES_RARER = 20  # Than the median value of a variable, for a value to stay a kind of its own.
 _VALUES_OF_FREE_TEXT = 100
 _LONGEST_OPENING = 16
 _NEVER_VARIABLE = re.compile(
@@ -36,6 +37,11 @@ class Template:
     codes_in: CodeFinder | None
     shapes: set[Shape] = field(default_factory=set)
     kinds: dict[KindKey, Kind] = field(default_factory=dict)
+    is_an_outlier: bool = False
+
+    @property
+    def count(self) -> int:
+        return sum(kind.count for kind in self.kinds.values())
 
     def take_in(self, other: "Template", kept: Positions) -> None:
         """`kept` are those of the other's words that are ours."""
@@ -111,7 +117,7 @@ class Miner:
         before = len(self.templates)
         for group in sorted(groups.values(), key=len, reverse=True):
             left = [(words, kept) for words, kept in group if words in self.templates]
-            for words, kept in left if len(left) >= least else ():
+            for words, kept in self._without_outliers(left) if len(left) >= least else ():
                 special = self.templates.pop(words)
                 self.templates.setdefault(_picker(kept)(words), Template(None)).take_in(special, kept)
         if len(self.templates) == before:
@@ -119,10 +125,17 @@ class Miner:
         self._index_shapes()
         for words in list(self.templates):  # Those that were too few to be merged by themselves.
             general, kept = self._with_variables(words)
-            if general:
+            if general and not self.templates[words].is_an_outlier:
                 general.take_in(self.templates.pop(words), kept)
         self._index_shapes()
         return True
+
+    def _without_outliers(self, group: list[tuple[Words, Positions]]) -> list[tuple[Words, Positions]]:
+        """One "corrupted" among thousands of ordinary states stays apart. Many such values merge in the next round."""
+        usual = sorted(self.templates[words].count for words, _ in group)[(len(group) - 1) // 2]
+        for words, _ in group:
+            self.templates[words].is_an_outlier = self.templates[words].count * _TIMES_RARER <= usual
+        return [(words, kept) for words, kept in group if not self.templates[words].is_an_outlier]
 
     def _index_shapes(self) -> None:
         """The shape with the fewest variables is tried first."""
@@ -146,7 +159,7 @@ class Miner:
         """Half go: the least severe first, then the rarest and oldest. The most common tenth stays."""
 
         def count(words: Words) -> int:
-            return sum(kind.count for kind in self.templates[words].kinds.values())
+            return self.templates[words].count
 
         def level(words: Words) -> int:
             return min(kind.level for kind in self.templates[words].kinds.values())

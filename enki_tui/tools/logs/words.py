@@ -23,6 +23,11 @@ _LABELLED_CODE = re.compile(
     rb'((?:" |Completed )(?=\d{3}\b)|\| (?=[1-5]\d\d \|)'
     rb"|(?:[Ss]tatus|[Cc]ode|HTTP|exit|rrno|signal|level)\W{1,3})(\d{1,3})" + _END_OF_A_CODE
 )
+# Such as ORA-01653, SQLSTATE 53100 or code=E28. Without a label, a code cannot be told from an order's number.
+_ERROR_CODE = rb"(?!\d{1,3}\b)([A-Z]{0,4}\d[\dA-Z]{1,5})" + _END_OF_A_CODE
+_LABELLED_ERROR_CODE = re.compile(
+    rb"(\b(?:ORA|TNS|PLS|RMAN)-|(?i:sql_?state|err(?:or)?_?code)\W{1,4}|\bcode\W{1,4}(?=[A-Z]))" + _ERROR_CODE
+)
 _DATES = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun AM PM"
 _UNITS = b"B kB KB MB GB TB KiB MiB GiB TiB byte bytes ns us ms s sec secs second seconds min mins minute minutes"
 _is_part_of_a_figure = frozenset(_DATES.split() + _UNITS.split()).__contains__
@@ -62,7 +67,19 @@ def codes_of(record: bytes) -> list[bytes]:
 def code_finder(record: bytes) -> CodeFinder | None:
     """For the records of this one's template. Looking only for its labels is several times faster."""
     labels = frozenset(label for label, _ in _LABELLED_CODE.findall(record))
+    error_labels = frozenset(label for label, _ in _LABELLED_ERROR_CODE.findall(record))
+    if error_labels:
+        return _finder_with_error_codes(labels, error_labels)
     return _finder_for(labels) if labels else None
+
+
+@lru_cache(maxsize=256)
+def _finder_with_error_codes(labels: frozenset[bytes], error_labels: frozenset[bytes]) -> CodeFinder:
+    find_all = re.compile(rb"(?:%b)%b" % (b"|".join(map(re.escape, error_labels)), _ERROR_CODE)).findall
+    if not labels:
+        return lambda record: tuple(find_all(record))
+    others_in = _finder_for(labels)
+    return lambda record: (*others_in(record), *find_all(record))
 
 
 @lru_cache(maxsize=256)
