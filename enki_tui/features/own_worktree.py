@@ -20,13 +20,11 @@ from enki_tui.core.turn import Turn
 from enki_tui.core.waiting import to_the_end
 from enki_tui.sandbox.policy import SETTINGS_PATHS
 from enki_tui.sandbox.sandbox import Sandbox
-from enki_tui.tools.disk import open_regular
 from enki_tui.tools.worktrees.furnishing import Furnishing
 from enki_tui.tools.worktrees.merging import Merged, listed
 from enki_tui.tools.worktrees.scripts import names_in, run_script
 from enki_tui.tools.worktrees.session_merge import SESSION_MERGE, agreed_ref, before_ref
 
-_MARKER = re.compile(rb"^(<<<<<<< project|>>>>>>> worktree)\r?$", re.MULTILINE)
 _ENVIRONMENTS = (".venv", "venv", "node_modules")
 _COMMITS = {
     "none": "The changes are not committed.",
@@ -123,8 +121,6 @@ class OwnWorktree(Feature):
         worktree = self.worktree
         if self._sandbox.permissions.read_only:
             raise ConfigError("Nothing can be changed in this mode, so nothing is merged.")
-        if unresolved := self._unresolved():
-            return self._for_the_model(Merged([], [], unresolved, [], []))
         inside = worktree.origin.relative_to(worktree.top)
         variables = {"top": str(worktree.top), "tree": str(worktree.tree), "copy": str(worktree.workspace)}
         variables |= {"branch": worktree.name, "agreed": agreed_ref(worktree.name), "before": before_ref(worktree.name)}
@@ -146,6 +142,8 @@ class OwnWorktree(Feature):
             )
         if outcome == "elsewhere":
             raise ConfigError(self._started_elsewhere(*details))
+        if outcome == "unresolved":
+            return self._for_the_model(Merged([], [], details, [], []))
         merged = Merged.left_in(worktree.own_files)
         if merged.has_conflicts:
             return self._for_the_model(merged)
@@ -161,7 +159,9 @@ class OwnWorktree(Feature):
             f"from there, up to {newest_foreign}, that are not its own work and that {_named(target)} now lacks."
         ]
         if home and home != target:
-            lines.append(f"To merge into {home}, run `git switch {shlex.quote(home)}` in the project, and /merge again.")
+            lines.append(
+                f"To merge into {home}, run `git switch {shlex.quote(home)}` in the project, and /merge again."
+            )
         onto = shlex.quote(target) if target else f"$(git -C {shlex.quote(str(worktree.top))} rev-parse HEAD)"
         lines.append(
             f"To bring only the worktree's work to {_named(target)}, run "
@@ -190,7 +190,10 @@ class OwnWorktree(Feature):
         lines = ["Merging this worktree into the project met conflicts, so the project is unchanged."]
         if conflict.marked:
             marked = listed(conflict.marked)
-            lines.append(f"Resolve the conflict markers in {marked}, keeping what both sides meant, and test it.")
+            lines.append(
+                f"Resolve the conflict markers in {marked}, keeping what both sides meant, and test it. "
+                "The lines `||||||| base` and `=======` are markers too, so give a new underline another length."
+            )
         if conflict.unmergeable:
             lines.append(
                 f"Both sides changed {listed(conflict.unmergeable)}, and markers cannot show it: one side deleted it, "
@@ -199,15 +202,6 @@ class OwnWorktree(Feature):
                 "be kept: the next /merge takes this worktree's version, so tell the user what you chose."
             )
         return MergeOutcome(" ".join(lines), False)
-
-    def _unresolved(self) -> list[str]:
-        found = []
-        with contextlib.suppress(OSError):
-            for name in names_in(self.worktree.own_files / "unresolved"):
-                with contextlib.suppress(OSError, ToolError), open_regular(self.worktree.tree / name) as file:
-                    if _MARKER.search(file.read()):
-                        found.append(name)
-        return found
 
     async def wrap_turn(self, turn: Turn, proceed: RunTurn) -> None:
         conflict = self._conflict

@@ -455,3 +455,35 @@ def test_nothing_is_merged_while_git_has_unfinished_work(desk, where, command):
     assert desk.git("rev-parse", "HEAD") == head and not (desk.project / "b.txt").exists()
     desk.git(operation, "--abort", cwd=place)
     assert "Merged 1 file: b.txt." in merge(desk).text
+
+
+@pytest.mark.parametrize(
+    ("resolution", "is_resolved"),
+    [
+        ("ours\n||||||| base\nline 5\ntheirs", False),
+        ("ours\n=======\ntheirs", False),
+        ("ours\r\n======= \r\ntheirs", False),
+        ("<<<<<<<\nours\ntheirs", False),
+        ("ours\ntheirs", True),
+        ("ours and theirs\n===============", True),
+    ],
+)
+def test_any_marker_that_is_left_stops_the_merge(desk, server, resolution, is_resolved):
+    text = f"Heading\n=======\n>>>>>>> worktree\n{LINES}"
+    commit(desk, "a.txt", text)
+    work(desk, "sed -i 's/line 5/theirs/' a.txt")
+    ours = text.replace("line 5", "ours")
+    desk.write("a.txt", ours)
+    resolved = text.replace("line 5", resolution).replace("Heading", "Renamed")
+    server.script(call("write_file", path="a.txt", content=resolved), "Resolved.")
+    assert desk.run("-c", "/merge", "--worktree", "side").returncode == (0 if is_resolved else 3)
+    assert read(desk) == (resolved if is_resolved else ours)
+    assert isinstance(merge(desk), Said if is_resolved else Send)
+
+
+def test_both_sides_new_headings_are_no_markers(desk, server):
+    work(desk, r"sed -i 's/line 5/Their\n=======/' a.txt")
+    desk.write("a.txt", LINES.replace("line 5", "Our\n======="))
+    resolved = LINES.replace("line 5", "Our\n=======\nTheir\n=======")
+    server.script(call("write_file", path="a.txt", content=resolved), "Resolved.")
+    assert desk.run("-c", "/merge", "--worktree", "side").returncode == 0 and read(desk) == resolved

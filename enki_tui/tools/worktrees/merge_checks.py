@@ -49,4 +49,36 @@ stop_if_from_elsewhere() {
     if [ -n "$stray" ]; then stop_with elsewhere "$target" "$home" "$(git rev-parse --short "$stray")"; fi
 }
 """
-MERGE_CHECKS = _UNFINISHED + _FOREIGN
+# It reads both sides' versions, then the resolution, and fails if that has a marker. A line that only looks like one,
+# such as a heading's underline, was in a side too: below the same title, or at least as often.
+_HAS_NO_MARKER = r"""
+FNR == 1 { side = FILENAME == ARGV[1] ? "ours" : FILENAME == ARGV[2] ? "theirs" : "resolved"; previous = "" }
+{ sub(/[ \t\r]+$/, "") }
+/^(=======$|(<<<<<<<|[|][|][|][|][|][|][|]|>>>>>>>)( |$))/ {
+    key = $0 == "=======" ? previous "\n" $0 : $0
+    total[side, $0]++
+    if (++seen[side, key] > seen["ours", key] && side == "resolved" && seen[side, key] > seen["theirs", key]) new[$0]
+}
+{ previous = $0 }
+END {
+    for (line in new)
+        if (total["resolved", line] > total["ours", line] && total["resolved", line] > total["theirs", line]) exit 1
+}
+"""
+_MARKERS = (
+    f"has_no_marker='{_HAS_NO_MARKER}'"
+    + r"""
+stop_if_markers_remain() {
+    if [ ! -s "$own/conflict" ]; then return; fi
+    local ours base remaining=()
+    local -A modes blobs
+    read -r ours base < "$own/conflict"  # The second is the worktree as it was before the markers.
+    while IFS= read -r -d '' path; do
+        write_versions "$path"
+        LC_ALL=C awk "$has_no_marker" "$own/"{ours,base,theirs}.version || remaining+=("$path")
+    done < "$own/unresolved"
+    if ((${#remaining[@]})); then stop_with unresolved "${remaining[@]}"; fi
+}
+"""
+)
+MERGE_CHECKS = _UNFINISHED + _FOREIGN + _MARKERS

@@ -82,6 +82,7 @@ stop_if_unfinished "$top"
 head=$(git rev-parse HEAD)
 target=$(git branch --show-current)
 stop_if_from_elsewhere
+stop_if_markers_remain
 fork=$(git rev-parse "$(git merge-base "$head" "$tip")^{tree}")
 find_base
 narrow_theirs
