@@ -33,15 +33,17 @@ read_history() {
         /^\w+ commit/!{/^\w+ (checkout|reset|Branch)|\((start|finish|abort)\)|: [Ff]ast-forward/d}
         s/ .+//p' > "$own/made" || true
 }
-among() { grep -xFf "$@" || [ $? = 1 ]; }
+# Filters by the lines of a file. With an empty one grep would not read its input, which fails the pipe.
+among() { awk 'FILENAME == ARGV[1] { listed[$0]; next } $0 in listed' "$1" -; }
+not_among() { awk 'FILENAME == ARGV[1] { listed[$0]; next } !($0 in listed)' "$1" -; }
 stop_if_from_elsewhere() {
     local sources=$start stray
-    git rev-list --topo-order --right-only --cherry-pick "$head...$tip" | among "$own/made" -v > "$own/not-made"
+    git rev-list --topo-order --right-only --cherry-pick "$head...$tip" | not_among "$own/made" > "$own/not-made"
     xargs -r git show -s --no-show-signature --format='%h %s' < "$own/not-made" | tr '\n' '\0' > "$own/foreign"
     if [ -z "$start" ] || [ ! -s "$own/foreign" ]; then return; fi
     if [ -z "$home" ] || ! git show-ref -q --verify "refs/heads/$home"; then
         home=$(git for-each-ref --contains "$start" --format='%(refname:lstrip=2)' refs/heads |
-            among <(echo "$branch") -v | sed -n 1p)
+            not_among <(echo "$branch") | sed -n 1p)
     elif [ "$home" != "$target" ]; then
         sources+=" refs/heads/$home"
     fi
