@@ -171,7 +171,10 @@ class OwnWorktree(Feature):
 
     def _for_the_user(self, merged: Merged, outcome: str, target: str) -> MergeOutcome:
         worktree = self.worktree
+        lacking = self._lacking_work()
         if not (merged.changed or merged.skipped or outcome == "taken"):
+            if lacking:
+                return MergeOutcome(f"There is nothing new to merge into {worktree.origin}. {lacking}", True)
             return MergeOutcome(f"{worktree.origin} has all of this worktree's changes already.", True)
         lines = [f"Into {worktree.origin}, on {_named(target)}:", *merged.sentences()]
         lines.append(_COMMITS[outcome].format(name=worktree.name, target=_named(target)))
@@ -179,11 +182,21 @@ class OwnWorktree(Feature):
             lines.append(
                 f"That includes {counted(len(foreign), 'commit')} not made in this worktree: {listed(foreign)}."
             )
-        if again := [name for name in names_in(worktree.own_files / "put-back") if name in merged.changed]:
-            lines.append(f"The project had put {listed(again)} back as before the last merge, so that is merged again.")
+        put_back = set(names_in(worktree.own_files / "put-back"))
+        if again := [name for name in merged.changed if name in put_back]:
+            lines.append(f"The project had put back what was merged into {listed(again)}, so that is merged again.")
         if merged.changed:
             lines.append(f"`git restore -s {before_ref(worktree.name)} FILE` takes one back.")
-        return MergeOutcome(" ".join(lines), True)
+        return MergeOutcome(" ".join([*lines, lacking]).rstrip(), True)
+
+    def _lacking_work(self) -> str:
+        if not (names := names_in(self.worktree.own_files / "lacking")):
+            return ""
+        return (
+            f"The project lacks some of this worktree's work in {listed(names)}: it has changed or undone that since "
+            f"it was merged, and it is left so. `git show {agreed_ref(self.worktree.name)}:PATH` gives the "
+            "worktree's version."
+        )
 
     def _for_the_model(self, conflict: Merged) -> MergeOutcome:
         self._conflict = conflict

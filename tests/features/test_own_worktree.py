@@ -487,3 +487,61 @@ def test_both_sides_new_headings_are_no_markers(desk, server):
     resolved = LINES.replace("line 5", "Our\n=======\nTheir\n=======")
     server.script(call("write_file", path="a.txt", content=resolved), "Resolved.")
     assert desk.run("-c", "/merge", "--worktree", "side").returncode == 0 and read(desk) == resolved
+
+
+@pytest.mark.parametrize("is_committed_in", ["project", "worktree"])
+def test_work_that_was_put_back_is_merged_again_beside_the_projects_later_edit(desk, is_committed_in):
+    tree = work(desk, "sed -i 's/line 2/work/' a.txt")
+    merge(desk)
+    desk.git("stash")
+    desk.write("a.txt", LINES.replace("line 9", "fix"))
+    desk.git("commit", "-qam", "Later", cwd=tree if is_committed_in == "worktree" else None)
+    text = merge(desk).text
+    assert "a.txt, so that is merged again" in text and "lacks" not in text
+    assert read(desk) == LINES.replace("line 9", "fix").replace("line 2", "work") and "already" in merge(desk).text
+
+
+@pytest.mark.parametrize("committed", ["never", "before", "after"])
+@pytest.mark.parametrize(
+    ("old", "new", "lacks"),
+    [
+        ("work", "better", True),
+        ("work", "line 2", True),
+        ("line 7\n", "line 7\nline 8\n", True),
+        ("line 3", "beside it", False),
+        ("line 5", "apart from it", False),
+    ],
+)
+def test_the_users_edit_of_merged_lines_stays_and_is_named(desk, committed, old, new, lacks):
+    tree = work(desk, "sed -i 's/line 2/work/; /line 8/d' a.txt")
+    if committed == "before":
+        desk.git("commit", "-qam", "Work", cwd=tree)
+    merge(desk)
+    edited = read(desk).replace(old, new)
+    desk.write("a.txt", edited)
+    if committed == "after":
+        desk.git("commit", "-qam", "Work", cwd=tree)
+    for _ in range(2):
+        text = merge(desk).text
+        assert read(desk) == edited and ("lacks some of this worktree's work in a.txt" in text) == lacks
+        assert not (lacks and "already" in text)
+
+
+def test_missing_work_is_named_also_where_it_is_no_text(desk):
+    commit(desk, "c.bin", "\0old")
+    work(desk, r"printf '\0new' > c.bin; rm gone.txt; chmod +x a.txt; echo more >> a.txt; echo b > b.txt")
+    merge(desk)
+    for name, text in {"c.bin": "\0mine", "gone.txt": "mine", "b.txt": "b\nmine\n"}.items():
+        desk.write(name, text)
+    (desk.project / "a.txt").chmod(0o644)
+    assert "work in a.txt, c.bin, gone.txt:" in merge(desk).text and read(desk, "c.bin") == "\0mine"
+
+
+def test_merging_again_is_told_also_after_a_conflict(desk, server):
+    work(desk, "echo more >> a.txt")
+    merge(desk)
+    desk.git("stash")
+    work(desk, "echo theirs > gone.txt")
+    desk.write("gone.txt", "ours\n")
+    server.script(call("write_file", path="gone.txt", content="both\n"), "Resolved.")
+    assert "a.txt, so that is merged again" in desk.run("-c", "/merge", "--worktree", "side").stderr

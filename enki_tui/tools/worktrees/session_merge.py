@@ -2,6 +2,7 @@
 
 from enki_tui.tools.worktrees.merge_checks import MERGE_CHECKS
 from enki_tui.tools.worktrees.merging import MERGE_FUNCTIONS
+from enki_tui.tools.worktrees.missing_work import MISSING_WORK
 
 # What the worktree has to give: not the files that were only copied there, the deletion of one that it only untracks,
 # or a link that stands in for an ignored folder such as .venv.
@@ -24,7 +25,7 @@ narrow_theirs() {
 """
 # The ref `agreed` holds what the two sides last agreed on. Until a first merge, that is where the branches parted.
 # Where the branches have since met again, what they share is newer than that.
-# A file that the project has since put back as it was there, as `git stash` does, counts as never merged.
+# A file whose merged changes the project has all put back, as `git stash` does, counts as never merged.
 _BASE = r"""
 find_base() {
     base=$(git rev-parse -q --verify "$agreed" || echo "$fork")
@@ -33,12 +34,12 @@ find_base() {
         differing "$(cat "$own/fork")" "$fork" | while IFS= read -r -d '' path; do put_as_in "$fork" "$path"; done
         base=$(in_merge_index write-tree)
     fi
-    in_merge_index read-tree "$fork"
-    differing "$fork" "$base" | put_as_on_disk
-    differing "$fork" "$(in_merge_index write-tree)" | sort -z > "$own/still-changed"
+    files_put_back > "$own/put-back-now"
     in_merge_index read-tree "$base"
-    differing "$fork" "$base" | sort -z | comm -z -23 - "$own/still-changed" > "$own/put-back"
-    while IFS= read -r -d '' path; do put_as_in "$fork" "$path"; done < "$own/put-back"
+    while IFS= read -r -d '' path; do put_as_in "$fork" "$path"; done < "$own/put-back-now"
+    # The user is told of them when the merge is complete, which a conflict puts off.
+    if [ ! -s "$own/conflict" ]; then : > "$own/put-back"; fi
+    cat "$own/put-back-now" >> "$own/put-back"
     base=$(in_merge_index write-tree)
 }
 """
@@ -102,6 +103,7 @@ if [ -s "$own/marked" ] || [ -s "$own/unmergeable" ]; then
     echo "$ours $theirs" > "$own/conflict"
     stop_with conflict
 fi
+files_lacking_work > "$own/lacking"
 write_result
 : > "$own/conflict"
 : > "$own/unresolved"
@@ -122,7 +124,7 @@ else
 fi
 stop_with "$commits" "$target"
 """
-SESSION_MERGE = MERGE_FUNCTIONS + MERGE_CHECKS + _THEIRS + _BASE + _RESOLUTIONS + _MERGE
+SESSION_MERGE = MERGE_FUNCTIONS + MERGE_CHECKS + MISSING_WORK + _THEIRS + _BASE + _RESOLUTIONS + _MERGE
 
 
 def agreed_ref(name: str) -> str:
