@@ -27,6 +27,7 @@ from enki_tui.features.instructions import SubfolderInstructions
 from enki_tui.features.limits import Limits
 from enki_tui.features.loop_guard import LoopGuard
 from enki_tui.features.loose_ends import LooseEnds
+from enki_tui.features.method import Method
 from enki_tui.features.notices import Notices
 from enki_tui.features.patches import Patches
 from enki_tui.features.permissions import Gate
@@ -39,6 +40,7 @@ from enki_tui.features.spill import Spill
 from enki_tui.features.tasks import Tasks
 from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
+from enki_tui.features.written_calls import WrittenCalls
 from enki_tui.mcp.feature import Mcp
 from enki_tui.sandbox.sandbox import Sandbox
 
@@ -54,6 +56,7 @@ def turn_chain(features: Features) -> list[Feature]:
         features.turn_hooks,
         features.loose_ends,
         features.spending,
+        features.method,
         features.continuation,
         features.written_calls,
         features.outages,
@@ -71,7 +74,6 @@ def turn_chain(features: Features) -> list[Feature]:
         features.approved_plan,
         features.last_mode,
         features.ask_user,
-        features.method,
         features.recall,
         features.saved_notes,
         features.memory,
@@ -122,6 +124,7 @@ CONSTRAINTS = (
     Constraint(LooseEnds, Tasks, "Subagents are waited for before the model is told of its open plan."),
     Constraint(Limits, Tasks, "The time limit covers the wait for subagents."),
     Constraint(Spending, Compaction, "At the cost limit, no summary is paid for."),
+    Constraint(Method, WrittenCalls, "A turn that gave no answer writes no report."),
     Constraint(Continuation, Fallback, "A cut-off reply is continued, whichever model wrote it."),
     Constraint(Outages, Fallback, "A fallback model takes over before an outage is waited out."),
     Constraint(Fallback, Compaction, "The request is fitted to the window of the model that gets it."),

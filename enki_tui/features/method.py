@@ -99,7 +99,7 @@ class Method(Feature):
         if _ends_with_an_answer(turn.log.conversation):
             await asyncio.to_thread(self._write_report, Record(turn.log.path), path)
             turn.emit(Alert(f"The report is in {path}."))
-        else:  # The feature that asks again after an empty reply is further out, and fails the turn.
+        else:
             turn.emit(Alert(f"The model gave no conclusion, so nothing is written to {path}."))
 
     def _write_report(self, record: Record, path: Path) -> None:

@@ -78,12 +78,13 @@ def test_a_report_that_is_not_written_is_a_failure(desk, server, investigated):
 
 
 @pytest.mark.parametrize("first", [[], ["It is so [E9999]."]])
-def test_a_turn_without_a_conclusion_leaves_the_report_as_it_is(desk, server, investigated, first):
+@pytest.mark.parametrize("slip", [" ", '<tool_call>{"name": "nonsense", "arguments": {}}</tool_call>'])
+def test_a_turn_without_a_conclusion_leaves_the_report_as_it_is(desk, server, investigated, first, slip):
     server.script(investigated)
     desk.result("--continue", "-c", "/report r.md")
     good = (desk.project / "r.md").read_text()
     desk.go_on("You are welcome!")
-    server.script(*first, "", " ", "")
+    server.script(*first, slip, slip, slip)
     done = desk.run("--continue", "-c", "/report r.md")
     assert done.returncode == 1 and "The report is in" not in done.stderr
     assert (desk.project / "r.md").read_text() == good
