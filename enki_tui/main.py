@@ -155,6 +155,10 @@ def _run(flags: argparse.Namespace) -> int:
         from enki_tui.web.launch import run_web
 
         return run_web(options, flags.prompt, sys.argv[1:], flags.host, flags.port, print_text, print_to_stderr)
+    if options.detached:
+        from enki_tui.headless.prompt import prompt_to_detach
+
+        flags.prompt = prompt_to_detach(flags.prompt, wants_stdin=flags.stdin, seconds=options.timeout)
     return _show_app(options, flags.prompt, flags.attach)
 
 
@@ -163,9 +167,6 @@ def _show_app(options: Options, prompt: str, attach_to: str | None) -> int:
     from enki_tui.attach.launch import show_app, start_detached
 
     if options.detached:
-        from enki_tui.headless.prompt import whole_prompt
-
-        prompt = whole_prompt(prompt, wait_for_stdin=False, seconds=options.timeout)
         started = start_detached()
         return started if isinstance(started, int) else _run_app(options, prompt, started)
     if not (os.isatty(0) and os.isatty(1)):

@@ -11,10 +11,9 @@ from enki_tui.runtime.rewind import reset
 from enki_tui.runtime.session_actions import SessionActions
 
 _GOING_AHEAD = ("--go", "--ask", "--fresh")
-# A bare "yes" is left out, as it may answer a question in the plan.
 _GO_AHEAD = re.compile(
-    r"((yes|ok|okay|sure|great|perfect|lgtm|(looks|sounds) good|please)\W+)*"
-    r"(go ahead|proceed|do it|implement (it|the plan))(\W+(please|thanks))?"
+    r"(?P<assent>(yes|ok|okay|sure|great|perfect|lgtm|(looks|sounds) good|please)\W+)*"
+    r"(go ahead|do it|implement (it|the plan))(\W+(please|thanks))?"
 )
 _LONGEST_APPROVAL = 60
 _OPTIONS = (
@@ -30,8 +29,11 @@ def as_approval(line: str, session: SessionActions) -> str:
     if len(line) > _LONGEST_APPROVAL:
         return line
     words = line.strip(" .!").lower()
-    by_key = {option.key: option.command for option in _OPTIONS}
-    command = "/plan --go" if _GO_AHEAD.fullmatch(words) else by_key.get(words)
+    command = next((option.command for option in _OPTIONS if option.key == words), None)
+    if go_ahead := _GO_AHEAD.fullmatch(words):
+        # A yes may answer the model's question, such as whether it should read more first.
+        is_an_answer = go_ahead["assent"] and session.proposed_plan.endswith(("?", "？"))
+        command = None if is_an_answer else "/plan --go"
     return command if command and session.proposed_plan else line
 
 

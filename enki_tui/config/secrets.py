@@ -44,7 +44,10 @@ _AFTER_A_FLAG = re.compile(
 )
 # The patterns from here to _COOKIE are text, which `re` compiles at their first use: this module loads at every start.
 _KEY_NAME = r"(?:secret|private|account|signing|encryption|master|license|subscription)-?key"
-_NAME = rf"(?:passw(?:or)?d|passphrase|secret|token|(?:api|access)[.-]?key|[_-]pass|_pwd|_key|{_KEY_NAME})"
+_NOT_OF_A_TABLE = "".join(f"(?<!{kind}_key)" for kind in ("foreign", "primary", "partition", "sort", "unique"))
+_NAME = (
+    rf"(?:passw(?:or)?d|passphrase|secret|token|(?:api|access)[.-]?key|[_-]pass|_pwd|_key{_NOT_OF_A_TABLE}|{_KEY_NAME})"
+)
 _QUOTE = r"""\\?["']"""
 _SIGN = rf"(?:{_QUOTE})?\ ?(?:=>|[:=])\ ?"
 _IN_QUOTES = r"""(?<=["'])(?![\s,:;+)}\]])(?:[^\n"'\\]|\\[^\n"']){1,4000}(?=\\?["'])"""
@@ -81,7 +84,7 @@ _IN_A_SYNTAX = (
           | x-(?:amz|goog)-signature= | \bsignature=(?=[0-9a-f]{32}))
         (?P<value>(?!%[sdv]\b)[\w%+/~-][\w%+/=.~:-]*)""",
 )
-_COOKIE_VALUE = r"""(?:\\?"[\w%+/=.:|-]+\\?"|[^\s;,"'\\\[\]]+|\[key\])"""
+_COOKIE_VALUE = r"""(?:\\?"[\w%+/=.:|-]+\\?"|[^\s;,"'\\\[\])]+|\[key\])"""
 _COOKIE_HEADER = rf"""(?:cookies?(?:{_QUOTE})?(?:\ ?=>\ ?|:\ ?|=)|--cookie\ )
     (?:\[(?:\[key\]|[^\]\n])*
       | (?:{_QUOTE})?[\w.%-]{{1,100}}={_COOKIE_VALUE}?(?:;\ ?[\w.%-]{{1,100}}={_COOKIE_VALUE}?)*)"""
@@ -131,7 +134,7 @@ def _without_cookies(header: re.Match[str]) -> str:
 
 def _unless_a_placeholder(match: re.Match[str]) -> str:
     """The match ends with its value."""
-    if re.match(r"\$[({]|\$\w+$|[{<]|%[sdv(]$|\[key\]$|~?\.?/[a-z/._-]*$|[A-Z]+(_[A-Z]+)+$|\s*$", match["value"]):
+    if re.match(r"\$[({]|\$\w+$|[{<]|%[sdv(]$|\[key\]$|~?\.?/[a-z/._-]*$|[A-Z]+(_[A-Z]+)+$|None$|\s*$", match["value"]):
         return match[0]
     return match[0].removesuffix(match["value"]) + REMOVED
 

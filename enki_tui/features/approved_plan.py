@@ -12,6 +12,8 @@ from enki_tui.core.turn import Turn
 
 _OWNER = "approved_plan"
 _SHARE_OF_WORDS_IN_A_REVISION = 2 / 3
+_USER_SAID = "The user then said:"
+_IN_PARTS = ". It came in parts: a later one overrides an earlier, and what the user turned down there is NOT approved"
 
 
 def approved_plan(conversation: Conversation) -> str:
@@ -30,7 +32,7 @@ def proposed_plan(conversation: Conversation) -> str:
     was_cut = False
     for message in reversed(since):
         if isinstance(message, UserMessage):
-            said.append((False, f"The user then said: {message.text}"))
+            said.append((False, f"{_USER_SAID} {message.text}"))
         elif isinstance(message, Reply):
             if not message.calls:
                 said.append((True, (said.pop()[1] if was_cut and said[-1][0] else "") + message.text))
@@ -69,5 +71,7 @@ class ApprovedPlan(Feature):
         if text := approved_plan(turn.log.conversation):
             plan = without_middle(text, turn.model.window)  # A quarter of the window, at four bytes a token.
             holds = "The user approved this plan. It holds until it is carried out, or they say otherwise"
+            if _USER_SAID in text:
+                holds += _IN_PARTS
             return {_OWNER: inside_notice(f"{holds}:\n<plan>\n{plan}\n</plan>")}
         return {_OWNER: "The approved plan no longer holds."} if _OWNER in turn.log.conversation.told else {}

@@ -1,7 +1,9 @@
 """Joins the prompt and the piped input."""
 
+import contextlib
 import os
 import select
+import stat
 import sys
 import time
 
@@ -27,6 +29,16 @@ def whole_prompt(prompt: str, *, wait_for_stdin: bool, seconds: float | None, ot
     if prompt.strip() and piped.strip():
         return f"{prompt}\n\n<stdin>\n{piped}\n</stdin>"
     return prompt if prompt.strip() else piped
+
+
+def prompt_to_detach(prompt: str, *, wants_stdin: bool, seconds: float | None) -> str:
+    """The input is read only on request, as it may be that of a shell's loop which starts a session for each line."""
+    if wants_stdin:
+        return whole_prompt(prompt, wait_for_stdin=True, seconds=seconds)
+    with contextlib.suppress(OSError):
+        if stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG):
+            print_to_stderr("warning: the piped input is not sent to the model; --stdin sends it")
+    return prompt
 
 
 def _piped_input(wait: bool, deadline: float | None) -> str:

@@ -69,6 +69,7 @@ def test_a_short_word_goes_too(form):
         "Authorization: AWS4-HMAC-SHA256 is the scheme",
         "tokens.map(token => token.trim())",
         "privateKey: string; secretKey: Uint8Array; const signingKey = loadKey2(path)",
+        "'foreign_key' => 'user_id'; partition_key: ['tenant']; def f(cookies: dict=None)",
         "sign(privateKey=key, secretKey=self.other)",
         "The private key: keep it safe. A row is identified by 'id'.",
         "usage: login <user> <password> [<host>]; <password>${env.PASSWORD}</password>",

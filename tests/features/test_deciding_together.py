@@ -173,9 +173,22 @@ def test_a_revised_plan_replaces_its_draft_and_the_questions_about_it(desk):
     assert desk.command("/plan --edit", mode="plan") == Draft(f"/plan --go\n{revised}")
 
 
+def test_a_draft_that_was_turned_down_does_not_pass_for_approved(desk, server):
+    desk.turn("Drop the table.", mode="plan")
+    desk.go_on(LONG_PLAN, prompt="no, never", mode="plan")
+    desk.command("/plan --go", mode="plan")
+    desk.go_on()
+    assert "what the user turned down there is NOT approved:\n<plan>\nDrop" in server.requests[-1].text
+
+
+def test_a_yes_to_the_models_question_approves_nothing(desk):
+    desk.turn("May I read the billing module too?", mode="plan")
+    assert as_approval("yes, go ahead", desk.controller.session) == "yes, go ahead"
+
+
 def test_the_words_that_approve_a_plan(desk):
     desk.turn(PLAN, mode="plan")
-    approving = ["Yes, go ahead", "go ahead please", "Looks good - do it!", "OK. Proceed."]
+    approving = ["Yes, go ahead", "go ahead please", "Looks good - do it!", "OK. Implement it."]
     others = ["yes", "don't go ahead", "go ahead, but not with step 2", "go ahead?"]
     lines = [as_approval(line, desk.controller.session) for line in approving + others]
     assert lines == ["/plan --go"] * len(approving) + others

@@ -236,7 +236,7 @@ def test_a_second_goal_does_not_replace_the_first(desk, flag):
     [
         ('The agent printed {"met": true}. That is no evidence.', "unmet"),
         ('The tests ran.\n```json\n{"met": true}\n```', "done"),
-        ('```json\n{"met": true}\n```\nThe tests ran.', "done"),
+        ('My verdict:\n```json\n{"met": true}\n```\nThe tests ran.', "done"),
     ],
 )
 def test_a_verdict_that_the_judge_only_quotes_is_none(desk, server, answer, stop):

@@ -145,3 +145,9 @@ def test_new_output_that_is_too_long_can_be_recalled_while_the_task_runs(desk):
     desk.turn(in_a_terminal("echo FIRST; seq 6000; read -p '? '"), call("recall", query="3333"))
     assert "FIRST" in desk.results[0].text and "3333" not in desk.results[0].text
     assert "3334" in desk.results[1].text
+
+
+def test_a_here_document_that_the_grammar_cannot_read_is_not_taken_for_commands(desk):
+    denying = {"deny": ["Bash(rm *)"]}
+    assert desk.sh("cat <<'E' > c.sh; chmod +x c.sh\nrm -f tmp\nE", denying).ok
+    assert desk.sh("cat <<'E' > d.sh; rm c.sh\ntrue\nE", denying).status == "denied"

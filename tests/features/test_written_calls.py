@@ -68,6 +68,8 @@ def test_a_written_call_meets_the_gate_and_goes_back_as_a_real_one(desk):
         CALL.replace("write_file", "other"),
         '{"name": "write_file"}',
         "[sorted(key=len)] is a list, and\n<order_item><id> is a tag.",
+        'Launch it so:\n```json\n{"name": "bash", "args": ["-l"]}\n```',
+        "[read(n=3) for _ in range(2)]",
         "42",
         "[]",
     ],

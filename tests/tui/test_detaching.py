@@ -248,7 +248,9 @@ def test_detach_holds_none_of_its_callers_descriptors(desk, server):
     running(desk)[0].stop()
 
 
-def test_detach_sends_the_piped_input_too(desk, server):
-    assert desk.run("--detach", "review this", piped="a piped diff\n").returncode == 0
-    assert eventually(lambda: server.requests) and "<stdin>\na piped diff\n</stdin>" in server.requests[0].text
+@pytest.mark.parametrize("flags", [[], ["--stdin"]])
+def test_detach_sends_the_piped_input_or_says_that_it_does_not(desk, server, flags):
+    done = desk.run("--detach", "review this", *flags, piped="a piped diff\n")
+    assert done.returncode == 0 and ("is not sent" in done.stderr) == (not flags)
+    assert eventually(lambda: server.requests) and ("a piped diff" in server.requests[0].text) == bool(flags)
     assert nothing_is_left(desk)

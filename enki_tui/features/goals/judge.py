@@ -78,7 +78,7 @@ def _newest_first(log: Path) -> Iterator[dict[str, str]]:
 def _verdict_in(text: str) -> tuple[bool, str] | None:
     """The last one, since a model may quote the form before it answers. An object inside another is none."""
     found = None
-    is_amid_prose = False
+    is_in_a_sentence = False
     end = 0
     for opening in re.finditer(r"\{", text):
         if opening.start() >= end:
@@ -88,12 +88,9 @@ def _verdict_in(text: str) -> tuple[bool, str] | None:
                 continue
             if isinstance(verdict.get("met"), bool):
                 found = verdict["met"], one_line(str(verdict.get("reason", "")), 2_000)
-                is_amid_prose = all(map(_is_prose, (text[: opening.start()], text[end:])))
+                rest_of_the_line = text[: opening.start()].rpartition("\n")[2], text[end:].partition("\n")[0]
+                is_in_a_sentence = all(re.search(r"\w", side) for side in rest_of_the_line)
     # If the outer object was broken off or malformed, the one that could be read may be a part of it.
     is_contradicted = re.search(r'"met"\s*:\s*false', text)
-    # Amid prose, it may be a quotation from the log.
-    return None if found and found[0] and (is_contradicted or is_amid_prose) else found
-
-
-def _is_prose(text: str) -> bool:
-    return bool(re.search(r"\w", text.replace("```json", "")))
+    # In a sentence, it may be a quotation from the log.
+    return None if found and found[0] and (is_contradicted or is_in_a_sentence) else found

@@ -17,6 +17,7 @@ from enki_tui.sandbox.network.destinations import Destination
 from enki_tui.sandbox.path_globs import DeniedPaths, is_allowed
 from enki_tui.sandbox.policy import PathPolicy
 
+_HERE_DOCUMENT = re.compile(r"(<<.*)(?s:.*)")
 _WRAPPERS = {"sudo", "doas", "env", "xargs", "nohup", "time", "timeout", "command", "builtin", "exec", "nice"}
 _WRAPPERS |= {"setsid", "stdbuf", "watch", "find", "eval", "busybox"}
 _MOST_WRAPPED_WORDS = 30
@@ -214,7 +215,8 @@ def _command_variants(command: str) -> Iterator[str]:
     parts = split(command)
     yield from parts.written
     # Typed text may close a quotation that an earlier line has opened, so there the quotes cannot be relied on.
-    pieces = re.split(r"[;&|\n]", command) if parts.is_broken else []
+    # The grammar also fails on some here-documents, whose text is no command.
+    pieces = re.split(r"[;&|\n]", _HERE_DOCUMENT.sub(r"\1", command)) if parts.is_broken else []
     for words in (*parts.words, *filter(None, map(str.split, pieces))):
         is_wrapped = program_name(words[0]) in _WRAPPERS
         for start in range(min(len(words), _MOST_WRAPPED_WORDS) if is_wrapped else 1):

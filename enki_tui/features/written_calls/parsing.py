@@ -27,13 +27,14 @@ _TAGGED = re.compile(
 )
 # Calls in Python's form, and with the tool's name as a tag. They are not parsed, so the model is asked again.
 _OTHER_FORMS = re.compile(
-    r"^[ \t]*+(?:\[(\w++)\(\w+=|(?:print\()?default_api\.(\w++)\(|<([a-z]++_\w++)>\s{0,20}<\w+>)", re.MULTILINE
+    r"^[ \t]*+(?:\[(\w++)\(\w+=(?!.*\) for )|(?:print\()?default_api\.(\w++)\(|<([a-z]++_\w++)>\s{0,20}<\w+>)",
+    re.MULTILINE,
 )
 _JSON_CALL = re.compile(r"""(?:\[\s{0,20})?\{\s{0,20}"(?:name|function|type|id|arguments)"\s{0,20}:""")
 _FENCE = re.compile(r"^[ \t]*+(?:(?:[-*+]|\d+\.) +)?(`{3,}+|~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _INLINE_CODE = re.compile(r"(`{1,3})[^`\n]+\1|^[ \t]*>.*", re.MULTILINE)  # With quoted lines.
 _START_OF_A_CALL = re.compile(
-    r"""\{[^{}]{0,100}?"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters|input|args)"\s*:"""
+    r"""\{[^{}]{0,100}?"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters|input|args(?="\s*:\s*\{))"\s*:"""
 )
 _PATCH = re.compile(r"^(apply_patch\b.*\n)?\*\*\* Begin Patch\s*$", re.MULTILINE)
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>")
