@@ -61,10 +61,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error("give either --continue or --resume")
     if not flags.save_session and (flags.resume is not None or flags.continue_newest):
         parser.error("--no-session cannot go with --continue or --resume")
-    needs_headless = flags.stdin and not flags.detached
-    if not flags.headless and (
-        needs_headless or flags.json_schema or flags.keep_running or flags.output_format != "text"
-    ):
+    needs_headless = flags.json_schema or flags.keep_running or flags.output_format != "text"
+    if not flags.headless and (needs_headless or (flags.stdin and not flags.detached)):
         parser.error("--stdin, --json-schema, --keep-running and --output-format need --headless")
     flags.browse = flags.resume == ""
     flags.resume = flags.resume or None

@@ -29,12 +29,13 @@ def as_approval(line: str, session: SessionActions) -> str:
     if len(line) > _LONGEST_APPROVAL:
         return line
     words = line.strip(" .!").lower()
-    command = next((option.command for option in _OPTIONS if option.key == words), None)
-    if go_ahead := _GO_AHEAD.fullmatch(words):
-        # A yes may answer the model's question, such as whether it should read more first.
-        is_an_answer = go_ahead["assent"] and session.proposed_plan.endswith(("?", "？"))
-        command = None if is_an_answer else "/plan --go"
-    return command if command and session.proposed_plan else line
+    go_ahead = _GO_AHEAD.fullmatch(words)
+    command = "/plan --go" if go_ahead else next((option.command for option in _OPTIONS if option.key == words), None)
+    if not (command and (plan := session.proposed_plan)):
+        return line
+    # A yes may answer the model's question, such as whether it should read more first.
+    is_an_answer = go_ahead and go_ahead["assent"] and plan.endswith(("?", "？"))
+    return line if is_an_answer else command
 
 
 async def _plan(agent: Agent, given: list[str]) -> View:

@@ -34,10 +34,10 @@ async def _diff(agent: Agent, arguments: list[str]) -> View:
     count = len(re.findall(r"(?m)^diff --git ", changes.patch))
     is_ref = scope not in (TURN, SESSION)
     if not count:
-        none = f"No {'such ' if paths else ''}file differs from {scope}."
-        if not is_ref:
-            none = f"This {scope} has changed no {'such ' if paths else ''}file."
-        return Said(f"There is no difference to show. {changes.remark}" if changes.remark else none)
+        if changes.remark:
+            return Said(f"There is no difference to show. {changes.remark}")
+        file = "such file" if paths else "file"
+        return Said(f"No {file} differs from {scope}." if is_ref else f"This {scope} has changed no {file}.")
     files = counted(count, "file")
     title = (
         f"Since {scope}: {files}. {changes.remark}".strip()

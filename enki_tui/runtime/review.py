@@ -64,25 +64,32 @@ class Review:
             patch, is_whole = await Commit(self._agent, scope).diff(list(map(self.name_of, paths)))
             return Changes(patch, "" if is_whole else f"Only {MOST_UNTRACKED:,} of the untracked files are shown.")
         store = self._store
-        if not self._agent.busy:
-            async with self._agent.between_turns() as turn:
-                await self._agent.features.checkpoints.close_open_span(turn)
-        net = await net_changes(store, await self._spans(scope))
+        await self._close_open_span()
+        spans, first_id = await self._spans_and_start(scope)
+        net = await net_changes(store, spans)
         is_wanted = self.matcher(paths)
         wanted = {name: change for name, change in net.by_name.items() if is_wanted(name)}
         not_shown = one_line(well_formed(", ".join(filter(is_wanted, net.not_shown))), 300)
-        last_turn = (await self._agent.turns())[-1:] if scope == TURN else []
         remarks = (
             f"Changed, but not stored, and so not shown: {not_shown}." if not_shown else "",
             "" if net.is_whole else NO_CHECKPOINT,
-            background_caveat(self._agent, last_turn[0].opening.id if last_turn else 0),
+            background_caveat(self._agent, first_id),
         )
         return Changes(await store.patch(wanted) if wanted else "", " ".join(filter(None, remarks)))
 
+    async def _close_open_span(self) -> None:
+        if not self._agent.busy:
+            async with self._agent.between_turns() as turn:
+                await self._agent.features.checkpoints.close_open_span(turn)
+
     async def _old_names(self, scope: str, paths: Sequence[str]) -> list[str]:
         """Of the files here that were renamed. Taking back the new name alone would leave neither."""
+        store = self._store
+        await self._close_open_span()
+        net = await net_changes(store, await self._spans(scope))
+        added_or_deleted = {name: change for name, change in net.by_name.items() if not (change.old and change.new)}
+        files = parse_diff(await store.patch(added_or_deleted)) if added_or_deleted else []
         is_wanted = self.matcher(paths)
-        files = parse_diff((await self.changes(scope)).patch)
         return [file.old_name for file in files if file.old_name and is_wanted(file.name)]
 
     def matcher(self, paths: Sequence[str]) -> Callable[[str], bool]:
@@ -92,13 +99,17 @@ class Review:
         return lambda name: f"{name}/".startswith(starts)
 
     async def _spans(self, scope: str) -> list[Span]:
+        return (await self._spans_and_start(scope))[0]
+
+    async def _spans_and_start(self, scope: str) -> tuple[list[Span], int]:
+        """Also the id of the entry with which the scope starts."""
         running = await self._agent.features.checkpoints.running_span_note()
         if scope == SESSION:
-            return spans_in([*await asyncio.to_thread(self._agent.record.outline), *filter(None, [running])])
+            return spans_in([*await asyncio.to_thread(self._agent.record.outline), *filter(None, [running])]), 0
         turns = (await self._agent.turns())[-1:]
         for past in turns:
             past.entries += filter(None, [running])
-        return spans_of(turns)
+        return spans_of(turns), turns[0].opening.id if turns else 0
 
     async def restore(self, scope: str, paths: Sequence[str]) -> str:
         """Put these files and folders back as they were before the turn or the session. Returns what happened."""

@@ -139,8 +139,7 @@ class Skills(Feature):
             text = self._texts.get(skill.name, skill.body)
             return shown(page_of(text, start, context.budget, skill), "read on")
         if self.run_in_subagent and self.runs_in_subagent(turn, skill):
-            if skill.has_hooks:
-                turn.emit(Alert(f"The skill {skill.name}: {UNRUN_HOOKS}."))
+            _warn_of_hooks(turn, skill)
             return await self.run_in_subagent(context, skill)
         filled = self._filled(turn, skill, context.args.args)
         return shown(await self._activate(turn, skill, filled, context.budget), "loaded")
@@ -161,8 +160,8 @@ class Skills(Feature):
         if skill.enforce_tools:
             self._restricting.append(skill)
             lines.append(_restriction_text(skill))
+        _warn_of_hooks(turn, skill)
         if skill.has_hooks:
-            turn.emit(Alert(f"The skill {skill.name}: {UNRUN_HOOKS}."))
             lines.append("Its hooks are not run here, so do not say that they guard anything.")
         text = filled.text
         if filled.needs_tools:
@@ -214,6 +213,11 @@ class Skills(Feature):
 async def _use(context: CallContext, skill: Skill) -> Outcome:
     """A subagent has its parent's tool, and a feature of its own."""
     return await feature_among(context.turn.features, Skills).use(context, skill)
+
+
+def _warn_of_hooks(turn: Turn, skill: Skill) -> None:
+    if skill.has_hooks:
+        turn.emit(Alert(f"The skill {skill.name}: {UNRUN_HOOKS}."))
 
 
 def _loaded(conversation: Conversation) -> dict[str, str]:
