@@ -344,7 +344,7 @@ def test_an_async_hook_holds_up_nothing_and_outlives_the_run(desk, server, event
     server.script(call("list_dir"))
     assert desk.result("-c", "go")["tool_calls"][0]["ok"]
     desk.write("go")
-    assert eventually(lambda: (desk.project / "seen").exists() and event in (desk.project / "seen").read_text())
+    assert eventually(lambda: event in (desk.project / "seen").read_text())
 
 
 def test_what_an_async_hook_finds_comes_with_a_later_step(desk, server):

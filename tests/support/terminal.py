@@ -1,5 +1,6 @@
 """A program in a real terminal, through a tmux server of its own."""
 
+import contextlib
 import os
 import re
 import select
@@ -13,12 +14,14 @@ from enki_tui.repl.keys import _QUIET_BEFORE_SECONDS
 
 
 def eventually(condition, seconds=30):
+    """The condition's first true value, or its last. A file or an item that it reads may be missing until then."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            break
+    while time.monotonic() < deadline:
+        with contextlib.suppress(FileNotFoundError, IndexError):
+            if value := condition():
+                return value
         time.sleep(0.02)
-    return value
+    return condition()
 
 
 def read_until(terminal, text):

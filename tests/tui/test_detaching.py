@@ -141,7 +141,7 @@ def test_a_terminal_that_stops_reading_does_not_hold_up_the_turn(desk, server):
     desk.start("go", **streams, env=os.environ | {"TERM": "xterm-256color"}, start_new_session=True)
     os.close(theirs)
     try:
-        assert eventually(lambda: desk.logs and "turn_end" in desk.logs[0].read_text(), 90)
+        assert eventually(lambda: "turn_end" in desk.logs[0].read_text(), 90)
         assert read_until(ours, "the end").count(b"\x1b[?1049h") == 2  # It had stalled, and is drawn anew.
     finally:
         os.close(ours)
