@@ -37,6 +37,7 @@ from enki_tui.features.seen_files import SeenFiles
 from enki_tui.features.skills import Skills
 from enki_tui.features.spending import Spending
 from enki_tui.features.spill import Spill
+from enki_tui.features.steering import Steering
 from enki_tui.features.tasks import Tasks
 from enki_tui.features.translation import Translation
 from enki_tui.features.workspace_guard import WorkspaceGuard
@@ -174,6 +175,8 @@ def subagent_chain(features: Features, scope: SubagentScope) -> list[Feature]:
             yield EnvironmentContext(sandbox)
         elif isinstance(feature, SubfolderInstructions):
             yield feature.with_policy(sandbox.permissions.paths)
+        elif feature is features.steering:
+            yield Steering(scope.is_message_on_its_way)
         elif feature is features.audit:
             yield feature
             yield RoleTools(scope.role)

@@ -32,6 +32,7 @@ class SubagentScope:
     rules: Callable[[], Rules]
     limits: Limits
     skills: Feature
+    is_message_on_its_way: Callable[[], bool]
 
 
 def role_offers(role: Role, tool: str) -> bool:

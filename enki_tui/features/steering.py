@@ -1,5 +1,8 @@
 """A message or an answer from the user holds back the calls of the running step that would change something."""
 
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import takewhile
 
 from enki_tui.core.entries import Reply, ToolResult
@@ -9,10 +12,17 @@ from enki_tui.core.tool import CallContext, Outcome
 
 _HELD = "[Not run: the user has just sent a message. Read it, and make this call again if it still fits.]"
 _HELD_BY_ANSWER = "[Not run: you made this call before you had the user's answer. Make it again if it still fits.]"
+_POLL_SECONDS = 0.05
 
 
+@dataclass
 class Steering(Feature):
+    # For a subagent: the user's message is still in its parent's inbox, where a hook may refuse it.
+    is_message_on_its_way: Callable[[], bool] = lambda: False
+
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
+        while self.is_message_on_its_way() and _may_change_something(context):
+            await asyncio.sleep(_POLL_SECONDS)
         if context.turn.inbox.from_user() and _may_change_something(context):
             return Outcome(_HELD, "interrupted", {"summary": "held back by your message"})
         if _follows_an_answer(context) and _may_change_something(context):

@@ -114,6 +114,31 @@ def test_a_message_holds_back_the_writes_that_have_not_started(desk, server):
     assert server.requests[-1].messages[-1]["content"] == "don't touch the README"
 
 
+def steered_subagent(desk, server):
+    """The user's message comes just before the subagent's write."""
+
+    def write(request):
+        desk.controller.agent.inbox.put(UserMessage("don't touch the README"))
+        return call("write_file", path="README", content="x")
+
+    family = Family(server, agents("work"), work=[write], **{"The user has just told": ["I left it."]})
+    desk.turn()
+    return family
+
+
+def test_a_message_holds_back_the_writes_of_the_subagent_that_is_waited_for(desk, server):
+    family = steered_subagent(desk, server)
+    (request,) = family.requests["The user has just told"]
+    assert not (desk.project / "README").exists() and "Not run" in request.results[0]
+    assert request.messages[-1]["content"].endswith("\ndon't touch the README") and "I left it." in family.last().text
+
+
+def test_a_message_that_a_hook_refuses_does_not_reach_the_subagent(desk, server):
+    desk.configure(hooks={"UserPromptSubmit": [{"command": "! grep -q README || exit 2"}]})
+    steered_subagent(desk, server)
+    assert not any("touch the README" in request.text for request in server.requests)
+
+
 def test_a_message_ends_the_wait_for_a_task(desk, server):
     def steer_soon(agent):
         asyncio.get_running_loop().call_later(2, agent.inbox.put, UserMessage("enough"))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from enki_tui.core.conversation import Conversation
-from enki_tui.core.entries import Note, Notice, TurnEnd
+from enki_tui.core.entries import Note, Notice, TurnEnd, UserMessage
 from enki_tui.core.errors import EnkiballError, ToolError, failure_of
 from enki_tui.core.events import TASK, Alert, Event, ToolOutput
 from enki_tui.core.feature import CallTool, Feature, RunTurn, feature_among
@@ -26,6 +26,7 @@ from enki_tui.sessions.family import children_of
 _MOST_LIVE = 100
 _MOST_KEPT = 50
 _WILL_BE_REPORTED = " You will be told when it ends; do not poll."
+_WAIT_HAS_ENDED = "The user has sent a message, so the wait has ended. It gets the text too, but starts no new work."
 _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
 
 
@@ -144,7 +145,13 @@ class Tasks(Feature):
 
     def observe(self, event: Event) -> None:
         self.reports.observe(event)
+        if isinstance(event, UserMessage):
+            for task in self.live("agent"):
+                if task.steered_by is not None:
+                    task.pass_on(event)
         if isinstance(event, TurnEnd):
+            for task in self.live("agent"):
+                task.steered_by = None
             for task in self.live("command"):
                 task.outlasted_turn = event.id
             if not (self.keeps_agents or self.reports_between_turns):
@@ -246,6 +253,7 @@ class Tasks(Feature):
         task.outcome = None
         task.began = time.monotonic()
         task.background = False
+        task.steered_by = None
         task.running = asyncio.create_task(self._run(task, work))
         self._note(task)
 
@@ -253,7 +261,8 @@ class Tasks(Feature):
         task.background = task.is_live
 
     async def finish(self, task: Task, steered_by: Inbox | None = None) -> Outcome:
-        """Wait for it in the foreground. A message from the user in `steered_by` sends it to the background."""
+        """Wait for it in the foreground. A user's message in `steered_by` reaches it too, and ends the wait."""
+        task.steered_by = steered_by
         try:
             await (task.wait() if steered_by is None else task.wait_unless_steered(steered_by))
         except asyncio.CancelledError:
@@ -263,7 +272,7 @@ class Tasks(Feature):
             raise
         if task.is_live and steered_by:
             self.send_to_background(task)
-            return self.started(task, f" The user has sent a message, so the wait has ended.{_WILL_BE_REPORTED}")
+            return self.started(task, f" {_WAIT_HAS_ENDED}{_WILL_BE_REPORTED}")
         await task.stop()
         return outputs.as_result(task, self.turn.log.blobs)
 

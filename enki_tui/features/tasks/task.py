@@ -20,6 +20,10 @@ _MOST_UNREAD = 1_000_000
 _PAUSE_SECONDS = 0.3
 _SILENCE_SECONDS = 3
 _INBOX_SECONDS = 0.2
+_PASSED_ON = (
+    "The user has just told this to the agent that gave you your task. Follow it where it limits or changes your "
+    "task, and leave any new work to that agent:"
+)
 PROMPT_SECONDS = 10  # How long to wait for a prompt, unless the model says.
 
 
@@ -52,6 +56,7 @@ class Task:
     began: float = field(default_factory=time.monotonic, repr=False)
     running: asyncio.Task[None] | None = field(default=None, repr=False)
     inbox: Inbox = field(default_factory=Inbox, repr=False)
+    steered_by: Inbox | None = field(default=None, repr=False)  # That of the running turn, if it has waited for this.
     watchers: list[Emit] = field(default_factory=list, repr=False)  # Each receives a subagent's events.
     streaming: Callable[[], Sequence[Event]] = field(default=tuple, repr=False)  # Returns the reply so far.
 
@@ -90,6 +95,13 @@ class Task:
         if not (self.kind == "agent" and self.is_live):
             raise ConfigError(f"{self.label} is no subagent at work. Ask the model to resume one that has ended.")
         self.inbox.put(UserMessage(well_formed(f"From the user, who is watching: {text}")))
+
+    def pass_on(self, message: UserMessage) -> None:
+        """What the user has said to its parent."""
+        self.inbox.put(UserMessage(f"{_PASSED_ON}\n{message.text}"))
+
+    def is_message_on_its_way(self) -> bool:
+        return bool(self.steered_by and self.steered_by.from_user())
 
     @property
     def heading(self) -> str:
