@@ -29,7 +29,7 @@ _ENVIRONMENTS = (".venv", "venv", "node_modules")
 _COMMITS = {
     "none": "The changes are not committed.",
     "taken": "Its commits are now on {target} too, by a fast-forward; any other changes are not committed.",
-    "left": "As {target} has moved on, the changes are there uncommitted, and the commits stay on {name}.",
+    "left": "As {target} has moved on, the changes are there uncommitted, and the commits stay on {source}.",
 }
 
 
@@ -148,7 +148,8 @@ class OwnWorktree(Feature):
         if merged.has_conflicts:
             return self._for_the_model(merged)
         if outcome == "empty":
-            raise ConfigError(" ".join([f"The worktree {worktree.name} has no changes to merge.", *merged.sentences()]))
+            lines = [f"The worktree {worktree.name} has no changes to merge.", *merged.sentences(), self._left_behind()]
+            raise ConfigError(" ".join(lines).rstrip())
         return self._for_the_user(merged, outcome, *details)
 
     def _started_elsewhere(self, target: str, home: str, newest_foreign: str) -> str:
@@ -169,15 +170,15 @@ class OwnWorktree(Feature):
         )
         return " ".join(lines)
 
-    def _for_the_user(self, merged: Merged, outcome: str, target: str) -> MergeOutcome:
+    def _for_the_user(self, merged: Merged, outcome: str, target: str, source: str) -> MergeOutcome:
         worktree = self.worktree
-        lacking = self._lacking_work()
+        lacking = f"{self._lacking_work()} {self._left_behind()}".strip()
         if not (merged.changed or merged.skipped or outcome == "taken"):
             if lacking:
                 return MergeOutcome(f"There is nothing new to merge into {worktree.origin}. {lacking}", True)
             return MergeOutcome(f"{worktree.origin} has all of this worktree's changes already.", True)
         lines = [f"Into {worktree.origin}, on {_named(target)}:", *merged.sentences()]
-        lines.append(_COMMITS[outcome].format(name=worktree.name, target=_named(target)))
+        lines.append(_COMMITS[outcome].format(source=_named(source), target=_named(target)))
         if foreign := names_in(worktree.own_files / "foreign"):
             lines.append(
                 f"That includes {counted(len(foreign), 'commit')} not made in this worktree: {listed(foreign)}."
@@ -196,6 +197,14 @@ class OwnWorktree(Feature):
             f"The project lacks some of this worktree's work in {listed(names)}: it has changed or undone that since "
             f"it was merged, and it is left so. `git show {agreed_ref(self.worktree.name)}:PATH` gives the "
             "worktree's version."
+        )
+
+    def _left_behind(self) -> str:
+        if not (branches := names_in(self.worktree.own_files / "left-behind")):
+            return ""
+        return (
+            f"Commits that this worktree made on {listed(branches)} are NOT merged, as it has switched away. "
+            f"To get them, run `git merge {shlex.quote(branches[0])}` in {self.worktree.tree}, and /merge again."
         )
 
     def _for_the_model(self, conflict: Merged) -> MergeOutcome:

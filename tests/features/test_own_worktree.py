@@ -97,9 +97,17 @@ def test_its_commits_come_along_if_they_can(desk, has_moved_on):
     work(desk, "echo one > b.txt; git add .; git commit -qm 'Add b'; echo two >> b.txt")
     if has_moved_on:
         desk.git("commit", "-qm", "Other", "--allow-empty")
-    assert ("stay on side" in merge(desk).text) == has_moved_on and read(desk, "b.txt") == "one\ntwo\n"
+    assert ("stay on the branch side" in merge(desk).text) == has_moved_on and read(desk, "b.txt") == "one\ntwo\n"
     assert ("Add b" in desk.git("log")) != has_moved_on
     assert desk.git("status", "--porcelain") == ("?? b.txt\n" if has_moved_on else " M b.txt\n")
+
+
+@pytest.mark.parametrize("then", ["echo two > c.txt", "true"])
+def test_commits_on_a_branch_that_it_has_left_are_named_until_they_are_merged(desk, then):
+    work(desk, f"echo one > b.txt; git add .; git commit -qm 'Add b'; git switch -qc other main; {then}")
+    assert "made on side are NOT merged" in merge(desk).text and not (desk.project / "b.txt").exists()
+    work(desk, "git commit -q --allow-empty -m other; git cherry-pick side")
+    assert "NOT merged" not in merge(desk).text and read(desk, "b.txt") == "one\n"
 
 
 @pytest.mark.parametrize("resolves", [True, False])
@@ -417,7 +425,7 @@ def test_a_commit_that_the_project_has_dropped_does_not_come_back(desk):
         ("switch -qc new", "now on the branch new"),
         ("switch -q --detach", "now on the detached HEAD"),
         ("branch -m renamed", "now on the branch renamed"),
-        ("commit -q --amend -m reworded", "stay on side"),
+        ("commit -q --amend -m reworded", "stay on the branch side"),
     ],
 )
 def test_a_branch_that_has_the_starting_commit_gets_the_work(desk, change, said):

@@ -74,6 +74,16 @@ files_lacking_work() {
         if ! is_copied "$path" && ! has_the_change "$path"; then printf '%s\0' "$path"; fi
     done
 }
+# Prints the other branches on which the worktree has made commits that neither it nor the project has now.
+branches_left_behind() {
+    local other
+    git rev-list --branches "^$tip" "^$head" | among "$own/made" | sed 's/^/--contains=/' |
+        xargs -r git for-each-ref --format='%(refname:lstrip=2)' refs/heads | sort -u | while read -r other; do
+        git rev-list --right-only --cherry-pick "$tip...refs/heads/$other" | among "$own/made" > "$own/stranded"
+        git rev-list --right-only --cherry-pick "$head...refs/heads/$other" | among "$own/stranded" > "$own/in-neither"
+        if [ -s "$own/in-neither" ]; then printf '%s\0' "$other"; fi
+    done
+}
 is_copied() {
     local name
     while IFS= read -r name; do if [[ $1/ == "$name"/* ]]; then return 0; fi; done <<< "$copied"

@@ -78,6 +78,7 @@ read_history
 theirs=$(tree_of_the_files 2> "$own/errors") || { cat "$own/errors"; exit 1; }
 GIT_INDEX_FILE=$own/index git ls-files -z --full-name --others --exclude-standard > "$own/not-added"
 tip=$(git rev-parse HEAD)
+source=$(git branch --show-current)
 cd "$top"
 stop_if_unfinished "$top"
 head=$(git rev-parse HEAD)
@@ -104,6 +105,7 @@ if [ -s "$own/marked" ] || [ -s "$own/unmergeable" ]; then
     stop_with conflict
 fi
 files_lacking_work > "$own/lacking"
+branches_left_behind > "$own/left-behind"
 write_result
 : > "$own/conflict"
 : > "$own/unresolved"
@@ -122,7 +124,7 @@ elif git merge-base --is-ancestor "$head" "$tip" && git read-tree -m -i "$head" 
 else
     commits=left
 fi
-stop_with "$commits" "$target"
+stop_with "$commits" "$target" "$source"
 """
 SESSION_MERGE = MERGE_FUNCTIONS + MERGE_CHECKS + MISSING_WORK + _THEIRS + _BASE + _RESOLUTIONS + _MERGE
 
