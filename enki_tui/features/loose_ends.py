@@ -26,6 +26,7 @@ class LooseEnds(Feature):
         self._open_steps = open_steps
         self._running_commands = running_commands
         self._fate_of_commands = fate_of_commands
+        self.is_unattended = False  # The app was started with --detach, and nobody has looked at it yet.
         self._turn: Turn | None = None
         self._told: set[str] = set()
 
@@ -37,7 +38,7 @@ class LooseEnds(Feature):
             self._turn = turn
             self._told.clear()
         await proceed()
-        while self._applies() and (sentences := self._untold(turn)):
+        while (self._applies() or self.is_unattended) and (sentences := self._untold(turn)):
             turn.inbox.put(Notice(inside_notice("\n".join([*sentences, _ENDING]))))
             await proceed()
 
@@ -51,7 +52,7 @@ class LooseEnds(Feature):
                 "Do these steps, mark those that are done, or say why they cannot be done."
             )
         commands = {task_id: title for task_id, title in self._running_commands().items() if task_id not in self._told}
-        if commands:
+        if commands and self._applies():  # Otherwise the end of a command starts another turn.
             self._told.update(commands)
             listed = head("; ".join(f"{task_id}: {title}" for task_id, title in commands.items()), 1_000)
             sentences.append(

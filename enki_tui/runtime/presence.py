@@ -11,7 +11,16 @@ from typing import Any
 from enki_tui.agent.agent import Agent
 from enki_tui.core.approvals import Question
 from enki_tui.core.entries import Note, Notice, Reply, TurnEnd, UserMessage
-from enki_tui.core.events import STOP_EXPLANATIONS, TASK, USER_COMMAND, Event, RequestClosed, Retrying, ToolStarted
+from enki_tui.core.events import (
+    STOP_EXPLANATIONS,
+    TASK,
+    USER_COMMAND,
+    Alert,
+    Event,
+    RequestClosed,
+    Retrying,
+    ToolStarted,
+)
 from enki_tui.core.forms import Form
 from enki_tui.core.goals import GOAL_SUMMARY, summary_in
 from enki_tui.core.text import one_line
@@ -38,6 +47,8 @@ class Presence:
         self._turn_began: float | None = None
         self._has_goal_summary = False
         self._first_message = ""
+        self._last_alert = ""
+        self._was_ever_watched = False
 
     @property
     def folder(self) -> Path | None:
@@ -90,6 +101,9 @@ class Presence:
         if session.id != self._status.session_id:
             self._first_message = ""
             fields = {"last_line": "", "cost_usd": None} | fields
+        if "is_watched" in fields:
+            self._was_ever_watched |= fields["is_watched"]
+            self._agent.features.loose_ends.is_unattended = not self._was_ever_watched
         title = session.title or self._first_message
         self._status = replace(self._status, session_id=session.id, title=title, **fields)
         if self._registration:
@@ -122,6 +136,8 @@ class Presence:
                 self._at_work(self._status.last_line)
             case ToolStarted():
                 self._at_work(f"{event.name} {event.argument}")
+            case Alert():
+                self._last_alert = event.text
             case Retrying():
                 self._at_work(f"Retry {event.count}: {event.message}")
             case Note() if event.owner == GOAL_SUMMARY:
@@ -163,7 +179,9 @@ class Presence:
         self._turn_began = None
         self._has_goal_summary = False
         line = self._status.last_line
-        if end.error or (end.stop != "done" and not had_goal):
+        if end.stop == "unmet" and not had_goal:  # A Stop hook or a merge has just said why.
+            line = self._last_alert[: 2 * _LINE_WIDTH]
+        elif end.error or (end.stop != "done" and not had_goal):
             line = end.error.message if end.error else STOP_EXPLANATIONS.get(end.stop, end.stop)
         state = WAITING if self._requests.waiting else self._state_without_requests
         self.change(state=state, last_line=one_line(line, _LINE_WIDTH))

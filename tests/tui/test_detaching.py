@@ -254,3 +254,11 @@ def test_detach_sends_the_piped_input_or_says_that_it_does_not(desk, server, fla
     assert done.returncode == 0 and ("is not sent" in done.stderr) == (not flags)
     assert eventually(lambda: server.requests) and ("a piped diff" in server.requests[0].text) == bool(flags)
     assert nothing_is_left(desk)
+
+
+def test_a_detached_run_hears_of_its_open_plan_and_is_listed_with_a_stop_hooks_reason(desk, server):
+    desk.configure(titles=False, hooks={"Stop": [{"command": "echo three tests fail >&2; exit 2"}]})
+    server.script(call("plan", steps=[{"text": "fix b", "status": "doing"}]), "Next is b.")
+    desk.run("--detach", "go")
+    assert eventually(lambda: not running(desk)) and "plan open: fix b." in server.requests[2].text
+    assert "three tests fail" in desk.run("--running").stderr
