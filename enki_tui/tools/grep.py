@@ -37,6 +37,7 @@ class GrepArguments(Arguments):
     context: int = Field(0, ge=0, le=100)
     output: Literal["lines", "files", "count"] = "lines"
     limit: int | None = Field(None, ge=1)
+    multiline: bool = False  # A match may span lines, and `.` matches a line break.
 
 
 class Grep(PathTool[GrepArguments]):
@@ -46,14 +47,16 @@ class Grep(PathTool[GrepArguments]):
         "glob: as for list_dir."
     )
     arguments = GrepArguments
-    unlisted = ("output", "limit")
+    unlisted = ("output", "limit", "multiline")
 
     def effects(self, args: GrepArguments) -> Effects:
         return Effects(reads=(args.path,), searches=True)
 
     async def run(self, args: GrepArguments, context: CallContext) -> Outcome:
-        if "\n" in args.pattern or "\0" in args.pattern + args.glob:
-            raise ToolError("grep matches within one line, so the pattern cannot hold a line break or a NUL.")
+        if "\0" in args.pattern + args.glob:
+            raise ToolError("The pattern and the glob cannot hold a NUL.")
+        if "\n" in args.pattern and not args.multiline:
+            raise ToolError("The pattern has a line break. Set multiline=true to match across lines.")
 
         @cache
         def conceals(path: Path) -> bool:
@@ -61,13 +64,13 @@ class Grep(PathTool[GrepArguments]):
 
         around = args.context if args.output == "lines" else 0
         globs = Globs.of(args.glob, args.path)
-        query = Query(args.pattern, args.path, globs, args.ignore_case, args.fixed, around, conceals)
+        query = Query(args.pattern, args.path, globs, args.ignore_case, args.fixed, around, conceals, args.multiline)
         label = self.policy.label(args.path)
         with explained(label), damage_explained(label):
             return await in_thread(partial(self._search, args, query, context.budget - ROOM_FOR_FOOTER))
 
     def _search(self, args: GrepArguments, query: Query, room: int, abandoned: threading.Event) -> Outcome:
-        ripgrep = self.policy.find_program("rg")
+        ripgrep = None if query.multiline else self.policy.find_program("rg")
         if not query.root.is_dir():
             with open_regular(query.root) as file:
                 ripgrep = None if is_compressed(file) else ripgrep

@@ -26,6 +26,9 @@ CHUNK = 1 << 16
 _MAX_FALLBACK_LINE = 1 << 24
 _NEEDS_A_SINGLE_LINE = re.compile(r"\\[AZzG]|\(\?(<?!|>|\w*-\w*m)|[*+?}]\+")
 _BLOCK_SECONDS = 0.05
+_MULTILINE_BLOCK = 1 << 24
+_MULTILINE_SECONDS = 10
+_TOO_SLOW = "The pattern takes too long to match; make it simpler."
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Query:
     fixed: bool
     context: int
     conceals: Callable[[Path], bool]
+    multiline: bool = False
     guesses: dict[Path, str] = field(default_factory=dict)  # The search adds each encoding that it had to guess.
     raw_matches: list[Path] = field(default_factory=list)  # Files whose bytes match, though no line could be shown.
     undecoded: list[Path] = field(default_factory=list)  # Files that only ripgrep searched, as if they were UTF-8.
@@ -83,7 +87,8 @@ def compiled(query: Query) -> "regex.Pattern[str]":
 
     try:
         source = regex.escape(query.pattern) if query.fixed else _without_braced_escapes(query.pattern)
-        return regex.compile(source, regex.MULTILINE | (regex.IGNORECASE if query.ignore_case else 0))
+        flags = (regex.IGNORECASE if query.ignore_case else 0) | (regex.DOTALL if query.multiline else 0)
+        return regex.compile(source, regex.MULTILINE | flags)
     except regex.error as error:
         raise bad_pattern(str(error)) from None
 
@@ -125,7 +130,7 @@ def _bytes_match(file: IO[bytes], query: Query, abandoned: threading.Event) -> b
     file.seek(0)
     while not abandoned.is_set() and (block := file.read(CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
         block = block.replace(b"\0", b"")
-        if _may_match(pattern, block) and any(_match_offset(pattern, raw) is not None for raw in io.BytesIO(block)):
+        if _matches_within_lines(pattern, block, 1):
             return True
     return False
 
@@ -135,13 +140,14 @@ def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading
     before: deque[tuple[int, bytes]] = deque(maxlen=query.context)
     number = 1
     shown_until = 0
-    while not abandoned.is_set() and (block := file.read(CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
-        may_match = _may_match(pattern, block)
-        if not (may_match or query.context):
+    block_size = _MULTILINE_BLOCK if query.multiline else CHUNK
+    while not abandoned.is_set() and (block := file.read(block_size) + file.readline(_MAX_FALLBACK_LINE)):
+        offsets = (_matches_across_lines if query.multiline else _matches_within_lines)(pattern, block, number)
+        if not (offsets or query.context):
             number += block.count(b"\n")
             continue
         for raw in io.BytesIO(block):
-            offset = _match_offset(pattern, raw) if may_match else None
+            offset = offsets.get(number)
             if offset is not None:
                 yield from (Line(path, at, excerpt(iter([earlier]), 0), False) for at, earlier in before)
                 before.clear()
@@ -152,6 +158,32 @@ def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading
                 before.append((number, raw))
             if raw.endswith(b"\n"):
                 number += 1
+
+
+def _matches_within_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> dict[int, int]:
+    """The offset of each line's first match, by the line's number. `number` is that of the first line."""
+    if not _may_match(pattern, lines):
+        return {}
+    offsets = enumerate((_match_offset(pattern, raw) for raw in io.BytesIO(lines)), number)
+    return {at: offset for at, offset in offsets if offset is not None}
+
+
+def _matches_across_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> dict[int, int]:
+    """The same, where a line also counts if a match goes on into it."""
+    text = lines.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+    offsets: dict[int, int] = {}
+    position = 0
+    try:
+        for match in pattern.finditer(text, timeout=_MULTILINE_SECONDS, concurrent=True):
+            number += text.count("\n", position, match.start())
+            position = match.start()
+            if number not in offsets:
+                offsets[number] = _byte_count(text[text.rfind("\n", 0, position) + 1 : position])
+            further_lines = match[0].removesuffix("\n").count("\n")
+            offsets |= dict.fromkeys(range(number + 1, number + 1 + further_lines), 0)
+    except TimeoutError:
+        raise ToolError(_TOO_SLOW) from None
+    return offsets
 
 
 def _may_match(pattern: "regex.Pattern[str]", lines: bytes) -> bool:
@@ -170,8 +202,12 @@ def _match_offset(pattern: "regex.Pattern[str]", line: bytes) -> int | None:
     try:
         match = pattern.search(text, timeout=2, concurrent=True)
     except TimeoutError:
-        raise ToolError("The pattern takes too long to match; make it simpler.") from None
-    return len(text[: match.start()].encode(errors="surrogateescape")) if match else None
+        raise ToolError(_TOO_SLOW) from None
+    return _byte_count(text[: match.start()]) if match else None
+
+
+def _byte_count(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))
 
 
 def _files(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Iterator[Path]:

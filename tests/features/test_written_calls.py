@@ -26,12 +26,23 @@ TAGGED = f"<tool_call>\n<function=write_file>\n{TAGS}</function></tool_call>"
         CALL.replace("write_file", "Write").replace("path", "file_path"),
         '<function_calls><invoke name="write_file"><parameter name="path">1</parameter><parameter name="content">2'
         '</parameter><parameter name="append">true</parameter></invoke></function_calls>',
+        '<｜DSML｜function_calls>\n<｜DSML｜invoke name="write_file">\n'
+        '<｜DSML｜parameter name="path" string="true">1</｜DSML｜parameter>\n'
+        '<｜DSML｜parameter name="content" string="true">2</｜DSML｜parameter>\n'
+        '<｜DSML｜parameter name="append" string="false">true</｜DSML｜parameter>\n'
+        "</｜DSML｜invoke>\n</｜DSML｜function_calls>",
     ],
 )
 def test_calls_that_end_the_reply_run(desk, before, text):
     assert desk.turn(before + text * 2).stop == "done"
     assert (desk.project / "1").read_text() == "22"
     assert next(event.text for event in desk.events if isinstance(event, Reply)) == before.strip()
+
+
+@pytest.mark.parametrize("before", ["", "First the file.\n"])
+def test_a_list_of_calls_in_pythons_form_runs(desk, before):
+    desk.turn(f"""{before}[write_file(path="1", content='2\\n'), write_file(path="1", content="3", append=True)]\n""")
+    assert (desk.project / "1").read_text() == "2\n3"
 
 
 def test_a_reply_that_is_only_a_call_in_a_code_block_runs(desk):
@@ -80,9 +91,11 @@ def test_an_answer_that_only_shows_a_call_is_the_answer(desk, text):
 
 
 SLIPS = [
-    '[write_file(path="1", content="2")]',
+    '[write_file(path="1", content=text)]',
+    '[write_file(path="1", content="2")] and then the rest',
+    '[write_file(path="1", content="2", **more)]',
     '```tool_code\nprint(default_api.write_file(path="1", content="2"))\n```',
-    'Doing it.\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="write_file">',
+    'Doing it.\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="write_file">\n<｜DSML｜parameter name="path">1',
     '<|tool_call>call:write_file{path:"1"}',
     "Doing it.\n<write_file>\n<path>1</path></write_file>",
     Say(""),

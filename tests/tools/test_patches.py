@@ -235,10 +235,11 @@ def test_a_true_patch_gives_the_true_result_or_an_error(seed):
     assert applied > 100
 
 
-def test_a_here_document_may_go_to_a_folder_first_and_have_commands_after_it(desk):
+@pytest.mark.parametrize("then", [" && ", "; ", "\n"])
+def test_a_here_document_may_go_to_a_folder_first_and_have_commands_after_it(desk, then):
     desk.write("src/a.txt", "one\n")
     body = patch("*** Update File: a.txt\n-one\n+$two")
-    desk.turn(call("run_command", command=f"cd src && apply_patch <<EOF\n{body}EOF\ncat a.txt"), sandbox=False)
+    desk.turn(call("run_command", command=f"cd src{then}apply_patch <<EOF\n{body}EOF\ncat a.txt"), sandbox=False)
     assert [result.text for result in desk.results] == ["Updated src/a.txt.", "$two\n[exit code 0]"]
 
 

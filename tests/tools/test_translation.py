@@ -102,6 +102,8 @@ def test_the_log_holds_our_arguments(desk, name, written, ours):
         ("LS", {"path": ".", "ignore": ["src/", "*.js"]}, "a.py"),
         ("Grep", {"pattern": "needle", "-i": True, "type": "py", "output_mode": "count"}, "a.py:2\nsrc/b.py:1"),
         ("Grep", {"pattern": "needle", "output_mode": "files_with_matches", "multiline": False}, "a.py\nc.js"),
+        ("Grep", {"pattern": "e.+n", "multiline": True}, "a.py:1:needle\na.py:2:needle"),
+        ("Grep", {"pattern": r"N\w+\n", "multiline": True}, "src/b.py:1:Needle"),
         ("grep", {"pattern": "needle", "include": "*.js"}, "c.js:1:needle"),
         ("grep_files", {"pattern": "Needle"}, "src/b.py"),
         ("read", {"path": "c.js", "mode": "slice"}, "needle\n[read_file has no argument mode, so that was ignored.]"),

@@ -1,5 +1,6 @@
 """Finds tool calls in a reply's text, in the formats of the usual chat templates."""
 
+import ast
 import contextlib
 import json
 import re
@@ -13,19 +14,23 @@ from enki_tui.core.text import LENIENT_DECODER
 from enki_tui.tools.patch.commands import patch_in_command
 from enki_tui.tools.translation import Tools, is_built_in, meant_tool, new_call
 
-_SEPARATOR = r"\s+|,|;|</?(?:tool_calls?|function_calls?|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
+_DSML = "(?:｜DSML｜)?"  # DeepSeek's tags are Anthropic's with this before their names.
+_SEPARATOR = rf"\s+|,|;|</?{_DSML}(?:tool_calls?|function_calls?|tools)>|\[TOOL_CALLS\]|<\|\w+\|>"
 _WRAPPING = re.compile(rf"(?:{_SEPARATOR})*")
 _WRAPPING_OR_FENCE = re.compile(rf"(?:{_SEPARATOR}|```(?:json|xml|tool_call|tool_code)?)*")
-_NAMED = re.compile(r"""<function=([\w.-]+)>|([\w.-]+)\[ARGS\]|<invoke name="([\w.-]+)">""")
-_PARAMETER = re.compile(r"""\s*<parameter(?:=| name=")([\w.-]+)"?>\n?(.*?)\n?</parameter>""", re.DOTALL)
-_FUNCTION_END = re.compile(r"\s*(?:</function>|</invoke>)?")
+_NAMED = re.compile(rf"""<function=([\w.-]+)>|([\w.-]+)\[ARGS\]|<{_DSML}invoke name="([\w.-]+)">""")
+_PARAMETER = re.compile(
+    rf"""\s*<{_DSML}parameter(?:=| name=")([\w.-]+)"?(?: string="\w+")?>\n?(.*?)\n?</{_DSML}parameter>""", re.DOTALL
+)
+_FUNCTION_END = re.compile(rf"\s*(?:</function>|</{_DSML}invoke>)?")
+_PYTHON_LIST = re.compile(r"\[\w+\(")
 # What only a call starts with. A sentence that mentions one of these tags does not go on like this.
 _TAGGED = re.compile(
     r"""<(?:tool_calls?|function_calls?)>\s{0,20}(?:[\[{<]|[\w.-]{1,64}\s{0,20}[<{(])|<function=[\w.-]+>"""
     r"""|<invoke name="|\[TOOL_CALLS\] ?[\[\w]|<\|(?:python_tag|tool_calls?(?:_section)?_begin)\|>"""
     r"|<｜tool▁calls▁begin｜>|\bto=functions\.\w|<｜DSML｜(?:\w+_calls>\s{0,20}<|invoke name=)|<\|tool_call>call:"
 )
-# Calls in Python's form, and with the tool's name as a tag. They are not parsed, so the model is asked again.
+# Calls in Python's form, and with the tool's name as a tag. Only a list of the former is parsed.
 _OTHER_FORMS = re.compile(
     r"^[ \t]*+(?:\[(\w++)\(\w+=(?!.*\) for )|(?:print\()?default_api\.(\w++)\(|<([a-z]++_\w++)>\s{0,20}<\w+>)",
     re.MULTILINE,
@@ -112,12 +117,14 @@ def _calls_at(
     """The calls of known tools that follow one another from there, and where they end."""
     calls: list[ToolCall] = []
     position = _skip(wrapping, text, position)
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError, SyntaxError, MemoryError):
         while position < len(text):
             if named := _NAMED.match(text, position):
                 name = named[1] or named[2] or named[3]
                 arguments, end = _arguments(text, named.end(), name, tools)
                 found = [(name, arguments)]
+            elif _PYTHON_LIST.match(text, position):
+                found, end = _from_python(text[position:]), len(text)
             else:
                 value, end = LENIENT_DECODER.raw_decode(text, position)
                 found = list(map(_from_json, value if isinstance(value, list) else [value]))
@@ -134,6 +141,17 @@ def _from_json(value: Any) -> tuple[str, Any]:
         raise ValueError("a tool's definition, not a call")
     arguments = call[next((key for key in ("arguments", "input", "args") if key in call), "parameters")]
     return call["name"], LENIENT_DECODER.decode(arguments) if isinstance(arguments, str) else arguments
+
+
+def _from_python(source: str) -> list[tuple[str, Any]]:
+    """A list of calls with keywords and literal values, as Llama writes them."""
+    expression: Any = ast.parse(source.rstrip(), mode="eval").body
+    if any(call.args or not all(keyword.arg for keyword in call.keywords) for call in expression.elts):
+        raise ValueError("an argument without a name")
+    return [
+        (call.func.id, {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords})
+        for call in expression.elts
+    ]
 
 
 def _arguments(text: str, position: int, name: str, tools: Tools) -> tuple[Any, int]:

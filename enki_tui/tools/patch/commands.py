@@ -10,7 +10,8 @@ from enki_tui.tools.patch.parsing import BEGIN
 
 _PROGRAMS = ("apply_patch", "applypatch")
 _START = re.compile(
-    r"""\s*(?:cd[ \t]+(?P<folder>'[^'\n]+'|"[^"$`\\\n]+"|[\w./@+-]+)[ \t]*&&\s*)?apply_?patch(?=[ \t<])[ \t]*"""
+    r"""\s*(?:cd[ \t]+(?P<folder>'[^'\n]+'|"[^"$`\\\n]+"|[\w./@+-]+)[ \t]*(?:&&|;|\r?\n)\s*)?"""
+    r"""apply_?patch(?=[ \t<])[ \t]*"""
 )
 _HERE_DOCUMENT = re.compile(r"""<<-?[ \t]*(?P<quote>['"]?)(?P<mark>\w+)(?P=quote)[ \t]*\r?\n""")
 
