@@ -88,7 +88,7 @@ class Outages(Feature):
                     waited += min(time.monotonic() - began, _LONGEST_COUNTED_TRY_SECONDS)
                 if waited >= max_wait:
                     what = f"{error.what_happened}. It went on failing for {duration(waited)} (max_wait)"
-                    raise ProviderError(error.kind, what) from None
+                    raise ProviderError(error.kind, what, advice=error.advice) from None
                 seconds = error.retry_after or _back_off(attempt)
                 is_stated = error.kind in ("rate_limit", "quota") and error.retry_after
                 if not is_stated:

@@ -51,7 +51,9 @@ class Credentials(ABC):
             return await self.headers(method, url, body)
         except (KeyCommandFailed, ProviderError) as error:
             what = error.what_happened if isinstance(error, ProviderError) else str(error)
-            raise ProviderError("network", what, advice=self.advice) from None
+            # The countdown to the next try shows only what happened, and the user can end the wait by signing in.
+            what = f"The credentials could not be renewed. {self.advice} {what}"
+            raise ProviderError("network", what, advice="Try again once that is fixed.") from None
 
 
 async def credentials_for(endpoint: Endpoint) -> Credentials | None:

@@ -96,7 +96,8 @@ class ProviderError(EnkiballError):
 
     def __init__(self, kind: ErrorKind, what_happened: str, *, retryable: bool = True, advice: str = "") -> None:
         self.what_happened = what_happened.rstrip(". ")
-        super().__init__(kind, f"{self.what_happened}. {advice or _ADVICE[kind]}")
+        self.advice = advice or _ADVICE[kind]
+        super().__init__(kind, f"{self.what_happened}. {self.advice}")
         self.retryable = retryable and kind in ("rate_limit", "overloaded", "network")
         self.retry_after: float | None = None
         self.status: int | None = None  # Set where the request was refused before any of its reply.

@@ -126,3 +126,5 @@ def test_a_renewal_of_the_key_that_fails_is_tried_again(desk, waits):
     counter = desk.outside / "runs"
     configure(desk, api_key_command=f"echo >> {counter}; n=$(wc -l < {counter}); [ $n != 2 ] && echo a-long-key-$n")
     assert desk.turn(STEP, error(401, "Expired"), "back").stop == "done" and len(waits) == 1
+    (retry,) = (event for event in desk.events if isinstance(event, Retrying))
+    assert "could not be renewed. Check what" in retry.message
