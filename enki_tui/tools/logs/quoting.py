@@ -34,7 +34,7 @@ def quoted(example: Example, pattern: "regex.Pattern[Any]", width: int, stack_li
     first, *rest = _lines_of(example.text)
     lines = [f"{example.source}:{example.number}: {_excerpt(first.strip(), pattern, width)}"]
     if stack_lines:
-        lines += (f"    | {line}" for line in _telling(rest, pattern, stack_lines))
+        lines += (f"    | {line}" for line in _telling(first, rest, pattern, stack_lines))
     return "\n".join(lines)
 
 
@@ -64,10 +64,10 @@ def _shortened(value: Any, below: list[str]) -> Any:
     return value if len(value) <= _LONGEST_VALUE else f"{value[: _LONGEST_VALUE // 2]}…{value[-_LONGEST_VALUE // 2 :]}"
 
 
-def _telling(lines: list[str], pattern: "regex.Pattern[Any]", most: int) -> Iterator[str]:
+def _telling(first: str, lines: list[str], pattern: "regex.Pattern[Any]", most: int) -> Iterator[str]:
     """First the exceptions, then the frames next to one, the program's own before a library's."""
     exceptions = [at for at, line in enumerate(lines) if not line[0].isspace()] or [-1]
-    is_innermost_last = any(line.startswith("Traceback") for line in lines)
+    is_innermost_last = "Traceback (most" in first or any(line.startswith("Traceback") for line in lines)
     if is_innermost_last:
         exceptions = [at for at in exceptions if not lines[at].startswith(("Traceback", "During", "The above"))]
     match = next((at for at, line in enumerate(lines) if _place_of(pattern, line) is not None), None)
