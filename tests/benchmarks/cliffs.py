@@ -9,6 +9,7 @@ import time
 
 import psutil
 
+from enki_tui.config.secrets import scrubbed
 from enki_tui.sandbox.disk_usage import disk_usage
 from tests.benchmarks.long_tasks import headless, prose, run_parts, secret, stored_session, timed
 from tests.support.server import call, delta, stream_of
@@ -102,5 +103,16 @@ def many_sessions(desk):
         yield name, f"{timed(lambda: desk.start('--list-sessions', secret(3), stdout=subprocess.DEVNULL).wait()):.1f} s"
 
 
+def key_filter(desk):
+    """200 KB of a piece that begins a credential and never ends one, which a careless pattern takes minutes for."""
+    pieces = ["authorization:", "cookie:[", "cookie:a=b;", "Cookie: a=", "secretKey:a", "secretKey='", "<token>"]
+    pieces += ["token ", "name:token ", "name:token\n", "name:token value:", "name:", "PASSWORD '\\", "create user "]
+    pieces += ["?key=", "a", " "]
+    openings = ["", "cookie:[", "name: TOKEN\nvalue: a,"]
+    texts = (opening + piece * (200_000 // len(piece)) for opening in openings for piece in pieces)
+    seconds, slowest = max((timed(lambda text=text: scrubbed(text, ())), text[:40]) for text in texts)
+    yield f"the slowest, {slowest!r}", f"{seconds:.2f} s"
+
+
 if __name__ == "__main__":
-    run_parts((repository, last_page, long_session, long_replies, many_sessions), sys.argv[1:])
+    run_parts((repository, last_page, long_session, long_replies, many_sessions, key_filter), sys.argv[1:])

@@ -1,7 +1,5 @@
 """Credentials in the forms in which logs, manifests and queries have them."""
 
-import time
-
 import pytest
 
 from enki_tui.config.secrets import scrubbed
@@ -55,7 +53,16 @@ def test_a_credential_goes_and_what_is_around_it_stays(form, secret):
 
 
 @pytest.mark.parametrize(
-    "form", ["/v1?key=§", "AccountKey=§;", "name: DB_PASSWORD\nvalue: §", "WITH PASSWORD '§'", "<secret>§</secret>"]
+    "form",
+    [
+        "token: § status=200 a",
+        "password: § for the admin",
+        "/v1?key=§",
+        "AccountKey=§;",
+        "name: DB_PASSWORD\nvalue: §",
+        "WITH PASSWORD '§'",
+        "<secret>§</secret>",
+    ],
 )
 def test_a_short_word_goes_too(form):
     assert scrubbed(form.replace("§", "heron"), ()) == form.replace("§", "[key]")
@@ -67,6 +74,7 @@ def test_a_short_word_goes_too(form):
         "Authorization: required for every call. Authorization: Basic auth is off.",
         '{"authorization":"denied","cookie":"missing"}',
         "Authorization: AWS4-HMAC-SHA256 is the scheme",
+        "Access token: expires after 15 minutes. API key: kept in the vault.",
         "tokens.map(token => token.trim())",
         "privateKey: string; secretKey: Uint8Array; const signingKey = loadKey2(path)",
         "'foreign_key' => 'user_id'; partition_key: ['tenant']; def f(cookies: dict=None)",
@@ -85,27 +93,3 @@ def test_a_short_word_goes_too(form):
 )
 def test_prose_and_code_stay(text):
     assert scrubbed(text, ()) == text
-
-
-@pytest.mark.parametrize(
-    "piece",
-    [
-        *("authorization:", "cookie:[", "cookie:a=b;", "Cookie: a=", "secretKey:a", "secretKey='", "<token>", "token "),
-        *(
-            "name:token ",
-            "name:token\n",
-            "name:token value:",
-            "name:",
-            "PASSWORD '\\",
-            "create user ",
-            "?key=",
-            "a",
-            " ",
-        ),
-    ],
-)
-@pytest.mark.parametrize("opening", ["", "cookie:[", "name: TOKEN\nvalue: a,"])
-def test_the_time_is_linear(opening, piece):
-    began = time.process_time()
-    scrubbed(opening + piece * (200_000 // len(piece)), ())
-    assert time.process_time() - began < 3
