@@ -26,6 +26,7 @@ def every_chain(desk):
         rules=agent.setup.rules,
         limits=Limits(1, None),
         skills=features.skills.beside(),
+        is_message_on_its_way=lambda: False,
     )
     with agent.resources:
         yield {

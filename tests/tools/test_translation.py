@@ -87,7 +87,7 @@ def test_no_name_gets_past_a_rule_or_a_hook(desk, written):
     ],
 )
 def test_the_log_holds_our_arguments(desk, name, written, ours):
-    desk.use(name, HOST, **written)
+    desk.turn(call(name, **written), **HOST)
     assert logged_call(desk).parsed() == ours
 
 
