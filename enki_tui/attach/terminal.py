@@ -52,7 +52,10 @@ def relay(viewer: Viewer) -> Ending:
 def _step(viewer: Viewer, signals: int) -> None:
     waiting_to_type = [viewer.screen] if viewer.typed and viewer.screen is not None else []
     readable, _, _ = select.select([signals, _STDIN, *viewer.sources], waiting_to_type, [])
-    for number in os.read(signals, _CHUNK) if signals in readable else b"":
+    numbers = os.read(signals, _CHUNK) if signals in readable else b""
+    if signal.SIGHUP in numbers:  # The SIGCONT that goes with it may come first, and would take the screen.
+        raise _Lost
+    for number in numbers:
         _on_signal(viewer, number)
     if _STDIN in readable:
         viewer.typed += _read_keys()
@@ -69,11 +72,11 @@ def _suspend(viewer: Viewer, usual_mode: list[Any]) -> None:
 
 
 def _on_signal(viewer: Viewer, number: int) -> None:
-    if number == signal.SIGHUP:
-        raise _Lost
     if number == signal.SIGWINCH:
         viewer.resize(terminal_size())
     elif number == signal.SIGCONT:  # The shell has had the terminal meanwhile.
+        if not os.isatty(_STDIN):  # It was hung up, and another terminal may have the screen by now.
+            raise _Lost
         with contextlib.suppress(termios.error):
             tty.setraw(_STDIN, termios.TCSANOW)
         viewer.resize(terminal_size())

@@ -8,11 +8,13 @@ import socket
 import subprocess
 import sys
 import termios
+from pathlib import Path
 
 import pytest
 
 from enki_tui.sandbox.socket_address import short_address
 from enki_tui.sessions.running import sessions_in
+from tests.support.desk import ENKIBALL
 from tests.support.processes import processes_of
 from tests.support.server import Say, call, error
 from tests.support.terminal import eventually, read_until
@@ -93,6 +95,22 @@ def test_a_second_terminal_takes_over_and_brings_its_prompt_but_no_other_flags(d
     desk.open("--continue", "--allow", "list_dir", "and this", showing="queued: and this")
     first.wait_for("shown in another terminal")
     assert first.value("alternate_on") == "0"
+
+
+def test_a_suspended_terminal_that_is_closed_does_not_take_the_screen_back(desk, server):
+    """A hangup wakes the stopped viewer, as `fg` does."""
+    server.script(WAITING, "finished alone")
+    first = desk.open(command=("bash", "--norc", "-i"), showing="bash")
+    first.submit(f"{ENKIBALL} go")
+    assert eventually((desk.project / "started").exists)
+    first.press("C-z")
+    first.wait_for("Stopped")
+    (viewer,) = Path(f"/proc/{first.pid}/task/{first.pid}/children").read_text().split()
+    second = desk.open("--attach")
+    first.close()
+    assert eventually(lambda: int(viewer) not in processes_of(desk))
+    desk.write("go")
+    second.wait_for("finished alone")
 
 
 @pytest.mark.parametrize("how", ["setting", signal.SIGKILL, signal.SIGTERM, "--stop"])
