@@ -10,20 +10,20 @@ from pydantic_core import from_json
 _SIGNS_OF_A_FRAME = (b"  File ", b"  at ", b"\tat ", b"\\tat ", b"\\u0009at ")
 _PREFIX = rb"""(?:
     \d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]++)[ ]  # kubectl, which ends here; containerd; rsyslog
-        (?:std(?:out|err)\ F\ |\S++\ [^\s\[]++\[\d++\]:\ )?+
+        (?>std(?:out|err)\ F\ |\S++\ [^\s\[]++\[\d++\]:\ |)
   | [A-Z][a-z]{2}\ [\ \d]\d\ [\d:.]++\ \S++\ [^\s:]++:\   # The journal
   | [\w.-]++\ ++\|\   # Docker Compose
 )"""
 _PARTS = {
     b"start": rb'(?:\{"log":"|%b)' % _PREFIX,
-    b"indent": rb"(?:[\ \t]|\\t|\\u0009)++",
+    b"indent": rb"(?>(?:[\ \t]|\\t|\\u0009)+)",
 }
 _FRAMES = re.compile(
     rb"""\n(?:
         # Python names the exception after the frames.
-        %(start)b%(indent)bFile\ \\?"[^\n]*+ (?:\n%(start)b%(indent)b[^\n]*+)*+
+        %(start)b%(indent)bFile\ \\?"[^\n]*+ (?:\n%(start)b%(indent)b[^\n]*+)*
         (?:\n%(start)b[A-Za-z_][\w.]*+(?::\ |\\n|$)[^\n]*+)?
-      | %(start)b%(indent)bat\ [^\n]*+ (?:\n%(start)b(?:%(indent)b(?:at\ |\.\.\.\ |Suppressed:)|Caused\ by:)[^\n]*+)*+
+      | %(start)b%(indent)bat\ [^\n]*+ (?:\n%(start)b(?:%(indent)b(?:at\ |\.\.\.\ |Suppressed:)|Caused\ by:)[^\n]*+)*
     )"""
     % _PARTS,
     re.VERBOSE | re.MULTILINE,
