@@ -12,7 +12,8 @@ from itertools import pairwise
 import pytest
 
 from enki_tui.core.entries import History, Notice, Prefix, Reply, ToolResult, TurnEnd, UserMessage
-from tests.support.server import Say, error
+from enki_tui.providers.connection import Connection
+from tests.support.server import Received, Say, error
 
 TEXTS = ["plain", "", " \n", "中文 🙂", "lone \udce9 surrogate", "nul \0 and \u2028", '"quoted\\']
 
@@ -45,10 +46,10 @@ class Life:
     def __init__(self, desk, seed):
         self.desk, self.rng, self.model_rng = desk, random.Random(seed), random.Random(-seed)
         self.breaks = 0  # Logged reasons for another prefix, so far.
-        self.breaks_at = {}  # For each request, by its place.
+        self.sent = []  # Each request, with the breaks before it.
         self.before_turns = []  # The messages before each turn on the line.
         self.open()
-        desk.server.always(self.reply)
+        desk.server.always(lambda request: random_reply(self.model_rng))
         desk.server.side_reply = lambda request: self.model_rng.choice(
             ["the gist", "", error(400, "no"), "on " * 9_000]
         )
@@ -57,9 +58,16 @@ class Life:
         self.agent = self.desk.agent(max_steps=5, **options)
         self.desk.controller.set_fallback(self.hear)
 
-    def reply(self, request):
-        self.breaks_at[len(self.desk.server.requests) - 1] = self.breaks
-        return random_reply(self.model_rng)
+    def watch_requests(self, monkeypatch):
+        """As they are sent: a cancelled one may reach the server after the next."""
+        post = Connection.post
+
+        def noting(connection, url, body, *others):
+            if (request := Received(body, {}, url, 0)).is_step:
+                self.sent.append((request, self.breaks))
+            return post(connection, url, body, *others)
+
+        monkeypatch.setattr(Connection, "post", noting)
 
     def hear(self, event):
         if isinstance(event, History | Prefix):
@@ -80,7 +88,7 @@ class Life:
             events.append(event)
             self.hear(event)
             if isinstance(event, Reply) and event.calls:
-                moments.append((agent.session.path.stat().st_size, len(self.desk.server.requests), self.breaks))
+                moments.append((agent.session.path.stat().st_size, len(self.sent), self.breaks))
             if len(events) == cancel_at:
                 asyncio.get_running_loop().call_later(rng.choice([0, 0.005]), turn.cancel)
             if rng.random() < 0.01:
@@ -96,7 +104,6 @@ class Life:
         assert made == [event.call_id for event in events if isinstance(event, ToolResult)]
         if not any(isinstance(event, UserMessage) for event in events):
             self.before_turns.pop()
-        await asyncio.sleep(0.02)  # A cancelled request may still be on its way into the server's list.
         return rng.choice(moments) if moments else None
 
     async def command(self, line):
@@ -134,7 +141,7 @@ class Life:
             # What a kill leaves: the log as it then was, and part of the next line.
             with self.agent.session.path.open("r+b") as log:
                 log.truncate(moment[0] + self.rng.randrange(20))
-            del self.desk.server.requests[moment[1] :]
+            del self.sent[moment[1] :]
             self.breaks = moment[2]
         self.open(resume=self.agent.session.id)
 
@@ -155,7 +162,7 @@ FATES = ["go on"] * 5 + [
 
 @pytest.mark.needs("bwrap", "git")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "21"))))
-def test_any_sequence(desk, seed):
+def test_any_sequence(desk, monkeypatch, seed):
     windows = {"chat": 6_000, "responses": 8_000, "anthropic": 5_000}
     providers = {
         api: {"api": api, "base_url": desk.server.url, "max_retries": 0, "models": {"m": {"context_window": window}}}
@@ -172,11 +179,11 @@ def test_any_sequence(desk, seed):
         await life.agent.close()
 
     life = Life(desk, seed)
+    life.watch_requests(monkeypatch)
     asyncio.run(live())
-    requests = list(enumerate(desk.server.requests))
-    unbroken = [(a, b) for (m, a), (n, b) in pairwise(requests) if life.breaks_at[m] == life.breaks_at[n]]
+    unbroken = [(a, b) for (a, breaks_then), (b, breaks) in pairwise(life.sent) if breaks_then == breaks]
     assert len(unbroken) > 10 and all(later.extends(earlier) for earlier, later in unbroken)
-    assert not any(b"This result was lost" in r.raw or b"result of an earlier" in r.raw for _, r in requests)
+    assert not any(b"This result was lost" in r.raw or b"result of an earlier" in r.raw for r, _ in life.sent)
 
 
 def test_the_prompt_is_frozen_and_changes_arrive_as_messages(desk):

@@ -77,6 +77,10 @@ class Received:
     def tokens(self):
         return len(self.raw) // 4
 
+    @property
+    def is_step(self):
+        return b'"tools":' in self.raw or not any(mark in self.raw for mark in _SIDE_PROMPTS)
+
     def extends(self, earlier):
         ours, theirs = (r.raw.replace(b',"cache_control":{"type":"ephemeral"}', b"") for r in (self, earlier))
         return ours.startswith(theirs.removesuffix(b"]}"))
@@ -115,9 +119,8 @@ class Server(ThreadingHTTPServer):
         if self.window and request.tokens > self.window:
             self.overflows += 1
             return self.overflow(request)
-        is_step = b'"tools":' in request.raw or not any(mark in request.raw for mark in _SIDE_PROMPTS)
-        (self.requests if is_step else self.side_requests).append(request)
-        reply = next(self._replies) if is_step else self.side_reply
+        (self.requests if request.is_step else self.side_requests).append(request)
+        reply = next(self._replies) if request.is_step else self.side_reply
         reply = reply(request) if callable(reply) else reply
         return Say(reply) if isinstance(reply, str) else reply
 
