@@ -176,7 +176,7 @@ def subagent_chain(features: Features, scope: SubagentScope) -> list[Feature]:
         elif isinstance(feature, SubfolderInstructions):
             yield feature.with_policy(sandbox.permissions.paths)
         elif feature is features.steering:
-            yield Steering(scope.is_message_on_its_way)
+            yield Steering(scope.fetch_messages)
         elif feature is features.audit:
             yield feature
             yield RoleTools(scope.role)

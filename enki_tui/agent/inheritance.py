@@ -82,7 +82,7 @@ class Inheritance:
             rules=agent.setup.rules,
             limits=Limits(role.max_steps or limits.agent_steps, role.seconds or limits.agent_seconds),
             skills=self._skills,
-            is_message_on_its_way=self._task.is_message_on_its_way,
+            fetch_messages=self._task.fetch_messages,
         )
         return subagent_chain(agent.features, scope)
 

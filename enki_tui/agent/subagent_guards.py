@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,7 +32,7 @@ class SubagentScope:
     rules: Callable[[], Rules]
     limits: Limits
     skills: Feature
-    is_message_on_its_way: Callable[[], bool]
+    fetch_messages: Callable[[], Awaitable[bool]]
 
 
 def role_offers(role: Role, tool: str) -> bool:

@@ -1,7 +1,6 @@
 """A message or an answer from the user holds back the calls of the running step that would change something."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -12,17 +11,20 @@ from enki_tui.core.tool import CallContext, Outcome
 
 _HELD = "[Not run: the user has just sent a message. Read it, and make this call again if it still fits.]"
 _HELD_BY_ANSWER = "[Not run: you made this call before you had the user's answer. Make it again if it still fits.]"
-_POLL_SECONDS = 0.05
+_HELD_FOR_THE_PARENT = (
+    "[Not run: the user has sent a message that may change your task, and it cannot reach you yet. "
+    "Change nothing more, and report now what is done and what is left.]"
+)
 
 
 @dataclass
 class Steering(Feature):
-    # For a subagent: the user's message is still in its parent's inbox, where a hook may refuse it.
-    is_message_on_its_way: Callable[[], bool] = lambda: False
+    # For a subagent: brings it what the user has said to its parent. False if that is not possible yet.
+    fetch_messages: Callable[[], Awaitable[bool]] | None = None
 
     async def wrap_tool(self, context: CallContext, proceed: CallTool) -> Outcome:
-        while self.is_message_on_its_way() and _may_change_something(context):
-            await asyncio.sleep(_POLL_SECONDS)
+        if self.fetch_messages and _may_change_something(context) and not await self.fetch_messages():
+            return Outcome(_HELD_FOR_THE_PARENT, "interrupted", {"summary": "held back by your message"})
         if context.turn.inbox.from_user() and _may_change_something(context):
             return Outcome(_HELD, "interrupted", {"summary": "held back by your message"})
         if _follows_an_answer(context) and _may_change_something(context):

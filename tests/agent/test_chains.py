@@ -26,7 +26,7 @@ def every_chain(desk):
         rules=agent.setup.rules,
         limits=Limits(1, None),
         skills=features.skills.beside(),
-        is_message_on_its_way=lambda: False,
+        fetch_messages=None,
     )
     with agent.resources:
         yield {

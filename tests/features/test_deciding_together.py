@@ -8,7 +8,7 @@ from enki_tui.commands.planning import as_approval
 from enki_tui.core.entries import UserMessage
 from enki_tui.core.forms import ModelQuestion
 from enki_tui.core.views import Draft, Offer, Send
-from tests.support.family import Family, agents
+from tests.support.family import Family, Latch, agents
 from tests.support.server import Say, call
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -114,20 +114,20 @@ def test_a_message_holds_back_the_writes_that_have_not_started(desk, server):
     assert server.requests[-1].messages[-1]["content"] == "don't touch the README"
 
 
-def steered_subagent(desk, server):
+def steered_subagent(desk, server, first_step):
     """The user's message comes just before the subagent's write."""
 
     def write(request):
         desk.controller.agent.inbox.put(UserMessage("don't touch the README"))
         return call("write_file", path="README", content="x")
 
-    family = Family(server, agents("work"), work=[write], **{"The user has just told": ["I left it."]})
+    family = Family(server, first_step, work=[write], look=[], **{"The user has just told": ["I left it."]})
     desk.turn()
     return family
 
 
 def test_a_message_holds_back_the_writes_of_the_subagent_that_is_waited_for(desk, server):
-    family = steered_subagent(desk, server)
+    family = steered_subagent(desk, server, agents("work"))
     (request,) = family.requests["The user has just told"]
     assert not (desk.project / "README").exists() and "Not run" in request.results[0]
     assert request.messages[-1]["content"].endswith("\ndon't touch the README") and "I left it." in family.last().text
@@ -135,8 +135,29 @@ def test_a_message_holds_back_the_writes_of_the_subagent_that_is_waited_for(desk
 
 def test_a_message_that_a_hook_refuses_does_not_reach_the_subagent(desk, server):
     desk.configure(hooks={"UserPromptSubmit": [{"command": "! grep -q README || exit 2"}]})
-    steered_subagent(desk, server)
+    steered_subagent(desk, server, agents("work"))
     assert not any("touch the README" in request.text for request in server.requests)
+
+
+def test_a_message_does_not_replace_a_subagents_report(desk, server):
+    has_heard = Latch()
+
+    def report(request):
+        desk.controller.agent.inbox.put(UserMessage("and be brief"))
+        return has_heard.then("The bug is in cart.py.")(request)
+
+    family = Family(server, agents("work"), has_heard.opened_by("Waiting."), work=[report])
+    desk.turn()
+    assert "The bug is in cart.py." in family.last().text
+
+
+def test_a_subagent_stops_if_its_parent_cannot_take_the_message(desk, server, monkeypatch):
+    """The parent waits for replicas, and those for the one slot."""
+    monkeypatch.setattr("enki_tui.features.tasks.task._PARENT_SECONDS", 0)
+    desk.configure(limits={"agents": 1})
+    both = Say(calls=[("agent", {"prompt": "work"}), ("agent", {"prompt": "look", "replicas": 2})])
+    family = steered_subagent(desk, server, both)
+    assert "Not run" in family.last("work").results[0] and not (desk.project / "README").exists()
 
 
 def test_a_message_ends_the_wait_for_a_task(desk, server):

@@ -26,7 +26,7 @@ from enki_tui.sessions.family import children_of
 _MOST_LIVE = 100
 _MOST_KEPT = 50
 _WILL_BE_REPORTED = " You will be told when it ends; do not poll."
-_WAIT_HAS_ENDED = "The user has sent a message, so the wait has ended. It gets the text too, but starts no new work."
+_WAIT_HAS_ENDED = "The user has sent a message, so the wait has ended. It gets the text before its next change."
 _FIRST_MOMENT_SECONDS = 0.5  # Most commands that fail do so at once, and most servers are up by then.
 
 
@@ -148,7 +148,7 @@ class Tasks(Feature):
         if isinstance(event, UserMessage):
             for task in self.live("agent"):
                 if task.steered_by is not None:
-                    task.pass_on(event)
+                    task.said_to_parent.append(event.text)
         if isinstance(event, TurnEnd):
             for task in self.live("agent"):
                 task.steered_by = None
@@ -254,6 +254,7 @@ class Tasks(Feature):
         task.began = time.monotonic()
         task.background = False
         task.steered_by = None
+        task.said_to_parent.clear()
         task.running = asyncio.create_task(self._run(task, work))
         self._note(task)
 

@@ -20,6 +20,7 @@ _MOST_UNREAD = 1_000_000
 _PAUSE_SECONDS = 0.3
 _SILENCE_SECONDS = 3
 _INBOX_SECONDS = 0.2
+_PARENT_SECONDS = 30
 _PASSED_ON = (
     "The user has just told this to the agent that gave you your task. Follow it where it limits or changes your "
     "task, and leave any new work to that agent:"
@@ -57,6 +58,7 @@ class Task:
     running: asyncio.Task[None] | None = field(default=None, repr=False)
     inbox: Inbox = field(default_factory=Inbox, repr=False)
     steered_by: Inbox | None = field(default=None, repr=False)  # That of the running turn, if it has waited for this.
+    said_to_parent: list[str] = field(default_factory=list, repr=False)  # By the user, since then.
     watchers: list[Emit] = field(default_factory=list, repr=False)  # Each receives a subagent's events.
     streaming: Callable[[], Sequence[Event]] = field(default=tuple, repr=False)  # Returns the reply so far.
 
@@ -96,12 +98,21 @@ class Task:
             raise ConfigError(f"{self.label} is no subagent at work. Ask the model to resume one that has ended.")
         self.inbox.put(UserMessage(well_formed(f"From the user, who is watching: {text}")))
 
-    def pass_on(self, message: UserMessage) -> None:
-        """What the user has said to its parent."""
-        self.inbox.put(UserMessage(f"{_PASSED_ON}\n{message.text}"))
+    async def fetch_messages(self) -> bool:
+        """Put into its inbox what the user has said to its parent, and return whether that was all.
 
-    def is_message_on_its_way(self) -> bool:
-        return bool(self.steered_by and self.steered_by.from_user())
+        This is done only before a change, since an answer to the message would otherwise replace a finished report.
+        """
+        # A hook may refuse a message, so the parent must take it first. But the parent may wait for this one's slot.
+        end = time.monotonic() + _PARENT_SECONDS
+        while self.steered_by and self.steered_by.from_user():
+            if time.monotonic() > end:
+                return False
+            await asyncio.sleep(_INBOX_SECONDS)
+        for text in self.said_to_parent:
+            self.inbox.put(UserMessage(f"{_PASSED_ON}\n{text}"))
+        self.said_to_parent.clear()
+        return True
 
     @property
     def heading(self) -> str:

@@ -109,6 +109,8 @@ class TaskTool(TypedTool[TaskArguments]):
             self._send_message(task, args, tasks, context)
         elif args.action == "stop":
             await task.stop()
+        if tasks is own and args.wait_sec:
+            task.steered_by = context.turn.inbox
         if task.has_terminal:
             await task.wait_for_prompt(args.wait_sec, or_silence=False, inbox=context.turn.inbox)
         else:

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from enki_tui.tools.logs.wrapped_traces import with_traces_unwrapped
-
 _BLOCK = 1 << 20
 _EXCEPTION = rb"(?:[a-zA-Z_][\w$]*+(?>(?:\.[A-Za-z_][\w$]*+)+)|[A-Z][A-Z\d_]*+[a-z][\w$]*+)(?::[^\n]*|(?=\n|\Z))"
 _RECORD = re.compile(
@@ -35,7 +33,6 @@ def blocks_in(file: IO[bytes]) -> Iterator[bytes]:
     """
     while block := file.read(_BLOCK):
         block = _COLOUR.sub(b"", (block + file.readline(_BLOCK)).replace(b"\r\n", b"\n"))
-        block = with_traces_unwrapped(block)
         yield _ESCAPED_LETTERS.sub(_spelt_out, block) if b"\\u" in block else block
 
 
