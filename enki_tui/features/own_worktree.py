@@ -203,8 +203,8 @@ class OwnWorktree(Feature):
         if not (branches := names_in(self.worktree.own_files / "left-behind")):
             return ""
         return (
-            f"Commits that this worktree made on {listed(branches)} are NOT merged, as it has switched away. "
-            f"To get them, run `git merge {shlex.quote(branches[0])}` in {self.worktree.tree}, and /merge again."
+            f"This worktree has switched away from {listed(branches)}, and its commits there are NOT merged. "
+            f"If you want them, run `git merge {shlex.quote(branches[0])}` in {self.worktree.tree}, and /merge again."
         )
 
     def _for_the_model(self, conflict: Merged) -> MergeOutcome:

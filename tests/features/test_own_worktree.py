@@ -102,12 +102,32 @@ def test_its_commits_come_along_if_they_can(desk, has_moved_on):
     assert desk.git("status", "--porcelain") == ("?? b.txt\n" if has_moved_on else " M b.txt\n")
 
 
+TWO_COMMITS = "echo one > b.txt; git add .; git commit -qm 'Add b'; git rm -q gone.txt; git commit -qm 'Remove one'"
+
+
 @pytest.mark.parametrize("then", ["echo two > c.txt", "true"])
 def test_commits_on_a_branch_that_it_has_left_are_named_until_they_are_merged(desk, then):
-    work(desk, f"echo one > b.txt; git add .; git commit -qm 'Add b'; git switch -qc other main; {then}")
-    assert "made on side are NOT merged" in merge(desk).text and not (desk.project / "b.txt").exists()
-    work(desk, "git commit -q --allow-empty -m other; git cherry-pick side")
+    work(desk, f"{TWO_COMMITS}; git switch -qc other main; {then}")
+    assert "from side, and its commits there are NOT" in merge(desk).text and not (desk.project / "b.txt").exists()
+    work(desk, "git merge -q --squash side; git commit -qm both")
     assert "NOT merged" not in merge(desk).text and read(desk, "b.txt") == "one\n"
+
+
+def test_commits_on_a_detached_head_that_it_has_left_are_named(desk):
+    tree = work(desk, f"git switch -q --detach; {TWO_COMMITS}; git switch -q side")
+    assert f"git merge {desk.git('rev-parse', 'HEAD@{1}', cwd=tree).strip()}`" in merge(desk).text
+
+
+def test_a_branch_that_was_merged_earlier_or_never_used_or_is_broken_is_not_named(desk):
+    work(desk, f"{TWO_COMMITS}; git branch backup; echo two > b.txt; git commit -qa --amend -m amended")
+    desk.git("commit", "-qm", "Other", "--allow-empty")
+    merge(desk)
+    desk.write("b.txt", "the user's\n")
+    desk.git("add", "-A")
+    desk.git("commit", "-qm", "All of it")
+    work(desk, "git switch -qc next main; echo three > c.txt")
+    desk.write(".git/refs/heads/old", "")
+    assert "NOT merged" not in merge(desk).text and read(desk, "c.txt") == "three\n"
 
 
 @pytest.mark.parametrize("resolves", [True, False])

@@ -32,6 +32,8 @@ read_history() {
     git log -g --no-show-signature --format='%H %gs' HEAD -- 2>/dev/null | sed -nE '
         /^\w+ commit/!{/^\w+ (checkout|reset|Branch)|\((start|finish|abort)\)|: [Ff]ast-forward/d}
         s/ .+//p' > "$own/made" || true
+    git log -g --no-show-signature --format=%gs HEAD -- 2>/dev/null |
+        sed -nE 's/^checkout: moving from (\S+) to .*/\1/p' | sort -u > "$own/switched-from" || true
 }
 # Filters by the lines of a file. With an empty one grep would not read its input, which fails the pipe.
 among() { awk 'FILENAME == ARGV[1] { listed[$0]; next } $0 in listed' "$1" -; }

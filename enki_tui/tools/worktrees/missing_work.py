@@ -74,15 +74,25 @@ files_lacking_work() {
         if ! is_copied "$path" && ! has_the_change "$path"; then printf '%s\0' "$path"; fi
     done
 }
-# Prints the other branches on which the worktree has made commits that neither it nor the project has now.
+# Whether the tree $1 has all that changed from `base` to `theirs`.
+has_all_changes() {
+    local ours=$1 path
+    while IFS= read -r -d '' path; do
+        has_the_change "$path" || return 1
+    done < <(comm -z -12 <(differing "$base" "$theirs" | sort -z) <(differing "$ours" "$theirs" | sort -z))
+}
+# Prints the branches, or detached commits, that the worktree has switched away from with work of its own that was
+# never merged, and that neither it nor the project has by another way, such as a squash.
 branches_left_behind() {
-    local other
-    git rev-list --branches "^$tip" "^$head" | among "$own/made" | sed 's/^/--contains=/' |
-        xargs -r git for-each-ref --format='%(refname:lstrip=2)' refs/heads | sort -u | while read -r other; do
-        git rev-list --right-only --cherry-pick "$tip...refs/heads/$other" | among "$own/made" > "$own/stranded"
-        git rev-list --right-only --cherry-pick "$head...refs/heads/$other" | among "$own/stranded" > "$own/in-neither"
-        if [ -s "$own/in-neither" ]; then printf '%s\0' "$other"; fi
-    done
+    local in_worktree=$theirs other base theirs
+    touch "$own/merged-tips"
+    while read -r other; do
+        theirs=$(git rev-parse -q --verify "$other^{commit}") && base=$(git merge-base "$theirs" "$tip") || continue
+        if [ -n "$(sed 's/^/^/' "$own/merged-tips" | git rev-list --ignore-missing --stdin "$theirs" "^$tip" "^$head" |
+            among "$own/made")" ] && ! has_all_changes "$in_worktree" && ! has_all_changes "$head"; then
+            printf '%s\0' "$other"
+        fi
+    done < "$own/switched-from"
 }
 is_copied() {
     local name

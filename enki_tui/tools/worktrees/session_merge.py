@@ -114,6 +114,7 @@ if [ "$theirs" = "$fork" ] && ! git rev-parse -q --verify "$agreed" > /dev/null 
     stop_with empty
 fi
 git update-ref "$agreed" "$theirs"
+echo "$tip" >> "$own/merged-tips"
 echo "$fork" > "$own/fork"
 if git merge-base --is-ancestor "$tip" "$head"; then
     commits=none
