@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from enki_tui.tools.logs.wrapped_traces import with_traces_unwrapped
+from enki_tui.tools.logs.records import records_in
+from enki_tui.tools.logs.wrapped_traces import unwrapped
 
 WRAPPERS = {
     "docker": lambda time, line: json.dumps(
@@ -51,13 +52,28 @@ def test_a_trace_keeps_its_own_time(desk):
     assert "2 lines of" in desk.use("search_logs", pattern="KeyError", since="2026-01-02T22:00:00Z").text
 
 
+def test_a_pattern_and_a_count_see_the_wrapping(desk):
+    log_of(desk, "journal", PYTHON)
+    assert "2 lines of" in desk.use("search_logs", pattern="shop.*KeyError").text
+    log_of(desk, "docker", PYTHON)
+    assert "without it" not in desk.use("search_logs", count_by="stream").text
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_other_lines_stay_as_they_are(wrapper):
-    lines = ["  INFO padded", "meet  at noon", "Error: no frames", "   indented"]
+def test_other_lines_stay_apart(wrapper):
+    lines = ["ready", "  INFO padded", "  at capacity: 3 workers", "Error: no frames", "   indented"]
     log = "\n".join(WRAPPERS[wrapper]("03:00:00", line) for line in lines).encode()
-    assert with_traces_unwrapped(log) == log
+    assert records_in(log) == log.splitlines(keepends=True)
 
 
-def test_a_line_that_was_cut_short_stays():
-    log = WRAPPERS["docker"]("03:00:00", PYTHON[1]).encode()[:40]
-    assert with_traces_unwrapped(log) == log
+@pytest.mark.parametrize(("place", "lengths"), [(1, [1, 1, 1, 1, 1]), (3, [3, 1, 1]), (4, [4, 1])])
+def test_another_services_line_ends_a_trace(place, lengths):
+    lines = [f"shop-1  | {line}\n" for line in PYTHON]
+    lines.insert(place, "shop-2  | FATAL: out of memory\n")
+    records = records_in("".join(lines).encode())
+    assert [record.count(b"\n") for record in records] == lengths and b"".join(records).decode() == "".join(lines)
+
+
+def test_a_line_that_was_cut_short_is_shown_as_it_is():
+    record = "\n".join(WRAPPERS["docker"]("03:00:00", line) for line in PYTHON[:2]).encode()[:-9]
+    assert unwrapped(record) == record

@@ -56,7 +56,7 @@ def json_in(record: bytes) -> tuple[bytes, dict[str, Any]] | None:
 
 def fields_of(record: bytes) -> dict[str, Any]:
     """Those of a nested object have names such as http.status."""
-    if found := json_in(record):
+    if found := json_in(record.partition(b"\n")[0]) or json_in(record):  # A stack trace may follow it.
         return _flattened(found[1])
     return {name.decode(): value.strip(b'"').decode(errors="replace") for name, value in _PAIR.findall(record)}
 

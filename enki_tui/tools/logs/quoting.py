@@ -10,6 +10,7 @@ import regex
 from enki_tui.core.text import counted, plain
 from enki_tui.tools.logs.fields import json_in
 from enki_tui.tools.logs.kinds import Example
+from enki_tui.tools.logs.wrapped_traces import unwrapped
 
 KEPT_BYTES = 24_000
 WIDEST = 500
@@ -31,7 +32,7 @@ def kept_part(record: bytes, pattern: "regex.Pattern[Any]") -> bytes:
 
 
 def quoted(example: Example, pattern: "regex.Pattern[Any]", width: int, stack_lines: int) -> str:
-    first, *rest = _lines_of(example.text)
+    first, *rest = _lines_of(unwrapped(example.text))
     lines = [f"{example.source}:{example.number}: {_excerpt(first.strip(), pattern, width)}"]
     if stack_lines:
         lines += (f"    | {line}" for line in _telling(first, rest, pattern, stack_lines))

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+from enki_tui.tools.logs.wrapped_traces import wrapped_traces_in
+
 _BLOCK = 1 << 20
 _EXCEPTION = rb"(?:[a-zA-Z_][\w$]*+(?>(?:\.[A-Za-z_][\w$]*+)+)|[A-Z][A-Z\d_]*+[a-z][\w$]*+)(?::[^\n]*|(?=\n|\Z))"
 _RECORD = re.compile(
@@ -42,6 +44,15 @@ def _spelt_out(escapes: re.Match[bytes]) -> bytes:
 
 def records_in(lines: bytes) -> list[bytes]:
     """Each with its line breaks, so that together they are the same bytes."""
+    records: list[bytes] = []
+    position = 0
+    for start, end in wrapped_traces_in(lines):
+        records += (*_split(lines[position:start]), lines[start:end])
+        position = end
+    return records + _split(lines[position:])
+
+
+def _split(lines: bytes) -> list[bytes]:
     if b"\n " in lines or b"\n\t" in lines or b"\n#0 " in lines or b"\r" in lines:
         return _RECORD.findall(lines)[:-1]  # The last match is empty.
     return lines.splitlines(keepends=True)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import filterfalse
 
 from enki_tui.tools.logs.fields import without_particulars
+from enki_tui.tools.logs.wrapped_traces import unwrapped
 
 Words = tuple[bytes, ...]
 CodeFinder = Callable[[bytes], Words]
@@ -37,6 +38,7 @@ def words_of(record: bytes) -> Words:
     """A word with a digit or an @ in it is left out, as an id, a time or an address. A stack's frames are one word."""
     frames: Words = ()
     if record.find(b"\n", 0, -1) >= 0:
+        record = unwrapped(record)
         frames = (_digest(b"".join(_INDENTED.findall(record)).translate(None, _ALL_BUT_LETTERS_PAST_F)),)
         record = _INDENTED.sub(b"", record)
     text = without_particulars(record)
