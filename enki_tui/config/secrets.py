@@ -95,7 +95,7 @@ _SECRET_NAME = re.compile(
     "passw|secret|token$|(api|private|access).?key|authorization|credential|cookie", re.IGNORECASE
 )
 _GOES_ON = re.compile(r"\s*[^\W_]")
-_PHRASE = re.compile(r"(?<= )[A-Z]?[a-z]{1,14}(?: [a-z]{1,14}| \d{1,3}){2}(?![\w=:])")
+_PHRASE = re.compile(r"(?<= )(?:expire[sd]|kept|stored|rotate[sd]|renewed|lives|comes|valid|read|taken) \w")
 _LONG_WORD = re.compile(r"(?<![A-Za-z0-9+/_-])[A-Za-z0-9+_-]{32,}={0,2}")
 
 
@@ -147,7 +147,7 @@ def _unless_prose(match: re.Match[str]) -> str:
     is_a_word = re.fullmatch("[A-Za-z]?[a-z]{1,14}", value) and not match["sign"]
     goes_on = _GOES_ON.match(match.string, match.end()) and value == match["value"]
     # Nor does a note such as "Access token: expires after an hour".
-    is_a_note = match["sign"] == ":" and not match["password"] and _PHRASE.match(match.string, match.start("value"))
+    is_a_note = match["sign"] == ":" and _PHRASE.match(match.string, match.start("value"))
     if is_a_reference or is_a_note or (is_a_word and (goes_on or not match["password"])):
         return match[0]
     return match["label"] + REMOVED + match["value"][len(value) :]

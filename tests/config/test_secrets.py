@@ -56,7 +56,7 @@ def test_a_credential_goes_and_what_is_around_it_stays(form, secret):
     "form",
     [
         "token: § status=200 a",
-        "password: § for the admin",
+        "DB_PASS: § for the admin",
         "/v1?key=§",
         "AccountKey=§;",
         "name: DB_PASSWORD\nvalue: §",
