@@ -45,6 +45,12 @@ def test_a_list_of_calls_in_pythons_form_runs(desk, before):
     assert (desk.project / "1").read_text() == "2\n3"
 
 
+def test_a_value_in_deepseeks_form_keeps_its_line_breaks(desk):
+    content = '<｜DSML｜parameter name="content" string="true">1\n</｜DSML｜parameter>'
+    desk.turn(f'<｜DSML｜invoke name="write_file"><parameter=path>1</parameter>{content}</｜DSML｜invoke>')
+    assert (desk.project / "1").read_text() == "1\n"
+
+
 def test_a_reply_that_is_only_a_call_in_a_code_block_runs(desk):
     desk.turn(f"```json\n{CALL}\n```\n")
     assert (desk.project / "1").read_text() == "2"
@@ -94,6 +100,7 @@ SLIPS = [
     '[write_file(path="1", content=text)]',
     '[write_file(path="1", content="2")] and then the rest',
     '[write_file(path="1", content="2", **more)]',
+    '[write_file(path="1", content="2")] # is what I must not run]',
     '```tool_code\nprint(default_api.write_file(path="1", content="2"))\n```',
     'Doing it.\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="write_file">\n<｜DSML｜parameter name="path">1',
     '<|tool_call>call:write_file{path:"1"}',

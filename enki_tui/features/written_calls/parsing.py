@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import re
+import warnings
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -20,7 +21,7 @@ _WRAPPING = re.compile(rf"(?:{_SEPARATOR})*")
 _WRAPPING_OR_FENCE = re.compile(rf"(?:{_SEPARATOR}|```(?:json|xml|tool_call|tool_code)?)*")
 _NAMED = re.compile(rf"""<function=([\w.-]+)>|([\w.-]+)\[ARGS\]|<{_DSML}invoke name="([\w.-]+)">""")
 _PARAMETER = re.compile(
-    rf"""\s*<{_DSML}parameter(?:=| name=")([\w.-]+)"?(?: string="\w+")?>\n?(.*?)\n?</{_DSML}parameter>""", re.DOTALL
+    rf"""\s*<{_DSML}parameter(?:=| name=")([\w.-]+)"?( string="\w+")?>(.*?)</{_DSML}parameter>""", re.DOTALL
 )
 _FUNCTION_END = re.compile(rf"\s*(?:</function>|</{_DSML}invoke>)?")
 _PYTHON_LIST = re.compile(r"\[\w+\(")
@@ -44,6 +45,8 @@ _START_OF_A_CALL = re.compile(
 _PATCH = re.compile(r"^(apply_patch\b.*\n)?\*\*\* Begin Patch\s*$", re.MULTILINE)
 _THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>")
 _MOST_TRIED = 100
+_SOURCE_NAME = "<written call>"
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, SyntaxError, MemoryError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ def _calls_at(
     """The calls of known tools that follow one another from there, and where they end."""
     calls: list[ToolCall] = []
     position = _skip(wrapping, text, position)
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError, SyntaxError, MemoryError):
+    with contextlib.suppress(*_MALFORMED):
         while position < len(text):
             if named := _NAMED.match(text, position):
                 name = named[1] or named[2] or named[3]
@@ -145,7 +148,10 @@ def _from_json(value: Any) -> tuple[str, Any]:
 
 def _from_python(source: str) -> list[tuple[str, Any]]:
     """A list of calls with keywords and literal values, as Llama writes them."""
-    expression: Any = ast.parse(source.rstrip(), mode="eval").body
+    warnings.filterwarnings("ignore", module=_SOURCE_NAME)  # One for an escape such as \d would print over the app.
+    expression: Any = ast.parse(source, _SOURCE_NAME, mode="eval").body
+    if ast.get_source_segment(source, expression) != source.rstrip():
+        raise ValueError("a comment follows it")
     if any(call.args or not all(keyword.arg for keyword in call.keywords) for call in expression.elts):
         raise ValueError("an argument without a name")
     return [
@@ -163,12 +169,12 @@ def _arguments(text: str, position: int, name: str, tools: Tools) -> tuple[Any, 
     tool = tools.get(name)
     schemas = tool.spec.parameters.get("properties", {}) if tool and not is_built_in(tool) else None
     while parameter := _PARAMETER.match(text, position):
-        key = parameter[1]
-        arguments[key] = parameter[2]
+        key, is_verbatim, value = parameter.groups()
+        arguments[key] = value if is_verbatim else value.removeprefix("\n").removesuffix("\n")
         position = parameter.end()
         if schemas is not None and schemas.get(key, {}).get("type") != "string":
             with contextlib.suppress(ValueError):
-                arguments[key] = json.loads(parameter[2])
+                arguments[key] = json.loads(value)
     return arguments, _skip(_FUNCTION_END, text, position)
 
 
