@@ -104,6 +104,9 @@ class Grep(PathTool[GrepArguments]):
             text += f"\n[Compressed files are searched only when path names one: {names}.]"
         if remark := self._guesses_remark(query, lines):
             text += f"\n{remark}"
+        if query.too_slow:
+            names = _first_few([self._name(path) for path in query.too_slow])
+            text += f"\n[Too slow, so not searched to the end: {names}. Here . crosses lines, and [^\\n] does not.]"
         if query.undecoded:
             names = _first_few([self._name(path) for path in query.undecoded])
             text += f"\n[Searched as if UTF-8, which can miss matches; a plainer pattern would not: {names}.]"

@@ -27,8 +27,7 @@ _MAX_FALLBACK_LINE = 1 << 24
 _NEEDS_A_SINGLE_LINE = re.compile(r"\\[AZzG]|\(\?(<?!|>|\w*-\w*m)|[*+?}]\+")
 _BLOCK_SECONDS = 0.05
 _MULTILINE_BLOCK = 1 << 24
-_MULTILINE_SECONDS = 10
-_TOO_SLOW = "The pattern takes too long to match; make it simpler."
+_MULTILINE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Query:
     raw_matches: list[Path] = field(default_factory=list)  # Files whose bytes match, though no line could be shown.
     undecoded: list[Path] = field(default_factory=list)  # Files that only ripgrep searched, as if they were UTF-8.
     compressed: set[Path] = field(default_factory=set)  # Such files in the folder, which were not searched.
+    too_slow: list[Path] = field(default_factory=list)  # Files in which a search across lines was given up.
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +114,8 @@ def search_files(paths: Iterable[Path], query: Query, abandoned: threading.Event
                     for line in _search_file(path, io.BufferedReader(stream), query, abandoned):
                         is_conclusive = True
                         yield line
+                except TimeoutError:
+                    query.too_slow.append(path)
                 finally:
                     if stream.encoding.is_guess:
                         query.guesses[path] = stream.encoding.name
@@ -130,7 +132,7 @@ def _bytes_match(file: IO[bytes], query: Query, abandoned: threading.Event) -> b
     file.seek(0)
     while not abandoned.is_set() and (block := file.read(CHUNK) + file.readline(_MAX_FALLBACK_LINE)):
         block = block.replace(b"\0", b"")
-        if _matches_within_lines(pattern, block, 1):
+        if any(_matches_within_lines(pattern, block, 1)):
             return True
     return False
 
@@ -142,12 +144,13 @@ def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading
     shown_until = 0
     block_size = _MULTILINE_BLOCK if query.multiline else CHUNK
     while not abandoned.is_set() and (block := file.read(block_size) + file.readline(_MAX_FALLBACK_LINE)):
-        offsets = (_matches_across_lines if query.multiline else _matches_within_lines)(pattern, block, number)
-        if not (offsets or query.context):
+        matches = (_matches_across_lines if query.multiline else _matches_within_lines)(pattern, block, number)
+        next_match = next(matches, None)
+        if not (next_match or query.context):
             number += block.count(b"\n")
             continue
         for raw in io.BytesIO(block):
-            offset = offsets.get(number)
+            offset = next_match[1] if next_match and next_match[0] == number else None
             if offset is not None:
                 yield from (Line(path, at, excerpt(iter([earlier]), 0), False) for at, earlier in before)
                 before.clear()
@@ -156,34 +159,32 @@ def _search_file(path: Path, file: IO[bytes], query: Query, abandoned: threading
                 yield Line(path, number, excerpt(iter([raw]), offset or 0), offset is not None)
             else:
                 before.append((number, raw))
+            if offset is not None:
+                next_match = next(matches, None)
             if raw.endswith(b"\n"):
                 number += 1
 
 
-def _matches_within_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> dict[int, int]:
-    """The offset of each line's first match, by the line's number. `number` is that of the first line."""
-    if not _may_match(pattern, lines):
-        return {}
-    offsets = enumerate((_match_offset(pattern, raw) for raw in io.BytesIO(lines)), number)
-    return {at: offset for at, offset in offsets if offset is not None}
+def _matches_within_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> Iterator[tuple[int, int]]:
+    """The number of each matching line, and the offset of its first match. `number` is that of the first line."""
+    if _may_match(pattern, lines):
+        for at, raw in enumerate(io.BytesIO(lines), number):
+            if (offset := _match_offset(pattern, raw)) is not None:
+                yield at, offset
 
 
-def _matches_across_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> dict[int, int]:
-    """The same, where a line also counts if a match goes on into it."""
+def _matches_across_lines(pattern: "regex.Pattern[str]", lines: bytes, number: int) -> Iterator[tuple[int, int]]:
+    """The same, where a line also counts if a match goes on into it. Raises TimeoutError."""
     text = lines.replace(b"\r\n", b"\n").decode(errors="surrogateescape")
-    offsets: dict[int, int] = {}
     position = 0
-    try:
-        for match in pattern.finditer(text, timeout=_MULTILINE_SECONDS, concurrent=True):
-            number += text.count("\n", position, match.start())
-            position = match.start()
-            if number not in offsets:
-                offsets[number] = _byte_count(text[text.rfind("\n", 0, position) + 1 : position])
-            further_lines = match[0].removesuffix("\n").count("\n")
-            offsets |= dict.fromkeys(range(number + 1, number + 1 + further_lines), 0)
-    except TimeoutError:
-        raise ToolError(_TOO_SLOW) from None
-    return offsets
+    last_given = 0
+    for match in pattern.finditer(text, timeout=_MULTILINE_SECONDS, concurrent=True):
+        number += text.count("\n", position, match.start())
+        position = match.start()
+        if number > last_given:
+            yield number, _byte_count(text[text.rfind("\n", 0, position) + 1 : position])
+        last_given = number + match[0].removesuffix("\n").count("\n")
+        yield from ((at, 0) for at in range(number + 1, last_given + 1))
 
 
 def _may_match(pattern: "regex.Pattern[str]", lines: bytes) -> bool:
@@ -202,7 +203,7 @@ def _match_offset(pattern: "regex.Pattern[str]", line: bytes) -> int | None:
     try:
         match = pattern.search(text, timeout=2, concurrent=True)
     except TimeoutError:
-        raise ToolError(_TOO_SLOW) from None
+        raise ToolError("The pattern takes too long to match; make it simpler.") from None
     return _byte_count(text[: match.start()]) if match else None
 
 

@@ -211,3 +211,11 @@ def test_the_model_sees_privileged_spelt_right_and_programs_get_the_old_key(desk
     assert made["ok"] and made["arguments"] == {"command": "true", "privilleged": True}
     assert json.loads(seen.read_text())["tool_input"] == made["arguments"]
     assert b"privilleged" not in server.requests[1].raw and b'\\"privileged\\": true' in server.requests[1].raw
+
+
+def test_a_search_across_lines_names_the_file_that_it_gives_up(desk, monkeypatch):
+    monkeypatch.setattr("enki_tui.tools.search._MULTILINE_SECONDS", 1)
+    desk.write("big.py", "def f():\n    retry(x)\n" * 100_000)
+    desk.write("small.py", "def f():\n    retry(3)\n")
+    text = desk.use("Grep", pattern=r"def .*\n.*retry\(\d", multiline=True).text
+    assert "small.py:2:    retry(3)" in text and "not searched to the end: big.py" in text
