@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from enki_tui.core.errors import ToolError
+from enki_tui.core.text import byte_size
 from enki_tui.sandbox.policy import PathPolicy
 from enki_tui.tools.compressed import decompressed, has_compressed_name, is_compressed
 from enki_tui.tools.disk import open_regular
@@ -182,7 +183,7 @@ def _matches_across_lines(pattern: "regex.Pattern[str]", lines: bytes, number: i
         number += text.count("\n", position, match.start())
         position = match.start()
         if number > last_given:
-            yield number, _byte_count(text[text.rfind("\n", 0, position) + 1 : position])
+            yield number, byte_size(text[text.rfind("\n", 0, position) + 1 : position])
         last_given = number + match[0].removesuffix("\n").count("\n")
         yield from ((at, 0) for at in range(number + 1, last_given + 1))
 
@@ -204,11 +205,7 @@ def _match_offset(pattern: "regex.Pattern[str]", line: bytes) -> int | None:
         match = pattern.search(text, timeout=2, concurrent=True)
     except TimeoutError:
         raise ToolError("The pattern takes too long to match; make it simpler.") from None
-    return _byte_count(text[: match.start()]) if match else None
-
-
-def _byte_count(text: str) -> int:
-    return len(text.encode(errors="surrogateescape"))
+    return byte_size(text[: match.start()]) if match else None
 
 
 def _files(policy: PathPolicy, query: Query, abandoned: threading.Event) -> Iterator[Path]:

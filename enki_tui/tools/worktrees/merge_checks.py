@@ -29,11 +29,11 @@ read_history() {
             sed -n '$s/ branch: Created from HEAD$//p') || true
     fi
     git cat-file -e "$start" 2>/dev/null || start=
-    git log -g --no-show-signature --format='%H %gs' HEAD -- 2>/dev/null | sed -nE '
+    git log -g --no-show-signature --format='%H %gs' HEAD -- > "$own/reflog" 2>/dev/null || true
+    sed -nE '
         /^\w+ commit/!{/^\w+ (checkout|reset|Branch)|\((start|finish|abort)\)|: [Ff]ast-forward/d}
-        s/ .+//p' > "$own/made" || true
-    git log -g --no-show-signature --format=%gs HEAD -- 2>/dev/null |
-        sed -nE 's/^checkout: moving from (\S+) to .*/\1/p' | sort -u > "$own/switched-from" || true
+        s/ .+//p' "$own/reflog" > "$own/made"
+    sed -nE 's/^\w+ checkout: moving from (\S+) to .*/\1/p' "$own/reflog" | sort -u > "$own/switched-from"
 }
 # Filters by the lines of a file. With an empty one grep would not read its input, which fails the pipe.
 among() { awk 'FILENAME == ARGV[1] { listed[$0]; next } $0 in listed' "$1" -; }

@@ -7,9 +7,12 @@ from enki_tui.core.text import counted, head, plain
 from enki_tui.tools.worktrees.scripts import names_in
 
 _LISTED_BYTES = 1_500
+# An awk function, for what git writes with --marker-size=40.
+IS_MARKER = """
+function is_marker(sign,  start) { start = substr($0, 1, 40); return gsub(sign, "", start) == 40 }
+"""
 # Git calls it a conflict if both sides add lines at one place. Both are kept, unless one holds the other already.
 _KEEP_BOTH = r"""
-function is_marker(sign,  start) { start = substr($0, 1, 40); return gsub(sign, "", start) == 40 }
 is_marker("<") { part = 1; ours = theirs = "\n"; next }
 part == 1 && is_marker("[|]") { part = 2; next }
 part == 2 { if (!is_marker("=")) exit 1; part = 3; next }
@@ -24,7 +27,7 @@ part == 3 { theirs = theirs $0 "\n"; next }
 # From the top of the target, with the trees `base` and `theirs`, `merge_trees` sets `ours` and `result`. It looks only
 # at the files that `theirs` has changed, and writes none. `write_result` then does that.
 MERGE_FUNCTIONS = (
-    f"keep_both='{_KEEP_BOTH}'"
+    f"keep_both='{IS_MARKER}{_KEEP_BOTH}'"
     + r"""
 export GIT_LITERAL_PATHSPECS=1
 is_doubted() { false; }

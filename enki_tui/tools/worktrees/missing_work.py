@@ -1,9 +1,10 @@
-"""Parts of the script that merges a session's worktree: finds merged work that the project no longer has."""
+"""Parts of the script that merges a session's worktree: finds its work that the project lacks, or no longer has."""
+
+from enki_tui.tools.worktrees.merging import IS_MARKER
 
 # Git also sees a conflict where the project has edited beside the worktree's lines. So this fails only if, within a
 # conflict, the project lacks a line that the worktree added, or has one that it removed, or the lines were only moved.
 _CONFLICTS_KEEP_THE_WORK = r"""
-function is_marker(sign,  start) { start = substr($0, 1, 40); return gsub(sign, "", start) == 40 }
 is_marker("<") { part = "ours"; split("", count); split("", lines); next }
 part == "ours" && is_marker("[|]") { part = "base"; next }
 part == "base" && is_marker("=") { part = "theirs"; next }
@@ -100,4 +101,4 @@ is_copied() {
     return 1
 }
 """
-MISSING_WORK = f"conflicts_keep_the_work='{_CONFLICTS_KEEP_THE_WORK}'{_FUNCTIONS}"
+MISSING_WORK = f"conflicts_keep_the_work='{IS_MARKER}{_CONFLICTS_KEEP_THE_WORK}'{_FUNCTIONS}"
